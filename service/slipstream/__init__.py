@@ -1,0 +1,1 @@
+"""Slipstream runs Apache Airflow DAG files from one small process and Postgres."""

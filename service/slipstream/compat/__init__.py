@@ -1,0 +1,1 @@
+"""Answers `airflow.*` imports with the SDK's objects."""

@@ -1,0 +1,76 @@
+"""A parsed DAG as plain data. It is stored as JSON, so a new field needs a default."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from slipstream.core.dialects import Choice
+from slipstream.core.schedules import Schedule
+from slipstream.core.states import TriggerRule, WeightRule
+
+CallbackKind = Literal["success", "failure", "retry", "skipped"]
+
+
+class TaskSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Durations are in seconds, and dates in UTC."""
+
+    task_id: str
+    operator: str  # as shown to people: BashOperator, @task
+    class_path: str
+    downstream: tuple[str, ...] = ()  # sorted
+    edge_labels: dict[str, str] = {}  # by downstream task id
+    trigger_rule: TriggerRule = TriggerRule.ALL_SUCCESS
+    empty: bool = False  # nothing to run, so it needs no process
+    retries: int = 0
+    retry_delay: float = 300
+    retry_backoff: float = 0  # the factor by which the delay grows; 0 keeps it constant
+    max_retry_delay: float | None = None
+    execution_timeout: float | None = None
+    priority_weight: int = 1
+    weight_rule: WeightRule = WeightRule.DOWNSTREAM
+    depends_on_past: bool = False
+    ignore_first_depends_on_past: bool = False
+    wait_for_past_depends_before_skipping: bool = False
+    wait_for_downstream: bool = False
+    start_date: datetime | None = None  # only where it differs from the DAG's
+    end_date: datetime | None = None
+    max_active_tis_per_dag: int | None = None
+    max_active_tis_per_dagrun: int | None = None
+    callbacks: tuple[CallbackKind, ...] = ()
+    pool: str = "default_pool"
+    pool_slots: int = 1
+    queue: str = "default"
+    owner: str = "airflow"
+    display_name: str | None = None
+    doc_md: str | None = None
+    template_fields: tuple[str, ...] = ()
+    ui_color: str = "#fff"
+    ui_fgcolor: str = "#000"
+
+
+class DagSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """`schedule`, `catchup` and `paused_upon_creation` are None when the file left them out."""
+
+    dag_id: str
+    line: int | None = None  # where the DAG file makes it
+    tasks: tuple[TaskSpec, ...] = ()  # upstream before downstream, in a repeatable order
+    dialect: Choice | None = None  # from its argument or its file
+    dialect_declared: bool = False  # by argument, which says nothing about the other files
+    schedule: Schedule | None = None
+    catchup: bool | None = None
+    timezone: str = "UTC"
+    start_date: datetime | None = None  # the earliest of the DAG's and its tasks'
+    end_date: datetime | None = None  # the latest of them
+    paused_upon_creation: bool | None = None
+    max_active_runs: int = 16
+    max_active_tasks: int = 16
+    max_consecutive_failed_runs: int = 0
+    run_timeout: float | None = None
+    callbacks: tuple[CallbackKind, ...] = ()
+    params: str = "{}"  # JSON: name -> {"value", "description", "schema"}
+    display_name: str | None = None
+    description: str | None = None
+    doc_md: str | None = None
+    tags: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

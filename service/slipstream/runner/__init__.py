@@ -1,0 +1,1 @@
+"""The supervisor, and the processes that run users' code."""

@@ -1,0 +1,30 @@
+"""What the SDK needs from the process that it runs in. The runner supplies it."""
+
+from typing import Protocol
+
+from slipstream.core.jobs import Call, Reply
+
+
+class Channel(Protocol):
+    def call(self, call: Call) -> Reply:
+        """Ask the server and wait. Safe in threads."""
+
+    def read_file(self, path: str) -> bytes | None:
+        """A file, by absolute path, as the run's code version has it; else from disk; else None."""
+
+    def set_deadline(self, seconds: float | None) -> None:
+        """Have the supervisor end this process if it overruns and ignores its own timeout."""
+
+
+_channel: Channel | None = None
+
+
+def connect(channel: Channel) -> None:
+    global _channel
+    _channel = channel
+
+
+def current() -> Channel:
+    if _channel is None:
+        raise RuntimeError("this works only in a process that Slipstream started")
+    return _channel

@@ -1,0 +1,1 @@
+"""Postgres: the named SQL, migrations, the event feed and the private cluster."""
