@@ -1,0 +1,144 @@
+"""The private PostgreSQL cluster that a server uses when it is given no database URL.
+
+It lives in the home's `postgres` folder. When root's home is closed to the account that PostgreSQL runs as,
+`postgres` is a link to a folder under /var/lib instead.
+"""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import structlog
+
+from slipstream.core.errors import SlipstreamError
+from slipstream.store.cluster_process import Postmaster, sync_folder, try_lock
+from slipstream.store.cluster_programs import Account, installed_versions, not_installed
+
+SYSTEM_FOLDER = Path("/var/lib/slipstream-clusters")
+WATCH_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+def data_folder(home: Path) -> Path:
+    """Where the home's cluster keeps its data, once it has been started."""
+    return (home / "postgres").resolve() / "data"
+
+
+@contextmanager
+def private_cluster(home: Path) -> Iterator[str]:
+    """Run the home's cluster, creating it if need be, and yield its URL. If it dies it is started again."""
+    with ExitStack() as stack:
+        try:
+            postmaster = _take_charge(home.absolute(), stack)
+        except OSError as error:
+            raise SlipstreamError(f"Cannot set up the database of {home}: {error}.") from error
+        stack.enter_context(_kept_running(postmaster))
+        yield postmaster.url
+
+
+def _take_charge(home: Path, stack: ExitStack) -> Postmaster:
+    account = _account_for(data_folder(home))
+    versions = installed_versions(account)
+    if not versions:
+        raise not_installed()
+    _make_cluster_folder(home, account)
+    data = data_folder(home)
+    if stack.enter_context(try_lock(data.with_name("server.lock"))) is None:
+        raise SlipstreamError(
+            f"Another Slipstream server is using {home}. Stop it, or give this one a home of its own."
+        )
+    if not account.can_enter(data.parent):
+        raise SlipstreamError(
+            f"PostgreSQL runs as user id {account.uid}, which cannot enter {data.parent}. Give it access, "
+            f"or move that folder under /var/lib and make {home / 'postgres'} a link to it."
+        )
+    if data.exists():
+        postmaster = Postmaster(data, _programs_for(data, versions), account)
+    else:
+        postmaster = Postmaster(data, versions[max(versions)], account)
+        postmaster.initialise()
+    try:
+        postmaster.start()
+    except KeyboardInterrupt:
+        postmaster.stop()
+        raise
+    stack.callback(postmaster.stop)
+    return postmaster
+
+
+def _account_for(data: Path) -> Account:
+    account = Account.default()
+    if not data.exists():
+        return account
+    owner = data.stat()
+    if os.geteuid() == 0 and owner.st_uid != 0:
+        return Account(owner.st_uid, owner.st_gid)
+    if owner.st_uid != account.uid:
+        raise SlipstreamError(
+            f"The database in {data} belongs to user id {owner.st_uid}, but PostgreSQL would run as "
+            f"{account.uid}. Give it that owner with `chown -R {account.uid}`."
+        )
+    return account
+
+
+def _make_cluster_folder(home: Path, account: Account) -> None:
+    entry = home / "postgres"
+    if entry.exists():
+        return
+    if entry.is_symlink():
+        raise SlipstreamError(
+            f"The database of {home} was in {entry.readlink()}, which is gone. "
+            f"Put it back, or remove {entry} to begin with an empty one."
+        )
+    home.mkdir(parents=True, exist_ok=True)
+    if account.can_enter(home):
+        entry.mkdir(exist_ok=True)
+        entry.chmod(0o755)
+    else:
+        SYSTEM_FOLDER.mkdir(exist_ok=True)
+        SYSTEM_FOLDER.chmod(0o755)
+        folder = Path(tempfile.mkdtemp(prefix="cluster-", dir=SYSTEM_FOLDER))
+        folder.chmod(0o755)
+        # Tells whoever finds the folder whether its home still exists.
+        (folder / "home").symlink_to(home)
+        entry.symlink_to(folder)
+        sync_folder(SYSTEM_FOLDER)
+    sync_folder(home)
+
+
+def _programs_for(data: Path, versions: dict[int, Path]) -> Path:
+    major = (data / "PG_VERSION").read_text().strip()
+    for installed, programs in versions.items():
+        if str(installed) == major:
+            return programs
+    raise SlipstreamError(
+        f"The database in {data} was made by PostgreSQL {major}, but {max(versions)} is installed. It is "
+        f"untouched. Install {major} beside it and start again; to change version, pg_dump it under {major}, "
+        "move that folder aside, and restore the dump into the new cluster."
+    )
+
+
+@contextmanager
+def _kept_running(postmaster: Postmaster) -> Iterator[None]:
+    stopping = threading.Event()
+
+    def watch() -> None:
+        while not stopping.wait(WATCH_SECONDS):
+            try:
+                if not postmaster.is_running():
+                    postmaster.start()
+                    log.warning("PostgreSQL had stopped, and was started again")
+            except (SlipstreamError, OSError) as error:
+                log.error("PostgreSQL has stopped, and will not start", reason=str(error))
+
+    watcher = threading.Thread(target=watch, name="postgres-watcher", daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        watcher.join()
