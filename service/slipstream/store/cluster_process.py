@@ -108,9 +108,10 @@ class Postmaster:
     def is_running(self) -> bool:
         if self._child is not None and self._child.poll() is None:
             return True
-        with try_lock(self._processes_lock) as lock:
+        with suppress(FileNotFoundError), try_lock(self._processes_lock) as lock:
             # One that was restarted with pg_ctl has our socket but not our lock.
             return lock is None or self._is_listening()
+        return False  # The home has been deleted.
 
     def stop(self) -> None:
         """Ask for a fast shutdown, which ends sessions and writes a checkpoint, and wait for it."""
@@ -184,6 +185,8 @@ class Postmaster:
         # No time limit: recovery after a crash takes as long as it takes.
         while not self._is_ready():
             if self._child.poll() is not None:
+                with suppress(OSError):
+                    self._socket_folder.rmdir()
                 raise SlipstreamError(self._failure("start", start))
             time.sleep(_POLL_SECONDS)
 
