@@ -93,6 +93,10 @@ class Advance(Struct, frozen=True, kw_only=True, tag=True):
     catchup: bool
     now: datetime
     room: int  # at most this many may be due; 0 asks only for the next
+    # The last answer's `next`, while the schedule, its dates and `catchup` are unchanged. Some ticks follow
+    # from the clock and not from `last`: without this they would be gone by the time that they are due.
+    expected: Tick | None = None
+    skip_due: bool = False  # drop all that is due, whatever the room, and wait for the next tick
 
 
 class Between(Struct, frozen=True, kw_only=True, tag=True):

@@ -1,0 +1,35 @@
+"""The two shapes that the rest of the package is written against."""
+
+from datetime import datetime
+from typing import Protocol
+
+from slipstream.core.schedules import Interval, Tick
+
+
+class Timetable(Protocol):
+    def next_tick(
+        self,
+        last: Tick | None,
+        *,
+        earliest: datetime | None,
+        latest: datetime | None,
+        catchup: bool,
+        now: datetime,
+    ) -> Tick | None:
+        """The tick after `last`, or the first; None if there are no more. Airflow's `next_dagrun_info`."""
+
+    def manual_interval(self, at: datetime) -> Interval:
+        """What a run covers that is triggered by hand for this time."""
+
+
+class Beats(Protocol):
+    """A rising series of moments. A cron's are fixed; a delta's run on from wherever they are begun."""
+
+    def after(self, moment: datetime) -> datetime | None: ...
+
+    def before(self, moment: datetime) -> datetime | None: ...
+
+    def at_or_after(self, moment: datetime) -> datetime | None: ...
+
+    def at_or_before(self, moment: datetime, origin: datetime | None = None) -> datetime | None:
+        """A delta counts from `origin`, which is not after `moment`."""

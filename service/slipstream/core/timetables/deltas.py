@@ -1,0 +1,73 @@
+"""Moments that lie a timedelta or a relativedelta apart, counted in UTC as Airflow does."""
+
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from slipstream.core.dates import EPOCH
+from slipstream.core.schedules import Delta
+
+if TYPE_CHECKING:
+    from dateutil.relativedelta import relativedelta
+
+_FIXED_UNITS = ("weeks", "days", "hours", "minutes", "seconds", "microseconds")
+
+
+def span_of(delta: Delta) -> "timedelta | relativedelta":
+    if delta.calendar is None and delta.weekday is None:
+        return timedelta(seconds=delta.seconds)
+    from dateutil.relativedelta import relativedelta, weekday
+
+    fields: dict[str, Any] = delta.calendar or {}
+    return relativedelta(**fields, weekday=weekday(*delta.weekday) if delta.weekday else None)
+
+
+class DeltaBeats:
+    def __init__(self, delta: Delta) -> None:
+        self._span = span_of(delta)
+        fields = delta.calendar or {}
+        self._length = timedelta(seconds=delta.seconds) + timedelta(
+            **{unit: fields.get(unit, 0) for unit in _FIXED_UNITS}
+        )
+        self._by_calendar = bool(fields.get("months") or fields.get("years")) or not self._length
+        # A field such as minute=0 bends only the first of steps that are shorter than a day.
+        self._is_even = not (self._by_calendar or delta.weekday) and (
+            fields.keys() <= set(_FIXED_UNITS) or self._length < timedelta(days=1)
+        )
+
+    def after(self, moment: datetime) -> datetime | None:
+        try:
+            later = moment + self._span
+        except (OverflowError, ValueError):  # past the year 9999
+            return None
+        if later <= moment:
+            raise ValueError(f"the time between runs must be positive, and {self._span} is not")
+        return later
+
+    def before(self, moment: datetime) -> datetime | None:
+        try:
+            return min(moment - self._span, moment)
+        except (OverflowError, ValueError):
+            return None
+
+    def at_or_after(self, moment: datetime) -> datetime:
+        return moment
+
+    def at_or_before(self, moment: datetime, origin: datetime | None = None) -> datetime:
+        beat = origin or moment
+        # Months are stepped one by one, since the path matters: 31 January, 28 February, 28 March.
+        while (following := self.after(beat)) and following <= moment:
+            beat = following
+            if self._is_even and (following := self.after(beat)):
+                return moment - (moment - beat) % (following - beat)
+        return beat
+
+    def newest_whole_period(self, now: datetime, earliest: datetime | None) -> datetime | None:
+        """A first interval with no catch-up starts on a multiple since 1970, or months from `earliest`."""
+        if not self._by_calendar:
+            return self.before(now - (now - EPOCH) % self._length)
+        if earliest is None:
+            return self.before(now)
+        start = earliest
+        while (end := self.after(start)) and (next_end := self.after(end)) and next_end <= now:
+            start = end
+        return start

@@ -1,0 +1,92 @@
+"""Stepping through any timetable, trusting it for nothing: a user may have written it."""
+
+from datetime import datetime, timedelta
+from itertools import count
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from slipstream.core.dates import INSTANT
+from slipstream.core.schedules import Interval, Tick
+from slipstream.core.timetables.base import Timetable
+from slipstream.core.timetables.builtin import Periodic
+
+_PATIENCE = 1000  # steps taken one by one, before a search or an error takes over
+_SECOND = timedelta(seconds=1)
+
+
+def require_forward(interval: Interval | Tick) -> None:
+    if interval.end < interval.start:
+        raise ValueError(
+            f"the timetable gave an interval that ends ({interval.end}) before it starts ({interval.start})"
+        )
+
+
+class Walk(Struct, frozen=True):
+    timetable: Timetable
+    earliest: datetime | None
+    latest: datetime | None
+    now: datetime
+
+    def after(self, last: Tick | None, *, catchup: bool = True) -> Tick | None:
+        """The next tick. Both its logical date and its `run_after` are later than those of `last`."""
+        tick = self._ask(last, self.earliest, catchup)
+        if tick is None or last is None:
+            return tick
+        if self.earliest and last.start < tick.start < self.earliest:
+            # Many timetables look at the start date only for their first tick.
+            first = self._ask(None, self.earliest, True)
+            if first is None or first.start > tick.start:
+                tick = first
+        return self._beyond(last, tick, catchup)
+
+    def newest(self, tick: Tick, by: datetime) -> Tick:
+        """The last tick from this one on that is due by then, or else this one."""
+        if isinstance(self.timetable, Periodic):
+            return self.timetable.newest(tick, by, self.latest)
+        for steps in count():
+            if steps == _PATIENCE:
+                tick = self._search(tick, by)
+            following = self.after(tick) if tick.run_after < by else None
+            if following is None or following.run_after > by:
+                break
+            tick = following
+        return tick
+
+    def _search(self, tick: Tick, by: datetime) -> Tick:
+        """Close in on the newest due tick by halving, with the question that a backfill asks."""
+        low, high = tick.start.replace(microsecond=0), by
+        while half := (high - low) // _SECOND // 2:
+            middle = low + half * _SECOND
+            found = self._ask(None, middle, True)
+            if found and found.run_after <= by:
+                low = middle
+                if found.start > tick.start and found.run_after > tick.run_after:
+                    tick = found
+            else:
+                high = middle
+        return tick
+
+    def _beyond(self, last: Tick, tick: Tick | None, catchup: bool) -> Tick | None:
+        # If `last` came from another schedule, a sound timetable may need some steps to get past it.
+        for _ in range(_PATIENCE):
+            if tick is None or (tick.start > last.start and tick.run_after > last.run_after):
+                return tick
+            if tick.start > last.start and tick.end <= last.run_after:
+                # Finished periods are due together, as a weekend's are on Monday, but run ids must differ.
+                return replace(tick, run_after=last.run_after + INSTANT)
+            behind, tick = tick, self._ask(tick, self.earliest, catchup)
+            if tick and (tick.start <= behind.start or tick.run_after <= behind.run_after):
+                break
+        raise ValueError(
+            f"the timetable does not move forward: after the run dated {last.start}, "
+            f"due at {last.run_after}, it must give one with a later date that is due later"
+        )
+
+    def _ask(self, last: Tick | None, earliest: datetime | None, catchup: bool) -> Tick | None:
+        tick = self.timetable.next_tick(
+            last, earliest=earliest, latest=self.latest, catchup=catchup, now=self.now
+        )
+        if tick:
+            require_forward(tick)
+        return tick
