@@ -1,0 +1,147 @@
+"""What the server, the supervisor and the runner's processes say to each other, and its framing.
+
+A frame is a four-byte length and one message in MessagePack. Paths and the environment travel as
+bytes, since they need not be UTF-8.
+"""
+
+from typing import Generic, TypeVar
+
+from msgspec import msgpack
+
+from slipstream.core.jobs import Call, Job, Message, Program, Reply, Result
+
+RUNNER_FOLDER = "runner"  # below the home, and private to its user
+SOCKET_NAME = "socket"
+
+# From the server to the supervisor, besides jobs.
+
+
+class Hello(Message, frozen=True, kw_only=True):
+    """Opens a connection, and says how its jobs are to be run."""
+
+    python: bytes
+    dags: bytes
+    cwd: bytes
+    environment: dict[bytes, bytes]
+    parallelism: int
+
+
+class Stop(Message, frozen=True, kw_only=True):
+    job_id: str
+    reason: str
+
+
+class CallRoll(Message, frozen=True):
+    """Asks for a census, and for the results and calls of task jobs from now on."""
+
+
+class Committed(Message, frozen=True, kw_only=True):
+    job_id: str
+
+
+class Answered(Message, frozen=True, kw_only=True):
+    serial: int
+    reply: Reply
+
+
+# From the supervisor to the server.
+
+
+class Roll(Message, frozen=True, kw_only=True):
+    home: str
+    supervisor: str
+    jobs: frozenset[str]
+
+
+class Ended(Message, frozen=True, kw_only=True):
+    job_id: str
+    result: Result
+
+
+class Asked(Message, frozen=True, kw_only=True):
+    serial: int
+    job_id: str
+    call: Call
+
+
+# From the supervisor to a process, besides a job.
+
+
+class Warm(Message, frozen=True, kw_only=True):
+    """Become a parent that holds these modules, and has executed this plain program."""
+
+    preload: tuple[str, ...]
+    program: Program | None
+
+
+class Fork(Message, frozen=True):
+    pass
+
+
+# From a process to the supervisor, besides calls.
+
+
+class Forked(Message, frozen=True, kw_only=True):
+    """Comes with two descriptors: the child's socket and its output."""
+
+    pid: int
+
+
+class Exited(Message, frozen=True, kw_only=True):
+    pid: int
+    code: int  # negative for a signal
+    peak_memory: int  # in bytes
+
+
+class Dial(Message, frozen=True):
+    """Comes with a descriptor: a new socket, for one call or one long message."""
+
+
+class Deadline(Message, frozen=True, kw_only=True):
+    seconds: float | None
+
+
+class Report(Message, frozen=True, kw_only=True):
+    result: Result
+    callbacks_follow: bool = False
+    spent: bool = False  # the process has no descendants, and will do nothing but exit
+
+
+FromServer = Hello | Job | Stop | CallRoll | Committed | Answered
+ToServer = Roll | Ended | Asked
+ToProcess = Job | Warm | Fork | Reply
+FromProcess = Forked | Exited | Dial | Deadline | Report | Call
+
+M = TypeVar("M")
+
+FROM_SERVER: "msgpack.Decoder[FromServer]" = msgpack.Decoder(FromServer)
+TO_SERVER: "msgpack.Decoder[ToServer]" = msgpack.Decoder(ToServer)
+TO_PROCESS: "msgpack.Decoder[ToProcess]" = msgpack.Decoder(ToProcess)
+FROM_PROCESS: "msgpack.Decoder[FromProcess]" = msgpack.Decoder(FromProcess)
+
+_HEADER = 4
+
+
+def frame(message: Message) -> bytes:
+    body = msgpack.encode(message)
+    return len(body).to_bytes(_HEADER) + body
+
+
+class Frames(Generic[M]):
+    """Turns a stream of bytes back into messages."""
+
+    def __init__(self, decoder: "msgpack.Decoder[M]") -> None:
+        self._decoder = decoder
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def take(self) -> M | None:
+        """The next message, if all of it has arrived."""
+        end = _HEADER + int.from_bytes(self._buffer[:_HEADER])
+        if len(self._buffer) < end:
+            return None
+        body = self._buffer[_HEADER:end]
+        del self._buffer[:end]
+        return self._decoder.decode(body)

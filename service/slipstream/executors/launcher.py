@@ -1,0 +1,76 @@
+"""Reaches a home's supervisor, and starts one if there is none."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from slipstream.core.errors import SlipstreamError
+from slipstream.core.wire import RUNNER_FOLDER, SOCKET_NAME
+
+_LONGEST_SOCKET_PATH = 103  # on macOS; Linux allows 107
+_POLL_SECONDS = 0.005
+_ERRORS_NAME = "supervisor.log"
+
+
+class SupervisorError(SlipstreamError):
+    def __init__(self, home: Path, cause: object) -> None:
+        super().__init__(f"cannot start the task supervisor in {home}: {cause}")
+
+
+async def reach_supervisor(home: Path, environment: Mapping[str, str]) -> socket.socket:
+    folder = home / RUNNER_FOLDER
+    started: subprocess.Popen[bytes] | None = None
+    try:
+        while (connection := _connect(folder)) is None:
+            # One that finds the home locked exits with 0: the holder is about to listen, or to leave.
+            if started is None or started.returncode == 0:
+                started = _start(home, environment)
+            elif started.returncode is not None:
+                raise SupervisorError(home, _last_words(folder) or f"it ended with {started.returncode}")
+            await asyncio.sleep(_POLL_SECONDS)
+    except OSError as error:
+        raise SupervisorError(home, error) from error
+    return connection
+
+
+def _connect(folder: Path) -> socket.socket | None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    handle = os.open(folder, os.O_RDONLY)
+    connection = socket.socket(socket.AF_UNIX)
+    connection.setblocking(False)
+    path = os.fsencode(folder / SOCKET_NAME)
+    try:
+        too_long = len(path) > _LONGEST_SOCKET_PATH and sys.platform == "linux"
+        connection.connect(f"/proc/self/fd/{handle}/{SOCKET_NAME}" if too_long else path)
+    except OSError as error:
+        connection.close()
+        if isinstance(error, FileNotFoundError | ConnectionError | BlockingIOError):
+            return None
+        raise
+    finally:
+        os.close(handle)
+    return connection
+
+
+def _start(home: Path, environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    with (home / RUNNER_FOLDER / _ERRORS_NAME).open("ab") as errors:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "slipstream.runner.supervisor", home],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=errors,
+            stderr=errors,
+            start_new_session=True,
+        )
+    # Not asyncio's subprocess, which would kill the supervisor when the loop closes.
+    threading.Thread(target=process.wait, name="supervisor reaper", daemon=True).start()
+    return process
+
+
+def _last_words(folder: Path) -> str:
+    return (folder / _ERRORS_NAME).read_text(errors="replace").rstrip().rpartition("\n")[2]

@@ -1,0 +1,151 @@
+"""Runs jobs on this host, through the supervisor of its home."""
+
+import asyncio
+import os
+import sys
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import structlog
+
+from slipstream.core import wire
+from slipstream.core.jobs import (
+    CallbackJob,
+    Message,
+    Outcome,
+    Parsed,
+    ParseJob,
+    Problem,
+    TaskJob,
+    TimetableJob,
+)
+from slipstream.core.schedules import Plan
+from slipstream.executors.base import Census, Server
+from slipstream.executors.launcher import SupervisorError, reach_supervisor
+
+log = structlog.get_logger()
+
+_ASK_TRIES = 3
+_RESTART_SECONDS = 1
+_READ_BYTES = 1 << 20
+
+
+class LocalExecutor:
+    """`environment` is all that users' code sees. `parallelism` is a hint: callers count the slots."""
+
+    def __init__(self, home: Path, dags: Path, environment: Mapping[str, str], parallelism: int) -> None:
+        self._home = home.absolute()
+        self._environment = dict(environment)
+        self._hello = wire.Hello(
+            python=os.fsencode(sys.executable),
+            dags=os.fsencode(os.path.abspath(dags)),
+            cwd=os.getcwdb(),
+            environment={os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
+            parallelism=parallelism,
+        )
+        self._writer: asyncio.StreamWriter | None = None
+        self._unsent: list[bytes] = []
+        # These futures get None when the connection is lost.
+        self._rolls: deque[asyncio.Future[wire.Roll | None]] = deque()
+        self._questions: dict[str, asyncio.Future[Parsed | Plan | Problem | None]] = {}
+
+    async def run(self, server: Server) -> NoReturn:
+        """Raises SupervisorError if the first supervisor cannot start. Later, it keeps trying."""
+        connection = await reach_supervisor(self._home, self._environment)
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._converse(await asyncio.open_unix_connection(sock=connection), server, tasks)
+                log.warning("lost the task supervisor")
+                while True:
+                    try:
+                        connection = await reach_supervisor(self._home, self._environment)
+                        break
+                    except SupervisorError as error:
+                        log.error(str(error))
+                        await asyncio.sleep(_RESTART_SECONDS)
+                server.reconnected()
+
+    async def census(self) -> Census:
+        while True:
+            answer: asyncio.Future[wire.Roll | None] = asyncio.get_running_loop().create_future()
+            self._rolls.append(answer)
+            self._send(wire.CallRoll())
+            if roll := await answer:
+                return Census(roll.home, roll.supervisor, roll.jobs)
+
+    def submit(self, job: TaskJob | CallbackJob) -> None:
+        self._send(job)
+
+    def stop(self, job_id: str, reason: str) -> None:
+        self._send(wire.Stop(job_id=job_id, reason=reason))
+
+    async def ask(self, job: ParseJob | TimetableJob) -> Parsed | Plan | Problem:
+        """Run a job and wait for its result. Whatever goes wrong with it is a Problem."""
+        for _ in range(_ASK_TRIES):
+            self._send(job)
+            self._questions[job.id] = asyncio.get_running_loop().create_future()
+            try:
+                if result := await self._questions[job.id]:
+                    return result
+            except asyncio.CancelledError:
+                self.stop(job.id, "its answer is no longer needed")
+                raise
+            finally:
+                del self._questions[job.id]
+        file = job.file if isinstance(job, ParseJob) else job.code.program.file
+        return Problem(cause=f"the task supervisor died {_ASK_TRIES} times while this ran", file=file)
+
+    def _send(self, message: Message) -> None:
+        if self._writer is None:
+            self._unsent.append(wire.frame(message))
+        elif not self._writer.is_closing():
+            self._writer.write(wire.frame(message))
+
+    async def _converse(
+        self,
+        streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+        server: Server,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        """Returns when the connection is lost."""
+        reader, writer = streams
+        frames = wire.Frames(wire.TO_SERVER)
+        writer.writelines([wire.frame(self._hello), *self._unsent])
+        self._writer, self._unsent = writer, []
+        try:
+            while data := await reader.read(_READ_BYTES):
+                frames.feed(data)
+                while message := frames.take():
+                    self._receive(message, server, tasks)
+        except ConnectionError:
+            pass
+        finally:
+            writer.close()
+            self._writer = None
+            unanswered: list[asyncio.Future[Any]] = [*self._rolls, *self._questions.values()]
+            for answer in unanswered:
+                if not answer.done():
+                    answer.set_result(None)
+            self._rolls.clear()
+
+    def _receive(self, message: wire.ToServer, server: Server, tasks: asyncio.TaskGroup) -> None:
+        if isinstance(message, wire.Asked):
+            tasks.create_task(self._answer(server, message, self._writer))
+        elif isinstance(message, wire.Roll):
+            if not (roll := self._rolls.popleft()).done():
+                roll.set_result(message)
+        elif isinstance(message.result, Outcome):
+            tasks.create_task(self._finish(server, message.job_id, message.result))
+        elif (answer := self._questions.get(message.job_id)) and not answer.done():
+            answer.set_result(message.result)
+
+    async def _finish(self, server: Server, job_id: str, outcome: Outcome) -> None:
+        await server.finish(job_id, outcome)
+        self._send(wire.Committed(job_id=job_id))
+
+    async def _answer(self, server: Server, asked: wire.Asked, origin: asyncio.StreamWriter | None) -> None:
+        reply = await server.answer(asked.job_id, asked.call)
+        if self._writer is origin:  # to another supervisor the serial would mean another call
+            self._send(wire.Answered(serial=asked.serial, reply=reply))

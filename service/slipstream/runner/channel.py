@@ -1,0 +1,28 @@
+"""The channel that the runner supplies to the SDK."""
+
+from collections.abc import Callable
+
+from slipstream.core.jobs import Call, Reply
+from slipstream.core.wire import Deadline
+from slipstream.runner.line import Line
+from slipstream.runner.sources import Sources
+
+
+class RunnerChannel:
+    """One object serves a parent and its children. Each child puts its own line in."""
+
+    def __init__(self, line: Line, folder: str, cache: str) -> None:
+        self.line = line
+        self.sources = Sources(folder, cache, lambda call: self.line.call(call))
+        self.on_use: Callable[[str | None], None] = lambda path: None  # of a call, or a read of `path`
+
+    def call(self, call: Call) -> Reply:
+        self.on_use(None)
+        return self.line.call(call)
+
+    def read_file(self, path: str) -> bytes | None:
+        self.on_use(path)
+        return self.sources.read(path)
+
+    def set_deadline(self, seconds: float | None) -> None:
+        self.line.send(Deadline(seconds=seconds))

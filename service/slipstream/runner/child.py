@@ -1,0 +1,121 @@
+"""A process that does one job."""
+
+import atexit
+import faulthandler
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from slipstream.core import wire
+from slipstream.core.jobs import CallbackJob, Job, Outcome, ParseJob, Result, TaskJob, TimetableJob
+from slipstream.runner import processes
+from slipstream.runner.parse import parse
+from slipstream.runner.problems import problem_of, storable
+from slipstream.runner.workspace import Workspace
+from slipstream.sdk import execution
+
+_DESCRIPTORS_CLOSED_EARLY = 256  # any above these close a moment later, with the process
+
+
+def run_job(workspace: Workspace, job: Job) -> NoReturn:
+    processes.adopt_orphans()
+    gc.enable()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if isinstance(job, TaskJob | CallbackJob):
+        _attempt(workspace, job)
+    else:
+        _inquire(workspace, job)
+    os._exit(0)
+
+
+def _attempt(workspace: Workspace, job: TaskJob | CallbackJob) -> None:
+    pid, line = os.getpid(), workspace.channel.line
+    outcome, callbacks = _execute(workspace, job)
+    if os.getpid() != pid:  # the user's code forked, and the copy has found its way back here
+        _flush()
+        os._exit(outcome.state == "failed")
+    if outcome.error:
+        outcome = replace(outcome, error=storable(outcome.error))
+    if callbacks or outcome.state == "failed" or not _is_alone():
+        line.send(wire.Report(result=outcome, callbacks_follow=callbacks is not None))
+        if callbacks:
+            callbacks()
+        _wind_down()
+    else:
+        _wind_down()
+        # What is left of the exit cannot be told from being gone, so the next task need not wait for it.
+        os.closerange(line.fd + 1, _DESCRIPTORS_CLOSED_EARLY)
+        line.send(wire.Report(result=outcome, spent=_is_alone()))
+
+
+def _execute(workspace: Workspace, job: TaskJob | CallbackJob) -> tuple[Outcome, Callable[[], None] | None]:
+    try:
+        dag = workspace.load(job.code, job.run.dag_id)
+    except BaseException as error:
+        problem = problem_of(error, workspace.sources, job.code.program.file)
+        print(problem.traceback, file=sys.stderr)
+        return Outcome(state="failed", error=problem.cause), None
+    if isinstance(job, CallbackJob):
+        return execution.run_callbacks(dag, job), None
+    outcome, callbacks = execution.execute(dag, job)
+    return replace(outcome, callbacks_done=callbacks is None), callbacks
+
+
+def _inquire(workspace: Workspace, job: ParseJob | TimetableJob) -> None:
+    pid = os.getpid()
+    _dump_stack_when_cut_short()
+    result: Result
+    try:
+        result = parse(workspace, job) if isinstance(job, ParseJob) else _plan(workspace, job)
+        frame = wire.frame(wire.Report(result=result, spent=_is_alone()))
+    except BaseException as error:
+        file = job.file if isinstance(job, ParseJob) else job.code.program.file
+        frame = wire.frame(wire.Report(result=problem_of(error, workspace.sources, file), spent=_is_alone()))
+    _flush()
+    if os.getpid() == pid:
+        workspace.channel.line.send_frame(frame)
+
+
+def _plan(workspace: Workspace, job: TimetableJob) -> Result:
+    from slipstream.core.timetables import answer
+    from slipstream.sdk.timetables import as_core
+
+    return answer(as_core(workspace.load(job.code, job.dag_id)), job.question)
+
+
+def _dump_stack_when_cut_short() -> None:
+    """The supervisor takes the line from the dump, which works even while C code is running."""
+    faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
+    leave = os._exit
+
+    def dump_and_leave(status: int) -> NoReturn:
+        if sys._getframe(1).f_globals is not globals():
+            faulthandler.dump_traceback(2, all_threads=False)
+        leave(status)
+
+    os._exit = dump_and_leave
+
+
+def _is_alone() -> bool:
+    return processes.LINUX and threading.active_count() == 1 and not processes.has_children()
+
+
+def _wind_down() -> None:
+    """What the interpreter does at its exit, short of tearing down every object."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    _flush()
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with suppress(Exception):  # the user's code may have closed or replaced it
+            stream.flush()  # type: ignore[union-attr]

@@ -1,0 +1,28 @@
+"""Writing files that other processes read."""
+
+import os
+from contextlib import suppress
+
+
+def write_whole(path: str, content: bytes, *, durable: bool = False) -> None:
+    """Readers see all of `content` or none of it; if `durable`, even after the host has crashed."""
+    draft = f"{path}.{os.urandom(4).hex()}.draft"
+    try:
+        with open(draft, "wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
+
+
+def read_if_there(path: str) -> bytes | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None

@@ -1,0 +1,93 @@
+"""Imports from the DAG folder load the pinned version, under their real paths, and write nothing there."""
+
+import os
+import re
+import sys
+from importlib.machinery import (
+    BYTECODE_SUFFIXES,
+    EXTENSION_SUFFIXES,
+    ExtensionFileLoader,
+    FileFinder,
+    ModuleSpec,
+    SourceFileLoader,
+    SourcelessFileLoader,
+)
+from importlib.util import module_from_spec, source_hash, spec_from_file_location
+from types import CodeType, ModuleType
+
+from slipstream.runner.sources import Sources
+
+_NOT_A_WORD = re.compile(r"\W")
+
+
+class Importer:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+
+    def install(self) -> None:
+        sys.path_hooks.insert(-1, self._finder)  # after the hook for zip files
+        for entry in [entry for entry in sys.path_importer_cache if self._sources.name_of(entry) is not None]:
+            del sys.path_importer_cache[entry]
+        if self._sources.folder not in sys.path:
+            sys.path.append(self._sources.folder)  # last, as in Airflow
+
+    def run_file(self, name: str) -> ModuleType:
+        """Execute a DAG file, as a module that pickle can find. Its name has the form of Airflow's."""
+        path = f"{self._sources.folder}/{name}"
+        stem = _NOT_A_WORD.sub("_", os.path.basename(name).removesuffix(".py"))
+        module_name = f"unusual_prefix_{source_hash(os.fsencode(name)).hex()}_{stem}"
+        loader = _Loader(self._sources, module_name, path)
+        module = sys.modules[module_name] = module_from_spec(loader.spec())
+        loader.exec_module(module)
+        return module
+
+    def _finder(self, entry: str) -> "_Finder":
+        name = self._sources.name_of(entry)
+        if name is None:
+            raise ImportError("not in the DAG folder")
+        return _Finder(self._sources, os.path.abspath(entry), f"{name}/" if name else "")
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, sources: Sources, fullname: str, path: str) -> None:
+        super().__init__(fullname, path)
+        self._sources = sources
+
+    def spec(self) -> ModuleSpec:
+        spec = spec_from_file_location(self.name, self.path, loader=self)
+        assert spec
+        return spec
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self._sources.code(self.path)
+
+    def get_data(self, path: str) -> bytes:
+        content = self._sources.read(path)
+        return super().get_data(path) if content is None else content
+
+
+class _Finder(FileFinder):
+    """What the version lacks, such as a compiled extension, is looked for on disk."""
+
+    def __init__(self, sources: Sources, path: str, prefix: str) -> None:
+        super().__init__(
+            path,
+            (ExtensionFileLoader, EXTENSION_SUFFIXES),
+            (SourceFileLoader, [".py"]),
+            (SourcelessFileLoader, BYTECODE_SUFFIXES),
+        )
+        self._sources = sources
+        self._prefix = prefix
+
+    def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        tail = fullname.rpartition(".")[2]
+        name = self._prefix + tail
+        if found := self._sources.first_of(f"{name}/__init__.py", f"{name}.py"):
+            return _Loader(self._sources, fullname, f"{self.path}/{found.removeprefix(self._prefix)}").spec()
+        spec = super().find_spec(fullname, target)
+        if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
+            return _Loader(self._sources, fullname, spec.origin).spec()
+        if not spec and self._sources.has_folder(name):
+            spec = ModuleSpec(fullname, None)  # part of a namespace package
+            spec.submodule_search_locations = [f"{self.path}/{tail}"]
+        return spec

@@ -1,0 +1,83 @@
+"""A runner process's connection to the supervisor."""
+
+import os
+import socket
+from contextlib import suppress
+from typing import NoReturn
+
+from slipstream.core import wire
+from slipstream.core.jobs import Call, Message, Reply
+from slipstream.runner import processes
+
+_READ_BYTES = 1 << 16
+_ATOMIC_BYTES = 1 << 11  # no other writer's bytes can get into a write of this size
+_DIAL = wire.frame(wire.Dial())
+
+
+class Line:
+    """Each call gets a socket of its own, so threads, forks and signal handlers can call with no lock."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self._frames = wire.Frames(wire.TO_PROCESS)
+
+    def receive(self) -> wire.ToProcess:
+        while not (message := self.take()):
+            self.fill()
+        return message
+
+    def take(self) -> wire.ToProcess | None:
+        return self._frames.take()
+
+    def fill(self) -> None:
+        try:
+            data = os.read(self.fd, _READ_BYTES)
+        except ConnectionError:
+            data = b""
+        if not data:
+            _abandoned()
+        self._frames.feed(data)
+
+    def send(self, message: Message) -> None:
+        self.send_frame(wire.frame(message))
+
+    def send_frame(self, frame: bytes) -> None:
+        try:
+            if len(frame) <= _ATOMIC_BYTES:
+                os.write(self.fd, frame)
+            else:
+                with self._dial() as extra:
+                    extra.sendall(frame)
+        except ConnectionError:
+            _abandoned()
+
+    def hand_over(self, frame: bytes, descriptors: list[int]) -> None:
+        wrapped = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, self.fd)
+        try:
+            wrapped.setblocking(True)  # whatever default timeout the user's code has set
+            socket.send_fds(wrapped, [frame], descriptors)
+        except ConnectionError:
+            _abandoned()
+        finally:
+            wrapped.detach()
+
+    def call(self, call: Call) -> Reply:
+        with self._dial() as extra:
+            with suppress(ConnectionError):  # receiving will notice
+                extra.sendall(wire.frame(call))
+            reply = Line(extra.fileno()).receive()
+        assert isinstance(reply, Reply)
+        return reply
+
+    def _dial(self) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        ours.setblocking(True)
+        with theirs:
+            self.hand_over(_DIAL, [theirs.fileno()])
+        return ours
+
+
+def _abandoned() -> NoReturn:
+    """Without a supervisor no result can be saved, and the jobs below this process will be tried again."""
+    processes.kill_trees([os.getpid()])
+    os._exit(1)

@@ -1,0 +1,96 @@
+"""A parent: it forks when told to, and says how each child ended."""
+
+import gc
+import importlib
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import traceback
+from typing import NoReturn
+
+from slipstream import compat
+from slipstream.core import wire
+from slipstream.core.jobs import Job
+from slipstream.runner import processes
+from slipstream.runner.channel import RunnerChannel
+from slipstream.runner.child import run_job
+from slipstream.runner.line import Line
+from slipstream.runner.workspace import Workspace
+from slipstream.sdk import execution
+from slipstream.sdk.channel import connect
+
+
+def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
+    channel = RunnerChannel(Line(fd), dags, cache)
+    connect(channel)
+    compat.install()
+    workspace = Workspace(channel)
+    try:
+        # Each pass is one generation: only a new child comes back from `_fork_on_request`.
+        while True:
+            channel.line = _fork_on_request(channel.line)
+            order = channel.line.receive()
+            if isinstance(order, wire.Warm):
+                _warm(workspace, order)
+            else:
+                assert isinstance(order, Job)
+                run_job(workspace, order)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _warm(workspace: Workspace, order: wire.Warm) -> None:
+    """If this fails, the parent dies and the root serves its jobs, each of which then shows the error."""
+    for name in order.preload:
+        importlib.import_module(name)
+    if order.program:
+        workspace.sources.pin(order.program.sources, None)
+        workspace.dags = workspace.collect(order.program.file)
+        for dag in workspace.dags:
+            execution.warm(dag)
+    if threading.active_count() > 1:
+        raise RuntimeError("a process that runs threads cannot be forked safely")
+    sys.stdout.flush()
+    sys.stderr.flush()
+
+
+def _fork_on_request(line: Line) -> Line:
+    """Returns in each child, with the child's own line."""
+    gc.disable()
+    gc.freeze()
+    on_child_exit = signal.getsignal(signal.SIGCHLD)
+    wakeups, waker = processes.wake_on_child_exit()
+    poll = select.poll()
+    poll.register(line.fd, select.POLLIN)
+    poll.register(wakeups, select.POLLIN)
+    while True:
+        while line.take():
+            ours, theirs = (end.detach() for end in socket.socketpair())
+            output, their_output = os.pipe()
+            if not (pid := os.fork()):
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, on_child_exit)
+                os.setsid()
+                os.dup2(their_output, 1)
+                os.dup2(their_output, 2)
+                os.dup2(theirs, line.fd, inheritable=False)
+                for fd in (wakeups, waker, ours, theirs, output, their_output):
+                    os.close(fd)
+                return Line(line.fd)
+            os.close(theirs)
+            os.close(their_output)
+            line.hand_over(wire.frame(wire.Forked(pid=pid)), [ours, output])
+            os.close(ours)
+            os.close(output)
+        for fd, _ in poll.poll():
+            if fd == line.fd:
+                line.fill()
+            else:
+                os.read(wakeups, 256)
+                for death in processes.reap():
+                    line.send(death)

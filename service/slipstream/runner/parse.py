@@ -1,0 +1,59 @@
+"""Executes a DAG file once, to learn its DAGs and how much of the work a parent may do ahead."""
+
+import os
+import sys
+from typing import Any
+
+from slipstream.compat.evidence import shown
+from slipstream.core.jobs import Parsed, ParseJob, Program
+from slipstream.runner.libraries import Libraries
+from slipstream.runner.purity import Purity
+from slipstream.runner.workspace import Workspace
+from slipstream.sdk import execution
+from slipstream.sdk.describe import describe
+
+
+def parse(workspace: Workspace, job: ParseJob) -> Parsed:
+    sources = workspace.sources
+    sources.pin({}, job.snapshot)
+    purity = Purity(sources)
+    libraries = Libraries(purity)
+    opened: set[str] = set()
+
+    def on_load() -> None:
+        libraries.saw_local_module()
+        purity.resume()
+
+    def on_channel_use(path: str | None) -> None:
+        libraries.saw_side_effect()
+        purity.refute("it used the channel to the server")
+        if path:
+            opened.add(path)
+
+    def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
+            opened.add(os.path.abspath(os.fsdecode(arguments[0])))
+        libraries.audit(event)
+        purity.audit(event)
+
+    sources.on_load = on_load
+    workspace.channel.on_use = on_channel_use
+    sys.addaudithook(on_audit)
+    with libraries.recording():
+        try:
+            dags = workspace.collect(job.file)
+        finally:
+            plain = purity.conclude()
+        pinned = {name: digest for name, digest in sources.loaded.items() if digest}
+        evidence = shown([sources.read(f"{sources.folder}/{name}") or b"" for name in sources.loaded])
+        specs = tuple(describe(dag, f"{sources.folder}/{job.file}", evidence) for dag in dags)
+        for dag in dags:
+            execution.warm(dag)
+    program = Program(
+        file=job.file,
+        sources=pinned,
+        plain=plain and libraries.all_preloadable and len(pinned) == len(sources.loaded),
+        preload=tuple(libraries.preload),
+    )
+    reads = {name for path in opened.copy() if (name := sources.name_of(path))} - pinned.keys()
+    return Parsed(dags=specs, program=program, reads=tuple(sorted(reads)))

@@ -1,0 +1,118 @@
+"""Process trees. Linux shows them whole; elsewhere only process groups can be reached."""
+
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from slipstream.core.wire import Exited
+
+LINUX = sys.platform == "linux"
+MARK = "SLIPSTREAM_RUNNER"  # in the environment of all that a home's supervisor starts
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl if LINUX else None
+_MAXRSS_UNIT = 1024 if LINUX else 1
+
+
+class Entry(NamedTuple):
+    pid: int
+    session: int
+    name: str
+
+
+class Table:
+    """This host's processes, as they are now."""
+
+    def __init__(self) -> None:
+        self._children: dict[int, list[Entry]] = {}
+        for pid, stat in _read_for_all("stat"):
+            head, _, tail = stat.rpartition(b")")
+            _, parent, _, session, _ = tail.split(maxsplit=4)
+            entry = Entry(pid, int(session), head.partition(b"(")[2].decode(errors="replace"))
+            self._children.setdefault(int(parent), []).append(entry)
+
+    def children(self, pid: int) -> list[Entry]:
+        return self._children.get(pid, [])
+
+    def trees(self, tops: Iterable[int]) -> list[int]:
+        """These processes and their descendants, each after its parent."""
+        found = list(tops)
+        for pid in found:
+            found += (child.pid for child in self.children(pid))
+        return found
+
+
+def marked(mark: str) -> list[int]:
+    """The living processes whose environment began with this mark."""
+    wanted = os.fsencode(f"{MARK}={mark}")
+    return [pid for pid, environment in _read_for_all("environ") if wanted in environment.split(b"\0")]
+
+
+def _read_for_all(name: str) -> Iterator[tuple[int, bytes]]:
+    for pid in filter(str.isdigit, os.listdir("/proc") if LINUX else ()):
+        try:
+            with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+                content = file.read()
+        except OSError:  # it has just ended, or is another user's
+            continue
+        if content:
+            yield int(pid), content
+
+
+def send_signal(pid: int, number: int) -> None:
+    """A negative `pid` names a process group."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def kill_trees(tops: Iterable[int]) -> None:
+    """Kill these processes, their descendants, and the groups that any of them lead. The tops go last."""
+    for pid in reversed(Table().trees(tops)):
+        send_signal(-pid, signal.SIGKILL)
+        send_signal(pid, signal.SIGKILL)
+
+
+def reap() -> Iterator[Exited]:
+    """Collect the children that have ended."""
+    try:
+        while (ended := os.wait4(-1, os.WNOHANG))[0]:
+            pid, status, usage = ended
+            code = os.waitstatus_to_exitcode(status)
+            yield Exited(pid=pid, code=code, peak_memory=usage.ru_maxrss * _MAXRSS_UNIT)
+    except ChildProcessError:
+        pass
+
+
+def has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def adopt_orphans() -> None:
+    """Make this process the parent of any descendant that loses its own. A fork does not inherit this."""
+    if _prctl:
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def wake_on_child_exit() -> tuple[int, int]:
+    """A pipe, whose first end becomes readable whenever a child has ended."""
+    ends = os.pipe()
+    os.set_blocking(ends[1], False)
+    signal.set_wakeup_fd(ends[1], warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    return ends

@@ -1,0 +1,128 @@
+"""Watches a DAG file run, to tell whether it is plain: executing it again could give nothing new."""
+
+import dis
+import sys
+from collections.abc import Iterator
+from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
+from typing import Any
+
+from slipstream.runner import pure
+from slipstream.runner.sources import Sources
+
+_LOADS = frozenset({"LOAD_NAME", "LOAD_GLOBAL"})
+
+
+class Purity:
+    """The folder's own frames may call only what `pure` lists, and nothing may look at the world.
+
+    Imports of libraries go unwatched, since those stay warm in any case.
+    """
+
+    def __init__(self, sources: Sources) -> None:
+        self.doubt: str | None = None  # the first reason to think that the file is not plain
+        self._sources = sources
+        self._watching = False
+        self._over = False
+        self._own_files: dict[str, bool] = {}
+        self._inspected: set[CodeType] = set()
+
+    def resume(self) -> None:
+        if not self._over:
+            self._watching = True
+            sys.setprofile(self._profile)
+
+    def pause(self) -> bool:
+        """Returns whether it was watching."""
+        was_watching, self._watching = self._watching, False
+        if was_watching:
+            sys.setprofile(None)
+        return was_watching
+
+    def conclude(self) -> bool:
+        self.pause()
+        self._over = True
+        return self.doubt is None
+
+    def refute(self, doubt: str) -> None:
+        if not self._over:
+            self.doubt = doubt
+            self.conclude()
+
+    def audit(self, event: str) -> None:
+        if self._watching and event not in pure.AUDIT_EVENTS:
+            self._refute_unless_excused(sys._getframe(), f"it caused the audit event {event}")
+
+    def _profile(self, frame: FrameType, event: str, argument: Any) -> None:
+        if event == "c_call":
+            if self._is_own(frame):
+                if not pure.is_pure_builtin(argument):
+                    self.refute(f"it called {argument.__qualname__}")
+            elif pure.looks_at_world(argument):
+                self._refute_unless_excused(frame, f"it led to a call of {argument.__qualname__}")
+        elif event == "call":
+            if not self._is_own(frame):
+                self._check_call(frame)
+        elif event == "return" and self._is_own(frame) and frame.f_code not in self._inspected:
+            self._inspected.add(frame.f_code)
+            self._check_names(frame)
+
+    def _is_own(self, frame: FrameType) -> bool:
+        # By its globals, so that code which dataclasses generate for the folder counts too.
+        file = frame.f_globals.get("__file__")
+        if not isinstance(file, str):
+            return False
+        if (own := self._own_files.get(file)) is None:
+            own = self._own_files[file] = self._sources.name_of(file) is not None
+        return own
+
+    def _check_call(self, frame: FrameType) -> None:
+        module, function = _module_of(frame), frame.f_code.co_qualname
+        if frame.f_back and self._is_own(frame.f_back):
+            if not pure.is_pure_function(module, function):
+                self.refute(f"it called {module}.{function}")
+        elif not pure.is_transparent(module):
+            self._refute_unless_excused(frame, f"it led to a call of {module}.{function}")
+
+    def _check_names(self, frame: FrameType) -> None:
+        """The profiler misses calls of C types, of Cython functions, and those that C code makes."""
+        if clocks := pure.CLOCK_METHODS.intersection(frame.f_code.co_names):
+            self.refute(f"it mentions {min(clocks)}")
+        for name, value in _values_used(frame):
+            if not self._is_harmless(value):
+                self.refute(f"it uses {name}")
+
+    def _is_harmless(self, value: object) -> bool:
+        if isinstance(value, BuiltinFunctionType):
+            return pure.is_pure_builtin(value)
+        if isinstance(value, ModuleType):
+            module = value.__name__
+        else:
+            module = (value if isinstance(value, type) else type(value)).__module__
+        places = places_of(sys.modules.get(module))
+        return pure.may_be_named(module) or any(self._sources.name_of(place) for place in places)
+
+    def _refute_unless_excused(self, frame: FrameType | None, doubt: str) -> None:
+        while frame and not self._is_own(frame):
+            if pure.is_excused(_module_of(frame)):
+                return
+            frame = frame.f_back
+        if frame:  # otherwise the file has ended, and this is our own doing
+            self.refute(doubt)
+
+
+def places_of(module: ModuleType | None) -> list[str]:
+    """Where a module came from. One that is built in, or that a hook made, has no place."""
+    names = getattr(module, "__dict__", {})  # asking for an attribute could set off a lazy module
+    return [names["__file__"]] if names.get("__file__") else list(names.get("__path__") or ())
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _values_used(frame: FrameType) -> Iterator[tuple[str, object]]:
+    for instruction in dis.get_instructions(frame.f_code):
+        if instruction.opname in _LOADS and instruction.argval in frame.f_globals:
+            yield instruction.argval, frame.f_globals[instruction.argval]
+    if frame.f_locals is not frame.f_globals:
+        yield from frame.f_locals.items()

@@ -1,0 +1,118 @@
+"""The DAG folder as one version of the code has it."""
+
+import io
+import linecache
+import marshal
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib.util import decode_source, source_hash
+from types import CodeType
+
+from msgspec import json
+
+from slipstream.core.jobs import Call, FetchCode, Reply
+from slipstream.runner.files import read_if_there, write_whole
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + "/"
+
+
+class Sources:
+    """Names are relative to the folder, and paths absolute. Content is cached in the home, by digest."""
+
+    def __init__(self, folder: str, cache: str, call: Callable[[Call], Reply]) -> None:
+        self.folder = folder
+        self.loaded: dict[str, str | None] = {}  # modules in order of loading: name -> digest, if pinned
+        self.on_load: Callable[[], None] = lambda: None  # a module is about to be executed
+        self._cache = cache
+        self._call = call
+        self._prefixes = (f"{folder}/", f"{os.path.realpath(folder)}/")
+        # The folder may hold the very environment that we run in.
+        installed = (f"{sys.prefix}/", f"{sys.base_prefix}/", PACKAGE)
+        self._installed = tuple(path for path in installed if self._lies_deeper(path))
+        self._known: dict[str, str] = {}
+        self._snapshot: str | None = None
+        self._manifest: dict[str, str] | None = None
+
+    def pin(self, known: dict[str, str], snapshot: str | None) -> None:
+        """The snapshot is read only when `known` has no answer."""
+        self._known, self._snapshot, self._manifest = known, snapshot, None
+
+    def name_of(self, path: str) -> str | None:
+        """None for a path outside the folder, and "" for the folder itself."""
+        path = os.path.abspath(path) + "/"
+        if not path.startswith(self._installed):
+            for prefix in self._prefixes:
+                if path.startswith(prefix):
+                    return path[len(prefix) : -1]
+        return None
+
+    def first_of(self, *names: str) -> str | None:
+        """The first of these files that the version has."""
+        return next((name for files in self._listings() for name in names if name in files), None)
+
+    def has_folder(self, name: str) -> bool:
+        return any(file.startswith(f"{name}/") for files in self._listings() for file in files)
+
+    def digest_of(self, name: str) -> str | None:
+        return next((files[name] for files in self._listings() if name in files), None)
+
+    def read(self, path: str) -> bytes | None:
+        """A file as the version has it; else from disk; else None."""
+        name = self.name_of(path)
+        digest = self.digest_of(name) if name else None
+        return self.content(digest) if digest else read_if_there(path)
+
+    def content(self, digest: str) -> bytes:
+        content = read_if_there(f"{self._cache}/{digest}")
+        if content is None:
+            reply = self._call(FetchCode(digest=digest))
+            if reply.refused:
+                raise LookupError(f"this version of the code cannot be loaded: {reply.refused}")
+            content = reply.content
+            self._store(digest, content, durable=True)
+        return content
+
+    def code(self, path: str) -> CodeType:
+        """Compile a module of the folder, and have tracebacks show the text that was compiled."""
+        name = self.name_of(path) or path
+        digest = self.digest_of(name)
+        source = self.content(digest) if digest else read_if_there(path)
+        if source is None:
+            raise FileNotFoundError(f"{name} is not in the DAG folder")
+        code = self._compiled(path, source, digest) if digest else _compile(path, source)
+        # With no modification time, the entry is never checked against the disk.
+        linecache.cache[path] = (len(source), None, io.StringIO(decode_source(source)).readlines(), path)
+        self.loaded[name] = digest
+        self.on_load()
+        return code
+
+    def _lies_deeper(self, path: str) -> bool:
+        return path.startswith(self._prefixes) and path not in self._prefixes
+
+    def _listings(self) -> Iterator[dict[str, str]]:
+        yield self._known
+        if self._snapshot:
+            if self._manifest is None:
+                self._manifest = json.decode(self.content(self._snapshot))
+            yield self._manifest
+
+    def _compiled(self, path: str, source: bytes, digest: str) -> CodeType:
+        # The hash also depends on the interpreter's bytecode format.
+        entry = f"{digest}.{source_hash(os.fsencode(f'{sys.flags.optimize}{path}')).hex()}.pyc"
+        with suppress(EOFError, ValueError, TypeError):  # missing, or torn by a crash of the host
+            if isinstance(code := marshal.loads(read_if_there(f"{self._cache}/{entry}") or b""), CodeType):
+                return code
+        code = _compile(path, source)
+        self._store(entry, marshal.dumps(code), durable=False)
+        return code
+
+    def _store(self, entry: str, content: bytes, *, durable: bool) -> None:
+        with suppress(OSError):  # on a full disk we do without
+            os.makedirs(self._cache, exist_ok=True)
+            write_whole(f"{self._cache}/{entry}", content, durable=durable)
+
+
+def _compile(path: str, source: bytes) -> CodeType:
+    return compile(source, path, "exec", dont_inherit=True)

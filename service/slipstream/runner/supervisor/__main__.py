@@ -1,0 +1,42 @@
+"""`python -m slipstream.runner.supervisor HOME` exits with 0 at once if the home has a supervisor."""
+
+import fcntl
+import os
+import resource
+import socket
+import sys
+from contextlib import suppress
+
+from slipstream.core.wire import RUNNER_FOLDER, SOCKET_NAME
+from slipstream.runner.files import read_if_there, write_whole
+from slipstream.runner.supervisor.office import Identity, Office
+from slipstream.runner.supervisor.reaper import kill_predecessors_processes
+from slipstream.runner.supervisor.results import Results
+
+
+def main(home: str) -> None:
+    os.chdir(f"{home}/{RUNNER_FOLDER}")  # a socket's path must be short
+    os.chmod(".", 0o700)
+    lock = os.open("lock", os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return
+    if not (home_id := read_if_there("id")):
+        write_whole("id", home_id := os.urandom(16).hex().encode(), durable=True)
+    # With the lock's inode, since a copy of a home has the same id.
+    mark = f"{home_id.decode()}-{os.fstat(lock).st_ino}"
+    kill_predecessors_processes(mark)
+    with suppress(ValueError, OSError):  # each job takes three descriptors
+        resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+    with suppress(FileNotFoundError):
+        os.unlink(SOCKET_NAME)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(SOCKET_NAME)
+        listener.listen()
+        identity = Identity(home, home_id.decode(), os.urandom(16).hex(), mark)
+        Office(identity, listener, Results("results")).serve()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,261 @@
+"""The life of one job: from waiting for a process until none of its processes is left."""
+
+import os
+import re
+import signal
+from abc import ABC, abstractmethod
+from datetime import UTC, datetime
+from functools import partial
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from slipstream.core.ids import log_path
+from slipstream.core.jobs import (
+    Call,
+    CallbackJob,
+    FetchCode,
+    Job,
+    Outcome,
+    ParseJob,
+    Problem,
+    Result,
+    TaskJob,
+    TimetableJob,
+)
+from slipstream.core.wire import Deadline, Exited, FromProcess, Report
+from slipstream.runner.supervisor.output import LogFile, Tail
+from slipstream.runner.supervisor.parents import Family, Parent
+from slipstream.runner.supervisor.process import Line, Process, account_of
+
+_GRACE_SECONDS = 5  # from TERM to KILL
+_DEADLINE_SLACK_SECONDS = 3  # a task's own timeout comes first, since it gives a traceback
+_CALLBACK_SECONDS = 600
+_MOST_PLACEMENTS = 4
+_TAIL_CHARACTERS = 4000
+_DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)  # as faulthandler writes it
+
+
+class Office(Protocol):
+    """What a job needs from the supervisor."""
+
+    def forward(self, job: "Running", line: Line, call: Call) -> None: ...
+
+    def keep(self, job: "Running", outcome: Outcome) -> None:
+        """Save an outcome for a successor, in case this supervisor dies before the job is over."""
+
+    def ended(self, job: "Running", result: Result) -> None: ...
+
+
+class Running(ABC):
+    def __init__(self, office: Office, family: Family, job: Job) -> None:
+        self.order = job
+        self._office = office
+        self._family = family
+        self._loop = family.loop
+        self._placements = 0
+        self._queue: Parent | None = None
+        self._process: Process | None = None
+        self._report: Report | None = None
+        self._stopped: str | None = None  # the reason
+        self._dead = False
+
+    def start(self) -> None:
+        self._placements += 1
+        program = None if isinstance(self.order, ParseJob) else self.order.code.program
+        self._queue = self._family.place(self, program)
+
+    def stop(self, reason: str) -> None:
+        if self._stopped or self._dead:
+            return
+        self._stopped = reason
+        if self._process:
+            self._note(f"Stopping: {reason}")
+            self._process.signal(signal.SIGTERM)
+            self._loop.set_timer(self, _GRACE_SECONDS, self._kill)
+        else:
+            assert self._queue
+            self._queue.withdraw(self)
+            self._end(self._failure("it had not begun"))
+
+    def answered(self, call: Call) -> None:  # noqa: B027
+        """The server has replied."""
+
+    def moved_in(self, process: Process) -> None:
+        self._process = process
+
+    def stranded(self, why: str) -> None:
+        if self._placements < _MOST_PLACEMENTS:
+            self.start()
+        else:
+            self._end(self._failure(f"no process could be started: {why}"))
+
+    def receive(self, line: Line, message: FromProcess) -> None:
+        if isinstance(message, Call):
+            self._office.forward(self, line, message)
+        elif isinstance(message, Report) and not self._report:
+            self._report = message
+            if message.spent:
+                self._end(message.result)
+            else:
+                self._reported(message)
+        elif isinstance(message, Deadline) and not self._report:
+            seconds = None if message.seconds is None else message.seconds + _DEADLINE_SLACK_SECONDS
+            self._limit(seconds, "it ran past its execution_timeout")
+
+    def exited(self, death: Exited | None) -> None:
+        assert self._process
+        self._dead = True
+        self._loop.cancel_timer(self)
+        self._family.reaper.clear_after(self._process.pid, partial(self._cleared, death))
+
+    @abstractmethod
+    def write(self, output: bytes) -> None: ...
+
+    @abstractmethod
+    def _reported(self, report: Report) -> None:
+        """The result is in, and the process goes on."""
+
+    @abstractmethod
+    def _failure(self, how: str) -> Result:
+        """The result of a job that gave none."""
+
+    def _note(self, text: str) -> None:  # noqa: B027
+        """Tell whoever reads the job's log."""
+
+    def _complete(self, result: Result) -> Result:
+        return result
+
+    def _limit(self, seconds: float | None, reason: str) -> None:
+        if self._stopped or self._dead:
+            return
+        if seconds is None:
+            self._loop.cancel_timer(self)
+        else:
+            self._loop.set_timer(self, seconds, partial(self.stop, reason))
+
+    def _kill(self) -> None:
+        assert self._process
+        self._note("The process did not end in time, and is killed")
+        self._process.signal(signal.SIGKILL)
+
+    def _cleared(self, death: Exited | None, leftovers: list[str]) -> None:
+        assert self._process
+        self._process.vacate()
+        if leftovers:
+            self._note(f"Ended what the process left running: {', '.join(leftovers)}")
+        how = f"the process {account_of(death)}"
+        if self._report and death and death.code:
+            self._note(f"After it gave its result, {how}")
+        self._end(self._report.result if self._report else self._failure(how))
+
+    def _end(self, result: Result) -> None:
+        self._dead = True
+        self._loop.cancel_timer(self)
+        if self._process:
+            self._process.vacate()
+        self._office.ended(self, self._complete(result))
+
+
+class Attempt(Running):
+    """A task or callback job. It has a log, and outlives the server."""
+
+    def __init__(self, office: Office, family: Family, job: TaskJob | CallbackJob, logs: str) -> None:
+        super().__init__(office, family, job)
+        self._log = LogFile(f"{logs}/{log_path(job.id)}")
+        self._heading = f"DAG {job.run.dag_id}, run {job.run.run_id}"
+        if task := job.task:
+            mapped = f"[{task.map_index}]" if task.map_index >= 0 else ""
+            self._heading += f", task {task.task_id}{mapped}, try {task.try_number}"
+        if isinstance(job, CallbackJob):
+            self._heading = f"the {job.kind} callbacks of {self._heading}"
+
+    def moved_in(self, process: Process) -> None:
+        super().moved_in(process)
+        self._note(f"Starting {self._heading} (pid {process.pid})")
+        if isinstance(self.order, CallbackJob):
+            self._limit(_CALLBACK_SECONDS, f"the callbacks ran for more than {_CALLBACK_SECONDS} s")
+
+    def write(self, output: bytes) -> None:
+        self._log.write(output)
+
+    def _note(self, text: str) -> None:
+        self._log.note(text)
+
+    def _reported(self, report: Report) -> None:
+        assert isinstance(report.result, Outcome)
+        self._office.keep(self, replace(report.result, ended_at=datetime.now(UTC)))
+        if not self._stopped:
+            self._limit(_CALLBACK_SECONDS, f"its callbacks or threads ran for {_CALLBACK_SECONDS} s after it")
+        elif report.callbacks_follow:
+            self._loop.set_timer(self, _CALLBACK_SECONDS, self._kill)
+
+    def _failure(self, how: str) -> Result:
+        return Outcome(state="failed", error=how)
+
+    def _complete(self, result: Result) -> Result:
+        assert isinstance(result, Outcome)
+        error = result.error
+        if self._stopped and result.state == "failed":
+            error = f"stopped ({self._stopped}): {error}"
+        if not self._process:
+            self._note(f"Did not start {self._heading}")
+        self._note(f"Ended: {result.state}: {error}" if error else f"Ended: {result.state}")
+        self._log.close()
+        done = result.callbacks_done or bool(self._report and self._report.callbacks_follow)
+        return replace(result, error=error, callbacks_done=done, ended_at=datetime.now(UTC))
+
+
+class Inquiry(Running):
+    """A parse or timetable job. It has a time limit, and only the server that asked wants its result."""
+
+    order: ParseJob | TimetableJob
+
+    def __init__(self, office: Office, family: Family, job: ParseJob | TimetableJob) -> None:
+        super().__init__(office, family, job)
+        self._tail = Tail()
+
+    def moved_in(self, process: Process) -> None:
+        super().moved_in(process)
+        self._start_clock()
+
+    def receive(self, line: Line, message: FromProcess) -> None:
+        if isinstance(message, FetchCode):  # a database outage is not the file's fault
+            self._limit(None, "")
+        super().receive(line, message)
+
+    def answered(self, call: Call) -> None:
+        if isinstance(call, FetchCode):
+            self._start_clock()
+
+    def write(self, output: bytes) -> None:
+        self._tail.write(output)
+
+    def _start_clock(self) -> None:
+        self._limit(self.order.timeout, f"it did not finish within {self.order.timeout:g} s")
+
+    def _reported(self, report: Report) -> None:
+        assert self._process
+        self._process.signal(signal.SIGKILL)
+
+    def _failure(self, how: str) -> Result:
+        """A process that is stopped or crashes dumps its stack, innermost frame first."""
+        file = self.order.file if isinstance(self.order, ParseJob) else self.order.code.program.file
+        folder = os.fsdecode(self._family.hello.dags) + "/"
+        for escaped, line in _DUMPED_FRAME.findall(self._tail.text()):
+            path = escaped.encode().decode("unicode_escape", "replace")
+            if path.startswith(folder):
+                return Problem(cause=self._stopped or how, file=path.removeprefix(folder), line=int(line))
+        return Problem(cause=self._stopped or how, file=file)
+
+    def _complete(self, result: Result) -> Result:
+        if not isinstance(result, Problem) or not (output := self._tail.text()):
+            return result
+        lines = [line for line in output.splitlines() if not _is_our_frame(line)]
+        shown = "\n".join(lines)[-_TAIL_CHARACTERS:]
+        return replace(result, traceback=f"{result.traceback}\nIts last output:\n{shown}".lstrip())
+
+
+def _is_our_frame(line: str) -> bool:
+    frame = _DUMPED_FRAME.match(line)
+    return bool(frame and ("/slipstream/runner/" in frame[1] or frame[1].startswith("<frozen ")))

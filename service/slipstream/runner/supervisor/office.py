@@ -1,0 +1,168 @@
+"""The supervisor's dealings with servers: it takes their jobs, and gets results and calls to them."""
+
+import itertools
+import socket
+import sys
+from typing import NamedTuple
+
+from msgspec import DecodeError
+
+from slipstream.core import wire
+from slipstream.core.jobs import Call, CallbackJob, Job, Outcome, Result, TaskJob
+from slipstream.runner.supervisor.jobs import Attempt, Inquiry, Running
+from slipstream.runner.supervisor.loop import Link, Loop
+from slipstream.runner.supervisor.parents import Family
+from slipstream.runner.supervisor.process import Line, Tenant
+from slipstream.runner.supervisor.reaper import Reaper
+from slipstream.runner.supervisor.results import Results
+
+Server = Link[wire.FromServer]
+
+_FIRST_SERVER_SECONDS = 10
+_REMEMBERED_JOBS = 1024
+
+
+class Identity(NamedTuple):
+    home: str  # its path
+    home_id: str
+    supervisor_id: str
+    mark: str
+
+
+class _OpenCall(NamedTuple):
+    job: Running
+    line: Line
+    asked: wire.Asked
+
+
+class Office:
+    def __init__(self, identity: Identity, listener: socket.socket, results: Results) -> None:
+        self._identity = identity
+        self._listener = listener
+        self._results = results
+        self._loop = Loop()
+        self._reaper = Reaper(self._loop)
+        self._families: dict[Server, Family] = {}
+        self._servers: list[Server] = []  # the first gets the results and calls of attempts
+        self._connections = 0
+        self._expecting_server = True
+        self._jobs: dict[str, Running] = {}
+        self._askers: dict[Running, Server] = {}  # of inquiries
+        self._committed: dict[str, None] = {}  # lately, so that a job which is sent again is not run again
+        self._calls: dict[int, _OpenCall] = {}
+        self._serials = itertools.count()
+
+    def serve(self) -> None:
+        """Returns when there is neither work nor a server."""
+        self._listener.setblocking(False)
+        self._loop.watch(self._listener.fileno(), self._accept)
+        self._loop.set_timer(self, _FIRST_SERVER_SECONDS, self._stop_expecting)
+        while (
+            self._expecting_server
+            or self._connections
+            or self._jobs
+            or self._reaper.is_busy()
+            or not self._results.are_safe()
+        ):
+            self._loop.turn()
+
+    def forward(self, job: Tenant, line: Line, call: Call) -> None:
+        assert isinstance(job, Running)
+        asked = wire.Asked(serial=next(self._serials), job_id=job.order.id, call=call)
+        self._calls[asked.serial] = _OpenCall(job, line, asked)
+        if server := self._server_of(job):
+            server.send(asked)
+
+    def keep(self, job: Running, outcome: Outcome) -> None:
+        self._results.record(wire.Ended(job_id=job.order.id, result=outcome))
+
+    def ended(self, job: Running, result: Result) -> None:
+        ended = wire.Ended(job_id=job.order.id, result=result)
+        if isinstance(job, Attempt):
+            self._results.record(ended)
+        if server := self._server_of(job):
+            server.send(ended)
+        if self._jobs.get(job.order.id) is job:
+            del self._jobs[job.order.id]
+        self._askers.pop(job, None)
+        for serial in [serial for serial, call in self._calls.items() if call.job is job]:
+            self._calls.pop(serial).line.close()
+
+    def _server_of(self, job: Running) -> Server | None:
+        if isinstance(job, Inquiry):
+            return self._askers.get(job)
+        return self._servers[0] if self._servers else None
+
+    def _stop_expecting(self) -> None:
+        self._expecting_server = False
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._listener.accept()
+        except OSError:
+            return
+        self._stop_expecting()
+        self._connections += 1
+        Link(self._loop, connection.detach(), wire.FROM_SERVER, self._receive, self._disconnected)
+
+    def _receive(self, server: Server, message: wire.FromServer) -> None:
+        match message:
+            case wire.Committed(job_id=job_id):
+                self._results.record(message)
+                self._committed[job_id] = None
+                if len(self._committed) > _REMEMBERED_JOBS:
+                    del self._committed[next(iter(self._committed))]
+            case wire.Answered():
+                if call := self._calls.pop(message.serial, None):
+                    call.line.send(message.reply)
+                    call.job.answered(call.asked.call)
+            case wire.Stop():
+                if job := self._jobs.get(message.job_id):
+                    job.stop(message.reason)
+            case wire.CallRoll():
+                self._rank([server, *(other for other in self._servers if other is not server)])
+                running = (job_id for job_id, job in self._jobs.items() if isinstance(job, Attempt))
+                jobs = frozenset((*running, *self._results.held))
+                identity = self._identity
+                server.send(wire.Roll(home=identity.home_id, supervisor=identity.supervisor_id, jobs=jobs))
+            case wire.Hello():
+                home, mark = self._identity.home, self._identity.mark
+                self._families[server] = Family(self._loop, self._reaper, message, home, mark, self.forward)
+                self._rank([*self._servers, server])
+            case _:
+                self._start(server, message)
+
+    def _start(self, server: Server, job: Job) -> None:
+        if job.id in self._jobs or job.id in self._results.held or job.id in self._committed:
+            return
+        running: Running
+        if isinstance(job, TaskJob | CallbackJob):
+            running = Attempt(self, self._families[server], job, f"{self._identity.home}/logs")
+        else:
+            running = Inquiry(self, self._families[server], job)
+            self._askers[running] = server
+        self._jobs[job.id] = running
+        running.start()
+
+    def _disconnected(self, server: Server, error: DecodeError | None) -> None:
+        if error:
+            print(f"A server sent a message that cannot be read: {error}", file=sys.stderr)
+        self._connections -= 1
+        self._rank([other for other in self._servers if other is not server])
+        for job in [job for job, asker in self._askers.items() if asker is server]:
+            del self._askers[job], self._jobs[job.order.id]
+            job.stop("its server has gone")
+        if family := self._families.pop(server, None):
+            family.retire()
+
+    def _rank(self, servers: list[Server]) -> None:
+        """A server that comes first gets all that its predecessor left unanswered."""
+        changed = servers[:1] != self._servers[:1]
+        self._servers = servers
+        if changed and servers:
+            for job_id, ended in self._results.held.items():
+                if job_id not in self._jobs:
+                    servers[0].send(ended)
+            for call in self._calls.values():
+                if isinstance(call.job, Attempt) and not call.line.closed:
+                    servers[0].send(call.asked)

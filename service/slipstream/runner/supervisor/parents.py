@@ -1,0 +1,244 @@
+"""Which parents there are, and how a job gets a process from one."""
+
+import os
+import resource
+import signal
+import socket
+from collections import deque
+from collections.abc import Callable, Hashable
+from functools import partial
+
+from slipstream.core.jobs import Call, FetchCode, Program
+from slipstream.core.wire import Exited, Fork, Forked, FromProcess, Hello, Warm
+from slipstream.runner import processes
+from slipstream.runner.supervisor.loop import Loop
+from slipstream.runner.supervisor.output import Tail
+from slipstream.runner.supervisor.process import Line, Process, Tenant, account_of
+from slipstream.runner.supervisor.reaper import Reaper
+
+_MOST_PARENTS = 16
+_MOST_SPARES = 2
+_SPARE_SECONDS = 10
+_IDLE_SECONDS = 300
+_PATIENCE_SECONDS = 60  # for a parent to warm up and fork
+_LINK_FD = 3
+_OPEN_FILES_AT_START = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+class Family:
+    """The parents that serve one server: a root that holds the SDK, and the warm parents forked from it."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        reaper: Reaper,
+        hello: Hello,
+        home: str,
+        mark: str,
+        forward: Callable[[Tenant, Line, Call], None],
+    ) -> None:
+        self.loop = loop
+        self.reaper = reaper
+        self.hello = hello
+        self.forward = forward  # takes a call to the server, in the name of a job
+        self.spares = min(hello.parallelism, _MOST_SPARES)
+        self._home = home
+        self._mark = mark
+        self._warm: dict[Hashable, Parent] = {}  # the least recently used comes first
+        self._retired = False
+        self._root: Parent | None = None
+        self._use_root()
+
+    def place(self, job: Tenant, program: Program | None) -> "Parent":
+        """Queue a job at the parent that has done the most of its work ahead."""
+        parent = self._warm_parent(program) if program and not self._retired else None
+        parent = parent or self._use_root()
+        parent.enqueue(job, keep_spares=True)
+        return parent
+
+    def retire(self) -> None:
+        """The parents leave as soon as their jobs are over."""
+        self._retired = True
+        for parent in (*self._warm.values(), self._root):
+            if parent:
+                parent.retire()
+
+    def forget(self, parent: "Parent") -> None:
+        self._warm = {key: other for key, other in self._warm.items() if other is not parent}
+
+    def _warm_parent(self, program: Program) -> "Parent | None":
+        if not program.plain and not program.preload:
+            return None
+        # Files that are executed for each job can share a parent, if they need the same libraries.
+        key = (program.preload, program.plain and (program.file, frozenset(program.sources.items())))
+        if not (parent := self._warm.pop(key, None)):
+            if len(self._warm) >= _MOST_PARENTS:
+                unwanted = next((other for other in self._warm.values() if not other.waiting), None)
+                if not unwanted:
+                    return None
+                unwanted.retire()
+            order = Warm(preload=program.preload, program=program if program.plain else None)
+            parent = Parent(self, order)
+            self._use_root().enqueue(parent, keep_spares=False)
+        self._warm[key] = parent
+        return None if parent.gone else parent
+
+    def _use_root(self) -> "Parent":
+        if self._root is None or self._root.gone:
+            self._root = Parent(self, None)
+            self._spawn(self._root)
+            if self._retired:
+                self.loop.set_timer(self, 0, self.retire)
+        return self._root
+
+    def _spawn(self, root: "Parent") -> None:
+        hello = self.hello
+        arguments = [os.fsencode(self._home), hello.dags, hello.cwd, b"%d" % _OPEN_FILES_AT_START]
+        ours, theirs = socket.socketpair()
+        output, their_output = os.pipe()
+        copies = {1: their_output, 2: their_output, _LINK_FD: theirs.fileno()}
+        try:
+            pid = os.posix_spawn(
+                hello.python,
+                [hello.python, b"-P", b"-m", b"slipstream.runner", *arguments],
+                hello.environment | {processes.MARK.encode(): os.fsencode(self._mark)},
+                file_actions=[(os.POSIX_SPAWN_DUP2, fd, place) for place, fd in copies.items()],
+                setsid=True,
+            )
+        except (OSError, ValueError) as error:
+            ours.close()
+            os.close(output)
+            self.loop.set_timer(root, 0, partial(root.stranded, str(error)))
+        else:
+            process = Process(self.loop, self.reaper, pid, ours.detach(), output)
+            self.reaper.expected[pid] = process.exited
+            process.lease(root)
+        finally:
+            theirs.close()
+            os.close(their_output)
+
+
+class Parent:
+    """One that fails to warm up stays in its family until it expires, so that the root serves its jobs."""
+
+    def __init__(self, family: Family, order: Warm | None) -> None:
+        self.order = order
+        self.waiting: deque[Tenant] = deque()
+        self.gone = False
+        self._family = family
+        self._process: Process | None = None
+        self._tail = Tail()
+        self._children: set[int] = set()
+        self._spares: deque[Process] = deque()
+        self._spares_wanted = 0
+        self._forks_due = 0
+        self._has_forked = False
+        self._retired = False
+
+    def enqueue(self, tenant: Tenant, *, keep_spares: bool) -> None:
+        self.waiting.append(tenant)
+        if keep_spares and not self._retired:
+            self._spares_wanted = self._family.spares
+        self._balance()
+
+    def withdraw(self, tenant: Tenant) -> None:
+        self.waiting.remove(tenant)
+        self._balance()
+
+    def retire(self) -> None:
+        self._retired = True
+        self._spares_wanted = 0
+        self._family.forget(self)
+        self._balance()
+
+    def moved_in(self, process: Process) -> None:
+        self._process = process
+        self._balance()
+
+    def stranded(self, why: str) -> None:
+        self.gone = True
+        if self._has_forked or self._retired or not (self._process and self.order):
+            self._family.forget(self)
+            self._family.loop.cancel_timer(self)
+        else:
+            self._family.loop.set_timer(self, _IDLE_SECONDS, self.retire)
+        while self.waiting:
+            self.waiting.popleft().stranded(why)
+
+    def receive(self, line: Line, message: FromProcess) -> None:
+        if isinstance(message, Forked):
+            self._adopt(message.pid, line)
+        elif isinstance(message, Exited):
+            self._family.reaper.announce(message.pid, message)
+        elif isinstance(message, FetchCode) and self.waiting:
+            self._family.forward(self.waiting[0], line, message)
+        else:
+            line.close()
+
+    def write(self, output: bytes) -> None:
+        self._tail.write(output)
+
+    def exited(self, death: Exited | None) -> None:
+        assert self._process
+        self._process.vacate()
+        self.gone = True
+        while self._spares:
+            self._spares.pop().signal(signal.SIGKILL)
+        # Its children are ours now, but for those whose end it had seen and not yet told.
+        for pid in [pid for pid in self._children if not processes.exists(pid)]:
+            self._family.reaper.announce(pid, None)
+        self.stranded(f"its parent {account_of(death)}\n{self._tail.text()}".strip())
+
+    def _adopt(self, pid: int, line: Line) -> None:
+        if len(line.descriptors) < 2:  # we have no room for more open files
+            line.close()
+            return
+        self._has_forked = True
+        self._forks_due -= 1
+        family = self._family
+        if self._forks_due:
+            self._watch_for_hang()
+        else:
+            family.loop.set_timer(self, _SPARE_SECONDS, self._rest)
+        child = Process(
+            family.loop, family.reaper, pid, line.descriptors.popleft(), line.descriptors.popleft()
+        )
+        family.reaper.expected[pid] = partial(self._child_exited, child)
+        self._children.add(pid)
+        self._spares.append(child)
+        self._balance()
+
+    def _child_exited(self, child: Process, death: Exited | None) -> None:
+        self._children.remove(child.pid)
+        if child in self._spares:
+            self._spares.remove(child)
+        child.exited(death)
+        self._balance()
+
+    def _balance(self) -> None:
+        if self.gone or self._process is None:
+            return
+        while self.waiting and self._spares:
+            tenant = self.waiting.popleft()
+            if not self._spares.popleft().lease(tenant):
+                self.waiting.appendleft(tenant)
+        while len(self._spares) > self._spares_wanted:
+            self._spares.pop().signal(signal.SIGKILL)
+        while len(self._spares) + self._forks_due < len(self.waiting) + self._spares_wanted:
+            self._forks_due += 1
+            self._process.link.send(Fork())
+            if self._forks_due == 1:
+                self._watch_for_hang()
+        if self._retired and not self.waiting and not self._children:
+            self.gone = True
+            self._process.signal(signal.SIGKILL)
+
+    def _watch_for_hang(self) -> None:
+        assert self._process
+        self._family.loop.set_timer(self, _PATIENCE_SECONDS, partial(self._process.signal, signal.SIGKILL))
+
+    def _rest(self) -> None:
+        self._spares_wanted = 0
+        self._balance()
+        if self.order:
+            self._family.loop.set_timer(self, _IDLE_SECONDS, self.retire)

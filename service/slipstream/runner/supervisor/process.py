@@ -1,0 +1,127 @@
+"""The supervisor's handle on one process: its sockets, its output and its end."""
+
+import os
+import signal
+from typing import Protocol
+
+from msgspec import DecodeError
+
+from slipstream.core.jobs import Message
+from slipstream.core.wire import FROM_PROCESS, Dial, Exited, FromProcess
+from slipstream.runner import processes
+from slipstream.runner.supervisor.loop import READ_BYTES, Link, Loop
+from slipstream.runner.supervisor.reaper import Reaper
+
+Line = Link[FromProcess]
+_LARGEST_PIPE = 1 << 20
+
+
+class Tenant(Protocol):
+    """What a process is used for: a job, or being a parent."""
+
+    @property
+    def order(self) -> Message | None:
+        """What the process is told first."""
+
+    def moved_in(self, process: "Process") -> None: ...
+
+    def stranded(self, why: str) -> None:
+        """The parent that was to supply a process has died."""
+
+    def receive(self, line: Line, message: FromProcess) -> None: ...
+
+    def write(self, output: bytes) -> None: ...
+
+    def exited(self, death: Exited | None) -> None:
+        """All of its messages have been handled. `death` is None if its parent died with that news."""
+
+
+class Process:
+    def __init__(self, loop: Loop, reaper: Reaper, pid: int, socket: int, output: int) -> None:
+        self.pid = pid
+        self._loop = loop
+        self._reaper = reaper
+        self._tenant: Tenant | None = None
+        self._lines: list[Line] = []
+        self.link = self._add_line(socket)
+        self._output: int | None = output
+        os.set_blocking(output, False)
+        loop.watch(output, self._read_output)
+
+    def lease(self, tenant: Tenant) -> bool:
+        """False if the process has died while it waited."""
+        if tenant.order and not self.link.send(tenant.order):
+            return False
+        self._tenant = tenant
+        tenant.moved_in(self)
+        return True
+
+    def signal(self, number: int) -> None:
+        if self.pid in self._reaper.expected:
+            processes.send_signal(self.pid, number)
+
+    def exited(self, death: Exited | None) -> None:
+        while self._lines:
+            line = self._lines[0]
+            line.drain()
+            line.close()
+        if self._tenant:
+            self._tenant.exited(death)
+        else:
+            self.vacate()
+
+    def vacate(self) -> None:
+        """Give the tenant the output that is still in the pipe, and nothing after that."""
+        self._read_output(_LARGEST_PIPE)
+        self._tenant = None
+        self._close_output()
+        for line in self._lines.copy():
+            line.close()
+
+    def _add_line(self, fd: int) -> Line:
+        self._lines.append(Link(self._loop, fd, FROM_PROCESS, self._receive, self._line_closed))
+        return self._lines[-1]
+
+    def _receive(self, line: Line, message: FromProcess) -> None:
+        if isinstance(message, Dial):
+            if line.descriptors:  # the kernel drops one for which we have no room, and the caller notices
+                self._add_line(line.descriptors.popleft()).drain()
+        elif self._tenant:
+            self._tenant.receive(line, message)
+
+    def _line_closed(self, line: Line, error: DecodeError | None) -> None:
+        self._lines.remove(line)
+        if error and self._tenant:
+            self._tenant.write(f"The process sent a message that cannot be read: {error}\n".encode())
+            self.signal(signal.SIGKILL)
+
+    def _read_output(self, limit: int = READ_BYTES) -> None:
+        while self._output is not None and limit > 0:
+            try:
+                output = os.read(self._output, READ_BYTES)
+            except BlockingIOError:
+                return
+            if not output:
+                self._close_output()
+            elif self._tenant:
+                self._tenant.write(output)
+            limit -= READ_BYTES
+
+    def _close_output(self) -> None:
+        if self._output is not None:
+            self._loop.unwatch(self._output)
+            os.close(self._output)
+            self._output = None
+
+
+def account_of(death: Exited | None) -> str:
+    """Completes "the process ..."."""
+    if death is None:
+        return "ended together with its parent"
+    if death.code >= 0:
+        how = f"exited with code {death.code}"
+    elif -death.code in set(signal.Signals):
+        how = f"was killed by {signal.Signals(-death.code).name}"
+    else:
+        how = f"was killed by signal {-death.code}"
+    return f"{how} (peak memory {death.peak_memory / 1e6:.0f} MB)"

@@ -1,0 +1,57 @@
+"""Outcomes that no server has committed yet, in a journal that the next supervisor reads."""
+
+import os
+from contextlib import suppress
+
+from msgspec import DecodeError, msgpack
+
+from slipstream.core.wire import Committed, Ended, Frames, frame
+from slipstream.runner.files import read_if_there, write_whole
+
+_SLACK_BYTES = 1 << 20
+
+
+class Results:
+    """The journal is never synced: it is there to outlive this process, not the host."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._journal: int | None = None  # None while the disk refuses it
+        self._room = 0  # bytes that may be appended before the journal is written afresh
+        self.held: dict[str, Ended] = {}
+        frames: Frames[Ended | Committed] = Frames(msgpack.Decoder(Ended | Committed))
+        frames.feed(read_if_there(path) or b"")
+        with suppress(DecodeError):  # a crash of the host may have torn the end
+            while entry := frames.take():
+                self._apply(entry)
+        self._rewrite()
+
+    def record(self, entry: Ended | Committed) -> None:
+        self._apply(entry)
+        data = frame(entry)
+        self._room -= len(data)
+        if self._journal is not None and self._room >= 0:
+            with suppress(OSError):
+                if os.write(self._journal, data) == len(data):
+                    return
+        self._rewrite()
+
+    def are_safe(self) -> bool:
+        """Whether this process can exit without losing any."""
+        return self._journal is not None or not self.held
+
+    def _apply(self, entry: Ended | Committed) -> None:
+        if isinstance(entry, Ended):
+            self.held[entry.job_id] = entry
+        else:
+            self.held.pop(entry.job_id, None)
+
+    def _rewrite(self) -> None:
+        if self._journal is not None:
+            os.close(self._journal)
+            self._journal = None
+        content = b"".join(map(frame, self.held.values()))
+        self._room = _SLACK_BYTES + len(content)
+        with suppress(OSError):
+            write_whole(self._path, content)
+            self._journal = os.open(self._path, os.O_WRONLY | os.O_APPEND)

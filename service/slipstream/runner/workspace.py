@@ -1,0 +1,30 @@
+"""What a runner process holds, and hands on to its children."""
+
+from typing import TYPE_CHECKING
+
+from slipstream.core.jobs import Code
+from slipstream.runner.channel import RunnerChannel
+from slipstream.runner.importer import Importer
+from slipstream.sdk.collect import collect
+
+if TYPE_CHECKING:
+    from slipstream.sdk.dag import DAG
+
+
+class Workspace:
+    def __init__(self, channel: RunnerChannel) -> None:
+        self.channel = channel
+        self.sources = channel.sources
+        self.dags: list[DAG] | None = None  # those of a plain file, once a parent has executed it
+        self._importer = Importer(self.sources)
+        self._importer.install()
+
+    def collect(self, file: str) -> "list[DAG]":
+        return collect(lambda: self._importer.run_file(file))
+
+    def load(self, code: Code, dag_id: str) -> "DAG":
+        self.sources.pin(code.program.sources, code.snapshot)
+        for dag in self.collect(code.program.file) if self.dags is None else self.dags:
+            if dag.dag_id == dag_id:
+                return dag
+        raise LookupError(f"{code.program.file} did not make the DAG {dag_id!r} when it was executed again")
