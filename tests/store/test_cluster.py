@@ -30,7 +30,7 @@ NAMELESS_UID = 54321
 SERVER = """
 import os, pathlib, signal, sys
 from slipstream.store.cluster import private_cluster
-signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
+signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
 if uid := int(sys.argv[2]):
     os.setgroups([]); os.setgid(uid); os.setuid(uid)
 with private_cluster(pathlib.Path(sys.argv[1])) as url:
