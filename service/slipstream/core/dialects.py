@@ -22,7 +22,13 @@ class Habits(Struct, frozen=True, kw_only=True):
     undated_runs: bool
     task_limit_spans_runs: bool  # max_active_tasks counts all of a DAG's runs together
     xcom_pull_searches_run: bool  # with no task_ids it looks at every task, and omits missing values
-    min_one_success_is_strict: bool  # none_failed_min_one_success fails when nothing succeeded
+    lists_old_context_names: bool  # execution_date and its kin; otherwise they are given only on request
+    date_variable: str  # the environment variable that holds the logical date
+    exit_zero_succeeds: bool  # sys.exit(0) in a task
+    runs_hooks_beside_overrides: bool  # pre_execute= and post_execute=, when a subclass has its own
+    pushes_before_post_execute: bool
+    stores_skipping_choice: bool  # a task that skips others still has a return value
+    ignores_first_past_by_default: bool  # a new depends_on_past task need not have run before
 
 
 def _like_airflow2(*, eager: bool) -> Habits:
@@ -34,7 +40,13 @@ def _like_airflow2(*, eager: bool) -> Habits:
         undated_runs=False,
         task_limit_spans_runs=True,
         xcom_pull_searches_run=True,
-        min_one_success_is_strict=False,
+        lists_old_context_names=True,
+        date_variable="AIRFLOW_CTX_EXECUTION_DATE",
+        exit_zero_succeeds=True,
+        runs_hooks_beside_overrides=False,
+        pushes_before_post_execute=True,
+        stores_skipping_choice=True,
+        ignores_first_past_by_default=True,
     )
 
 
@@ -49,7 +61,13 @@ HABITS = {
         undated_runs=True,
         task_limit_spans_runs=False,
         xcom_pull_searches_run=False,
-        min_one_success_is_strict=True,
+        lists_old_context_names=False,
+        date_variable="AIRFLOW_CTX_LOGICAL_DATE",
+        exit_zero_succeeds=False,
+        runs_hooks_beside_overrides=True,
+        pushes_before_post_execute=False,
+        stores_skipping_choice=False,
+        ignores_first_past_by_default=False,
     ),
 }
 
@@ -61,7 +79,7 @@ class Choice(Struct, frozen=True):
 
 
 def choose(
-    *, own: Choice | None, setting: Dialect | None, before: Choice | None, folder: Set[Dialect]
+    *, own: Choice | None, setting: Dialect | None, before: Dialect | None, folder: Set[Dialect]
 ) -> Choice:
     """Pick a DAG's dialect. `folder` holds the Airflow versions that the other files show."""
     if own:
@@ -69,7 +87,7 @@ def choose(
     if setting:
         return Choice(setting, "the dialect setting says so")
     if before:
-        return Choice(before.dialect, "it had this dialect before" if not before.doubtful else before.reason)
+        return Choice(before, "it had this dialect before")
     if len(folder) > 1:
         return Choice(Dialect.AIRFLOW2, "its file shows no Airflow version and the folder shows both", True)
     if folder:

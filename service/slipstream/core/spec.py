@@ -30,7 +30,7 @@ class TaskSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     priority_weight: int = 1
     weight_rule: WeightRule = WeightRule.DOWNSTREAM
     depends_on_past: bool = False
-    ignore_first_depends_on_past: bool = False
+    ignore_first_depends_on_past: bool | None = None  # None: the dialect decides
     wait_for_past_depends_before_skipping: bool = False
     wait_for_downstream: bool = False
     start_date: datetime | None = None  # only where it differs from the DAG's

@@ -1,0 +1,46 @@
+"""Small names that DAG files and operators import."""
+
+import logging
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, Final, TypeVar
+
+XCOM_RETURN_KEY = "return_value"
+
+Callback = Callable[[Any], object]
+Callbacks = Callback | list[Callback] | None
+_F = TypeVar("_F")
+
+
+class ArgNotSet(Enum):
+    """Marks an omitted argument where None has a meaning of its own."""
+
+    NOTSET = "NOTSET"
+
+
+NOTSET: Final = ArgNotSet.NOTSET
+
+
+class LoggingMixin:
+    _logger_name: str | None = None
+
+    @property
+    def log(self) -> logging.Logger:
+        return logging.getLogger(f"airflow.task.{self._logger_name or type(self).__name__}")
+
+
+class AirflowPlugin:
+    """Lets files that register a timetable load. A timetable needs no registration here."""
+
+    name: str | None = None
+
+
+def apply_defaults(init: _F) -> _F:
+    """Every operator's constructor gets its `default_args` with or without this decorator."""
+    return init
+
+
+def listed(callbacks: Callbacks) -> list[Callback]:
+    if not callbacks:
+        return []
+    return list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]

@@ -1,0 +1,110 @@
+"""Checks of arguments. They run in constructors, and again at the end, as attributes can be assigned."""
+
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from slipstream.core.states import TriggerRule, WeightRule
+from slipstream.sdk.basics import listed
+from slipstream.sdk.unsupported import UnsupportedError
+
+if TYPE_CHECKING:
+    from slipstream.sdk.dag import DAG
+    from slipstream.sdk.operator import BaseOperator
+
+MAX_ID_LENGTH = 250
+MAX_TAG_LENGTH = 100
+MAX_TASKS = 50_000
+MAX_INTEGER = 2**31 - 1
+MAX_DURATION = timedelta(days=36_500)
+
+TASK_CALLBACKS = ("execute", "success", "failure", "retry", "skipped")
+_TASK_CALLBACK_NAMES = tuple(f"on_{kind}_callback" for kind in TASK_CALLBACKS)
+_ID = re.compile(r"\.*[\w-][\w.-]*")
+_ZERO = timedelta()
+_Rule = TypeVar("_Rule", bound=StrEnum)
+
+
+def identifier(value: object, name: str) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, not {value!r:.100}")
+    if len(value) > MAX_ID_LENGTH:
+        raise ValueError(f"{name} {value[:40]!r}... is longer than {MAX_ID_LENGTH} characters")
+    if not _ID.fullmatch(value):
+        raise ValueError(f"{name} {value!r} must consist of letters, digits, dashes, dots and underscores")
+    return str.__str__(value)  # the text itself, if it is a member of an enum
+
+
+def suggestion(given: object, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(str(given), sorted(known), n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def _count(value: Any, name: str, least: int = 0) -> int:
+    try:
+        number = int(value)  # often a string, read from the environment
+    except (TypeError, ValueError, OverflowError):
+        raise TypeError(f"{name} must be a whole number, not {value!r:.100}") from None
+    if not least <= number <= MAX_INTEGER:
+        raise ValueError(f"{name} must be from {least} to {MAX_INTEGER}, not {number}")
+    return number
+
+
+def _duration(value: object, name: str) -> timedelta:
+    if not isinstance(value, timedelta):
+        if not isinstance(value, int | float):
+            raise TypeError(f"{name} must be a timedelta, not {value!r:.100}")
+        value = timedelta(seconds=value)
+    if not _ZERO <= value <= MAX_DURATION:
+        raise ValueError(f"{name} must be from zero to 100 years, not {value}")
+    return value
+
+
+def _rule(kind: type[_Rule], value: Any, name: str) -> _Rule:
+    if isinstance(value, kind):
+        return value
+    if isinstance(value, str) and value.islower() and value.upper() in kind.__members__:
+        return kind[value.upper()]  # by name, which covers the older spellings
+    raise ValueError(f"{name} {value!r:.100} is not one of {', '.join(kind)}{suggestion(value, kind)}")
+
+
+def check_task(task: "BaseOperator") -> None:
+    """Bring a task's settings to their proper types, or say which one is wrong."""
+    task.retries = _count(task.retries or 0, "retries")
+    task.retry_delay = _duration(task.retry_delay, "retry_delay")
+    task.trigger_rule = _rule(TriggerRule, task.trigger_rule, "trigger_rule")
+    task.weight_rule = _rule(WeightRule, task.weight_rule, "weight_rule")
+    task.priority_weight = _count(task.priority_weight, "priority_weight", -MAX_INTEGER)
+    task.pool_slots = _count(task.pool_slots, "pool_slots", 1)
+    for name in ("max_retry_delay", "execution_timeout"):
+        if (value := getattr(task, name)) is not None:
+            setattr(task, name, _duration(value, name))
+    for name in ("max_active_tis_per_dag", "max_active_tis_per_dagrun"):
+        if (value := getattr(task, name)) is not None:
+            setattr(task, name, _count(value, name))
+    factor = task.retry_exponential_backoff
+    if factor and not (isinstance(factor, int | float) and 1 <= factor <= MAX_INTEGER):
+        raise ValueError(f"retry_exponential_backoff must be True or a factor of at least 1, not {factor!r}")
+    if task.run_as_user:
+        raise UnsupportedError("run_as_user")
+
+
+def check_dag(dag: "DAG") -> None:
+    for name in ("max_active_tasks", "max_active_runs", "max_consecutive_failed_dag_runs"):
+        setattr(dag, name, _count(getattr(dag, name), name))
+    if dag.dagrun_timeout is not None:
+        dag.dagrun_timeout = _duration(dag.dagrun_timeout, "dagrun_timeout")
+    for tag in dag.tags:
+        if not isinstance(tag, str) or len(tag) > MAX_TAG_LENGTH:
+            raise ValueError(f"a tag is a string of at most {MAX_TAG_LENGTH} characters, not {tag!r:.120}")
+
+
+def uncallable_callbacks(holder: object) -> list[str]:
+    """Usually the result of `on_failure_callback=alert()`. Airflow loads such a DAG, and so do we."""
+    return [
+        name for name in _TASK_CALLBACK_NAMES if not all(map(callable, listed(getattr(holder, name, None))))
+    ]

@@ -1,0 +1,330 @@
+"""The DAG: a set of tasks, with a schedule."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta, tzinfo
+from functools import partial
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+
+from slipstream.core.dialects import Choice, Dialect
+from slipstream.core.schedules import Schedule
+from slipstream.sdk import checks, dates, scope
+from slipstream.sdk.basics import NOTSET, Callbacks, LoggingMixin
+from slipstream.sdk.exceptions import AirflowException, DuplicateTaskIdFound, TaskNotFound
+from slipstream.sdk.params import DagParam, ParamsDict
+from slipstream.sdk.timetables import Timetable, as_schedule, neighbours, timetable_of
+from slipstream.sdk.unsupported import UnsupportedError, unsupported
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+    from pendulum import DateTime
+
+    from slipstream.sdk.operator import BaseOperator
+
+_Error = TypeVar("_Error", bound=BaseException)
+
+# Arguments that have no effect here: the version of Airflow that alone has each, if there is one,
+# and whether ignoring it could change a result.
+_FOREIGN_ARGUMENTS: dict[str, tuple[Dialect | None, bool]] = {
+    "access_control": (None, False),
+    "owner_links": (None, False),
+    "sla_miss_callback": (None, False),
+    "reuse_process": (None, False),
+    "default_view": (Dialect.AIRFLOW2, False),
+    "orientation": (Dialect.AIRFLOW2, False),
+    "full_filepath": (Dialect.AIRFLOW2, False),
+    "fail_stop": (Dialect.AIRFLOW2, True),
+    "disable_bundle_versioning": (Dialect.AIRFLOW3, False),
+    "rerun_with_latest_version": (Dialect.AIRFLOW3, False),
+    "deadline": (Dialect.AIRFLOW3, False),
+    "fail_fast": (Dialect.AIRFLOW3, True),
+    "allowed_run_types": (Dialect.AIRFLOW3, True),
+}
+
+
+class DAG(LoggingMixin):
+    """Takes the arguments of Airflow 2 and 3. `dialect` says which of them to follow where they differ."""
+
+    start_date = dates.DateAttribute()
+    end_date = dates.DateAttribute()
+    start_utc: datetime | None
+    end_utc: datetime | None
+
+    def __init__(
+        self,
+        dag_id: str,
+        description: str | None = None,
+        schedule: Any = NOTSET,
+        *,
+        schedule_interval: Any = NOTSET,
+        timetable: Timetable | None = None,
+        start_date: datetime | str | None = None,
+        end_date: datetime | str | None = None,
+        catchup: bool | None = None,
+        default_args: Mapping[str, Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        max_active_runs: int = 16,
+        max_active_tasks: int = 16,
+        concurrency: int | None = None,
+        max_consecutive_failed_dag_runs: int = 0,
+        dagrun_timeout: timedelta | None = None,
+        on_success_callback: Callbacks = None,
+        on_failure_callback: Callbacks = None,
+        template_searchpath: str | os.PathLike[str] | Iterable[str] | None = None,
+        template_undefined: type | None = None,
+        user_defined_macros: dict[str, Any] | None = None,
+        user_defined_filters: dict[str, Any] | None = None,
+        jinja_environment_kwargs: dict[str, Any] | None = None,
+        render_template_as_native_obj: bool = False,
+        is_paused_upon_creation: bool | None = None,
+        auto_register: bool = True,
+        dag_display_name: str | None = None,
+        doc_md: str | None = None,
+        tags: Iterable[str] | None = None,
+        dialect: str | None = None,
+        **foreign: Any,
+    ) -> None:
+        self.dag_id = checks.identifier(dag_id, "dag_id")
+        self.description = description
+        self.catchup = catchup
+        self.max_active_runs = max_active_runs
+        self.max_active_tasks = concurrency or max_active_tasks
+        self.max_consecutive_failed_dag_runs = max_consecutive_failed_dag_runs
+        self.dagrun_timeout = dagrun_timeout
+        self.on_success_callback = on_success_callback
+        self.on_failure_callback = on_failure_callback
+        if isinstance(template_searchpath, str | os.PathLike):
+            template_searchpath = [os.fspath(template_searchpath)]
+        self.template_searchpath = list(template_searchpath or ())
+        self.template_undefined = template_undefined
+        self.user_defined_macros = user_defined_macros
+        self.user_defined_filters = user_defined_filters
+        self.jinja_environment_kwargs = jinja_environment_kwargs
+        self.render_template_as_native_obj = render_template_as_native_obj
+        self.is_paused_upon_creation = is_paused_upon_creation
+        self.auto_register = auto_register
+        self.dag_display_name = dag_display_name or self.dag_id
+        self.doc_md = doc_md
+        self.tags = _Tags([tags] if isinstance(tags, str) else tags or ())
+        checks.check_dag(self)
+
+        self.task_dict: dict[str, BaseOperator] = {}
+        self.edge_labels: dict[str, dict[str, str]] = {}
+        self.template_envs: dict[bool, Environment] = {}  # by whether it renders natively
+        self._last_suffixes: dict[str, int] = {}
+
+        if not isinstance(default_args, Mapping | None):
+            raise TypeError(f"default_args must be a dict, not {default_args!r:.100}")
+        self.default_args = dict(default_args or {})
+        self.params = ParamsDict(params)
+        self.params.merge(self.default_args.pop("params", None) or {})
+        self._read_dates(start_date, end_date)
+
+        self.version_shown: Choice | None = None  # by an argument that only one version of Airflow has
+        self.ignored_arguments: list[str] = []
+        if dialect not in (None, *Dialect):
+            raise ValueError(f"dialect {dialect!r} is not one of {', '.join(Dialect)}")
+        self.dialect = Dialect(dialect) if dialect else None
+        if concurrency is not None:
+            self._shows_version(Dialect.AIRFLOW2, "concurrency")
+        for name, value in foreign.items():
+            self._read_foreign(name, value)
+        self._read_schedule(
+            schedule=schedule, schedule_interval=schedule_interval, timetable=timetable or NOTSET
+        )
+        self._note_origin()
+
+    def _read_dates(self, start: datetime | str | None, end: datetime | str | None) -> None:
+        """The time zone is that of the start date."""
+        first = start or self.default_args.get("start_date")
+        moment = dates.aware(first, "start_date") if first else None
+        self.zone_name = (
+            dates.zone_name(cast(tzinfo, moment.tzinfo), moment)
+            if moment
+            else dates.zone_name(dates.default_zone())
+        )
+        self.start_date = moment if start else None
+        self.end_date = self._in_own_zone(end, "end_date")
+        for name in ("start_date", "end_date"):
+            if value := self.default_args.get(name):
+                self.default_args[name] = dates.aware(
+                    self._in_own_zone(value, name), f"{name} in default_args"
+                )
+
+    def _in_own_zone(self, value: datetime | str | None, name: str) -> datetime | None:
+        """As in Airflow, text is read in the DAG's zone, but a naive datetime in the default one."""
+        return dates.aware(value, name, self.timezone) if isinstance(value, str) else value
+
+    def _read_foreign(self, name: str, value: object) -> None:
+        if name not in _FOREIGN_ARGUMENTS:
+            known = [*_FOREIGN_ARGUMENTS, *(DAG.__init__.__kwdefaults__ or ()), "schedule", "description"]
+            raise TypeError(f"DAG takes no argument {name!r}{checks.suggestion(name, known)}")
+        version, matters = _FOREIGN_ARGUMENTS[name]
+        if value and matters:
+            raise UnsupportedError(f"DAG({name}=...)")
+        if value:
+            self.ignored_arguments.append(name)
+        if version:
+            self._shows_version(version, name)
+
+    def _read_schedule(self, **spellings: Any) -> None:
+        given = [name for name, value in spellings.items() if value is not NOTSET]
+        if len(given) > 1:
+            raise ValueError(f"a DAG has one schedule, but {' and '.join(given)} are both given")
+        self.schedule = self.schedule_interval = spellings[given[0]] if given else NOTSET
+        if given and given != ["schedule"]:
+            self._shows_version(Dialect.AIRFLOW2, given[0])
+        self.schedule_data()  # refuses a wrong type while the user's line is on the stack
+
+    def _shows_version(self, dialect: Dialect, argument: str) -> None:
+        self.version_shown = Choice(dialect, f"it has the argument {argument}")
+
+    def _note_origin(self) -> None:
+        """Which module is the DAG file is known only later, so keep the line of each on the stack."""
+        self.line: int | None = None
+        self.lines_by_module: dict[str, int] = {}
+        self.fileloc = ""
+        frame: FrameType | None = sys._getframe()
+        while frame:
+            module = frame.f_globals.get("__name__", "")
+            if not module.startswith("slipstream."):
+                self.lines_by_module.setdefault(module, frame.f_lineno)
+                self.fileloc = self.fileloc or frame.f_code.co_filename
+            frame = frame.f_back
+
+    def located(self, error: _Error) -> _Error:
+        """Give the DAG's line to an error that is raised after the file has been executed."""
+        error.lineno = self.line  # type: ignore[attr-defined]
+        return error
+
+    def __enter__(self) -> Self:
+        scope.open_dags.append(self)
+        scope.entered_dags.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        scope.open_dags.pop()
+
+    def __repr__(self) -> str:
+        return f"<DAG: {self.dag_id}>"
+
+    # Tasks.
+
+    def add_task(self, task: "BaseOperator") -> None:
+        task.dag = self
+
+    def add_tasks(self, tasks: Iterable["BaseOperator"]) -> None:
+        for task in tasks:
+            self.add_task(task)
+
+    def admit(self, task: "BaseOperator") -> None:
+        """Called by a task that joins this DAG. It may run only between the DAG's dates."""
+        if task.task_id in self.task_dict:
+            raise DuplicateTaskIdFound(f"the DAG {self.dag_id!r} already has a task {task.task_id!r}")
+        if len(self.task_dict) >= checks.MAX_TASKS:
+            raise AirflowException(f"the DAG {self.dag_id!r} exceeds the limit of {checks.MAX_TASKS:,} tasks")
+        self.task_dict[task.task_id] = task
+        if self.start_utc:
+            task.start_utc = max(task.start_utc or self.start_utc, self.start_utc)
+        if self.end_utc:
+            task.end_utc = min(task.end_utc or self.end_utc, self.end_utc)
+        stem, suffix = _split_suffix(task.task_id)
+        if suffix:
+            self._last_suffixes[stem] = max(suffix, self._last_suffixes.get(stem, 0))
+
+    def unused_task_id(self, task_id: str) -> str:
+        """`task_id`, or else the next of `task_id__1`, `task_id__2` and so on."""
+        if task_id not in self.task_dict:
+            return task_id
+        stem, _ = _split_suffix(task_id)
+        return f"{stem}__{self._last_suffixes.get(stem, 0) + 1}"
+
+    def get_task(self, task_id: str) -> "BaseOperator":
+        if task_id not in self.task_dict:
+            raise TaskNotFound(f"the DAG {self.dag_id!r} has no task {task_id!r}")
+        return self.task_dict[task_id]
+
+    def has_task(self, task_id: str) -> bool:
+        return task_id in self.task_dict
+
+    def set_dependency(self, upstream_task_id: str, downstream_task_id: str) -> None:
+        self.get_task(upstream_task_id).set_downstream(self.get_task(downstream_task_id))
+
+    @property
+    def tasks(self) -> list["BaseOperator"]:
+        return list(self.task_dict.values())
+
+    @property
+    def task_ids(self) -> list[str]:
+        return list(self.task_dict)
+
+    @property
+    def roots(self) -> list["BaseOperator"]:
+        return [task for task in self.task_dict.values() if not task.upstream_task_ids]
+
+    @property
+    def leaves(self) -> list["BaseOperator"]:
+        return [task for task in self.task_dict.values() if not task.downstream_task_ids]
+
+    @property
+    def owner(self) -> str:
+        return ", ".join(sorted({task.owner for task in self.task_dict.values()}))
+
+    @property
+    def task(self) -> Any:
+        """`@dag.task` is `@task(dag=dag)`."""
+        from slipstream.sdk.decorators import task
+
+        return partial(task, dag=self)
+
+    def param(self, name: str, default: Any = NOTSET) -> DagParam:
+        if default is not NOTSET:
+            self.params[name] = default
+        return DagParam(name)
+
+    # Templates.
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.fileloc)
+
+    def get_template_env(self, *, force_sandboxed: bool = False) -> "Environment":
+        from slipstream.sdk.jinja import environment
+
+        return environment(self, native=self.render_template_as_native_obj and not force_sandboxed)
+
+    # The schedule.
+
+    def schedule_data(self) -> Schedule | None:
+        return None if self.schedule is NOTSET else as_schedule(self.schedule, self.zone_name)
+
+    @property
+    def timezone(self) -> tzinfo:
+        return dates.pendulum_zone(self.zone_name)
+
+    @property
+    def timetable(self) -> Timetable:
+        return timetable_of(self)
+
+    def previous_schedule(self, dttm: datetime) -> "DateTime | None":
+        return dates.rich(neighbours(self.schedule_data(), dttm)[0])
+
+    def following_schedule(self, dttm: datetime) -> "DateTime | None":
+        return dates.rich(neighbours(self.schedule_data(), dttm)[1])
+
+    test = unsupported("dag.test()")
+    cli = unsupported("dag.cli()")
+
+
+class _Tags(list[str]):
+    """A list in Airflow 2 and a set in Airflow 3, so files extend it in both ways."""
+
+    add = list.append
+    update = list.extend
+
+
+def _split_suffix(task_id: str) -> tuple[str, int]:
+    stem, separator, digits = task_id.rpartition("__")
+    return (stem, int(digits)) if separator and digits.isdecimal() else (task_id, 0)

@@ -1,0 +1,220 @@
+"""A DAG as the plain data that the server works from."""
+
+import json
+import os
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import get_args
+
+from slipstream.core import values
+from slipstream.core.dialects import Choice, Dialect
+from slipstream.core.schedules import Continuous, Cron, Custom, Every, Never, Schedule
+from slipstream.core.spec import CallbackKind, DagSpec, TaskSpec
+from slipstream.core.states import TriggerRule, WeightRule
+from slipstream.sdk import checks
+from slipstream.sdk.dag import DAG
+from slipstream.sdk.failures import storable
+from slipstream.sdk.graph import in_order
+from slipstream.sdk.notices import warnings_for
+from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.params import ParamsDict
+from slipstream.sdk.templating import field_names
+from slipstream.sdk.timetables import Timetable
+
+# The two things that a file can show which outweigh a DAG's arguments.
+IMPORTS_NATIVE = Choice(Dialect.NATIVE, "it imports DAG from slipstream")
+IMPORTS_SDK = Choice(Dialect.AIRFLOW3, "it imports airflow.sdk")
+
+
+def describe(dag: DAG, file: str, shown: Choice | None) -> DagSpec:
+    """Check a DAG of `file`, whose imports show the dialect `shown`. An error has the DAG's `lineno`."""
+    try:
+        return _describe(dag, shown)
+    except Exception as error:
+        error.add_note(f"in the DAG {dag.dag_id!r} of {file}")
+        dag.located(error)
+        raise
+
+
+def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
+    checks.identifier(dag.dag_id, "dag_id")
+    checks.check_dag(dag)
+    for name, task in list(dag.task_dict.items()):
+        if task.task_id != name:
+            raise ValueError(f"the task {name!r} was renamed to {task.task_id!r} after it joined the DAG")
+        try:
+            checks.check_task(task)
+        except Exception as error:
+            error.add_note(f"in the task {name!r}")
+            raise
+        task.set_xcomargs_dependencies()  # a field may have been assigned since the task was made
+    tasks = in_order(dag.task_dict)
+    choice = _dialect(dag, tasks, shown)
+    dialect = choice.dialect if choice else None
+    start, end = _span(dag, tasks)
+    schedule = dag.schedule_data()
+    warnings = [*_check_schedule(dag, schedule, dialect, start, end), *warnings_for(dag, tasks)]
+    return DagSpec(
+        dag_id=dag.dag_id,
+        line=dag.line,
+        tasks=tuple(_task_spec(task, dialect, start, end) for task in tasks),
+        dialect=choice,
+        dialect_declared=dag.dialect is not None,
+        schedule=schedule,
+        catchup=_flag(dag.catchup),
+        timezone=dag.zone_name,
+        start_date=start,
+        end_date=end,
+        paused_upon_creation=_flag(dag.is_paused_upon_creation),
+        max_active_runs=dag.max_active_runs,
+        max_active_tasks=dag.max_active_tasks,
+        max_consecutive_failed_runs=dag.max_consecutive_failed_dag_runs,
+        run_timeout=_seconds(dag.dagrun_timeout),
+        callbacks=_callbacks(dag),
+        params=_params(ParamsDict(dag.params)),
+        display_name=_text(dag.dag_display_name) if dag.dag_display_name != dag.dag_id else None,
+        description=_text(dag.description),
+        doc_md=_text(_documentation(dag)),
+        tags=tuple(sorted(set(map(storable, dag.tags)))),
+        warnings=tuple(map(storable, warnings)),
+    )
+
+
+def _dialect(dag: DAG, tasks: Sequence[BaseOperator], shown: Choice | None) -> Choice | None:
+    if dag.dialect:
+        return Choice(dag.dialect, "its dialect argument says so")
+    if shown in (IMPORTS_NATIVE, IMPORTS_SDK):
+        return shown
+    return next(filter(None, [dag.version_shown, *(task.version_shown for task in tasks)]), shown)
+
+
+def _span(dag: DAG, tasks: Sequence[BaseOperator]) -> tuple[datetime | None, datetime | None]:
+    """The dates between which any task can run."""
+    start = min(filter(None, [dag.start_utc, *(task.start_utc for task in tasks)]), default=None)
+    if not all(task.end_utc for task in tasks):
+        return start, dag.end_utc
+    return start, max(filter(None, [dag.end_utc, *(task.end_utc for task in tasks)]), default=None)
+
+
+def _check_schedule(
+    dag: DAG, schedule: Schedule | None, dialect: Dialect | None, start: datetime | None, end: datetime | None
+) -> list[str]:
+    """Raises for a schedule that cannot work, and returns warnings for one that may never start a run."""
+    if schedule is None or isinstance(schedule, Never):
+        return []
+    if isinstance(schedule, Cron | Every):
+        from slipstream.core.timetables import check
+
+        check(schedule)
+    limit = 1 if isinstance(schedule, Continuous) else None
+    if isinstance(dag.schedule, Timetable):
+        dag.schedule.validate()
+        limit = dag.schedule.active_runs_limit or limit
+    if limit and dag.max_active_runs > limit:
+        raise ValueError(f"this schedule needs max_active_runs={limit}")
+    if start is None:
+        if dag.catchup or dialect == Dialect.AIRFLOW2:
+            raise ValueError(f"a DAG with {'catchup' if dag.catchup else 'a schedule'} needs a start_date")
+        if dialect is None and not isinstance(schedule, Custom):
+            return ["it has a schedule but no start_date, which the airflow2 dialect needs"]
+    elif end and end < start:
+        return ["its end_date is before its start_date, so no run is scheduled"]
+    return []
+
+
+def _task_spec(
+    task: BaseOperator, dialect: Dialect | None, start: datetime | None, end: datetime | None
+) -> TaskSpec:
+    backoff = task.retry_exponential_backoff or 0
+    if backoff is True or (backoff and dialect == Dialect.AIRFLOW2):
+        backoff = 2
+    has_code = (
+        task.on_execute_callback
+        or task.on_success_callback
+        or task.pre_execute_hook
+        or task.post_execute_hook
+    )
+    fields = field_names(task.template_fields)
+    return TaskSpec(
+        task_id=task.task_id,
+        operator=storable(task.operator_name),
+        class_path=f"{type(task).__module__}.{task.task_type}",
+        downstream=tuple(sorted(task.downstream_task_ids)),
+        edge_labels={
+            name: storable(label)
+            for name, label in sorted(task.dag.edge_labels.get(task.task_id, {}).items())
+        },
+        trigger_rule=TriggerRule(task.trigger_rule),
+        empty=task.inherits_from_empty_operator and not has_code,
+        retries=task.retries,
+        retry_delay=task.retry_delay.total_seconds(),
+        retry_backoff=backoff,
+        max_retry_delay=_seconds(task.max_retry_delay),
+        execution_timeout=_seconds(task.execution_timeout),
+        priority_weight=task.priority_weight,
+        weight_rule=WeightRule(task.weight_rule),
+        depends_on_past=bool(task.depends_on_past or task.wait_for_downstream),
+        ignore_first_depends_on_past=_flag(task.ignore_first_depends_on_past),
+        wait_for_past_depends_before_skipping=bool(task.wait_for_past_depends_before_skipping),
+        wait_for_downstream=bool(task.wait_for_downstream),
+        start_date=task.start_utc if task.start_utc != start else None,
+        end_date=task.end_utc if task.end_utc != end else None,
+        max_active_tis_per_dag=task.max_active_tis_per_dag,
+        max_active_tis_per_dagrun=task.max_active_tis_per_dagrun,
+        callbacks=_callbacks(task),
+        pool=storable(task.pool),
+        pool_slots=task.pool_slots,
+        queue=storable(task.queue or "default"),
+        owner=storable(task.owner),
+        display_name=_text(task.task_display_name) if task.task_display_name != task.task_id else None,
+        doc_md=_text(task.doc_md or task.doc or task.doc_rst or task.doc_yaml or task.doc_json),
+        template_fields=tuple(sorted(fields) if isinstance(fields, set | frozenset) else fields),
+        ui_color=storable(task.ui_color),
+        ui_fgcolor=storable(task.ui_fgcolor),
+    )
+
+
+def _callbacks(holder: DAG | BaseOperator) -> tuple[CallbackKind, ...]:
+    return tuple(kind for kind in get_args(CallbackKind) if getattr(holder, f"on_{kind}_callback", None))
+
+
+def _documentation(dag: DAG) -> object:
+    """`doc_md` may name a Markdown file beside the DAG's."""
+    if isinstance(dag.doc_md, str) and dag.doc_md.endswith(".md"):
+        path = os.path.join(dag.folder, dag.doc_md)
+        if os.path.isfile(path):
+            with open(path, encoding="utf-8", errors="replace") as file:
+                return file.read()
+    return dag.doc_md
+
+
+def _params(params: ParamsDict) -> str:
+    described = {
+        str(name): {
+            "value": _shown(params[name]),
+            "description": _text(param.description),
+            "schema": _shown(param.schema),
+        }
+        for name, param in params.declared.items()
+    }
+    return json.dumps(described)
+
+
+def _shown(value: object) -> object:
+    """Tasks get their params from the file itself, so a default need not be storable."""
+    try:
+        return json.loads(values.plain(values.encode(value)))
+    except values.UnstorableError:
+        return f"<{type(value).__name__}>"
+
+
+def _text(value: object) -> str | None:
+    return storable(value) if value else None
+
+
+def _flag(value: object) -> bool | None:
+    return None if value is None else bool(value)
+
+
+def _seconds(duration: timedelta | None) -> float | None:
+    return duration.total_seconds() if duration else None

@@ -1,0 +1,89 @@
+"""The exceptions that DAG files raise and catch, under Airflow's names."""
+
+
+class AirflowException(Exception):
+    """Fails the try. The task's `retries` decide what follows."""
+
+
+class AirflowSkipException(AirflowException):
+    """Ends the task as skipped."""
+
+
+class AirflowFailException(AirflowException):
+    """Fails the task with no retry."""
+
+
+class AirflowSensorTimeout(AirflowException):
+    """A wait has lasted too long. The task is not retried."""
+
+
+class AirflowTaskTimeout(BaseException):
+    """`execution_timeout` has passed. `except Exception` does not catch it."""
+
+
+class AirflowTaskTerminated(BaseException):
+    """The task was told to stop. `except Exception` does not catch it."""
+
+
+class AirflowBadRequest(AirflowException):
+    pass
+
+
+class AirflowConfigException(AirflowException):
+    pass
+
+
+class AirflowNotFoundException(AirflowException):
+    pass
+
+
+class AirflowOptionalProviderFeatureException(AirflowException):
+    pass
+
+
+class AirflowTimetableInvalid(AirflowException):
+    pass
+
+
+class AirflowDagCycleException(AirflowException):
+    pass
+
+
+class AirflowDagDuplicatedIdException(AirflowException):
+    pass
+
+
+class DuplicateTaskIdFound(AirflowException):
+    pass
+
+
+class ParamValidationError(AirflowException):
+    pass
+
+
+class DagNotFound(AirflowNotFoundException):
+    pass
+
+
+class DagRunNotFound(AirflowNotFoundException):
+    pass
+
+
+class TaskNotFound(AirflowNotFoundException):
+    pass
+
+
+class XComNotFound(AirflowException):
+    pass
+
+
+class AirflowProviderDeprecationWarning(DeprecationWarning):
+    pass
+
+
+class RemovedInAirflow3Warning(DeprecationWarning):
+    pass
+
+
+class RemovedInAirflow4Warning(DeprecationWarning):
+    pass

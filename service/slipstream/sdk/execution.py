@@ -1,0 +1,201 @@
+"""Running one try of a task, or a set of callbacks, in the process that the runner has made for it."""
+
+import os
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from slipstream.core.jobs import CallbackJob, Outcome, TaskJob, TryInfo
+from slipstream.core.spec import CallbackKind
+from slipstream.core.states import TaskState
+from slipstream.sdk import context as contexts
+from slipstream.sdk.basics import XCOM_RETURN_KEY, listed
+from slipstream.sdk.context import Context
+from slipstream.sdk.dag import DAG
+from slipstream.sdk.exceptions import (
+    AirflowException,
+    AirflowFailException,
+    AirflowSensorTimeout,
+    AirflowSkipException,
+    TaskNotFound,
+)
+from slipstream.sdk.failures import report, say
+from slipstream.sdk.instances import DagRun, TaskInstance, encode_xcom
+from slipstream.sdk.interruptions import stoppable, time_limited
+from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.signatures import shape_of
+from slipstream.sdk.warming import warm
+
+__all__ = ["execute", "run_callbacks", "warm"]
+
+_STATES: dict[CallbackKind, TaskState] = {
+    "success": TaskState.SUCCESS,
+    "failure": TaskState.FAILED,
+    "retry": TaskState.UP_FOR_RETRY,
+    "skipped": TaskState.SKIPPED,
+}
+
+
+def execute(dag: DAG, job: TaskJob) -> tuple[Outcome, Callable[[], None] | None]:
+    """Run a try. Returns how it ended, and the callbacks to call once that has been reported."""
+    try:
+        ti = _instance(DagRun(dag, job.run), job.task)
+    except TaskNotFound as error:
+        return Outcome(state="failed", error=report(error)), None
+    kind: CallbackKind
+    try:
+        with stoppable(ti.task):
+            contexts.active[:] = [ti.context]
+            xcoms = _run(ti)
+        kind, outcome = "success", Outcome(state="success", xcoms=xcoms, skips=tuple(sorted(ti.skips)))
+    except AirflowSkipException as skip:
+        say(f"Skipped: {skip}")
+        kind, outcome = "skipped", Outcome(state="skipped")
+    except BaseException as error:
+        final = isinstance(error, AirflowFailException | AirflowSensorTimeout)
+        kind = "retry" if not final and ti.is_eligible_to_retry() else "failure"
+        outcome = Outcome(state="failed", error=report(error), final=final)
+        ti.context["exception"] = error
+    finally:
+        contexts.active.clear()
+    if not getattr(ti.task, f"on_{kind}_callback"):
+        return outcome, None
+    ti.state, ti.end_date = _STATES[kind], datetime.now(UTC)
+
+    def call_back() -> None:
+        _call_each(ti.task, kind, ti.context)
+
+    return outcome, call_back
+
+
+def run_callbacks(dag: DAG, job: CallbackJob) -> Outcome:
+    """Call a run's callbacks, or those of a task whose own process could not."""
+    run = DagRun(dag, job.run)
+    holder: DAG | BaseOperator = dag
+    if job.task:
+        try:
+            ti = _instance(run, job.task)
+        except TaskNotFound as error:
+            return Outcome(state="failed", error=report(error))
+        ti.state, ti.end_date = _STATES[job.kind], datetime.now(UTC)
+        holder, context = ti.task, ti.context
+        if job.kind in ("failure", "retry"):
+            context["exception"] = AirflowException(job.reason)
+    elif dag.task_dict:
+        # As in Airflow, a run's callback gets the context of its last task.
+        began = run.start_date or run.run_after
+        last = TryInfo(task_id=dag.task_ids[-1], map_index=-1, try_number=1, max_tries=0, start_date=began)
+        ti = _instance(run, last)
+        ti.state, ti.end_date, context = None, run.end_date, ti.context
+    else:
+        context = Context.of(run, None)
+    context["reason"] = job.reason
+    problems = _call_each(holder, job.kind, context)
+    return Outcome(state="failed", error=problems[0]) if problems else Outcome(state="success")
+
+
+def _instance(run: DagRun, info: TryInfo) -> TaskInstance:
+    ti = TaskInstance(run.dag.get_task(info.task_id).prepare_for_execution(), run, info)
+    Context.of(run, ti)
+    return ti
+
+
+def _call_each(
+    holder: DAG | BaseOperator, kind: str, context: Context, tolerated: type[BaseException] = BaseException
+) -> list[str]:
+    """A callback that fails is logged, and affects neither the others nor the outcome."""
+    problems = []
+    contexts.active.append(context)
+    for callback in listed(getattr(holder, f"on_{kind}_callback", None)):
+        try:
+            callback(context)
+        except tolerated as error:
+            say(f"on_{kind}_callback failed:")
+            problems.append(report(error))
+    contexts.active.pop()
+    return problems
+
+
+def _run(ti: TaskInstance) -> dict[str, str]:
+    task, context, habits = ti.task, ti.context, ti.dag_run.habits
+    _export_variables(ti)
+    ti.render_templates()
+    pre_hook = post_hook = None
+    if habits.runs_hooks_beside_overrides:
+        pre_hook, post_hook = task.pre_execute_hook, task.post_execute_hook
+        task.pre_execute_hook = task.post_execute_hook = None
+    if pre_hook:
+        pre_hook(context)
+    _call_method(task.pre_execute, context)
+    if task.on_execute_callback:
+        _call_each(task, "execute", context, tolerated=Exception)  # a SIGTERM must still get through
+
+    result = _call_execute(ti)
+
+    outputs = _outputs(task, result)
+    if habits.pushes_before_post_execute and (task.post_execute_hook or _is_overridden(task.post_execute)):
+        for key, value in outputs.items():
+            ti.xcom_push(key, value)
+        outputs = {}
+    if post_hook:
+        post_hook(context, result)
+    _call_method(task.post_execute, context, result=result)
+    return {str(key): encode_xcom(key, value) for key, value in outputs.items()}
+
+
+def _is_overridden(method: object) -> bool:
+    return getattr(method, "__func__", None) not in (BaseOperator.pre_execute, BaseOperator.post_execute)
+
+
+def _call_method(method: Callable[..., object], context: Context, **offered: Any) -> None:
+    """Airflow 2 passes the context and the result by name, Airflow 3 the context alone by position."""
+    if not _is_overridden(method):
+        method(context, **offered)
+        return
+    shape = shape_of(method)
+    if not shape.takes_any_keyword:
+        offered = {name: value for name, value in offered.items() if name in shape.keywords}
+    if shape.positional:
+        method(context, **offered)
+    else:
+        method(context=context, **offered)
+
+
+def _call_execute(ti: TaskInstance) -> Any:
+    task = ti.task
+    try:
+        if not task.execution_timeout:
+            return task.execute(context=ti.context)
+        with time_limited(task, task.execution_timeout.total_seconds()):
+            return task.execute(context=ti.context)
+    except SystemExit as exit_request:
+        if exit_request.code in (None, 0) and ti.dag_run.habits.exit_zero_succeeds:
+            return None
+        raise
+
+
+def _outputs(task: BaseOperator, result: Any) -> dict[str, Any]:
+    if result is None or not task.do_xcom_push:
+        return {}
+    if not task.multiple_outputs:
+        return {XCOM_RETURN_KEY: result}
+    if not isinstance(result, Mapping):
+        raise TypeError(f"with multiple_outputs a task must return a dict, not a {type(result).__name__}")
+    return {**result, XCOM_RETURN_KEY: result}
+
+
+def _export_variables(ti: TaskInstance) -> None:
+    email = ti.task.email
+    date = ti.logical_date and ti.logical_date.isoformat()
+    variables = {
+        "AIRFLOW_CTX_DAG_ID": ti.dag_id,
+        "AIRFLOW_CTX_TASK_ID": ti.task_id,
+        "AIRFLOW_CTX_DAG_RUN_ID": ti.run_id,
+        "AIRFLOW_CTX_TRY_NUMBER": ti.try_number,
+        "AIRFLOW_CTX_DAG_OWNER": ti.task.owner,
+        "AIRFLOW_CTX_DAG_EMAIL": ",".join(map(str, email)) if isinstance(email, list | tuple) else email,
+        ti.dag_run.habits.date_variable: date,
+    }
+    for name, value in variables.items():
+        if value:
+            os.environ[name] = str(value)

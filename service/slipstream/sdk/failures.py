@@ -1,0 +1,36 @@
+"""Telling a user what went wrong in their code."""
+
+import os
+import sys
+from traceback import TracebackException
+
+_OWN_CODE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MAX_SUMMARY = 2_000
+
+
+def storable(text: object) -> str:
+    """Text with escapes for what Postgres and UTF-8 cannot hold."""
+    return str(text).replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+def report(error: BaseException) -> str:
+    """Print the traceback to the log, without Slipstream's frames, and return a short account."""
+    trace = TracebackException.from_exception(error)
+    pending = [trace]
+    while pending:
+        each = pending.pop()
+        each.stack[:] = [frame for frame in each.stack if not frame.filename.startswith(_OWN_CODE)]
+        pending += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
+    say("".join(trace.format()).rstrip("\n"))
+    headline = ": ".join(filter(None, [type(error).__name__, str(trace)]))
+    notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
+    return storable(headline + notes)[:_MAX_SUMMARY]
+
+
+def say(text: str) -> None:
+    """Write to the log, after all that the task has printed."""
+    try:
+        sys.stdout.flush()
+        print(storable(text), file=sys.stderr, flush=True)
+    except (OSError, ValueError, AttributeError):
+        pass  # the task closed or replaced the streams, which must not cost it its outcome

@@ -1,0 +1,58 @@
+"""Turning signals into exceptions inside a task."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from slipstream.sdk import channel
+from slipstream.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
+from slipstream.sdk.failures import report
+from slipstream.sdk.operator import BaseOperator
+
+
+def _call_on_kill(task: BaseOperator) -> None:
+    try:
+        task.on_kill()
+    except Exception as error:
+        report(error)
+
+
+@contextmanager
+def stoppable(task: BaseOperator) -> Iterator[None]:
+    """SIGTERM calls `on_kill`, and then fails the task."""
+    pid = os.getpid()
+
+    def stop(*_: object) -> NoReturn:
+        if os.getpid() != pid:  # a worker that the task forked, and is now ending
+            os._exit(1)
+        _call_on_kill(task)
+        raise AirflowTaskTerminated("the task received SIGTERM")
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def time_limited(task: BaseOperator, seconds: float) -> Iterator[None]:
+    def expire(*_: object) -> NoReturn:
+        raise AirflowTaskTimeout(f"the task ran for longer than its execution_timeout of {seconds:g} s")
+
+    channel.current().set_deadline(seconds)
+    before = signal.signal(signal.SIGALRM, expire)
+    try:
+        try:
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    except AirflowTaskTimeout:
+        _call_on_kill(task)
+        raise
+    finally:
+        signal.signal(signal.SIGALRM, before)
+        channel.current().set_deadline(None)

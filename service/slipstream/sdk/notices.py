@@ -1,0 +1,62 @@
+"""Warnings about what a DAG asks for that has no effect here, and cannot change a result."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from slipstream.sdk import checks
+from slipstream.sdk.dag import DAG
+from slipstream.sdk.defaults import arguments_of
+from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.operators.python import PythonOperator
+from slipstream.sdk.signatures import shape_of
+from slipstream.sdk.unsupported import refusal
+
+_IGNORED: dict[str, Callable[[BaseOperator], object]] = {
+    "sending email": lambda task: (
+        task.email and (task.email_on_failure or (task.email_on_retry and task.retries))
+    ),
+    "pool": lambda task: task.pool != "default_pool",
+    "pool_slots": lambda task: task.pool_slots != 1,
+    "queue": lambda task: task.queue not in ("default", None),
+    "sla": lambda task: task.sla,
+    "inlets": lambda task: task.inlets,
+    "outlets": lambda task: task.outlets,
+    "resources": lambda task: task.resources,
+    "executor": lambda task: task.executor,
+    "executor_config": lambda task: task.executor_config,
+}
+_ONLY_DESCRIBES = frozenset({"title", "description_md", "section", "examples", "values_display"})
+
+
+def warnings_for(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
+    for name in sorted(dag.ignored_arguments):
+        yield f"{refusal(name)}, and is ignored"
+    for what, asks in _IGNORED.items():
+        if askers := [task.task_id for task in tasks if asks(task)]:
+            yield f"{refusal(what)}, and is ignored on {_some(askers)}"
+    holders: list[DAG | BaseOperator] = [dag, *tasks]
+    for name in sorted({name for holder in holders for name in checks.uncallable_callbacks(holder)}):
+        yield f"an {name} is not callable; pass the function without calling it"
+    typed = {
+        str(name)
+        for holder in holders
+        for name, param in getattr(holder.params, "declared", {}).items()
+        if param.schema.keys() - _ONLY_DESCRIBES
+    }
+    if typed:
+        yield f"{refusal('checking a schema')}, so any value passes for the params {_some(sorted(typed))}"
+    yield from _unused_defaults(dag, tasks)
+
+
+def _unused_defaults(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
+    if not dag.default_args:
+        return
+    taken = {"provide_context"}.union(*map(arguments_of, {BaseOperator, *map(type, tasks)}))
+    for task in tasks:
+        if isinstance(task, PythonOperator) and task.custom_operator_name:
+            taken.update(shape_of(task.python_callable).keywords)
+    for name in sorted(map(str, dag.default_args.keys() - taken)):
+        yield f"no task takes {name!r} from default_args, so it has no effect{checks.suggestion(name, taken)}"
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

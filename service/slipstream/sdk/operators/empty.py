@@ -1,0 +1,17 @@
+"""A task that only shapes the graph."""
+
+from slipstream.sdk.context import Context
+from slipstream.sdk.operator import BaseOperator
+
+
+class EmptyOperator(BaseOperator):
+    """Succeeds without a process, unless it has callbacks or hooks to run."""
+
+    ui_color = "#e8f7e4"
+    inherits_from_empty_operator = True
+
+    def execute(self, context: Context) -> None:
+        pass
+
+
+DummyOperator = EmptyOperator

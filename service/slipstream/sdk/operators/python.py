@@ -1,0 +1,80 @@
+"""Calling a Python function as a task."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import CoroutineType
+from typing import Any
+
+from slipstream.sdk.context import Context
+from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.signatures import shape_of
+
+
+def determine_kwargs(
+    func: Callable[..., Any], args: Collection[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Those of `kwargs` that the function takes besides `args`. No other is read, so none is computed."""
+    shape = shape_of(func)
+    filled = shape.positional[: len(args)]
+    # An unlisted name of the context must not displace a parameter's own default.
+    listed = kwargs.listed() if isinstance(kwargs, Context) else kwargs
+    names = [name for name in shape.keywords if name in (kwargs if name in shape.required else listed)]
+    if shape.takes_any_keyword:
+        names += listed
+    return {name: kwargs[name] for name in names if name not in filled}
+
+
+class PythonOperator(BaseOperator):
+    """Calls `python_callable` with `op_args`, `op_kwargs` and the values of the context that it names."""
+
+    template_fields: Sequence[str] = ("templates_dict", "op_args", "op_kwargs")
+    ui_color = "#ffefeb"
+
+    def __init__(
+        self,
+        *,
+        python_callable: Callable[..., Any],
+        op_args: Collection[Any] | None = None,
+        op_kwargs: Mapping[str, Any] | None = None,
+        templates_dict: dict[str, Any] | None = None,
+        templates_exts: Sequence[str] | None = None,
+        show_return_value_in_logs: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        if not callable(python_callable):
+            raise TypeError(
+                f"python_callable must be a function, not {python_callable!r:.100}; pass it uncalled"
+            )
+        super().__init__(**kwargs)
+        self.python_callable = python_callable
+        self.op_args = op_args or ()
+        self.op_kwargs = op_kwargs or {}
+        self.templates_dict = templates_dict
+        self.show_return_value_in_logs = show_return_value_in_logs
+        if templates_exts:
+            self.template_ext = templates_exts
+
+    def execute(self, context: Context) -> Any:
+        context["templates_dict"] = self.templates_dict
+        context.update(self.op_kwargs)
+        self.op_kwargs = self.determine_kwargs(context)
+        result = self.execute_callable()
+        if result is not None and self.show_return_value_in_logs:
+            self.log.info("Done. Returned value was: %.10000s", result)
+        return result
+
+    def determine_kwargs(self, context: Mapping[str, Any]) -> Mapping[str, Any]:
+        return determine_kwargs(self.python_callable, self.op_args, context)
+
+    def execute_callable(self) -> Any:
+        result = self.python_callable(*self.op_args, **self.op_kwargs)
+        if isinstance(result, CoroutineType):
+            import asyncio
+
+            return asyncio.run(result)
+        if shape_of(self.python_callable).is_generator:
+            try:
+                while True:
+                    self.log.warning("Ignoring a yielded value: %.200r", next(result))
+            except StopIteration as end:
+                return end.value
+        return result

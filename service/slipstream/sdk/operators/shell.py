@@ -1,0 +1,110 @@
+"""Starting bash and relaying its output. Loaded only for DAGs that run commands."""
+
+import codecs
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+
+from slipstream.core.values import MAX_BYTES
+
+# Looked up on import, so that a warm parent does it once for all its tasks.
+_BASH = shutil.which("bash") or "bash"
+_TEMP = tempfile.gettempdir()
+
+_MAX_INLINE_BYTES = 100_000  # Linux refuses an argument of over 128 KiB
+_EXIT_CHECK_MS = 100
+_LINGER_SECONDS = 1.0  # how long output is awaited from a child that bash leaves behind
+_STOP_SECONDS = 3.0  # and from a command that was told to stop
+
+
+class _Output:
+    """Copies output to the log, and keeps only its last line."""
+
+    def __init__(self, encoding: str) -> None:
+        self._decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")
+        self._pieces: list[str] = []
+        self._length = 0
+        self._line_ended = True
+
+    def add(self, data: bytes) -> None:
+        """Empty data marks the end."""
+        text = self._decoder.decode(data, final=not data)
+        if not text:
+            return
+        sys.stdout.write(text)
+        sys.stdout.flush()
+        start = text.rfind("\n", 0, -1) + 1
+        if start or self._line_ended:
+            self._pieces, self._length = [], 0
+        self._line_ended = text.endswith("\n")
+        self._length += len(text) - start
+        if self._length <= MAX_BYTES:
+            self._pieces.append(text[start:])
+
+    def finish(self) -> str | None:
+        self.add(b"")
+        if not self._line_ended:
+            print()
+        return "".join(self._pieces).rstrip() if self._length <= MAX_BYTES else None
+
+
+def run(
+    command: str, *, as_script: bool, env: Mapping[str, str] | None, cwd: str | None, encoding: str
+) -> tuple[int, str | None]:
+    """The exit code, and the last line of output unless it is too long to keep."""
+    output = _Output(encoding)
+    with ExitStack() as cleanup:
+        arguments = [_BASH, "-c", command]
+        if as_script or len(os.fsencode(command)) > _MAX_INLINE_BYTES:
+            script = cleanup.enter_context(tempfile.NamedTemporaryFile(suffix=".sh", dir=_TEMP))
+            script.write(os.fsencode(command))
+            script.flush()
+            arguments = [_BASH, script.name]
+        if cwd is None:
+            cwd = os.path.join(_TEMP, f"slipstream-{os.urandom(8).hex()}")
+            os.mkdir(cwd, 0o700)
+            cleanup.callback(_remove, cwd)
+        reader, writer = os.pipe()
+        cleanup.callback(os.close, reader)
+        try:
+            # In a session of its own, so that the command can be signalled together with its children.
+            bash = subprocess.Popen(
+                arguments, stdout=writer, stderr=writer, env=env, cwd=cwd, start_new_session=True
+            )
+        finally:
+            os.close(writer)
+        try:
+            _relay(reader, bash, output, deadline=None)
+            return bash.wait(), output.finish()
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(bash.pid, signal.SIGTERM)
+            _relay(reader, bash, output, deadline=time.monotonic() + _STOP_SECONDS)
+            raise
+
+
+def _relay(reader: int, bash: "subprocess.Popen[bytes]", output: _Output, deadline: float | None) -> None:
+    poller = select.poll()
+    poller.register(reader, select.POLLIN)
+    while deadline is None or time.monotonic() < deadline:
+        if deadline is None and bash.poll() is not None:
+            deadline = time.monotonic() + _LINGER_SECONDS
+        if poller.poll(_EXIT_CHECK_MS):
+            data = os.read(reader, 65_536)
+            if not data:
+                return
+            output.add(data)
+
+
+def _remove(folder: str) -> None:
+    try:
+        os.rmdir(folder)  # it is nearly always empty, and this is far cheaper
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)

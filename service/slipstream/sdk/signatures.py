@@ -1,0 +1,42 @@
+"""What a callable takes. Inspecting one is slow, so it is done once, and before a fork where possible."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+
+class Shape(Struct, frozen=True):
+    signature: inspect.Signature
+    positional: tuple[str, ...]
+    keywords: tuple[str, ...]  # all that can be passed by name
+    required: tuple[str, ...]
+    takes_any_keyword: bool
+    is_generator: bool
+
+
+# By id, since a callable need not be hashable. Each entry keeps its callable, and so its id, alive.
+_shapes: dict[int, tuple[object, Shape]] = {}
+
+
+def shape_of(function: Callable[..., Any]) -> Shape:
+    if id(function) not in _shapes:
+        _shapes[id(function)] = function, _inspect(function)
+    return _shapes[id(function)][1]
+
+
+def _inspect(function: Callable[..., Any]) -> Shape:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # some built-in functions do not tell
+        signature = inspect.Signature([inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)])
+    named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return Shape(
+        signature,
+        positional=tuple(p.name for p in named if p.kind != p.KEYWORD_ONLY),
+        keywords=tuple(p.name for p in named if p.kind != p.POSITIONAL_ONLY),
+        required=tuple(p.name for p in named if p.default is p.empty),
+        takes_any_keyword=any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values()),
+        is_generator=inspect.isgeneratorfunction(function),
+    )

@@ -1,0 +1,134 @@
+"""Every way of drawing edges between tasks."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from slipstream.sdk.exceptions import AirflowException
+
+if TYPE_CHECKING:
+    from slipstream.sdk.operator import BaseOperator
+
+_Other = TypeVar("_Other", bound="Linkables")
+
+
+class Linkable:
+    """Anything that can stand beside `>>`. Edges arrive at its roots and leave from its leaves."""
+
+    @property
+    def roots(self) -> Sequence["BaseOperator"]:
+        raise NotImplementedError
+
+    @property
+    def leaves(self) -> Sequence["BaseOperator"]:
+        return self.roots
+
+    def set_downstream(
+        self, task_or_task_list: "Linkables", edge_modifier: "EdgeModifier | None" = None
+    ) -> None:
+        _connect(self, task_or_task_list, edge_modifier)
+
+    def set_upstream(
+        self, task_or_task_list: "Linkables", edge_modifier: "EdgeModifier | None" = None
+    ) -> None:
+        _connect(task_or_task_list, self, edge_modifier)
+
+    def __rshift__(self, other: _Other) -> _Other:
+        self.set_downstream(other)
+        return other
+
+    def __lshift__(self, other: _Other) -> _Other:
+        self.set_upstream(other)
+        return other
+
+    def __rrshift__(self, other: "Linkables") -> Self:
+        self.set_upstream(other)
+        return self
+
+    def __rlshift__(self, other: "Linkables") -> Self:
+        self.set_downstream(other)
+        return self
+
+
+Linkables = Linkable | Iterable[Linkable]
+
+
+class EdgeModifier(Linkable):
+    """A label between two sides: it joins all that comes before it to all that comes after it."""
+
+    def __init__(self, label: str | None = None) -> None:
+        self.label = label
+        self.before: list[Linkable] = []
+        self.after: list[Linkable] = []
+
+
+Label = EdgeModifier
+
+
+def _members(side: object) -> Sequence[Linkable]:
+    if isinstance(side, Linkable):
+        return (side,)
+    members: list[Any] = list(side) if isinstance(side, Iterable) and not isinstance(side, str) else [side]
+    for member in members:
+        if not isinstance(member, Linkable):
+            hint = "; a @task function must be called first" if callable(member) else ""
+            raise TypeError(f"only tasks can depend on each other, and {member!r:.100} is not one{hint}")
+    return members
+
+
+def _connect(upstream: Linkables, downstream: Linkables, modifier: EdgeModifier | None = None) -> None:
+    downs = _members(downstream)
+    for up in _members(upstream):
+        for down in downs:
+            if isinstance(up, EdgeModifier):
+                up.after.append(down)
+                _connect([before for before in up.before if not isinstance(before, EdgeModifier)], down, up)
+            elif isinstance(down, EdgeModifier):
+                down.before.append(up)
+                _connect(up, down.after, down)
+            else:
+                for leaf in up.leaves:
+                    for root in down.roots:
+                        _add_edge(leaf, root, modifier)
+
+
+def _add_edge(up: "BaseOperator", down: "BaseOperator", modifier: EdgeModifier | None) -> None:
+    dag = up.get_dag() or down.get_dag()
+    if dag is None:
+        raise AirflowException(
+            f"neither {up.task_id!r} nor {down.task_id!r} belongs to a DAG:"
+            " create them inside `with DAG(...)`, or pass dag="
+        )
+    up.dag = down.dag = dag
+    up.downstream_task_ids.add(down.task_id)
+    down.upstream_task_ids.add(up.task_id)
+    if modifier and modifier.label:
+        dag.edge_labels.setdefault(up.task_id, {})[down.task_id] = modifier.label
+
+
+def chain(*tasks: Linkables) -> None:
+    """Each step follows the one before it. Two lists in a row are joined pairwise."""
+    steps = [step if isinstance(step, Linkable) else _members(step) for step in tasks]
+    for up, down in pairwise(steps):
+        if isinstance(up, Linkable) or isinstance(down, Linkable):
+            _connect(up, down)
+        elif len(up) == len(down):
+            for pair in zip(up, down, strict=True):
+                _connect(*pair)
+        else:
+            raise AirflowException(
+                f"chain joins two lists pairwise, but these have {len(up)} and {len(down)} tasks;"
+                " chain_linear joins all to all"
+            )
+
+
+def chain_linear(*elements: Linkables) -> None:
+    """Every task of each step follows every task of the step before it."""
+    if len(elements) < 2:
+        raise ValueError("chain_linear needs at least two steps; pass a list of steps as *steps")
+    for up, down in pairwise(map(_members, elements)):
+        _connect(up, down)
+
+
+def cross_downstream(from_tasks: Linkables, to_tasks: Linkables) -> None:
+    _connect(from_tasks, to_tasks)
