@@ -121,8 +121,15 @@ def _module_of(frame: FrameType) -> str:
 
 
 def _values_used(frame: FrameType) -> Iterator[tuple[str, object]]:
+    value = None
     for instruction in dis.get_instructions(frame.f_code):
-        if instruction.opname in _LOADS and instruction.argval in frame.f_globals:
-            yield instruction.argval, frame.f_globals[instruction.argval]
+        if instruction.opname in _LOADS:
+            value = frame.f_globals.get(instruction.argval)
+        elif instruction.opname == "LOAD_ATTR" and isinstance(value, ModuleType):
+            value = vars(value).get(instruction.argval)
+        else:
+            value = None
+        if value is not None:
+            yield instruction.argval, value
     if frame.f_locals is not frame.f_globals:
         yield from frame.f_locals.items()

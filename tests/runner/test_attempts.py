@@ -1,0 +1,219 @@
+"""One attempt: its process, its log, and the end of everything that it started."""
+
+import asyncio
+import os
+import re
+import signal
+
+import pytest
+
+from slipstream.core.jobs import CallbackJob
+from tests.runner.rig import RUN, dag_file, is_alive, new_id, until
+
+STUBBORN = """
+    command = ["sh", "-c", "trap '' TERM; echo; exec sleep 600"]
+    child = subprocess.Popen(command, start_new_session=True, env={}, stdout=subprocess.PIPE)
+    child.stdout.readline()
+    tell("child", child.pid)
+"""
+
+
+async def test_the_log_holds_all_output_in_order_with_times(rig):
+    job = await rig.start("""
+        import logging
+        print("안녕")
+        logging.getLogger("mine").info("logged")
+        os.system("echo from a child >&2")
+        os.write(1, b"not UTF-8: \\xff\\n")
+        print(repr(sys.stdin.read()), end="")
+        return 7
+    """)
+    outcome = await rig.server.outcome(job)
+    assert (outcome.state, outcome.xcoms, outcome.callbacks_done) == ("success", {"return_value": "7"}, True)
+    assert outcome.ended_at
+    lines = rig.log_file(job).read_bytes().splitlines()
+    assert all(re.match(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z ", line) for line in lines)
+    texts = [line[25:] for line in lines]
+    assert texts[0].startswith(b"Starting DAG d, run r, task t, try 1")
+    ours = ["안녕".encode(), b"INFO mine: logged", b"from a child", b"not UTF-8: \xff"]
+    assert [text for text in texts if text in ours] == ours
+    assert any(text.startswith(b"''") for text in texts)
+    assert texts[-1] == b"Ended: success"
+
+
+@pytest.mark.parametrize("top", ["", "time.time()"], ids=["plain", "not plain"])
+async def test_each_attempt_has_a_fresh_process_and_session(rig, top):
+    body = """
+        import random
+        SEEN.append(1)
+        assert SEEN == [1] and os.getsid(0) == os.getpid()
+        return [os.getpid(), random.random()]
+    """
+    code = await rig.code(dag_file(body, top=f"SEEN = []\n{top}"))
+    assert code.program.plain == (not top)
+    outcomes = [outcome for outcome, _ in await asyncio.gather(*(rig.run(code) for _ in range(12)))]
+    assert {outcome.state for outcome in outcomes} == {"success"}
+    pids, numbers = zip(*(outcome.xcoms["return_value"].split(",") for outcome in outcomes), strict=True)
+    assert len(set(pids)) == len(set(numbers)) == 12
+
+
+@pytest.mark.parametrize(
+    ("body", "account"),
+    [
+        ("os._exit(3)", "exited with code 3"),
+        ("os._exit(0)", "exited with code 0"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "was killed by SIGKILL"),
+        ("import ctypes; ctypes.string_at(0)", "was killed by SIGSEGV"),
+    ],
+)
+async def test_a_process_that_dies_says_how(rig, body, account):
+    outcome, log = await rig.run(await rig.code(dag_file(body)))
+    assert (outcome.state, outcome.callbacks_done) == ("failed", False)
+    assert re.fullmatch(rf"the process {account} \(peak memory [1-9]\d* MB\)", outcome.error)
+    assert outcome.error in log
+
+
+async def test_an_attempt_is_over_only_when_what_it_left_running_is_gone(rig):
+    job = await rig.start(STUBBORN)
+    outcome = await rig.server.outcome(job)
+    child = await rig.told("child")
+    assert outcome.state == "success"
+    assert not is_alive(child)
+    assert f"(pid {child})" in rig.log(job)
+
+
+async def test_clearing_up_after_one_attempt_spares_the_orphans_of_another(rig):
+    keeper = await rig.start("""
+        tell("orphan", subprocess.getoutput("setsid sleep 600 >/dev/null 2>&1 & echo $!"))
+        wait_for("go")
+    """)
+    orphan = await rig.told("orphan")
+    await rig.server.outcome(await rig.start("os.system('sleep 600 &')"))
+    assert is_alive(orphan)
+    rig.release("go")
+    await rig.server.outcome(keeper)
+    assert not is_alive(orphan)
+
+
+async def test_stop_and_a_missed_deadline_end_a_tree_that_ignores_signals(rig):
+    deaf = "    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGALRM])\n"
+    overdue = await rig.start(
+        deaf + "    time.sleep(600)",
+        top="from datetime import timedelta",
+        arguments="execution_timeout=timedelta(seconds=0.5)",
+    )
+    stopped = await rig.start(deaf + STUBBORN + "    time.sleep(600)")
+    child = await rig.told("child")
+    rig.executor.stop(stopped.id, "admin cleared it")
+    assert (
+        "(admin cleared it): the process was killed by SIGKILL" in (await rig.server.outcome(stopped)).error
+    )
+    assert not is_alive(child)
+    assert "execution_timeout" in (await rig.server.outcome(overdue)).error
+
+
+async def test_a_stopped_task_can_still_call_the_server_while_another_call_waits(rig):
+    rig.server.answering.clear()
+    job = await rig.start("""
+        signal.signal(signal.SIGTERM, lambda *_: ti.xcom_push("last", 2))
+        ti.xcom_push("first", 1)
+    """)
+    await until(lambda: rig.server.calls)
+    rig.executor.stop(job.id, "a test")
+    await until(lambda: len(rig.server.calls) == 2)
+    rig.server.answering.set()
+    assert (await rig.server.outcome(job)).state == "success"
+    assert [(caller, call.key) for caller, call in rig.server.calls] == [(job.id, "first"), (job.id, "last")]
+
+
+async def test_a_job_that_is_stopped_before_it_has_a_process_never_begins(rig):
+    code = await rig.code(dag_file("tell('ran')"))
+    await rig.server.close()
+    rig.start_server()
+    job = rig.submit(code)
+    rig.executor.stop(job.id, "a test")
+    assert (await rig.server.outcome(job)).error == "stopped (a test): it had not begun"
+    assert not (rig.scratch / "ran").exists()
+
+
+async def test_threads_and_exit_handlers_finish_before_the_outcome(rig):
+    for body in (
+        "import atexit; atexit.register(print, 'last words')",
+        "import threading; threading.Timer(0.05, print, ['last words']).start()",
+    ):
+        outcome, log = await rig.run(await rig.code(dag_file(body)))
+        assert outcome.state == "success"
+        assert "last words" in log
+
+
+async def test_a_fork_of_the_task_never_reports_for_it(rig):
+    body = """
+        if not os.fork():
+            return "the copy"
+        os.wait()
+        return "the task"
+    """
+    outcome, _ = await rig.run(await rig.code(dag_file(body)))
+    assert outcome.xcoms == {"return_value": '"the task"'}
+
+
+async def test_threads_and_forks_can_call_the_server_at_once_with_large_values(rig):
+    body = """
+        from concurrent.futures import ThreadPoolExecutor
+        pid = os.fork()
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda n: ti.xcom_push(f"{bool(pid)}{n}", "x" * 300_000), range(8)))
+        if not pid:
+            os._exit(0)
+        os.wait()
+        return "y" * 900_000
+    """
+    outcome, _ = await rig.run(await rig.code(dag_file(body)))
+    assert len(outcome.xcoms["return_value"]) == 900_002
+    assert len({call.key for _, call in rig.server.calls if len(call.value) == 300_002}) == 16
+
+
+async def test_an_outcome_stands_when_its_callback_kills_the_process(rig):
+    job = await rig.start(
+        "return 1",
+        top="def callback(context):\n    tell('pid', os.getpid())\n    wait_for('never')",
+        arguments="on_success_callback=callback",
+    )
+    pid = int(await rig.told("pid"))
+    await rig.executor.census()
+    assert not rig.server.offered
+    os.kill(pid, signal.SIGKILL)
+    outcome = await rig.server.outcome(job)
+    assert (outcome.state, outcome.callbacks_done) == ("success", True)
+
+
+async def test_a_callback_job_calls_the_callbacks_of_a_task_that_died(rig):
+    job = await rig.start("os._exit(1)", arguments="on_failure_callback=lambda context: print('called back')")
+    callback = CallbackJob(
+        id=new_id(), code=job.code, run=RUN, task=job.task, kind="failure", reason="it died"
+    )
+    rig.executor.submit(callback)
+    assert (await rig.server.outcome(callback)).state == "success"
+    assert "called back" in rig.log(callback)
+
+
+async def test_a_task_that_never_stops_printing_does_not_hold_up_another(rig):
+    chatty = await rig.start("tell('printing')\nwhile True: os.write(1, b'x' * 10_000)")
+    await rig.told("printing")
+    outcome, _ = await rig.run(await rig.code(dag_file()))
+    rig.executor.stop(chatty.id, "enough")
+    assert outcome.state == "success"
+    assert (await rig.server.outcome(chatty)).state == "failed"
+    rig.log_file(chatty).unlink()
+
+
+async def test_tasks_run_when_neither_logs_nor_code_can_be_written(rig):
+    rig.home.mkdir()
+    (rig.home / "logs").touch()
+    (rig.home / "code").touch()
+    assert (await rig.server.outcome(await rig.start("print('lost')"))).state == "success"
+
+
+async def test_an_error_that_is_not_valid_text_still_arrives(rig):
+    outcome, _ = await rig.run(await rig.code(dag_file("raise ValueError(os.fsdecode(b'\\xff'))")))
+    assert outcome.error == "ValueError: \\udcff"

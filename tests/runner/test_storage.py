@@ -1,0 +1,89 @@
+"""The supervisor's frames, journal and log files, whatever pieces their bytes come in."""
+
+import random
+import resource
+from contextlib import contextmanager
+
+from slipstream.core import wire
+from slipstream.core.jobs import Outcome
+from slipstream.runner.supervisor.output import LONGEST_LINE, LogFile
+from slipstream.runner.supervisor.results import Results
+
+
+def in_pieces(data, chance):
+    while data:
+        size = chance.choice([1, 3, 100, 65_536])
+        yield data[:size]
+        data = data[size:]
+
+
+def ended(job_id, size=0):
+    return wire.Ended(job_id=job_id, result=Outcome(state="success", xcoms={"k": "x" * size}))
+
+
+@contextmanager
+def files_limited_to(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_messages_survive_any_split_of_the_stream():
+    chance = random.Random(1)
+    sent = [ended(str(number), chance.choice([0, 0, 0, 300, 70_000])) for number in range(100)]
+    frames, received = wire.Frames(wire.TO_SERVER), []
+    for piece in in_pieces(b"".join(map(wire.frame, sent)), chance):
+        frames.feed(piece)
+        received += iter(frames.take, None)
+    assert received == sent
+
+
+def test_long_lines_are_broken_between_characters_and_nothing_is_lost(tmp_path):
+    chance = random.Random(2)
+    lines = ["", "short", "x" + "한" * 100_000, "y" * LONGEST_LINE, "end"]
+    log = LogFile(str(tmp_path / "log"))
+    for piece in in_pieces("\n".join(lines).encode(), chance):
+        log.write(piece)
+    log.note("ours")
+    log.close()
+    stored = [line[25:] for line in (tmp_path / "log").read_bytes().splitlines()]
+    assert max(map(len, stored)) == LONGEST_LINE
+    texts = [line.decode() for line in stored]
+    assert [*texts[:2], "".join(texts[2:-3]), *texts[-3:]] == [*lines, "ours"]
+
+
+def test_a_log_says_how_much_the_disk_refused(tmp_path):
+    log = LogFile(str(tmp_path / "log"))
+    with files_limited_to(30):
+        log.write(b"0123456789\n")
+        log.write(b"lost\n")
+    log.write(b"again\n")
+    log.close()
+    texts = [line[25:] for line in (tmp_path / "log").read_text().splitlines()]
+    assert texts == ["01234", "36 bytes of this log could not be written", "again"]
+
+
+def test_the_journal_stays_small_and_gives_a_successor_exactly_what_is_uncommitted(tmp_path):
+    chance, path = random.Random(3), tmp_path / "results"
+    results, expected = Results(str(path)), {}
+    for number in range(1000):
+        results.record(expected.setdefault(str(number), ended(str(number), 10_000)))
+        if len(expected) > 5:
+            results.record(wire.Committed(job_id=expected.pop(chance.choice(list(expected))).job_id))
+    assert path.stat().st_size < 2_000_000
+    with path.open("ab") as journal:
+        journal.write(wire.frame(ended("torn"))[:-1])
+    assert Results(str(path)).held == expected
+
+
+def test_results_that_the_disk_refused_are_written_once_it_has_room(tmp_path):
+    results = Results(str(tmp_path / "results"))
+    with files_limited_to(10):
+        results.record(ended("a"))
+    assert not results.are_safe()
+    results.record(ended("b"))
+    assert results.are_safe()
+    assert set(Results(str(tmp_path / "results")).held) == {"a", "b"}

@@ -1,0 +1,169 @@
+"""The death of a server, a supervisor or a parent."""
+
+import asyncio
+import os
+import signal
+import stat
+
+import pytest
+from msgspec.structs import replace
+
+from slipstream.core.errors import SlipstreamError
+from slipstream.core.jobs import Parsed
+from slipstream.executors.local import LocalExecutor
+from tests.runner.rig import children_of, dag_file, is_alive, parent_of, until
+
+WAITS = "tell('pid', os.getpid())\nwait_for('go')"
+
+
+async def test_a_task_and_its_open_call_outlive_the_server(rig):
+    rig.server.answering.clear()
+    job = await rig.start("ti.xcom_push('k', 1)")
+    before = await rig.executor.census()
+    await until(lambda: rig.server.calls)
+    await rig.server.close()
+    rig.start_server().answering.clear()
+    assert await rig.executor.census() == before
+    assert before.jobs == {job.id}
+    rig.server.answering.set()
+    assert (await rig.server.outcome(job)).state == "success"
+
+
+async def test_a_supervisor_with_no_server_saves_the_result_and_leaves_with_its_parents(rig):
+    job = await rig.start(WAITS)
+    parent = parent_of(await rig.told("pid"))
+    family = [parent, parent_of(parent), rig.supervisor()]
+    before = await rig.executor.census()
+    await rig.server.close()
+    rig.release("go")
+    await until(lambda: not any(map(is_alive, family)))
+    rig.start_server().committing.clear()
+    after = await rig.executor.census()
+    assert (after.home, after.jobs) == (before.home, {job.id})
+    assert after.supervisor != before.supervisor
+    rig.server.committing.set()
+    assert (await rig.server.outcome(job)).state == "success"
+    assert not (await rig.executor.census()).jobs
+
+
+async def test_a_result_is_offered_again_until_it_is_committed(rig):
+    rig.server.committing.clear()
+    job = await rig.start("pass")
+    await until(lambda: rig.server.offered)
+    os.kill(rig.supervisor(), signal.SIGKILL)
+    await until(lambda: rig.server.offered == [job.id, job.id])
+    assert rig.server.reconnections == 1
+
+
+async def test_a_success_survives_a_supervisor_that_dies_during_its_callbacks(rig):
+    top = "def callback(context):\n    tell('pid')\n    wait_for('never')"
+    job = await rig.start("pass", top=top, arguments="on_success_callback=callback")
+    await rig.told("pid")
+    await rig.executor.census()
+    os.kill(rig.supervisor(), signal.SIGKILL)
+    outcome = await rig.server.outcome(job)
+    assert (outcome.state, outcome.callbacks_done) == ("success", False)
+
+
+@pytest.mark.parametrize("with_parents", [False, True])
+async def test_a_job_that_the_census_of_a_new_supervisor_lacks_is_dead(rig, with_parents):
+    await rig.start(
+        "tell('child', subprocess.Popen(['sleep', '600'], start_new_session=True, env={}).pid)\n" + WAITS
+    )
+    pid, child = await rig.told("pid"), await rig.told("child")
+    victims = [rig.supervisor(), *([parent_of(pid), parent_of(parent_of(pid))] if with_parents else [])]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for victim in victims:
+            os.kill(victim, number)
+    await until(lambda: rig.server.reconnections)
+    assert not (await rig.executor.census()).jobs
+    assert not is_alive(pid)
+    assert not is_alive(child)
+
+
+async def test_a_task_outlives_its_parents_and_new_ones_take_their_place(rig):
+    job = await rig.start(WAITS + "\nos._exit(5)")
+    parent = parent_of(await rig.told("pid"))
+    root = parent_of(parent)
+    os.kill(root, signal.SIGKILL)
+    os.kill(parent, signal.SIGKILL)
+    await until(lambda: not parent_of(parent) and not parent_of(root))
+    rig.release("go")
+    assert "exited with code 5" in (await rig.server.outcome(job)).error
+    assert "exited with code 5" in (await rig.run(job.code))[0].error
+
+
+async def test_jobs_run_when_their_parent_cannot_warm_up(rig):
+    code = await rig.code(dag_file())
+    broken = replace(code, program=replace(code.program, preload=("uninstalled_since_the_parse",)))
+    for _ in range(2):
+        assert (await rig.run(broken))[0].state == "success"
+
+
+async def test_a_job_fails_with_the_cause_when_no_root_can_start(rig):
+    code = await rig.code(dag_file())
+    await rig.start_server(PYTHONHASHSEED="not a number").executor.census()
+    outcome, _ = await rig.run(code)
+    assert "no process could be started" in outcome.error
+    assert "PYTHONHASHSEED" in outcome.error
+
+
+async def test_parents_are_bounded_in_number(rig):
+    for number in range(20):
+        outcome, _ = await rig.run(await rig.code(dag_file(f"return {number}")))
+        assert outcome.xcoms == {"return_value": str(number)}
+    [root] = children_of(rig.supervisor())
+    await until(lambda: len(children_of(root)) == 16 + 2)  # and the root's spares
+
+
+async def test_a_job_that_is_sent_again_runs_once(rig):
+    job = await rig.start(WAITS)
+    await rig.told("pid")
+    rig.executor.submit(job)
+    rig.release("go")
+    await rig.server.outcome(job)
+    rig.executor.submit(job)
+    assert not (await rig.executor.census()).jobs
+    assert rig.log(job).count("Starting") == 1
+
+
+async def test_results_go_to_the_server_with_the_latest_census_and_then_to_the_other(rig):
+    standby, leader = rig.start_server(WHO="standby"), rig.start_server(WHO="leader")
+    assert await standby.executor.census() == await leader.executor.census()
+    leader.committing.clear()
+    job = await rig.start("return os.environ['WHO']")
+    await until(lambda: leader.offered)
+    assert not standby.offered
+    await leader.close()
+    assert (await standby.outcome(job)).xcoms == {"return_value": '"leader"'}
+
+
+async def test_a_parse_is_tried_again_when_the_supervisor_dies(rig):
+    parsing = asyncio.create_task(rig.parse(dag_file(top=WAITS)))
+    await rig.told("pid")
+    os.kill(rig.supervisor(), signal.SIGKILL)
+    rig.release("go")
+    assert isinstance(await parsing, Parsed)
+
+
+async def test_a_parse_that_nobody_awaits_is_ended(rig):
+    parsing = asyncio.create_task(rig.parse(dag_file(top=WAITS)))
+    pid = await rig.told("pid")
+    parsing.cancel()
+    await until(lambda: not is_alive(pid))
+
+
+async def test_only_the_user_can_reach_the_socket(rig):
+    (rig.home / "runner").mkdir(parents=True, mode=0o755)
+    await rig.executor.census()
+    assert len(os.fsencode(rig.home)) > 107
+    assert (rig.home / "runner/socket").is_socket()
+    assert stat.S_IMODE((rig.home / "runner").stat().st_mode) == 0o700
+
+
+async def test_a_supervisor_that_cannot_start_is_one_clear_error(rig):
+    (rig.home / "runner/lock").mkdir(parents=True)
+    with pytest.raises(
+        SlipstreamError, match=r"cannot start the task supervisor in .*Is a directory: 'lock'"
+    ):
+        await LocalExecutor(rig.home, rig.dags, os.environ, 1).run(None)
