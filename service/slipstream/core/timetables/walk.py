@@ -12,7 +12,6 @@ from slipstream.core.timetables.base import Timetable
 from slipstream.core.timetables.builtin import Periodic
 
 _PATIENCE = 1000  # steps taken one by one, before a search or an error takes over
-_SECOND = timedelta(seconds=1)
 
 
 def require_forward(interval: Interval | Tick) -> None:
@@ -45,19 +44,22 @@ class Walk(Struct, frozen=True):
         if isinstance(self.timetable, Periodic):
             return self.timetable.newest(tick, by, self.latest)
         for steps in count():
-            if steps == _PATIENCE:
-                tick = self._search(tick, by)
             following = self.after(tick) if tick.run_after < by else None
             if following is None or following.run_after > by:
                 break
-            tick = following
+            tick = (
+                self._search(following, following.start - tick.start, by) if steps == _PATIENCE else following
+            )
         return tick
 
-    def _search(self, tick: Tick, by: datetime) -> Tick:
-        """Close in on the newest due tick by halving, with the question that a backfill asks."""
-        low, high = tick.start.replace(microsecond=0), by
-        while half := (high - low) // _SECOND // 2:
-            middle = low + half * _SECOND
+    def _search(self, tick: Tick, stride: timedelta, by: datetime) -> Tick:
+        """Close in on the newest due tick by halving, with the question that a backfill asks.
+
+        Whole strides keep the phase of a timetable that counts from whatever start date it is given.
+        """
+        low, high = tick.start, by
+        while half := (high - low) // stride // 2:
+            middle = low + half * stride
             found = self._ask(None, middle, True)
             if found and found.run_after <= by:
                 low = middle
