@@ -40,7 +40,7 @@ def identifier(value: object, name: str) -> str:
 def suggestion(given: object, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
-    close = get_close_matches(str(given), sorted(known), n=1)
+    close = get_close_matches(str(given), sorted(map(str, known)), n=1)
     return f"; did you mean {close[0]!r}?" if close else ""
 
 

@@ -13,11 +13,11 @@ from slipstream.core.spec import CallbackKind, DagSpec, TaskSpec
 from slipstream.core.states import TriggerRule, WeightRule
 from slipstream.sdk import checks
 from slipstream.sdk.dag import DAG
-from slipstream.sdk.failures import storable
 from slipstream.sdk.graph import in_order
 from slipstream.sdk.notices import warnings_for
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.params import ParamsDict
+from slipstream.sdk.reporting import storable
 from slipstream.sdk.templating import field_names
 from slipstream.sdk.timetables import Timetable
 

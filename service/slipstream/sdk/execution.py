@@ -19,10 +19,10 @@ from slipstream.sdk.exceptions import (
     AirflowSkipException,
     TaskNotFound,
 )
-from slipstream.sdk.failures import report, say
 from slipstream.sdk.instances import DagRun, TaskInstance, encode_xcom
 from slipstream.sdk.interruptions import stoppable, time_limited
 from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.reporting import report, say
 from slipstream.sdk.signatures import shape_of
 from slipstream.sdk.warming import warm
 

@@ -40,4 +40,6 @@ def _find_cycle(tasks: Mapping[str, BaseOperator], stuck: Set[str]) -> list[str]
     while name not in steps:
         steps[name] = len(steps)
         name = min(up for up in tasks[name].upstream_task_ids if up in stuck)
-    return [name, *reversed(list(steps)[steps[name] + 1 :])]
+    cycle = list(steps)[steps[name] :][::-1]
+    first = cycle.index(min(cycle))
+    return cycle[first:] + cycle[:first]

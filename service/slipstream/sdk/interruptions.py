@@ -8,8 +8,8 @@ from typing import NoReturn
 
 from slipstream.sdk import channel
 from slipstream.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
-from slipstream.sdk.failures import report
 from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.reporting import report
 
 
 def _call_on_kill(task: BaseOperator) -> None:

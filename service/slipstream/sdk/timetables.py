@@ -139,7 +139,7 @@ class ContinuousTimetable(_BuiltIn):
         super().__init__(schedules.Continuous())
 
 
-class _Cron(_BuiltIn):
+class CronTimetable(_BuiltIn):
     def __init__(self, crons: tuple[str, ...], timezone: str | tzinfo, **options: Any) -> None:
         if not crons or not all(isinstance(cron, str) for cron in crons):
             raise TypeError(f"{type(self).__name__} needs cron strings, not {crons!r:.100}")
@@ -152,14 +152,14 @@ class _Cron(_BuiltIn):
         return self._expression
 
 
-class CronDataIntervalTimetable(_Cron):
+class CronDataIntervalTimetable(CronTimetable):
     """A run starts at each tick, and covers the time since the tick before."""
 
     def __init__(self, cron: str, timezone: str | tzinfo) -> None:
         super().__init__((cron,), timezone, style="interval")
 
 
-class MultipleCronTriggerTimetable(_Cron):
+class MultipleCronTriggerTimetable(CronTimetable):
     """A run starts at each tick of any of the crons, and covers the `interval` before it."""
 
     def __init__(

@@ -3,7 +3,6 @@
 This only guesses what the tasks need. Whatever it misses is loaded by the task that needs it.
 """
 
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,6 +19,7 @@ from slipstream.sdk.operators.latest_only import LatestOnlyOperator
 from slipstream.sdk.operators.python import PythonOperator
 from slipstream.sdk.signatures import shape_of
 from slipstream.sdk.templating import field_values
+from slipstream.sdk.timetables import CronTimetable
 
 _MAX_PRECOMPILED = 500  # each costs the parent time and memory, and saves only one task its compiling
 _WORD = re.compile(r"\w+")
@@ -38,10 +38,10 @@ def warm(dag: DAG) -> None:
     words: set[str] = set()
     modules: set[str] = set()
     templates: dict[str, BaseOperator] = {}
-    functions: dict[int, object] = {}
+    callbacks = [*listed(dag.on_success_callback), *listed(dag.on_failure_callback)]
+    functions: dict[int, object] = {id(callback): callback for callback in callbacks}
     for task in dag.task_dict.values():
         functions.update((id(function), function) for function in _functions(task))
-        logging.getLogger(f"airflow.task.{task.task_type}")
         if isinstance(task, BashOperator):
             modules.add("slipstream.sdk.operators.shell")
         if isinstance(task, LatestOnlyOperator):
@@ -60,6 +60,8 @@ def warm(dag: DAG) -> None:
     modules.update(_MODULES_BY_WORD[word] for word in words & _MODULES_BY_WORD.keys())
     if words & context.TIMETABLE_KEYS and dag.schedule is not None:
         modules.add("slipstream.sdk.run_dates")
+        if isinstance(dag.schedule, str) or issubclass(type(dag.schedule), CronTimetable):
+            modules.add("croniter")
     for module in sorted(modules):
         import_module(module)
     if templates:

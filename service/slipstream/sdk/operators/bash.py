@@ -8,6 +8,7 @@ from slipstream.core.dialects import Dialect
 from slipstream.sdk.context import Context
 from slipstream.sdk.exceptions import AirflowException, AirflowSkipException
 from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.reporting import say
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -73,7 +74,7 @@ class BashOperator(BaseOperator):
         # Inheriting the environment is much cheaper than passing a copy of it.
         inherits = self.env is None and type(self).get_env is BashOperator.get_env
         env = None if inherits else self.get_env(context)
-        self.log.info("Running command: %s", self.bash_command)
+        say(f"Running command: {self.bash_command}")
         code, last_line = shell.run(
             self.bash_command, as_script=self._is_script, env=env, cwd=self.cwd, encoding=self.output_encoding
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 from slipstream.sdk.context import Context
 from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.reporting import say
 from slipstream.sdk.signatures import shape_of
 
 
@@ -59,7 +60,7 @@ class PythonOperator(BaseOperator):
         self.op_kwargs = self.determine_kwargs(context)
         result = self.execute_callable()
         if result is not None and self.show_return_value_in_logs:
-            self.log.info("Done. Returned value was: %.10000s", result)
+            say(f"Done. Returned value was: {result!s:.10000}")
         return result
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,4 +1,4 @@
-"""Telling a user what went wrong in their code."""
+"""Slipstream's own lines in a task's log, and its account of a failure."""
 
 import os
 import sys
@@ -28,7 +28,7 @@ def report(error: BaseException) -> str:
 
 
 def say(text: str) -> None:
-    """Write to the log, after all that the task has printed."""
+    """Write to the log, after all that the task has printed. In a fresh fork, `logging` costs far more."""
     try:
         sys.stdout.flush()
         print(storable(text), file=sys.stderr, flush=True)
