@@ -36,6 +36,15 @@ class TaskState(StrEnum):
 FAILURES = frozenset({TaskState.FAILED, TaskState.UPSTREAM_FAILED})
 FINISHED = FAILURES | {TaskState.SUCCESS, TaskState.SKIPPED, TaskState.REMOVED}
 
+# The moves that the state machine may make. It never moves a running or a finished task instance:
+# an attempt's outcome does the first, and a person who clears or marks it does both.
+_UNRUN_ENDS = frozenset({TaskState.SKIPPED, TaskState.UPSTREAM_FAILED, TaskState.SUCCESS})
+MOVES: dict[TaskState | None, frozenset[TaskState | None]] = {
+    None: _UNRUN_ENDS | {TaskState.SCHEDULED},
+    TaskState.SCHEDULED: frozenset({None, TaskState.RUNNING, TaskState.SKIPPED}),
+    TaskState.UP_FOR_RETRY: frozenset({None, TaskState.SKIPPED}),
+}
+
 
 class TriggerRule(StrEnum):
     ALL_SUCCESS = "all_success"

@@ -1,0 +1,59 @@
+"""The web application: its routes, and how errors become responses."""
+
+import asyncio
+
+import asyncpg
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from slipstream.api import auth, backfills, dags, events, instances, logs, monitor, reruns, runs
+from slipstream.api.http import CONTEXT, REQUEST_BYTES, respond
+from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
+from slipstream.scheduler.context import Context
+from slipstream.store.db import is_outage, storable
+
+log = structlog.get_logger()
+
+
+def make_app(context: Context, scheduler_ready: asyncio.Event) -> web.Application:
+    app = web.Application(middlewares=[_explain_errors, auth.require_login], client_max_size=REQUEST_BYTES)
+    app[CONTEXT] = context
+    app[monitor.SCHEDULER_READY] = scheduler_ready
+    app[auth.LOGIN_TURN] = asyncio.Lock()
+    for module in (auth, monitor, events, dags, runs, reruns, instances, logs, backfills):
+        app.add_routes(module.routes)
+    events.set_up(app)
+    return app
+
+
+@web.middleware
+async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Errors have the shape of Airflow's: {"detail": ...}."""
+    try:
+        for name, value in (*request.match_info.items(), *request.query.items()):
+            if storable(value) != value:
+                raise InvalidError(name, "it holds NUL or is not UTF-8")
+        return await handler(request)
+    except InvalidError as error:
+        field = storable(error.field)
+        place = "path" if field in request.match_info else "query" if field in request.query else "body"
+        where = [place] if field == "body" else [place, field]
+        return respond({"detail": [{"type": "value_error", "loc": where, "msg": storable(str(error))}]}, 422)
+    except NotFoundError as error:
+        return respond({"detail": str(error)}, 404)
+    except ConflictError as error:
+        return respond({"detail": storable(str(error))}, 409)
+    except web.HTTPError as error:
+        response = respond({"detail": error.text}, error.status)
+        response.headers.update(
+            {k: v for k, v in error.headers.items() if k in ("Allow", "WWW-Authenticate")}
+        )
+        return response
+    except asyncpg.QueryCanceledError:
+        return respond({"detail": "the query took too long; narrow it"}, 503)
+    except Exception as error:
+        if is_outage(error):
+            return respond({"detail": "the database is not answering; try again"}, 503)
+        log.exception("a request failed", method=request.method, path=request.path)
+        return respond({"detail": "an internal error; the server's log has the cause"}, 500)

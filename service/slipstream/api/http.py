@@ -1,0 +1,178 @@
+"""Reading requests and writing responses."""
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Annotated, Any, TypeVar, get_origin
+
+import asyncpg
+import msgspec
+import orjson
+from aiohttp import web
+from msgspec import Meta, Raw, Struct
+
+from slipstream.core.dates import parse_when
+from slipstream.core.errors import InvalidError
+from slipstream.scheduler.context import Context
+from slipstream.store.listings import Listing
+
+T = TypeVar("T")
+CONTEXT = web.AppKey("context", Context)
+USER = web.RequestKey("user", str)
+
+REQUEST_BYTES = 8 << 20
+CONF_DEPTH = 100
+PAGE_SIZE, PAGE_SIZE_AT_MOST = 50, 10_000
+
+Name = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*\Z")]
+Note = Annotated[str, Meta(max_length=10_000, pattern=r"^[^\x00]*\Z")]
+Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
+Int64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+NULL = Raw(b"null")
+
+
+class Model(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A misspelt field is refused, since ignoring it would give a wrong answer."""
+
+
+class Paging(Model, kw_only=True):
+    limit: Annotated[int, Meta(ge=0, le=PAGE_SIZE_AT_MOST)] = PAGE_SIZE
+    offset: Int64 = 0
+    order_by: list[str] = []
+
+
+def respond(body: object, status: int = 200) -> web.Response:
+    return web.Response(body=dump(body), status=status, content_type="application/json")
+
+
+def dump(body: object) -> bytes:
+    return orjson.dumps(body, option=orjson.OPT_UTC_Z)
+
+
+def context_of(request: web.Request) -> Context:
+    return request.app[CONTEXT]
+
+
+def _invalid(error: msgspec.ValidationError, whole: str) -> InvalidError:
+    problem, _, path = str(error).partition(" - at `$")
+    named = re.search(r"field `(.*)`", problem)
+    field = ".".join(filter(None, [path.strip("`."), named and named[1]]))
+    return InvalidError(field or whole, problem)
+
+
+async def read_body(request: web.Request, model: type[T]) -> T:
+    try:
+        return msgspec.json.decode((await request.read()).removeprefix(codecs.BOM_UTF8) or b"{}", type=model)
+    except web.HTTPRequestEntityTooLarge:
+        raise web.HTTPRequestEntityTooLarge(
+            REQUEST_BYTES, 0, text=f"body: it is over the limit of {REQUEST_BYTES >> 20} MB"
+        ) from None
+    except msgspec.ValidationError as error:
+        raise _invalid(error, "body") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InvalidError("body", str(error)) from None
+    except RecursionError:
+        raise InvalidError("body", "it is nested too deeply") from None
+
+
+def convert(name: str, value: object, kind: Any) -> Any:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidError(name, str(error).partition(" - at `$")[0]) from None
+
+
+def _query_value(request: web.Request, name: str, kind: Any) -> Any:
+    if get_origin(kind) is list:
+        return convert(name, request.query.getall(name), kind)
+    if kind in (datetime, datetime | None):
+        # An offset's + arrives as a space unless it was escaped.
+        return read_date(name, re.sub(r"(?<=:\d\d) (?=\d\d:\d\d$)", "+", request.query[name]), "UTC")
+    return convert(name, request.query[name], Int32 if kind is int else kind)
+
+
+def read_query(request: web.Request, model: type[T], *, besides: Mapping[str, object] = {}) -> T:
+    kinds = {field.name: field.type for field in msgspec.structs.fields(model)}  # type: ignore[arg-type]
+    if unknown := request.query.keys() - kinds.keys() - besides.keys():
+        raise InvalidError(
+            min(unknown), f"no such parameter; there are {', '.join([*kinds, *besides]) or 'none'}"
+        )
+    return model(
+        **{name: _query_value(request, name, kinds[name]) for name in request.query if name in kinds}
+    )
+
+
+def read_date(field: str, text: str, zone: str, *, end: bool = False) -> datetime:
+    try:
+        return parse_when(text, zone, end=end)
+    except ValueError as error:
+        raise InvalidError(field, str(error)) from None
+
+
+def read_conf(field: str, raw: Raw) -> str | None:
+    """The JSON text as it was sent, so that no number or key order changes."""
+    try:
+        text = bytes(raw).decode()
+        level = [json.loads(text)]
+    except (ValueError, RecursionError) as error:
+        raise InvalidError(field, str(error)) from None
+    if level[0] is None:
+        return None
+    if not isinstance(level[0], dict):
+        raise InvalidError(field, "it must be a JSON object")
+    for _ in range(CONF_DEPTH):
+        inner = (value for held in level for value in (held.values() if isinstance(held, dict) else held))
+        if not (level := [value for value in inner if isinstance(value, dict | list)]):
+            return text
+    raise InvalidError(field, f"it is nested more than {CONF_DEPTH} deep")
+
+
+def path_filters(request: web.Request) -> dict[str, object]:
+    """The ids in the path, of which ~ stands for all."""
+    names = ("dag_id", "dag_run_id", "task_id")
+    return {name: value for name in names if (value := request.match_info.get(name, "~")) != "~"}
+
+
+def read_filters(request: web.Request, listing: Listing) -> dict[str, object]:
+    offered = listing.filters
+    return {
+        name: _query_value(request, name, offered[name].type) for name in request.query if name in offered
+    }
+
+
+async def read_page(
+    request: web.Request, listing: Listing, filters: Mapping[str, object], paging: Paging | None = None
+) -> tuple[list[asyncpg.Record], int]:
+    """The rows that a request asks for, and how many there are in all."""
+    paging = paging or read_query(request, Paging, besides=listing.filters)
+    order_by = [name for names in paging.order_by for name in names.split(",")]
+    if unknown := [name for name in order_by if name.removeprefix("-") not in listing.orders]:
+        raise InvalidError("order_by", f"cannot order by {unknown[0]!r}; use {', '.join(listing.orders)}")
+    pool = context_of(request).database.api
+    rows = await listing.rows(pool, filters, order_by, paging.limit, paging.offset)
+    is_last_page = len(rows) < paging.limit and (rows or not paging.offset)
+    return rows, paging.offset + len(rows) if is_last_page else await listing.count(pool, filters)
+
+
+async def respond_with_page(
+    request: web.Request, listing: Listing, key: str, show: Callable[[asyncpg.Record], object]
+) -> web.Response:
+    rows, total = await read_page(request, listing, read_filters(request, listing) | path_filters(request))
+    return respond({key: [show(row) for row in rows], "total_entries": total})
+
+
+def masked(update_mask: list[str], body: Struct) -> set[str]:
+    """The fields of a PATCH that are to be applied."""
+    given = {name for name in body.__struct_fields__ if getattr(body, name) is not msgspec.UNSET}
+    mask = {name for names in update_mask for name in names.split(",")}
+    if unknown := mask.difference(body.__struct_fields__):
+        raise InvalidError(
+            "update_mask", f"{min(unknown)} cannot be changed; use {', '.join(body.__struct_fields__)}"
+        )
+    return given & mask if mask else given
+
+
+class Patching(Model, kw_only=True):
+    update_mask: list[str] = []

@@ -1,0 +1,118 @@
+"""Wires the store, the scheduler and the API into one running server."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+
+import structlog
+from aiohttp import web
+
+from slipstream.api.app import make_app
+from slipstream.cli import login
+from slipstream.cli.logs import set_up_logging
+from slipstream.core.settings import Settings
+from slipstream.executors.local import LocalExecutor
+from slipstream.scheduler.context import Context, utc_now
+from slipstream.scheduler.service import Scheduler
+from slipstream.store.db import Database
+from slipstream.store.events import Feed, last_event_id
+from slipstream.store.migrate import migrate
+
+log = structlog.get_logger()
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+REQUEST_GRACE_SECONDS = 1
+
+
+@contextlib.contextmanager
+def stop_signals_as_interrupts() -> Iterator[None]:
+    """Until the loop handles them, so that a stop during start-up still cleans up."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):
+        yield
+
+
+@contextlib.asynccontextmanager
+async def connected(
+    settings: Settings, url: str, environment: Mapping[str, str], now: Callable[[], datetime] = utc_now
+) -> AsyncIterator[Context]:
+    database = Database(url)
+    session = await database.first_session()
+    try:
+        await migrate(session)
+        feed = Feed(database, await last_event_id(session))
+    finally:
+        session.terminate()
+    runner = LocalExecutor(settings.home, settings.dags, environment, settings.parallelism)
+    async with database:
+        yield Context(settings=settings, database=database, feed=feed, runner=runner, now=now)
+
+
+@contextlib.asynccontextmanager
+async def scheduling(context: Context) -> AsyncIterator[Scheduler]:
+    scheduler = Scheduler(context)
+    async with asyncio.TaskGroup() as tasks:
+        running = tasks.create_task(scheduler.run())
+        yield scheduler
+        running.cancel()
+
+
+@contextlib.asynccontextmanager
+async def answering(context: Context, scheduler: Scheduler, listener: socket.socket) -> AsyncIterator[None]:
+    runner = web.AppRunner(
+        make_app(context, scheduler.ready), access_log=None, shutdown_timeout=REQUEST_GRACE_SECONDS
+    )
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener, backlog=1024).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+async def run_until_signalled(
+    settings: Settings,
+    listener: socket.socket,
+    database_url: str,
+    password: str | None,
+    environment: Mapping[str, str],
+    private_data: Path | None,
+) -> None:
+    set_up_logging()
+    signals: asyncio.Queue[None] = asyncio.Queue()
+    for number in _STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+    url = _url_of(listener)
+    async with connected(settings, database_url, environment) as context, scheduling(context) as scheduler:
+        how_to_log_in = await login.set_up_admin(context.database.work, settings.home, password, url)
+        async with answering(context, scheduler, listener):
+            gc.freeze()  # what is loaded by now stays, so collections need not walk it
+            _announce(url, how_to_log_in, settings, private_data)
+            await signals.get()
+            log.info("stopping; running tasks get a grace period", seconds=settings.grace_seconds)
+            waits = [asyncio.create_task(scheduler.drain()), asyncio.create_task(signals.get())]
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    log.info("stopped")
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _announce(url: str, how_to_log_in: str, settings: Settings, private_data: Path | None) -> None:
+    facts = {"login": how_to_log_in, "dags": str(settings.dags), "home": str(settings.home)}
+    if private_data:
+        facts["database"] = str(private_data)
+    if sys.stderr.isatty():
+        lines = "".join(f"  {name:9} {fact}\n" for name, fact in facts.items())
+        print(f"\nSlipstream is at {url}\n\n{lines}", file=sys.stderr)
+    else:
+        log.info("serving", url=url, **facts)

@@ -1,0 +1,91 @@
+"""A DAG as the server knows it now, with what its file left out filled in."""
+
+import re
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from slipstream.core.dialects import HABITS, Dialect
+from slipstream.core.errors import InvalidError
+from slipstream.core.schedules import Advance, Custom, Delta, Every, Never, Schedule, Tick
+from slipstream.core.settings import Settings
+from slipstream.core.spec import DagSpec
+from slipstream.core.states import RunType
+
+# Run ids end up in commands and paths, so they hold nothing that a shell reads as code.
+_RUN_ID = re.compile(r"[\w.~:+-]{1,250}")
+
+
+class Dag(Struct, kw_only=True):
+    dag_id: str
+    file: str
+    version: int
+    spec: DagSpec  # from the newest parse, without its tasks
+    dialect: Dialect
+    dialect_reason: str
+    dialect_settled: bool  # not while files that may show a version are still being parsed
+    is_paused: bool
+    pause_reason: str | None
+    is_stale: bool
+    last_tick: Tick | None
+    next_tick: Tick | None
+    planned_under: str | None  # the schedule that `next_tick` came from
+    ticked_under: str | None  # and that `last_tick` did
+    skip_due_at: datetime | None  # ticks that were due by then are to be dropped
+    schedule_error: str | None
+
+    @property
+    def schedule(self) -> Schedule:
+        return schedule_of(self.spec, self.dialect)
+
+    def catchup(self, settings: Settings) -> bool:
+        if self.spec.catchup is not None:
+            return self.spec.catchup
+        if settings.catchup_by_default is not None and self.dialect is not Dialect.NATIVE:
+            return settings.catchup_by_default
+        return HABITS[self.dialect].catchup_by_default
+
+    def schedules_intervals(self, settings: Settings) -> bool:
+        if settings.create_cron_data_intervals is not None and self.dialect is not Dialect.NATIVE:
+            return settings.create_cron_data_intervals
+        return HABITS[self.dialect].schedules_intervals
+
+    def schedule_key(self, settings: Settings) -> str:
+        return f"{self.schedule!r} {self.schedules_intervals(settings)}"
+
+    def plan_key(self, settings: Settings) -> str:
+        """Changes with anything that could move the next tick."""
+        spec = self.spec
+        code = self.version if isinstance(spec.schedule, Custom) else ""
+        return (
+            f"{self.schedule_key(settings)} {spec.start_date} {spec.end_date} {self.catchup(settings)} {code}"
+        )
+
+    def question(self, settings: Settings, now: datetime, room: int) -> Advance:
+        return Advance(
+            last=self.last_tick,
+            earliest=self.spec.start_date,
+            latest=self.spec.end_date,
+            catchup=self.catchup(settings),
+            now=now,
+            room=room,
+            expected=self.next_tick if self.planned_under == self.plan_key(settings) else None,
+        )
+
+    def run_id(self, run_type: RunType, logical_date: datetime | None, run_after: datetime) -> str:
+        by_date = HABITS[self.dialect].names_runs_by_logical_date
+        named_after = logical_date if logical_date and by_date else run_after
+        return f"{run_type}__{named_after.astimezone(UTC).isoformat()}"
+
+
+def schedule_of(spec: DagSpec, dialect: Dialect) -> Schedule:
+    if spec.schedule is not None:
+        return spec.schedule
+    return Every(Delta(24 * 60 * 60)) if HABITS[dialect].daily_by_default and spec.start_date else Never()
+
+
+def check_run_id(run_id: str) -> None:
+    if not _RUN_ID.fullmatch(run_id) or ".." in run_id or run_id in (".", "~"):
+        raise InvalidError("dag_run_id", "use 1 to 250 letters, digits and _ . ~ : + -, without '..'")
+    if run_id.startswith((f"{RunType.SCHEDULED}__", f"{RunType.BACKFILL}__")):
+        raise InvalidError("dag_run_id", f"ids that begin with {run_id.partition('__')[0]}__ are reserved")

@@ -1,0 +1,52 @@
+"""The event log's rows. Every state change is one."""
+
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+PUBLIC_TYPES = ("run", "task", "dag")
+EventType = Literal["run", "task", "dag", "attempt", "edit", "backfill", "callback"]
+
+# The actor of changes that no person asked for. No user may have this name.
+SCHEDULER = "scheduler"
+
+
+class Detail(Struct, frozen=True, omit_defaults=True):
+    """What the state machine needs to know, beyond the public fields."""
+
+    revision: int | None = None  # an action has changed the run
+    attempt: str | None = None  # this attempt has ended
+    retry_at: datetime | None = None
+    skips: tuple[str, ...] = ()
+    callback: bool = False  # one is now pending
+
+
+class Change(NamedTuple):
+    """An event that has no id yet, in the shape of the database's type of this name."""
+
+    type: EventType
+    actor: str
+    dag_id: str
+    state: str | None
+    run: int | None = None
+    run_id: str | None = None
+    task_id: str | None = None
+    map_index: int | None = None
+    try_number: int | None = None
+    detail: str | None = None
+
+
+class Event(Struct, frozen=True):
+    id: int
+    at: datetime
+    type: EventType
+    actor: str
+    dag_id: str
+    state: str | None
+    run: int | None
+    run_id: str | None
+    task_id: str | None
+    map_index: int | None
+    try_number: int | None
+    detail: str | None

@@ -1,0 +1,34 @@
+"""`depends_on_past` and `wait_for_downstream`: what the run before must have done."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from msgspec import Struct
+
+from slipstream.core.spec import TaskSpec
+from slipstream.core.states import TaskState
+
+_GOOD = (TaskState.SUCCESS, TaskState.SKIPPED)
+
+
+class Past(Struct, frozen=True):
+    """One task's view of the run before."""
+
+    run_id: str
+    logical_date: datetime
+    states: Mapping[str, TaskState | None]  # of the task and its downstream tasks, where they exist
+    ever_ran: bool  # some earlier run has an instance of the task
+
+
+def obstacle(task: TaskSpec, past: Past | None) -> str | None:
+    """What the task waits for, or None if it may go ahead."""
+    if past is None or (task.start_date and past.logical_date < task.start_date):
+        return None
+    if task.task_id not in past.states:
+        if task.ignore_first_depends_on_past and not past.ever_ran:
+            return None
+        return f"{task.task_id} has not run in {past.run_id}"
+    for task_id in (task.task_id, *(task.downstream if task.wait_for_downstream else ())):
+        if (state := past.states.get(task_id, TaskState.SUCCESS)) not in _GOOD:
+            return f"{task_id} is {state or 'still waiting'} in {past.run_id}"
+    return None

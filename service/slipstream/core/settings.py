@@ -1,0 +1,19 @@
+"""What a server was started with."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from slipstream.core.dialects import Dialect
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    dags: Path
+    home: Path
+    parallelism: int
+    dialect: Dialect | None = None
+    use_job_schedule: bool = True
+    catchup_by_default: bool | None = None  # None: the dialect decides
+    create_cron_data_intervals: bool | None = None
+    parse_seconds: float = 30
+    grace_seconds: float = 8

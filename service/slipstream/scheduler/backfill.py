@@ -1,0 +1,212 @@
+"""Backfills. They only make and clear runs; the same engine as for every other run does the rest."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
+
+from slipstream.core.dag import Dag
+from slipstream.core.errors import ConflictError, InvalidError
+from slipstream.core.events import SCHEDULER, Change
+from slipstream.core.graph import Graph
+from slipstream.core.schedules import Between, Continuous, Every, Never, Once, Tick
+from slipstream.core.states import RunState, RunType
+from slipstream.scheduler import rerun, timetables
+from slipstream.scheduler.context import Context
+from slipstream.store import backfills, dags, edits, runs
+from slipstream.store.backfills import Backfill, Existing, Order
+from slipstream.store.db import Connection, Db
+from slipstream.store.events import log_changes
+
+RUNS_AT_MOST = 100_000
+INSTANCES_AT_MOST = 2_000_000
+_TICKS_AT_ONCE = 500  # between which the event loop gets its turn
+_INSTANCES_AT_ONCE = 10_000
+
+
+class Step(NamedTuple):
+    tick: Tick
+    action: Literal["create", "rerun", "leave"]
+    existing: Existing | None
+
+
+async def plan(context: Context, dag: Dag, order: Order) -> list[Step]:
+    """What a backfill would do for each tick, in the order of doing."""
+    ticks = await _ticks(context, dag, order)
+    steps = await _steps(context.database.api, order, ticks)
+    return steps[::-1] if order.backwards else steps
+
+
+async def create(context: Context, dag: Dag, order: Order) -> int:
+    ticks = await _ticks(context, dag, order)
+    async with context.database.api.acquire() as connection, connection.transaction():
+        await dags.lock_dag(connection, dag.dag_id)
+        steps = await _steps(connection, order, ticks)
+        if busy := next((s.existing for s in steps if s.existing and s.existing.backfill), None):
+            raise ConflictError(
+                f"backfill {busy.backfill} is still at work on {busy.run_id}; wait or cancel it"
+            )
+        steps = [step for step in steps if step.action != "leave"]
+        key = await backfills.add_backfill(
+            connection, order, steps[0].tick.start if steps else None, len(steps)
+        )
+        await backfills.enlist_runs(connection, key, [step.existing.key for step in steps if step.existing])
+        graph = (await context.versions.get(connection, dag.version)).graph
+        changes = await _create_runs(
+            connection, dag, graph, order, key, [s.tick for s in steps if not s.existing]
+        )
+        await log_changes(connection, [*changes, Change("backfill", order.created_by, dag.dag_id, "created")])
+    return key
+
+
+async def _ticks(context: Context, dag: Dag, order: Order) -> list[Tick]:
+    """The ticks of the range that are due. As in Airflow, these may lie before the DAG's start date."""
+    graph = (await context.versions.get(context.database.api, dag.version)).graph
+    _check(dag, graph, order)
+    now, ticks = context.now(), list[Tick]()
+    most = min(RUNS_AT_MOST, INSTANCES_AT_MOST // max(1, len(order.task_ids or graph.tasks)))
+    while True:
+        question = Between(
+            earliest=_first_on_grid(dag, order.from_date),
+            latest=min(order.to_date, now),
+            limit=most + 1 if timetables.is_custom(dag) else _TICKS_AT_ONCE,
+            after=ticks[-1] if ticks else None,
+        )
+        page = (await timetables.ask(context, dag, question)).ticks if order.from_date <= now else ()
+        ticks += page
+        if len(ticks) > most:
+            raise InvalidError("from_date", f"the range holds over {most:,} runs of this DAG; split it")
+        if len(page) < question.limit:
+            break
+        await asyncio.sleep(0)
+    if not (due := [tick for tick in ticks if tick.start >= order.from_date and tick.run_after <= now]):
+        raise InvalidError(
+            "from_date", f"the schedule of {dag.dag_id} has no run in this range that is due yet"
+        )
+    return due
+
+
+def _first_on_grid(dag: Dag, from_date: datetime) -> datetime:
+    """A delta counts from wherever it is started, so start it where it meets the scheduled runs."""
+    schedule, anchor = dag.schedule, dag.last_tick.start if dag.last_tick else dag.spec.start_date
+    if not isinstance(schedule, Every) or anchor is None:
+        return from_date
+    if not schedule.delta.seconds:  # months and the like can only be stepped through
+        return min(dag.spec.start_date or from_date, from_date)
+    return from_date - (from_date - anchor) % timedelta(seconds=schedule.delta.seconds)
+
+
+def _check(dag: Dag, graph: Graph, order: Order) -> None:
+    if order.from_date > order.to_date:
+        raise InvalidError("to_date", f"{order.to_date.isoformat()} is before {order.from_date.isoformat()}")
+    if isinstance(dag.schedule, Never | Once | Continuous):
+        raise InvalidError(
+            "dag_id", f"{dag.dag_id} has no repeating schedule; trigger it with a date instead"
+        )
+    tasks = [graph.tasks[task_id] for task_id in order.task_ids or graph.tasks]
+    if order.backwards and (task := next((task for task in tasks if task.depends_on_past), None)):
+        raise InvalidError(
+            "run_backwards", f"{task.task_id} depends on the past, so older runs must go first"
+        )
+
+
+async def _steps(db: Db, order: Order, ticks: Sequence[Tick]) -> list[Step]:
+    existing = await backfills.existing_runs(db, order.dag_id, ticks[0].start, ticks[-1].start)
+    return [_step(order, tick, existing.get(tick.start)) for tick in ticks]
+
+
+def _step(order: Order, tick: Tick, run: Existing | None) -> Step:
+    if run is None:
+        return Step(tick, "create", None)
+    lacks_tasks = run.only_tasks is not None and (
+        order.task_ids is None or not set(order.task_ids) <= set(run.only_tasks)
+    )
+    wanted = (
+        order.reprocess == "completed"
+        or (order.reprocess == "failed" and run.state == RunState.FAILED)
+        or lacks_tasks
+        or run.never_started
+    )
+    return Step(
+        tick, "rerun" if wanted and run.state in (RunState.SUCCESS, RunState.FAILED) else "leave", run
+    )
+
+
+async def _create_runs(
+    connection: Connection, dag: Dag, graph: Graph, order: Order, key: int, ticks: Sequence[Tick]
+) -> list[Change]:
+    changes, at_once = [], max(1, min(_TICKS_AT_ONCE, _INSTANCES_AT_ONCE // max(1, len(graph.tasks))))
+    for start in range(0, len(ticks), at_once):
+        batch = []
+        for tick in ticks[start : start + at_once]:
+            run = runs.run_for_tick(dag, tick, RunType.BACKFILL, graph, order.created_by)
+            run.backfill, run.conf, run.only_tasks = key, order.conf or "{}", order.task_ids
+            if order.task_ids is not None:
+                run.tasks = {name: run.tasks[name] for name in order.task_ids if name in run.tasks}
+            batch.append(run)
+        changes += await runs.create_runs(connection, batch)
+    return changes
+
+
+async def set_paused(context: Context, key: int, actor: str, *, paused: bool) -> None:
+    """Runs that have started go on; no further one starts."""
+    async with context.database.api.acquire() as connection, connection.transaction():
+        backfill = await _lock_active(connection, key)
+        await backfills.set_flags(connection, key, paused=paused, cancelled=False)
+        await log_changes(
+            connection, [Change("backfill", actor, backfill.dag_id, "paused" if paused else "resumed")]
+        )
+
+
+async def cancel(context: Context, key: int, actor: str) -> None:
+    """Runs that have started go on. New ones that have not are failed, and old ones stay as they were."""
+    async with context.database.api.acquire() as connection, connection.transaction():
+        backfill = await _lock_active(connection, key)
+        await backfills.set_flags(connection, key, paused=False, cancelled=True)
+        waiting = await edits.lock_runs(connection, await backfills.release_waiting_runs(connection, key))
+        unstarted = [run for run in waiting if run.state == RunState.QUEUED]
+        reason = f"its backfill was cancelled by {actor}"
+        changes = await rerun.end_runs(connection, unstarted, RunState.FAILED, actor, reason)
+        await backfills.complete(connection, key)
+        await log_changes(connection, [*changes, Change("backfill", actor, backfill.dag_id, "cancelled")])
+
+
+async def _lock_active(connection: Connection, key: int) -> Backfill:
+    backfill = await backfills.lock_backfill(connection, key)
+    if backfill.completed_at or backfill.is_cancelled:
+        raise ConflictError(f"backfill {key} has {'been cancelled' if backfill.is_cancelled else 'ended'}")
+    return backfill
+
+
+# What the leader does for a backfill.
+
+
+async def begin_reruns(context: Context, connection: Connection, key: int, run_keys: Sequence[int]) -> None:
+    """Clear existing runs whose turn has come."""
+    async with connection.transaction():
+        backfill = await backfills.lock_backfill(connection, key)
+        if backfill.is_cancelled or backfill.is_paused:
+            return
+        dag = await dags.get_dag(connection, backfill.dag_id)
+        locked = await edits.lock_runs(connection, run_keys)
+        selection = rerun.Selection(dag_id=dag.dag_id, task_ids=backfill.task_ids)
+        how = rerun.Clearing(
+            only_failed=backfill.reprocess == "none",  # then only what never ran
+            on_latest_version=backfill.on_latest_version,
+            add_missing=True,
+        )
+        planned = await rerun.plan_clearing(context, connection, dag, locked, selection, how)
+        await backfills.rerun_begun(connection, run_keys, backfill.conf)
+        changes = await edits.apply_edits(
+            connection, planned, actor=SCHEDULER, reason=f"cleared by backfill {key}"
+        )
+        await log_changes(connection, [*changes, Change("backfill", SCHEDULER, dag.dag_id, "advanced")])
+
+
+async def finish(connection: Connection, backfill: Backfill) -> bool:
+    async with connection.transaction():
+        if (await backfills.lock_backfill(connection, backfill.id)).completed_at:
+            return True
+        if completed := await backfills.complete(connection, backfill.id):
+            await log_changes(connection, [Change("backfill", SCHEDULER, backfill.dag_id, "completed")])
+        return completed

@@ -1,0 +1,95 @@
+"""The server's end of an executor: it commits outcomes and answers running jobs' calls."""
+
+import asyncio
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn, assert_never
+
+import asyncpg
+import structlog
+
+from slipstream.core.jobs import Call, FetchCode, FindPreviousRun, Outcome, PullXComs, PushXCom, Reply
+from slipstream.scheduler.context import Context
+from slipstream.store import attempts, code, runs, xcoms
+from slipstream.store.db import patiently
+
+log = structlog.get_logger()
+
+BATCH_BYTES = 16 << 20
+_REFUSALS = (asyncpg.PostgresError, ValueError)
+
+
+class _Pending(NamedTuple):
+    job_id: str
+    outcome: Outcome
+    committed: asyncio.Future[None]
+
+
+class Completions:
+    def __init__(self, context: Context, reconnected: Callable[[], None]) -> None:
+        self._context = context
+        self._pool = context.database.work
+        self._reconnected = reconnected
+        self._pending: asyncio.Queue[_Pending] = asyncio.Queue()
+
+    def reconnected(self) -> None:
+        self._reconnected()
+
+    async def finish(self, job_id: str, outcome: Outcome) -> None:
+        committed = asyncio.get_running_loop().create_future()
+        self._pending.put_nowait(_Pending(job_id, outcome, committed))
+        await committed
+
+    async def run(self) -> NoReturn:
+        """Commit whatever is waiting, together. Nothing waits for a batch to fill."""
+        while True:
+            batch = [await self._pending.get()]
+            size = 0
+            while not self._pending.empty() and size < BATCH_BYTES:
+                size += sum(map(len, batch[-1].outcome.xcoms.values()))
+                batch.append(self._pending.get_nowait())
+            try:
+                await self._write([(item.job_id, item.outcome) for item in batch])
+            except _REFUSALS:
+                for item in batch:
+                    await self._write_alone(item.job_id, item.outcome)
+            for item in batch:
+                if not item.committed.done():
+                    item.committed.set_result(None)
+
+    async def _write(self, outcomes: list[tuple[str, Outcome]]) -> None:
+        await patiently(
+            "record outcomes", lambda: attempts.write_outcomes(self._pool, outcomes, self._context.now())
+        )
+
+    async def _write_alone(self, job_id: str, outcome: Outcome) -> None:
+        try:
+            await self._write([(job_id, outcome)])
+        except _REFUSALS as error:
+            log.warning("the database refused an outcome", job=job_id, error=str(error))
+            refused = Outcome(state="failed", error=f"its result could not be stored: {error.args[0]}")
+            await self._write([(job_id, refused)])
+
+    async def answer(self, job_id: str, call: Call) -> Reply:
+        try:
+            return await patiently("answer a task", lambda: self._answer(job_id, call))
+        except _REFUSALS as error:
+            return Reply(refused=f"the database refused it: {error.args[0]}")
+
+    async def _answer(self, job_id: str, call: Call) -> Reply:
+        match call:
+            case PushXCom():
+                stored = await xcoms.push_xcom(self._pool, job_id, call)
+                return Reply(refused=None if stored else "only a task's current attempt may push an XCom")
+            case PullXComs():
+                return Reply(xcoms=await xcoms.pull_xcoms(self._pool, call))
+            case FindPreviousRun():
+                return Reply(run=await runs.previous_run(self._pool, call.dag_id, call.before, call.state))
+            case FetchCode():
+                content = await code.read_code(self._pool, call.digest)
+                return (
+                    Reply(refused=f"no code is stored as {call.digest}")
+                    if content is None
+                    else Reply(content=content)
+                )
+            case _:
+                assert_never(call)

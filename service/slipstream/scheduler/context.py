@@ -1,0 +1,39 @@
+"""What the scheduler's parts and the actions share."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Protocol
+
+from slipstream.core.ids import job_id
+from slipstream.core.jobs import Parsed, ParseJob, Problem, TimetableJob
+from slipstream.core.schedules import Plan
+from slipstream.core.settings import Settings
+from slipstream.executors.base import Executor
+from slipstream.store.code import Versions
+from slipstream.store.db import Database
+from slipstream.store.events import Feed
+
+
+class Runner(Executor, Protocol):
+    """The executor on the server's own host, which also parses files and asks users' timetables."""
+
+    async def ask(self, job: ParseJob | TimetableJob) -> Parsed | Plan | Problem: ...
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(kw_only=True)
+class Context:
+    settings: Settings
+    database: Database
+    feed: Feed
+    runner: Runner
+    versions: Versions = field(default_factory=Versions)
+    now: Callable[[], datetime] = utc_now
+
+    def new_job_id(self) -> str:
+        return job_id(self.now(), os.urandom(10))

@@ -1,0 +1,215 @@
+"""Keeps up with the DAG folder: which files to parse, and when to publish what they gave."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Collection
+from typing import NamedTuple, NoReturn
+
+import msgspec
+import structlog
+import watchfiles
+
+from slipstream.core.jobs import Parsed, ParseJob, Problem
+from slipstream.scheduler.clock import Clock
+from slipstream.scheduler.context import Context
+from slipstream.scheduler.publish import Finding, Publisher
+from slipstream.scheduler.scan import File, digest_of, scan
+from slipstream.store import code, dags
+
+log = structlog.get_logger()
+
+RESCAN_SECONDS = 10  # for file systems that report no changes
+REPARSE_SECONDS = 30  # for files that may give something else when executed again
+REPARSE_SHARE = 0.05  # but a slow file rests, so that it takes no more of a core than this
+SLOW_SECONDS = 0.3  # after this a parse no longer holds up the queue
+PUBLISH_SECONDS = 0.4  # how long results wait for the other files of their scan
+CORES = os.cpu_count() or 1
+PARSES_AT_MOST = 4 * CORES + 8
+
+
+class _Parse(NamedTuple):
+    """What a file's last parse depended on."""
+
+    inputs: dict[str, str | None]  # path -> digest
+    failed: bool
+    again_at: float | None
+
+
+class Folder:
+    def __init__(self, context: Context, clock: Clock, tasks: asyncio.TaskGroup) -> None:
+        self._context, self._clock, self._tasks = context, clock, tasks
+        self._pool = context.database.work
+        self._publisher = Publisher(context)
+        self._files: dict[str, File] = {}
+        self._snapshot = ""
+        self._parses: dict[str, _Parse] = {}
+        self._parsing: dict[str, dict[str, File]] = {}  # with the folder as the parse sees it
+        self._unknown: set[str] = set()  # new or edited files that have no result yet
+        self._findings: dict[str, Finding] = {}
+        self._quick_slots, self._slots = asyncio.Semaphore(CORES), asyncio.Semaphore(PARSES_AT_MOST)
+        self._rotation = asyncio.Lock()
+        self._rescan, self._found, self._all_known = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._missing = False
+
+    async def run(self) -> NoReturn:
+        self._tasks.create_task(self._watch())
+        self._tasks.create_task(self._publish())
+        gone = await dags.known_files(self._pool)
+        with self._clock.every(RESCAN_SECONDS, self._rescan.set):
+            while True:
+                self._rescan.clear()
+                if await self._scan(gone):
+                    gone = set()
+                await self._rescan.wait()
+
+    async def _watch(self) -> NoReturn:
+        while True:
+            # The folder may be missing, or the system out of watches. The timed scans go on regardless.
+            with contextlib.suppress(OSError, RuntimeError):
+                await self._watch_until_replaced()
+            await asyncio.sleep(0.5)
+            if self._missing:
+                self._rescan.set()
+
+    async def _watch_until_replaced(self) -> None:
+        folder = self._context.settings.dags
+        inode, first = folder.stat().st_ino, True
+        changes = watchfiles.awatch(
+            folder,
+            debounce=300,
+            step=40,
+            rust_timeout=500,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        )
+        async with contextlib.aclosing(changes):
+            async for changed in changes:
+                if changed or first:  # the first, for what happened before the watch began
+                    self._rescan.set()
+                first = False
+                if not folder.exists() or folder.stat().st_ino != inode:
+                    self._rescan.set()
+                    return
+
+    async def _scan(self, stored_files: Collection[str]) -> bool:
+        settings = self._context.settings
+        try:
+            files, contents = await asyncio.to_thread(scan, settings.dags, settings.home, self._files)
+        except OSError as error:
+            if not self._missing:
+                log.error("cannot read the DAG folder; its DAGs stay as they are", error=str(error))
+            self._missing = True
+            return False
+        self._missing = False
+        snapshot = self._snapshot
+        if files != self._files or not snapshot:
+            snapshot = await self._store(files, contents)
+        edited = snapshot != self._snapshot
+        self._files, self._snapshot = files, snapshot
+
+        candidates = {name for name, file in files.items() if file.may_define_dags}
+        for name in (self._parses.keys() | set(stored_files)) - candidates:
+            self._parses.pop(name, None)
+            self._report(name, Finding(None, 0))
+        for name in sorted(candidates):
+            self._consider(name, folder_edited=edited)
+        return True
+
+    async def _store(self, files: dict[str, File], contents: dict[str, bytes]) -> str:
+        manifest = msgspec.json.encode(
+            {name: f.digest for name, f in files.items() if f.digest}, order="sorted"
+        )
+        contents[snapshot := digest_of(manifest)] = manifest
+        missing = await code.missing_digests(self._pool, contents)
+        await code.save_code(self._pool, {digest: contents[digest] for digest in missing})
+        await code.set_snapshot(self._pool, snapshot)
+        return snapshot
+
+    def _consider(self, name: str, *, folder_edited: bool) -> None:
+        last = self._parses.get(name)
+        if (seen := self._parsing.get(name)) is not None:
+            # An edit does not wait for the parse of an earlier one, which may be endless.
+            if seen[name] != self._files[name]:
+                self._start(name)
+        elif last is None or self._outdated(last) or (last.failed and folder_edited):
+            self._start(name)
+        elif last.again_at is not None and last.again_at <= time.monotonic():
+            self._parses[name] = last._replace(again_at=None)
+            self._tasks.create_task(self._parse_in_rotation(name))
+
+    def _outdated(self, parse: _Parse) -> bool:
+        return any(_digest(self._files, path) != digest for path, digest in parse.inputs.items())
+
+    def _start(self, name: str) -> None:
+        last = self._parses.get(name)
+        if last is None or self._outdated(last):
+            self._unknown.add(name)
+            self._all_known.clear()
+        self._parsing[name] = self._files
+        self._tasks.create_task(self._parse(name, self._files, self._snapshot))
+
+    async def _parse_in_rotation(self, name: str) -> None:
+        """One at a time, so that these never stand in the way of an edit."""
+        async with self._rotation:
+            if name in self._parses and name not in self._parsing:
+                self._parsing[name] = self._files
+                await self._parse(name, self._files, self._snapshot)
+
+    async def _parse(self, name: str, files: dict[str, File], snapshot: str) -> None:
+        cause = files[name].problem
+        result, seconds = (Problem(cause=cause), 0.0) if cause else await self._ask(name, snapshot)
+        if self._parsing.get(name) is not files:
+            return
+        del self._parsing[name]
+        self._unknown.discard(name)
+        if not (name in self._files and self._files[name].may_define_dags):
+            self._report(name, Finding(None, 0))
+            return
+        paths = [name, *result.program.sources, *result.reads] if isinstance(result, Parsed) else [name]
+        settled = isinstance(result, Parsed) and result.program.plain
+        again_at = None if settled else time.monotonic() + max(REPARSE_SECONDS, seconds / REPARSE_SHARE)
+        failed = isinstance(result, Problem)
+        self._parses[name] = _Parse({path: _digest(files, path) for path in paths}, failed, again_at)
+        self._report(name, Finding(result, seconds))
+        self._consider(name, folder_edited=snapshot != self._snapshot)
+
+    async def _ask(self, name: str, snapshot: str) -> tuple[Parsed | Problem, float]:
+        context = self._context
+        async with self._slots:
+            async with self._quick_slots:
+                began = time.monotonic()
+                job = ParseJob(
+                    id=context.new_job_id(),
+                    file=name,
+                    snapshot=snapshot,
+                    timeout=context.settings.parse_seconds,
+                )
+                asking = self._tasks.create_task(context.runner.ask(job))
+                await asyncio.wait([asking], timeout=SLOW_SECONDS)
+            result = await asking
+        assert isinstance(result, Parsed | Problem)
+        return result, time.monotonic() - began
+
+    def _report(self, name: str, finding: Finding) -> None:
+        self._findings[name] = finding
+        self._found.set()
+        if not self._unknown:
+            self._all_known.set()
+
+    async def _publish(self) -> NoReturn:
+        while True:
+            await self._found.wait()
+            if self._unknown:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._all_known.wait(), PUBLISH_SECONDS)
+            self._found.clear()
+            findings, self._findings = self._findings, {}
+            for name in await self._publisher.publish(findings, complete=not self._unknown):
+                if name in self._parses and name not in self._parsing:
+                    self._start(name)
+
+
+def _digest(files: dict[str, File], path: str) -> str | None:
+    return files[path].digest if path in files else None

@@ -1,0 +1,41 @@
+"""Looks up earlier runs for tasks that depend on the past, again whenever one of those changes."""
+
+from slipstream.core.engine import Engine
+from slipstream.core.events import Event
+from slipstream.core.past import obstacle
+from slipstream.core.run import Run
+from slipstream.core.states import FINISHED
+from slipstream.store import runs
+from slipstream.store.db import Session
+
+
+class History:
+    def __init__(self, session: Session, engine: Engine) -> None:
+        self._session, self._engine = session, engine
+        self._waiting: dict[str, set[Run]] = {}
+        self.unchecked: set[Run] = set()
+
+    def watch(self, run: Run) -> None:
+        if run.awaiting_past and not run.forgotten:
+            self._waiting.setdefault(run.info.dag_id, set()).add(run)
+            if run.past_unchecked:
+                self.unchecked.add(run)
+
+    def notice(self, event: Event) -> None:
+        waiting = self._waiting.get(event.dag_id)
+        if not waiting or (event.type == "task" and event.state not in FINISHED):
+            return
+        waiting -= {run for run in waiting if run.forgotten or not run.awaiting_past}
+        for run in waiting:
+            if run.key != event.run:
+                run.past_changed(event.task_id)
+                self.watch(run)
+
+    async def look_back(self, run: Run, *, catchup: bool) -> None:
+        if run.forgotten or not (instances := list(run.past_unchecked)):
+            return
+        pasts = await runs.look_back(self._session, run, [i.task for i in instances], catchup=catchup)
+        for instance in instances:
+            met = obstacle(instance.task, pasts.get(instance.task.task_id)) is None
+            if instance in run.awaiting_past:
+                self._engine.past_looked_up(run, instance, met=met)

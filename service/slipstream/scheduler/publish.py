@@ -1,0 +1,168 @@
+"""Writes what parses found: versions, dialects, who owns a DAG id, and import errors."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import asyncpg
+import structlog
+from msgspec.structs import replace
+
+from slipstream.core import dialects
+from slipstream.core.dag import Dag, schedule_of
+from slipstream.core.dialects import Choice, Dialect
+from slipstream.core.events import SCHEDULER, Change
+from slipstream.core.jobs import Parsed, Problem
+from slipstream.core.schedules import Never
+from slipstream.core.spec import DagSpec
+from slipstream.core.versions import fingerprint
+from slipstream.scheduler.context import Context
+from slipstream.store import dags
+from slipstream.store.code import program_of
+from slipstream.store.db import Connection, Db, is_outage
+from slipstream.store.events import log_changes
+
+log = structlog.get_logger()
+
+MOVING_START = (
+    "start_date changes each time the file is executed. No run is made for a time before it, so runs "
+    "may be skipped or never come. Use a fixed date."
+)
+
+
+class Finding(NamedTuple):
+    result: Parsed | Problem | None  # None: the file is gone, or no longer mentions DAGs
+    seconds: float
+
+
+class Publisher:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._shown: dict[str, set[Dialect]] = {}  # the Airflow versions that each file shows
+        self._unsettled: set[str] = set()  # files with a DAG whose dialect awaits the rest of the scan
+        self._displaced: set[str] = set()  # files with a DAG id that another file owns
+        self._logged: dict[str, str] = {}
+
+    async def publish(self, findings: Mapping[str, Finding], *, complete: bool) -> set[str]:
+        """`complete`: no other file awaits its parse. Returns the files that are worth parsing again."""
+        for file, (result, _) in findings.items():
+            self._unsettled.discard(file)
+            self._displaced.discard(file)
+            if not isinstance(result, Problem):
+                specs = result.dags if result else ()
+                shown = {spec.dialect.dialect for spec in specs if spec.dialect and not spec.dialect_declared}
+                self._shown[file] = shown - {Dialect.NATIVE}
+        again = self._displaced.copy() if await self._write(findings, complete) else set()
+        return again | self._unsettled if complete else again
+
+    async def _write(self, findings: Mapping[str, Finding], complete: bool) -> bool:
+        """True if a DAG id has become free."""
+        try:
+            async with self._context.database.work.acquire() as connection, connection.transaction():
+                changes = await self._write_files(connection, findings, complete)
+                await log_changes(connection, changes)
+            return any(change.state == "removed" for change in changes)
+        except (asyncpg.PostgresError, ValueError) as error:
+            if is_outage(error):
+                raise
+            if len(findings) > 1:
+                return any(
+                    [await self._write({file: found}, complete) for file, found in sorted(findings.items())]
+                )
+            refused = Problem(cause=f"the database cannot store what it defines: {error.args[0]}")
+            await self._set_error(self._context.database.work, next(iter(findings)), refused)
+            return False
+
+    async def _write_files(
+        self, connection: Connection, findings: Mapping[str, Finding], complete: bool
+    ) -> list[Change]:
+        changes = []
+        # First what has left a file, so that a DAG which moves to another finds its id free.
+        for file, (result, _) in findings.items():
+            if not isinstance(result, Problem):
+                keep = [spec.dag_id for spec in result.dags] if result else []
+                retired = await dags.retire_dags(connection, file, keep)
+                changes += [Change("dag", SCHEDULER, dag_id, "removed") for dag_id in retired]
+        folder = set[Dialect]().union(*self._shown.values())
+        for file, (result, seconds) in sorted(findings.items()):
+            problem = result if isinstance(result, Problem) else None
+            if isinstance(result, Parsed):
+                known = {
+                    dag.dag_id: dag
+                    for dag in await dags.dags_named(connection, [s.dag_id for s in result.dags])
+                }
+                for spec in result.dags:
+                    old = known.get(spec.dag_id)
+                    if old and old.file != file and not old.is_stale:
+                        self._displaced.add(file)
+                        cause = f"the DAG id {spec.dag_id!r} in {file} is already used by {old.file}"
+                        problem = Problem(cause=cause, line=spec.line)
+                    else:
+                        changes += await self._save(connection, spec, result, seconds, old, folder, complete)
+            await self._set_error(connection, file, problem)
+        return changes
+
+    async def _save(
+        self,
+        connection: Connection,
+        spec: DagSpec,
+        parsed: Parsed,
+        seconds: float,
+        old: Dag | None,
+        folder: set[Dialect],
+        complete: bool,
+    ) -> list[Change]:
+        setting = self._context.settings.dialect
+        before = old.dialect if old and old.dialect_settled else None
+        choice = dialects.choose(own=spec.dialect, setting=setting, before=before, folder=folder)
+        settled = complete or bool(spec.dialect or setting or before)
+        if not settled:
+            self._unsettled.add(parsed.program.file)
+        if old and (await program_of(connection, old.version)).sources == parsed.program.sources:
+            if old.spec.start_date != spec.start_date or MOVING_START in old.spec.warnings:
+                spec = replace(spec, warnings=(*spec.warnings, MOVING_START))
+            if before is choice.dialect:
+                choice = Choice(before, old.dialect_reason)
+        starts_paused = spec.paused_upon_creation
+        definition = dags.Definition(
+            spec=spec,
+            program=parsed.program,
+            fingerprint=fingerprint(spec, parsed.program),
+            dialect=choice.dialect,
+            dialect_reason=choice.reason,
+            dialect_settled=settled,
+            starts_paused=_is_scheduled(spec, choice.dialect) if starts_paused is None else starts_paused,
+            pause_reason=_reason_to_pause(spec, choice, before),
+            parse_seconds=seconds,
+        )
+        version = await dags.save_definition(connection, definition)
+        unchanged = old is not None and (
+            (old.version, old.spec, old.dialect, old.dialect_settled, old.is_stale)
+            == (version, replace(spec, tasks=()), choice.dialect, settled, False)
+        )
+        if unchanged:
+            return []
+        states = ["updated" if old else "added"] + (["paused"] if old and definition.pause_reason else [])
+        return [Change("dag", SCHEDULER, spec.dag_id, state) for state in states]
+
+    async def _set_error(self, db: Db, file: str, problem: Problem | None) -> None:
+        await dags.set_import_error(db, file, problem)
+        if problem is None:
+            self._logged.pop(file, None)
+        elif self._logged.get(file) != problem.cause:
+            self._logged[file] = problem.cause
+            log.warning("import error", file=problem.file or file, line=problem.line, cause=problem.cause)
+
+
+def _is_scheduled(spec: DagSpec, dialect: Dialect) -> bool:
+    return not isinstance(schedule_of(spec, dialect), Never)
+
+
+def _reason_to_pause(spec: DagSpec, choice: Choice, before: Dialect | None) -> str | None:
+    """A dialect decides which day a run processes, so it never changes, or is guessed, unnoticed."""
+    if not any(_is_scheduled(spec, dialect) for dialect in (choice.dialect, before or choice.dialect)):
+        return None
+    if before and before is not choice.dialect:
+        return f"its dialect changed from {before} to {choice.dialect}, because {choice.reason}"
+    if choice.doubtful:
+        return f"{choice.reason}; give it a dialect= argument, or unpause it to run it as {choice.dialect}"
+    return None

@@ -1,0 +1,96 @@
+"""The scheduler as one service: it follows events, commits outcomes, and leads when it can."""
+
+import asyncio
+import contextlib
+from datetime import timedelta
+from typing import NoReturn
+
+import structlog
+
+from slipstream.scheduler.clock import Clock
+from slipstream.scheduler.completions import Completions
+from slipstream.scheduler.context import Context
+from slipstream.scheduler.folder import Folder
+from slipstream.scheduler.term import Term
+from slipstream.store import attempts, leadership
+from slipstream.store.db import OUTAGES, Session, patiently
+from slipstream.store.events import POLL_SECONDS
+
+log = structlog.get_logger()
+
+ELECTION_SECONDS = 0.5
+CHORE_SECONDS = 15
+BEATS_KEPT = timedelta(days=1)
+
+
+class Scheduler:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._term: Term | None = None
+        self._stopping = False
+        self.ready = asyncio.Event()  # it has beaten, or found that another server leads
+
+    async def run(self) -> NoReturn:
+        """A bug in any part ends them all, visibly."""
+        context = self._context
+        completions = Completions(context, self._executor_reconnected)
+        with Clock(context.now) as clock, clock.every(POLL_SECONDS, context.feed.look_again):
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(context.runner.run(completions))
+                tasks.create_task(completions.run())
+                tasks.create_task(context.feed.run())
+                tasks.create_task(self._do_chores(clock))
+                await self._lead_when_possible(clock)
+        raise AssertionError("the services run until cancelled")
+
+    async def drain(self) -> None:
+        """Start nothing new, and give running tasks their grace period."""
+        self._stopping = True
+        if term := self._term:
+            term.drain()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(term.drained.wait(), self._context.settings.grace_seconds)
+
+    def _executor_reconnected(self) -> None:
+        if self._term:
+            self._term.executor_reconnected()
+
+    async def _lead_when_possible(self, clock: Clock) -> NoReturn:
+        while True:
+            session = await patiently("lead", lambda: leadership.leader_session(self._context.database))
+            try:
+                await self._stand_by(session)
+                await self._lead(session, clock)
+            except* (*OUTAGES, attempts.OutOfStepError) as errors:
+                log.warning("the scheduler starts over from the database", because=repr(errors.exceptions[0]))
+            finally:
+                self._term = None
+                session.terminate()
+            await asyncio.sleep(ELECTION_SECONDS)
+
+    async def _stand_by(self, session: Session) -> None:
+        while self._stopping or not await leadership.try_to_lead(session):
+            if not self.ready.is_set():
+                log.info("standing by: another server leads")
+                self.ready.set()
+            await asyncio.sleep(ELECTION_SECONDS)
+
+    async def _lead(self, session: Session, clock: Clock) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            self._term = Term(self._context, session, clock, tasks)
+            tasks.create_task(Folder(self._context, clock, tasks).run())
+            await self._term.run(beaten=self.ready.set)
+
+    async def _do_chores(self, clock: Clock) -> NoReturn:
+        pool, due = self._context.database.work, asyncio.Event()
+        home = (await self._context.runner.census()).home
+
+        async def chores() -> None:
+            await attempts.renew_home(pool, home)
+            await leadership.forget_beats(pool, BEATS_KEPT)
+
+        with clock.every(CHORE_SECONDS, due.set):
+            while True:
+                due.clear()
+                await patiently("do chores", chores)
+                await due.wait()

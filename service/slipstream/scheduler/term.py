@@ -1,0 +1,231 @@
+"""The leader's loop, for as long as it holds the lock. All that it remembers can be read back."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import NoReturn
+
+import asyncpg
+import msgspec
+import structlog
+
+from slipstream.core.engine import Decision, Engine
+from slipstream.core.events import Detail, Event
+from slipstream.core.states import RunState, TaskState
+from slipstream.executors.base import Census
+from slipstream.scheduler import rerun
+from slipstream.scheduler.clock import Clock
+from slipstream.scheduler.context import Context
+from slipstream.scheduler.history import History
+from slipstream.scheduler.lanes import Lanes
+from slipstream.scheduler.recovery import reconcile
+from slipstream.store import attempts, callbacks, dags, leadership, runs
+from slipstream.store.db import OUTAGES, Session
+
+log = structlog.get_logger()
+
+BEAT_SECONDS = 1
+SWEEP_SECONDS = 5
+CENSUS_SECONDS = 1  # well within the time for which the leader's session may be silent
+CALLBACKS_AT_ONCE = 4  # beside the task slots, so that an alert never waits for one
+_DETAIL = msgspec.json.Decoder(Detail)
+
+
+class Term:
+    def __init__(self, context: Context, session: Session, clock: Clock, tasks: asyncio.TaskGroup) -> None:
+        self._context, self._session, self._clock = context, session, clock
+        self._wakeup = asyncio.Event()
+        self._engine = Engine(context.settings.parallelism, context.new_job_id)
+        self._lanes = Lanes(context, session, self._engine, tasks, self._wakeup.set)
+        self._history = History(session, self._engine)
+        self._census: Census | None = None
+        self._events: list[Event] = []
+        # What the next step has to read again.
+        self._stale_dags: set[str] = set()
+        self._stale_runs: set[int] = set()
+        self._sweep_due = self._census_due = self._backfills_due = self._callbacks_due = True
+        self._draining = False
+        self.drained = asyncio.Event()
+
+    def drain(self) -> None:
+        """Start nothing more. `drained` is set once nothing runs."""
+        self._draining = True
+        self._wakeup.set()
+
+    def executor_reconnected(self) -> None:
+        self._census, self._census_due = None, True
+        self._wakeup.set()
+
+    async def run(self, beaten: Callable[[], None]) -> NoReturn:
+        loop = asyncio.get_running_loop()
+        with (
+            self._context.feed.subscribed(self._receive),
+            self._clock.every(SWEEP_SECONDS, self._ask_for_sweep),
+        ):
+            for dag in await dags.all_dags(self._session):
+                self._lanes.learn(dag)
+            beat_due = time.monotonic()
+            while True:
+                self._wakeup.clear()
+                await self._step()
+                if (lag := time.monotonic() - beat_due) >= 0:
+                    await leadership.beat(self._session, lag, self._engine.dispatcher.used)
+                    beaten()
+                    beat_due = time.monotonic() + BEAT_SECONDS
+                    loop.call_later(BEAT_SECONDS + 0.002, self._wakeup.set)
+                if self._draining and not self._engine.dispatcher.used:
+                    self.drained.set()
+                if self._has_work():
+                    await asyncio.sleep(0)
+                else:
+                    self._clock.set_alarm(self._next_alarm(), self._wakeup.set)
+                    await self._wakeup.wait()
+
+    def _receive(self, events: Sequence[Event]) -> None:
+        self._events += events
+        self._wakeup.set()
+
+    def _ask_for_sweep(self) -> None:
+        self._sweep_due = True
+        self._wakeup.set()
+
+    def _has_work(self) -> bool:
+        return bool(
+            self._stale_runs or self._history.unchecked or (self._lanes.has_work and not self._draining)
+        )
+
+    def _next_alarm(self) -> datetime | None:
+        alarms = (self._engine.next_alarm(), None if self._draining else self._lanes.next_alarm())
+        return min(filter(None, alarms), default=None)
+
+    async def _step(self) -> None:
+        events, self._events = self._events, []
+        for event in events:
+            self._absorb(event)
+        await self._refresh()
+        now = self._context.now()
+        for run in self._engine.overdue(now):
+            await rerun.time_out(self._session, run)
+            self._stale_runs.add(run.key)
+        await self._reload_runs()
+        if self._census_due:
+            await self._take_census()
+        while self._history.unchecked:
+            run = self._history.unchecked.pop()
+            catchup = self._lanes.dags[run.info.dag_id].catchup(self._context.settings)
+            await self._history.look_back(run, catchup=catchup)
+        if not self._draining:
+            await self._lanes.fill(now)
+        census, now = self._census, self._context.now()
+        may_launch = census is not None and not self._draining
+        await self._carry_out(self._engine.decide(now, may_launch=may_launch), now, census)
+        if self._callbacks_due and may_launch:
+            await self._start_callbacks()
+
+    def _absorb(self, event: Event) -> None:
+        self._history.notice(event)
+        if event.type == "dag":
+            self._stale_dags.add(event.dag_id)
+        elif event.type == "backfill":
+            self._backfills_due = True
+        elif event.type == "callback":
+            self._callbacks_due = True
+        elif event.type == "run" and event.state == RunState.QUEUED:
+            self._lanes.visit(event.dag_id)
+        if event.detail is None or event.run is None:
+            return
+        detail = _DETAIL.decode(event.detail)
+        self._callbacks_due |= detail.callback
+        if detail.attempt:
+            state = TaskState(event.state) if event.state else None
+            self._engine.attempt_ended(event.run, detail.attempt, state, detail.retry_at, detail.skips)
+        elif detail.revision:
+            self._lanes.visit(event.dag_id)
+            if (run := self._engine.runs.get(event.run)) and run.revision < detail.revision:
+                self._stale_runs.add(run.key)
+
+    async def _refresh(self) -> None:
+        if self._sweep_due:
+            self._sweep_due = False
+            await self._sweep()
+        if self._stale_dags:
+            dag_ids, self._stale_dags = self._stale_dags, set()
+            for dag in await dags.dags_named(self._session, dag_ids):
+                self._lanes.learn(dag)
+        if self._backfills_due:
+            self._backfills_due = False
+            await self._lanes.reload_backfills()
+
+    async def _sweep(self) -> None:
+        """Catch up from the tables, without relying on any event."""
+        stored = await runs.active_revisions(self._session)
+        held = {key: run.revision for key, run in self._engine.runs.items()}
+        self._stale_runs |= {key for key, _ in stored.items() ^ held.items()}
+        for dag_id in await runs.dags_with_queued_runs(self._session):
+            self._lanes.visit(dag_id)
+        self._census_due = self._backfills_due = True
+
+    async def _reload_runs(self) -> None:
+        if not self._stale_runs:
+            return
+        keys, self._stale_runs = self._stale_runs, set()
+        for key in keys:
+            self._engine.forget(key)
+        for run in await runs.load_runs(self._session, self._context.versions, keys):
+            self._engine.adopt(run)
+            self._census_due |= bool(run.attempts)  # some may have to be stopped
+
+    async def _take_census(self) -> None:
+        try:
+            async with asyncio.timeout(CENSUS_SECONDS):
+                census = await self._context.runner.census()
+        except TimeoutError:
+            self._census = None
+            self._wakeup.set()
+            return
+        self._census, self._census_due, self._callbacks_due = census, False, True
+        await reconcile(self._context, self._session, self._engine, census)
+
+    async def _carry_out(self, decisions: list[Decision], now: datetime, census: Census | None) -> None:
+        to_write = [d for d in decisions if d.write.moves or d.write.state]
+        landed = await self._write(to_write, now, census) if to_write else set()
+        for decision in to_write:
+            if decision.run.key in landed:
+                for job in decision.jobs:
+                    self._context.runner.submit(job)
+        for decision in decisions:
+            run = decision.run
+            self._history.watch(run)
+            if run.forgotten:
+                self._lanes.run_left(run)
+            elif run.stalled:
+                self._lanes.visit(run.info.dag_id)
+            if run.key in landed and run.info.end_date and decision.write.state:
+                log.info("run ended", dag=run.info.dag_id, run=run.info.run_id, state=run.info.state.value)
+
+    async def _write(self, decisions: list[Decision], now: datetime, census: Census | None) -> set[int]:
+        home, supervisor = (census.home, census.supervisor) if census else ("", "")
+        try:
+            landed = await attempts.write_decisions(
+                self._session, [d.write for d in decisions], now, home, supervisor
+            )
+        except OUTAGES:
+            raise
+        except asyncpg.PostgresError:
+            if len(decisions) > 1:
+                return {key for decision in decisions for key in await self._write([decision], now, census)}
+            # The next sweep reads it again; until then the other runs go on.
+            log.exception("the database refused a run's changes", run=decisions[0].run.info.run_id)
+            self._engine.forget(decisions[0].run.key)
+            return set()
+        self._stale_runs |= {decision.run.key for decision in decisions} - landed
+        return landed
+
+    async def _start_callbacks(self) -> None:
+        self._callbacks_due = False
+        context = self._context
+        for job in await callbacks.claim_callbacks(
+            self._session, context.versions, CALLBACKS_AT_ONCE, context.new_job_id
+        ):
+            context.runner.submit(job)

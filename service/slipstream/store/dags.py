@@ -1,0 +1,234 @@
+"""DAGs: what the newest parse found, whether they are paused, and how far their schedules have come."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+import asyncpg
+import msgspec
+from msgspec import Struct
+
+from slipstream.core.dag import Dag
+from slipstream.core.dialects import Dialect
+from slipstream.core.errors import NotFoundError
+from slipstream.core.events import Change
+from slipstream.core.jobs import Problem, Program
+from slipstream.core.schedules import Dropped, Tick
+from slipstream.core.spec import DagSpec
+from slipstream.store.db import Connection, Db, storable, to_json
+from slipstream.store.events import log_changes
+
+_SPEC = msgspec.json.Decoder(DagSpec)
+_TICK = msgspec.json.Decoder(Tick)
+
+
+def dag_from(row: asyncpg.Record) -> Dag:
+    return Dag(
+        dag_id=row["dag_id"],
+        file=row["file"],
+        version=row["version"],
+        spec=_SPEC.decode(row["spec"]),
+        dialect=Dialect(row["dialect"]),
+        dialect_reason=row["dialect_reason"],
+        dialect_settled=row["dialect_settled"],
+        is_paused=row["is_paused"],
+        pause_reason=row["pause_reason"],
+        is_stale=row["is_stale"],
+        last_tick=row["last_tick"] and _TICK.decode(row["last_tick"]),
+        next_tick=row["next_tick"] and _TICK.decode(row["next_tick"]),
+        planned_under=row["planned_under"],
+        ticked_under=row["ticked_under"],
+        skip_due_at=row["skip_due_at"],
+        schedule_error=row["schedule_error"],
+    )
+
+
+async def all_dags(db: Db) -> list[Dag]:
+    return [dag_from(row) for row in await db.fetch("SELECT * FROM dag")]
+
+
+async def dags_named(db: Db, dag_ids: Collection[str]) -> list[Dag]:
+    return [
+        dag_from(row) for row in await db.fetch("SELECT * FROM dag WHERE dag_id = ANY($1)", list(dag_ids))
+    ]
+
+
+async def get_dag(db: Db, dag_id: str) -> Dag:
+    for dag in await dags_named(db, [dag_id]):
+        return dag
+    raise NotFoundError(f"there is no DAG {dag_id!r}")
+
+
+async def lock_dag(connection: Connection, dag_id: str) -> None:
+    await connection.execute("SELECT FROM dag WHERE dag_id = $1 FOR NO KEY UPDATE", dag_id)
+
+
+async def lock_free_dags(connection: Connection, dag_ids: Collection[str]) -> set[str]:
+    """Lock those that nobody else holds, without waiting for the rest."""
+    rows = await connection.fetch(
+        "SELECT dag_id FROM dag WHERE dag_id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED", list(dag_ids)
+    )
+    return {row["dag_id"] for row in rows}
+
+
+async def set_paused(
+    connection: Connection,
+    dag_id: str,
+    *,
+    paused: bool,
+    actor: str,
+    reason: str | None = None,
+    skip_due_at: datetime | None = None,
+) -> None:
+    async with connection.transaction():
+        changed = await connection.fetchval(
+            """
+            UPDATE dag SET is_paused = $2, pause_reason = $3, skip_due_at = $4
+            WHERE dag_id = $1 AND is_paused <> $2 RETURNING true
+            """,
+            *(dag_id, paused, reason, skip_due_at),
+        )
+        if changed:
+            await log_changes(connection, [Change("dag", actor, dag_id, "paused" if paused else "unpaused")])
+
+
+# What parses write.
+
+
+class Definition(Struct, kw_only=True):
+    """One parse of one DAG."""
+
+    spec: DagSpec
+    program: Program
+    fingerprint: str
+    dialect: Dialect
+    dialect_reason: str
+    dialect_settled: bool
+    starts_paused: bool
+    pause_reason: str | None  # pause it, even if it is not new
+    parse_seconds: float
+
+
+async def save_definition(connection: Connection, definition: Definition) -> int:
+    """Returns the DAG's version, which is new only if the fingerprint is."""
+    spec = definition.spec
+    version: int | None = await connection.fetchval(
+        """
+        SELECT version FROM dag JOIN dag_version ON dag_version.id = version
+        WHERE dag.dag_id = $1 AND fingerprint = $2
+        """,
+        *(spec.dag_id, definition.fingerprint),
+    )
+    if version is None:
+        version = await connection.fetchval(
+            """
+            INSERT INTO dag_version (dag_id, number, fingerprint, spec, program)
+            SELECT $1, coalesce(max(number), 0) + 1, $2, $3, $4 FROM dag_version WHERE dag_id = $1
+            RETURNING id
+            """,
+            *(spec.dag_id, definition.fingerprint, to_json(spec), to_json(definition.program)),
+        )
+    await connection.execute(
+        """
+        INSERT INTO dag (
+            dag_id, file, version, spec, display_name, tags, owners, has_task_limits,
+            dialect, dialect_reason, dialect_settled, parse_seconds, pause_reason, is_paused
+        )
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14 OR $13::text IS NOT NULL)
+        ON CONFLICT (dag_id) DO UPDATE SET
+            file = $2, version = $3, spec = $4, display_name = $5, tags = $6, owners = $7,
+            has_task_limits = $8, dialect = $9, dialect_reason = $10, dialect_settled = $11,
+            parse_seconds = $12, parsed_at = now(), is_stale = false,
+            pause_reason = coalesce($13, dag.pause_reason), is_paused = dag.is_paused OR $13 IS NOT NULL
+        """,
+        *(spec.dag_id, definition.program.file, version, to_json(msgspec.structs.replace(spec, tasks=()))),
+        *(spec.display_name or spec.dag_id, spec.tags, sorted({task.owner for task in spec.tasks})),
+        any(task.max_active_tis_per_dag or task.max_active_tis_per_dagrun for task in spec.tasks),
+        *(definition.dialect, definition.dialect_reason, definition.dialect_settled),
+        *(definition.parse_seconds, definition.pause_reason, definition.starts_paused),
+    )
+    assert version is not None
+    return version
+
+
+async def retire_dags(db: Db, file: str, keep: Collection[str]) -> list[str]:
+    """Mark the file's other DAGs stale. Their history stays."""
+    rows = await db.fetch(
+        """
+        UPDATE dag SET is_stale = true WHERE file = $1 AND NOT is_stale AND dag_id <> ALL($2)
+        RETURNING dag_id
+        """,
+        *(file, list(keep)),
+    )
+    await db.execute(
+        "DELETE FROM import_error WHERE file = $1 AND dag_id IS NOT NULL AND dag_id <> ALL($2)",
+        file,
+        list(keep),
+    )
+    return [row["dag_id"] for row in rows]
+
+
+async def known_files(db: Db) -> set[str]:
+    rows = await db.fetch("SELECT file FROM dag WHERE NOT is_stale UNION SELECT file FROM import_error")
+    return {row["file"] for row in rows}
+
+
+async def set_import_error(db: Db, file: str, problem: Problem | None, dag_id: str = "") -> None:
+    """Record or clear a file's error or, with `dag_id`, that of one DAG's timetable."""
+    if problem is None:
+        await db.execute(
+            "DELETE FROM import_error WHERE file = $1 AND coalesce(dag_id, '') = $2", file, dag_id
+        )
+        return
+    await db.execute(
+        """
+        INSERT INTO import_error (file, dag_id, cause, cause_file, cause_line, traceback)
+        VALUES ($1, nullif($2, ''), $3, $4, $5, $6)
+        ON CONFLICT (file, coalesce(dag_id, '')) DO UPDATE
+        SET cause = $3, cause_file = $4, cause_line = $5, traceback = $6, at = now()
+        """,
+        *(file, dag_id, storable(problem.cause), storable(problem.file or file)),
+        *(problem.line, storable(problem.traceback)),
+    )
+
+
+# What the scheduler writes.
+
+
+async def save_cursors(db: Db, dags: Sequence[Dag], dropped: Sequence[tuple[str, Dropped]]) -> None:
+    cursors = [
+        {
+            "dag_id": dag.dag_id,
+            "last_tick": dag.last_tick,
+            "next_tick": dag.next_tick,
+            "next_run_after": dag.next_tick and dag.next_tick.run_after,
+            "ticked_under": dag.ticked_under,
+            "planned_under": dag.planned_under,
+            "schedule_error": dag.schedule_error and storable(dag.schedule_error),
+        }
+        for dag in dags
+    ]
+    await db.execute(
+        """
+        UPDATE dag SET
+            last_tick = new.last_tick, next_tick = new.next_tick, next_run_after = new.next_run_after,
+            ticked_under = new.ticked_under, planned_under = new.planned_under,
+            schedule_error = new.schedule_error
+        FROM json_to_recordset($1) new(
+            dag_id text, last_tick text, next_tick text, next_run_after timestamptz,
+            ticked_under text, planned_under text, schedule_error text
+        )
+        WHERE dag.dag_id = new.dag_id
+        """,
+        to_json(cursors),
+    )
+    if dropped:
+        await db.executemany(
+            "INSERT INTO dropped_ticks (dag_id, first, last, reason) VALUES ($1, $2, $3, $4)",
+            [(dag_id, ticks.first, ticks.last, ticks.reason) for dag_id, ticks in dropped],
+        )
+
+
+async def skipping_done(db: Db, dag_id: str, skip_due_at: datetime) -> None:
+    await db.execute(
+        "UPDATE dag SET skip_due_at = NULL WHERE dag_id = $1 AND skip_due_at = $2", dag_id, skip_due_at
+    )

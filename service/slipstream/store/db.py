@@ -1,0 +1,126 @@
+"""Connections to Postgres, and what to do when they break."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import asyncpg
+import msgspec
+import structlog
+from asyncpg.pool import PoolConnectionProxy
+
+from slipstream.core.errors import SlipstreamError
+
+if TYPE_CHECKING:
+    Session: TypeAlias = asyncpg.Connection[asyncpg.Record]
+    Connection: TypeAlias = Session | PoolConnectionProxy[asyncpg.Record]
+    Pool: TypeAlias = asyncpg.Pool[asyncpg.Record]
+    Db: TypeAlias = Connection | Pool
+else:
+    Session = Connection = Pool = Db = Any
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+# Failures that pass by themselves, as opposed to a statement that is wrong.
+OUTAGES = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.InvalidTransactionStateError,
+)
+
+_EVERYWHERE = {"search_path": "slipstream", "jit": "off", "application_name": "slipstream"}
+# The engine's statements are prepared once, often on empty tables, and always start from keys.
+# These settings keep them on indexes, whatever the statistics said at the time.
+_BY_KEY = {
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_bitmapscan": "off",
+}
+CONNECT_SECONDS = 10
+API_STATEMENT_SECONDS = 60
+
+
+class Database:
+    """`work` serves the engine and `api` serves requests, so that neither can starve the other."""
+
+    work: Pool
+    api: Pool
+
+    def __init__(self, url: str) -> None:
+        self._url = re.sub(r"^postgresql\+\w+:", "postgresql:", url)  # as SQLAlchemy writes it
+
+    async def __aenter__(self) -> "Database":
+        self.work = await self._pool(4, _BY_KEY)
+        self.api = await self._pool(8, {"statement_timeout": f"{API_STATEMENT_SECONDS}s"})
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.work.terminate()
+        self.api.terminate()
+
+    async def session(self, **settings: str) -> Session:
+        """A connection of one's own, for LISTEN or a lock."""
+        return await asyncpg.connect(
+            self._url, timeout=CONNECT_SECONDS, server_settings=_EVERYWHERE | _BY_KEY | settings
+        )
+
+    async def first_session(self) -> Session:
+        """Like `session`, but a failure is the user's to mend."""
+        try:
+            return await self.session()
+        except (*OUTAGES, asyncpg.PostgresError, ValueError) as error:
+            # A malformed URL's error may quote the password.
+            cause = "its URL is malformed" if isinstance(error, ValueError) else str(error) or "no answer"
+            raise SlipstreamError(f"cannot connect to the database: {cause.splitlines()[0]}") from error
+
+    async def _pool(self, size: int, settings: dict[str, str]) -> Pool:
+        return await asyncpg.create_pool(
+            self._url,
+            min_size=0,
+            max_size=size,
+            timeout=CONNECT_SECONDS,
+            server_settings=_EVERYWHERE | settings,
+            reset=_leave_as_is,
+        )
+
+
+async def _leave_as_is(_: Session) -> None:
+    """Pooled connections hold no session state, so they need no round trip to clear it."""
+
+
+def is_outage(error: BaseException) -> bool:
+    # asyncpg reports a wrong argument as an InterfaceError that is also a ValueError.
+    return isinstance(error, OUTAGES) and not isinstance(error, ValueError)
+
+
+async def patiently(what: str, operation: Callable[[], Awaitable[T]]) -> T:
+    """Repeat an idempotent operation until the database is back."""
+    pause = 0.05
+    while True:
+        try:
+            return await operation()
+        except OUTAGES as error:
+            if not is_outage(error):
+                raise
+            if pause < 1:
+                log.warning("waiting for the database", to=what, error=str(error) or repr(error))
+            await asyncio.sleep(pause)
+            pause = min(pause * 5, 1)
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def storable(text: str) -> str:
+    """Text for people to read, with what Postgres refuses spelled out."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

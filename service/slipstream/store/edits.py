@@ -1,0 +1,194 @@
+"""Clearing and marking. These run in a transaction that has locked its runs with `lock_runs`."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import asyncpg
+from msgspec import Struct
+
+from slipstream.core.dialects import Dialect
+from slipstream.core.events import Change, Detail, EventType
+from slipstream.core.states import RunState, TaskState
+from slipstream.store.db import Connection, Db, to_json
+
+
+class RunRow(NamedTuple):
+    key: int
+    dag_id: str
+    run_id: str
+    state: str
+    revision: int
+    version: int
+    logical_date: datetime | None
+    date: datetime
+    only_tasks: list[str] | None
+
+
+class InstanceRow(NamedTuple):
+    key: int
+    run: int
+    task_id: str
+    map_index: int
+    state: str | None
+    attempt: str | None
+    cut_short: bool
+
+
+_RUN_ROW = "id, dag_id, run_id, state, revision, version, logical_date, date, only_tasks"
+
+
+async def find_run(db: Db, dag_id: str, run_id: str) -> RunRow | None:
+    row = await db.fetchrow(f"SELECT {_RUN_ROW} FROM run WHERE dag_id = $1 AND run_id = $2", dag_id, run_id)
+    return RunRow(*row) if row else None
+
+
+async def runs_dated(
+    db: Db, dag_id: str, first: datetime | None, last: datetime | None, most: int
+) -> list[int]:
+    rows = await db.fetch(
+        """
+        SELECT id FROM run
+        WHERE dag_id = $1 AND date BETWEEN coalesce($2::timestamptz, '-infinity')
+            AND coalesce($3::timestamptz, 'infinity')
+        LIMIT $4
+        """,
+        *(dag_id, first, last, most),
+    )
+    return [row["id"] for row in rows]
+
+
+async def lock_runs(connection: Connection, keys: Collection[int]) -> list[RunRow]:
+    rows = await connection.fetch(
+        f"SELECT {_RUN_ROW} FROM run WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", list(keys)
+    )
+    return [RunRow(*row) for row in rows]
+
+
+async def instances_of(db: Db, runs: Collection[int]) -> dict[int, list[InstanceRow]]:
+    rows = await db.fetch(
+        """
+        SELECT id, run, task_id, map_index, state, attempt::text, cut_short FROM task_instance
+        WHERE run = ANY($1) ORDER BY id
+        """,
+        list(runs),
+    )
+    by_run: dict[int, list[InstanceRow]] = {run: [] for run in runs}
+    for row in rows:
+        by_run[row["run"]].append(InstanceRow(*row))
+    return by_run
+
+
+class InstanceEdit(Struct):
+    instance: int
+    state: TaskState | None  # None clears it
+    retries: int = 0  # granted anew by a clear
+    cut_short: bool = False
+
+
+class RunEdit(Struct, kw_only=True):
+    """Everything that one action does to one run."""
+
+    run: RunRow
+    instances: list[InstanceEdit]
+    added: dict[str, int] = {}  # task id -> max_tries
+    state: RunState | None = None
+    version: int | None = None  # move it to this version, and to the folder as it is now
+    dialect: Dialect | None = None
+    only_tasks: list[str] | None
+    failure_callback: str | None = None  # the reason to give it
+
+
+async def apply_edits(
+    connection: Connection, edits: Sequence[RunEdit], *, actor: str, reason: str, note: str | None = None
+) -> list[Change]:
+    """Raises each run's revision, which voids whatever the scheduler was about to write to it."""
+    if not edits:
+        return []
+    await _edit_runs(connection, edits, reason)
+    edited = await _edit_instances(connection, [i for edit in edits for i in edit.instances], reason, note)
+    changes = []
+    by_run: dict[int, list[asyncpg.Record]] = {}
+    for row in edited:
+        by_run.setdefault(row["run"], []).append(row)
+    for edit in edits:
+        run = edit.run
+        for _, state, *which in by_run.get(run.key, ()):
+            changes.append(Change("task", actor, run.dag_id, state, run.key, run.run_id, *which))
+        detail = to_json(Detail(revision=run.revision + 1, callback=edit.failure_callback is not None))
+        kind: EventType = "run" if edit.state else "edit"
+        changes.append(Change(kind, actor, run.dag_id, edit.state, run.key, run.run_id, detail=detail))
+    return changes
+
+
+async def _edit_runs(connection: Connection, edits: Sequence[RunEdit], reason: str) -> None:
+    rows = [
+        {
+            "id": edit.run.key,
+            "state": edit.state,
+            "version": edit.version,
+            "dialect": edit.dialect,
+            "only_tasks": edit.only_tasks,
+            "added": edit.added,
+            "callback": edit.failure_callback,
+        }
+        for edit in edits
+    ]
+    await connection.execute(
+        """
+        WITH edit AS (
+            SELECT * FROM json_to_recordset($1) edit(
+                id bigint, state text, version bigint, dialect text, only_tasks text[], added json,
+                callback text
+            )
+        ), added AS (
+            INSERT INTO task_instance (run, task_id, max_tries)
+            SELECT id, key, value::integer FROM edit, json_each_text(added)
+        ), owed AS (
+            INSERT INTO callback (run, kind, reason) SELECT id, 'failure', callback FROM edit
+            WHERE callback IS NOT NULL
+        )
+        UPDATE run SET
+            revision = revision + 1,
+            state = coalesce(edit.state, run.state),
+            version = coalesce(edit.version, run.version),
+            dialect = coalesce(edit.dialect, run.dialect),
+            snapshot = CASE WHEN edit.version IS NULL THEN snapshot ELSE (SELECT snapshot FROM folder) END,
+            only_tasks = edit.only_tasks,
+            queued_at = CASE WHEN edit.state = 'queued' THEN now() ELSE queued_at END,
+            started_at = CASE WHEN edit.state = 'queued' THEN NULL ELSE started_at END,
+            ended_at = CASE WHEN edit.state IS NULL THEN ended_at WHEN edit.state <> 'queued' THEN now() END,
+            end_reason = CASE WHEN edit.state IS NULL THEN end_reason WHEN edit.state <> 'queued' THEN $2 END
+        FROM edit WHERE run.id = edit.id
+        """,
+        *(to_json(rows), reason),
+    )
+
+
+async def _edit_instances(
+    connection: Connection, edits: Sequence[InstanceEdit], reason: str, note: str | None
+) -> list[asyncpg.Record]:
+    """A live attempt stays attached until its processes are gone, so that no second one can start."""
+    return await connection.fetch(
+        """
+        UPDATE task_instance ti SET
+            state = coalesce(edit.state, CASE WHEN attempt IS NOT NULL THEN 'restarting' END),
+            max_tries = CASE WHEN edit.state IS NULL THEN try_number + retries ELSE max_tries END,
+            started_at = CASE WHEN edit.state IS NOT NULL THEN coalesce(started_at, now()) END,
+            ended_at = CASE WHEN edit.state IS NOT NULL THEN coalesce(ended_at, now()) END,
+            overruled = $2, cut_short = edit.cut_short, retry_at = NULL, skips = '{}', error = NULL,
+            note = coalesce($3, note)
+        FROM json_to_recordset($1) edit(instance bigint, state text, retries integer, cut_short boolean)
+        WHERE ti.id = edit.instance
+        RETURNING run, ti.state, task_id, map_index, try_number
+        """,
+        *(to_json(edits), reason, note),
+    )
+
+
+async def set_run_note(db: Db, run: int, note: str | None) -> None:
+    await db.execute("UPDATE run SET note = $2 WHERE id = $1", run, note)
+
+
+async def set_instance_note(db: Db, instance: int, note: str | None) -> None:
+    await db.execute("UPDATE task_instance SET note = $2 WHERE id = $1", instance, note)

@@ -1,0 +1,74 @@
+"""The leader's lock, and its heartbeats."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from slipstream.store.db import Database, Db, Session
+
+_LOCK = 0x511B_0002
+IDLE_LIMIT = "3s"
+
+
+async def leader_session(database: Database) -> Session:
+    """Postgres ends this session when it falls silent, so a frozen leader loses its lock."""
+    return await database.session(
+        idle_session_timeout=IDLE_LIMIT, idle_in_transaction_session_timeout=IDLE_LIMIT
+    )
+
+
+async def try_to_lead(session: Session) -> bool:
+    won: bool = await session.fetchval("SELECT pg_try_advisory_lock($1)", _LOCK)
+    return won
+
+
+class Beat(NamedTuple):
+    at: datetime
+    lag_seconds: float
+    running: int
+
+
+async def beat(db: Db, lag_seconds: float, running: int) -> None:
+    await db.execute(
+        "INSERT INTO heartbeat (lag_seconds, running) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+        lag_seconds,
+        running,
+    )
+
+
+async def last_beat(db: Db) -> tuple[datetime, timedelta] | None:
+    """When the scheduler last beat, and how long ago that is by the database's clock."""
+    row = await db.fetchrow("SELECT at, clock_timestamp() - at FROM heartbeat ORDER BY at DESC LIMIT 1")
+    return (row[0], row[1]) if row else None
+
+
+async def beats_between(db: Db, since: datetime, until: datetime, most: int) -> list[Beat]:
+    """The newest beats, oldest first."""
+    rows = await db.fetch(
+        "SELECT at, lag_seconds, running FROM heartbeat WHERE at BETWEEN $1 AND $2 ORDER BY at DESC LIMIT $3",
+        *(since, until, most),
+    )
+    return [Beat(*row) for row in reversed(rows)]
+
+
+async def gaps_between(
+    db: Db, since: datetime, until: datetime, longer_than: timedelta
+) -> list[tuple[datetime, datetime]]:
+    """The silences that end in this period."""
+    rows = await db.fetch(
+        """
+        SELECT before, at FROM (
+            SELECT at, lag(at) OVER (ORDER BY at) AS before FROM heartbeat
+            WHERE at BETWEEN coalesce((SELECT max(at) FROM heartbeat WHERE at < $1), $1) AND $2
+        ) beats WHERE at - before > $3 ORDER BY at
+        """,
+        *(since, until, longer_than),
+    )
+    return [(row["before"], row["at"]) for row in rows]
+
+
+async def forget_beats(db: Db, older_than: timedelta) -> None:
+    """Keeps the last of the old beats, which marks where a long outage began."""
+    await db.execute(
+        "DELETE FROM heartbeat WHERE at < (SELECT max(at) FROM heartbeat WHERE at < now() - $1::interval)",
+        older_than,
+    )

@@ -1,0 +1,55 @@
+"""XComs, as tasks push and pull them."""
+
+from slipstream.core.jobs import PullXComs, PushXCom, XComValue
+from slipstream.store.db import Db
+
+
+async def push_xcom(db: Db, attempt: str, push: PushXCom) -> bool:
+    """False if the attempt no longer speaks for its task."""
+    stored = await db.fetchval(
+        """
+        WITH owner AS (
+            SELECT task_instance.id FROM attempt JOIN task_instance ON task_instance.id = instance
+            WHERE attempt.id = $1 AND task_instance.attempt = $1 AND overruled IS NULL
+            FOR SHARE OF task_instance
+        )
+        INSERT INTO xcom (instance, key, value) SELECT id, $2, $3 FROM owner
+        ON CONFLICT (instance, key) DO UPDATE SET value = excluded.value, at = excluded.at
+        RETURNING true
+        """,
+        *(attempt, push.key, push.value),
+    )
+    return bool(stored)
+
+
+async def pull_xcoms(db: Db, pull: PullXComs) -> tuple[XComValue, ...]:
+    # Separate statements, so that naming the tasks costs nothing for the run's other tasks.
+    tasks = "task_id = ANY($3)" if pull.task_ids is not None else "$3::text[] IS NULL"
+    runs = (
+        "run.dag_id = this.dag_id AND run.date <= this.date"
+        if pull.include_prior_dates
+        else "run.id = this.id"
+    )
+    rows = await db.fetch(
+        f"""
+        SELECT task_id, map_index, xcom.key, xcom.value FROM (
+            SELECT DISTINCT ON (task_id, map_index, key) task_id, map_index, instance, key, run.date
+            FROM run this JOIN run ON {runs}
+            JOIN task_instance ON task_instance.run = run.id
+            JOIN xcom ON instance = task_instance.id
+            WHERE this.dag_id = $1 AND this.run_id = $2 AND {tasks}
+                AND ($4::text IS NULL OR key = $4) AND ($5::integer[] IS NULL OR map_index = ANY($5))
+            ORDER BY task_id, map_index, key, run.date DESC, run.id = this.id DESC, at DESC
+        ) newest JOIN xcom USING (instance, key)
+        ORDER BY date DESC, at DESC
+        """,
+        *(pull.dag_id, pull.run_id, pull.task_ids, pull.key, pull.map_indexes),
+    )
+    return tuple(XComValue(*row) for row in rows)
+
+
+async def read_xcom(db: Db, instance: int, key: str) -> str | None:
+    value: str | None = await db.fetchval(
+        "SELECT value FROM xcom WHERE instance = $1 AND key = $2", instance, key
+    )
+    return value
