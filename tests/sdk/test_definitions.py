@@ -271,6 +271,7 @@ def one_argument(x):
         (lambda: one_argument(1, y=2), "unexpected keyword argument 'y'"),
         (lambda: list(one_argument(1)), "cannot be iterated"),
         (lambda: one_argument.expand(x=[1]), "mapping .* is not supported by Slipstream"),
+        (lambda: DAG("x").get_last_dagrun(), "dag.get_last_dagrun is not supported by Slipstream"),
         (lambda: task.branch, "@task.branch is not supported by Slipstream"),
     ],
 )

@@ -142,7 +142,7 @@ def test_a_users_timetable_answers_the_schedulers_questions():
 
 def test_a_subclass_of_a_built_in_timetable_is_custom_and_can_call_it():
     dag = DAG("d", schedule=AnHourLate("@daily", "UTC"), start_date=FRIDAY)
-    assert spec_of(dag).schedule == Custom("@daily")
+    assert spec_of(dag).schedule == Custom("0 0 * * *")
     tick = as_core(dag).next_tick(None, earliest=FRIDAY, latest=None, catchup=True, now=FRIDAY)
     assert tick == Tick(FRIDAY, FRIDAY + DAY, FRIDAY + DAY + HOUR)
 
@@ -183,6 +183,17 @@ def test_the_neighbouring_dates_follow_the_schedule_except_in_a_manual_run(rig):
         "20240302",
     ]
     assert rig.result(dag, "t", date=FRIDAY) == ["2024-03-01", "2024-03-01", FRIDAY, "20240302"]
+
+
+@pytest.mark.parametrize(("dialect", "days"), [("airflow2", 1), ("airflow3", 0)])
+def test_the_timetable_of_a_cron_string_follows_the_runs_dialect(rig, dialect, days):
+    def covered_days(dag, logical_date):
+        start, end = dag.timetable.infer_manual_data_interval(run_after=logical_date)
+        return (end - start).days
+
+    with DAG("d", schedule="@daily", start_date=FRIDAY) as dag:
+        PythonOperator(task_id="t", python_callable=covered_days)
+    assert rig.result(dag, "t", dialect=dialect) == days
 
 
 def test_the_next_date_of_a_users_timetable_comes_from_it(rig):

@@ -152,7 +152,7 @@ class _Flattener:
 def _flatten_scalar(value: Any) -> object:
     if isinstance(value, datetime):
         zone = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
-        return _tagged("datetime", value.isoformat(), zone, _is(value, "pendulum", "DateTime"))
+        return _tagged("datetime", value.isoformat(), zone, type(value).__module__.partition(".")[0])
     if isinstance(value, date):
         return _tagged("date", value.isoformat())
     if isinstance(value, time):
@@ -174,13 +174,14 @@ def _read_text(data: str) -> str:
     return a2b_base64(data).decode(errors="surrogatepass")
 
 
-def _read_datetime(text: str, zone: str | None, is_pendulum: bool) -> datetime:
+def _read_datetime(text: str, zone: str | None, library: str) -> object:
+    if library == "pandas":  # it alone reads its nanoseconds, and NaT
+        stamp = import_module("pandas").Timestamp(text)
+        return stamp.tz_convert(zone) if zone else stamp
     moment = datetime.fromisoformat(text)
     if zone:
         moment = moment.astimezone(import_module("zoneinfo").ZoneInfo(zone))
-    if is_pendulum:
-        moment = import_module("pendulum").instance(moment, tz=None)
-    return moment
+    return import_module("pendulum").instance(moment, tz=None) if library == "pendulum" else moment
 
 
 def _find_class(module: str, qualname: str) -> Any:

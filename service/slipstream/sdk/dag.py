@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta, tzinfo
 from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
 
 from slipstream.core.dialects import Choice, Dialect
 from slipstream.core.schedules import Schedule
@@ -15,7 +15,7 @@ from slipstream.sdk.basics import NOTSET, Callbacks, LoggingMixin
 from slipstream.sdk.exceptions import AirflowException, DuplicateTaskIdFound, TaskNotFound
 from slipstream.sdk.params import DagParam, ParamsDict
 from slipstream.sdk.timetables import Timetable, as_schedule, neighbours, timetable_of
-from slipstream.sdk.unsupported import UnsupportedError, unsupported
+from slipstream.sdk.unsupported import UnsupportedError, refusal
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -314,8 +314,10 @@ class DAG(LoggingMixin):
     def following_schedule(self, dttm: datetime) -> "DateTime | None":
         return dates.rich(neighbours(self.schedule_data(), dttm)[1])
 
-    test = unsupported("dag.test()")
-    cli = unsupported("dag.cli()")
+    if not TYPE_CHECKING:  # or a type checker would let any misspelt attribute pass
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(refusal(f"dag.{name}"))
 
 
 class _Tags(list[str]):

@@ -5,7 +5,9 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from slipstream.core import schedules
+from slipstream.core.dialects import HABITS, Dialect
 from slipstream.core.schedules import Delta, Interval, Schedule, Tick
+from slipstream.sdk import context
 from slipstream.sdk.dates import aware, in_utc, pendulum_zone, rich, zone_name
 from slipstream.sdk.unsupported import UnsupportedError
 
@@ -79,13 +81,20 @@ class Timetable:
 class _BuiltIn(Timetable):
     """Answers by the scheduler's own rules, for subclasses that call `super()`."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, *, intervals: bool = True) -> None:
         self.schedule_data = schedule
+        self._intervals = intervals  # for a schedule that has no style of its own
+
+    @property
+    def summary(self) -> str:
+        from slipstream.core.timetables import summary
+
+        return str(summary(self.schedule_data))
 
     def _core(self) -> "CoreTimetable":
         from slipstream.core.timetables import build
 
-        return build(self.schedule_data, intervals=True)
+        return build(self.schedule_data, intervals=self._intervals)
 
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
@@ -146,10 +155,6 @@ class CronTimetable(_BuiltIn):
         self._expression = ", ".join(crons)
         self._timezone = pendulum_zone(timezone)
         super().__init__(schedules.Cron(crons, zone_name(self._timezone), **options))
-
-    @property
-    def summary(self) -> str:
-        return self._expression
 
 
 class CronDataIntervalTimetable(CronTimetable):
@@ -259,7 +264,10 @@ def _overrides(timetable: Timetable, method: str) -> bool:
 def timetable_of(dag: "DAG") -> Timetable:
     if isinstance(dag.schedule, Timetable):
         return dag.schedule
-    return _BuiltIn(dag.schedule_data() or schedules.Never())
+    # The dialect is certain only within a run.
+    habits = context.active[-1]["dag_run"].habits if context.active else HABITS[dag.dialect or Dialect.NATIVE]
+    omitted = schedules.Every(_delta(timedelta(days=1))) if habits.daily_by_default else schedules.Never()
+    return _BuiltIn(dag.schedule_data() or omitted, intervals=habits.schedules_intervals)
 
 
 def neighbours(schedule: Schedule | None, at: datetime) -> tuple[datetime | None, datetime | None]:
