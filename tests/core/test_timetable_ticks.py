@@ -5,10 +5,22 @@ import sys
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
+import pendulum
 import pytest
 
 from slipstream.core.dialects import HABITS, Dialect
-from slipstream.core.schedules import Between, Continuous, Custom, Delta, Events, Every, Manual, Never, Once
+from slipstream.core.schedules import (
+    Between,
+    Continuous,
+    Custom,
+    Delta,
+    Events,
+    Every,
+    Manual,
+    Never,
+    Once,
+    Tick,
+)
 from slipstream.core.timetables import answer, build, check, neighbours
 from tests.core.timetable_kit import (
     DAY,
@@ -205,6 +217,13 @@ def test_the_dialect_decides_the_width_of_an_interval_and_what_no_schedule_means
 
     assert runs(cron("@daily")) == (tick(at("2026-03-11") - width, "2026-03-11"),)
     assert len(runs(None)) == left_out
+
+
+@pytest.mark.parametrize("schedule", [cron("@daily"), every(days=1)])
+def test_the_tick_after_a_runs_own_can_be_asked_with_the_dates_of_its_context(schedule):
+    start, end = pendulum.datetime(2026, 3, 1), pendulum.datetime(2026, 3, 2)
+    plan = advance(intervals(schedule), "2026-03-11", last=Tick(start, end, end), catchup=True, room=0)
+    assert plan.next == tick("2026-03-02", "2026-03-03")
 
 
 def test_calendar_steps_follow_on_from_each_other():

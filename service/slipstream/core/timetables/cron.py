@@ -13,9 +13,10 @@ from collections.abc import Iterable
 from copy import copy
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
+from math import ceil, floor
 from typing import TYPE_CHECKING, NamedTuple
 
-from slipstream.core.dates import EPOCH, INSTANT
+from slipstream.core.dates import EPOCH
 
 if TYPE_CHECKING:
     from croniter import croniter
@@ -148,16 +149,16 @@ class CronBeats:
         self._zone = zone
 
     def after(self, moment: datetime) -> datetime | None:
-        return self._beyond((moment - EPOCH) // _SECOND, 1)
+        return self._beyond(floor(moment.timestamp()), 1)
 
     def before(self, moment: datetime) -> datetime | None:
-        return self._beyond((moment - EPOCH - INSTANT) // _SECOND + 1, -1)
+        return self._beyond(ceil(moment.timestamp()), -1)
 
     def at_or_after(self, moment: datetime) -> datetime | None:
-        return self._beyond((moment - EPOCH - INSTANT) // _SECOND, 1)
+        return self._beyond(ceil(moment.timestamp()) - 1, 1)
 
     def at_or_before(self, moment: datetime, origin: datetime | None = None) -> datetime | None:
-        return self._beyond((moment - EPOCH) // _SECOND + 1, -1)
+        return self._beyond(floor(moment.timestamp()) + 1, -1)
 
     def _beyond(self, at: int, direction: int) -> datetime | None:
         at = min(max(at, _FIRST), _LAST)
