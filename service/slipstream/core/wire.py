@@ -137,6 +137,9 @@ class Frames(Generic[M]):
     def feed(self, data: bytes) -> None:
         self._buffer += data
 
+    def clear(self) -> None:
+        self._buffer.clear()
+
     def take(self) -> M | None:
         """The next message, if all of it has arrived."""
         end = _HEADER + int.from_bytes(self._buffer[:_HEADER])

@@ -3,11 +3,12 @@
 import faulthandler
 import gc
 import io
-import logging
 import os
 import resource
 import sys
 from contextlib import suppress
+
+from slipstream.runner.forking import import_lock_users
 
 _LINK_FD = 3
 
@@ -23,13 +24,18 @@ def main(home: str, dags: str, cwd: str, open_files: str) -> None:
     )
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
+        stream.reconfigure(
+            encoding="utf-8", errors="backslashreplace", line_buffering=True, write_through=False
+        )
     faulthandler.enable()
     del sys.argv[1:]
+    import_lock_users()
+
+    import logging
 
     from slipstream.runner.parent import serve_as_root
 
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
     serve_as_root(_LINK_FD, dags, f"{home}/code")
 
 

@@ -9,11 +9,11 @@ from slipstream.runner.sources import Sources
 
 
 class RunnerChannel:
-    """One object serves a parent and its children. Each child puts its own line in."""
+    """One object serves a parent and, once forked, its children."""
 
     def __init__(self, line: Line, folder: str, cache: str) -> None:
         self.line = line
-        self.sources = Sources(folder, cache, lambda call: self.line.call(call))
+        self.sources = Sources(folder, cache, line.call)
         self.on_use: Callable[[str | None], None] = lambda path: None  # of a call, or a read of `path`
 
     def call(self, call: Call) -> Reply:

@@ -110,7 +110,8 @@ def _is_alone() -> bool:
 
 def _wind_down() -> None:
     """What the interpreter does at its exit, short of tearing down every object."""
-    threading._shutdown()  # type: ignore[attr-defined]
+    if threading.active_count() > 1:
+        threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     _flush()
 

@@ -1,8 +1,9 @@
 """A runner process's connection to the supervisor."""
 
+import _socket  # `socket` only adds conversions, which cost a fresh process many copied pages
 import os
-import socket
-from contextlib import suppress
+from array import array
+from contextlib import closing, suppress
 from typing import NoReturn
 
 from slipstream.core import wire
@@ -29,6 +30,10 @@ class Line:
     def take(self) -> wire.ToProcess | None:
         return self._frames.take()
 
+    def forget(self) -> None:
+        """Drop what was meant for the parent."""
+        self._frames.clear()
+
     def fill(self) -> None:
         try:
             data = os.read(self.fd, _READ_BYTES)
@@ -46,34 +51,34 @@ class Line:
             if len(frame) <= _ATOMIC_BYTES:
                 os.write(self.fd, frame)
             else:
-                with self._dial() as extra:
+                with closing(self._dial()) as extra:
                     extra.sendall(frame)
         except ConnectionError:
             _abandoned()
 
-    def hand_over(self, frame: bytes, descriptors: list[int]) -> None:
-        wrapped = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, self.fd)
+    def hand_over(self, frame: bytes, *descriptors: int) -> None:
+        wrapped = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, self.fd)
         try:
             wrapped.setblocking(True)  # whatever default timeout the user's code has set
-            socket.send_fds(wrapped, [frame], descriptors)
+            wrapped.sendmsg([frame], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, array("i", descriptors))])
         except ConnectionError:
             _abandoned()
         finally:
             wrapped.detach()
 
     def call(self, call: Call) -> Reply:
-        with self._dial() as extra:
+        with closing(self._dial()) as extra:
             with suppress(ConnectionError):  # receiving will notice
                 extra.sendall(wire.frame(call))
             reply = Line(extra.fileno()).receive()
         assert isinstance(reply, Reply)
         return reply
 
-    def _dial(self) -> socket.socket:
-        ours, theirs = socket.socketpair()
+    def _dial(self) -> _socket.socket:
+        ours, theirs = _socket.socketpair()
         ours.setblocking(True)
-        with theirs:
-            self.hand_over(_DIAL, [theirs.fileno()])
+        self.hand_over(_DIAL, theirs.fileno())
+        theirs.close()
         return ours
 
 

@@ -1,11 +1,11 @@
 """A parent: it forks when told to, and says how each child ended."""
 
+import _signal  # type: ignore[import-not-found]
+import _socket
 import gc
 import importlib
 import os
 import select
-import signal
-import socket
 import sys
 import threading
 import traceback
@@ -14,9 +14,10 @@ from typing import NoReturn
 from slipstream import compat
 from slipstream.core import wire
 from slipstream.core.jobs import Job
-from slipstream.runner import processes
+from slipstream.runner import memory, processes
 from slipstream.runner.channel import RunnerChannel
 from slipstream.runner.child import run_job
+from slipstream.runner.forking import fork_single_thread
 from slipstream.runner.line import Line
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution
@@ -31,7 +32,7 @@ def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
     try:
         # Each pass is one generation: only a new child comes back from `_fork_on_request`.
         while True:
-            channel.line = _fork_on_request(channel.line)
+            _fork_on_request(channel.line)
             order = channel.line.receive()
             if isinstance(order, wire.Warm):
                 _warm(workspace, order)
@@ -59,33 +60,39 @@ def _warm(workspace: Workspace, order: wire.Warm) -> None:
     sys.stderr.flush()
 
 
-def _fork_on_request(line: Line) -> Line:
-    """Returns in each child, with the child's own line."""
+def _fork_on_request(line: Line) -> None:
+    """Returns in each child, whose line then leads to a socket of its own.
+
+    After each fork the parent too must copy the pages that it touches. So this loop calls the C modules
+    directly, past the enum conversions of `signal` and `socket`.
+    """
     gc.disable()
+    memory.release()
     gc.freeze()
-    on_child_exit = signal.getsignal(signal.SIGCHLD)
+    on_child_exit = _signal.getsignal(_signal.SIGCHLD)
     wakeups, waker = processes.wake_on_child_exit()
     poll = select.poll()
     poll.register(line.fd, select.POLLIN)
     poll.register(wakeups, select.POLLIN)
     while True:
         while line.take():
-            ours, theirs = (end.detach() for end in socket.socketpair())
+            ours, theirs = _socket.socketpair()
             output, their_output = os.pipe()
-            if not (pid := os.fork()):
-                signal.set_wakeup_fd(-1)
-                signal.signal(signal.SIGCHLD, on_child_exit)
+            if not (pid := fork_single_thread()):
+                _signal.set_wakeup_fd(-1)
+                _signal.signal(_signal.SIGCHLD, on_child_exit)
                 os.setsid()
+                os.dup2(theirs.fileno(), line.fd, inheritable=False)
                 os.dup2(their_output, 1)
                 os.dup2(their_output, 2)
-                os.dup2(theirs, line.fd, inheritable=False)
-                for fd in (wakeups, waker, ours, theirs, output, their_output):
+                for fd in (wakeups, waker, ours.detach(), theirs.detach(), output, their_output):
                     os.close(fd)
-                return Line(line.fd)
-            os.close(theirs)
+                line.forget()
+                return
+            theirs.close()
             os.close(their_output)
-            line.hand_over(wire.frame(wire.Forked(pid=pid)), [ours, output])
-            os.close(ours)
+            line.hand_over(wire.frame(wire.Forked(pid=pid)), ours.fileno(), output)
+            ours.close()
             os.close(output)
         for fd, _ in poll.poll():
             if fd == line.fd:

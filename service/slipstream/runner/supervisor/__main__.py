@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 
 from slipstream.core.wire import RUNNER_FOLDER, SOCKET_NAME
+from slipstream.runner import memory
 from slipstream.runner.files import read_if_there, write_whole
 from slipstream.runner.supervisor.office import Identity, Office
 from slipstream.runner.supervisor.reaper import kill_predecessors_processes
@@ -31,6 +32,7 @@ def main(home: str) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
     with suppress(FileNotFoundError):
         os.unlink(SOCKET_NAME)
+    memory.release()
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(SOCKET_NAME)
         listener.listen()
