@@ -1,0 +1,171 @@
+"""The commands' side of the API: finding the server, logging in, and wording its refusals."""
+
+import contextlib
+import ipaddress
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from http.client import HTTPException, HTTPResponse
+from pathlib import Path
+from urllib import request
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+
+from slipstream.cli.access import ACCESS_FILE, Access, read_access
+from slipstream.cli.remote import Json
+from slipstream.core.errors import SlipstreamError
+
+_ANSWER_SECONDS = 120
+_PAGE_SIZE = 1000
+_GATEWAY_OR_DATABASE_DOWN = (502, 503, 504)
+
+
+class UnavailableError(SlipstreamError):
+    """The server is down, or cannot answer for now."""
+
+
+class Client:
+    """Without `url` it speaks to the server of `home`. `flags` maps the API's fields to what people type."""
+
+    def __init__(self, home: Path, url: str | None, flags: Mapping[str, str]) -> None:
+        self._home, self._url, self._flags = home.expanduser(), url and _checked(url), flags
+        self._given_token = os.environ.get("SLIPSTREAM_TOKEN", "").strip()
+        self._login_token: str | None = None
+        if not re.fullmatch(r"[!-~]*", self._given_token):
+            raise SlipstreamError("SLIPSTREAM_TOKEN holds characters that no token has")
+
+    def get(self, path: str, **query: object) -> Json:
+        return self.send("GET", f"{path}?{urlencode(query, doseq=True)}")
+
+    def get_all(self, path: str, key: str, *, at_most: int | None = None, **query: object) -> list[Json]:
+        """The entries of a listing, from as many pages as it takes."""
+        entries: list[Json] = []
+        while size := _PAGE_SIZE if at_most is None else min(_PAGE_SIZE, at_most - len(entries)):
+            page = self.get(path, **query, limit=size, offset=len(entries))[key]
+            entries += page
+            if len(page) < size:
+                break
+        return entries
+
+    def send(self, method: str, path: str, body: Json | None = None) -> Json:
+        with self._call(method, path, body, "application/json") as response:
+            return _decode(response)
+
+    def lines(self, path: str, media_type: str) -> Iterator[str]:
+        with self._call("GET", path, None, media_type) as response:
+            for line in response:
+                yield line.decode().removesuffix("\n")
+
+    @contextlib.contextmanager
+    def _call(self, method: str, path: str, body: Json | None, accept: str) -> Iterator[HTTPResponse]:
+        while True:
+            login_may_have_expired, access = self._login_token is not None, self._access()
+            headers = {"Authorization": f"Bearer {access.token}", "Accept": accept}
+            with self._exchange(method, access.url, f"/api/v2{path}", body, headers) as response:
+                if response.status == 401 and login_may_have_expired:
+                    self._login_token = None
+                    continue
+                self._check(response, "SLIPSTREAM_TOKEN" if self._given_token else "the saved token")
+                yield response
+                return
+
+    def _access(self) -> Access:
+        if not self._url:
+            local = self._local_access()  # read each time, since a restarted server may be on another port
+            return Access(local.url, self._given_token or local.token)
+        if not self._given_token and not self._login_token:
+            self._login_token = self._log_in(self._url)
+        return Access(self._url, self._login_token or self._given_token)
+
+    def _local_access(self) -> Access:
+        try:
+            return read_access(self._home)
+        except (FileNotFoundError, msgspec.DecodeError):
+            raise UnavailableError(
+                f"no server has started in {self._home}; start one, or set --home or --server-url"
+            ) from None
+        except OSError as error:
+            raise SlipstreamError(
+                f"cannot read {self._home / ACCESS_FILE}: {error.strerror}; "
+                "run this as the server's user, or set --server-url"
+            ) from None
+
+    def _log_in(self, url: str) -> str:
+        if not (password := os.environ.get("SLIPSTREAM_ADMIN_PASSWORD")):
+            raise SlipstreamError(f"to log in to {url}, set SLIPSTREAM_TOKEN or SLIPSTREAM_ADMIN_PASSWORD")
+        login = {"username": "admin", "password": password}
+        with self._exchange("POST", url, "/auth/token", login, {}) as response:
+            self._check(response, "SLIPSTREAM_ADMIN_PASSWORD")
+            return str(_decode(response)["access_token"])
+
+    @contextlib.contextmanager
+    def _exchange(
+        self, method: str, url: str, path: str, body: Json | None, headers: dict[str, str]
+    ) -> Iterator[HTTPResponse]:
+        # With only these handlers no redirect is followed, which would hand the token to another address.
+        opener = request.OpenerDirector()
+        opener.add_handler(request.HTTPSHandler() if url.startswith("https:") else request.HTTPHandler())
+        if self._url and not _is_loopback(url):
+            opener.add_handler(request.ProxyHandler())
+        data = None if body is None else msgspec.json.encode(body)
+        asked = request.Request(
+            url + path, data, headers | {"Content-Type": "application/json"}, method=method
+        )
+        try:
+            with opener.open(asked, timeout=_ANSWER_SECONDS) as response:
+                yield response
+        except (OSError, HTTPException) as error:
+            cause = getattr(error, "reason", None) or error
+            raise UnavailableError(
+                f"no answer from {url} ({getattr(cause, 'strerror', None) or cause}); is the server running?"
+            ) from None
+
+    def _check(self, response: HTTPResponse, credential: str) -> None:
+        if response.status < 300:
+            return
+        if response.status == 401:
+            raise SlipstreamError(f"the server did not accept {credential}")
+        is_json = response.headers.get_content_type() == "application/json"
+        detail = is_json and _decode(response).get("detail")
+        if isinstance(detail, list):
+            raise SlipstreamError("; ".join(self._in_flags(problem["msg"]) for problem in detail))
+        kind = UnavailableError if response.status in _GATEWAY_OR_DATABASE_DOWN else SlipstreamError
+        raise kind(detail or _not_the_api(response))
+
+    def _in_flags(self, message: str) -> str:
+        field, _, problem = message.partition(": ")
+        # A problem may name a second field, as in "it is before start_date".
+        problem = re.sub(r"(?<= )[a-z]+_[a-z_]+$", lambda word: self._flags.get(word[0], word[0]), problem)
+        flag = self._flags.get(field.partition("[")[0])
+        return f"{flag}: {problem}" if flag else problem
+
+
+def _checked(url: str) -> str:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        is_plain = re.fullmatch(r"[!-~]+", url) and not re.search(r"[@?#]", url)
+        if is_plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts.geturl().rstrip("/")
+    raise SlipstreamError("--server-url (SLIPSTREAM_SERVER_URL): write it like https://example.com:8080")
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _decode(response: HTTPResponse) -> Json:
+    with contextlib.suppress(ValueError):
+        if isinstance(body := json.load(response), dict):
+            return body
+    raise SlipstreamError(_not_the_api(response))
+
+
+def _not_the_api(response: HTTPResponse) -> str:
+    moved = f", which points to {place}" if (place := response.headers["Location"]) else ""
+    return f"{response.url} gave no answer of Slipstream's, but {response.status} {response.reason}{moved}"

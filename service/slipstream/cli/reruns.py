@@ -1,0 +1,81 @@
+"""Clearing and marking task instances: first a preview, then the question, then the change."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from slipstream.cli import output, words
+from slipstream.cli.dags import note_if_paused
+from slipstream.cli.output import say
+from slipstream.cli.remote import Json, dag_path, task_path
+
+if TYPE_CHECKING:
+    from slipstream.cli.client import Client
+
+_SHOWN_BEFORE_ASKING = 20
+
+only_failed = click.option(
+    "--only-failed", "-f", is_flag=True, help="Only tasks that failed, or that a failure kept from running."
+)
+
+
+def clear(client: Client, dag_id: str, which: Json, *, original_code: bool, dry_run: bool, yes: bool) -> None:
+    path = f"{dag_path(dag_id)}/clearTaskInstances"
+    body = which | {"run_on_latest_version": not original_code}
+    preview = client.send("POST", path, body | {"dry_run": True})
+    if not preview["total_entries"]:
+        output.result(preview)
+        say(f"Nothing to clear: no {'failed ' if which['only_failed'] else ''}task instance matches.")
+        return
+    code = f"the {'original' if original_code else 'newest'} code"
+    _show(preview, f"run again, on {code}", dry_run=dry_run)
+    if dry_run:
+        return
+    if not yes:
+        output.confirm("Clear them?")
+    cleared = client.send("POST", path, body | {"dry_run": False})
+    output.result(cleared)
+    say(f"Cleared {_counted(cleared)}.")
+    note_if_paused(client, dag_id, "only backfill runs go on")
+
+
+def mark(
+    client: Client, dag_id: str, run_id: str, task_id: str, body: Json, *, dry_run: bool, yes: bool
+) -> None:
+    path, state = task_path(dag_id, run_id, task_id), body["new_state"]
+    preview = client.send("PATCH", f"{path}/dry_run", body)
+    if not preview["total_entries"]:
+        output.result(preview)
+        say(f"Nothing to mark: the state is already {state}.")
+        return
+    reaches_others = any(instance["task_id"] != task_id for instance in preview["task_instances"])
+    if dry_run or reaches_others:
+        _show(preview, f"be marked {state}", dry_run=dry_run)
+    if dry_run:
+        return
+    if reaches_others and not yes:
+        output.confirm("Mark them?")
+    marked = client.send("PATCH", path, body)
+    output.result(marked)
+    say(f"Marked {_counted(marked) if reaches_others else task_id} as {state}.")
+
+
+def _counted(answer: Json) -> str:
+    return words.count(answer["total_entries"], "task instance")
+
+
+def _show(preview: Json, fate: str, *, dry_run: bool) -> None:
+    instances = preview["task_instances"]
+    shown = instances if dry_run else instances[:_SHOWN_BEFORE_ASKING]
+    if dry_run:
+        output.result(preview)
+    output.table(
+        ["Run", "Task", "State"], ([i["dag_run_id"], i["task_id"], i["state"] or "none"] for i in shown)
+    )
+    if hidden := preview["total_entries"] - len(shown):
+        say(f"and {hidden:,} more" + ("" if dry_run else ", which --dry-run lists"))
+    running = sum(instance["state"] == "running" for instance in instances)
+    stopping = f" That stops {words.count(running, 'running task')}." if running else ""
+    say("", f"{_counted(preview)} would {fate}.{stopping}")
