@@ -214,10 +214,11 @@ CREATE TABLE home (
 );
 
 CREATE TABLE heartbeat (
-    at timestamptz PRIMARY KEY DEFAULT clock_timestamp(),
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
     lag_seconds double precision NOT NULL,
     running integer NOT NULL
 );
+CREATE INDEX heartbeat_by_time ON heartbeat (at);
 
 CREATE TYPE change AS (
     type text, actor text, dag_id text, state text, run bigint, run_id text,

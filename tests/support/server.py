@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import http.client
 import json
 import os
@@ -188,7 +189,7 @@ class Server:
             connection.request(method, path, data, headers)
             response = connection.getresponse()
             text = response.read().decode()
-        is_json = response.headers.get_content_type() == "application/json"
+        is_json = text and response.headers.get_content_type() == "application/json"
         return Response(response.status, json.loads(text) if is_json else text)
 
     def call(self, method, path, body=None, status=200):
@@ -219,16 +220,17 @@ class Server:
 
     def define(self, dag_id, source, imports=NATIVE):
         """Write or rewrite the file of one DAG, and wait until the server has taken it in."""
-        before = (self.dag(dag_id) or {}).get("last_parsed_time")
-        self.write(f"{dag_id}.py", PRELUDE + imports + textwrap.dedent(source))
+        content = (PRELUDE + imports + textwrap.dedent(source)).encode()
+        self.write(f"{dag_id}.py", content)
 
         def parsed():
             error = self.import_errors().get(f"{dag_id}.py")
-            assert before or not error or "timetable" in error["cause"], error["stack_trace"]
-            dag = self.dag(dag_id)
-            return dag and dag["last_parsed_time"] != before and dag
+            assert not error or "timetable of" in error["cause"], error["stack_trace"]
+            current = "SELECT FROM dag JOIN dag_version ON id = version WHERE strpos(program, $1) > 0"
+            return self.dag(dag_id) and self.sql(current, hashlib.sha256(content).hexdigest())
 
-        return until(parsed, f"the DAG {dag_id}")
+        until(parsed, f"the DAG {dag_id}")
+        return self.dag(dag_id)
 
     def open_gate(self, name):
         (self.scratch / f"gate-{name}").touch()

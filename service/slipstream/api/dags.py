@@ -135,7 +135,7 @@ async def get_schedule(request: web.Request) -> web.StreamResponse:
             "is_paused": dag.is_paused,
             "pause_reason": dag.pause_reason,
             "use_job_schedule": context.settings.use_job_schedule,
-            "warnings": dag.spec.warnings,
+            "warnings": dag.warnings(context.settings),
             "next_runs": [show_tick(dag, tick, RunType.SCHEDULED) for tick in coming.next_runs],
             "runs_due": coming.due,
             "more_runs_due": coming.more_due,

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import cache
 from typing import Annotated, Any, TypeVar, get_origin
 
 import asyncpg
@@ -86,15 +87,20 @@ def convert(name: str, value: object, kind: Any) -> Any:
 
 def _query_value(request: web.Request, name: str, kind: Any) -> Any:
     if get_origin(kind) is list:
-        return convert(name, request.query.getall(name), kind)
+        return convert(name, request.query.getall(name), list[Int32] if kind == list[int] else kind)
     if kind in (datetime, datetime | None):
         # An offset's + arrives as a space unless it was escaped.
         return read_date(name, re.sub(r"(?<=:\d\d) (?=\d\d:\d\d$)", "+", request.query[name]), "UTC")
     return convert(name, request.query[name], Int32 if kind is int else kind)
 
 
+@cache
+def _field_types(model: type[Struct]) -> dict[str, Any]:
+    return {field.name: field.type for field in msgspec.structs.fields(model)}
+
+
 def read_query(request: web.Request, model: type[T], *, besides: Mapping[str, object] = {}) -> T:
-    kinds = {field.name: field.type for field in msgspec.structs.fields(model)}  # type: ignore[arg-type]
+    kinds = _field_types(model)  # type: ignore[arg-type]
     if unknown := request.query.keys() - kinds.keys() - besides.keys():
         raise InvalidError(
             min(unknown), f"no such parameter; there are {', '.join([*kinds, *besides]) or 'none'}"

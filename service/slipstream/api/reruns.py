@@ -56,7 +56,8 @@ class ClearTasksBody(_Reach, kw_only=True):
     dag_run_id: Name | None = None
     start_date: Name | None = None
     end_date: Name | None = None
-    task_ids: list[Name | tuple[Name, Literal[-1]]] | None = None
+    # A pair is a list: msgspec 0.23 crashes the process on a union of a constrained string and a tuple.
+    task_ids: list[Name | list[object]] | None = None
     only_failed: bool | None = None  # on, unless only_running is
     only_running: bool = False
     prevent_running_task: bool = False
@@ -74,7 +75,8 @@ async def clear_tasks(request: web.Request) -> web.StreamResponse:
         raise InvalidError("dag_run_id", "give either a run or a range of dates")
     if body.task_ids == []:
         raise InvalidError("task_ids", "name a task, or leave the list out to mean all")
-    task_ids = [name if isinstance(name, str) else name[0] for name in body.task_ids or ()]
+    pairs = [[name, -1] if isinstance(name, str) else name for name in body.task_ids or ()]
+    task_ids = [name for name, _ in http.convert("task_ids", pairs, list[tuple[Name, Literal[-1]]])]
     selection, zone = body.selection(dag.dag_id, body.dag_run_id, task_ids or None), dag.spec.timezone
     if body.start_date is not None and not body.include_past:
         selection.first = http.read_date("start_date", body.start_date, zone)

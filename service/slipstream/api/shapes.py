@@ -65,7 +65,7 @@ def dag(row: asyncpg.Record, settings: Settings) -> Json:
         "dialect_reason": stored.dialect_reason,
         "pause_reason": stored.pause_reason,
         "schedule_error": stored.schedule_error,
-        "warnings": spec.warnings,
+        "warnings": stored.warnings(settings),
     }
 
 

@@ -7,13 +7,17 @@ from msgspec import Struct
 
 from slipstream.core.dialects import HABITS, Dialect
 from slipstream.core.errors import InvalidError
-from slipstream.core.schedules import Advance, Custom, Delta, Every, Never, Schedule, Tick
+from slipstream.core.schedules import Advance, Cron, Custom, Delta, Every, Never, Schedule, Tick
 from slipstream.core.settings import Settings
 from slipstream.core.spec import DagSpec
 from slipstream.core.states import RunType
 
 # Run ids end up in commands and paths, so they hold nothing that a shell reads as code.
 _RUN_ID = re.compile(r"[\w.~:+-]{1,250}")
+_ZERO_WIDTH = (
+    "its tasks read data_interval_start and data_interval_end, but its intervals have zero width, so a load "
+    "between the two selects nothing. Use CronDataIntervalTimetable or DeltaDataIntervalTimetable."
+)
 
 
 class Dag(Struct, kw_only=True):
@@ -50,18 +54,29 @@ class Dag(Struct, kw_only=True):
             return settings.create_cron_data_intervals
         return HABITS[self.dialect].schedules_intervals
 
+    def warnings(self, settings: Settings) -> tuple[str, ...]:
+        schedule = self.schedule
+        if self.spec.reads_interval and isinstance(schedule, Cron | Every) and not schedule.covers:
+            style = schedule.style or ("interval" if self.schedules_intervals(settings) else "trigger")
+            if style == "trigger":
+                return (*self.spec.warnings, _ZERO_WIDTH)
+        return self.spec.warnings
+
     def schedule_key(self, settings: Settings) -> str:
         return f"{self.schedule!r} {self.schedules_intervals(settings)}"
 
+    @property
+    def _never_switched_on(self) -> bool:
+        return self.is_paused and self.last_tick is None
+
     def plan_key(self, settings: Settings) -> str:
         """Changes with anything that could move the next tick."""
-        spec = self.spec
-        code = self.version if isinstance(spec.schedule, Custom) else ""
-        return (
-            f"{self.schedule_key(settings)} {spec.start_date} {spec.end_date} {self.catchup(settings)} {code}"
-        )
+        spec, code = self.spec, self.version if isinstance(self.spec.schedule, Custom) else None
+        bounds = f"{spec.start_date} {spec.end_date} {self.catchup(settings)}"
+        return f"{self.schedule_key(settings)} {bounds} {self._never_switched_on} {code}"
 
     def question(self, settings: Settings, now: datetime, room: int) -> Advance:
+        promised = self.planned_under == self.plan_key(settings) and not self._never_switched_on
         return Advance(
             last=self.last_tick,
             earliest=self.spec.start_date,
@@ -69,7 +84,7 @@ class Dag(Struct, kw_only=True):
             catchup=self.catchup(settings),
             now=now,
             room=room,
-            expected=self.next_tick if self.planned_under == self.plan_key(settings) else None,
+            expected=self.next_tick if promised else None,
         )
 
     def run_id(self, run_type: RunType, logical_date: datetime | None, run_after: datetime) -> str:

@@ -59,6 +59,7 @@ class DagSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     dialect_declared: bool = False  # by argument, which says nothing about the other files
     schedule: Schedule | None = None
     catchup: bool | None = None
+    reads_interval: bool = False  # its tasks name both ends of the data interval
     timezone: str = "UTC"
     start_date: datetime | None = None  # the earliest of the DAG's and its tasks'
     end_date: datetime | None = None  # the latest of them

@@ -20,6 +20,7 @@ from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.reporting import storable
 from slipstream.sdk.templating import field_names
 from slipstream.sdk.timetables import Timetable
+from slipstream.sdk.usage import reads_interval
 
 # The two things that a file can show which outweigh a DAG's arguments.
 IMPORTS_NATIVE = Choice(Dialect.NATIVE, "it imports DAG from slipstream")
@@ -61,6 +62,7 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
         dialect=choice,
         dialect_declared=dag.dialect is not None,
         schedule=schedule,
+        reads_interval=isinstance(schedule, Cron | Every) and reads_interval(dag),
         catchup=_flag(dag.catchup),
         timezone=dag.zone_name,
         start_date=start,

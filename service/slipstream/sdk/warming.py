@@ -3,26 +3,20 @@
 This only guesses what the tasks need. Whatever it misses is loaded by the task that needs it.
 """
 
-import re
-from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
-from types import CodeType, FunctionType
 
 from slipstream.sdk import context
 from slipstream.sdk.basics import listed
-from slipstream.sdk.checks import TASK_CALLBACKS
 from slipstream.sdk.dag import DAG
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.operators.bash import BashOperator
 from slipstream.sdk.operators.latest_only import LatestOnlyOperator
-from slipstream.sdk.operators.python import PythonOperator
 from slipstream.sdk.signatures import shape_of
-from slipstream.sdk.templating import field_values
 from slipstream.sdk.timetables import CronTimetable
+from slipstream.sdk.usage import WORD, functions_of, names_in, templates_of
 
 _MAX_PRECOMPILED = 500  # each costs the parent time and memory, and saves only one task its compiling
-_WORD = re.compile(r"\w+")
 _MODULES_BY_WORD = {
     **dict.fromkeys([*context.PENDULUM_KEYS, "timezone"], "pendulum"),
     "macros": "slipstream.sdk.macros",
@@ -41,22 +35,21 @@ def warm(dag: DAG) -> None:
     callbacks = [*listed(dag.on_success_callback), *listed(dag.on_failure_callback)]
     functions: dict[int, object] = {id(callback): callback for callback in callbacks}
     for task in dag.task_dict.values():
-        functions.update((id(function), function) for function in _functions(task))
+        functions.update((id(function), function) for function in functions_of(task))
         if isinstance(task, BashOperator):
             modules.add("slipstream.sdk.operators.shell")
         if isinstance(task, LatestOnlyOperator):
             words |= context.TIMETABLE_KEYS - context.PENDULUM_KEYS
-        for value in field_values(task, _stored):
-            if isinstance(value, str) and task.needs_jinja(value):
-                modules.add("slipstream.sdk.jinja")
-                if task.names_template_file(value):
-                    modules.add("pendulum")  # what the file says is not known yet
-                else:
-                    templates[value] = task
-    for function in functions.values():
-        words.update(_names_used(function))
+        for template in templates_of(task):
+            modules.add("slipstream.sdk.jinja")
+            if task.names_template_file(template):
+                modules.add("pendulum")  # what the file says is not known yet
+            else:
+                templates[template] = task
+    for function in filter(callable, functions.values()):
+        words.update(context.KEYS if shape_of(function).takes_any_keyword else names_in(function))
     for source in templates:
-        words.update(_WORD.findall(source))
+        words.update(WORD.findall(source))
     modules.update(_MODULES_BY_WORD[word] for word in words & _MODULES_BY_WORD.keys())
     if words & context.TIMETABLE_KEYS and dag.schedule is not None:
         modules.add("slipstream.sdk.run_dates")
@@ -66,38 +59,6 @@ def warm(dag: DAG) -> None:
         import_module(module)
     if templates:
         _precompile(dag, templates)
-
-
-def _stored(holder: object, name: str, default: None) -> object:
-    """Like getattr, but past any property or `__getattr__` of the user's."""
-    with suppress(AttributeError, KeyError):
-        return object.__getattribute__(holder, "__dict__")[name]
-    return getattr(type(holder), name, default)
-
-
-def _functions(task: BaseOperator) -> Iterator[object]:
-    if isinstance(task, PythonOperator):
-        yield task.python_callable
-    yield type(task).execute
-    for kind in TASK_CALLBACKS:
-        yield from listed(getattr(task, f"on_{kind}_callback"))
-
-
-def _names_used(function: object) -> Iterator[str]:
-    """Its parameters, and the strings in its body, which may be keys of the context."""
-    if not callable(function):
-        return
-    shape = shape_of(function)
-    yield from shape.keywords
-    if shape.takes_any_keyword:
-        yield from context.KEYS
-    pending: list[CodeType] = [function.__code__] if isinstance(function, FunctionType) else []
-    while pending:
-        for constant in pending.pop().co_consts:
-            if isinstance(constant, CodeType):
-                pending.append(constant)
-            elif isinstance(constant, str) and constant in context.KEYS:
-                yield constant
 
 
 def _precompile(dag: DAG, templates: dict[str, BaseOperator]) -> None:
@@ -110,6 +71,6 @@ def _precompile(dag: DAG, templates: dict[str, BaseOperator]) -> None:
         return
     own_filters = set(dag.user_defined_filters or ())
     for source, task in list(templates.items())[:_MAX_PRECOMPILED]:
-        if own_filters.isdisjoint(_WORD.findall(source)):
+        if own_filters.isdisjoint(WORD.findall(source)):
             with suppress(TemplateSyntaxError, RecursionError):  # its task will fail with this error
                 jinja.compiled(jinja.environment(dag, native=task.renders_natively()), source)

@@ -31,6 +31,7 @@ OUTAGES = (
     asyncpg.PostgresConnectionError,
     asyncpg.OperatorInterventionError,
     asyncpg.InsufficientResourcesError,
+    asyncpg.PostgresSystemError,
     asyncpg.TransactionRollbackError,
     asyncpg.InvalidTransactionStateError,
 )
@@ -69,7 +70,7 @@ class Database:
 
     async def session(self, **settings: str) -> Session:
         """A connection of one's own, for LISTEN or a lock."""
-        return await asyncpg.connect(
+        return await _connect(
             self._url, timeout=CONNECT_SECONDS, server_settings=_EVERYWHERE | _BY_KEY | settings
         )
 
@@ -77,7 +78,7 @@ class Database:
         """Like `session`, but a failure is the user's to mend."""
         try:
             return await self.session()
-        except (*OUTAGES, asyncpg.PostgresError, ValueError) as error:
+        except (*OUTAGES, ValueError) as error:
             # A malformed URL's error may quote the password.
             cause = "its URL is malformed" if isinstance(error, ValueError) else str(error) or "no answer"
             raise SlipstreamError(f"cannot connect to the database: {cause.splitlines()[0]}") from error
@@ -89,8 +90,18 @@ class Database:
             max_size=size,
             timeout=CONNECT_SECONDS,
             server_settings=_EVERYWHERE | settings,
+            connect=_connect,
             reset=_leave_as_is,
         )
+
+
+async def _connect(*arguments: Any, **options: Any) -> Session:
+    """Whatever the reason for a refusal, the database may take connections again later."""
+    try:
+        session: Session = await asyncpg.connect(*arguments, **options)
+    except asyncpg.PostgresError as error:
+        raise ConnectionRefusedError(error.args[0]) from error
+    return session
 
 
 async def _leave_as_is(_: Session) -> None:

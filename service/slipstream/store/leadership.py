@@ -29,7 +29,7 @@ class Beat(NamedTuple):
 
 async def beat(db: Db, lag_seconds: float, running: int) -> None:
     await db.execute(
-        "INSERT INTO heartbeat (lag_seconds, running) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+        "INSERT INTO heartbeat (lag_seconds, running) VALUES ($1, $2)",
         lag_seconds,
         running,
     )

@@ -13,7 +13,7 @@ from slipstream.core.dialects import Dialect
 from slipstream.core.events import Change
 from slipstream.core.graph import Graph
 from slipstream.core.jobs import Code, RunInfo
-from slipstream.core.past import Past
+from slipstream.core.past import Past, ignores_first
 from slipstream.core.run import Instance, Run
 from slipstream.core.schedules import Tick
 from slipstream.core.spec import TaskSpec
@@ -233,13 +233,14 @@ async def look_back(db: Db, run: Run, tasks: Sequence[TaskSpec], *, catchup: boo
         SELECT wanted.task_id, previous.run_id, previous.logical_date,
             ARRAY(
                 SELECT (task_id, state) FROM task_instance
-                WHERE run = previous.id AND task_id = ANY(wanted.watched) AND state IS DISTINCT FROM 'removed'
+                WHERE run = previous.id AND task_id = ANY(wanted.watched)
+                    AND state IS DISTINCT FROM 'removed'
             ) AS states,
-            wanted.if_first AND EXISTS (
+            wanted.ignores_first AND NOT EXISTS (
                 SELECT FROM run JOIN task_instance ON task_instance.run = run.id
                 WHERE dag_id = $1 AND logical_date < $2 AND task_id = wanted.task_id
-            ) AS ever_ran
-        FROM json_to_recordset($4) wanted(task_id text, watched text[], if_first boolean),
+            ) AS is_first
+        FROM json_to_recordset($4) wanted(task_id text, watched text[], ignores_first boolean),
         LATERAL (
             SELECT id, run_id, logical_date FROM run
             WHERE dag_id = $1 AND logical_date < $2 AND (run_type <> 'manual' OR NOT $3)
@@ -254,7 +255,7 @@ async def look_back(db: Db, run: Run, tasks: Sequence[TaskSpec], *, catchup: boo
                 {
                     "task_id": task.task_id,
                     "watched": (task.task_id, *(task.downstream if task.wait_for_downstream else ())),
-                    "if_first": task.ignore_first_depends_on_past,
+                    "ignores_first": ignores_first(task, run.info.dialect),
                 }
                 for task in tasks
             ]
@@ -266,7 +267,7 @@ async def look_back(db: Db, run: Run, tasks: Sequence[TaskSpec], *, catchup: boo
             row["run_id"],
             row["logical_date"],
             {task_id: state and TaskState(state) for task_id, state in row["states"]},
-            row["ever_ran"],
+            row["is_first"],
         )
         for row in rows
     }

@@ -1,0 +1,232 @@
+"""The state machine, with no database and no clock."""
+
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slipstream.core import rules
+from slipstream.core.admission import Candidate, admit
+from slipstream.core.dialects import Dialect
+from slipstream.core.graph import Graph
+from slipstream.core.retries import LONGEST_BACKOFF, retry_delay
+from slipstream.core.states import RunState, TaskState, TriggerRule, WeightRule
+from tests.core.engine_kit import NOON, Bench, make_run, states, task
+
+SUCCESS, FAILED, SKIPPED = TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED
+UPSTREAM_FAILED = TaskState.UPSTREAM_FAILED
+
+# What Airflow does, for upstream tasks that (o)succeeded, (f)ailed, were (s)kipped or (u)pstream_failed.
+MIXES = ["o", "f", "s", "u", "of", "os", "fs", "ofs"]
+AIRFLOW = {
+    "all_success": "run fail skip fail fail skip fail fail",
+    "all_failed": "skip run skip run skip skip skip skip",
+    "all_done": "run run run run run run run run",
+    "all_skipped": "skip skip run skip skip skip skip skip",
+    "all_done_min_one_success": "run fail skip fail run skip skip skip",
+    "one_success": "run fail skip fail run run fail run",
+    "one_failed": "skip run skip run run skip run run",
+    "one_done": "run run skip skip run run run run",
+    "none_failed": "run fail run fail fail run fail fail",
+    "none_skipped": "run run skip run run skip skip skip",
+    "none_failed_min_one_success": "run fail skip fail fail run fail fail",
+    "always": "run run run run run run run run",
+}
+
+
+@pytest.mark.parametrize("rule", AIRFLOW)
+def test_each_trigger_rule_ends_as_in_airflow(rule):
+    letters = {"o": SUCCESS, "f": FAILED, "s": SKIPPED, "u": UPSTREAM_FAILED}
+    ends = {"run": SUCCESS, "skip": SKIPPED, "fail": UPSTREAM_FAILED}
+    for mix, expected in zip(MIXES, AIRFLOW[rule].split(), strict=True):
+        judged = task("judged", trigger_rule=TriggerRule(rule), empty=True)
+        run = make_run(
+            *(task(name, "judged") for name in mix), judged, states={name: letters[name] for name in mix}
+        )
+        Bench(run).step()
+        assert states(run)["judged"] is ends[expected], mix
+
+
+@st.composite
+def graphs(draw):
+    size = draw(st.integers(1, 12))
+    return [
+        task(
+            f"t{n}",
+            *(f"t{later}" for later in range(n + 1, size) if draw(st.integers(0, 2)) == 0),
+            trigger_rule=draw(st.sampled_from(list(TriggerRule))),
+            empty=draw(st.integers(0, 3)) == 0,
+            priority_weight=draw(st.integers(-3, 9)),
+            weight_rule=draw(st.sampled_from(list(WeightRule))),
+        )
+        for n in range(size)
+    ]
+
+
+@given(graphs(), st.randoms(use_true_random=False), st.integers(1, 4))
+def test_outcomes_do_not_depend_on_the_order_in_which_tasks_end(tasks, random, slots):
+    fates = {spec.task_id: random.choice([SUCCESS, SUCCESS, FAILED, SKIPPED]) for spec in tasks}
+
+    def play(slots, pick):
+        run = make_run(*tasks)
+        bench, started = Bench(run, slots=slots), []
+        while (started := started + bench.step()) and bench.live:
+            assert len(bench.live) <= slots
+            place = pick(len(bench.live))
+            bench.end(place, fates[bench.live[place][1].task.task_id])
+        assert len(started) == len(set(started))
+        assert not bench.engine.runs and bench.engine.dispatcher.used == 0
+        return run.info.state, states(run)
+
+    assert play(slots, random.randrange) == play(1, lambda _: 0)
+
+
+@given(graphs())
+def test_a_total_weight_counts_each_relative_once(tasks):
+    graph = Graph(tasks)
+    for spec in tasks:
+        rule = spec.weight_rule
+        counted = graph.around([spec.task_id], upstream=rule == "upstream", downstream=rule == "downstream")
+        assert graph.priorities[spec.task_id].weight == sum(graph.tasks[t].priority_weight for t in counted)
+
+
+def test_a_run_costs_one_judgement_per_edge_and_task(monkeypatch):
+    judged = []
+    monkeypatch.setattr("slipstream.core.run.judge", lambda *args: judged.append(1) or rules.judge(*args))
+    middle = [f"m{n}" for n in range(2000)]
+    bench = Bench(
+        make_run(task("first", *middle), *(task(name, "last") for name in middle), task("last")), slots=8
+    )
+    while bench.step() or bench.live:
+        bench.end(0, SUCCESS)
+    assert 4000 <= len(judged) <= 4000 + 2002
+
+
+def test_a_long_chain_of_empty_tasks_ends_in_one_step():
+    run = make_run(*(task(f"t{n}", f"t{n + 1}", empty=True) for n in range(5000)), task("t5000", empty=True))
+    bench = Bench(run)
+    assert bench.step() == []
+    (decision,) = bench.decisions
+    assert (decision.write.started, decision.write.state, len(decision.write.moves)) == (
+        True,
+        "success",
+        5001,
+    )
+
+
+def test_a_retry_waits_for_its_time_and_the_last_try_has_no_delay():
+    bench, later = Bench(make_run(task("load", retries=1, retry_delay=60))), NOON + timedelta(minutes=1)
+    bench.step()
+    assert bench.decisions[0].write.moves[0].retry_delay == 60
+    bench.end("load", TaskState.UP_FOR_RETRY, retry_at=later)
+    assert bench.step() == [] and bench.engine.next_alarm() == later
+    assert bench.step(later) == ["load"]
+    (move,) = bench.decisions[0].write.moves
+    assert (move.was, move.try_number, move.retry_delay) == ("up_for_retry", 2, None)
+
+
+@given(st.floats(0, 600), st.integers(1, 5000), st.none() | st.floats(1, 3600), st.text(max_size=8))
+def test_a_back_off_doubles_within_its_bounds(delay, try_number, most, seed):
+    waited = retry_delay(
+        task("t", retry_delay=delay, retry_backoff=2, max_retry_delay=most), try_number, seed
+    )
+    ceiling = min(most or LONGEST_BACKOFF, LONGEST_BACKOFF)
+    grown = delay * 2.0 ** (try_number - 1) if try_number < 900 else None
+    assert waited <= ceiling
+    if grown is not None:
+        assert min(grown, ceiling) <= waited <= 2 * grown + 2
+
+
+def test_an_outcome_that_is_told_twice_counts_once():
+    run = make_run(task("a", "join"), task("b", "join"), task("join"))
+    bench = Bench(run)
+    bench.step()
+    job = bench.end("a", SUCCESS)
+    bench.engine.attempt_ended(run.key, job.id, SUCCESS)
+    assert bench.step() == [] and bench.engine.dispatcher.used == 1
+
+
+def test_a_chosen_skip_beats_the_trigger_rule():
+    run = make_run(task("pick", "no", "yes"), task("no", trigger_rule=TriggerRule.ALL_DONE), task("yes"))
+    bench = Bench(run)
+    bench.step()
+    bench.end("pick", SUCCESS, skips=["no"])
+    assert bench.step() == ["yes"] and states(run)["no"] is SKIPPED
+
+
+def test_the_last_tasks_decide_how_a_run_ends():
+    tidy = task("tidy", trigger_rule=TriggerRule.ALL_DONE, empty=True)
+    hidden = make_run(task("broken", "tidy"), tidy, states={"broken": FAILED})
+    plain = make_run(task("broken"), tidy, states={"broken": FAILED}, callbacks=("failure",))
+    bench = Bench(hidden, plain)
+    bench.step()
+    assert [(d.write.state, d.write.callback) for d in bench.decisions] == [
+        ("success", None),
+        ("failed", "failure"),
+    ]
+
+
+def test_a_task_that_was_ready_waits_again_when_its_upstream_is_cleared():
+    run = make_run(task("a", "b"), task("b"), states={"b": TaskState.SCHEDULED})
+    assert Bench(run).step() == ["a"] and states(run)["b"] is None
+
+
+def one_at_a_time(bench):
+    while bench.step():
+        job = bench.end(0, SUCCESS)
+        yield job.run.dag_id, job.run.run_id, job.task.task_id
+
+
+def test_heavier_tasks_start_first_also_across_dags():
+    light = make_run(task("l1", "l2"), task("l2"), dag_id="light")
+    heavy = make_run(
+        task("low", priority_weight=2), task("feeds", "top"), task("top", priority_weight=9), dag_id="heavy"
+    )
+    order = [task_id for _, _, task_id in one_at_a_time(Bench(light, heavy, slots=1))]
+    assert order == ["feeds", "top", "low", "l1", "l2"]
+
+
+def test_a_backlog_takes_turns_with_other_dags_and_a_backfill_goes_last():
+    filling = make_run(task("t", priority_weight=99), dag_id="filling", day=-9000, backfill=1)
+    backlog = [make_run(task("t", "u"), task("u"), dag_id="backlog", day=day) for day in range(-900, -890)]
+    bench = Bench(filling, *backlog, make_run(task("t"), dag_id="other"), slots=1)
+    order = [dag_id for dag_id, _, _ in one_at_a_time(bench)]
+    assert order.index("other") == 1 and order[-1] == "filling"
+
+
+@pytest.mark.parametrize(("dialect", "expected"), [(Dialect.AIRFLOW2, 2), (Dialect.AIRFLOW3, 4)])
+def test_max_active_tasks_spans_runs_only_in_airflow_2(dialect, expected):
+    bench = Bench(*(make_run(task("a"), task("b"), task("c"), day=day, dialect=dialect) for day in (0, 1)))
+    bench.engine.dispatcher.configure("dag", paused=False, max_active_tasks=2)
+    assert len(bench.step()) == expected
+
+
+def test_a_task_at_its_own_limit_holds_back_no_other():
+    tasks = (task("single", max_active_tis_per_dag=1, priority_weight=9), task("free"))
+    bench = Bench(make_run(*tasks, day=0), make_run(*tasks, day=1))
+    assert sorted(bench.step()) == ["free", "free", "single"]
+    bench.end("single", SUCCESS)
+    assert bench.step() == ["single"]
+
+
+def test_a_pause_holds_back_all_but_backfills():
+    bench = Bench(make_run(task("live")), make_run(task("filled"), day=-1, backfill=1))
+    bench.engine.dispatcher.configure("dag", paused=True, max_active_tasks=16)
+    assert bench.step() == ["filled"]
+    bench.engine.dispatcher.configure("dag", paused=False, max_active_tasks=16)
+    assert bench.step() == ["live"]
+
+
+def test_a_run_that_waits_for_the_past_yields_only_to_an_earlier_one():
+    waiting = make_run(task("t", depends_on_past=True), day=1)
+    bench = Bench(waiting)
+    earlier, later = Candidate(101, NOON), Candidate(102, NOON + timedelta(days=2))
+    assert admit([earlier], [waiting], 1) == ([], [])  # its past has not been looked up yet
+    bench.engine.past_looked_up(waiting, waiting.instances["t"], met=False)
+    assert admit([later], [waiting], 1) == ([], [])
+    assert admit([earlier, later], [waiting], 1) == ([earlier], [waiting])
+    bench.step()
+    bench.engine.requeue(waiting)
+    bench.step()
+    assert bench.decisions[0].write.state is RunState.QUEUED and not bench.engine.runs

@@ -1,0 +1,169 @@
+"""Migrations, the event log and the fenced writes, on a real database."""
+
+import asyncio
+import json
+import os
+
+import asyncpg
+import pytest
+
+from slipstream.core.dialects import Dialect
+from slipstream.core.engine import Move, RunWrite
+from slipstream.core.errors import SlipstreamError
+from slipstream.core.events import Change
+from slipstream.core.ids import job_id
+from slipstream.core.jobs import Outcome, Program, PushXCom
+from slipstream.core.spec import DagSpec
+from slipstream.core.states import RunState, RunType, TaskState
+from slipstream.store import attempts, code, dags, edits, events, runs, xcoms
+from slipstream.store.db import Database, to_json
+from slipstream.store.migrate import migrate
+from tests.core.engine_kit import NOON, task
+
+
+@pytest.fixture
+async def database(new_database):
+    async with Database(new_database()) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def db(database):
+    """A connection to a database with one DAG, and one run of its one task. Both have the key 1."""
+    async with database.work.acquire() as connection:
+        await migrate(connection)
+        await code.save_code(connection, {"manifest": b"{}"})
+        await code.set_snapshot(connection, "manifest")
+        definition = dags.Definition(
+            spec=DagSpec(dag_id="dag", tasks=(task("t"),)),
+            program=Program(file="dag.py", sources={}),
+            fingerprint="f",
+            dialect=Dialect.NATIVE,
+            dialect_reason="",
+            dialect_settled=True,
+            starts_paused=False,
+            pause_reason=None,
+            parse_seconds=0,
+        )
+        await dags.save_definition(connection, definition)
+        await runs.create_runs(connection, [new_run("r", {"t": 0})])
+        yield connection
+
+
+def new_run(run_id, tasks):
+    dates = dict.fromkeys(("logical_date", "interval_start", "interval_end"))
+    fixed = {"dag_id": "dag", "run_type": RunType.MANUAL, "version": 1, "dialect": Dialect.NATIVE}
+    return runs.NewRun(run_id=run_id, run_after=NOON, created_by="admin", tasks=tasks, **dates, **fixed)
+
+
+async def launch(db, *, revision=0, was=None, try_number=1, retry_delay=None):
+    attempt = job_id(NOON, os.urandom(10))
+    move = Move(1, was, TaskState.RUNNING, try_number, attempt, retry_delay)
+    write = RunWrite(1, revision, [move], started=True, state=RunState.RUNNING)
+    return attempt if await attempts.write_decisions(db, [write], NOON, "home", "supervisor") else None
+
+
+async def clear(db):
+    async with db.transaction():
+        (run,) = await edits.lock_runs(db, [1])
+        edit = edits.RunEdit(run=run, instances=[edits.InstanceEdit(1, None)], only_tasks=None)
+        await edits.apply_edits(db, [edit], actor="admin", reason="cleared")
+
+
+async def stored(db):
+    state = await db.fetchval("SELECT state FROM task_instance")
+    return state, await db.fetchval("SELECT array_agg(value) FROM xcom")
+
+
+async def test_servers_that_start_together_migrate_once(database):
+    sessions = [await database.session() for _ in range(6)]
+    await asyncio.gather(*map(migrate, sessions))
+    assert await sessions[0].fetchval("SELECT count(*) FROM event_counter") == 1
+    await sessions[0].execute("INSERT INTO migration VALUES ('9999_future')")
+    with pytest.raises(SlipstreamError, match="newer Slipstream"):
+        await migrate(sessions[0])
+    await asyncio.gather(*(session.close() for session in sessions))
+
+
+async def test_a_late_verdict_changes_neither_a_success_nor_the_next_try(db):
+    first = await launch(db, retry_delay=0)
+    await attempts.write_outcomes(db, [(first, Outcome(state="failed"))], NOON)
+    second = await launch(db, was=TaskState.UP_FOR_RETRY, try_number=2)
+    await attempts.write_outcomes(db, [(first, Outcome(state="success", xcoms={"k": "1"}))], NOON)
+    assert not await xcoms.push_xcom(db, first, PushXCom(key="k", value="1"))
+    assert await stored(db) == ("running", None)
+
+    await attempts.write_outcomes(db, [(second, Outcome(state="success", xcoms={"k": "2"}))], NOON)
+    newest = await events.last_event_id(db)
+    await attempts.write_outcomes(db, [(second, Outcome(state="failed", error="lost"))], NOON)
+    assert await stored(db) == ("success", ["2"])
+    assert await events.last_event_id(db) == newest
+
+
+async def test_an_action_voids_what_the_scheduler_had_decided(db):
+    await clear(db)
+    assert await launch(db, revision=0) is None
+    assert await db.fetchval("SELECT count(*) FROM attempt") == 0
+    assert await launch(db, revision=1)
+
+
+async def test_a_cleared_task_cannot_start_again_until_its_attempt_has_ended(db):
+    attempt = await launch(db)
+    await clear(db)
+    with pytest.raises(attempts.OutOfStepError):
+        await launch(db, revision=1, was=TaskState.RESTARTING, try_number=2)
+    await attempts.write_outcomes(db, [(attempt, Outcome(state="success", xcoms={"k": "1"}))], NOON)
+    assert await stored(db) == (None, None)
+    assert await launch(db, revision=1, try_number=2)
+
+
+async def test_the_database_refuses_a_second_live_attempt(db):
+    await launch(db)
+    with pytest.raises(asyncpg.UniqueViolationError):
+        await db.execute(
+            """
+            INSERT INTO attempt (id, instance, run, try_number, version, home, supervisor, started_at)
+            VALUES (gen_random_uuid(), 1, 1, 2, 1, '', '', now())
+            """
+        )
+
+
+async def test_the_feed_gives_every_event_once_and_in_order_despite_racing_writers(db, database):
+    feed, seen, grown = events.Feed(database, 0), [], asyncio.Event()
+
+    async def write(writer):
+        for number in range(50):
+            async with database.api.acquire() as connection:
+                transaction = connection.transaction()
+                await transaction.start()
+                await events.log_changes(connection, [Change("dag", str(writer), "dag", str(number))])
+                await (transaction.rollback() if number % 5 == 0 else transaction.commit())
+
+    with feed.subscribed(lambda arrived: (seen.extend(arrived), grown.set())):
+        following = asyncio.create_task(feed.run())
+        await asyncio.gather(*map(write, range(6)))
+        while len(seen) < 240:
+            grown.clear()
+            await grown.wait()
+        following.cancel()
+    assert [event.id for event in seen] == list(range(1, 241))
+
+
+def rows_read(plan):
+    own = plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0) if "Relation Name" in plan else 0
+    return own * plan["Actual Loops"] + sum(map(rows_read, plan.get("Plans", ())))
+
+
+async def test_the_hot_writes_read_only_their_own_rows_of_a_large_history(db):
+    attempt = await launch(db)
+    await runs.create_runs(db, [new_run(f"old{n}", {f"t{m}": 0 for m in range(50)}) for n in range(400)])
+    outcome = {"id": attempt, "state": "success", "xcoms": {"k": "1"}, "skips": [], "ended_at": NOON}
+    write = RunWrite(2, 0, [Move(2, None, TaskState.RUNNING, 2, job_id(NOON, os.urandom(10)))])
+    for statement, arguments in [
+        (attempts.WRITE_OUTCOMES, [to_json([outcome])]),
+        (attempts.WRITE_DECISIONS, [to_json([write]), NOON, "home", "supervisor"]),
+    ]:
+        (explained,) = json.loads(
+            await db.fetchval(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", *arguments)
+        )
+        assert 0 < rows_read(explained["Plan"]) < 20
