@@ -157,6 +157,18 @@ async def test_a_fork_of_the_task_never_reports_for_it(rig):
     assert outcome.xcoms == {"return_value": '"the task"'}
 
 
+async def test_the_fork_hooks_that_parents_skip_still_run_for_a_tasks_own_fork(rig):
+    body = """
+        import threading
+        threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+        if not os.fork():
+            os._exit(threading.active_count())
+        return os.waitstatus_to_exitcode(os.wait()[1])
+    """
+    outcome, _ = await rig.run(await rig.code(dag_file(body)))
+    assert outcome.xcoms == {"return_value": "1"}
+
+
 async def test_threads_and_forks_can_call_the_server_at_once_with_large_values(rig):
     body = """
         from concurrent.futures import ThreadPoolExecutor

@@ -20,6 +20,8 @@ BROKEN = {
 }
 
 PLAIN = [
+    "from airflow.operators.bash import BashOperator as B\nwith DAG('e', schedule='0 2 * * *'):\n"
+    "    B(task_id='a', bash_command='echo {{ ds }}') >> [B(task_id=t, bash_command='true') for t in 'bc']",
     "from datetime import datetime, timedelta\nSTART = datetime(2024, 1, 1) + timedelta(days=1)",
     "import pendulum\nSTART = pendulum.datetime(2024, 1, 1, tz='Asia/Seoul')",
     "X = int(os.environ.get('X', '1')) + len(os.getenv('Y', '')), os.environ['SCRATCH']",

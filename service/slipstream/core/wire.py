@@ -74,8 +74,8 @@ class Warm(Message, frozen=True, kw_only=True):
     program: Program | None
 
 
-class Fork(Message, frozen=True):
-    pass
+class Fork(Message, frozen=True, kw_only=True):
+    spare: bool  # no job is waiting for it
 
 
 # From a process to the supervisor, besides calls.

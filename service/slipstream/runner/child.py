@@ -24,7 +24,8 @@ from slipstream.sdk import execution
 _DESCRIPTORS_CLOSED_EARLY = 256  # any above these close a moment later, with the process
 
 
-def run_job(workspace: Workspace, job: Job) -> NoReturn:
+def run_job(workspace: Workspace, job: Job) -> None:
+    """Returns when the process has nothing left to do but exit."""
     processes.adopt_orphans()
     gc.enable()
     if numpy_random := sys.modules.get("numpy.random"):
@@ -33,7 +34,6 @@ def run_job(workspace: Workspace, job: Job) -> NoReturn:
         _attempt(workspace, job)
     else:
         _inquire(workspace, job)
-    os._exit(0)
 
 
 def _attempt(workspace: Workspace, job: TaskJob | CallbackJob) -> None:
@@ -97,8 +97,7 @@ def _dump_stack_when_cut_short() -> None:
     leave = os._exit
 
     def dump_and_leave(status: int) -> NoReturn:
-        if sys._getframe(1).f_globals is not globals():
-            faulthandler.dump_traceback(2, all_threads=False)
+        faulthandler.dump_traceback(2, all_threads=False)
         leave(status)
 
     os._exit = dump_and_leave

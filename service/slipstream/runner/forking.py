@@ -1,7 +1,7 @@
 """A parent's fork, without work that only a process with several threads needs.
 
 Each page that a child writes to must be copied, and Python writes to whatever it touches. The fork
-hooks of `threading` and `logging` alone touch about a sixth of the pages that a small task does.
+hooks of `threading` and `logging` add about a tenth to the pages that a small task copies.
 """
 
 import os

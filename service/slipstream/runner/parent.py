@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from slipstream import compat
 from slipstream.core import wire
-from slipstream.core.jobs import Job
+from slipstream.core.jobs import Job, TaskJob
 from slipstream.runner import memory, processes
 from slipstream.runner.channel import RunnerChannel
 from slipstream.runner.child import run_job
@@ -25,6 +25,7 @@ from slipstream.sdk.channel import connect
 
 
 def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
+    leave = os._exit  # a parse replaces it
     channel = RunnerChannel(Line(fd), dags, cache)
     connect(channel)
     compat.install()
@@ -32,17 +33,22 @@ def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
     try:
         # Each pass is one generation: only a new child comes back from `_fork_on_request`.
         while True:
-            _fork_on_request(channel.line)
+            hot_pages = memory.HotPages()
+            if _fork_on_request(channel.line).spare:
+                hot_pages.copy_ahead(channel.line.fd)
             order = channel.line.receive()
             if isinstance(order, wire.Warm):
                 _warm(workspace, order)
             else:
                 assert isinstance(order, Job)
                 run_job(workspace, order)
+                if isinstance(order, TaskJob):
+                    hot_pages.learn()
+                leave(0)
     except BaseException:
         traceback.print_exc()
     finally:
-        os._exit(1)
+        leave(1)
 
 
 def _warm(workspace: Workspace, order: wire.Warm) -> None:
@@ -60,7 +66,7 @@ def _warm(workspace: Workspace, order: wire.Warm) -> None:
     sys.stderr.flush()
 
 
-def _fork_on_request(line: Line) -> None:
+def _fork_on_request(line: Line) -> wire.Fork:
     """Returns in each child, whose line then leads to a socket of its own.
 
     After each fork the parent too must copy the pages that it touches. So this loop calls the C modules
@@ -75,20 +81,21 @@ def _fork_on_request(line: Line) -> None:
     poll.register(line.fd, select.POLLIN)
     poll.register(wakeups, select.POLLIN)
     while True:
-        while line.take():
+        while isinstance(request := line.take(), wire.Fork):
             ours, theirs = _socket.socketpair()
             output, their_output = os.pipe()
             if not (pid := fork_single_thread()):
                 _signal.set_wakeup_fd(-1)
                 _signal.signal(_signal.SIGCHLD, on_child_exit)
                 os.setsid()
+                theirs.setblocking(True)  # whatever default timeout a library has set
                 os.dup2(theirs.fileno(), line.fd, inheritable=False)
                 os.dup2(their_output, 1)
                 os.dup2(their_output, 2)
                 for fd in (wakeups, waker, ours.detach(), theirs.detach(), output, their_output):
                     os.close(fd)
                 line.forget()
-                return
+                return request
             theirs.close()
             os.close(their_output)
             line.hand_over(wire.frame(wire.Forked(pid=pid)), ours.fileno(), output)

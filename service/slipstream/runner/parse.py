@@ -26,7 +26,7 @@ def parse(workspace: Workspace, job: ParseJob) -> Parsed:
 
     def on_channel_use(path: str | None) -> None:
         libraries.saw_side_effect()
-        purity.refute("it used the channel to the server")
+        purity.refute()
         if path:
             opened.add(path)
 

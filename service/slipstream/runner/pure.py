@@ -58,11 +58,11 @@ def _package(module: str) -> str:
     return module.partition(".")[0]
 
 
-def is_pure_function(module: str, qualified_name: str) -> bool:
+def is_pure_function(module: str, name: str) -> bool:
     package = _package(module)
     if package in _PURE_PACKAGES or _is_machinery(module):
         return True
-    return qualified_name.rpartition(".")[2] in _PURE_FUNCTIONS.get(package, ())
+    return name in _PURE_FUNCTIONS.get(package, ())
 
 
 def _is_machinery(module: str) -> bool:

@@ -19,7 +19,7 @@ class Purity:
     """
 
     def __init__(self, sources: Sources) -> None:
-        self.doubt: str | None = None  # the first reason to think that the file is not plain
+        self._plain = True
         self._sources = sources
         self._watching = False
         self._over = False
@@ -41,24 +41,24 @@ class Purity:
     def conclude(self) -> bool:
         self.pause()
         self._over = True
-        return self.doubt is None
+        return self._plain
 
-    def refute(self, doubt: str) -> None:
+    def refute(self) -> None:
         if not self._over:
-            self.doubt = doubt
+            self._plain = False
             self.conclude()
 
     def audit(self, event: str) -> None:
         if self._watching and event not in pure.AUDIT_EVENTS:
-            self._refute_unless_excused(sys._getframe(), f"it caused the audit event {event}")
+            self._refute_unless_excused(sys._getframe())
 
     def _profile(self, frame: FrameType, event: str, argument: Any) -> None:
         if event == "c_call":
             if self._is_own(frame):
                 if not pure.is_pure_builtin(argument):
-                    self.refute(f"it called {argument.__qualname__}")
+                    self.refute()
             elif pure.looks_at_world(argument):
-                self._refute_unless_excused(frame, f"it led to a call of {argument.__qualname__}")
+                self._refute_unless_excused(frame)
         elif event == "call":
             if not self._is_own(frame):
                 self._check_call(frame)
@@ -76,20 +76,18 @@ class Purity:
         return own
 
     def _check_call(self, frame: FrameType) -> None:
-        module, function = _module_of(frame), frame.f_code.co_qualname
+        module = _module_of(frame)
         if frame.f_back and self._is_own(frame.f_back):
-            if not pure.is_pure_function(module, function):
-                self.refute(f"it called {module}.{function}")
+            if not pure.is_pure_function(module, frame.f_code.co_name):
+                self.refute()
         elif not pure.is_transparent(module):
-            self._refute_unless_excused(frame, f"it led to a call of {module}.{function}")
+            self._refute_unless_excused(frame)
 
     def _check_names(self, frame: FrameType) -> None:
         """The profiler misses calls of C types, of Cython functions, and those that C code makes."""
-        if clocks := pure.CLOCK_METHODS.intersection(frame.f_code.co_names):
-            self.refute(f"it mentions {min(clocks)}")
-        for name, value in _values_used(frame):
-            if not self._is_harmless(value):
-                self.refute(f"it uses {name}")
+        mentions_clock = not pure.CLOCK_METHODS.isdisjoint(frame.f_code.co_names)
+        if mentions_clock or not all(map(self._is_harmless, _values_used(frame))):
+            self.refute()
 
     def _is_harmless(self, value: object) -> bool:
         if isinstance(value, BuiltinFunctionType):
@@ -101,13 +99,13 @@ class Purity:
         places = places_of(sys.modules.get(module))
         return pure.may_be_named(module) or any(self._sources.name_of(place) for place in places)
 
-    def _refute_unless_excused(self, frame: FrameType | None, doubt: str) -> None:
+    def _refute_unless_excused(self, frame: FrameType | None) -> None:
         while frame and not self._is_own(frame):
             if pure.is_excused(_module_of(frame)):
                 return
             frame = frame.f_back
         if frame:  # otherwise the file has ended, and this is our own doing
-            self.refute(doubt)
+            self.refute()
 
 
 def places_of(module: ModuleType | None) -> list[str]:
@@ -120,7 +118,7 @@ def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _values_used(frame: FrameType) -> Iterator[tuple[str, object]]:
+def _values_used(frame: FrameType) -> Iterator[object]:
     value = None
     for instruction in dis.get_instructions(frame.f_code):
         if instruction.opname in _LOADS:
@@ -130,6 +128,6 @@ def _values_used(frame: FrameType) -> Iterator[tuple[str, object]]:
         else:
             value = None
         if value is not None:
-            yield instruction.argval, value
+            yield value
     if frame.f_locals is not frame.f_globals:
-        yield from frame.f_locals.items()
+        yield from frame.f_locals.values()

@@ -226,7 +226,7 @@ class Parent:
             self._spares.pop().signal(signal.SIGKILL)
         while len(self._spares) + self._forks_due < len(self.waiting) + self._spares_wanted:
             self._forks_due += 1
-            self._process.link.send(Fork())
+            self._process.link.send(Fork(spare=not self.waiting))
             if self._forks_due == 1:
                 self._watch_for_hang()
         if self._retired and not self.waiting and not self._children:
