@@ -18,6 +18,7 @@ with DAG("{dag_id}", start_date=pendulum.datetime(2024, 1, 1, tz="Asia/Seoul"), 
     @task
     def extract(dag_run):
         print("extracting with {code} code")
+        note("extract began")
         if "gate" in dag_run.conf:
             gate(dag_run.conf["gate"])
 

@@ -137,6 +137,7 @@ def test_watching_rides_out_a_restart_on_another_port(server):
     pipeline(server.start(), "patient")
     with Session(server, "backfill", "patient", *CALM_DAYS, *gated("go"), terminal=False) as session:
         session.expect("0/3 done")
+        until(lambda: "extract began" in server.journal())
         server.stop(signal.SIGKILL)
         session.expect("waiting for the server")
         server.start().open_gate("go")
