@@ -33,7 +33,7 @@ COPY --from=postgres /usr/share/postgresql /usr/share/postgresql
 # For `--user ID`: libnss-wrapper gives initdb a user name, and the folders' mode lets any id write.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive xargs -a /usr/share/postgresql/libraries \
-        apt-get install -y --no-install-recommends ca-certificates libnss-wrapper python3 tini tzdata \
+        apt-get install -y --no-install-recommends ca-certificates libnss-wrapper passwd python3 tini tzdata \
     && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home --shell /bin/bash slipstream \
     && install -d -o slipstream -g slipstream -m 1777 /data /home/slipstream
