@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from slipstream.store.cluster import data_folder
-from tests.support.server import SLIPSTREAM, Server, free_port, is_alive, until
+from tests.support.server import NATIVE, PRELUDE, SLIPSTREAM, Server, family, free_port, is_alive, until
 
 LONG = """
 with DAG("long", default_args={"retries": 1, "retry_delay": 0}):
@@ -60,11 +60,16 @@ def test_after_a_power_cut_the_lost_try_is_retried(server):
     assert first["state"] == "failed" and "lost" in first["reason"]
 
 
-def test_a_launch_that_never_reached_the_supervisor_is_sent_again(server):
+@pytest.mark.parametrize("supervisor_leaves", [False, True])
+def test_a_launch_that_never_reached_the_supervisor_is_sent_again(server, supervisor_leaves):
     start_long_run(server)
     server.set_paused("long", True)
     server.trigger("long", "unsent")
+    processes = family(server.process.pid)
     server.stop(signal.SIGKILL)
+    if supervisor_leaves:
+        server.open_gate("work")
+        until(lambda: not any(map(is_alive, processes)))
     # What a server leaves that dies between its commit and its message.
     server.sql(
         """
@@ -144,7 +149,8 @@ def test_with_no_settings_it_keeps_its_own_database_and_password():
     ):
         Path(folder).chmod(0o711)
         server.home.mkdir(0o711)  # so that as root the data need not go under /var/lib
-        server.start(SLIPSTREAM_ADMIN_PASSWORD="").define("long", LONG)
+        server.start(SLIPSTREAM_ADMIN_PASSWORD="").write("long.py", PRELUDE + NATIVE + LONG)
+        until(lambda: server.dag("long"))
         (password,) = re.findall(r"with password (\S+)", server.output.read_text())
         server.trigger("long")
         server.stop(signal.SIGKILL)

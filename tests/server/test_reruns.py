@@ -72,6 +72,8 @@ def test_a_clear_takes_the_newest_code_unless_told_otherwise(shared, failed):
     shared.open_gate(failed)
     clear(shared, failed, dag_run_id="r", run_on_latest_version=False)
     assert shared.finish(failed) == "success" and shared.xcom(failed, "report") == "v1 try 1"
+    preview = shared.call("POST", run_path(failed, "r") + "/clear", {})
+    assert preview["added"] == [{"dag_run_id": "r", "task_id": "publish"}]
     shared.call("POST", run_path(failed, "r") + "/clear", {"dry_run": False})
     assert shared.finish(failed) == "success" and shared.xcom(failed, "load") == "v2 try 3"
     assert shared.states(failed) == {

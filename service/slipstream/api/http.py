@@ -27,11 +27,20 @@ REQUEST_BYTES = 8 << 20
 CONF_DEPTH = 100
 PAGE_SIZE, PAGE_SIZE_AT_MOST = 50, 10_000
 
-Name = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*\Z")]
-Note = Annotated[str, Meta(max_length=10_000, pattern=r"^[^\x00]*\Z")]
+_WITHOUT_NUL = r"^[^\x00]*\Z"
+Name = Annotated[str, Meta(max_length=1000, pattern=_WITHOUT_NUL)]
+Note = Annotated[str, Meta(max_length=10_000, pattern=_WITHOUT_NUL)]
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Int64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 NULL = Raw(b"null")
+_NOTATION = {
+    "`int` <=": "a whole number up to",
+    "`int` >=": "a whole number from",
+    "`int`": "a whole number",
+    "`str` matching regex " + repr(_WITHOUT_NUL): "text without NUL",
+    "`str`": "text",
+    "`bool`": "true or false",
+}
 
 
 class Model(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -56,11 +65,18 @@ def context_of(request: web.Request) -> Context:
     return request.app[CONTEXT]
 
 
+def _plainly(problem: str) -> str:
+    """msgspec's message, without its notation."""
+    for notation, words in _NOTATION.items():
+        problem = problem.replace(notation, words)
+    return problem[0].lower() + problem[1:]
+
+
 def _invalid(error: msgspec.ValidationError, whole: str) -> InvalidError:
     problem, _, path = str(error).partition(" - at `$")
     named = re.search(r"field `(.*)`", problem)
     field = ".".join(filter(None, [path.strip("`."), named and named[1]]))
-    return InvalidError(field or whole, problem)
+    return InvalidError(field or whole, _plainly(problem))
 
 
 async def read_body(request: web.Request, model: type[T]) -> T:
@@ -82,7 +98,7 @@ def convert(name: str, value: object, kind: Any) -> Any:
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise InvalidError(name, str(error).partition(" - at `$")[0]) from None
+        raise InvalidError(name, _plainly(str(error).partition(" - at `$")[0])) from None
 
 
 def _query_value(request: web.Request, name: str, kind: Any) -> Any:

@@ -1,5 +1,6 @@
 """Clearing, marking and cancelling."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from aiohttp import web
@@ -26,11 +27,20 @@ from slipstream.store import edits, listings
 routes = web.RouteTableDef()
 
 
-async def _respond_with_instances(request: web.Request, keys: list[int]) -> web.StreamResponse:
+async def _respond_with_instances(
+    request: web.Request, keys: list[int], added: Sequence[tuple[str, str]] = ()
+) -> web.StreamResponse:
     """Shows the first of them, and counts all."""
-    pool = context_of(request).database.api
-    rows = await listings.INSTANCES.rows(pool, {"id": keys[: http.PAGE_SIZE_AT_MOST]}, ["run_after", "id"])
-    return respond({"task_instances": await show_instances(request, rows), "total_entries": len(keys)})
+    pool, most = context_of(request).database.api, http.PAGE_SIZE_AT_MOST
+    rows = await listings.INSTANCES.rows(pool, {"id": keys[:most]}, ["run_after", "id"])
+    return respond(
+        {
+            "task_instances": await show_instances(request, rows),
+            "total_entries": len(keys),
+            "added": [{"dag_run_id": run_id, "task_id": task_id} for run_id, task_id in added[:most]],
+            "total_added": len(added),
+        }
+    )
 
 
 class _Reach(Model, kw_only=True):
@@ -88,10 +98,10 @@ async def clear_tasks(request: web.Request) -> web.StreamResponse:
         refuse_running=body.prevent_running_task,
         on_latest_version=body.run_on_latest_version is not False,
     )
-    keys = await rerun.clear(
+    cleared = await rerun.clear(
         context_of(request), selection, how, request[USER], dry_run=body.dry_run, note=body.note
     )
-    return await _respond_with_instances(request, keys)
+    return await _respond_with_instances(request, *cleared)
 
 
 class ClearRunBody(Model):
@@ -107,9 +117,9 @@ async def clear_run(request: web.Request) -> web.StreamResponse:
     body, path = await http.read_body(request, ClearRunBody), request.match_info
     selection = Selection(dag_id=path["dag_id"], run_id=path["dag_run_id"])
     how = Clearing(only_failed=body.only_failed, on_latest_version=body.run_on_latest_version is not False)
-    keys = await rerun.clear(context_of(request), selection, how, request[USER], dry_run=body.dry_run)
+    cleared = await rerun.clear(context_of(request), selection, how, request[USER], dry_run=body.dry_run)
     if body.dry_run:
-        return await _respond_with_instances(request, keys)
+        return await _respond_with_instances(request, *cleared)
     if body.note is not None:
         await _note_run(request, body.note)
     return await get_run(request)

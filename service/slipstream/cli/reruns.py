@@ -25,7 +25,7 @@ def clear(client: Client, dag_id: str, which: Json, *, original_code: bool, dry_
     path = f"{dag_path(dag_id)}/clearTaskInstances"
     body = which | {"run_on_latest_version": not original_code}
     preview = client.send("POST", path, body | {"dry_run": True})
-    if not preview["total_entries"]:
+    if not _total(preview):
         output.result(preview)
         say(f"Nothing to clear: no {'failed ' if which['only_failed'] else ''}task instance matches.")
         return
@@ -62,19 +62,23 @@ def mark(
     say(f"Marked {_counted(marked) if reaches_others else task_id} as {state}.")
 
 
+def _total(answer: Json) -> int:
+    return int(answer["total_entries"] + answer["total_added"])
+
+
 def _counted(answer: Json) -> str:
-    return words.count(answer["total_entries"], "task instance")
+    return words.count(_total(answer), "task instance")
 
 
 def _show(preview: Json, fate: str, *, dry_run: bool) -> None:
-    instances = preview["task_instances"]
+    instances = preview["task_instances"] + [added | {"state": "new"} for added in preview["added"]]
     shown = instances if dry_run else instances[:_SHOWN_BEFORE_ASKING]
     if dry_run:
         output.result(preview)
     output.table(
         ["Run", "Task", "State"], ([i["dag_run_id"], i["task_id"], i["state"] or "none"] for i in shown)
     )
-    if hidden := preview["total_entries"] - len(shown):
+    if hidden := _total(preview) - len(shown):
         say(f"and {hidden:,} more" + ("" if dry_run else ", which --dry-run lists"))
     running = sum(instance["state"] == "running" for instance in instances)
     stopping = f" That stops {words.count(running, 'running task')}." if running else ""

@@ -96,6 +96,8 @@ def serve(
     _make_folder(settings.home, "home", mode=0o700)
     if not os.access(settings.home, os.W_OK | os.X_OK):
         raise SlipstreamError(f"the home {settings.home} is not writable by user id {os.geteuid()}")
+    for private in ("logs", "code"):  # the home may have been made by somebody else
+        _make_folder(settings.home / private, "folder", mode=0o700)
     _make_folder(settings.dags, "DAG folder", mode=0o777)
     environment = {name: value for name, value in os.environ.items() if name not in _SECRETS}
     with contextlib.ExitStack() as stack:

@@ -11,7 +11,7 @@ class Census(Struct, frozen=True):
     """What a supervisor holds. Jobs of earlier supervisors of its home that are not here are dead."""
 
     home: str  # stays the same for one home folder
-    supervisor: str  # differs for each supervisor process
+    supervisor: str  # changes when a supervisor dies, and may have lost jobs
     jobs: frozenset[str]  # running, or ended with a result that is not yet committed
 
 

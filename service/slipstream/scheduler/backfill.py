@@ -98,7 +98,7 @@ def _first_on_grid(dag: Dag, from_date: datetime) -> datetime:
 
 def _check(dag: Dag, graph: Graph, order: Order) -> None:
     if order.from_date > order.to_date:
-        raise InvalidError("to_date", f"{order.to_date.isoformat()} is before {order.from_date.isoformat()}")
+        raise InvalidError("to_date", "it is before from_date")
     if isinstance(dag.schedule, Never | Once | Continuous):
         raise InvalidError(
             "dag_id", f"{dag.dag_id} has no repeating schedule; trigger it with a date instead"

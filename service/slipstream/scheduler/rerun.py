@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -53,6 +54,11 @@ class Clearing(Struct, kw_only=True):
         return instance.state == TaskState.RUNNING if self.only_running else True
 
 
+class Cleared(NamedTuple):
+    instances: list[int]
+    added: list[tuple[str, str]]  # (run id, task id) of tasks that the newest code brings in
+
+
 async def find_run(db: Db, dag_id: str, run_id: str) -> RunRow:
     if run := await edits.find_run(db, dag_id, run_id):
         return run
@@ -68,8 +74,8 @@ async def clear(
     *,
     dry_run: bool,
     note: str | None = None,
-) -> list[int]:
-    """Have task instances run again, stopping those that run now. Returns their keys."""
+) -> Cleared:
+    """Have task instances run again, stopping those that run now."""
     async with context.database.api.acquire() as connection, connection.transaction():
         dag = await dags.get_dag(connection, selection.dag_id)
         runs = await _lock_selected(connection, selection)
@@ -79,7 +85,10 @@ async def clear(
                 connection, planned, actor=actor, reason=f"cleared by {actor}", note=note
             )
             await log_changes(connection, changes)
-    return [i.instance for edit in planned for i in edit.instances if i.state is None]
+    return Cleared(
+        [i.instance for edit in planned for i in edit.instances if i.state is None],
+        [(edit.run.run_id, task_id) for edit in planned for task_id in edit.added],
+    )
 
 
 async def plan_clearing(

@@ -20,7 +20,9 @@ def pendulum_zone(zone: str | int | tzinfo) -> "Timezone | FixedTimezone":
     if isinstance(zone, tzinfo):
         zone = zone_name(zone)
     if zone == "system":
-        return pendulum.local_timezone()
+        from pendulum.tz.local_timezone import get_local_timezone
+
+        return get_local_timezone()
     if isinstance(zone, str) and zone.startswith(("+", "-")):
         zone = int(cast(timedelta, datetime.strptime(zone, "%z").utcoffset()).total_seconds())
     try:

@@ -171,7 +171,8 @@ async def active_revisions(db: Db) -> dict[int, int]:
     rows = await db.fetch(
         """
         SELECT id, revision FROM run WHERE state = 'running'
-        UNION SELECT run.id, revision FROM attempt JOIN run ON run.id = attempt.run WHERE attempt.state IS NULL
+        UNION SELECT run.id, revision FROM attempt JOIN run ON run.id = attempt.run
+        WHERE attempt.state IS NULL
         """
     )
     return {row["id"]: row["revision"] for row in rows}

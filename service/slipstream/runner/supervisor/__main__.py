@@ -14,6 +14,8 @@ from slipstream.runner.supervisor.office import Identity, Office
 from slipstream.runner.supervisor.reaper import kill_predecessors_processes
 from slipstream.runner.supervisor.results import Results
 
+_HANDOVER = "handover"
+
 
 def main(home: str) -> None:
     os.chdir(f"{home}/{RUNNER_FOLDER}")  # a socket's path must be short
@@ -36,8 +38,24 @@ def main(home: str) -> None:
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(SOCKET_NAME)
         listener.listen()
-        identity = Identity(home, home_id.decode(), os.urandom(16).hex(), mark)
+        identity = Identity(home, home_id.decode(), _take_over_id(), mark)
         Office(identity, listener, Results("results")).serve()
+    with suppress(OSError):
+        write_whole(_HANDOVER, identity.supervisor_id.encode())
+
+
+def _take_over_id() -> str:
+    """A supervisor that ended in good order lost no job, so its successor can answer for it.
+
+    A job that was committed but never reached either of them is then sent again, and not counted as lost.
+    """
+    if not (inherited := read_if_there(_HANDOVER)):
+        return os.urandom(16).hex()
+    os.unlink(_HANDOVER)
+    folder = os.open(".", os.O_RDONLY)
+    os.fsync(folder)  # or a power cut could bring the file back
+    os.close(folder)
+    return inherited.decode()
 
 
 if __name__ == "__main__":
