@@ -23,7 +23,7 @@ from airflow.sdk import DAG, task
 
 with DAG("due{number}", schedule="{cron}", start_date=datetime.fromisoformat("{start}"),
          is_paused_upon_creation=False):
-    task(list, task_id="work")()
+    task(lambda: None, task_id="work")()
 """
 
 

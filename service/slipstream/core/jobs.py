@@ -5,10 +5,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from slipstream.core.assets import AssetEvent, AssetUpdate
 from slipstream.core.dialects import Dialect
 from slipstream.core.schedules import Plan, Question
-from slipstream.core.spec import CallbackKind, DagSpec
+from slipstream.core.spec import AlertKind, CallbackKind, DagSpec
 from slipstream.core.states import RunState, RunType
+from slipstream.core.waits import StateQuery, Wait
 
 
 class Message(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
@@ -46,12 +48,16 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     conf: str  # JSON, as it was sent
 
 
-class TryInfo(Struct, frozen=True, kw_only=True):
+class TryInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     task_id: str
     map_index: int
     try_number: int
     max_tries: int  # as in Airflow: a failure is retried while try_number <= max_tries
     start_date: datetime
+    lengths: dict[str, int] = {}  # of the outputs that it is mapped over, by task id
+    count: int | None = None  # how many instances a mapped task has
+    resumed: bool = False  # this try has waited; `FetchResume` tells where it left off
+    watching: bool = False  # run its trigger, rather than the task
 
 
 # Jobs. An id is a UUID that is never used again.
@@ -62,6 +68,7 @@ class TaskJob(Message, frozen=True, kw_only=True):
     code: Code
     run: RunInfo
     task: TryInfo
+    log: str | None = None  # the job whose log it adds to, if its try began in another
 
 
 class CallbackJob(Message, frozen=True, kw_only=True):
@@ -71,8 +78,8 @@ class CallbackJob(Message, frozen=True, kw_only=True):
     code: Code
     run: RunInfo
     task: TryInfo | None
-    kind: CallbackKind
-    reason: str
+    kind: CallbackKind | AlertKind
+    reason: str  # of an alert: the late task's id, or the deadline's place in `DagSpec.deadlines`
 
 
 class ParseJob(Message, frozen=True, kw_only=True):
@@ -90,7 +97,16 @@ class TimetableJob(Message, frozen=True, kw_only=True):
     timeout: float
 
 
-Job = TaskJob | CallbackJob | ParseJob | TimetableJob
+class WatchJob(Message, frozen=True, kw_only=True):
+    """Runs the watchers of one asset in a DAG's schedule, for as long as the server wants."""
+
+    id: str
+    code: Code
+    dag_id: str
+    key: str
+
+
+Job = TaskJob | CallbackJob | ParseJob | TimetableJob | WatchJob
 
 
 # Results.
@@ -99,11 +115,17 @@ Job = TaskJob | CallbackJob | ParseJob | TimetableJob
 class Outcome(Message, frozen=True, kw_only=True):
     """How a task or callback job ended."""
 
-    state: Literal["success", "failed", "skipped"]
+    state: Literal["success", "failed", "skipped", "waiting"]
     error: str | None = None  # a short account, such as "ValueError: bad row"
     final: bool = False  # a failure that is not to be retried
     xcoms: dict[str, str] = {}  # what the task returned, by key, as `core.values` encodes it
     skips: tuple[str, ...] = ()  # downstream tasks that it chose to skip
+    items: tuple[str, ...] | None = None  # if tasks are mapped over its output: each element, encoded
+    assets: tuple[AssetUpdate, ...] = ()
+    wait: Wait | None = None  # when waiting
+    resume: str | None = None  # and whatever the SDK needs to go on, which is stored encrypted
+    rendered: str | None = None  # a JSON object of its template fields, masked and shortened, to show
+    map_label: str | None = None  # from map_index_template
     callbacks_done: bool = False
     ended_at: datetime | None = None  # set by the supervisor
 
@@ -121,6 +143,7 @@ class Parsed(Message, frozen=True, kw_only=True):
     dags: tuple[DagSpec, ...]
     program: Program
     reads: tuple[str, ...] = ()  # other files in the folder that it opened
+    settings: tuple[str, ...] = ()  # the variables and connections that it asked for
 
 
 Result = Outcome | Parsed | Plan | Problem
@@ -155,7 +178,137 @@ class FetchCode(Message, frozen=True, kw_only=True):
     digest: str  # SHA-256, in hex
 
 
-Call = PushXCom | PullXComs | FindPreviousRun | FetchCode
+class PullItem(Message, frozen=True, kw_only=True):
+    """One element of an output that this task is mapped over: `Reply.text`.
+
+    The elements of a mapped task's output are the return values of those instances that have one.
+    """
+
+    task_id: str
+    position: int
+
+
+class FetchResume(Message, frozen=True):
+    """The `Outcome.resume` of this try's last wait: `Reply.text`."""
+
+
+class FindStates(Message, frozen=True, kw_only=True):
+    query: StateQuery
+
+
+class FindRuns(Message, frozen=True, kw_only=True):
+    """`Reply.runs`, oldest first. None matches anything. Refused if there are over 10,000."""
+
+    dag_ids: tuple[str, ...] | None = None
+    run_ids: tuple[str, ...] | None = None
+    states: tuple[str, ...] | None = None
+    run_types: tuple[str, ...] | None = None
+    earliest: datetime | None = None  # logical dates
+    latest: datetime | None = None
+    newest: int | None = None  # only so many of the newest
+
+
+class FindDag(Message, frozen=True, kw_only=True):
+    """`Reply.dag`, which is None if there is no such DAG."""
+
+    dag_id: str
+
+
+class TriggerRun(Message, frozen=True, kw_only=True):
+    """`Reply.run`. If its id or date is taken, `Reply.conflict` is set too, unless it was reset."""
+
+    dag_id: str
+    run_id: str
+    logical_date: datetime | None  # None: undated, where the DAG's dialect allows
+    run_after: datetime | None = None
+    conf: str = "{}"  # JSON
+    note: str | None = None
+    reset: bool = False
+
+
+class AskPerson(Message, frozen=True, kw_only=True):
+    """Puts a question for this try, once. `Reply.answer` is set when it has been answered."""
+
+    subject: str
+    body: str | None = None
+    options: tuple[str, ...]
+    defaults: tuple[str, ...] = ()
+    multiple: bool = False
+    params: str = "{}"  # as in `DagSpec.params`
+    assigned_users: tuple[str, ...] = ()  # names; if there are none, anybody may answer
+
+
+class FindAssetEvents(Message, frozen=True, kw_only=True):
+    """`Reply.events`, oldest first: those that made the run, or else the newest with the key."""
+
+    dag_id: str | None = None
+    run_id: str | None = None
+    key: str | None = None
+    newest: int = 10_000
+
+
+class AddAssetEvent(Message, frozen=True, kw_only=True):
+    """From a watcher. A task's events come with its outcome."""
+
+    update: AssetUpdate
+
+
+class GetSetting(Message, frozen=True, kw_only=True):
+    """`Reply.text`, or None: a variable's value, or a connection's fields as a JSON object."""
+
+    kind: Literal["variable", "connection"]
+    key: str
+
+
+class SetVariable(Message, frozen=True, kw_only=True):
+    key: str
+    value: str | None  # None deletes it
+    description: str | None = None
+
+
+Call = (
+    PushXCom
+    | PullXComs
+    | PullItem
+    | FetchResume
+    | FetchCode
+    | FindPreviousRun
+    | FindRuns
+    | FindStates
+    | FindDag
+    | TriggerRun
+    | AskPerson
+    | FindAssetEvents
+    | AddAssetEvent
+    | GetSetting
+    | SetVariable
+)
+
+
+class StateRow(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A run, or one of its task instances."""
+
+    run_id: str
+    logical_date: datetime | None
+    state: str | None
+    start_date: datetime | None
+    end_date: datetime | None
+    task_id: str | None = None
+    map_index: int = -1
+    try_number: int = 0
+    max_tries: int = 0
+
+
+class DagFacts(Struct, frozen=True, kw_only=True):
+    is_paused: bool
+    task_groups: dict[str, tuple[str, ...]]  # each task's groups, innermost first
+
+
+class Answer(Struct, frozen=True, kw_only=True):
+    chosen: tuple[str, ...]
+    params: str  # a JSON object of values
+    by: str
+    at: datetime
 
 
 class XComValue(Struct, frozen=True):
@@ -171,4 +324,11 @@ class Reply(Message, frozen=True, kw_only=True):
     refused: str | None = None
     xcoms: tuple[XComValue, ...] = ()  # newest first
     run: RunInfo | None = None
+    runs: tuple[RunInfo, ...] = ()
+    conflict: bool = False
+    states: tuple[StateRow, ...] = ()
+    dag: DagFacts | None = None
+    answer: Answer | None = None
+    events: tuple[AssetEvent, ...] = ()
+    text: str | None = None
     content: bytes = b""

@@ -5,11 +5,29 @@ from typing import Literal
 
 from msgspec import Struct
 
+from slipstream.core.assets import Condition
 from slipstream.core.dialects import Choice
+from slipstream.core.mapping import Expansion
 from slipstream.core.schedules import Schedule
 from slipstream.core.states import TriggerRule, WeightRule
 
 CallbackKind = Literal["success", "failure", "retry", "skipped"]
+AlertKind = Literal["sla", "deadline"]
+
+
+class Deadline(Struct, frozen=True):
+    """A run that has not ended `seconds` after the reference raises an alert."""
+
+    reference: Literal["queued_at", "logical_date", "fixed"]
+    seconds: float
+    fixed: datetime | None = None
+
+
+class GroupSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    group_id: str
+    parent: str | None = None
+    display_name: str | None = None
+    tooltip: str = ""
 
 
 class TaskSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -22,6 +40,13 @@ class TaskSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     edge_labels: dict[str, str] = {}  # by downstream task id
     trigger_rule: TriggerRule = TriggerRule.ALL_SUCCESS
     empty: bool = False  # nothing to run, so it needs no process
+    group: str | None = None  # the innermost
+    expansion: Expansion | None = None
+    may_skip: Literal["children", "descendants"] | None = None  # whom it may name in `Outcome.skips`
+    role: Literal["setup", "teardown"] | None = None
+    fails_run: bool = False  # a teardown's on_failure_fail_dagrun
+    sla: float | None = None
+    outlets: tuple[str, ...] = ()  # asset keys, to show
     retries: int = 0
     retry_delay: float = 300
     retry_backoff: float = 0  # the factor by which the delay grows; 0 keeps it constant
@@ -60,6 +85,11 @@ class DagSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     schedule: Schedule | None = None
     catchup: bool | None = None
     reads_interval: bool = False  # its tasks name both ends of the data interval
+    assets: Condition | None = None  # it also runs whenever this holds
+    watched_assets: tuple[str, ...] = ()  # the keys among those whose assets have watchers
+    groups: tuple[GroupSpec, ...] = ()
+    fail_fast: bool = False
+    deadlines: tuple[Deadline, ...] = ()
     timezone: str = "UTC"
     start_date: datetime | None = None  # the earliest of the DAG's and its tasks'
     end_date: datetime | None = None  # the latest of them

@@ -1,0 +1,54 @@
+"""Assets (datasets): their events, and the conditions under which a DAG runs on them."""
+
+from collections.abc import Iterator, Set
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Joined(Struct, frozen=True):
+    how: Literal["all", "any"]
+    parts: "tuple[Condition, ...]"
+
+
+# A key, "uri:...", "name:..." or "alias:...", holds when an event that has it is pending.
+Condition = str | Joined
+
+
+class AssetUpdate(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    uri: str
+    aliases: tuple[str, ...] = ()
+    extra: str = "{}"  # as `core.values` encodes it
+
+    @property
+    def keys(self) -> list[str]:
+        return [f"uri:{self.uri}", f"name:{self.name}", *(f"alias:{alias}" for alias in self.aliases)]
+
+
+class AssetEvent(Struct, frozen=True, kw_only=True):
+    """The source is None for an event from the API or from a watcher."""
+
+    id: int
+    update: AssetUpdate
+    at: datetime
+    source_dag_id: str | None
+    source_run_id: str | None
+    source_task_id: str | None
+    source_map_index: int | None
+
+
+def keys_of(condition: Condition) -> Iterator[str]:
+    if isinstance(condition, str):
+        yield condition
+    else:
+        for part in condition.parts:
+            yield from keys_of(part)
+
+
+def holds(condition: Condition, pending: Set[str]) -> bool:
+    if isinstance(condition, str):
+        return condition in pending
+    met = [holds(part, pending) for part in condition.parts]
+    return bool(met) and (all(met) if condition.how == "all" else any(met))
