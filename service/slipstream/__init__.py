@@ -6,33 +6,12 @@ The names that a DAG file needs are exported here, and loaded when first used.
 from importlib import import_module
 from typing import Any
 
-_EXPORTS = {
-    "context": "Context get_current_context",
-    "dag": "DAG",
-    "decorators": "dag task",
-    "exceptions": "AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout",
-    "instances": "DagRun TaskInstance",
-    "operator": "BaseOperator",
-    "operators.bash": "BashOperator",
-    "operators.empty": "EmptyOperator",
-    "operators.latest_only": "LatestOnlyOperator",
-    "operators.python": "PythonOperator",
-    "params": "Param ParamsDict",
-    "states": "DagRunState DagRunType State TaskInstanceState TriggerRule WeightRule",
-    "templating": "literal",
-    "timetables": "CronDataIntervalTimetable CronTriggerTimetable DagRunInfo DataInterval"
-    " DeltaDataIntervalTimetable DeltaTriggerTimetable EventsTimetable MultipleCronTriggerTimetable"
-    " TimeRestriction Timetable",
-    "wiring": "EdgeModifier Label chain chain_linear cross_downstream",
-    "xcom_arg": "XComArg",
-}
-HOMES = {name: f"slipstream.sdk.{module}" for module, names in _EXPORTS.items() for name in names.split()}
-
-__all__ = list(HOMES)
-
 
 def __getattr__(name: str) -> Any:
-    if name not in HOMES:
+    homes = import_module("slipstream.compat.table").HOMES
+    if name == "__all__":
+        return list(homes)
+    if name not in homes:
         raise AttributeError(f"module 'slipstream' has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(HOMES[name]), name)
+    globals()[name] = value = getattr(import_module(homes[name]), name)
     return value

@@ -17,7 +17,7 @@ def test_every_name_in_the_table_imports_and_is_the_native_object(rig):
         exec(f"from {module} import *", names)
         assert names.keys() > {"__builtins__", *OFFERS.get(module, [])[1:]}
         for name in OFFERS.get(module, ()):
-            assert name not in slipstream.HOMES or names[name] is getattr(slipstream, name)
+            assert name not in slipstream.__all__ or names[name] is getattr(slipstream, name)
 
 
 def test_modules_are_reached_as_attributes_of_the_package(rig):

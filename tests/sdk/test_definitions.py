@@ -272,7 +272,7 @@ def one_argument(x):
         (lambda: list(one_argument(1)), "cannot be iterated"),
         (lambda: one_argument.expand(x=[1]), "mapping .* is not supported by Slipstream"),
         (lambda: DAG("x").get_last_dagrun(), "dag.get_last_dagrun is not supported by Slipstream"),
-        (lambda: task.branch, "@task.branch is not supported by Slipstream"),
+        (lambda: task.docker, "@task.docker is not supported by Slipstream"),
     ],
 )
 def test_a_mistake_is_named_where_it_is_made(mistake, message):

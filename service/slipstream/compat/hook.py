@@ -44,14 +44,12 @@ def _look_up(module: ModuleType, name: str) -> Any:
     path = module.__name__
     mirrored = import_module(MIRRORS[path]) if path in MIRRORS else None
     if name in OFFERS.get(path, ()):
-        source, original = SOURCES[name]
+        source, original = SOURCES[OFFERS[path][name]]
         value = getattr(import_module(source), original)
     elif f"{path}.{name}" in MODULES:
         value = import_module(f"{path}.{name}")
     elif name == "__all__":
-        public = (
-            [each for each in dir(mirrored) if not each.startswith("_")] if mirrored else OFFERS.get(path, [])
-        )
+        public = [each for each in (dir(mirrored) if mirrored else OFFERS.get(path, ())) if each[0] != "_"]
         value = getattr(mirrored, "__all__", public)
     elif mirrored and not name.startswith("_") and hasattr(mirrored, name):
         value = getattr(mirrored, name)

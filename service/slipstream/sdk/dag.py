@@ -84,6 +84,7 @@ class DAG(LoggingMixin):
         doc_md: str | None = None,
         tags: Iterable[str] | None = None,
         dialect: str | None = None,
+        trusts_trigger_text: bool = False,
         **foreign: Any,
     ) -> None:
         self.dag_id = checks.identifier(dag_id, "dag_id")
@@ -104,6 +105,7 @@ class DAG(LoggingMixin):
         self.jinja_environment_kwargs = jinja_environment_kwargs
         self.render_template_as_native_obj = render_template_as_native_obj
         self.is_paused_upon_creation = is_paused_upon_creation
+        self.trusts_trigger_text = trusts_trigger_text
         self.auto_register = auto_register
         self.dag_display_name = dag_display_name or self.dag_id
         self.doc_md = doc_md
@@ -111,6 +113,7 @@ class DAG(LoggingMixin):
         checks.check_dag(self)
 
         self.task_dict: dict[str, BaseOperator] = {}
+        self.task_group_dict: dict[str, Any] = {}
         self.edge_labels: dict[str, dict[str, str]] = {}
         self.template_envs: dict[bool, Environment] = {}  # by whether it renders natively
         self._last_suffixes: dict[str, int] = {}

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, update_wrapper, wraps
+from importlib import import_module
 from types import SimpleNamespace
-from typing import Any, NoReturn, get_origin, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
 from slipstream.sdk import context, scope
 from slipstream.sdk.dag import DAG
+from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.operators.python import PythonOperator
 from slipstream.sdk.signatures import shape_of
 from slipstream.sdk.unsupported import refusal, unsupported
@@ -39,8 +41,10 @@ def dag(dag_id: str | Callable[..., Any] = "", *args: Any, **options: Any) -> An
     return decorate
 
 
-class _PythonDecoratedOperator(PythonOperator):
-    custom_operator_name = "@task"
+class DecoratedOperator(BaseOperator):
+    """Makes an operator that takes a callable and its arguments into a kind of `@task`. It comes first."""
+
+    custom_operator_name: str | None = "@task"
 
     def __init__(
         self,
@@ -74,11 +78,15 @@ class _PythonDecoratedOperator(PythonOperator):
             self.doc_md = python_callable.__doc__
 
 
+class _PythonDecoratedOperator(DecoratedOperator, PythonOperator):
+    pass
+
+
 class TaskFunction:
     """A function under `@task`. Each call adds a task to the DAG, and gives its future output."""
 
     def __init__(
-        self, function: Callable[..., Any], operator_class: type[PythonOperator], **options: Any
+        self, function: Callable[..., Any], operator_class: type[BaseOperator], **options: Any
     ) -> None:
         if not callable(function):
             raise TypeError(f"@task takes keyword arguments only, such as task_id={function!r:.100}")
@@ -122,19 +130,42 @@ def _returns_mapping(function: Callable[..., Any]) -> bool:
     return isinstance(kind, type) and issubclass(kind, Mapping)
 
 
+def task_decorator_factory(
+    python_callable: Callable[..., Any] | None = None,
+    *,
+    decorated_operator_class: type[BaseOperator],
+    **options: Any,
+) -> Any:
+    def decorate(function: Callable[..., Any]) -> TaskFunction:
+        return TaskFunction(function, decorated_operator_class, **options)
+
+    return decorate if python_callable is None else decorate(python_callable)
+
+
+_VARIANTS = {
+    "python": "decorators._PythonDecoratedOperator",
+    "bash": "operators.bash_task.BashTask",
+    "branch": "operators.branch_task.BranchTask",
+    "short_circuit": "operators.branch_task.ShortCircuitTask",
+    "sensor": "sensors.python.SensorTask",
+    "virtualenv": "operators.virtualenv.VirtualenvTask",
+    "external_python": "operators.virtualenv.ExternalPythonTask",
+    "branch_virtualenv": "operators.virtualenv.BranchVirtualenvTask",
+    "branch_external_python": "operators.virtualenv.BranchExternalPythonTask",
+}
+
+
 class _TaskDecorators:
     """`@task`, with its variants as attributes."""
 
-    def python(self, python_callable: Callable[..., Any] | None = None, **options: Any) -> Any:
-        def decorate(function: Callable[..., Any]) -> TaskFunction:
-            return TaskFunction(function, _PythonDecoratedOperator, **options)
+    def __call__(self, python_callable: Callable[..., Any] | None = None, **options: Any) -> Any:
+        return self.python(python_callable, **options)
 
-        return decorate if python_callable is None else decorate(python_callable)
-
-    __call__ = python
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(refusal(f"@task.{name}"))
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in _VARIANTS:
+            raise AttributeError(refusal(f"@task.{name}"))
+        module, _, kind = f"slipstream.sdk.{_VARIANTS[name]}".rpartition(".")
+        return partial(task_decorator_factory, decorated_operator_class=getattr(import_module(module), kind))
 
 
 task = _TaskDecorators()

@@ -77,6 +77,50 @@ class XComNotFound(AirflowException):
     pass
 
 
+class TaskDeferralError(AirflowException):
+    pass
+
+
+class TaskDeferralTimeout(AirflowException):
+    pass
+
+
+class AirflowRuntimeError(Exception):
+    pass
+
+
+class DagRunAlreadyExists(AirflowBadRequest):
+    pass
+
+
+class DagIsPaused(AirflowException):
+    pass
+
+
+class ExternalTaskFailedError(AirflowException):
+    pass
+
+
+class ExternalDagFailedError(AirflowException):
+    pass
+
+
+class ExternalDagNotFoundError(AirflowException):
+    pass
+
+
+class ExternalTaskNotFoundError(AirflowException):
+    pass
+
+
+class HITLTimeoutError(AirflowException):
+    pass
+
+
+class HITLRejectException(AirflowException):
+    pass
+
+
 class AirflowProviderDeprecationWarning(DeprecationWarning):
     pass
 

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterable
 from datetime import datetime
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import cached_property, partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, cast
 
 from slipstream.core import values
 from slipstream.core.dialects import HABITS
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 MAX_KEY_LENGTH = 512
 
 
-def _ask(call: Call) -> Reply:
+def ask(call: Call) -> Reply:
     reply = channel.current().call(call)
     if reply.refused:
         raise AirflowException(reply.refused)
@@ -52,8 +53,8 @@ def encode_xcom(key: object, value: object) -> str:
 
 
 class DagRun:
-    def __init__(self, dag: "DAG", info: RunInfo) -> None:
-        self.dag = dag
+    def __init__(self, dag: "DAG | None", info: RunInfo) -> None:
+        self.dag: Any = dag  # None for a run of another DAG
         self.info = info
         self.habits = HABITS[info.dialect]
         self.dag_id = info.dag_id
@@ -80,17 +81,17 @@ class DagRun:
         if self.logical_date is None:
             return None
         wanted = RunState(state) if state else None
-        found = _ask(FindPreviousRun(dag_id=self.dag_id, before=self.logical_date, state=wanted)).run
+        found = ask(FindPreviousRun(dag_id=self.dag_id, before=self.logical_date, state=wanted)).run
         return DagRun(self.dag, found) if found else None
 
-    def get_dag(self) -> "DAG":
-        return self.dag
+    def get_dag(self) -> "DAG | None":
+        return cast("DAG | None", self.dag)
 
     def get_state(self) -> RunState:
         return self.state
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(refusal(f"dag_run.{name}"))
+    def __getattr__(self, name: str) -> Any:
+        return _query(self, "DAG_RUN_METHODS", name, "dag_run")
 
     def __repr__(self) -> str:
         return f"<DagRun {self.dag_id} {self.run_id} [{self.state}]>"
@@ -101,6 +102,7 @@ class TaskInstance(LoggingMixin):
 
     def __init__(self, task: "BaseOperator", dag_run: DagRun, info: TryInfo) -> None:
         self.task = task
+        self.info = info
         self.dag_run = dag_run
         self.dag_id = dag_run.dag_id
         self.run_id = dag_run.run_id
@@ -151,7 +153,7 @@ class TaskInstance(LoggingMixin):
     def xcom_push(self, key: str, value: Any) -> None:
         """Store a value at once. It stays even if this try fails, until the next one starts."""
         encoded = encode_xcom(key, value)
-        _ask(PushXCom(key=str(key), value=encoded))
+        ask(PushXCom(key=str(key), value=encoded))
 
     def xcom_pull(
         self,
@@ -179,7 +181,7 @@ class TaskInstance(LoggingMixin):
             map_indexes=map_indexes,
             include_prior_dates=bool(include_prior_dates),
         )
-        found = _ask(pull).xcoms
+        found = ask(pull).xcoms
         if wanted is None or isinstance(task_ids, str):
             return values.decode(found[0].value) if found else default
         newest: dict[str, XComValue] = {xcom.task_id: xcom for xcom in reversed(found)}
@@ -190,10 +192,18 @@ class TaskInstance(LoggingMixin):
     def __getattr__(self, name: str) -> Any:
         if name in ("pool", "pool_slots", "queue", "priority_weight", "operator_name", "task_display_name"):
             return getattr(self.task, name)
-        raise AttributeError(refusal(f"ti.{name}"))
+        return _query(self, "TASK_INSTANCE_METHODS", name, "ti")
 
     def __repr__(self) -> str:
         return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"
+
+
+def _query(holder: object, table: str, name: str, known_as: str) -> Any:
+    """The query methods of Airflow's models are loaded only for a task that uses one."""
+    methods = {} if name.startswith("_") else getattr(import_module("slipstream.sdk.models"), table)
+    if name not in methods:
+        raise AttributeError(refusal(f"{known_as}.{name}"))
+    return partial(methods[name], holder)
 
 
 def _task_ids(given: str | Iterable[str]) -> tuple[str, ...]:

@@ -36,6 +36,7 @@ class BaseOperator(Linkable, Templater, LoggingMixin):
     template_fields_renderers: ClassVar[dict[str, str]] = {}
     custom_operator_name: str | None = None
     inherits_from_empty_operator = False
+    is_teardown = False
     version_shown: Choice | None = None  # by an argument that only one version of Airflow has
 
     start_date = DateAttribute()

@@ -1,0 +1,156 @@
+"""DAGs, tasks, their wiring and their schedules."""
+
+# Provider packages choose their imports by this number.
+AIRFLOW_VERSION = "3.3.2"
+
+HOMES = {
+    "context": "Context get_current_context",
+    "dag": "DAG",
+    "decorators": "dag task",
+    "exceptions": "AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout",
+    "instances": "DagRun TaskInstance",
+    "operator": "BaseOperator",
+    "operators.bash": "BashOperator",
+    "operators.branch": "BaseBranchOperator BranchPythonOperator ShortCircuitOperator SkipMixin",
+    "operators.empty": "EmptyOperator",
+    "operators.latest_only": "LatestOnlyOperator",
+    "operators.python": "PythonOperator",
+    "params": "Param ParamsDict",
+    "states": "DagRunState DagRunType State TaskInstanceState TriggerRule WeightRule",
+    "templating": "literal",
+    "timetables": "CronDataIntervalTimetable CronTriggerTimetable DagRunInfo DataInterval"
+    " DeltaDataIntervalTimetable DeltaTriggerTimetable EventsTimetable MultipleCronTriggerTimetable"
+    " TimeRestriction Timetable",
+    "wiring": "EdgeModifier Label chain chain_linear cross_downstream",
+    "xcom_arg": "XComArg",
+}
+NOT_NATIVE = {
+    "basics": "AirflowPlugin ArgNotSet LoggingMixin NOTSET XCOM_RETURN_KEY apply_defaults",
+    "operators.empty": "DummyOperator",
+    "operators.python": "determine_kwargs",
+    "params": "DagParam",
+    "templating": "LiteralValue",
+    "timetables": "ContinuousTimetable NullTimetable OnceTimetable",
+    "timezone": "days_ago",
+}
+RENAMED = {
+    "__version__": (__name__, "AIRFLOW_VERSION"),
+    "version": (__name__, "AIRFLOW_VERSION"),
+    "AbstractOperator": ("slipstream.sdk.operator", "BaseOperator"),
+    "DagStateChangeCallback": ("slipstream.sdk.basics", "Callback"),
+    "DependencyMixin": ("slipstream.sdk.wiring", "Linkable"),
+    "PlainXComArg": ("slipstream.sdk.xcom_arg", "XComArg"),
+    "RuntimeTaskInstance": ("slipstream.sdk.instances", "TaskInstance"),
+    "RuntimeTaskInstanceProtocol": ("slipstream.sdk.instances", "TaskInstance"),
+    "datetime": ("datetime", "datetime"),
+    "timedelta": ("datetime", "timedelta"),
+}
+
+_WIRING = "chain chain_linear cross_downstream"
+_PYTHON = "PythonOperator get_current_context"
+_INTERVAL_TIMETABLES = "CronDataIntervalTimetable DeltaDataIntervalTimetable"
+_TRIGGER_TIMETABLES = "CronTriggerTimetable DeltaTriggerTimetable MultipleCronTriggerTimetable"
+_SIMPLE_TIMETABLES = "ContinuousTimetable NullTimetable OnceTimetable"
+
+OFFERS = {
+    "": "DAG XComArg AirflowException __version__",
+    "decorators": "dag task",
+    "models": "DAG BaseOperator DagRun Param TaskInstance",
+    "models.abstractoperator": "AbstractOperator",
+    "models.baseoperator": f"BaseOperator {_WIRING}",
+    "models.dag": "DAG dag DagStateChangeCallback",
+    "models.dagrun": "DagRun",
+    "models.param": "Param ParamsDict DagParam",
+    "models.taskinstance": "TaskInstance Context",
+    "models.taskmixin": "DependencyMixin",
+    "models.xcom": "XCOM_RETURN_KEY",
+    "models.xcom_arg": "XComArg PlainXComArg",
+    "operators.bash": "BashOperator",
+    "operators.bash_operator": "BashOperator",
+    "operators.dummy": "DummyOperator EmptyOperator",
+    "operators.dummy_operator": "DummyOperator",
+    "operators.empty": "EmptyOperator",
+    "operators.latest_only": "LatestOnlyOperator",
+    "operators.latest_only_operator": "LatestOnlyOperator",
+    "operators.python": f"{_PYTHON} task",
+    "operators.python_operator": "PythonOperator",
+    "plugins_manager": "AirflowPlugin",
+    "providers.standard.operators.bash": "BashOperator",
+    "providers.standard.operators.empty": "EmptyOperator",
+    "providers.standard.operators.latest_only": "LatestOnlyOperator",
+    "providers.standard.operators.python": _PYTHON,
+    "sdk": "DAG dag task BaseOperator Context get_current_context literal Param ParamsDict XComArg Label"
+    " EdgeModifier TaskInstance TaskInstanceState DagRunState TriggerRule WeightRule EventsTimetable"
+    f" {_WIRING} {_INTERVAL_TIMETABLES} {_TRIGGER_TIMETABLES}",
+    "sdk.api.datamodels._generated": "DagRunState DagRunType TaskInstanceState TriggerRule",
+    "sdk.bases.operator": f"BaseOperator {_WIRING}",
+    "sdk.definitions._internal.types": "NOTSET ArgNotSet",
+    "sdk.definitions.context": "Context get_current_context",
+    "sdk.definitions.dag": "DAG dag",
+    "sdk.definitions.decorators": "dag task",
+    "sdk.definitions.edges": "EdgeModifier Label",
+    "sdk.definitions.param": "Param ParamsDict DagParam",
+    "sdk.definitions.template": "literal",
+    "sdk.definitions.timetables.events": "EventsTimetable",
+    "sdk.definitions.timetables.interval": _INTERVAL_TIMETABLES,
+    "sdk.definitions.timetables.simple": _SIMPLE_TIMETABLES,
+    "sdk.definitions.timetables.trigger": _TRIGGER_TIMETABLES,
+    "sdk.definitions.xcom_arg": "XComArg PlainXComArg",
+    "sdk.execution_time.task_runner": "RuntimeTaskInstance",
+    "sdk.types": "RuntimeTaskInstanceProtocol",
+    "task.trigger_rule": "TriggerRule",
+    "task.weight_rule": "WeightRule",
+    "template.templater": "LiteralValue",
+    "timetables.base": "DagRunInfo DataInterval TimeRestriction Timetable",
+    "timetables.events": "EventsTimetable",
+    "timetables.interval": _INTERVAL_TIMETABLES,
+    "timetables.simple": _SIMPLE_TIMETABLES,
+    "timetables.trigger": _TRIGGER_TIMETABLES,
+    "utils.context": "Context",
+    "utils.dates": "days_ago datetime timedelta",
+    "utils.decorators": "apply_defaults",
+    "utils.edgemodifier": "EdgeModifier Label",
+    "utils.helpers": "chain cross_downstream",
+    "utils.log.logging_mixin": "LoggingMixin",
+    "utils.operator_helpers": "determine_kwargs",
+    "utils.state": "State DagRunState TaskInstanceState",
+    "utils.template": "literal",
+    "utils.trigger_rule": "TriggerRule",
+    "utils.types": "DagRunType NOTSET ArgNotSet",
+    "utils.weight_rule": "WeightRule",
+    "utils.xcom": "XCOM_RETURN_KEY",
+    "version": "version",
+}
+
+MIRRORS = {
+    "airflow.exceptions": "slipstream.sdk.exceptions",
+    "airflow.sdk.exceptions": "slipstream.sdk.exceptions",
+    "airflow.macros": "slipstream.sdk.macros",
+    "airflow.sdk.macros": "slipstream.sdk.macros",
+    "airflow.sdk.execution_time.macros": "slipstream.sdk.macros",
+    "airflow.utils.timezone": "slipstream.sdk.timezone",
+    "airflow.sdk.timezone": "slipstream.sdk.timezone",
+}
+
+ONLY_IN_AIRFLOW2 = (
+    "airflow.contrib",
+    "airflow.datasets",
+    "airflow.hooks.base_hook",
+    "airflow.operators.bash_operator",
+    "airflow.operators.dummy",
+    "airflow.operators.dummy_operator",
+    "airflow.operators.latest_only_operator",
+    "airflow.operators.python_operator",
+    "airflow.operators.subdag",
+    "airflow.timetables.datasets",
+    "airflow.utils.dates.days_ago",
+    "airflow.utils.decorators.apply_defaults",
+    "airflow.utils.helpers.chain",
+    "airflow.utils.helpers.cross_downstream",
+)
+ONLY_IN_AIRFLOW3 = (
+    "airflow.task.trigger_rule",
+    "airflow.task.weight_rule",
+    "airflow.timetables.assets",
+    "airflow.providers.standard",  # it can be installed beside Airflow 2, so Airflow 2's names outweigh it
+)
