@@ -1,0 +1,123 @@
+"""A task's side of a deferral: what it leaves behind, and how it goes on."""
+
+from functools import reduce
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from slipstream.core import values
+from slipstream.core.states import TaskState
+from slipstream.core.waits import ForTime, ForTrigger, Wait
+from slipstream.sdk.basics import XCOM_RETURN_KEY
+from slipstream.sdk.exceptions import AirflowFailException, AirflowSkipException
+from slipstream.sdk.triggers.base import BaseTaskEndEvent, BaseTrigger, StandardTrigger, TriggerEvent
+from slipstream.sdk.waiting import Ending, Progress, SavedTrigger, Suspended, TaskDeferred, now, progress_of
+
+if TYPE_CHECKING:
+    from slipstream.sdk.instances import TaskInstance
+
+# How Airflow tells `resume_execution` of a failure. Operators that override it look for these words.
+FAILED = "__fail__"
+TIMED_OUT = "Trigger timeout"
+
+
+def save(trigger: BaseTrigger) -> SavedTrigger:
+    if not isinstance(trigger, BaseTrigger):
+        raise TypeError(f"a task can defer to a BaseTrigger, not to {trigger!r:.100}")
+    path, kwargs = trigger.serialize()
+    module, _, name = path.rpartition(".")
+    # The class knows its module better than the path does: a DAG file is not imported under its own name.
+    for base in type(trigger).__mro__:
+        if base.__name__ == name:
+            module, name = base.__module__, base.__qualname__
+            break
+    if "<locals>" in name:
+        raise TypeError(f"the trigger class {name} must be defined at the top level of a module")
+    return SavedTrigger(module, name, _encode(kwargs, f"the arguments of {name}"))
+
+
+def restore(saved: SavedTrigger) -> Any:
+    trigger_class: Any = reduce(getattr, saved.qualname.split("."), import_module(saved.module))
+    return trigger_class(**values.decode(saved.kwargs))
+
+
+def ending_of(event: TriggerEvent) -> Ending:
+    if isinstance(event, BaseTaskEndEvent):
+        xcoms = _encode(event.xcoms or {}, "the XComs of the trigger's event")
+        return Ending(payload=xcoms, task_state=event.task_instance_state)
+    return Ending(payload=_encode(event.payload, "the trigger's event"))
+
+
+def _encode(value: object, what: str) -> str:
+    try:
+        return values.encode(value)
+    except values.UnstorableError as error:
+        error.add_note(f"while storing {what}")
+        raise
+
+
+def begin(deferral: TaskDeferred, ti: "TaskInstance") -> Suspended:
+    before = progress_of(ti)
+    progress = Progress(
+        began=before.began,
+        reschedules=before.reschedules,
+        timed=True,
+        trigger=save(deferral.trigger),
+        method=deferral.method_name,
+        kwargs=_encode(deferral.kwargs or {}, f"the kwargs for {deferral.method_name}"),
+        deadline=None if deferral.timeout is None else now() + deferral.timeout,
+    )
+    found = _look(progress) if _needs_no_process(type(deferral.trigger)) else for_trigger(progress)
+    if isinstance(found, Ending):
+        return Suspended(for_turn(), replace(progress, ending=found))
+    return Suspended(found, progress)
+
+
+def for_trigger(progress: Progress) -> Wait:
+    assert progress.trigger
+    return ForTrigger(deferred=True, about=f"its trigger {progress.trigger.qualname}")
+
+
+def for_turn() -> Wait:
+    return ForTime(until=now(), deferred=True, about="its turn to go on")
+
+
+def _needs_no_process(kind: type[BaseTrigger]) -> bool:
+    return kind.run is StandardTrigger.run and kind.cleanup is BaseTrigger.cleanup
+
+
+def _look(progress: Progress) -> Ending | Wait:
+    assert progress.trigger
+    trigger = restore(progress.trigger)
+    if not _needs_no_process(type(trigger)):
+        return for_trigger(progress)
+    wait: Wait | None = trigger.look()
+    return replace(wait, deferred=True) if wait else ending_of(trigger.event())
+
+
+def go_on(ti: "TaskInstance", progress: Progress) -> Any:
+    assert progress.method
+    ending = progress.ending or _look(progress)
+    if not isinstance(ending, Ending):
+        if progress.deadline is None or now() < progress.deadline:
+            raise Suspended(ending, progress)
+        ending = Ending(error=TIMED_OUT)
+    if ending.error:
+        return ti.task.resume_execution(FAILED, {"error": ending.error}, ti.context)
+    payload = values.decode(ending.payload)
+    if ending.task_state:
+        return _end(ti, ending.task_state, payload)
+    kwargs = values.decode(progress.kwargs) | {"event": payload}
+    return ti.task.resume_execution(progress.method, kwargs, ti.context)
+
+
+def _end(ti: "TaskInstance", state: str, xcoms: dict[str, Any]) -> Any:
+    result = xcoms.pop(XCOM_RETURN_KEY, None) if state == TaskState.SUCCESS else None
+    for key, value in xcoms.items():
+        ti.xcom_push(key, value)
+    if state == TaskState.SKIPPED:
+        raise AirflowSkipException("its trigger skipped it")
+    if state == TaskState.FAILED:
+        raise AirflowFailException("its trigger failed it")
+    return result

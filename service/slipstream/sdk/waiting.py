@@ -1,0 +1,178 @@
+"""Suspending a try, and going on with it in a later process.
+
+Every task imports this module, so the work on triggers is loaded only when a task has one.
+"""
+
+import signal
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from msgspec import Struct, json
+from msgspec.structs import replace
+
+from slipstream.core.dialects import Dialect
+from slipstream.core.jobs import FetchResume, Outcome
+from slipstream.core.waits import ForTime, Wait
+from slipstream.sdk.dates import aware, in_utc
+from slipstream.sdk.exceptions import AirflowException, AirflowTaskTimeout
+from slipstream.sdk.reporting import say, storable
+
+if TYPE_CHECKING:
+    from slipstream.sdk.instances import TaskInstance
+    from slipstream.sdk.operator import BaseOperator
+    from slipstream.sdk.triggers.base import BaseTrigger
+
+
+class TaskDeferred(BaseException):
+    """Ends the process. When the trigger fires, the try goes on in the method that is named."""
+
+    def __init__(
+        self,
+        *,
+        trigger: "BaseTrigger",
+        method_name: str,
+        kwargs: dict[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
+    ) -> None:
+        super().__init__()
+        self.trigger = trigger
+        self.method_name = method_name
+        self.kwargs = kwargs
+        self.timeout = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
+
+
+class AirflowRescheduleException(AirflowException):
+    """Ends the process. At that date the try starts over, from `execute`."""
+
+    def __init__(self, reschedule_date: datetime) -> None:
+        super().__init__()
+        self.reschedule_date = in_utc(aware(reschedule_date, "reschedule_date"))
+
+
+class SavedTrigger(Struct, frozen=True):
+    module: str
+    qualname: str
+    kwargs: str  # as `core.values` encodes it, like the other values here
+
+
+class Ending(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What came of a trigger."""
+
+    payload: str = "null"
+    task_state: str | None = None  # if the event ends the task; the payload then holds its XComs
+    error: str | None = None
+
+
+class Progress(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that a try remembers across a wait."""
+
+    began: datetime
+    reschedules: int = 0
+    timed: bool = False  # the wait counts towards execution_timeout
+    trigger: SavedTrigger | None = None
+    # Of a deferral:
+    method: str | None = None
+    kwargs: str = "{}"
+    deadline: datetime | None = None
+    ending: Ending | None = None
+
+
+class Suspended(BaseException):
+    """Ends the process with a wait that the SDK has worked out itself."""
+
+    def __init__(self, wait: Wait, progress: Progress) -> None:
+        super().__init__()
+        self.wait = wait
+        self.progress = progress
+
+
+SUSPENSIONS = (TaskDeferred, AirflowRescheduleException, Suspended)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def follows_airflow3(ti: "TaskInstance") -> bool:
+    return ti.dag_run.info.dialect is Dialect.AIRFLOW3
+
+
+def progress_of(ti: "TaskInstance") -> Progress:
+    if "_progress" not in vars(ti):
+        from slipstream.sdk.instances import ask
+
+        saved = ask(FetchResume()).text if ti.info.resumed or ti.info.watching else None
+        vars(ti)["_progress"] = json.decode(saved, type=Progress) if saved else Progress(began=now())
+    progress: Progress = vars(ti)["_progress"]
+    return progress
+
+
+def reschedule_count(ti: "TaskInstance") -> int:
+    return progress_of(ti).reschedules
+
+
+def execution_deadline(ti: "TaskInstance") -> datetime | None:
+    return ti.info.start_date + ti.task.execution_timeout if ti.task.execution_timeout else None
+
+
+def earliest(*moments: datetime | None) -> datetime | None:
+    return min(filter(None, moments), default=None)
+
+
+def defer(
+    task: "BaseOperator",
+    *,
+    trigger: "BaseTrigger",
+    method_name: str,
+    kwargs: dict[str, Any] | None = None,
+    timeout: timedelta | float | None = None,
+) -> NoReturn:
+    if not callable(getattr(task, method_name, None)):
+        raise AttributeError(f"{type(task).__name__} has no method {method_name!r} to resume in")
+    raise TaskDeferred(trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
+
+
+def suspended(error: BaseException, ti: "TaskInstance") -> Outcome:
+    """The outcome for one of the `SUSPENSIONS`. Raises if what the task wants kept cannot be stored."""
+    if isinstance(error, AirflowRescheduleException):
+        before = progress_of(ti)
+        wait = ForTime(until=error.reschedule_date, about="its next poke")
+        error = Suspended(wait, Progress(began=before.began, reschedules=before.reschedules + 1))
+    elif isinstance(error, TaskDeferred):
+        from slipstream.sdk.triggers import deferral
+
+        error = deferral.begin(error, ti)
+    assert isinstance(error, Suspended)
+    say(f"Waiting for {error.wait.about}.")
+    return waiting_outcome(error.wait, error.progress, ti)
+
+
+def waiting_outcome(wait: Wait, progress: Progress, ti: "TaskInstance") -> Outcome:
+    until = earliest(wait.until, progress.deadline, execution_deadline(ti) if progress.timed else None)
+    return Outcome(
+        state="waiting",
+        wait=replace(wait, until=until, about=storable(wait.about)[:500]),
+        resume=json.encode(progress).decode(),
+    )
+
+
+def resume(ti: "TaskInstance") -> Any:
+    """Stands in for `execute` in a try that has waited, under the same time limit."""
+    progress = progress_of(ti)
+    if progress.timed and (deadline := execution_deadline(ti)):
+        left = (deadline - now()).total_seconds()
+        if left <= 0:
+            raise AirflowTaskTimeout(f"its execution_timeout of {ti.task.execution_timeout} passed in a wait")
+        signal.setitimer(signal.ITIMER_REAL, left)
+    if progress.method is None:
+        return ti.task.execute(context=ti.context)
+    from slipstream.sdk.triggers import deferral
+
+    return deferral.go_on(ti, progress)
+
+
+def watch(ti: "TaskInstance") -> Outcome:
+    """Run the trigger that the task has deferred to."""
+    from slipstream.sdk.triggers import watching
+
+    return watching.watch(ti)
