@@ -15,9 +15,9 @@ def test_every_name_in_the_table_imports_and_is_the_native_object(rig):
     for module in [*OFFERS, *MIRRORS]:
         names = {}
         exec(f"from {module} import *", names)
-        assert names.keys() > {"__builtins__", *OFFERS.get(module, [])[1:]}
-        for name in OFFERS.get(module, ()):
-            assert name not in slipstream.__all__ or names[name] is getattr(slipstream, name)
+        assert names.keys() > {name for name in OFFERS.get(module, ()) if name[0] != "_"}
+        for name, ours in OFFERS.get(module, {}).items():
+            assert ours not in slipstream.__all__ or names[name] is getattr(slipstream, ours)
 
 
 def test_modules_are_reached_as_attributes_of_the_package(rig):
@@ -30,8 +30,8 @@ def test_modules_are_reached_as_attributes_of_the_package(rig):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("from airflow.models import DagBag", "airflow.models.DagBag is not supported by Slipstream"),
-        ("from airflow.operators.subdag import X", "airflow.operators.subdag is not supported by Slipstream"),
+        ("from airflow.models import Nothing", "airflow.models.Nothing is not supported by Slipstream"),
+        ("from airflow.listeners import hookimpl", "airflow.listeners is not supported by Slipstream"),
         ("from airflow.providers.acme.hooks import X", "holds airflow.providers.acme is not installed"),
     ],
 )

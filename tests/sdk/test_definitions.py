@@ -222,16 +222,15 @@ def test_doc_md_may_name_a_file_beside_the_dag(rig):
 
 
 def test_whatever_is_ignored_gets_one_warning():
-    defaults = {"depend_on_past": True, "email": "a@example.com", "owner": "data"}
-    with DAG("d", default_args=defaults, access_control={"x": 1}, params={"n": Param(1, minimum=0)}) as dag:
+    defaults = {"depend_on_past": True, "queue": "big", "owner": "data"}
+    with DAG("d", default_args=defaults, access_control={"x": 1}) as dag:
         empties("abcd")
-        EmptyOperator(task_id="e", sla=timedelta(1), on_failure_callback="alert")
+        EmptyOperator(task_id="e", executor="x", on_failure_callback="alert")
     assert spec_of(dag).warnings == (
         "access_control is not supported by Slipstream, and is ignored",
-        "sending email is not supported by Slipstream, and is ignored on a, b, c and 2 more",
-        "sla is not supported by Slipstream, and is ignored on e",
+        "queue is not supported by Slipstream, and is ignored on a, b, c and 2 more",
+        "executor is not supported by Slipstream, and is ignored on e",
         "an on_failure_callback is not callable; pass the function without calling it",
-        "checking a schema is not supported by Slipstream, so any value passes for the params n",
         "no task takes 'depend_on_past' from default_args, so it has no effect;"
         " did you mean 'depends_on_past'?",
     )
@@ -253,7 +252,10 @@ def one_argument(x):
         (lambda: DAG("x", start_date="soon"), "start_date is not a date: 'soon'"),
         (lambda: DAG("x", start_date=datetime(2024, 1, 1).date()), "start_date must be a datetime"),
         (lambda: DAG("x", dialect="airflow1"), "not one of airflow2, airflow3, native"),
-        (lambda: DAG("x", fail_fast=True), r"fail_fast=...\) is not supported by Slipstream"),
+        (
+            lambda: DAG("x", allowed_run_types=["manual"]),
+            r"allowed_run_types=...\) is not supported by Slipstream",
+        ),
         (lambda: empties("aa"), "already has a task 'a'"),
         (lambda: empties(["x" * 251]), "longer than 250"),
         (lambda: EmptyOperator("a"), "keyword arguments only"),
@@ -270,7 +272,6 @@ def one_argument(x):
         (lambda: one_argument(), "'one_argument' is missing the argument 'x'"),
         (lambda: one_argument(1, y=2), "unexpected keyword argument 'y'"),
         (lambda: list(one_argument(1)), "cannot be iterated"),
-        (lambda: one_argument.expand(x=[1]), "mapping .* is not supported by Slipstream"),
         (lambda: DAG("x").get_last_dagrun(), "dag.get_last_dagrun is not supported by Slipstream"),
         (lambda: task.docker, "@task.docker is not supported by Slipstream"),
     ],

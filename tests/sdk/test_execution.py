@@ -71,7 +71,7 @@ def test_conf_beats_a_tasks_params_which_beat_the_dags(rig):
 def test_a_param_without_a_default_must_come_from_conf(rig):
     made = single(lambda params: params["day"], params={"day": Param()})
     assert rig.result(made, "t", conf={"day": "mon"}) == "mon"
-    assert "'day' has no default" in rig.error(made, "t")
+    assert "'day' is not valid: it has no default" in rig.error(made, "t")
 
 
 def test_the_arguments_of_a_dag_function_are_params(rig):
@@ -134,7 +134,6 @@ def test_xcom_pull_follows_the_dialect(rig, dialect, expected):
         (lambda: [1], {"multiple_outputs": True}, "must return a dict, not a list"),
         (lambda: {1: 1}, {"multiple_outputs": True}, "an XCom key is printable text"),
         (lambda ti: ti.xcom_push("a\0", 1), {}, "an XCom key is printable text"),
-        (lambda var: var.value.x, {}, "'var' in a task's context is not supported by Slipstream"),
         (lambda: sys.exit(3), {}, "SystemExit: 3"),
         (raising(ValueError("\0 \ud800")), {}, r"ValueError: \x00 \ud800"),
     ],

@@ -22,6 +22,7 @@ class Habits(Struct, frozen=True, kw_only=True):
     undated_runs: bool
     task_limit_spans_runs: bool  # max_active_tasks counts all of a DAG's runs together
     xcom_pull_searches_run: bool  # with no task_ids it looks at every task, and omits missing values
+    gathers_nothing_as_list: bool  # the output of a mapped task with no values; otherwise it is None
     lists_old_context_names: bool  # execution_date and its kin; otherwise they are given only on request
     date_variable: str  # the environment variable that holds the logical date
     exit_zero_succeeds: bool  # sys.exit(0) in a task
@@ -40,6 +41,7 @@ def _like_airflow2(*, eager: bool) -> Habits:
         undated_runs=False,
         task_limit_spans_runs=True,
         xcom_pull_searches_run=True,
+        gathers_nothing_as_list=False,
         lists_old_context_names=True,
         date_variable="AIRFLOW_CTX_EXECUTION_DATE",
         exit_zero_succeeds=True,
@@ -61,6 +63,7 @@ HABITS = {
         undated_runs=True,
         task_limit_spans_runs=False,
         xcom_pull_searches_run=False,
+        gathers_nothing_as_list=True,
         lists_old_context_names=False,
         date_variable="AIRFLOW_CTX_LOGICAL_DATE",
         exit_zero_succeeds=False,

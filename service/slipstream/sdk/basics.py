@@ -1,7 +1,7 @@
 """Small names that DAG files and operators import."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any, Final, TypeVar
 
@@ -33,6 +33,12 @@ class AirflowPlugin:
     """Lets files that register a timetable load. A timetable needs no registration here."""
 
     name: str | None = None
+
+
+class BaseOperatorLink:
+    """Lets operators that declare `operator_extra_links` load. The links are not shown."""
+
+    operators: Sequence[type] = ()
 
 
 def apply_defaults(init: _F) -> _F:

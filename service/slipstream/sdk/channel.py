@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from slipstream.core.jobs import Call, Reply
+from slipstream.sdk.exceptions import AirflowException
 
 
 class Channel(Protocol):
@@ -28,3 +29,11 @@ def current() -> Channel:
     if _channel is None:
         raise RuntimeError("this works only in a process that Slipstream started")
     return _channel
+
+
+def ask(call: Call) -> Reply:
+    """Call the server, and raise if it refuses."""
+    reply = current().call(call)
+    if reply.refused:
+        raise AirflowException(reply.refused)
+    return reply

@@ -27,11 +27,11 @@ _ZERO = timedelta()
 _Rule = TypeVar("_Rule", bound=StrEnum)
 
 
-def identifier(value: object, name: str) -> str:
+def identifier(value: object, name: str, longest: int = MAX_ID_LENGTH) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a string, not {value!r:.100}")
-    if len(value) > MAX_ID_LENGTH:
-        raise ValueError(f"{name} {value[:40]!r}... is longer than {MAX_ID_LENGTH} characters")
+    if len(value) > longest:
+        raise ValueError(f"{name} {value[:40]!r}... is longer than {longest} characters")
     if not _ID.fullmatch(value):
         raise ValueError(f"{name} {value!r} must consist of letters, digits, dashes, dots and underscores")
     return str.__str__(value)  # the text itself, if it is a member of an enum
@@ -89,8 +89,25 @@ def check_task(task: "BaseOperator") -> None:
     factor = task.retry_exponential_backoff
     if factor and not (isinstance(factor, int | float) and 1 <= factor <= MAX_INTEGER):
         raise ValueError(f"retry_exponential_backoff must be True or a factor of at least 1, not {factor!r}")
+    if task.sla is not None:
+        task.sla = _duration(task.sla, "sla")
     if task.run_as_user:
         raise UnsupportedError("run_as_user")
+
+
+def check_flow(task: "BaseOperator") -> None:
+    """Check a task's role and trigger rule against the finished DAG."""
+    rule = task.trigger_rule
+    if task.is_setup and task.is_teardown:
+        raise ValueError("a task cannot be both a setup and a teardown")
+    if task.on_failure_fail_dagrun and not task.is_teardown:
+        raise ValueError("only a teardown can have on_failure_fail_dagrun")
+    if rule == TriggerRule.ALL_SUCCESS:
+        return
+    if task.dag.fail_fast and rule != TriggerRule.ALL_DONE_SETUP_SUCCESS:
+        raise ValueError(f"with fail_fast or fail_stop the trigger rule must be all_success, not {rule}")
+    if not task.is_teardown and any(up.is_setup for up in task.upstream_list):
+        raise ValueError(f"a task that follows a setup needs the trigger rule all_success, not {rule}")
 
 
 def check_dag(dag: "DAG") -> None:

@@ -10,8 +10,7 @@ from slipstream.sdk.exceptions import AirflowDagDuplicatedIdException
 
 def collect(run_file: Callable[[], ModuleType]) -> list[DAG]:
     """Execute a file. Its DAGs are those in its globals, and those made by `with DAG` or `@dag`."""
-    scope.open_dags.clear()
-    scope.entered_dags.clear()
+    scope.reset()
     module = run_file()
     # By type, because isinstance would wake a lazy proxy among the globals.
     exposed = [value for value in vars(module).values() if issubclass(type(value), DAG)]

@@ -6,11 +6,12 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from slipstream.sdk import waiting
+from slipstream.sdk.assets import events
 from slipstream.sdk.dates import rich
 from slipstream.sdk.exceptions import AirflowException
 from slipstream.sdk.instances import DagRun, TaskInstance
 from slipstream.sdk.params import ParamsDict
-from slipstream.sdk.unsupported import Unavailable
 
 # A maker gets the run, and the task instance unless this is a callback of a DAG without tasks.
 _Maker = Callable[[Any, Any], Any]
@@ -131,12 +132,12 @@ def _neighbours(run: DagRun) -> tuple[datetime | None, datetime | None]:
     return neighbours_of(run)
 
 
-def _params(run: DagRun, ti: TaskInstance | None) -> dict[str, Any]:
+def params_of(run: DagRun, ti: TaskInstance | None) -> ParamsDict:
     params = ParamsDict(run.dag.params)
     if ti is not None:
         params.merge(ti.task.params or {})
     params.merge(run.conf)
-    return params.validate()
+    return params
 
 
 def _key_text(run: DagRun, ti: TaskInstance) -> str:
@@ -144,21 +145,24 @@ def _key_text(run: DagRun, ti: TaskInstance) -> str:
     return f"{ti.dag_id}__{ti.task_id}__{ending}"
 
 
-def _unavailable(name: str) -> _Maker:
-    return lambda *_: Unavailable(name)
+def _module(name: str) -> Any:
+    return import_module(f"slipstream.sdk.{name}")
 
 
 _OF_RUN: dict[str, _Maker] = {
     "dag": lambda run, _: run.dag,
     "dag_run": lambda run, _: run,
     "run_id": lambda run, _: run.run_id,
-    "params": _params,
-    "macros": lambda *_: import_module("slipstream.sdk.macros"),
+    "params": lambda run, ti: params_of(run, ti).dump(),
+    "macros": lambda *_: _module("macros"),
     "test_mode": lambda *_: False,
-    "triggering_asset_events": lambda *_: {},
+    "triggering_asset_events": events.triggering_asset_events,
     "prev_start_date_success": _as_pendulum(_last_success("start_date")),
     "prev_end_date_success": _as_pendulum(_last_success("end_date")),
-    **{name: _unavailable(name) for name in ("var", "conn", "inlet_events", "outlet_events")},
+    "inlet_events": events.inlet_events,
+    "outlet_events": events.outlet_events,
+    "var": lambda *_: _module("variables").var_accessor(),
+    "conn": lambda *_: _module("connections").conn_accessor(),
 }
 _OF_TASK: dict[str, _Maker] = {
     "ti": lambda _, ti: ti,
@@ -168,8 +172,8 @@ _OF_TASK: dict[str, _Maker] = {
     "inlets": lambda _, ti: ti.task.inlets,
     "outlets": lambda _, ti: ti.task.outlets,
     "map_index_template": lambda _, ti: ti.task.map_index_template,
-    "expanded_ti_count": lambda *_: None,
-    "task_reschedule_count": lambda *_: 0,
+    "expanded_ti_count": lambda _, ti: ti.info.count,
+    "task_reschedule_count": lambda _, ti: waiting.reschedule_count(ti),
 }
 _OF_DATED_RUN: dict[str, _Maker] = {
     **{
@@ -187,8 +191,8 @@ _NEAR_DAYS = {
     "next": _neighbour(1),
 }
 _OLD_NAMES: dict[str, _Maker] = {
-    "conf": _unavailable("conf"),
-    "triggering_dataset_events": lambda *_: {},
+    "conf": lambda *_: _module("configuration").conf,
+    "triggering_dataset_events": events.triggering_dataset_events,
     "execution_date": _as_pendulum(_own("logical_date")),
     "prev_execution_date": _as_pendulum(_neighbour(0)),
     "next_execution_date": _as_pendulum(_neighbour(1)),

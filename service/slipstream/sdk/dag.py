@@ -8,11 +8,14 @@ from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
 
+from slipstream.core.assets import Condition
 from slipstream.core.dialects import Choice, Dialect
 from slipstream.core.schedules import Schedule
 from slipstream.sdk import checks, dates, scope
 from slipstream.sdk.basics import NOTSET, Callbacks, LoggingMixin
 from slipstream.sdk.exceptions import AirflowException, DuplicateTaskIdFound, TaskNotFound
+from slipstream.sdk.foreign import FOREIGN_ARGUMENTS
+from slipstream.sdk.groups import TaskGroup
 from slipstream.sdk.params import DagParam, ParamsDict
 from slipstream.sdk.timetables import Timetable, as_schedule, neighbours, timetable_of
 from slipstream.sdk.unsupported import UnsupportedError, refusal
@@ -24,24 +27,6 @@ if TYPE_CHECKING:
     from slipstream.sdk.operator import BaseOperator
 
 _Error = TypeVar("_Error", bound=BaseException)
-
-# Arguments that have no effect here: the version of Airflow that alone has each, if there is one,
-# and whether ignoring it could change a result.
-_FOREIGN_ARGUMENTS: dict[str, tuple[Dialect | None, bool]] = {
-    "access_control": (None, False),
-    "owner_links": (None, False),
-    "sla_miss_callback": (None, False),
-    "reuse_process": (None, False),
-    "default_view": (Dialect.AIRFLOW2, False),
-    "orientation": (Dialect.AIRFLOW2, False),
-    "full_filepath": (Dialect.AIRFLOW2, False),
-    "fail_stop": (Dialect.AIRFLOW2, True),
-    "disable_bundle_versioning": (Dialect.AIRFLOW3, False),
-    "rerun_with_latest_version": (Dialect.AIRFLOW3, False),
-    "deadline": (Dialect.AIRFLOW3, False),
-    "fail_fast": (Dialect.AIRFLOW3, True),
-    "allowed_run_types": (Dialect.AIRFLOW3, True),
-}
 
 
 class DAG(LoggingMixin):
@@ -72,6 +57,10 @@ class DAG(LoggingMixin):
         dagrun_timeout: timedelta | None = None,
         on_success_callback: Callbacks = None,
         on_failure_callback: Callbacks = None,
+        sla_miss_callback: Any = None,
+        deadline: Any = None,
+        fail_fast: bool | None = None,
+        fail_stop: bool | None = None,
         template_searchpath: str | os.PathLike[str] | Iterable[str] | None = None,
         template_undefined: type | None = None,
         user_defined_macros: dict[str, Any] | None = None,
@@ -96,6 +85,9 @@ class DAG(LoggingMixin):
         self.dagrun_timeout = dagrun_timeout
         self.on_success_callback = on_success_callback
         self.on_failure_callback = on_failure_callback
+        self.sla_miss_callback = sla_miss_callback
+        self.deadline = deadline
+        self.fail_fast = self.fail_stop = bool(fail_fast or fail_stop)
         if isinstance(template_searchpath, str | os.PathLike):
             template_searchpath = [os.fspath(template_searchpath)]
         self.template_searchpath = list(template_searchpath or ())
@@ -113,7 +105,7 @@ class DAG(LoggingMixin):
         checks.check_dag(self)
 
         self.task_dict: dict[str, BaseOperator] = {}
-        self.task_group_dict: dict[str, Any] = {}
+        self.task_group_dict: dict[str, TaskGroup] = {}
         self.edge_labels: dict[str, dict[str, str]] = {}
         self.template_envs: dict[bool, Environment] = {}  # by whether it renders natively
         self._last_suffixes: dict[str, int] = {}
@@ -124,14 +116,19 @@ class DAG(LoggingMixin):
         self.params = ParamsDict(params)
         self.params.merge(self.default_args.pop("params", None) or {})
         self._read_dates(start_date, end_date)
+        self.task_group = TaskGroup(None, dag=self)
 
         self.version_shown: Choice | None = None  # by an argument that only one version of Airflow has
         self.ignored_arguments: list[str] = []
         if dialect not in (None, *Dialect):
             raise ValueError(f"dialect {dialect!r} is not one of {', '.join(Dialect)}")
         self.dialect = Dialect(dialect) if dialect else None
-        if concurrency is not None:
-            self._shows_version(Dialect.AIRFLOW2, "concurrency")
+        for version, arguments in (
+            (Dialect.AIRFLOW2, {"concurrency": concurrency, "fail_stop": fail_stop}),
+            (Dialect.AIRFLOW3, {"fail_fast": fail_fast, "deadline": deadline}),
+        ):
+            for name in (name for name, value in arguments.items() if value is not None):
+                self._shows_version(version, name)
         for name, value in foreign.items():
             self._read_foreign(name, value)
         self._read_schedule(
@@ -161,10 +158,10 @@ class DAG(LoggingMixin):
         return dates.aware(value, name, self.timezone) if isinstance(value, str) else value
 
     def _read_foreign(self, name: str, value: object) -> None:
-        if name not in _FOREIGN_ARGUMENTS:
-            known = [*_FOREIGN_ARGUMENTS, *(DAG.__init__.__kwdefaults__ or ()), "schedule", "description"]
+        if name not in FOREIGN_ARGUMENTS:
+            known = [*FOREIGN_ARGUMENTS, *(DAG.__init__.__kwdefaults__ or ()), "schedule", "description"]
             raise TypeError(f"DAG takes no argument {name!r}{checks.suggestion(name, known)}")
-        version, matters = _FOREIGN_ARGUMENTS[name]
+        version, matters = FOREIGN_ARGUMENTS[name]
         if value and matters:
             raise UnsupportedError(f"DAG({name}=...)")
         if value:
@@ -176,7 +173,13 @@ class DAG(LoggingMixin):
         given = [name for name, value in spellings.items() if value is not NOTSET]
         if len(given) > 1:
             raise ValueError(f"a DAG has one schedule, but {' and '.join(given)} are both given")
-        self.schedule = self.schedule_interval = spellings[given[0]] if given else NOTSET
+        self.schedule = self.schedule_interval = self.time_schedule = spellings[given[0]] if given else NOTSET
+        self.asset_condition: Condition | None = None
+        self.watched_assets: tuple[str, ...] = ()
+        if isinstance(self.schedule, list | tuple | set) or hasattr(self.schedule, "is_asset_schedule"):
+            from slipstream.sdk.assets.scheduling import split
+
+            self.time_schedule, self.asset_condition, self.watched_assets = split(self.schedule)
         if given and given != ["schedule"]:
             self._shows_version(Dialect.AIRFLOW2, given[0])
         self.schedule_data()  # refuses a wrong type while the user's line is on the stack
@@ -224,24 +227,30 @@ class DAG(LoggingMixin):
 
     def admit(self, task: "BaseOperator") -> None:
         """Called by a task that joins this DAG. It may run only between the DAG's dates."""
-        if task.task_id in self.task_dict:
-            raise DuplicateTaskIdFound(f"the DAG {self.dag_id!r} already has a task {task.task_id!r}")
+        self.claim_id(task.task_id)
         if len(self.task_dict) >= checks.MAX_TASKS:
             raise AirflowException(f"the DAG {self.dag_id!r} exceeds the limit of {checks.MAX_TASKS:,} tasks")
-        self.task_dict[task.task_id] = task
+        task.task_group = task.task_group or self.task_group
+        self.task_dict[task.task_id] = task.task_group.children[task.task_id] = task
         if self.start_utc:
             task.start_utc = max(task.start_utc or self.start_utc, self.start_utc)
         if self.end_utc:
             task.end_utc = min(task.end_utc or self.end_utc, self.end_utc)
-        stem, suffix = _split_suffix(task.task_id)
+
+    def claim_id(self, node_id: str) -> None:
+        """Tasks and groups share one set of ids."""
+        if node_id in self.task_dict or node_id in self.task_group_dict:
+            kind = "task" if node_id in self.task_dict else "group"
+            raise DuplicateTaskIdFound(f"the DAG {self.dag_id!r} already has a {kind} {node_id!r}")
+        stem, suffix = _split_suffix(node_id)
         if suffix:
             self._last_suffixes[stem] = max(suffix, self._last_suffixes.get(stem, 0))
 
-    def unused_task_id(self, task_id: str) -> str:
-        """`task_id`, or else the next of `task_id__1`, `task_id__2` and so on."""
-        if task_id not in self.task_dict:
-            return task_id
-        stem, _ = _split_suffix(task_id)
+    def unused_id(self, node_id: str) -> str:
+        """`node_id`, or else the next of `node_id__1`, `node_id__2` and so on."""
+        if node_id not in self.task_dict and node_id not in self.task_group_dict:
+            return node_id
+        stem, _ = _split_suffix(node_id)
         return f"{stem}__{self._last_suffixes.get(stem, 0) + 1}"
 
     def get_task(self, task_id: str) -> "BaseOperator":
@@ -301,7 +310,7 @@ class DAG(LoggingMixin):
     # The schedule.
 
     def schedule_data(self) -> Schedule | None:
-        return None if self.schedule is NOTSET else as_schedule(self.schedule, self.zone_name)
+        return None if self.time_schedule is NOTSET else as_schedule(self.time_schedule, self.zone_name)
 
     @property
     def timezone(self) -> tzinfo:

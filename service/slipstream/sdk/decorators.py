@@ -1,17 +1,20 @@
-"""`@dag` and `@task`."""
+"""`@dag`, `@task` and the decorators that go with it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial, update_wrapper, wraps
 from importlib import import_module
 from types import SimpleNamespace
-from typing import Any, get_origin, get_type_hints
+from typing import Any, Self, cast, get_origin, get_type_hints
 
-from slipstream.sdk import context, scope
+from slipstream.sdk import checks, context, scope
 from slipstream.sdk.dag import DAG
+from slipstream.sdk.exceptions import AirflowException, AirflowSkipException
+from slipstream.sdk.expansion import CrossProduct, ExpandInput, KwargsList
+from slipstream.sdk.mapped import OperatorPartial, refuse_nested_mapping
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.operators.python import PythonOperator
 from slipstream.sdk.signatures import shape_of
-from slipstream.sdk.unsupported import refusal, unsupported
+from slipstream.sdk.unsupported import refusal
 from slipstream.sdk.xcom_arg import XComArg
 
 
@@ -66,16 +69,18 @@ class DecoratedOperator(BaseOperator):
         for name in shape.required:
             if name not in given and name not in inherited and name not in context.KEYS:
                 raise TypeError(f"task {task_id!r} is missing the argument {name!r}")
-        owner = kwargs.get("dag") or scope.current_dag()
         super().__init__(
-            task_id=owner.unused_task_id(task_id) if owner else task_id,
+            task_id=_unused_name(task_id, kwargs),
             python_callable=python_callable,
             op_args=op_args,
             op_kwargs=inherited | op_kwargs,
             **kwargs,
         )
-        if not (self.doc or self.doc_md or self.doc_json or self.doc_yaml or self.doc_rst):
-            self.doc_md = python_callable.__doc__
+
+
+def _unused_name(task_id: str, options: Mapping[str, Any]) -> str:
+    _, group = scope.place(options.get("dag"), options.get("task_group"))
+    return group.unused_name(task_id) if group else task_id
 
 
 class _PythonDecoratedOperator(DecoratedOperator, PythonOperator):
@@ -84,6 +89,10 @@ class _PythonDecoratedOperator(DecoratedOperator, PythonOperator):
 
 class TaskFunction:
     """A function under `@task`. Each call adds a task to the DAG, and gives its future output."""
+
+    is_setup = False
+    is_teardown = False
+    on_failure_fail_dagrun = False
 
     def __init__(
         self, function: Callable[..., Any], operator_class: type[BaseOperator], **options: Any
@@ -94,27 +103,75 @@ class TaskFunction:
         self.function = function
         self.operator_class = operator_class
         self.kwargs = options
+        self.fixed: dict[str, Any] = {}  # the function's arguments from `partial`
         if "task_id" not in options:
             options["task_id"] = function.__name__
         if options.get("multiple_outputs") is None:
             options["multiple_outputs"] = _returns_mapping(function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> XComArg:
-        return self.operator_class(
-            python_callable=self.function, op_args=args, op_kwargs=kwargs, **self.kwargs
-        ).output
+        return self._finished(self.operator_class(**self._options(args, self.fixed | kwargs)))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """As a method, it gets `self` as its first argument."""
         return self if instance is None else partial(self, instance)
 
-    def override(self, **options: Any) -> "TaskFunction":
-        return type(self)(self.function, self.operator_class, **self.kwargs | options)
+    def override(self, **options: Any) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), kwargs=self.kwargs | options)
+        return twin
+
+    def partial(self, /, **fixed: Any) -> Self:
+        check_argument_names(self.function, fixed, self.fixed)
+        twin = self.override()
+        twin.fixed = self.fixed | fixed
+        return twin
+
+    def expand(self, /, **mapped: Any) -> XComArg:
+        check_argument_names(self.function, mapped, ())
+        return self._mapped(lambda: CrossProduct(mapped, self.fixed), strict=True)
+
+    def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> XComArg:
+        return self._mapped(lambda: KwargsList(kwargs), strict=strict)
+
+    def _mapped(self, read_input: Callable[[], ExpandInput], *, strict: bool) -> XComArg:
+        options = self._options((), self.fixed)
+        options["task_id"] = _unused_name(options["task_id"], options)
+        operator = OperatorPartial(self.operator_class, options)
+        refuse_nested_mapping(operator.kwargs["task_group"])
+        return self._finished(operator.over(read_input(), strict=strict, calls=True))
+
+    def _options(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        options = {"python_callable": self.function, "op_args": args, "op_kwargs": kwargs, **self.kwargs}
+        options.pop("on_failure_fail_dagrun", None)
+        if self.is_teardown and "trigger_rule" in options:
+            raise ValueError(f"the teardown {options['task_id']!r} cannot have a trigger_rule")
+        return options
+
+    def _finished(self, task: BaseOperator) -> XComArg:
+        if not (task.doc or task.doc_md or task.doc_json or task.doc_yaml or task.doc_rst):
+            task.doc_md = self.function.__doc__
+        if self.is_setup:
+            task.as_setup()
+        if self.is_teardown:
+            task.as_teardown()
+        if self.kwargs.get("on_failure_fail_dagrun", self.on_failure_fail_dagrun):
+            task.on_failure_fail_dagrun = True
+        return task.output
 
     def __repr__(self) -> str:
         return f"<@task {self.kwargs['task_id']}>"
 
-    partial = expand = expand_kwargs = unsupported("dynamic task mapping (partial, expand)")
+
+def check_argument_names(function: Callable[..., Any], names: Iterable[str], fixed: Container[str]) -> None:
+    """For `partial` and `expand`, which take a function's arguments by name."""
+    shape = shape_of(function)
+    for name in names:
+        if name in fixed:
+            raise TypeError(f"the argument {name!r} is given to partial() twice")
+        if name not in shape.keywords and not shape.takes_any_keyword:
+            hint = checks.suggestion(name, shape.keywords)
+            raise TypeError(f"{getattr(function, '__name__', function)}() takes no argument {name!r}{hint}")
 
 
 def _returns_mapping(function: Callable[..., Any]) -> bool:
@@ -155,11 +212,42 @@ _VARIANTS = {
 }
 
 
+_Condition = Callable[[context.Context], object]
+_Decorator = Callable[[TaskFunction], TaskFunction]
+
+
+def _conditional(condition: _Condition, message: str | None, *, skips_when: bool) -> _Decorator:
+    """The condition gives a truth value, or that and a message."""
+
+    def decorate(function: TaskFunction) -> TaskFunction:
+        if not isinstance(function, TaskFunction):
+            raise TypeError("@task.run_if and @task.skip_if go above @task")
+        earlier = function.kwargs.get("pre_execute")
+
+        def check(context: context.Context) -> None:
+            if earlier:
+                earlier(context)
+            answer = condition(context)
+            verdict, reason = answer if isinstance(answer, tuple) else (answer, None)
+            if bool(verdict) == skips_when:
+                raise AirflowSkipException(reason or message or "its condition says so")
+
+        return function.override(pre_execute=check)
+
+    return decorate
+
+
 class _TaskDecorators:
     """`@task`, with its variants as attributes."""
 
     def __call__(self, python_callable: Callable[..., Any] | None = None, **options: Any) -> Any:
         return self.python(python_callable, **options)
+
+    def run_if(self, condition: _Condition, skip_message: str | None = None) -> _Decorator:
+        return _conditional(condition, skip_message, skips_when=False)
+
+    def skip_if(self, condition: _Condition, skip_message: str | None = None) -> _Decorator:
+        return _conditional(condition, skip_message, skips_when=True)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in _VARIANTS:
@@ -169,3 +257,23 @@ class _TaskDecorators:
 
 
 task = _TaskDecorators()
+
+
+def _as_task(function: Callable[..., Any]) -> TaskFunction:
+    if hasattr(function, "group_options"):
+        raise AirflowException("a task group cannot be a setup or a teardown")
+    return function.override() if isinstance(function, TaskFunction) else cast(TaskFunction, task(function))
+
+
+def setup(function: Callable[..., Any]) -> TaskFunction:
+    marked = _as_task(function)
+    marked.is_setup = True
+    return marked
+
+
+def teardown(function: Callable[..., Any] | None = None, *, on_failure_fail_dagrun: bool = False) -> Any:
+    if function is None:
+        return partial(teardown, on_failure_fail_dagrun=on_failure_fail_dagrun)
+    marked = _as_task(function)
+    marked.is_teardown, marked.on_failure_fail_dagrun = True, on_failure_fail_dagrun
+    return marked

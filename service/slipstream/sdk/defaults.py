@@ -20,8 +20,10 @@ def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
     def construct(self: Any, /, *args: Any, **kwargs: Any) -> None:
         if args:
             raise TypeError(f"{type(self).__name__} takes keyword arguments only, such as task_id=...")
-        dag = kwargs.get("dag") or scope.current_dag()
+        dag, group = scope.place(kwargs.get("dag"), kwargs.get("task_group"))
         defaults = getattr(dag, "default_args", {})
+        if group is not None and group.default_args:
+            defaults = {**defaults, **group.default_args}
         if given := kwargs.pop("default_args", None):
             if not isinstance(given, Mapping):
                 raise TypeError(f"default_args must be a dict, not {given!r:.100}")
@@ -35,7 +37,8 @@ def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
         if passes_on:
             kwargs["default_args"] = dict(defaults)
         init(self, **kwargs)
-        if type(self).__init__ is construct:  # the outermost, so all attributes are set by now
+        # The outermost, so all attributes are set by now. An instance has its mapped task's edges.
+        if type(self).__init__ is construct and not scope.unmapping:
             self.set_xcomargs_dependencies()
 
     vars(construct)["operator_arguments"] = keywords

@@ -1,19 +1,23 @@
 """A DAG as the plain data that the server works from."""
 
-import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import get_args
 
-from slipstream.core import values
 from slipstream.core.dialects import Choice, Dialect
+from slipstream.core.mapping import Expansion
 from slipstream.core.schedules import Continuous, Cron, Custom, Every, Never, Schedule
-from slipstream.core.spec import CallbackKind, DagSpec, TaskSpec
+from slipstream.core.spec import CallbackKind, DagSpec, GroupSpec, TaskSpec
 from slipstream.core.states import TriggerRule, WeightRule
-from slipstream.sdk import checks
+from slipstream.sdk import alerts, checks
+from slipstream.sdk.assets.events import outlet_keys
+from slipstream.sdk.callbacks import callbacks_of
 from slipstream.sdk.dag import DAG
+from slipstream.sdk.exceptions import ParamValidationError
 from slipstream.sdk.graph import in_order
+from slipstream.sdk.groups import TaskGroup
+from slipstream.sdk.mapped import MappedOperator
 from slipstream.sdk.notices import warnings_for
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.params import ParamsDict
@@ -44,17 +48,25 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
         if task.task_id != name:
             raise ValueError(f"the task {name!r} was renamed to {task.task_id!r} after it joined the DAG")
         try:
+            checks.identifier(name, "task_id")
             checks.check_task(task)
+            task.set_xcomargs_dependencies()  # a field may have been assigned since the task was made
+            checks.check_flow(task)
         except Exception as error:
             error.add_note(f"in the task {name!r}")
             raise
-        task.set_xcomargs_dependencies()  # a field may have been assigned since the task was made
     tasks = in_order(dag.task_dict)
     choice = _dialect(dag, tasks, shown)
     dialect = choice.dialect if choice else None
     start, end = _span(dag, tasks)
     schedule = dag.schedule_data()
-    warnings = [*_check_schedule(dag, schedule, dialect, start, end), *warnings_for(dag, tasks)]
+    timed = dialect == Dialect.AIRFLOW2 if schedule is None else not isinstance(schedule, Never)
+    params = ParamsDict(dag.params)
+    warnings = [
+        *_check_schedule(dag, schedule, dialect, start, end),
+        *_check_params(params, scheduled=timed or dag.asset_condition is not None),
+        *warnings_for(dag, tasks),
+    ]
     return DagSpec(
         dag_id=dag.dag_id,
         line=dag.line,
@@ -64,6 +76,11 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
         schedule=schedule,
         reads_interval=isinstance(schedule, Cron | Every) and reads_interval(dag),
         catchup=_flag(dag.catchup),
+        assets=dag.asset_condition,
+        watched_assets=dag.watched_assets,
+        groups=tuple(map(_group_spec, dag.task_group_dict.values())),
+        fail_fast=bool(dag.fail_fast),
+        deadlines=alerts.deadlines_of(dag),
         timezone=dag.zone_name,
         start_date=start,
         end_date=end,
@@ -73,7 +90,7 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
         max_consecutive_failed_runs=dag.max_consecutive_failed_dag_runs,
         run_timeout=_seconds(dag.dagrun_timeout),
         callbacks=_callbacks(dag),
-        params=_params(ParamsDict(dag.params)),
+        params=params.described(),
         display_name=_text(dag.dag_display_name) if dag.dag_display_name != dag.dag_id else None,
         description=_text(dag.description),
         doc_md=_text(_documentation(dag)),
@@ -109,9 +126,9 @@ def _check_schedule(
 
         check(schedule)
     limit = 1 if isinstance(schedule, Continuous) else None
-    if isinstance(dag.schedule, Timetable):
-        dag.schedule.validate()
-        limit = dag.schedule.active_runs_limit or limit
+    if isinstance(dag.time_schedule, Timetable):
+        dag.time_schedule.validate()
+        limit = dag.time_schedule.active_runs_limit or limit
     if limit and dag.max_active_runs > limit:
         raise ValueError(f"this schedule needs max_active_runs={limit}")
     if start is None:
@@ -135,12 +152,14 @@ def _task_spec(
         or task.on_success_callback
         or task.pre_execute_hook
         or task.post_execute_hook
+        or task.outlets
+        or task.is_mapped_over
     )
-    fields = field_names(task.template_fields)
+    fields = field_names(task.operator_class.template_fields if task.is_mapped else task.template_fields)
     return TaskSpec(
         task_id=task.task_id,
         operator=storable(task.operator_name),
-        class_path=f"{type(task).__module__}.{task.task_type}",
+        class_path=f"{task.operator_class.__module__}.{task.task_type}",
         downstream=tuple(sorted(task.downstream_task_ids)),
         edge_labels={
             name: storable(label)
@@ -148,6 +167,13 @@ def _task_spec(
         },
         trigger_rule=TriggerRule(task.trigger_rule),
         empty=task.inherits_from_empty_operator and not has_code,
+        group=task.task_group.group_id if task.task_group else None,
+        expansion=_expansion(task),
+        may_skip=getattr(task, "may_skip", None),
+        role="setup" if task.is_setup else "teardown" if task.is_teardown else None,
+        fails_run=bool(task.on_failure_fail_dagrun),
+        sla=_seconds(task.sla),
+        outlets=tuple(outlet_keys(task)),
         retries=task.retries,
         retry_delay=task.retry_delay.total_seconds(),
         retry_backoff=backoff,
@@ -177,7 +203,7 @@ def _task_spec(
 
 
 def _callbacks(holder: DAG | BaseOperator) -> tuple[CallbackKind, ...]:
-    return tuple(kind for kind in get_args(CallbackKind) if getattr(holder, f"on_{kind}_callback", None))
+    return tuple(kind for kind in get_args(CallbackKind) if callbacks_of(holder, kind))
 
 
 def _documentation(dag: DAG) -> object:
@@ -190,24 +216,41 @@ def _documentation(dag: DAG) -> object:
     return dag.doc_md
 
 
-def _params(params: ParamsDict) -> str:
-    described = {
-        str(name): {
-            "value": _shown(params[name]),
-            "description": _text(param.description),
-            "schema": _shown(param.schema),
-        }
-        for name, param in params.declared.items()
-    }
-    return json.dumps(described)
+def _expansion(task: BaseOperator) -> Expansion | None:
+    group = task.get_closest_mapped_task_group()
+    expand_input = (
+        group.expand_input if group else task.expand_input if isinstance(task, MappedOperator) else None
+    )
+    if expand_input is None:
+        return None
+    if expand_input.from_tasks and task.trigger_rule == TriggerRule.ALWAYS:
+        raise ValueError(
+            f"the task {task.task_id!r} is mapped over another's output, so its trigger rule cannot be always"
+        )
+    return Expansion(
+        str(group.group_id) if group else task.task_id, expand_input.length, of_group=bool(group)
+    )
 
 
-def _shown(value: object) -> object:
-    """Tasks get their params from the file itself, so a default need not be storable."""
-    try:
-        return json.loads(values.plain(values.encode(value)))
-    except values.UnstorableError:
-        return f"<{type(value).__name__}>"
+def _group_spec(group: TaskGroup) -> GroupSpec:
+    return GroupSpec(
+        group_id=str(group.group_id),
+        parent=group.parent_group.group_id if group.parent_group else None,
+        display_name=_text(group.group_display_name),
+        tooltip=_text(group.tooltip) or "",
+    )
+
+
+def _check_params(params: ParamsDict, *, scheduled: bool) -> Iterator[str]:
+    """A scheduled run has no conf. Otherwise a default that does not fit makes its param required."""
+    for name, param in params.declared.items():
+        if problem := param.problem():
+            if scheduled:
+                raise ParamValidationError(
+                    f"a DAG with a schedule needs a valid default for {name!r}: {problem}"
+                )
+            if param.has_value:
+                yield f"each trigger must give the param {name!r}, as its default does not fit: {problem}"
 
 
 def _text(value: object) -> str | None:

@@ -1,5 +1,8 @@
 """The exceptions that DAG files raise and catch, under Airflow's names."""
 
+from importlib import import_module
+from typing import Any
+
 
 class AirflowException(Exception):
     """Fails the try. The task's `retries` decide what follows."""
@@ -77,6 +80,14 @@ class XComNotFound(AirflowException):
     pass
 
 
+class UnmappableXComTypePushed(AirflowException):
+    pass
+
+
+class UnmappableXComLengthPushed(AirflowException):
+    pass
+
+
 class TaskDeferralError(AirflowException):
     pass
 
@@ -131,3 +142,10 @@ class RemovedInAirflow3Warning(DeprecationWarning):
 
 class RemovedInAirflow4Warning(DeprecationWarning):
     pass
+
+
+def __getattr__(name: str) -> Any:
+    """These two are defined beside the code for waiting, which imports this module."""
+    if name not in ("TaskDeferred", "AirflowRescheduleException"):
+        raise AttributeError(name)
+    return getattr(import_module("slipstream.sdk.waiting"), name)

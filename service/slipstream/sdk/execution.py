@@ -2,15 +2,24 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
+from slipstream.core import values
 from slipstream.core.jobs import CallbackJob, Outcome, TaskJob, TryInfo
+from slipstream.core.mapping import LONGEST_MAP
 from slipstream.core.spec import CallbackKind
 from slipstream.core.states import TaskState
+from slipstream.sdk import alerts, rendered, waiting
 from slipstream.sdk import context as contexts
-from slipstream.sdk.basics import XCOM_RETURN_KEY, listed
-from slipstream.sdk.context import Context
+from slipstream.sdk.assets import events as asset_events
+from slipstream.sdk.basics import XCOM_RETURN_KEY
+from slipstream.sdk.callbacks import call_each, callbacks_of
+from slipstream.sdk.context import Context, params_of
 from slipstream.sdk.dag import DAG
 from slipstream.sdk.exceptions import (
     AirflowException,
@@ -18,12 +27,15 @@ from slipstream.sdk.exceptions import (
     AirflowSensorTimeout,
     AirflowSkipException,
     TaskNotFound,
+    UnmappableXComLengthPushed,
+    UnmappableXComTypePushed,
 )
 from slipstream.sdk.instances import DagRun, TaskInstance, encode_xcom
 from slipstream.sdk.interruptions import stoppable, time_limited
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.reporting import report, say
 from slipstream.sdk.signatures import shape_of
+from slipstream.sdk.usage import params_to_check
 from slipstream.sdk.warming import warm
 
 __all__ = ["execute", "run_callbacks", "warm"]
@@ -42,12 +54,13 @@ def execute(dag: DAG, job: TaskJob) -> tuple[Outcome, Callable[[], None] | None]
         ti = _instance(DagRun(dag, job.run), job.task)
     except TaskNotFound as error:
         return Outcome(state="failed", error=report(error)), None
-    kind: CallbackKind
+    contexts.active[:] = [ti.context]
+    fields: dict[str, Any] = {}
+    kind: CallbackKind | None
     try:
-        with stoppable(ti.task):
-            contexts.active[:] = [ti.context]
-            xcoms = _run(ti)
-        kind, outcome = "success", Outcome(state="success", xcoms=xcoms, skips=tuple(sorted(ti.skips)))
+        with stoppable(ti):
+            outcome = waiting.watch(ti) if ti.info.watching else _attempt(ti, fields)
+        kind = "success" if outcome.state == "success" else None
     except AirflowSkipException as skip:
         say(f"Skipped: {skip}")
         kind, outcome = "skipped", Outcome(state="skipped")
@@ -56,20 +69,26 @@ def execute(dag: DAG, job: TaskJob) -> tuple[Outcome, Callable[[], None] | None]
         kind = "retry" if not final and ti.is_eligible_to_retry() else "failure"
         outcome = Outcome(state="failed", error=report(error), final=final)
         ti.context["exception"] = error
-    finally:
-        contexts.active.clear()
-    if not getattr(ti.task, f"on_{kind}_callback"):
+    if kind != "success" and not ti.info.watching:
+        with suppress(Exception):  # the task may have ended before it set what the label shows
+            outcome = replace(outcome, map_label=rendered.map_label(ti))
+    if fields:
+        outcome = replace(outcome, rendered=rendered.shown(fields))
+    contexts.active.clear()
+    if kind is None or not callbacks_of(ti.task, kind):
         return outcome, None
     ti.state, ti.end_date = _STATES[kind], datetime.now(UTC)
 
     def call_back() -> None:
-        _call_each(ti.task, kind, ti.context)
+        call_each(ti.task, kind, ti.context)
 
     return outcome, call_back
 
 
 def run_callbacks(dag: DAG, job: CallbackJob) -> Outcome:
     """Call a run's callbacks, or those of a task whose own process could not."""
+    if job.kind == "sla" or job.kind == "deadline":
+        return alerts.raise_alert(dag, job)
     run = DagRun(dag, job.run)
     holder: DAG | BaseOperator = dag
     if job.task:
@@ -90,7 +109,7 @@ def run_callbacks(dag: DAG, job: CallbackJob) -> Outcome:
     else:
         context = Context.of(run, None)
     context["reason"] = job.reason
-    problems = _call_each(holder, job.kind, context)
+    problems = call_each(holder, job.kind, context)
     return Outcome(state="failed", error=problems[0]) if problems else Outcome(state="success")
 
 
@@ -100,26 +119,29 @@ def _instance(run: DagRun, info: TryInfo) -> TaskInstance:
     return ti
 
 
-def _call_each(
-    holder: DAG | BaseOperator, kind: str, context: Context, tolerated: type[BaseException] = BaseException
-) -> list[str]:
-    """A callback that fails is logged, and affects neither the others nor the outcome."""
-    problems = []
-    contexts.active.append(context)
-    for callback in listed(getattr(holder, f"on_{kind}_callback", None)):
-        try:
-            callback(context)
-        except tolerated as error:
-            say(f"on_{kind}_callback failed:")
-            problems.append(report(error))
-    contexts.active.pop()
-    return problems
-
-
-def _run(ti: TaskInstance) -> dict[str, str]:
-    task, context, habits = ti.task, ti.context, ti.dag_run.habits
+def _attempt(ti: TaskInstance, fields: dict[str, Any]) -> Outcome:
+    """Puts the rendered fields into `fields`, so that they are there if it raises."""
     _export_variables(ti)
-    ti.render_templates()
+    task = ti.render_templates()
+    fields.update(rendered.capture(task))
+    if own_params := params_to_check(task):
+        params_of(ti.dag_run, ti).validate(own_params)
+    try:
+        xcoms, items = _run(ti)
+    except waiting.SUSPENSIONS as suspension:
+        return waiting.suspended(suspension, ti)
+    return Outcome(
+        state="success",
+        xcoms=xcoms,
+        items=items,
+        skips=tuple(sorted(ti.skips)),
+        assets=asset_events.updates(ti) if task.outlets else (),
+        map_label=rendered.map_label(ti),
+    )
+
+
+def _run(ti: TaskInstance) -> tuple[dict[str, str], tuple[str, ...] | None]:
+    task, context, habits = ti.task, ti.context, ti.dag_run.habits
     pre_hook = post_hook = None
     if habits.runs_hooks_beside_overrides:
         pre_hook, post_hook = task.pre_execute_hook, task.post_execute_hook
@@ -128,11 +150,14 @@ def _run(ti: TaskInstance) -> dict[str, str]:
         pre_hook(context)
     _call_method(task.pre_execute, context)
     if task.on_execute_callback:
-        _call_each(task, "execute", context, tolerated=Exception)  # a SIGTERM must still get through
+        call_each(task, "execute", context, tolerated=Exception)  # a SIGTERM must still get through
 
     result = _call_execute(ti)
 
+    if ti.skips and ti.map_index < 0 and not habits.stores_skipping_choice:
+        return {}, () if task.is_mapped_over else None
     outputs = _outputs(task, result)
+    items = _items(task, result) if task.is_mapped_over and ti.map_index < 0 else None
     if habits.pushes_before_post_execute and (task.post_execute_hook or _is_overridden(task.post_execute)):
         for key, value in outputs.items():
             ti.xcom_push(key, value)
@@ -140,7 +165,7 @@ def _run(ti: TaskInstance) -> dict[str, str]:
     if post_hook:
         post_hook(context, result)
     _call_method(task.post_execute, context, result=result)
-    return {str(key): encode_xcom(key, value) for key, value in outputs.items()}
+    return {str(key): encode_xcom(key, value) for key, value in outputs.items()}, items
 
 
 def _is_overridden(method: object) -> bool:
@@ -163,11 +188,12 @@ def _call_method(method: Callable[..., object], context: Context, **offered: Any
 
 def _call_execute(ti: TaskInstance) -> Any:
     task = ti.task
+    call = partial(waiting.resume, ti) if ti.info.resumed else partial(task.execute, context=ti.context)
     try:
         if not task.execution_timeout:
-            return task.execute(context=ti.context)
+            return call()
         with time_limited(task, task.execution_timeout.total_seconds()):
-            return task.execute(context=ti.context)
+            return call()
     except SystemExit as exit_request:
         if exit_request.code in (None, 0) and ti.dag_run.habits.exit_zero_succeeds:
             return None
@@ -182,6 +208,23 @@ def _outputs(task: BaseOperator, result: Any) -> dict[str, Any]:
     if not isinstance(result, Mapping):
         raise TypeError(f"with multiple_outputs a task must return a dict, not a {type(result).__name__}")
     return {**result, XCOM_RETURN_KEY: result}
+
+
+def _items(task: BaseOperator, result: Any) -> tuple[str, ...]:
+    """Each element apart, so that an instance which is mapped over them fetches only its own."""
+    wanted = "other tasks are mapped over this one's output, so it must"
+    if not task.do_xcom_push:
+        raise UnmappableXComTypePushed(f"{wanted} not have do_xcom_push=False")
+    if not isinstance(result, list | tuple | Mapping):
+        given = "None" if result is None else f"a {type(result).__name__}"
+        raise UnmappableXComTypePushed(f"{wanted} return a list or a dict, not {given}")
+    if len(result) > LONGEST_MAP:
+        raise UnmappableXComLengthPushed(
+            f"{wanted} return at most {LONGEST_MAP:,} elements, not {len(result):,}"
+        )
+    if isinstance(result, Mapping):  # with the keys as they are stored
+        result = values.decode(encode_xcom(XCOM_RETURN_KEY, result)).items()
+    return tuple(encode_xcom(XCOM_RETURN_KEY, element) for element in result)
 
 
 def _export_variables(ti: TaskInstance) -> None:

@@ -1,7 +1,7 @@
 """`ti` and `dag_run`: the try and the run, as a task's code sees them."""
 
 import json
-from collections.abc import Iterable
+import os
 from datetime import datetime
 from functools import cached_property, partial
 from importlib import import_module
@@ -10,34 +10,24 @@ from typing import TYPE_CHECKING, Any, cast
 from slipstream.core import values
 from slipstream.core.dialects import HABITS
 from slipstream.core.jobs import (
-    Call,
     FindPreviousRun,
-    PullXComs,
     PushXCom,
-    Reply,
     RunInfo,
     TryInfo,
-    XComValue,
 )
 from slipstream.core.states import RunState, RunType, TaskState
-from slipstream.sdk import channel
-from slipstream.sdk.basics import XCOM_RETURN_KEY, LoggingMixin
-from slipstream.sdk.exceptions import AirflowException
+from slipstream.sdk import pulling
+from slipstream.sdk.basics import LoggingMixin
+from slipstream.sdk.channel import ask as ask
 from slipstream.sdk.unsupported import refusal
 
 if TYPE_CHECKING:
     from slipstream.sdk.context import Context
     from slipstream.sdk.dag import DAG
+    from slipstream.sdk.mapped import MappedOperator
     from slipstream.sdk.operator import BaseOperator
 
 MAX_KEY_LENGTH = 512
-
-
-def ask(call: Call) -> Reply:
-    reply = channel.current().call(call)
-    if reply.refused:
-        raise AirflowException(reply.refused)
-    return reply
 
 
 def encode_xcom(key: object, value: object) -> str:
@@ -130,6 +120,15 @@ class TaskInstance(LoggingMixin):
 
         return socket.gethostname()
 
+    @property
+    def log_url(self) -> str:
+        from urllib.parse import quote
+
+        dag_id, run_id, task_id = (quote(part, safe="") for part in (self.dag_id, self.run_id, self.task_id))
+        mapped = f"/mapped/{self.map_index}" if self.map_index >= 0 else ""
+        base = os.environ.get("SLIPSTREAM_BASE_URL", "").rstrip("/")
+        return f"{base}/dags/{dag_id}/runs/{run_id}/tasks/{task_id}{mapped}?try_number={self.try_number}"
+
     def is_eligible_to_retry(self) -> bool:
         return self.try_number <= self.max_tries
 
@@ -146,6 +145,8 @@ class TaskInstance(LoggingMixin):
         return self.context
 
     def render_templates(self, context: "Context | None" = None) -> "BaseOperator":
+        if self.task.is_mapped:
+            self.context["task"] = self.task = cast("MappedOperator", self.task).unmap(self)
         self.task.prepare_template()
         self.task.render_template_fields(self.context if context is None else context)
         return self.task
@@ -155,39 +156,7 @@ class TaskInstance(LoggingMixin):
         encoded = encode_xcom(key, value)
         ask(PushXCom(key=str(key), value=encoded))
 
-    def xcom_pull(
-        self,
-        task_ids: str | Iterable[str] | None = None,
-        dag_id: str | None = None,
-        key: str | None = XCOM_RETURN_KEY,
-        include_prior_dates: bool = False,
-        *,
-        map_indexes: int | Iterable[int] | None = None,
-        default: Any = None,
-        run_id: str | None = None,
-    ) -> Any:
-        """One task's value, or a list of several tasks' values in the order asked for."""
-        searches_run = self.dag_run.habits.xcom_pull_searches_run
-        if task_ids is None and not searches_run:
-            task_ids = self.task_id
-        wanted = None if task_ids is None else _task_ids(task_ids)
-        if map_indexes is not None:
-            map_indexes = (map_indexes,) if isinstance(map_indexes, int) else tuple(map_indexes)
-        pull = PullXComs(
-            dag_id=dag_id or self.dag_id,
-            run_id=run_id or self.run_id,
-            task_ids=wanted,
-            key=key or None,
-            map_indexes=map_indexes,
-            include_prior_dates=bool(include_prior_dates),
-        )
-        found = ask(pull).xcoms
-        if wanted is None or isinstance(task_ids, str):
-            return values.decode(found[0].value) if found else default
-        newest: dict[str, XComValue] = {xcom.task_id: xcom for xcom in reversed(found)}
-        if searches_run:
-            return [values.decode(newest[name].value) for name in dict.fromkeys(wanted) if name in newest]
-        return [values.decode(newest[name].value) if name in newest else default for name in wanted]
+    xcom_pull = pulling.xcom_pull
 
     def __getattr__(self, name: str) -> Any:
         if name in ("pool", "pool_slots", "queue", "priority_weight", "operator_name", "task_display_name"):
@@ -204,10 +173,3 @@ def _query(holder: object, table: str, name: str, known_as: str) -> Any:
     if name not in methods:
         raise AttributeError(refusal(f"{known_as}.{name}"))
     return partial(methods[name], holder)
-
-
-def _task_ids(given: str | Iterable[str]) -> tuple[str, ...]:
-    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-    if not all(isinstance(name, str) for name in names):
-        raise TypeError(f"task_ids must be a task id or a list of them, not {given!r:.100}")
-    return names

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from slipstream.sdk import channel
 from slipstream.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
+from slipstream.sdk.instances import TaskInstance
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.reporting import report
 
@@ -20,14 +21,14 @@ def _call_on_kill(task: BaseOperator) -> None:
 
 
 @contextmanager
-def stoppable(task: BaseOperator) -> Iterator[None]:
+def stoppable(ti: TaskInstance) -> Iterator[None]:
     """SIGTERM calls `on_kill`, and then fails the task."""
     pid = os.getpid()
 
     def stop(*_: object) -> NoReturn:
         if os.getpid() != pid:  # a worker that the task forked, and is now ending
             os._exit(1)
-        _call_on_kill(task)
+        _call_on_kill(ti.task)
         raise AirflowTaskTerminated("the task received SIGTERM")
 
     before = signal.signal(signal.SIGTERM, stop)

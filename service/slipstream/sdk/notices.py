@@ -6,25 +6,16 @@ from slipstream.sdk import checks
 from slipstream.sdk.dag import DAG
 from slipstream.sdk.defaults import arguments_of
 from slipstream.sdk.operator import BaseOperator
-from slipstream.sdk.operators.python import PythonOperator
 from slipstream.sdk.signatures import shape_of
 from slipstream.sdk.unsupported import refusal
+from slipstream.sdk.usage import callable_of
 
 _IGNORED: dict[str, Callable[[BaseOperator], object]] = {
-    "sending email": lambda task: (
-        task.email and (task.email_on_failure or (task.email_on_retry and task.retries))
-    ),
-    "pool": lambda task: task.pool != "default_pool",
-    "pool_slots": lambda task: task.pool_slots != 1,
     "queue": lambda task: task.queue not in ("default", None),
-    "sla": lambda task: task.sla,
-    "inlets": lambda task: task.inlets,
-    "outlets": lambda task: task.outlets,
     "resources": lambda task: task.resources,
     "executor": lambda task: task.executor,
     "executor_config": lambda task: task.executor_config,
 }
-_ONLY_DESCRIBES = frozenset({"title", "description_md", "section", "examples", "values_display"})
 
 
 def warnings_for(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
@@ -36,24 +27,17 @@ def warnings_for(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
     holders: list[DAG | BaseOperator] = [dag, *tasks]
     for name in sorted({name for holder in holders for name in checks.uncallable_callbacks(holder)}):
         yield f"an {name} is not callable; pass the function without calling it"
-    typed = {
-        str(name)
-        for holder in holders
-        for name, param in getattr(holder.params, "declared", {}).items()
-        if param.schema.keys() - _ONLY_DESCRIBES
-    }
-    if typed:
-        yield f"{refusal('checking a schema')}, so any value passes for the params {_some(sorted(typed))}"
     yield from _unused_defaults(dag, tasks)
 
 
 def _unused_defaults(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
     if not dag.default_args:
         return
-    taken = {"provide_context"}.union(*map(arguments_of, {BaseOperator, *map(type, tasks)}))
+    classes: set[type] = {BaseOperator, *(task.operator_class for task in tasks)}
+    taken = {"provide_context"}.union(*map(arguments_of, classes))
     for task in tasks:
-        if isinstance(task, PythonOperator) and task.custom_operator_name:
-            taken.update(shape_of(task.python_callable).keywords)
+        if task.custom_operator_name and (function := callable_of(task)):
+            taken.update(shape_of(function).keywords)
     for name in sorted(map(str, dag.default_args.keys() - taken)):
         yield f"no task takes {name!r} from default_args, so it has no effect{checks.suggestion(name, taken)}"
 

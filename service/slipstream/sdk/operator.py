@@ -1,25 +1,26 @@
 """The base of all tasks."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, cast
 
 from slipstream.core.dialects import Choice, Dialect
 from slipstream.core.states import TriggerRule, WeightRule
-from slipstream.sdk import checks, scope
+from slipstream.sdk import checks, scope, waiting
 from slipstream.sdk.basics import XCOM_RETURN_KEY, Callbacks, LoggingMixin
 from slipstream.sdk.dates import DateAttribute
 from slipstream.sdk.defaults import arguments_of, with_defaults
-from slipstream.sdk.exceptions import AirflowException
+from slipstream.sdk.node import Node
 from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.templating import Templater, field_values
-from slipstream.sdk.unsupported import UnsupportedError, unsupported
-from slipstream.sdk.wiring import Linkable
-from slipstream.sdk.xcom_arg import XComArg
+from slipstream.sdk.unsupported import UnsupportedError
+from slipstream.sdk.xcom_arg import Reference, XComArg
 
 if TYPE_CHECKING:
     from slipstream.sdk.context import Context
     from slipstream.sdk.dag import DAG
+    from slipstream.sdk.groups import TaskGroup
+    from slipstream.sdk.mapped import OperatorPartial
 
 _RULES_OF_ONE_VERSION = {
     "dummy": Dialect.AIRFLOW2,
@@ -28,7 +29,11 @@ _RULES_OF_ONE_VERSION = {
 }
 
 
-class BaseOperator(Linkable, Templater, LoggingMixin):
+def _as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple | set) else [given] if given else []
+
+
+class BaseOperator(Node, Templater, LoggingMixin):
     """A task. A subclass implements `execute`, and names the attributes to render in `template_fields`."""
 
     ui_color = "#fff"
@@ -36,14 +41,14 @@ class BaseOperator(Linkable, Templater, LoggingMixin):
     template_fields_renderers: ClassVar[dict[str, str]] = {}
     custom_operator_name: str | None = None
     inherits_from_empty_operator = False
-    is_teardown = False
+    operator_extra_links: Collection[Any] = ()
+    received: Mapping[int, object] = {}  # by id: mapped arguments that came from tasks, and are no templates
     version_shown: Choice | None = None  # by an argument that only one version of Airflow has
 
     start_date = DateAttribute()
     end_date = DateAttribute()
     start_utc: datetime | None = None
     end_utc: datetime | None = None
-    _dag: "DAG | None" = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -108,17 +113,20 @@ class BaseOperator(Linkable, Templater, LoggingMixin):
         run_as_user: str | None = None,
         map_index_template: str | None = None,
         allow_nested_operators: bool = True,
-        task_group: None = None,
+        task_group: "TaskGroup | None" = None,
         retry_policy: None = None,
         **unknown: Any,
     ) -> None:
         if unknown:
             self._refuse_unknown(unknown)
-        if task_group is not None or retry_policy is not None:
-            raise UnsupportedError("task_group" if task_group is not None else "retry_policy")
-        self.task_id = checks.identifier(task_id, "task_id")
-        self.upstream_task_ids: set[str] = set()
-        self.downstream_task_ids: set[str] = set()
+        if retry_policy is not None:
+            raise UnsupportedError("retry_policy")
+        dag, group = scope.place(dag, task_group)
+        mapped = next((each for each in scope.unmapping if each.operator_class is type(self)), None)
+        task_id = checks.identifier(task_id, "task_id")
+        self.task_id = mapped.task_id if mapped else group.child_id(task_id) if group else task_id
+        self.upstream_task_ids = set()
+        self.downstream_task_ids = set()
         self.owner = owner
         self.start_date = start_date
         self.end_date = end_date
@@ -160,8 +168,8 @@ class BaseOperator(Linkable, Templater, LoggingMixin):
         self.email_on_retry = email_on_retry
         self.email_on_failure = email_on_failure
         self.sla = sla
-        self.inlets = inlets or []
-        self.outlets = outlets or []
+        self.inlets = _as_list(inlets)
+        self.outlets = _as_list(outlets)
         self.resources = resources
         self.executor = executor
         self.executor_config = executor_config or {}
@@ -177,13 +185,22 @@ class BaseOperator(Linkable, Templater, LoggingMixin):
         if trigger_rule in _RULES_OF_ONE_VERSION:
             self.shows_version(_RULES_OF_ONE_VERSION[trigger_rule], f"the trigger rule {trigger_rule}")
 
-        dag = dag or scope.current_dag()
         self.params = ParamsDict(getattr(dag, "params", None))
         for layer in ((default_args or {}).get("params"), params):
             if layer:
                 self.params.merge(layer)
-        if dag is not None:
+        if mapped:
+            self._take_place_of(mapped)
+        elif dag is not None:
+            self.task_group = group
             self.dag = dag
+        for block in scope.open_blocks[-1:]:
+            block.add_task(self)
+
+    def _take_place_of(self, task: "BaseOperator") -> None:
+        self._dag, self.task_group = task.dag, task.task_group
+        self.upstream_task_ids, self.downstream_task_ids = task.upstream_task_ids, task.downstream_task_ids
+        self.start_utc, self.end_utc = task.start_utc, task.end_utc
 
     def _refuse_unknown(self, unknown: Mapping[str, Any]) -> None:
         for name in unknown:
@@ -211,74 +228,31 @@ class BaseOperator(Linkable, Templater, LoggingMixin):
     def on_kill(self) -> None:
         """Stop what `execute` has started elsewhere. Called on a timeout, or when the task is stopped."""
 
-    # The task in its DAG.
+    # Its kind.
 
     @property
-    def dag(self) -> "DAG":
-        if self._dag is None:
-            raise AirflowException(f"task {self.task_id!r} does not belong to a DAG yet")
-        return self._dag
-
-    @dag.setter
-    def dag(self, dag: "DAG") -> None:
-        if self._dag is dag:
-            return
-        if not hasattr(dag, "admit"):
-            raise TypeError(f"dag must be a DAG, not {dag!r:.100}")
-        if self._dag is not None:
-            raise AirflowException(
-                f"task {self.task_id!r} is in the DAG {self.dag_id!r}, and cannot also join {dag.dag_id!r}"
-            )
-        dag.admit(self)
-        self._dag = dag
-
-    def get_dag(self) -> "DAG | None":
-        return self._dag
-
-    def has_dag(self) -> bool:
-        return self._dag is not None
-
-    @property
-    def dag_id(self) -> str:
-        return self._dag.dag_id if self._dag else f"adhoc_{self.owner}"
+    def operator_class(self) -> type["BaseOperator"]:
+        return type(self)
 
     @property
     def task_type(self) -> str:
-        return type(self).__name__
+        return self.operator_class.__name__
 
     @property
     def operator_name(self) -> str:
         return self.custom_operator_name or self.task_type
 
-    @property
-    def roots(self) -> Sequence["BaseOperator"]:
-        return (self,)
+    @classmethod
+    def partial(cls, *, task_id: str, **kwargs: Any) -> "OperatorPartial":
+        from slipstream.sdk.mapped import OperatorPartial
 
-    @property
-    def upstream_list(self) -> list["BaseOperator"]:
-        return self.get_direct_relatives(upstream=True)
+        return OperatorPartial(cls, {"task_id": task_id, **kwargs})
 
-    @property
-    def downstream_list(self) -> list["BaseOperator"]:
-        return self.get_direct_relatives()
-
-    def get_direct_relative_ids(self, upstream: bool = False) -> set[str]:
-        return self.upstream_task_ids if upstream else self.downstream_task_ids
-
-    def get_direct_relatives(self, upstream: bool = False) -> list["BaseOperator"]:
-        return [self.dag.task_dict[name] for name in sorted(self.get_direct_relative_ids(upstream))]
-
-    def get_flat_relative_ids(self, upstream: bool = False) -> set[str]:
-        found: set[str] = set()
-        pending = list(self.get_direct_relative_ids(upstream))
-        while pending:
-            if (name := pending.pop()) not in found:
-                found.add(name)
-                pending.extend(self.dag.task_dict[name].get_direct_relative_ids(upstream))
-        return found
-
-    def get_flat_relatives(self, upstream: bool = False) -> list["BaseOperator"]:
-        return [self.dag.task_dict[name] for name in sorted(self.get_flat_relative_ids(upstream))]
+    def defer(
+        self, *, trigger: Any, method_name: str, kwargs: dict[str, Any] | None = None, timeout: Any = None
+    ) -> NoReturn:
+        """Give up the process until the trigger fires, and then go on in the named method."""
+        waiting.defer(self, trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
 
     # XComs.
 
@@ -288,8 +262,8 @@ class BaseOperator(Linkable, Templater, LoggingMixin):
 
     def set_xcomargs_dependencies(self) -> None:
         for value in field_values(self):
-            if type(value) is XComArg:
-                self.set_upstream(value)
+            if issubclass(type(value), Reference):  # isinstance would wake a lazy proxy
+                self.set_upstream(cast(Reference, value))
 
     @staticmethod
     def xcom_push(context: "Context", key: str, value: Any) -> None:
@@ -305,6 +279,9 @@ class BaseOperator(Linkable, Templater, LoggingMixin):
     ) -> Any:
         return context["ti"].xcom_pull(task_ids, dag_id, key, include_prior_dates)
 
+    def render_template(self, content: Any, *args: Any, **kwargs: Any) -> Any:
+        return content if id(content) in self.received else super().render_template(content, *args, **kwargs)
+
     def prepare_for_execution(self) -> Self:
         """A shallow copy for one try to render, so that the DAG keeps its templates."""
         twin = object.__new__(type(self))
@@ -313,7 +290,3 @@ class BaseOperator(Linkable, Templater, LoggingMixin):
 
     def __repr__(self) -> str:
         return f"<Task({self.task_type}): {self.task_id}>"
-
-    partial = unsupported("dynamic task mapping (partial, expand)")
-    defer = unsupported("deferring a task")
-    as_setup = as_teardown = unsupported("setup and teardown")

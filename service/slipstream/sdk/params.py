@@ -1,10 +1,14 @@
 """A DAG's parameters: defaults that a run's conf overrides."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+import json
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
+from slipstream.core import values
+from slipstream.core.params import MISSING, constrains, problem_with
 from slipstream.sdk.basics import NOTSET
 from slipstream.sdk.exceptions import ParamValidationError
+from slipstream.sdk.reporting import storable
 from slipstream.sdk.templating import Resolvable
 
 
@@ -19,6 +23,28 @@ class Param:
     @property
     def has_value(self) -> bool:
         return self.value is not NOTSET and self.value is not None
+
+    @property
+    def needs_check(self) -> bool:
+        return self.value is NOTSET or constrains(self.schema)
+
+    def problem(self) -> str | None:
+        if self.value is NOTSET:
+            return MISSING
+        return problem_with(_shown(self.value), _shown(self.schema)) if self.needs_check else None
+
+    def resolve(self, value: Any = NOTSET, suppress_exception: bool = False) -> Any:
+        """The value given, or else the default, if it fits the schema."""
+        candidate = self if value is NOTSET else Param(value, schema=self.schema)
+        if problem := candidate.problem():
+            if suppress_exception:
+                return None
+            raise ParamValidationError(problem)
+        return candidate.value
+
+    def dump(self) -> dict[str, Any]:
+        value = None if self.value is NOTSET else self.value
+        return {"value": value, "description": self.description, "schema": self.schema}
 
 
 class ParamsDict(MutableMapping[str, Any]):
@@ -42,12 +68,25 @@ class ParamsDict(MutableMapping[str, Any]):
     def dump(self) -> dict[str, Any]:
         return dict(self)
 
-    def validate(self) -> dict[str, Any]:
-        """The values, if every param has one."""
-        for name, param in self.declared.items():
-            if param.value is NOTSET:
-                raise ParamValidationError(f"the param {name!r} has no default, and the run's conf lacks it")
+    def validate(self, names: Iterable[str] | None = None) -> dict[str, Any]:
+        """The values, if those named, or else all, are present and fit their schemas."""
+        for name in self.declared if names is None else names:
+            if problem := self.declared[name].problem():
+                raise ParamValidationError(f"the param {name!r} is not valid: {problem}")
         return self.dump()
+
+    def described(self) -> str:
+        """As `DagSpec.params`."""
+        described = {
+            str(name): {
+                "value": _shown(self[name]),
+                "description": storable(param.description) if param.description else None,
+                "schema": _shown(param.schema),
+                **({"required": True} if param.value is NOTSET else {}),
+            }
+            for name, param in self.declared.items()
+        }
+        return json.dumps(described)
 
     def __getitem__(self, key: str) -> Any:
         value = self.declared[key].value
@@ -71,6 +110,14 @@ class ParamsDict(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(self.dump())
+
+
+def _shown(value: object) -> Any:
+    """Tasks get their params from the file itself, so a default need not be storable."""
+    try:
+        return json.loads(values.plain(values.encode(value)))
+    except values.UnstorableError:
+        return f"<{type(value).__name__}>"
 
 
 class DagParam(Resolvable):

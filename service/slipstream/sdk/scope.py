@@ -1,13 +1,32 @@
-"""Which `with DAG(...)` blocks are open, and which DAGs the file has entered so far."""
+"""Which `with` blocks are open, and which DAGs the file has entered so far."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from slipstream.sdk.dag import DAG
+    from slipstream.sdk.groups import TaskGroup
+    from slipstream.sdk.mapped import MappedOperator
+    from slipstream.sdk.roles import Block
 
 open_dags: list["DAG"] = []
+open_groups: list["TaskGroup"] = []
+open_blocks: list["Block"] = []  # of setups and teardowns
 entered_dags: list["DAG"] = []
+unmapping: list["MappedOperator"] = []  # holds a mapped task while one of its instances is constructed
 
 
-def current_dag() -> "DAG | None":
-    return open_dags[-1] if open_dags else None
+def reset() -> None:
+    for stack in (open_dags, open_groups, open_blocks, entered_dags):
+        stack.clear()
+
+
+def place(dag: Any = None, group: "TaskGroup | None" = None) -> tuple["DAG | None", "TaskGroup | None"]:
+    """Where a new task or group goes, given its own `dag` and `task_group` arguments."""
+    if group is not None:
+        if not hasattr(group, "child_id"):
+            raise TypeError(f"task_group must be a TaskGroup, not {group!r:.100}")
+        return dag or group.dag, group
+    dag = dag or (open_dags[-1] if open_dags else None)
+    if open_groups and dag in (None, open_groups[-1].dag):
+        return open_groups[-1].dag, open_groups[-1]
+    return dag, getattr(dag, "task_group", None)

@@ -262,8 +262,8 @@ def _overrides(timetable: Timetable, method: str) -> bool:
 
 
 def timetable_of(dag: "DAG") -> Timetable:
-    if isinstance(dag.schedule, Timetable):
-        return dag.schedule
+    if isinstance(dag.time_schedule, Timetable):
+        return dag.time_schedule
     # The dialect is certain only within a run.
     habits = context.active[-1]["dag_run"].habits if context.active else HABITS[dag.dialect or Dialect.NATIVE]
     omitted = schedules.Every(_delta(timedelta(days=1))) if habits.daily_by_default else schedules.Never()

@@ -22,19 +22,8 @@ def unsupported(what: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-class Unavailable:
-    """A value of the context that can be passed around, but not used."""
+class SubDagOperator:
+    """It can be imported, as files do that no longer use it."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __getattr__(self, attribute: str) -> NoReturn:
-        if attribute.startswith("_"):
-            raise AttributeError(attribute)
-        self.__getitem__(attribute)
-
-    def __getitem__(self, key: object) -> NoReturn:
-        raise UnsupportedError(f"{self._name!r} in a task's context")
-
-    def __repr__(self) -> str:
-        return f"<{refusal(self._name)}>"
+    def __init__(self, *_args: object, **_kwargs: object) -> None:
+        raise UnsupportedError("SubDagOperator, which TaskGroup has replaced,")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType
 
@@ -11,7 +11,6 @@ from slipstream.sdk.basics import listed
 from slipstream.sdk.checks import TASK_CALLBACKS
 from slipstream.sdk.dag import DAG
 from slipstream.sdk.operator import BaseOperator
-from slipstream.sdk.operators.python import PythonOperator
 from slipstream.sdk.signatures import shape_of
 from slipstream.sdk.templating import field_values
 
@@ -32,12 +31,23 @@ def _stored(holder: object, name: str, default: None) -> object:
     return getattr(type(holder), name, default)
 
 
+def callable_of(task: BaseOperator) -> Callable[..., object] | None:
+    function = _stored(task, "python_callable", None)
+    return function if callable(function) else None
+
+
 def functions_of(task: BaseOperator) -> Iterator[object]:
-    if isinstance(task, PythonOperator):
-        yield task.python_callable
-    yield type(task).execute
+    yield callable_of(task)
+    yield task.operator_class.execute
     for kind in TASK_CALLBACKS:
         yield from listed(getattr(task, f"on_{kind}_callback"))
+
+
+def params_to_check(task: BaseOperator) -> list[str]:
+    """Those that the task itself declares or overrides. The DAG's were checked when the run was made."""
+    of_dag = getattr(task.dag.params, "declared", {})
+    own = getattr(task.params, "declared", {})
+    return [name for name, param in own.items() if param is not of_dag.get(name) and param.needs_check]
 
 
 def names_in(function: object) -> Iterator[str]:

@@ -14,12 +14,15 @@ from slipstream.sdk.operators.bash import BashOperator
 from slipstream.sdk.operators.latest_only import LatestOnlyOperator
 from slipstream.sdk.signatures import shape_of
 from slipstream.sdk.timetables import CronTimetable
-from slipstream.sdk.usage import WORD, functions_of, names_in, templates_of
+from slipstream.sdk.usage import WORD, functions_of, names_in, params_to_check, templates_of
 
 _MAX_PRECOMPILED = 500  # each costs the parent time and memory, and saves only one task its compiling
 _MODULES_BY_WORD = {
     **dict.fromkeys([*context.PENDULUM_KEYS, "timezone"], "pendulum"),
     "macros": "slipstream.sdk.macros",
+    "var": "slipstream.sdk.variables",
+    "conn": "slipstream.sdk.connections",
+    "conf": "slipstream.sdk.configuration",
     "ds_add": "_strptime",
     "ds_format": "_strptime",
     "dateutil": "dateutil.relativedelta",
@@ -36,10 +39,15 @@ def warm(dag: DAG) -> None:
     functions: dict[int, object] = {id(callback): callback for callback in callbacks}
     for task in dag.task_dict.values():
         functions.update((id(function), function) for function in functions_of(task))
-        if isinstance(task, BashOperator):
+        if issubclass(task.operator_class, BashOperator):
             modules.add("slipstream.sdk.operators.shell")
-        if isinstance(task, LatestOnlyOperator):
+        if issubclass(task.operator_class, LatestOnlyOperator):
             words |= context.TIMETABLE_KEYS - context.PENDULUM_KEYS
+        if params_to_check(task):
+            modules.add("jsonschema")
+        if task.map_index_template:
+            modules.add("slipstream.sdk.jinja")
+            templates[task.map_index_template] = task
         for template in templates_of(task):
             modules.add("slipstream.sdk.jinja")
             if task.names_template_file(template):
@@ -51,9 +59,9 @@ def warm(dag: DAG) -> None:
     for source in templates:
         words.update(WORD.findall(source))
     modules.update(_MODULES_BY_WORD[word] for word in words & _MODULES_BY_WORD.keys())
-    if words & context.TIMETABLE_KEYS and dag.schedule is not None:
+    if words & context.TIMETABLE_KEYS and dag.time_schedule is not None:
         modules.add("slipstream.sdk.run_dates")
-        if isinstance(dag.schedule, str) or issubclass(type(dag.schedule), CronTimetable):
+        if isinstance(dag.time_schedule, str) or issubclass(type(dag.time_schedule), CronTimetable):
             modules.add("croniter")
     for module in sorted(modules):
         import_module(module)

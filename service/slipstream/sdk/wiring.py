@@ -1,12 +1,13 @@
 """Every way of drawing edges between tasks."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from slipstream.sdk.exceptions import AirflowException
 
 if TYPE_CHECKING:
+    from slipstream.sdk.groups import TaskGroup
     from slipstream.sdk.operator import BaseOperator
 
 _Other = TypeVar("_Other", bound="Linkables")
@@ -15,12 +16,20 @@ _Other = TypeVar("_Other", bound="Linkables")
 class Linkable:
     """Anything that can stand beside `>>`. Edges arrive at its roots and leave from its leaves."""
 
+    task_group: "TaskGroup | None" = None  # of a task or a group
+
     @property
     def roots(self) -> Sequence["BaseOperator"]:
         raise NotImplementedError
 
     @property
     def leaves(self) -> Sequence["BaseOperator"]:
+        return self.roots
+
+    def edges_leave_from(self) -> Sequence["BaseOperator"]:
+        return self.leaves
+
+    def edges_arrive_at(self, sources: Sequence["BaseOperator"]) -> Sequence["BaseOperator"]:
         return self.roots
 
     def set_downstream(
@@ -61,6 +70,16 @@ class EdgeModifier(Linkable):
         self.before: list[Linkable] = []
         self.after: list[Linkable] = []
 
+    def widened(self, side: Sequence[Linkable]) -> list[Linkable]:
+        """As in Airflow, across a group's border the side given first stands for its whole group."""
+        nodes = [getattr(node, "operator", node) for node in (*self.before, *self.after)]
+        crosses = len({getattr(node, "task_group", None) for node in nodes} - {None}) > 1
+        return [
+            node.task_group if crosses and node.task_group and not node.task_group.is_root else node
+            for node in side
+            if not isinstance(node, EdgeModifier)
+        ]
+
 
 Label = EdgeModifier
 
@@ -79,17 +98,18 @@ def _members(side: object) -> Sequence[Linkable]:
 def _connect(upstream: Linkables, downstream: Linkables, modifier: EdgeModifier | None = None) -> None:
     downs = _members(downstream)
     for up in _members(upstream):
+        if isinstance(up, EdgeModifier):
+            up.after += downs
+            _connect(up.widened(up.before), downs, up)
+            continue
+        leaves = up.edges_leave_from()
         for down in downs:
-            if isinstance(up, EdgeModifier):
-                up.after.append(down)
-                _connect([before for before in up.before if not isinstance(before, EdgeModifier)], down, up)
-            elif isinstance(down, EdgeModifier):
+            if isinstance(down, EdgeModifier):
                 down.before.append(up)
-                _connect(up, down.after, down)
+                _connect(up, down.widened(down.after), down)
             else:
-                for leaf in up.leaves:
-                    for root in down.roots:
-                        _add_edge(leaf, root, modifier)
+                for leaf, root in product(leaves, down.edges_arrive_at(leaves)):
+                    _add_edge(leaf, root, modifier)
 
 
 def _add_edge(up: "BaseOperator", down: "BaseOperator", modifier: EdgeModifier | None) -> None:

@@ -3,10 +3,17 @@
 # Provider packages choose their imports by this number.
 AIRFLOW_VERSION = "3.3.2"
 
+_HELPERS = (
+    "as_flattened_list as_tuple at_most_one chunks convert_camel_to_snake exactly_one is_container"
+    " merge_dicts prune_dict validate_key"
+)
+
 HOMES = {
     "context": "Context get_current_context",
     "dag": "DAG",
-    "decorators": "dag task",
+    "decorators": "dag setup task teardown",
+    "group_decorator": "task_group",
+    "groups": "TaskGroup",
     "exceptions": "AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout",
     "instances": "DagRun TaskInstance",
     "operator": "BaseOperator",
@@ -25,8 +32,16 @@ HOMES = {
     "xcom_arg": "XComArg",
 }
 NOT_NATIVE = {
-    "basics": "AirflowPlugin ArgNotSet LoggingMixin NOTSET XCOM_RETURN_KEY apply_defaults",
+    "basics": "AirflowPlugin ArgNotSet BaseOperatorLink LoggingMixin NOTSET XCOM_RETURN_KEY apply_defaults",
+    "decorators": "DecoratedOperator task_decorator_factory",
+    "expansion": "MappedArgument",
+    "helpers": f"{_HELPERS} import_string is_arg_set to_boolean",
+    "mapped": "MappedOperator OperatorPartial",
+    "operators.branch": "BranchMixIn",
     "operators.empty": "DummyOperator",
+    "roles": "ContextWrapper",
+    "unsupported": "SubDagOperator",
+    "xcom_arg": "ConcatXComArg MapXComArg ZipXComArg",
     "operators.python": "determine_kwargs",
     "params": "DagParam",
     "templating": "LiteralValue",
@@ -42,60 +57,89 @@ RENAMED = {
     "PlainXComArg": ("slipstream.sdk.xcom_arg", "XComArg"),
     "RuntimeTaskInstance": ("slipstream.sdk.instances", "TaskInstance"),
     "RuntimeTaskInstanceProtocol": ("slipstream.sdk.instances", "TaskInstance"),
+    "LazyXComAccess": ("builtins", "list"),
+    "TaskDecorator": ("slipstream.sdk.decorators", "TaskFunction"),
+    "cron_presets": ("slipstream.core.timetables.cron", "PRESETS"),
     "datetime": ("datetime", "datetime"),
     "timedelta": ("datetime", "timedelta"),
 }
 
 _WIRING = "chain chain_linear cross_downstream"
-_PYTHON = "PythonOperator get_current_context"
+_PYTHON = "PythonOperator BranchPythonOperator ShortCircuitOperator get_current_context"
+_DECORATORS = "dag setup task task_group teardown"
+_DECORATOR_BASES = "DecoratedOperator TaskDecorator task_decorator_factory"
+_XCOM_ARGS = "XComArg PlainXComArg ConcatXComArg MapXComArg ZipXComArg"
+_ROLES = "setup_task=setup teardown_task=teardown context_wrapper=ContextWrapper ContextWrapper"
 _INTERVAL_TIMETABLES = "CronDataIntervalTimetable DeltaDataIntervalTimetable"
 _TRIGGER_TIMETABLES = "CronTriggerTimetable DeltaTriggerTimetable MultipleCronTriggerTimetable"
 _SIMPLE_TIMETABLES = "ContinuousTimetable NullTimetable OnceTimetable"
 
 OFFERS = {
     "": "DAG XComArg AirflowException __version__",
-    "decorators": "dag task",
-    "models": "DAG BaseOperator DagRun Param TaskInstance",
+    "decorators": f"{_DECORATORS} TaskDecorator",
+    "decorators.base": _DECORATOR_BASES,
+    "decorators.setup_teardown": _ROLES,
+    "models": "DAG BaseOperator BaseOperatorLink DagRun MappedOperator Operator=BaseOperator Param SkipMixin"
+    " TaskInstance",
     "models.abstractoperator": "AbstractOperator",
-    "models.baseoperator": f"BaseOperator {_WIRING}",
+    "models.baseoperator": f"BaseOperator BaseOperatorLink {_WIRING}",
+    "models.baseoperatorlink": "BaseOperatorLink",
     "models.dag": "DAG dag DagStateChangeCallback",
     "models.dagrun": "DagRun",
+    "models.expandinput": "MappedArgument",
+    "models.mappedoperator": "MappedOperator OperatorPartial",
+    "models.operator": "Operator=BaseOperator",
     "models.param": "Param ParamsDict DagParam",
+    "models.skipmixin": "SkipMixin",
     "models.taskinstance": "TaskInstance Context",
     "models.taskmixin": "DependencyMixin",
-    "models.xcom": "XCOM_RETURN_KEY",
-    "models.xcom_arg": "XComArg PlainXComArg",
+    "models.xcom": "XCOM_RETURN_KEY LazyXComAccess LazyXComSelectSequence=LazyXComAccess",
+    "models.xcom_arg": _XCOM_ARGS,
     "operators.bash": "BashOperator",
     "operators.bash_operator": "BashOperator",
+    "operators.branch": "BaseBranchOperator BranchMixIn",
+    "operators.branch_operator": "BaseBranchOperator",
     "operators.dummy": "DummyOperator EmptyOperator",
     "operators.dummy_operator": "DummyOperator",
     "operators.empty": "EmptyOperator",
     "operators.latest_only": "LatestOnlyOperator",
     "operators.latest_only_operator": "LatestOnlyOperator",
     "operators.python": f"{_PYTHON} task",
-    "operators.python_operator": "PythonOperator",
+    "operators.python_operator": _PYTHON,
+    "operators.subdag": "SubDagOperator",
+    "operators.subdag_operator": "SubDagOperator",
     "plugins_manager": "AirflowPlugin",
     "providers.standard.operators.bash": "BashOperator",
+    "providers.standard.operators.branch": "BaseBranchOperator BranchMixIn",
     "providers.standard.operators.empty": "EmptyOperator",
     "providers.standard.operators.latest_only": "LatestOnlyOperator",
     "providers.standard.operators.python": _PYTHON,
-    "sdk": "DAG dag task BaseOperator Context get_current_context literal Param ParamsDict XComArg Label"
+    "providers.standard.utils.skipmixin": "SkipMixin",
+    "sdk": "DAG BaseOperator Context get_current_context literal Param ParamsDict XComArg Label"
     " EdgeModifier TaskInstance TaskInstanceState DagRunState TriggerRule WeightRule EventsTimetable"
-    f" {_WIRING} {_INTERVAL_TIMETABLES} {_TRIGGER_TIMETABLES}",
+    " TaskGroup BaseBranchOperator BranchMixIn SkipMixin BaseOperatorLink"
+    f" {_DECORATORS} {_WIRING} {_INTERVAL_TIMETABLES} {_TRIGGER_TIMETABLES}",
     "sdk.api.datamodels._generated": "DagRunState DagRunType TaskInstanceState TriggerRule",
-    "sdk.bases.operator": f"BaseOperator {_WIRING}",
-    "sdk.definitions._internal.types": "NOTSET ArgNotSet",
+    "sdk.bases.branch": "BaseBranchOperator BranchMixIn",
+    "sdk.bases.decorator": f"{_DECORATOR_BASES} determine_kwargs",
+    "sdk.bases.operator": f"BaseOperator OperatorPartial {_WIRING}",
+    "sdk.bases.operatorlink": "BaseOperatorLink",
+    "sdk.bases.skipmixin": "SkipMixin",
+    "sdk.definitions._internal.types": "NOTSET ArgNotSet is_arg_set",
     "sdk.definitions.context": "Context get_current_context",
     "sdk.definitions.dag": "DAG dag",
-    "sdk.definitions.decorators": "dag task",
+    "sdk.definitions.decorators": _DECORATORS,
+    "sdk.definitions.decorators.setup_teardown": _ROLES,
     "sdk.definitions.edges": "EdgeModifier Label",
+    "sdk.definitions.mappedoperator": "MappedOperator OperatorPartial",
     "sdk.definitions.param": "Param ParamsDict DagParam",
+    "sdk.definitions.taskgroup": "TaskGroup MappedTaskGroup=TaskGroup",
     "sdk.definitions.template": "literal",
     "sdk.definitions.timetables.events": "EventsTimetable",
     "sdk.definitions.timetables.interval": _INTERVAL_TIMETABLES,
     "sdk.definitions.timetables.simple": _SIMPLE_TIMETABLES,
     "sdk.definitions.timetables.trigger": _TRIGGER_TIMETABLES,
-    "sdk.definitions.xcom_arg": "XComArg PlainXComArg",
+    "sdk.definitions.xcom_arg": _XCOM_ARGS,
     "sdk.execution_time.task_runner": "RuntimeTaskInstance",
     "sdk.types": "RuntimeTaskInstanceProtocol",
     "task.trigger_rule": "TriggerRule",
@@ -107,13 +151,16 @@ OFFERS = {
     "timetables.simple": _SIMPLE_TIMETABLES,
     "timetables.trigger": _TRIGGER_TIMETABLES,
     "utils.context": "Context",
-    "utils.dates": "days_ago datetime timedelta",
+    "utils.dates": "cron_presets days_ago datetime timedelta",
     "utils.decorators": "apply_defaults",
     "utils.edgemodifier": "EdgeModifier Label",
-    "utils.helpers": "chain cross_downstream",
+    "utils.helpers": f"chain cross_downstream {_HELPERS}",
     "utils.log.logging_mixin": "LoggingMixin",
+    "utils.module_loading": "import_string",
     "utils.operator_helpers": "determine_kwargs",
     "utils.state": "State DagRunState TaskInstanceState",
+    "utils.strings": "to_boolean",
+    "utils.task_group": "TaskGroup MappedTaskGroup=TaskGroup",
     "utils.template": "literal",
     "utils.trigger_rule": "TriggerRule",
     "utils.types": "DagRunType NOTSET ArgNotSet",
@@ -125,6 +172,7 @@ OFFERS = {
 MIRRORS = {
     "airflow.exceptions": "slipstream.sdk.exceptions",
     "airflow.sdk.exceptions": "slipstream.sdk.exceptions",
+    "airflow.providers.standard.exceptions": "slipstream.sdk.exceptions",
     "airflow.macros": "slipstream.sdk.macros",
     "airflow.sdk.macros": "slipstream.sdk.macros",
     "airflow.sdk.execution_time.macros": "slipstream.sdk.macros",
@@ -142,6 +190,7 @@ ONLY_IN_AIRFLOW2 = (
     "airflow.operators.latest_only_operator",
     "airflow.operators.python_operator",
     "airflow.operators.subdag",
+    "airflow.operators.subdag_operator",
     "airflow.timetables.datasets",
     "airflow.utils.dates.days_ago",
     "airflow.utils.decorators.apply_defaults",

@@ -25,8 +25,9 @@ class SkipMixin:
         place = 1 if args and isinstance(args[0], TaskInstance) else 2
         ti = get_current_context()["ti"]
         names = {task.task_id for task in (args[place] if len(args) > place else tasks)}
-        if strangers := names - ti.task.downstream_task_ids and names - ti.task.get_flat_relative_ids():
-            raise AirflowException(f"a task can skip only those downstream of it, unlike {min(strangers)!r}")
+        direct = self.may_skip == "children"
+        if strangers := names - (ti.task.downstream_task_ids if direct else ti.task.get_flat_relative_ids()):
+            raise AirflowException(f"this task can skip only its {self.may_skip}, and not {min(strangers)!r}")
         _skip(ti, names)
 
     def skip_all_except(self, ti: TaskInstance, branch_task_ids: Branches) -> None:
@@ -94,6 +95,7 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
     def __init__(self, *, ignore_downstream_trigger_rules: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.ignore_downstream_trigger_rules = ignore_downstream_trigger_rules
+        self.may_skip = "descendants" if ignore_downstream_trigger_rules else "children"
 
     def execute(self, context: Context) -> Any:
         condition = super().execute(context)

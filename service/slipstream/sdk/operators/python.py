@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from types import CoroutineType
 from typing import Any
 
-from slipstream.sdk.context import Context
+from slipstream.sdk.assets.events import take_yielded
+from slipstream.sdk.context import Context, get_current_context
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.reporting import say
 from slipstream.sdk.signatures import shape_of
@@ -75,7 +76,8 @@ class PythonOperator(BaseOperator):
         if shape_of(self.python_callable).is_generator:
             try:
                 while True:
-                    self.log.warning("Ignoring a yielded value: %.200r", next(result))
+                    if not take_yielded(value := next(result), get_current_context()):
+                        self.log.warning("Ignoring a yielded value: %.200r", value)
             except StopIteration as end:
                 return end.value
         return result
