@@ -7,7 +7,19 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from slipstream.api import auth, backfills, dags, events, instances, logs, monitor, reruns, runs
+from slipstream.api import (
+    auth,
+    backfills,
+    connections,
+    dags,
+    events,
+    instances,
+    logs,
+    monitor,
+    reruns,
+    runs,
+    variables,
+)
 from slipstream.api.http import CONTEXT, REQUEST_BYTES, respond
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
 from slipstream.scheduler.context import Context
@@ -21,7 +33,19 @@ def make_app(context: Context, scheduler_ready: asyncio.Event) -> web.Applicatio
     app[CONTEXT] = context
     app[monitor.SCHEDULER_READY] = scheduler_ready
     app[auth.LOGIN_TURN] = asyncio.Lock()
-    for module in (auth, monitor, events, dags, runs, reruns, instances, logs, backfills):
+    for module in (
+        auth,
+        monitor,
+        events,
+        dags,
+        runs,
+        reruns,
+        instances,
+        logs,
+        backfills,
+        variables,
+        connections,
+    ):
         app.add_routes(module.routes)
     events.set_up(app)
     return app

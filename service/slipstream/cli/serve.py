@@ -4,7 +4,7 @@ import contextlib
 import os
 import socket
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,14 +12,32 @@ from slipstream.cli import options
 from slipstream.cli.options import FOLDER, setting
 from slipstream.core.errors import SlipstreamError
 
-_SECRETS = ("SLIPSTREAM_DATABASE_URL", "SLIPSTREAM_ADMIN_PASSWORD")
+if TYPE_CHECKING:
+    from slipstream.cli.environment import Surroundings
+
+
+def _read_airflow_config(
+    _context: click.Context, _option: click.Parameter, path: Path | None
+) -> "Surroundings":
+    """Ahead of the other settings, since it adds to the variables that they are read from."""
+    from slipstream.cli.environment import Surroundings
+
+    return Surroundings(path)
 
 
 @click.command()
 @setting("--dags", type=FOLDER, default="dags", help="The folder of DAG files.")
+@setting(
+    "--plugins",
+    "AIRFLOW__CORE__PLUGINS_FOLDER",
+    type=FOLDER,
+    show_default="plugins, beside the DAG folder or in AIRFLOW_HOME",
+    help="A folder of modules that DAG files can import.",
+)
 @options.home
 @setting("--host", default="127.0.0.1", help="The address to listen on.")
 @setting("--port", type=click.IntRange(0, 65535), default=8080, help="The port to listen on.")
+@setting("--base-url", show_default="where it listens", help="The URL at which people reach it, for links.")
 @setting(
     "--parallelism", type=click.IntRange(1), show_default="4 per CPU", help="How many tasks may run at once."
 )
@@ -31,6 +49,29 @@ _SECRETS = ("SLIPSTREAM_DATABASE_URL", "SLIPSTREAM_ADMIN_PASSWORD")
 )
 @setting("--database-url", help="A PostgreSQL URL. Without one, a private cluster is kept in the home.")
 @setting("--admin-password", help="Without one, a password is generated at the first start.")
+@setting(
+    "--secret-key", help="Encrypts variables and connections. Without one, a key is generated in the home."
+)
+@click.option(
+    "--forget-unreadable-secrets",
+    is_flag=True,
+    help="After the key has been lost: delete the variables and connections that were encrypted with it.",
+)
+@setting(
+    "--airflow-config",
+    "AIRFLOW_CONFIG",
+    type=click.Path(dir_okay=False, path_type=Path),
+    is_eager=True,
+    callback=_read_airflow_config,
+    show_default="airflow.cfg in AIRFLOW_HOME",
+    help="A team's airflow.cfg.",
+)
+@setting(
+    "--ignore-syntax",
+    "AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX",
+    type=click.Choice(["regexp", "glob"]),
+    help="Of .airflowignore files. By default each file's own lines decide.",
+)
 @setting(
     "--dialect",
     type=click.Choice(["airflow2", "airflow3"]),
@@ -68,26 +109,33 @@ _SECRETS = ("SLIPSTREAM_DATABASE_URL", "SLIPSTREAM_ADMIN_PASSWORD")
 def serve(
     *,
     dags: Path,
+    plugins: Path | None,
     home: Path,
     host: str,
     port: int,
+    base_url: str | None,
     parallelism: int | None,
     executor: str,
     database_url: str | None,
     admin_password: str | None,
+    secret_key: str | None,
+    forget_unreadable_secrets: bool,
+    airflow_config: "Surroundings",
     dialect: str | None,
     **as_given: Any,
 ) -> None:
     """Run the scheduler and the API."""
     import uvloop
+    from msgspec.structs import replace
 
-    from slipstream.cli import server
+    from slipstream.cli import environment, keys, server
     from slipstream.core.dialects import Dialect
     from slipstream.core.settings import Settings
     from slipstream.store import cluster
 
     settings = Settings(
         dags=dags.expanduser().absolute(),
+        plugins=environment.plugins_folder(plugins, dags),
         home=home.expanduser().absolute(),
         parallelism=1 if executor == "sequential" else parallelism or 4 * (os.cpu_count() or 1),
         dialect=Dialect(dialect) if dialect else None,
@@ -99,13 +147,16 @@ def serve(
     for private in ("logs", "code"):  # the home may have been made by somebody else
         _make_folder(settings.home / private, "folder", mode=0o700)
     _make_folder(settings.dags, "DAG folder", mode=0o777)
-    environment = {name: value for name, value in os.environ.items() if name not in _SECRETS}
+    key = keys.Key(secret_key, settings.home, forget_unreadable_secrets)
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
+        settings = replace(settings, base_url=(base_url or server.url_of(listener)).rstrip("/"))
         stack.enter_context(server.stop_signals_as_interrupts())
         url = database_url or stack.enter_context(cluster.private_cluster(settings.home))
         data = None if database_url else cluster.data_folder(settings.home)
-        uvloop.run(server.run_until_signalled(settings, listener, url, admin_password, environment, data))
+        uvloop.run(
+            server.run_until_signalled(settings, listener, url, admin_password, key, airflow_config, data)
+        )
 
 
 def _make_folder(path: Path, what: str, *, mode: int) -> None:

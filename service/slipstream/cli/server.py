@@ -6,7 +6,7 @@ import gc
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 
@@ -14,7 +14,8 @@ import structlog
 from aiohttp import web
 
 from slipstream.api.app import make_app
-from slipstream.cli import login
+from slipstream.cli import keys, login
+from slipstream.cli.environment import Surroundings
 from slipstream.cli.logs import set_up_logging
 from slipstream.core.settings import Settings
 from slipstream.executors.local import LocalExecutor
@@ -40,26 +41,42 @@ def stop_signals_as_interrupts() -> Iterator[None]:
 
 @contextlib.asynccontextmanager
 async def connected(
-    settings: Settings, url: str, environment: Mapping[str, str], now: Callable[[], datetime] = utc_now
+    settings: Settings,
+    url: str,
+    key: keys.Key,
+    surroundings: Surroundings,
+    now: Callable[[], datetime] = utc_now,
 ) -> AsyncIterator[Context]:
     database = Database(url)
     session = await database.first_session()
     try:
         await migrate(session)
         feed = Feed(database, await last_event_id(session))
+        secrets = await keys.unlock(database, session, key, surroundings.secrets)
     finally:
         session.terminate()
-    runner = LocalExecutor(settings.home, settings.dags, environment, settings.parallelism)
+    runner = LocalExecutor(
+        settings.home,
+        settings.dags,
+        surroundings.for_tasks(settings),
+        settings.parallelism,
+        surroundings.secrets,
+        secrets.found_in,
+    )
     async with database:
-        yield Context(settings=settings, database=database, feed=feed, runner=runner, now=now)
+        yield Context(
+            settings=settings, database=database, feed=feed, runner=runner, secrets=secrets, now=now
+        )
 
 
 @contextlib.asynccontextmanager
 async def scheduling(context: Context) -> AsyncIterator[Scheduler]:
     scheduler = Scheduler(context)
     async with asyncio.TaskGroup() as tasks:
+        following = tasks.create_task(context.secrets.follow(context.feed))
         running = tasks.create_task(scheduler.run())
         yield scheduler
+        following.cancel()
         running.cancel()
 
 
@@ -81,15 +98,20 @@ async def run_until_signalled(
     listener: socket.socket,
     database_url: str,
     password: str | None,
-    environment: Mapping[str, str],
+    key: keys.Key,
+    surroundings: Surroundings,
     private_data: Path | None,
 ) -> None:
     set_up_logging()
     signals: asyncio.Queue[None] = asyncio.Queue()
     for number in _STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
-    url = _url_of(listener)
-    async with connected(settings, database_url, environment) as context, scheduling(context) as scheduler:
+    url = url_of(listener)
+    surroundings.announce()
+    async with (
+        connected(settings, database_url, key, surroundings) as context,
+        scheduling(context) as scheduler,
+    ):
         how_to_log_in = await login.set_up_admin(context.database.work, settings.home, password, url)
         async with answering(context, scheduler, listener):
             gc.freeze()  # what is loaded by now stays, so collections need not walk it
@@ -101,7 +123,7 @@ async def run_until_signalled(
     log.info("stopped")
 
 
-def _url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,6 +1,7 @@
 """What a server was started with."""
 
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
@@ -11,6 +12,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     dags: Path
     home: Path
     parallelism: int
+    plugins: Path | None = None
+    base_url: str = ""  # at which people reach the server
+    ignore_syntax: Literal["regexp", "glob"] | None = None  # None: each .airflowignore shows its own
     dialect: Dialect | None = None
     use_job_schedule: bool = True
     catchup_by_default: bool | None = None  # None: the dialect decides

@@ -13,6 +13,13 @@ from slipstream.core.jobs import Call, Job, Message, Program, Reply, Result
 RUNNER_FOLDER = "runner"  # below the home, and private to its user
 SOCKET_NAME = "socket"
 
+
+class Hide(Message, frozen=True, kw_only=True):
+    """Secrets to mask, between a process and the supervisor. A process waits for a reply to it."""
+
+    secrets: tuple[str, ...]
+
+
 # From the server to the supervisor, besides jobs.
 
 
@@ -24,6 +31,14 @@ class Hello(Message, frozen=True, kw_only=True):
     cwd: bytes
     environment: dict[bytes, bytes]
     parallelism: int
+    secrets: tuple[str, ...] = ()  # those that any job can see
+
+
+class Carries(Message, frozen=True, kw_only=True):
+    """Goes ahead of a job whose conf holds secrets."""
+
+    job_id: str
+    secrets: tuple[str, ...]
 
 
 class Stop(Message, frozen=True, kw_only=True):
@@ -42,6 +57,7 @@ class Committed(Message, frozen=True, kw_only=True):
 class Answered(Message, frozen=True, kw_only=True):
     serial: int
     reply: Reply
+    secrets: tuple[str, ...] = ()  # those in the reply
 
 
 # From the supervisor to the server.
@@ -107,10 +123,10 @@ class Report(Message, frozen=True, kw_only=True):
     spent: bool = False  # the process has no descendants, and will do nothing but exit
 
 
-FromServer = Hello | Job | Stop | CallRoll | Committed | Answered
+FromServer = Hello | Carries | Job | Stop | CallRoll | Committed | Answered
 ToServer = Roll | Ended | Asked
-ToProcess = Job | Warm | Fork | Reply
-FromProcess = Forked | Exited | Dial | Deadline | Report | Call
+ToProcess = Job | Warm | Fork | Hide | Reply
+FromProcess = Forked | Exited | Dial | Deadline | Report | Hide | Call
 
 M = TypeVar("M")
 

@@ -4,14 +4,16 @@ import asyncio
 import os
 import sys
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import structlog
+from msgspec import msgpack
 
 from slipstream.core import wire
 from slipstream.core.jobs import (
+    Call,
     CallbackJob,
     Message,
     Outcome,
@@ -20,7 +22,9 @@ from slipstream.core.jobs import (
     Problem,
     TaskJob,
     TimetableJob,
+    WatchJob,
 )
+from slipstream.core.masking import Masker
 from slipstream.core.schedules import Plan
 from slipstream.executors.base import Census, Server
 from slipstream.executors.launcher import SupervisorError, reach_supervisor
@@ -33,9 +37,21 @@ _READ_BYTES = 1 << 20
 
 
 class LocalExecutor:
-    """`environment` is all that users' code sees. `parallelism` is a hint: callers count the slots."""
+    """`environment` is all that users' code sees. `parallelism` is a hint: callers count the slots.
 
-    def __init__(self, home: Path, dags: Path, environment: Mapping[str, str], parallelism: int) -> None:
+    `secrets` are masked for every job. `find_secrets` tells which others a job is handed.
+    """
+
+    def __init__(
+        self,
+        home: Path,
+        dags: Path,
+        environment: Mapping[str, str],
+        parallelism: int,
+        secrets: Sequence[str] = (),
+        find_secrets: Callable[[bytes], Collection[str]] = lambda data: (),
+    ) -> None:
+        self._find_secrets = find_secrets
         self._home = home.absolute()
         self._environment = dict(environment)
         self._hello = wire.Hello(
@@ -44,12 +60,14 @@ class LocalExecutor:
             cwd=os.getcwdb(),
             environment={os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
             parallelism=parallelism,
+            secrets=tuple(Masker().add(secrets)),
         )
         self._writer: asyncio.StreamWriter | None = None
         self._unsent: list[bytes] = []
         # These futures get None when the connection is lost.
         self._rolls: deque[asyncio.Future[wire.Roll | None]] = deque()
         self._questions: dict[str, asyncio.Future[Parsed | Plan | Problem | None]] = {}
+        self._observers: dict[str, Callable[[Call], None] | None] = {}
 
     async def run(self, server: Server) -> NoReturn:
         """Raises SupervisorError if the first supervisor cannot start. Later, it keeps trying."""
@@ -76,16 +94,24 @@ class LocalExecutor:
                 return Census(roll.home, roll.supervisor, roll.jobs)
 
     def submit(self, job: TaskJob | CallbackJob) -> None:
+        if job.run.conf != "{}" and (secrets := self._find_secrets(job.run.conf.encode())):
+            self._send(wire.Carries(job_id=job.id, secrets=tuple(secrets)))
         self._send(job)
 
     def stop(self, job_id: str, reason: str) -> None:
         self._send(wire.Stop(job_id=job_id, reason=reason))
 
-    async def ask(self, job: ParseJob | TimetableJob) -> Parsed | Plan | Problem:
-        """Run a job and wait for its result. Whatever goes wrong with it is a Problem."""
+    async def ask(
+        self, job: ParseJob | TimetableJob | WatchJob, on_call: Callable[[Call], None] | None = None
+    ) -> Parsed | Plan | Problem:
+        """Run a job and wait for its result. Whatever goes wrong with it is a Problem.
+
+        `on_call` sees each of its calls, before that is answered.
+        """
         for _ in range(_ASK_TRIES):
             self._send(job)
             self._questions[job.id] = asyncio.get_running_loop().create_future()
+            self._observers[job.id] = on_call
             try:
                 if result := await self._questions[job.id]:
                     return result
@@ -93,7 +119,7 @@ class LocalExecutor:
                 self.stop(job.id, "its answer is no longer needed")
                 raise
             finally:
-                del self._questions[job.id]
+                del self._questions[job.id], self._observers[job.id]
         file = job.file if isinstance(job, ParseJob) else job.code.program.file
         return Problem(cause=f"the task supervisor died {_ASK_TRIES} times while this ran", file=file)
 
@@ -132,6 +158,8 @@ class LocalExecutor:
 
     def _receive(self, message: wire.ToServer, server: Server, tasks: asyncio.TaskGroup) -> None:
         if isinstance(message, wire.Asked):
+            if observe := self._observers.get(message.job_id):
+                observe(message.call)
             tasks.create_task(self._answer(server, message, self._writer))
         elif isinstance(message, wire.Roll):
             if not (roll := self._rolls.popleft()).done():
@@ -148,4 +176,5 @@ class LocalExecutor:
     async def _answer(self, server: Server, asked: wire.Asked, origin: asyncio.StreamWriter | None) -> None:
         reply = await server.answer(asked.job_id, asked.call)
         if self._writer is origin:  # to another supervisor the serial would mean another call
-            self._send(wire.Answered(serial=asked.serial, reply=reply))
+            secrets = () if reply.content else self._find_secrets(msgpack.encode(reply))
+            self._send(wire.Answered(serial=asked.serial, reply=reply, secrets=tuple(secrets)))

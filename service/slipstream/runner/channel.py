@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from slipstream.core.jobs import Call, Reply
-from slipstream.core.wire import Deadline
+from slipstream.core.wire import Deadline, Hide
 from slipstream.runner.line import Line
 from slipstream.runner.sources import Sources
 
@@ -19,6 +19,10 @@ class RunnerChannel:
     def call(self, call: Call) -> Reply:
         self.on_use(None)
         return self.line.call(call)
+
+    def hide(self, secrets: list[str]) -> None:
+        self.on_use(None)
+        self.line.call(Hide(secrets=tuple(secrets)))
 
     def read_file(self, path: str) -> bytes | None:
         self.on_use(path)

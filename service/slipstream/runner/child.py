@@ -14,7 +14,17 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from slipstream.core import wire
-from slipstream.core.jobs import CallbackJob, Job, Outcome, ParseJob, Result, TaskJob, TimetableJob
+from slipstream.core.jobs import (
+    CallbackJob,
+    Job,
+    Outcome,
+    ParseJob,
+    Problem,
+    Result,
+    TaskJob,
+    TimetableJob,
+    WatchJob,
+)
 from slipstream.runner import processes
 from slipstream.runner.parse import parse
 from slipstream.runner.problems import problem_of, storable
@@ -69,12 +79,18 @@ def _execute(workspace: Workspace, job: TaskJob | CallbackJob) -> tuple[Outcome,
     return replace(outcome, callbacks_done=callbacks is None), callbacks
 
 
-def _inquire(workspace: Workspace, job: ParseJob | TimetableJob) -> None:
+def _inquire(workspace: Workspace, job: ParseJob | TimetableJob | WatchJob) -> None:
     pid = os.getpid()
     _dump_stack_when_cut_short()
     result: Result
     try:
-        result = parse(workspace, job) if isinstance(job, ParseJob) else _plan(workspace, job)
+        match job:
+            case ParseJob():
+                result = parse(workspace, job)
+            case TimetableJob():
+                result = _plan(workspace, job)
+            case WatchJob():
+                result = _watch(workspace, job)
         frame = wire.frame(wire.Report(result=result, spent=_is_alone()))
     except BaseException as error:
         file = job.file if isinstance(job, ParseJob) else job.code.program.file
@@ -89,6 +105,13 @@ def _plan(workspace: Workspace, job: TimetableJob) -> Result:
     from slipstream.sdk.timetables import as_core
 
     return answer(as_core(workspace.load(job.code, job.dag_id)), job.question)
+
+
+def _watch(workspace: Workspace, job: WatchJob) -> Result:
+    from slipstream.sdk.assets.watchers import watch
+
+    watch(workspace.load(job.code, job.dag_id), job)
+    return Problem(cause="its watchers have ended", file=job.code.program.file)
 
 
 def _dump_stack_when_cut_short() -> None:

@@ -9,6 +9,7 @@ from typing import NoReturn
 from slipstream.core import wire
 from slipstream.core.jobs import Call, Message, Reply
 from slipstream.runner import processes
+from slipstream.sdk import masking
 
 _READ_BYTES = 1 << 16
 _ATOMIC_BYTES = 1 << 11  # no other writer's bytes can get into a write of this size
@@ -28,7 +29,9 @@ class Line:
         return message
 
     def take(self) -> wire.ToProcess | None:
-        return self._frames.take()
+        while isinstance(message := self._frames.take(), wire.Hide):
+            masking.known.add(message.secrets)
+        return message
 
     def forget(self) -> None:
         """Drop what was meant for the parent."""
@@ -66,7 +69,7 @@ class Line:
         finally:
             wrapped.detach()
 
-    def call(self, call: Call) -> Reply:
+    def call(self, call: Call | wire.Hide) -> Reply:
         with closing(self._dial()) as extra:
             with suppress(ConnectionError):  # receiving will notice
                 extra.sendall(wire.frame(call))

@@ -20,7 +20,7 @@ from slipstream.runner.child import run_job
 from slipstream.runner.forking import fork_single_thread
 from slipstream.runner.line import Line
 from slipstream.runner.workspace import Workspace
-from slipstream.sdk import execution
+from slipstream.sdk import execution, masking
 from slipstream.sdk.channel import connect
 
 
@@ -28,6 +28,7 @@ def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
     leave = os._exit  # a parse replaces it
     channel = RunnerChannel(Line(fd), dags, cache)
     connect(channel)
+    masking.listeners.append(channel.hide)
     compat.install()
     workspace = Workspace(channel)
     try:

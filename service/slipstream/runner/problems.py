@@ -4,6 +4,7 @@ from traceback import StackSummary, TracebackException
 
 from slipstream.core.jobs import Problem
 from slipstream.runner.sources import PACKAGE, Sources
+from slipstream.sdk.masking import mask
 
 _LONGEST_CAUSE = 2_000
 _LONGEST_TRACEBACK = 20_000
@@ -25,10 +26,10 @@ def problem_of(error: BaseException, sources: Sources, file: str) -> Problem:
         text = error.msg if isinstance(error, SyntaxError) else str(told)
         cause = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return Problem(
-        cause=storable(cause[:_LONGEST_CAUSE]),
+        cause=storable(mask(cause)[:_LONGEST_CAUSE]),
         file=storable(file),
         line=line,
-        traceback=storable("".join(told.format())[-_LONGEST_TRACEBACK:]),
+        traceback=storable(mask("".join(told.format()))[-_LONGEST_TRACEBACK:]),
     )
 
 

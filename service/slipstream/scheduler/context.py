@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 from typing import Protocol
 
 from slipstream.core.ids import job_id
-from slipstream.core.jobs import Parsed, ParseJob, Problem, TimetableJob
+from slipstream.core.jobs import Call, Parsed, ParseJob, Problem, TimetableJob, WatchJob
 from slipstream.core.schedules import Plan
 from slipstream.core.settings import Settings
 from slipstream.executors.base import Executor
+from slipstream.scheduler.secrets import Secrets
 from slipstream.store.code import Versions
 from slipstream.store.db import Database
 from slipstream.store.events import Feed
@@ -19,7 +20,9 @@ from slipstream.store.events import Feed
 class Runner(Executor, Protocol):
     """The executor on the server's own host, which also parses files and asks users' timetables."""
 
-    async def ask(self, job: ParseJob | TimetableJob) -> Parsed | Plan | Problem: ...
+    async def ask(
+        self, job: ParseJob | TimetableJob | WatchJob, on_call: Callable[[Call], None] | None = None
+    ) -> Parsed | Plan | Problem: ...
 
 
 def utc_now() -> datetime:
@@ -32,6 +35,7 @@ class Context:
     database: Database
     feed: Feed
     runner: Runner
+    secrets: Secrets
     versions: Versions = field(default_factory=Versions)
     now: Callable[[], datetime] = utc_now
 

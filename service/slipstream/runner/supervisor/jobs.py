@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 from abc import ABC, abstractmethod
 from datetime import UTC, datetime
 from functools import partial
@@ -14,16 +15,18 @@ from slipstream.core.ids import log_path
 from slipstream.core.jobs import (
     Call,
     CallbackJob,
-    FetchCode,
     Job,
     Outcome,
     ParseJob,
     Problem,
+    Reply,
     Result,
     TaskJob,
     TimetableJob,
+    WatchJob,
 )
-from slipstream.core.wire import Deadline, Exited, FromProcess, Report
+from slipstream.core.masking import MaskedStream, Masker
+from slipstream.core.wire import Deadline, Exited, FromProcess, Hide, Report
 from slipstream.runner.supervisor.output import LogFile, Tail
 from slipstream.runner.supervisor.parents import Family, Parent
 from slipstream.runner.supervisor.process import Line, Process, account_of
@@ -31,6 +34,7 @@ from slipstream.runner.supervisor.process import Line, Process, account_of
 _GRACE_SECONDS = 5  # from TERM to KILL
 _DEADLINE_SLACK_SECONDS = 3  # a task's own timeout comes first, since it gives a traceback
 _CALLBACK_SECONDS = 600
+_OUTAGE_SECONDS = 1  # a call that takes longer has waited for the database
 _MOST_PLACEMENTS = 4
 _TAIL_CHARACTERS = 4000
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)  # as faulthandler writes it
@@ -50,6 +54,7 @@ class Office(Protocol):
 class Running(ABC):
     def __init__(self, office: Office, family: Family, job: Job) -> None:
         self.order = job
+        self.masker = Masker()  # the secrets that it has come by, beyond those that any job can see
         self._office = office
         self._family = family
         self._loop = family.loop
@@ -78,7 +83,7 @@ class Running(ABC):
             self._queue.withdraw(self)
             self._end(self._failure("it had not begun"))
 
-    def answered(self, call: Call) -> None:  # noqa: B027
+    def answered(self) -> None:  # noqa: B027
         """The server has replied."""
 
     def moved_in(self, process: Process) -> None:
@@ -93,6 +98,9 @@ class Running(ABC):
     def receive(self, line: Line, message: FromProcess) -> None:
         if isinstance(message, Call):
             self._office.forward(self, line, message)
+        elif isinstance(message, Hide):
+            self.masker.add(message.secrets)
+            line.send(Reply())
         elif isinstance(message, Report) and not self._report:
             self._report = message
             if message.spent:
@@ -125,6 +133,9 @@ class Running(ABC):
 
     def _complete(self, result: Result) -> Result:
         return result
+
+    def _mask(self, text: str) -> str:
+        return MaskedStream(self._family.masker, self.masker).feed(text.encode(), last=True).decode()
 
     def _limit(self, seconds: float | None, reason: str) -> None:
         if self._stopped or self._dead:
@@ -160,9 +171,12 @@ class Running(ABC):
 class Attempt(Running):
     """A task or callback job. It has a log, and outlives the server."""
 
+    order: TaskJob | CallbackJob
+
     def __init__(self, office: Office, family: Family, job: TaskJob | CallbackJob, logs: str) -> None:
         super().__init__(office, family, job)
-        self._log = LogFile(f"{logs}/{log_path(job.id)}")
+        log = job.log or job.id if isinstance(job, TaskJob) else job.id
+        self._log = LogFile(f"{logs}/{log_path(log)}", MaskedStream(family.masker, self.masker))
         self._heading = f"DAG {job.run.dag_id}, run {job.run.run_id}"
         if task := job.task:
             mapped = f"[{task.map_index}]" if task.map_index >= 0 else ""
@@ -172,7 +186,8 @@ class Attempt(Running):
 
     def moved_in(self, process: Process) -> None:
         super().moved_in(process)
-        self._note(f"Starting {self._heading} (pid {process.pid})")
+        resumes = self.order.task and self.order.task.resumed and isinstance(self.order, TaskJob)
+        self._note(f"{'Resuming' if resumes else 'Starting'} {self._heading} (pid {process.pid})")
         if isinstance(self.order, CallbackJob):
             self._limit(_CALLBACK_SECONDS, f"the callbacks ran for more than {_CALLBACK_SECONDS} s")
 
@@ -184,7 +199,7 @@ class Attempt(Running):
 
     def _reported(self, report: Report) -> None:
         assert isinstance(report.result, Outcome)
-        self._office.keep(self, replace(report.result, ended_at=datetime.now(UTC)))
+        self._office.keep(self, replace(self._masked(report.result), ended_at=datetime.now(UTC)))
         if not self._stopped:
             self._limit(_CALLBACK_SECONDS, f"its callbacks or threads ran for {_CALLBACK_SECONDS} s after it")
         elif report.callbacks_follow:
@@ -195,44 +210,66 @@ class Attempt(Running):
 
     def _complete(self, result: Result) -> Result:
         assert isinstance(result, Outcome)
+        result = self._masked(result)
         error = result.error
         if self._stopped and result.state == "failed":
             error = f"stopped ({self._stopped}): {error}"
         if not self._process:
             self._note(f"Did not start {self._heading}")
-        self._note(f"Ended: {result.state}: {error}" if error else f"Ended: {result.state}")
+        if result.wait:
+            self._note(f"Waiting for {result.wait.about}" if result.wait.about else "Waiting")
+        else:
+            self._note(f"Ended: {result.state}: {error}" if error else f"Ended: {result.state}")
         self._log.close()
         done = result.callbacks_done or bool(self._report and self._report.callbacks_follow)
         return replace(result, error=error, callbacks_done=done, ended_at=datetime.now(UTC))
 
+    def _masked(self, outcome: Outcome) -> Outcome:
+        if not (self.masker or self._family.masker):
+            return outcome
+        rendered = outcome.rendered
+        return replace(
+            outcome,
+            error=outcome.error and self._mask(outcome.error),
+            map_label=outcome.map_label and self._mask(outcome.map_label),
+            rendered=rendered and self._family.masker.mask_json(self.masker.mask_json(rendered)),
+            wait=outcome.wait and replace(outcome.wait, about=self._mask(outcome.wait.about)),
+        )
+
 
 class Inquiry(Running):
-    """A parse or timetable job. It has a time limit, and only the server that asked wants its result."""
+    """A job whose result only the server that asked wants. All but an asset's watchers have a time limit."""
 
-    order: ParseJob | TimetableJob
+    order: ParseJob | TimetableJob | WatchJob
 
-    def __init__(self, office: Office, family: Family, job: ParseJob | TimetableJob) -> None:
+    def __init__(self, office: Office, family: Family, job: ParseJob | TimetableJob | WatchJob) -> None:
         super().__init__(office, family, job)
-        self._tail = Tail()
+        self._tail = Tail(MaskedStream(family.masker, self.masker))
+        self._began = self._asked = 0.0
 
     def moved_in(self, process: Process) -> None:
         super().moved_in(process)
+        self._began = time.monotonic()
         self._start_clock()
 
     def receive(self, line: Line, message: FromProcess) -> None:
-        if isinstance(message, FetchCode):  # a database outage is not the file's fault
+        if isinstance(message, Call):  # a database outage is not the file's fault
+            self._asked = time.monotonic()
             self._limit(None, "")
         super().receive(line, message)
 
-    def answered(self, call: Call) -> None:
-        if isinstance(call, FetchCode):
-            self._start_clock()
+    def answered(self) -> None:
+        if (waited := time.monotonic() - self._asked) > _OUTAGE_SECONDS:
+            self._began += waited
+        self._start_clock()
 
     def write(self, output: bytes) -> None:
         self._tail.write(output)
 
     def _start_clock(self) -> None:
-        self._limit(self.order.timeout, f"it did not finish within {self.order.timeout:g} s")
+        if not isinstance(self.order, WatchJob):
+            left = self._began + self.order.timeout - time.monotonic()
+            self._limit(left, f"it did not finish within {self.order.timeout:g} s")
 
     def _reported(self, report: Report) -> None:
         assert self._process
@@ -249,7 +286,10 @@ class Inquiry(Running):
         return Problem(cause=self._stopped or how, file=file)
 
     def _complete(self, result: Result) -> Result:
-        if not isinstance(result, Problem) or not (output := self._tail.text()):
+        if not isinstance(result, Problem):
+            return result
+        result = replace(result, cause=self._mask(result.cause), traceback=self._mask(result.traceback))
+        if not (output := self._tail.text()):
             return result
         lines = [line for line in output.splitlines() if not _is_our_frame(line)]
         shown = "\n".join(lines)[-_TAIL_CHARACTERS:]

@@ -50,6 +50,7 @@ class Office:
         self._askers: dict[Running, Server] = {}  # of inquiries
         self._committed: dict[str, None] = {}  # lately, so that a job which is sent again is not run again
         self._calls: dict[int, _OpenCall] = {}
+        self._carried: dict[str, tuple[str, ...]] = {}  # the secrets of jobs that are about to arrive
         self._serials = itertools.count()
 
     def serve(self) -> None:
@@ -114,8 +115,12 @@ class Office:
                     del self._committed[next(iter(self._committed))]
             case wire.Answered():
                 if call := self._calls.pop(message.serial, None):
+                    if secrets := call.job.masker.add(message.secrets):
+                        call.line.send(wire.Hide(secrets=tuple(secrets)))
                     call.line.send(message.reply)
-                    call.job.answered(call.asked.call)
+                    call.job.answered()
+            case wire.Carries():
+                self._carried[message.job_id] = message.secrets
             case wire.Stop():
                 if job := self._jobs.get(message.job_id):
                     job.stop(message.reason)
@@ -133,6 +138,7 @@ class Office:
                 self._start(server, message)
 
     def _start(self, server: Server, job: Job) -> None:
+        secrets = self._carried.pop(job.id, ())
         if job.id in self._jobs or job.id in self._results.held or job.id in self._committed:
             return
         running: Running
@@ -141,6 +147,7 @@ class Office:
         else:
             running = Inquiry(self, self._families[server], job)
             self._askers[running] = server
+        running.masker.add(secrets)
         self._jobs[job.id] = running
         running.start()
 

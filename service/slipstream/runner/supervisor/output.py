@@ -4,6 +4,8 @@ import os
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from slipstream.core.masking import MaskedStream
+
 LONGEST_LINE = 1 << 16
 _TAIL_BYTES = 1 << 14
 
@@ -11,29 +13,34 @@ _TAIL_BYTES = 1 << 14
 class LogFile:
     """Each line begins with the time at which it arrived. What the disk refuses is counted and dropped."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, masking: MaskedStream) -> None:
         self._path = path
+        self._masking = masking
         self._fd: int | None = None
         self._partial = b""
         self._lost = 0
 
     def write(self, output: bytes) -> None:
-        *lines, partial = (self._partial + output).split(b"\n")
-        if len(self._partial) + len(output) > LONGEST_LINE:
-            *lines, partial = [piece for line in (*lines, partial) for piece in _pieces(line)]
-        self._partial = partial
-        if lines:
-            self._store(lines)
+        self._add(self._masking.feed(output))
 
     def note(self, text: str) -> None:
         """Add the supervisor's own words, on a line of their own."""
-        self.write((b"\n" if self._partial else b"") + text.encode() + b"\n")
+        self._add(self._masking.feed(b"", last=True))
+        self._add((b"\n" if self._partial else b"") + text.encode() + b"\n")
 
     def close(self) -> None:
         if self._fd is not None:
             with suppress(OSError):
                 os.close(self._fd)
             self._fd = None
+
+    def _add(self, output: bytes) -> None:
+        *lines, partial = (self._partial + output).split(b"\n")
+        if len(self._partial) + len(output) > LONGEST_LINE:
+            *lines, partial = [piece for line in (*lines, partial) for piece in _pieces(line)]
+        self._partial = partial
+        if lines:
+            self._store(lines)
 
     def _store(self, lines: list[bytes]) -> None:
         stamp = datetime.now(UTC).isoformat(timespec="milliseconds")[:23].encode() + b"Z "
@@ -68,11 +75,13 @@ def _pieces(line: bytes) -> list[bytes]:
 
 
 class Tail:
-    def __init__(self) -> None:
+    def __init__(self, masking: MaskedStream) -> None:
+        self._masking = masking
         self._kept = b""
 
     def write(self, output: bytes) -> None:
-        self._kept = (self._kept + output)[-_TAIL_BYTES:]
+        self._kept = (self._kept + self._masking.feed(output))[-_TAIL_BYTES:]
 
     def text(self) -> str:
+        self._kept += self._masking.feed(b"", last=True)
         return self._kept.decode(errors="replace").strip()

@@ -9,7 +9,8 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from slipstream.core.jobs import Call, FetchCode, Program
-from slipstream.core.wire import Exited, Fork, Forked, FromProcess, Hello, Warm
+from slipstream.core.masking import MaskedStream, Masker
+from slipstream.core.wire import Exited, Fork, Forked, FromProcess, Hello, Hide, Warm
 from slipstream.runner import processes
 from slipstream.runner.supervisor.loop import Loop
 from slipstream.runner.supervisor.output import Tail
@@ -40,6 +41,7 @@ class Family:
         self.loop = loop
         self.reaper = reaper
         self.hello = hello
+        self.masker = Masker(hello.secrets)
         self.forward = forward  # takes a call to the server, in the name of a job
         self.spares = min(hello.parallelism, _MOST_SPARES)
         self._home = home
@@ -112,6 +114,7 @@ class Family:
         else:
             process = Process(self.loop, self.reaper, pid, ours.detach(), output)
             self.reaper.expected[pid] = process.exited
+            process.link.send(Hide(secrets=hello.secrets))
             process.lease(root)
         finally:
             theirs.close()
@@ -127,7 +130,7 @@ class Parent:
         self.gone = False
         self._family = family
         self._process: Process | None = None
-        self._tail = Tail()
+        self._tail = Tail(MaskedStream(family.masker))
         self._children: set[int] = set()
         self._spares: deque[Process] = deque()
         self._spares_wanted = 0

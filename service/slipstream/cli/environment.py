@@ -1,0 +1,70 @@
+"""What the server takes from its environment and a team's airflow.cfg, and what tasks get of that."""
+
+import os
+from pathlib import Path
+
+import structlog
+
+from slipstream.core import airflow_config
+from slipstream.core.airflow_config import is_honoured, variable_name
+from slipstream.core.errors import SlipstreamError
+from slipstream.core.settings import Settings
+
+log = structlog.get_logger()
+
+_OWN_SECRETS = ("SLIPSTREAM_DATABASE_URL", "SLIPSTREAM_ADMIN_PASSWORD", "SLIPSTREAM_SECRET_KEY")
+
+
+class Surroundings:
+    """Making one sets an AIRFLOW__* variable for each key of the file that counts, unless it is set."""
+
+    def __init__(self, config: Path | None) -> None:
+        config = config or _in_airflow_home("airflow.cfg")
+        self._config = config.expanduser().absolute() if config else None
+        self._honoured: list[str] = []
+        self._ignored: list[str] = []
+        sections = _read(self._config) if self._config else {}
+        for section, options in sections.items():
+            for key, value in options.items():
+                if value and is_honoured(section, key):
+                    os.environ.setdefault(variable_name(section, key), value)
+                    self._honoured.append(f"{section}.{key}")
+                elif value:
+                    self._ignored.append(f"{section}.{key}")
+        self.secrets = list(airflow_config.secrets_of(os.environ, sections))
+
+    def announce(self) -> None:
+        if self._config:
+            honoured, ignored = " ".join(self._honoured), " ".join(self._ignored)
+            log.info(
+                "read Airflow's configuration", file=str(self._config), honoured=honoured, ignored=ignored
+            )
+
+    def for_tasks(self, settings: Settings) -> dict[str, str]:
+        ours = {
+            "SLIPSTREAM_BASE_URL": settings.base_url,
+            "AIRFLOW_CONFIG": self._config,
+            "AIRFLOW__CORE__DAGS_FOLDER": settings.dags,
+            "AIRFLOW__CORE__PLUGINS_FOLDER": settings.plugins,
+        }
+        inherited = {name: value for name, value in os.environ.items() if name not in _OWN_SECRETS}
+        return inherited | {name: str(value) for name, value in ours.items() if value}
+
+
+def plugins_folder(given: Path | None, dags: Path) -> Path:
+    """It need not exist yet."""
+    beside = Path(os.path.abspath(dags.expanduser())).parent / "plugins"
+    chosen = given or (beside if beside.is_dir() else _in_airflow_home("plugins") or beside)
+    return Path(os.path.abspath(chosen.expanduser()))
+
+
+def _in_airflow_home(name: str) -> Path | None:
+    home = os.environ.get("AIRFLOW_HOME")
+    return path if home and os.path.exists(path := Path(home, name).expanduser()) else None
+
+
+def _read(path: Path) -> airflow_config.Sections:
+    try:
+        return airflow_config.parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise SlipstreamError(f"cannot read Airflow's configuration {path}: {error.strerror}") from error

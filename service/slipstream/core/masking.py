@@ -1,0 +1,207 @@
+"""Which values are secrets, and hiding them in text."""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+MASK = "***"
+SHORTEST = 5  # hiding a shorter value would garble the text around it, and so give it away
+_TRIVIAL = ("airflow", "false")
+_TELLING_LINE = 20  # a line of a secret that is this long is one too
+
+# Airflow's list.
+_SENSITIVE_NAME = re.compile(
+    "access_key|api_key|apikey|auth_header|authorization|bearer|connection_string|dsn|keyfile_dict|passphrase"
+    "|passwd|password|private_key|proxies|proxy|secret|service_account|service_key|token|webhook_url"
+)
+_PUNCTUATION = re.compile(r"\W+")
+_BREAKS = b"\r\n"
+_BREAK = re.compile(rb"[\r\n]")
+_JSON_SCALAR = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.eE+-]*')
+
+
+def is_sensitive(name: object) -> bool:
+    return isinstance(name, str) and bool(_SENSITIVE_NAME.search(_PUNCTUATION.sub("_", name.lower())))
+
+
+def structure_of(text: str) -> dict[str, Any] | list[Any] | None:
+    """The JSON object or array that the text is, if it is one."""
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            structure: dict[str, Any] | list[Any] = json.loads(text)
+            return structure
+    return None
+
+
+def secrets_in(value: object, *, sensitive: bool = False) -> Iterator[str]:
+    """What lies below a sensitive key, also inside JSON text. If `sensitive`, all of it."""
+    pending = [(value, sensitive)]
+    while pending:
+        value, sensitive = pending.pop()
+        if isinstance(value, str):
+            if sensitive:
+                yield value
+            if structure := structure_of(value):
+                pending.append((structure, sensitive))
+            elif sensitive and value.startswith('"'):
+                with suppress(ValueError):
+                    yield json.loads(value)
+        elif isinstance(value, dict):
+            pending += ((item, sensitive or is_sensitive(key)) for key, item in value.items())
+        elif isinstance(value, list | tuple | set | frozenset):
+            pending += ((item, sensitive) for item in value)
+        elif sensitive and type(value) is int:
+            yield str(value)
+
+
+def _spellings(secret: str) -> set[str]:
+    """What URLs, JSON, `repr` and quoting for a shell or SQL make of it, up to two deep."""
+    found = {secret, secret.strip()}
+    for _ in range(2):
+        for text in [text for text in found if not (text.isascii() and text.isalnum())]:
+            found |= {quote(text), quote(text, safe=""), quote_plus(text)}
+            found |= {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
+            found |= {repr(text)[1:-1], repr(text + '"')[1:-2], repr(text.encode())[2:-1]}
+            found |= {text.replace("'", "''"), text.replace("'", "'\"'\"'")}
+    return found | {line.strip() for line in secret.splitlines() if len(line.strip()) >= _TELLING_LINE}
+
+
+def _any_of(words: list[bytes]) -> bytes:
+    """A pattern in the shape of a tree, so that its speed hardly depends on how many words there are.
+
+    The words are sorted, and of one length.
+    """
+    if len(words) == 1:
+        return re.escape(words[0])
+    branches = groupby(words, key=lambda word: word[:1])
+    return b"(?:%s)" % b"|".join(re.escape(a) + _any_of([w[1:] for w in group]) for a, group in branches)
+
+
+class Masker:
+    """Finds secrets in any of their spellings. A line break inside one does not keep it from being found."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self.longest = 0
+        self._secrets: set[str] = set()
+        self._by_start: dict[bytes, dict[int, dict[bytes, str]]] = {}  # -> length -> spelling -> secret
+        self._starts: re.Pattern[bytes] | None = None
+        self.add(secrets)
+
+    def __len__(self) -> int:
+        return len(self._secrets)
+
+    def add(self, secrets: Iterable[str]) -> list[str]:
+        """Returns those that are new."""
+        added = []
+        for given in secrets:
+            secret = given.encode(errors="backslashreplace").decode()
+            bare = secret.strip()
+            if len(bare) < SHORTEST or bare.lower() in _TRIVIAL or secret in self._secrets:
+                continue
+            self._secrets.add(secret)
+            added.append(secret)
+            for spelling in _spellings(secret):
+                self._index(spelling.encode().translate(None, _BREAKS), secret)
+        return added
+
+    def mask(self, text: str) -> str:
+        if not self._secrets:
+            return text
+        data = text.encode(errors="surrogatepass")
+        spans, _ = self.find(data)
+        return _cover(data, spans, 0, len(data))[0].decode(errors="surrogatepass") if spans else text
+
+    def mask_json(self, text: str) -> str:
+        """The result is JSON too, and the same text if it holds no secret."""
+        if not self._secrets or ("\\" not in text and not self.found_in(text.encode(errors="replace"))):
+            return text
+        return _JSON_SCALAR.sub(self._mask_scalar, text)
+
+    def found_in(self, data: bytes) -> set[str]:
+        if not self._secrets:
+            return set()
+        return {secret for _, _, secret in self._matches(data.translate(None, _BREAKS)) if secret}
+
+    def find(self, data: bytes) -> tuple[list[tuple[int, int]], int]:
+        """Where the secrets lie, and where one begins that more data could complete (else the end)."""
+        matches = list(self._matches(data.translate(None, _BREAKS))) if self._secrets else []
+        if not matches:
+            return [], len(data)
+        breaks = [found.start() - count for count, found in enumerate(_BREAK.finditer(data))]
+
+        def place(offset: int) -> int:
+            return offset + bisect_right(breaks, offset)
+
+        spans = [(place(start), place(end - 1) + 1) for start, end, secret in matches if secret]
+        return spans, next((place(start) for start, _, secret in matches if not secret), len(data))
+
+    def _index(self, spelling: bytes, secret: str) -> None:
+        if len(spelling) >= SHORTEST:
+            if spelling[:SHORTEST] not in self._by_start:
+                self._starts = None
+            lengths = self._by_start.setdefault(spelling[:SHORTEST], {})
+            lengths.setdefault(len(spelling), {})[spelling] = secret
+            self.longest = max(self.longest, len(spelling))
+
+    def _matches(self, data: bytes) -> Iterator[tuple[int, int, str | None]]:
+        """In order, and overlapping ones too. None stands for a secret within which the data ends."""
+        if not self._by_start:
+            return
+        starts = self._starts = self._starts or re.compile(_any_of(sorted(self._by_start)))
+        start = -1
+        while found := starts.search(data, start + 1):
+            start = found.start()
+            for length, spellings in self._by_start[found[0]].items():
+                piece = data[start : start + length]
+                if piece in spellings:
+                    yield start, start + length, spellings[piece]
+                elif len(piece) < length and any(spelling.startswith(piece) for spelling in spellings):
+                    yield start, len(data), None
+
+    def _mask_scalar(self, scalar: re.Match[str]) -> str:
+        text = json.loads(scalar[0]) if scalar[0].startswith('"') else scalar[0]
+        masked = self.mask(text)
+        return scalar[0] if masked is text else json.dumps(masked)
+
+
+def _cover(data: bytes, spans: list[tuple[int, int]], start: int, stop: int) -> tuple[bytes, int]:
+    """A stretch of the data, masked, and where it ends: after `stop`, if a secret lies across that."""
+    pieces, covering = [], False
+    for begin, end in spans:
+        if begin >= stop:
+            break
+        if end > start:
+            if begin >= start or not covering:
+                pieces += [data[start:begin], MASK.encode()]
+            start, covering = end, True
+    return b"".join([*pieces, data[start:stop]]), max(start, stop)
+
+
+class MaskedStream:
+    """Masks data that arrives in pieces. It holds back only what may be the beginning of a secret."""
+
+    def __init__(self, *maskers: Masker) -> None:
+        self._maskers = maskers
+        self._recent = b""
+        self._released = 0  # how much of that has been passed on
+
+    def feed(self, piece: bytes, *, last: bool = False) -> bytes:
+        if not any(self._maskers):
+            return piece
+        data = self._recent + piece
+        finds = [masker.find(data) for masker in self._maskers]
+        spans = sorted(span for spans, _ in finds for span in spans)
+        # The bound is for the beginning of a secret that only line breaks follow.
+        earliest = len(data) - 3 * max(masker.longest for masker in self._maskers)
+        unsure = max(earliest, min(unfinished for _, unfinished in finds))
+        # A few bytes are too little to go by, but a line that has ended should not wait for that reason.
+        stop = len(data) if last else min(unsure, max(len(data) - SHORTEST + 1, data.rfind(b"\n") + 1))
+        masked, released = _cover(data, spans, self._released, stop)
+        forgotten = len(data) if last else max(0, min(unsure, len(data) - 2 * SHORTEST))
+        self._recent, self._released = data[forgotten:], released - forgotten
+        return masked

@@ -1,0 +1,101 @@
+"""Variables: from AIRFLOW_VAR_* if there is one, and else from the database."""
+
+import json
+import os
+from typing import Any
+
+from slipstream.core.airflow_config import VARIABLE_PREFIX, secrets_of_variable
+from slipstream.core.jobs import GetSetting, SetVariable
+from slipstream.sdk import instances
+from slipstream.sdk.basics import NOTSET
+from slipstream.sdk.exceptions import AirflowRuntimeError
+from slipstream.sdk.masking import hide
+from slipstream.sdk.reporting import say
+
+
+class VariableNotFound(AirflowRuntimeError, KeyError):
+    """Airflow 3 raises the first of these, and Airflow 2 the second."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would quote it
+
+
+class Variable:
+    @classmethod
+    def get(
+        cls, key: str, default: Any = NOTSET, deserialize_json: bool = False, *, default_var: Any = NOTSET
+    ) -> Any:
+        """`default_var` is Airflow 2's name for `default`."""
+        text = cls.get_variable_from_secrets(key)
+        if text is None:
+            if default is NOTSET and default_var is NOTSET:
+                raise VariableNotFound(f"Variable {key} does not exist")
+            return default_var if default is NOTSET else default
+        try:
+            return json.loads(text) if deserialize_json else text
+        except json.JSONDecodeError as error:
+            error.add_note(f"while reading the variable {key!r} as JSON")
+            raise
+
+    @staticmethod
+    def get_variable_from_secrets(key: str) -> str | None:
+        text = os.environ.get(VARIABLE_PREFIX + key.upper())
+        if text is None:
+            text = instances.ask(GetSetting(kind="variable", key=str(key))).text
+        if text is not None:
+            hide(secrets_of_variable(key, text))
+        return text
+
+    @staticmethod
+    def set(key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
+        text = json.dumps(value, indent=2) if serialize_json else str(value)
+        hide(secrets_of_variable(key, text))
+        if (name := VARIABLE_PREFIX + key.upper()) in os.environ:
+            say(f"The variable {key!r} is stored, but {name} is set and is read in its place")
+        instances.ask(SetVariable(key=str(key), value=text, description=description))
+
+    @classmethod
+    def setdefault(
+        cls, key: str, default: Any, description: str | None = None, deserialize_json: bool = False
+    ) -> Any:
+        if (value := cls.get(key, None, deserialize_json)) is not None:
+            return value
+        if default is None:
+            raise ValueError("Default Value must be set")
+        cls.set(key, default, description, serialize_json=deserialize_json)
+        return default
+
+    @classmethod
+    def update(cls, key: str, value: Any, serialize_json: bool = False) -> None:
+        """Like `set`, but the variable must exist."""
+        cls.get(key)
+        cls.set(key, value, serialize_json=serialize_json)
+
+    @staticmethod
+    def delete(key: str) -> int:
+        """How many were deleted."""
+        return int(instances.ask(SetVariable(key=str(key), value=None)).text is not None)
+
+
+class _Values:
+    def __init__(self, *, as_json: bool) -> None:
+        self._as_json = as_json
+
+    def get(self, key: str, default: Any = NOTSET) -> Any:
+        return Variable.get(key, default, self._as_json)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.get(key)
+
+    def __getattr__(self, key: str) -> Any:
+        if key.startswith("__") or key == "_as_json":  # copying and pickling ask for these
+            raise AttributeError(key)
+        return self.get(key)
+
+    def __repr__(self) -> str:
+        return "<variables>"
+
+
+def var_accessor() -> dict[str, _Values]:
+    """The context's `var`."""
+    return {"json": _Values(as_json=True), "value": _Values(as_json=False)}
