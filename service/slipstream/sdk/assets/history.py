@@ -10,8 +10,9 @@ from slipstream.core.jobs import FindAssetEvents
 from slipstream.sdk import models, scope
 from slipstream.sdk.assets.definitions import Asset, AssetAlias, Keyed, assets_among
 from slipstream.sdk.assets.scheduling import awaited
+from slipstream.sdk.channel import ask
 from slipstream.sdk.dates import aware
-from slipstream.sdk.instances import DagRun, ask
+from slipstream.sdk.instances import DagRun
 
 
 class AssetEvent:

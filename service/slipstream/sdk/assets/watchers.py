@@ -1,0 +1,63 @@
+"""Watchers: triggers whose events are an asset's events."""
+
+from typing import TYPE_CHECKING, NoReturn
+
+from slipstream.core import values
+from slipstream.core.assets import AssetUpdate
+from slipstream.core.jobs import AddAssetEvent, WatchJob
+from slipstream.sdk.assets.definitions import Asset
+from slipstream.sdk.assets.scheduling import awaited
+from slipstream.sdk.channel import ask
+from slipstream.sdk.exceptions import AirflowException
+from slipstream.sdk.reporting import report, say
+from slipstream.sdk.triggers.base import BaseTrigger, running
+from slipstream.sdk.triggers.deferral import restore, save
+
+if TYPE_CHECKING:
+    from slipstream.sdk.dag import DAG
+
+PAUSE = 1.0  # seconds before a trigger starts again, so that one which ends at once does not spin
+MAX_PAUSE = 60.0
+
+
+class AssetWatcher:
+    def __init__(self, name: str, trigger: BaseTrigger) -> None:
+        if not isinstance(trigger, BaseTrigger):
+            raise TypeError(f"a watcher's trigger must be a BaseEventTrigger, not {trigger!r:.100}")
+        self.name = name
+        self.trigger = trigger
+
+
+def watch(dag: "DAG", job: WatchJob) -> NoReturn:
+    """Run an asset's watchers until this process is stopped."""
+    import asyncio
+
+    for asset in awaited(dag.schedule):
+        if isinstance(asset, Asset) and asset.key == job.key and asset.watchers:
+            asyncio.run(_watch_all(asset))
+    raise AirflowException(f"the schedule of {dag.dag_id!r} has no watched asset {job.key!r}")
+
+
+async def _watch_all(asset: Asset) -> None:
+    import asyncio
+
+    await asyncio.gather(*(_keep_watching(asset, watcher) for watcher in asset.watchers))
+
+
+async def _keep_watching(asset: Asset, watcher: AssetWatcher) -> None:
+    import asyncio
+
+    pause = PAUSE
+    while True:
+        try:
+            # As in Airflow, each start has a new object, with nothing left from the last.
+            async with running(restore(save(watcher.trigger))) as events:
+                async for event in events:
+                    extra = values.encode({"from_trigger": True, "payload": event.payload})
+                    ask(AddAssetEvent(update=AssetUpdate(name=asset.name, uri=asset.uri, extra=extra)))
+            pause = PAUSE
+        except Exception as error:
+            pause = min(pause * 2, MAX_PAUSE)
+            say(f"The watcher {watcher.name} failed, and starts again in {pause:g} s:")
+            report(error)
+        await asyncio.sleep(pause)
