@@ -53,6 +53,7 @@ with DAG("d", schedule="@daily", start_date=datetime(2024, 1, 1)):
             "croniter jinja2",
         ),
         ("PythonOperator(task_id='t', python_callable=lambda **context: 1)", "pendulum", "jinja2"),
+        ("BashOperator.partial(task_id='t').expand(bash_command=['echo {{ ds }}'])", "jinja2 subprocess", ""),
     ],
 )
 def test_a_task_imports_nothing_after_warming(tmp_path, task, needed, unneeded):

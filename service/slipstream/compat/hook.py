@@ -49,8 +49,8 @@ def _look_up(module: ModuleType, name: str) -> Any:
     elif f"{path}.{name}" in MODULES:
         value = import_module(f"{path}.{name}")
     elif name == "__all__":
-        public = [each for each in (dir(mirrored) if mirrored else OFFERS.get(path, ())) if each[0] != "_"]
-        value = getattr(mirrored, "__all__", public)
+        own = getattr(mirrored, "__all__", dir(mirrored) if mirrored else ())
+        value = [each for each in (*OFFERS.get(path, ()), *own) if not each.startswith("_")]
     elif mirrored and not name.startswith("_") and hasattr(mirrored, name):
         value = getattr(mirrored, name)
     else:

@@ -1,15 +1,11 @@
 """Which `airflow.*` module offers which of the SDK's names: the areas of `compat.names`, merged."""
 
-import os
 from collections.abc import Iterator
-from importlib import import_module
 from typing import Any
 
-_AREAS = [
-    import_module(f"slipstream.compat.names.{area}")
-    for area in ("authoring", "waiting", "assets", "settings")
-    if os.path.exists(f"{os.path.dirname(__file__)}/names/{area}.py")
-]
+from slipstream.compat.names import assets, authoring, settings, waiting
+
+_AREAS = authoring, waiting, assets, settings
 
 
 def _entries(table: str) -> Iterator[tuple[str, Any]]:

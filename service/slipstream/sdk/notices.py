@@ -16,6 +16,7 @@ _IGNORED: dict[str, Callable[[BaseOperator], object]] = {
     "executor": lambda task: task.executor,
     "executor_config": lambda task: task.executor_config,
 }
+_STORES = frozenset({"task_state_store", "asset_state_store"})
 
 
 def warnings_for(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
@@ -27,6 +28,9 @@ def warnings_for(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
     holders: list[DAG | BaseOperator] = [dag, *tasks]
     for name in sorted({name for holder in holders for name in checks.uncallable_callbacks(holder)}):
         yield f"an {name} is not callable; pass the function without calling it"
+    functions = {id(function): function for task in tasks if (function := callable_of(task))}
+    for name in sorted({name for each in functions.values() for name in shape_of(each).keywords} & _STORES):
+        yield f"{refusal(name)}, so a function that takes it gets its own default"
     yield from _unused_defaults(dag, tasks)
 
 

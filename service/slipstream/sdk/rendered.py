@@ -5,14 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from slipstream.sdk.instances import TaskInstance
+from slipstream.sdk.masking import mask
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.reporting import storable
 from slipstream.sdk.templating import field_names
-
-try:
-    from slipstream.sdk.masking import mask
-except ModuleNotFoundError:
-    from copy import copy as mask
 
 LONGEST_FIELD = 4_096
 LONGEST_LABEL = 250
