@@ -42,6 +42,8 @@ CREATE TABLE dag (
     tags text[] NOT NULL,
     owners text[] NOT NULL,
     has_task_limits boolean NOT NULL,
+    pools text[] NOT NULL,
+    asset_keys text[] NOT NULL, -- those that its schedule names
     dialect text NOT NULL CHECK (dialect IN ('airflow2', 'airflow3', 'native')),
     dialect_reason text NOT NULL,
     dialect_settled boolean NOT NULL,
@@ -60,6 +62,7 @@ CREATE TABLE dag (
     schedule_error text
 );
 CREATE INDEX dag_by_file ON dag (file);
+CREATE INDEX dag_on_assets ON dag (dag_id) WHERE asset_keys <> '{}';
 
 CREATE TABLE import_error (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -129,7 +132,9 @@ CREATE TABLE run (
     only_tasks text[], -- a backfill of chosen tasks made it
     backfill bigint REFERENCES backfill, -- while that is active
     awaits_rerun boolean NOT NULL DEFAULT false, -- its backfill clears it when its turn comes
+    stands_for_tick boolean NOT NULL DEFAULT false, -- the schedule passed this tick, as a backfill had it
     created_by text NOT NULL,
+    made_by_job uuid, -- the attempt that triggered or reset it, which may repeat its call
     end_reason text, -- when not its tasks' outcomes
     queued_at timestamptz NOT NULL DEFAULT now(),
     started_at timestamptz,
@@ -160,6 +165,11 @@ CREATE TABLE task_instance (
     cut_short boolean NOT NULL DEFAULT false, -- skipped only because its run was ended
     retry_at timestamptz,
     skips text[] NOT NULL DEFAULT '{}',
+    length integer, -- of its output, for tasks that are mapped over it
+    wait text,
+    resume text, -- encrypted; set while a try that has waited is not over
+    rendered text,
+    map_label text,
     error text,
     note text,
     started_at timestamptz,
@@ -169,9 +179,10 @@ CREATE TABLE task_instance (
     CHECK (retry_at IS NOT NULL OR state <> 'up_for_retry')
 ) WITH (fillfactor = 70);
 
--- One launch of a task instance.
+-- A try, under the id of its newest launch. A try that waits has several.
 CREATE TABLE attempt (
     id uuid PRIMARY KEY,
+    log uuid NOT NULL, -- the id of its first launch
     instance bigint NOT NULL REFERENCES task_instance ON DELETE CASCADE,
     run bigint NOT NULL,
     try_number integer NOT NULL,
@@ -186,7 +197,7 @@ CREATE TABLE attempt (
     ended_at timestamptz,
     CHECK ((state IS NULL) = (ended_at IS NULL))
 );
-CREATE INDEX attempt_by_instance ON attempt (instance, try_number);
+CREATE UNIQUE INDEX attempt_per_try ON attempt (instance, try_number);
 CREATE UNIQUE INDEX attempt_one_live ON attempt (instance) WHERE state IS NULL;
 
 CREATE TABLE xcom (
@@ -196,6 +207,69 @@ CREATE TABLE xcom (
     at timestamptz NOT NULL DEFAULT clock_timestamp(),
     PRIMARY KEY (instance, key)
 );
+
+-- The elements of an output that tasks are mapped over, so that each reads only its own.
+CREATE TABLE xcom_item (
+    instance bigint NOT NULL REFERENCES task_instance ON DELETE CASCADE,
+    position integer NOT NULL,
+    value text NOT NULL,
+    PRIMARY KEY (instance, position)
+);
+
+CREATE TABLE pool (
+    name text PRIMARY KEY,
+    slots integer NOT NULL CHECK (slots >= -1), -- -1 is no limit
+    description text
+);
+INSERT INTO pool VALUES ('default_pool', -1, 'For tasks that name no pool');
+
+CREATE TABLE asset_event (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name text NOT NULL,
+    uri text NOT NULL,
+    aliases text[] NOT NULL,
+    keys text[] NOT NULL,
+    extra text NOT NULL,
+    source bigint REFERENCES task_instance ON DELETE SET NULL,
+    at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+CREATE INDEX asset_event_by_source ON asset_event (source);
+
+CREATE TABLE asset_event_key (
+    key text NOT NULL,
+    event bigint NOT NULL REFERENCES asset_event ON DELETE CASCADE,
+    PRIMARY KEY (key, event)
+);
+
+-- Committed with the event, for each DAG that is scheduled on it. Pending until a run takes it.
+CREATE TABLE asset_delivery (
+    dag_id text NOT NULL,
+    event bigint NOT NULL REFERENCES asset_event ON DELETE CASCADE,
+    run bigint REFERENCES run ON DELETE CASCADE,
+    PRIMARY KEY (dag_id, event)
+);
+CREATE INDEX asset_delivery_pending ON asset_delivery (dag_id, event) WHERE run IS NULL;
+CREATE INDEX asset_delivery_by_run ON asset_delivery (run) WHERE run IS NOT NULL;
+
+-- What a try has asked a person.
+CREATE TABLE question (
+    instance bigint NOT NULL REFERENCES task_instance ON DELETE CASCADE,
+    try_number integer NOT NULL,
+    asked text NOT NULL,
+    asked_at timestamptz NOT NULL DEFAULT now(),
+    answer text,
+    PRIMARY KEY (instance, try_number)
+);
+
+-- SLAs and deadlines that are not yet due.
+CREATE TABLE due_check (
+    run bigint NOT NULL REFERENCES run ON DELETE CASCADE,
+    kind text NOT NULL CHECK (kind IN ('sla', 'deadline')),
+    subject text NOT NULL, -- a task's id, or a deadline's number
+    due_at timestamptz NOT NULL,
+    PRIMARY KEY (run, kind, subject)
+);
+CREATE INDEX due_check_by_time ON due_check (due_at);
 
 -- Callbacks that are owed. A row is committed with the state that calls for it, and deleted when done.
 CREATE TABLE callback (

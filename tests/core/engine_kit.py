@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 from slipstream.core.dialects import Dialect
 from slipstream.core.engine import Engine
 from slipstream.core.graph import Graph
+from slipstream.core.instances import Ending, Instance
 from slipstream.core.jobs import Code, Program, RunInfo
-from slipstream.core.run import Instance, Run
+from slipstream.core.run import Run
 from slipstream.core.spec import DagSpec, TaskSpec
 from slipstream.core.states import RunState, RunType
 
@@ -35,12 +36,10 @@ def make_run(*tasks, dag_id="dag", day=0, dialect=Dialect.NATIVE, backfill=None,
         end_date=None,
         conf="{}",
     )
-    instances = {
-        spec.task_id: Instance(
-            next(_keys), spec, state=(states or {}).get(spec.task_id), max_tries=spec.retries
-        )
+    instances = [
+        Instance(next(_keys), spec, state=(states or {}).get(spec.task_id), max_tries=spec.retries)
         for spec in tasks
-    }
+    ]
     return Run(
         key=next(_keys),
         revision=0,
@@ -53,8 +52,26 @@ def make_run(*tasks, dag_id="dag", day=0, dialect=Dialect.NATIVE, backfill=None,
     )
 
 
+def name_of(task_id, map_index):
+    return task_id if map_index < 0 else f"{task_id}[{map_index}]"
+
+
 def states(run):
-    return {task_id: instance.state for task_id, instance in run.instances.items()}
+    return {name_of(i.task.task_id, i.map_index): i.state for i in run.all_instances()}
+
+
+def reloaded(run, clear=()):
+    """The run as it would be read back, after clearing the instances of these names."""
+    kept = ("key", "task", "map_index", "try_number", "max_tries")
+    ended = (*kept, "state", "retry_at", "skips", "length")
+    instances = [
+        Instance(
+            **{f: getattr(i, f) for f in (kept if name_of(i.task.task_id, i.map_index) in clear else ended)}
+        )
+        for i in run.all_instances()
+    ]
+    parts = {name: getattr(run, name) for name in ("key", "info", "spec", "graph", "code")}
+    return Run(**parts, revision=run.revision + 1, instances=instances)
 
 
 class Bench:
@@ -66,15 +83,23 @@ class Bench:
 
     def step(self, now=NOON):
         """The ids of the tasks that start."""
+        while needed := self.engine.next_resize():
+            run, scope = needed
+            stored = {
+                (node.task.task_id, n): (next(_keys), 0)
+                for node, _, indexes in scope.missing()
+                for n in indexes
+            }
+            self.engine.resized(run, scope, stored)
         self.decisions = self.engine.decide(now)
         started = [(decision.run, job) for decision in self.decisions for job in decision.jobs]
         self.live += started
-        return [job.task.task_id for _, job in started]
+        return [name_of(job.task.task_id, job.task.map_index) for _, job in started]
 
     def end(self, which, state, **facts):
         """`which` is a task id, or a place in `live`."""
         if isinstance(which, str):
-            which = [job.task.task_id for _, job in self.live].index(which)
+            which = [name_of(job.task.task_id, job.task.map_index) for _, job in self.live].index(which)
         run, job = self.live.pop(which)
-        self.engine.attempt_ended(run.key, job.id, state, **facts)
+        self.engine.attempt_ended(run.key, job.id, Ending(state, **facts))
         return job

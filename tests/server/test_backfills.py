@@ -72,6 +72,53 @@ def test_a_delta_is_backfilled_on_the_grid_of_its_scheduled_runs(shared):
     assert [run["logical_date"][8:10] for run in listed] == ["04", "07", "10"]
 
 
+def test_a_delta_is_backfilled_on_the_grid_of_earlier_backfills(shared):
+    dag = Pipeline(shared, schedule="timedelta(hours=7)")
+    made = dag.fill(1, 2)["total"]
+    shared.set_paused(dag.name, False)  # with catch-up off its scheduled runs have another grid
+    shared.finish_runs(dag.name, made + 1)
+    assert dag.post(1, 2, "/dry_run")["left_as_they_are"] == made
+
+
+def test_a_backfill_runs_tasks_outside_their_own_dates(shared):
+    dag = Pipeline(shared, start_date="2025-01-01")
+    dag.fill(1, 1)
+    assert dag.days("load") == [1]
+
+
+def test_a_backfill_that_a_failure_blocks_says_so_and_a_rerun_or_a_cancel_frees_it(shared):
+    dag = Pipeline(shared, bad=(2, 12), depends_on_past=True)
+    first, second = dag.post(1, 4), dag.post(11, 14)
+    for backfill in (first, second):
+        until(
+            lambda key=backfill["id"]: "load is failed" in (shared.get(f"/backfills/{key}")["blocked"] or "")
+        )
+    assert "load is failed" in shared.instances(dag.name, dag.runs()[2]["dag_run_id"])["load"]["reason"]
+    assert dag.fill(1, 4, reprocess_behavior="failed")["succeeded"] == 1
+    shared.call("PUT", f"/backfills/{second['id']}/cancel")
+    dag.wait(first), dag.wait(second)
+    assert dag.states() == ["success"] * 5 + ["failed"] * 3
+
+
+def test_cancelling_takes_no_tick_from_the_schedule(shared):
+    dag = Pipeline(shared, "catchup=True, end_date=pendulum.datetime(2024, 3, 3)", gated=True)
+    backfill = dag.post(1, 5, max_active_runs=1)
+    shared.set_paused(dag.name, False)
+    until(lambda: shared.dag(dag.name)["next_dagrun_run_after"] is None)
+    shared.call("PUT", f"/backfills/{backfill['id']}/cancel")
+    shared.open_gate(dag.name)
+    until(lambda: dag.states() == ["success"] * 3 + ["failed"] * 2)
+
+
+def test_a_large_backfill_is_cancelled_in_batches(shared):
+    dag = Pipeline(shared, schedule="timedelta(minutes=1)", gated=True)
+    backfill = dag.post(1, 3, max_active_runs=1)
+    until(lambda: dag.days("load"))
+    shared.call("PUT", f"/backfills/{backfill['id']}/cancel")
+    shared.open_gate(dag.name)
+    assert dag.wait(backfill)["progress"] == {"total": 4320, "succeeded": 1, "failed": 0, "running": 0}
+
+
 def test_one_task_of_a_paused_dag_can_be_backfilled_and_the_rest_later(shared):
     dag = Pipeline(shared)
     assert dag.fill(1, 7, task_ids=["load"]) == {"total": 7, "succeeded": 7, "failed": 0, "running": 0}
@@ -111,7 +158,7 @@ def test_a_paused_backfill_starts_no_run_until_it_is_resumed(shared):
     dag = Pipeline(shared, gated=True)
     backfill = dag.post(1, 4, max_active_runs=2)
     until(lambda: len(dag.days("load")) == 2)
-    assert "still at work" in dag.post(4, 6, status=409)["detail"]
+    assert dag.post(3, 4, "/dry_run")["left_as_they_are"] == 2
     assert shared.call("PUT", f"/backfills/{backfill['id']}/pause")["is_paused"]
     shared.open_gate(dag.name)
     assert dag.fill(10, 10)["succeeded"] == 1
@@ -142,6 +189,7 @@ def test_cancelling_a_rerun_leaves_the_runs_that_it_had_not_reached(shared):
     (shared.scratch / f"gate-{dag.name}").unlink()
     backfill = dag.post(1, 3, reprocess_behavior="completed", max_active_runs=1)
     until(lambda: len(dag.days("load")) == 4)
+    assert "yet to rerun" in dag.post(3, 4, status=409)["detail"]
     shared.call("PUT", f"/backfills/{backfill['id']}/cancel")
     shared.open_gate(dag.name)
     dag.wait(backfill)

@@ -78,8 +78,8 @@ def test_a_launch_that_never_reached_the_supervisor_is_sent_again(server, superv
             UPDATE task_instance SET state = 'running', try_number = 1, attempt = $1
             WHERE run = (SELECT id FROM begun) AND task_id = 'work' RETURNING id, run
         )
-        INSERT INTO attempt (id, instance, run, try_number, version, home, supervisor, started_at)
-        SELECT $1, launched.id, launched.run, 1, version, home, supervisor, now() FROM launched, attempt
+        INSERT INTO attempt (id, log, instance, run, try_number, version, home, supervisor, started_at)
+        SELECT $1, $1, launched.id, launched.run, 1, version, home, supervisor, now() FROM launched, attempt
         """,
         uuid.UUID(int=1),
     )

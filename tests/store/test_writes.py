@@ -122,8 +122,8 @@ async def test_the_database_refuses_a_second_live_attempt(db):
     with pytest.raises(asyncpg.UniqueViolationError):
         await db.execute(
             """
-            INSERT INTO attempt (id, instance, run, try_number, version, home, supervisor, started_at)
-            VALUES (gen_random_uuid(), 1, 1, 2, 1, '', '', now())
+            INSERT INTO attempt (id, log, instance, run, try_number, version, home, supervisor, started_at)
+            VALUES (gen_random_uuid(), gen_random_uuid(), 1, 1, 2, 1, '', '', now())
             """
         )
 

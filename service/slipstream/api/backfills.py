@@ -1,5 +1,6 @@
 """Backfills."""
 
+from functools import partial
 from typing import Annotated
 
 from aiohttp import web
@@ -70,7 +71,7 @@ def _key(request: web.Request) -> int:
 
 async def _respond_with(request: web.Request, key: int) -> web.StreamResponse:
     for row in await listings.BACKFILLS.rows(context_of(request).database.api, {"id": key}):
-        return respond(shapes.backfill(row))
+        return respond(shapes.backfill(row, context_of(request).secrets.mask_json))
     raise NotFoundError(f"there is no backfill {key}")
 
 
@@ -99,7 +100,8 @@ async def preview_backfill(request: web.Request) -> web.StreamResponse:
 
 @routes.get("/api/v2/backfills")
 async def list_backfills(request: web.Request) -> web.StreamResponse:
-    return await http.respond_with_page(request, listings.BACKFILLS, "backfills", shapes.backfill)
+    show = partial(shapes.backfill, mask_json=context_of(request).secrets.mask_json)
+    return await http.respond_with_page(request, listings.BACKFILLS, "backfills", show)
 
 
 @routes.get(BACKFILL)

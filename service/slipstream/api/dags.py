@@ -127,7 +127,7 @@ async def get_schedule(request: web.Request) -> web.StreamResponse:
         {
             "dag_id": dag.dag_id,
             "summary": timetables.summary(dag.schedule),
-            "description": timetables.in_words(dag.schedule),
+            "description": shapes.schedule_in_words(dag),
             "timezone": dag.spec.timezone,
             "dialect": dag.dialect,
             "dialect_reason": dag.dialect_reason,

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import asyncpg
 import orjson
@@ -36,14 +36,14 @@ async def find_instance(request: web.Request, which: Mapping[str, object]) -> as
     for row in await listings.INSTANCES.rows(context_of(request).database.api, which):
         return row
     await _check_run_in_path(request)
-    index = "" if which["map_index"] == -1 else f" with map_index {which['map_index']}"
+    index = "" if which.get("map_index", -1) == -1 else f" with map_index {which['map_index']}"
     raise NotFoundError(f"the run {which['dag_run_id']} has no task {which['task_id']!r}{index}")
 
 
 async def show_instances(request: web.Request, rows: Sequence[asyncpg.Record]) -> list[shapes.Json]:
     context = context_of(request)
     versions = await context.versions.get_many(context.database.api, (row["version"] for row in rows))
-    return [shapes.instance(row, versions[row["version"]]) for row in rows]
+    return [shapes.instance(row, versions[row["version"]], context.secrets.mask) for row in rows]
 
 
 async def _check_run_in_path(request: web.Request) -> None:
@@ -55,6 +55,7 @@ async def _check_run_in_path(request: web.Request) -> None:
 
 
 @routes.get(RUN + "/taskInstances")
+@routes.get(INSTANCE + "/listMapped")
 async def list_instances(request: web.Request) -> web.Response:
     filters = http.read_filters(request, listings.INSTANCES) | http.path_filters(request)
     rows, total = await http.read_page(request, listings.INSTANCES, filters)
@@ -115,17 +116,17 @@ async def get_xcom(request: web.Request) -> web.Response:
         context_of(request).database.api,
         request.match_info["xcom_key"],
     )
-    which = instance_in_path(request, query)
+    which, mask = instance_in_path(request, query), context_of(request).secrets.mask_json
     for row in await listings.XCOMS.rows(pool, which | {"xcom_key": key}):
         if (stored := await xcoms.read_xcom(pool, row["instance"], key)) is not None:
             return respond(
-                shapes.xcom(row) | {"value": await asyncio.to_thread(_shown, stored, query.stringify)}
+                shapes.xcom(row) | {"value": await asyncio.to_thread(_shown, stored, mask, query.stringify)}
             )
     await find_instance(request, which)
     raise NotFoundError(f"{which['task_id']} has no XCom {key!r} in this run")
 
 
-def _shown(stored: str, stringify: bool) -> orjson.Fragment:
-    plain = values.plain(stored)
+def _shown(stored: str, mask: Callable[[str], str], stringify: bool) -> orjson.Fragment:
+    plain = mask(values.plain(stored))
     # The standard library, since orjson would turn a huge integer into a float.
     return orjson.Fragment(json.dumps(str(json.loads(plain))) if stringify else plain)

@@ -5,11 +5,13 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NoReturn
+from urllib.parse import quote
 
 from aiohttp import web
 
 from slipstream.api import http
-from slipstream.api.http import Int32, Int64, context_of, dump, read_query
+from slipstream.api.http import Int32, Int64, Model, context_of, dump, read_query
 from slipstream.api.instances import INSTANCE, Indexed, find_instance, instance_in_path
 from slipstream.core.errors import NotFoundError
 from slipstream.core.ids import log_path
@@ -18,6 +20,7 @@ from slipstream.store import listings
 routes = web.RouteTableDef()
 
 PIECE_BYTES = 64 << 10
+_LINK = "/dags/{dag_id}/runs/{dag_run_id}/tasks/{task_id}"
 _STAMP = len("2027-01-02T03:04:05.678Z")
 _TEXT, _LINES, _JSON = "text/plain", "application/x-ndjson", "application/json"
 
@@ -80,7 +83,7 @@ async def get_log(request: web.Request) -> web.StreamResponse:
     tries = await listings.TRIES.rows(context.database.api, which | {"try_number": number})
     if not tries and not 0 < number <= (made := (await find_instance(request, which))["try_number"]):
         raise NotFoundError(f"{which['task_id']} has no try {number}; it has made {made}")
-    path = context.settings.home / "logs" / log_path(tries[-1]["attempt"]) if tries else None
+    path = context.settings.home / "logs" / log_path(tries[-1]["log"]) if tries else None
     accepted = request.headers.get("Accept", "")
     media_type = min((_JSON, _LINES, _TEXT), key=lambda kind: (accepted + _JSON + _LINES + _TEXT).index(kind))
     response = web.StreamResponse(
@@ -92,3 +95,16 @@ async def get_log(request: web.Request) -> web.StreamResponse:
         while chunk := await asyncio.to_thread(next, body, b""):
             await response.write(chunk)
     return response
+
+
+class LinkQuery(Model):
+    try_number: Int32 = 1
+
+
+@routes.get(_LINK)
+@routes.get(_LINK + r"/mapped/{map_index:\d+}")
+async def follow_log_url(request: web.Request) -> NoReturn:
+    """Where `ti.log_url` points."""
+    which, number = instance_in_path(request, Indexed()), read_query(request, LinkQuery).try_number
+    path = INSTANCE.format_map({name: quote(str(value), safe="") for name, value in which.items()})
+    raise web.HTTPFound(f"{path}/logs/{number}?map_index={which['map_index']}")

@@ -1,7 +1,7 @@
 """Clearing, marking and cancelling."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, cast
 
 from aiohttp import web
 from msgspec import UNSET, UnsetType, field
@@ -20,7 +20,7 @@ from slipstream.api.instances import (
 from slipstream.api.runs import RUN, get_run
 from slipstream.core.errors import InvalidError
 from slipstream.core.states import RunState, TaskState
-from slipstream.scheduler import rerun
+from slipstream.scheduler import endings, rerun
 from slipstream.scheduler.rerun import Clearing, Selection
 from slipstream.store import edits, listings
 
@@ -49,13 +49,20 @@ class _Reach(Model, kw_only=True):
     include_past: bool = False
     include_future: bool = False
 
-    def selection(self, dag_id: str, run_id: str | None, task_ids: list[str] | None) -> Selection:
+    def selection(self, dag_id: str, run_id: str | None, tasks: Sequence[tuple[str, int]]) -> Selection:
+        """A map index of -1 means the whole task, and no task means all."""
+        whole = {name for name, index in tasks if index < 0}
+        indexes: dict[str, set[int]] = {}
+        for name, index in tasks:
+            if name not in whole:
+                indexes.setdefault(name, set()).add(index)
         return Selection(
             dag_id=dag_id,
             run_id=run_id,
             past=self.include_past,
             future=self.include_future,
-            task_ids=task_ids,
+            task_ids=[name for name, _ in tasks] or None,
+            indexes=indexes,
             upstream=self.include_upstream,
             downstream=self.include_downstream,
         )
@@ -86,8 +93,8 @@ async def clear_tasks(request: web.Request) -> web.StreamResponse:
     if body.task_ids == []:
         raise InvalidError("task_ids", "name a task, or leave the list out to mean all")
     pairs = [[name, -1] if isinstance(name, str) else name for name in body.task_ids or ()]
-    task_ids = [name for name, _ in http.convert("task_ids", pairs, list[tuple[Name, Literal[-1]]])]
-    selection, zone = body.selection(dag.dag_id, body.dag_run_id, task_ids or None), dag.spec.timezone
+    tasks = http.convert("task_ids", pairs, list[tuple[Name, http.Int32]])
+    selection, zone = body.selection(dag.dag_id, body.dag_run_id, tasks), dag.spec.timezone
     if body.start_date is not None and not body.include_past:
         selection.first = http.read_date("start_date", body.start_date, zone)
     if body.end_date is not None and not body.include_future:
@@ -140,7 +147,7 @@ async def patch_run(request: web.Request) -> web.StreamResponse:
     patch, path = await http.read_body(request, RunPatch), request.match_info
     fields = http.masked(read_query(request, Patching).update_mask, patch)
     if "state" in fields and isinstance(patch.state, str):
-        await rerun.mark_run(
+        await endings.mark_run(
             context_of(request), path["dag_id"], path["dag_run_id"], RunState(patch.state), request[USER]
         )
     if "note" in fields and patch.note is not UNSET:
@@ -151,7 +158,7 @@ async def patch_run(request: web.Request) -> web.StreamResponse:
 @routes.post(RUN + "/cancel")
 async def cancel_run(request: web.Request) -> web.StreamResponse:
     path = request.match_info
-    await rerun.cancel_run(context_of(request), path["dag_id"], path["dag_run_id"], request[USER])
+    await endings.cancel_run(context_of(request), path["dag_id"], path["dag_run_id"], request[USER])
     return await get_run(request)
 
 
@@ -180,10 +187,14 @@ async def _patch_instance(request: web.Request, *, dry_run: bool) -> web.StreamR
     context, query = context_of(request), read_query(request, InstancePatching)
     patch = await http.read_body(request, InstancePatch)
     fields = http.masked(query.update_mask, patch)
-    row = await find_instance(request, instance_in_path(request, query))
+    which = instance_in_path(request, query)
+    # With no index, a mapped task is meant whole.
+    row = await find_instance(request, {name: value for name, value in which.items() if value != -1})
     keys = []
     if "new_state" in fields and isinstance(patch.new_state, str):
-        selection = patch.selection(row["dag_id"], row["run_id"], [row["task_id"]])
+        selection = patch.selection(
+            row["dag_id"], row["run_id"], [(row["task_id"], cast(int, which["map_index"]))]
+        )
         keys = await rerun.mark_tasks(
             context, selection, TaskState(patch.new_state), request[USER], dry_run=dry_run
         )

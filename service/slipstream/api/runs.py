@@ -1,7 +1,9 @@
 """Triggering runs, and reading them."""
 
 from datetime import datetime
+from functools import partial
 
+import asyncpg
 from aiohttp import web
 from msgspec import UNSET, Raw, UnsetType
 
@@ -15,6 +17,10 @@ from slipstream.store import listings
 
 routes = web.RouteTableDef()
 RUN = "/api/v2/dags/{dag_id}/dagRuns/{dag_run_id}"
+
+
+def _shown(request: web.Request, row: asyncpg.Record) -> shapes.Json:
+    return shapes.run(row, context_of(request).secrets.mask_json)
 
 
 class TriggerBody(Model):
@@ -53,13 +59,13 @@ async def trigger_run(request: web.Request) -> web.Response:
     )
     key = await trigger(context, dag, wanted, request[USER])
     (row,) = await listings.RUNS.rows(context.database.api, {"id": key})
-    return respond(shapes.run(row))
+    return respond(_shown(request, row))
 
 
 @routes.get("/api/v2/dags/{dag_id}/dagRuns")
 async def list_runs(request: web.Request) -> web.Response:
     await check_dag_in_path(request)
-    return await http.respond_with_page(request, listings.RUNS, "dag_runs", shapes.run)
+    return await http.respond_with_page(request, listings.RUNS, "dag_runs", partial(_shown, request))
 
 
 @routes.get(RUN)
@@ -68,5 +74,5 @@ async def get_run(request: web.Request) -> web.Response:
     for row in await listings.RUNS.rows(
         context_of(request).database.api, {"dag_id": dag_id, "dag_run_id": run_id}
     ):
-        return respond(shapes.run(row))
+        return respond(_shown(request, row))
     raise NotFoundError(f"{dag_id} has no run {run_id!r}")

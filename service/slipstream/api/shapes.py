@@ -1,6 +1,7 @@
 """Stored rows in the shapes of Airflow's REST API. Fields that Airflow lacks come last in each."""
 
 import base64
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -8,17 +9,34 @@ from uuid import UUID
 import asyncpg
 import orjson
 
-from slipstream.core import timetables
+from slipstream.core import assets, timetables
+from slipstream.core.dag import Dag
+from slipstream.core.events import SCHEDULER
 from slipstream.core.schedules import Continuous, Never, Once
 from slipstream.core.settings import Settings
 from slipstream.core.spec import DagSpec, TaskSpec
 from slipstream.core.states import RunType
 from slipstream.store.code import Version
 from slipstream.store.dags import dag_from
+from slipstream.store.runs import WAIT
 
 Json = dict[str, Any]
+Mask = Callable[[str], str]
 BUNDLE = "dags-folder"
-_TRIGGERED_BY = {RunType.MANUAL: "rest_api", RunType.SCHEDULED: "timetable", RunType.BACKFILL: "backfill"}
+_TRIGGERED_BY = {
+    RunType.MANUAL: "rest_api",
+    RunType.SCHEDULED: "timetable",
+    RunType.BACKFILL: "backfill",
+    RunType.ASSET_TRIGGERED: "asset",
+}
+
+
+def schedule_in_words(stored: Dag) -> str:
+    by_time = timetables.in_words(stored.schedule)
+    if not stored.spec.assets:
+        return by_time
+    on_assets = f"hen there is news of {assets.in_words(stored.spec.assets)}"
+    return f"W{on_assets}" if isinstance(stored.schedule, Never) else f"{by_time}; and w{on_assets}"
 
 
 def dag(row: asyncpg.Record, settings: Settings) -> Json:
@@ -42,8 +60,8 @@ def dag(row: asyncpg.Record, settings: Settings) -> Json:
         "fileloc": str(settings.dags / stored.file),
         "file_token": base64.urlsafe_b64encode(stored.file.encode()).decode(),
         "description": spec.description,
-        "timetable_summary": timetables.summary(stored.schedule),
-        "timetable_description": timetables.in_words(stored.schedule),
+        "timetable_summary": timetables.summary(stored.schedule) or ("Asset" if spec.assets else None),
+        "timetable_description": schedule_in_words(stored),
         "timetable_partitioned": False,
         "timetable_periodic": periodic,
         "is_backfillable": periodic,
@@ -65,7 +83,10 @@ def dag(row: asyncpg.Record, settings: Settings) -> Json:
         "dialect_reason": stored.dialect_reason,
         "pause_reason": stored.pause_reason,
         "schedule_error": stored.schedule_error,
-        "warnings": stored.warnings(settings),
+        "warnings": [
+            *stored.warnings(settings),
+            *(f"its tasks wait for the pool {name!r}, which does not exist" for name in row["missing_pools"]),
+        ],
     }
 
 
@@ -109,9 +130,10 @@ def task(spec: TaskSpec, of: DagSpec) -> Json:
         "operator_name": spec.operator,
         "params": orjson.Fragment(of.params),
         "class_ref": {"module_path": module, "class_name": name},
-        "is_mapped": False,
+        "is_mapped": spec.expansion is not None and not spec.expansion.of_group,
         "extra_links": [],
         "edge_labels": spec.edge_labels,
+        "group_id": spec.group,
     }
 
 
@@ -160,7 +182,7 @@ def _of_run(row: asyncpg.Record) -> Json:
     }
 
 
-def run(row: asyncpg.Record) -> Json:
+def run(row: asyncpg.Record, mask_json: Mask) -> Json:
     held_by_pause = row["is_paused"] and not (
         row["ended_at"] or row["backfill"] or row["run_type"] == RunType.BACKFILL
     )
@@ -174,8 +196,8 @@ def run(row: asyncpg.Record) -> Json:
         **_times(row["started_at"], row["ended_at"]),
         "last_scheduling_decision": None,
         "triggered_by": _TRIGGERED_BY[row["run_type"]],
-        "triggering_user_name": None if row["run_type"] == RunType.SCHEDULED else row["created_by"],
-        "conf": orjson.Fragment(row["conf"]),
+        "triggering_user_name": None if row["created_by"] == SCHEDULER else row["created_by"],
+        "conf": orjson.Fragment(mask_json(row["conf"])),
         "note": row["note"],
         "dag_versions": [_version(row)],
         "bundle_version": None,
@@ -187,11 +209,14 @@ def run(row: asyncpg.Record) -> Json:
     }
 
 
-def instance(row: asyncpg.Record, version: Version) -> Json:
+def instance(row: asyncpg.Record, version: Version, mask: Mask) -> Json:
     """Also one try of it. A task that the version lacks shows with default settings."""
     task_id = row["task_id"]
     spec = version.graph.tasks.get(task_id) or TaskSpec(task_id=task_id, operator="", class_path="")
     priority = version.graph.priorities.get(task_id)
+    reason = row["error"] or row["overruled"]
+    if row["wait"] and (about := WAIT.decode(row["wait"]).about):
+        reason = f"it waits for {about}"
     return {
         "id": UUID(int=row["id"]),
         **_of_run(row),
@@ -216,11 +241,12 @@ def instance(row: asyncpg.Record, version: Version) -> Json:
         "executor": None,
         "executor_config": "{}",
         "note": row["note"],
-        "rendered_map_index": None,
+        "rendered_map_index": row["map_label"] or (str(row["map_index"]) if row["map_index"] >= 0 else None),
+        "rendered_fields": orjson.Fragment(row["rendered"] or "{}"),
         "trigger": None,
         "triggerer_job": None,
         "dag_version": _version(row),
-        "reason": row["error"] or row["overruled"],
+        "reason": reason and mask(reason),
         "retry_at": row["retry_at"],
     }
 
@@ -237,7 +263,7 @@ def xcom(row: asyncpg.Record) -> Json:
     }
 
 
-def backfill(row: asyncpg.Record) -> Json:
+def backfill(row: asyncpg.Record, mask_json: Mask) -> Json:
     ended = row["completed_at"] is not None
     return {
         **{
@@ -246,11 +272,12 @@ def backfill(row: asyncpg.Record) -> Json:
         },
         **{name: row[name] for name in ("created_at", "updated_at", "completed_at")},
         "dag_display_name": row["display_name"],
-        "dag_run_conf": orjson.Fragment(row["conf"] or "{}"),
+        "dag_run_conf": orjson.Fragment(mask_json(row["conf"] or "{}")),
         "reprocess_behavior": row["reprocess"],
         "run_backwards": row["backwards"],
         "task_ids": row["task_ids"],
         "is_cancelled": row["is_cancelled"],
+        "blocked": row["blocked"],
         "progress": {
             "total": row["total"],
             "succeeded": row["succeeded" if ended else "succeeded_so_far"],

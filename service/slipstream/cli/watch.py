@@ -45,7 +45,7 @@ def watch(client: Client, backfill: Json, zone: str) -> None:
         with Progress() as progress:
             while not backfill["completed_at"]:
                 state = state_of(backfill)
-                _show(progress, backfill, held_by="" if state == "running" else state)
+                _show(progress, backfill, held_by=_blockage(backfill) if state == "running" else state)
                 backfill = _next_report(client, progress, backfill)
     except KeyboardInterrupt:
         note(f"Stopped watching. Backfill {backfill['id']} goes on; you can:", *controls(backfill))
@@ -57,6 +57,12 @@ def watch(client: Client, backfill: Json, zone: str) -> None:
         _name_failures(backfill, failed, zone)
     if state_of(backfill) != "success":
         sys.exit(1)
+
+
+def _blockage(backfill: Json) -> str:
+    """Only a failure: waiting for a run that is about to succeed is no news."""
+    cause = (backfill["blocked"] or "").rpartition(", and ")[2]
+    return f"blocked, as {cause}; clear that to go on" if "failed in " in cause else ""
 
 
 def _show(progress: Progress, backfill: Json, *, held_by: str) -> None:

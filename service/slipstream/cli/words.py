@@ -38,8 +38,10 @@ def when(stamp: str | None, zone: str) -> str:
 
 
 def tick_headings(zone: str) -> list[str]:
-    return [f"Starts at ({zone})", "Covers from", "To"]
+    return [f"Starts at ({zone})", "Covers from", "To", "ds"]
 
 
 def tick_cells(tick: Mapping[str, str], zone: str) -> list[str]:
-    return [when(tick[field], zone) for field in ("starts_at", "covers_from", "covers_to")]
+    """`ds` is in UTC, so it may be another day than the one that the run covers."""
+    times = [when(tick[field], zone) for field in ("starts_at", "covers_from", "covers_to")]
+    return [*times, tick["logical_date"][:10]]

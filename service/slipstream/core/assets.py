@@ -52,3 +52,12 @@ def holds(condition: Condition, pending: Set[str]) -> bool:
         return condition in pending
     met = [holds(part, pending) for part in condition.parts]
     return bool(met) and (all(met) if condition.how == "all" else any(met))
+
+
+def in_words(condition: Condition, *, nested: bool = False) -> str:
+    if isinstance(condition, str):
+        return condition.partition(":")[2]
+    words = (" and " if condition.how == "all" else " or ").join(
+        in_words(p, nested=True) for p in condition.parts
+    )
+    return f"({words})" if nested and len(condition.parts) > 1 else words

@@ -75,6 +75,9 @@ class Dag(Struct, kw_only=True):
         bounds = f"{spec.start_date} {spec.end_date} {self.catchup(settings)}"
         return f"{self.schedule_key(settings)} {bounds} {self._never_switched_on} {code}"
 
+    def is_due(self, now: datetime) -> bool:
+        return self.next_tick is not None and self.next_tick.run_after <= now
+
     def question(self, settings: Settings, now: datetime, room: int) -> Advance:
         promised = self.planned_under == self.plan_key(settings) and not self._never_switched_on
         return Advance(
@@ -90,12 +93,15 @@ class Dag(Struct, kw_only=True):
     def run_id(self, run_type: RunType, logical_date: datetime | None, run_after: datetime) -> str:
         by_date = HABITS[self.dialect].names_runs_by_logical_date
         named_after = logical_date if logical_date and by_date else run_after
-        return f"{run_type}__{named_after.astimezone(UTC).isoformat()}"
+        prefix = "dataset_triggered" if by_date and run_type is RunType.ASSET_TRIGGERED else run_type
+        return f"{prefix}__{named_after.astimezone(UTC).isoformat()}"
 
 
 def schedule_of(spec: DagSpec, dialect: Dialect) -> Schedule:
     if spec.schedule is not None:
         return spec.schedule
+    if spec.assets:
+        return Never()
     return Every(Delta(24 * 60 * 60)) if HABITS[dialect].daily_by_default and spec.start_date else Never()
 
 

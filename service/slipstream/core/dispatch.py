@@ -2,18 +2,23 @@
 
 Within a DAG the order is Airflow's: by total priority weight, then by date. Between DAGs only the
 weight that authors asked for counts, and after it the DAG with the fewest running tasks goes first,
-so that a long or a backlogged DAG starves no other. Backfills come behind everything else.
+so that a long or a backlogged DAG starves no other. Backfills come behind everything else. A task whose
+turn has come, but which needs more of its pool than is free, reserves the pool until it fits.
 """
 
 import heapq
 import itertools
-from collections import Counter
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
 from slipstream.core.dialects import HABITS
-from slipstream.core.run import Instance, Run
+from slipstream.core.instances import Instance
+from slipstream.core.run import Run
+from slipstream.core.spec import TaskSpec
 from slipstream.core.states import TaskState
 
 # What an attempt is counted under: (a run's key or None for all runs, a task id or None for all tasks).
@@ -35,6 +40,28 @@ class _Limits(NamedTuple):
     pausable: bool
     task_limit_scope: Scope
     per_task: tuple[tuple[Scope, int], ...]
+    pool: str
+    pool_slots: int
+
+
+@dataclass(slots=True)
+class _Pool:
+    size: float = 0  # so that a pool which does not exist admits nobody
+    used: int = 0
+    reserved_for: tuple[str, _Limits] | None = None
+    waiting: set[str] = field(default_factory=set)  # the DAGs to look at again when it changes
+
+    def admits(self, dag_id: str, limits: _Limits) -> bool:
+        """To start, or else to reserve it."""
+        if self.size == math.inf:
+            return True
+        self.waiting.add(dag_id)
+        if self.reserved_for is None:
+            return self.used < self.size and limits.pool_slots <= self.size
+        return self.reserved_for == (dag_id, limits) and self.fits(limits)
+
+    def fits(self, limits: _Limits) -> bool:
+        return self.used + limits.pool_slots <= self.size
 
 
 @dataclass(slots=True)
@@ -52,14 +79,13 @@ class _Dag:
             and all(self.running[scope] < most for scope, most in limits.per_task)
         )
 
-    def best_queue(self) -> list[_Entry] | None:
+    def open_queues(self) -> list[_Limits]:
         for limits, queue in list(self.queues.items()):
             while queue and (queue[0].run.forgotten or queue[0].instance.state is not TaskState.SCHEDULED):
                 heapq.heappop(queue)
             if not queue:
                 del self.queues[limits]
-        open_queues = (queue for limits, queue in self.queues.items() if self.has_room(limits))
-        return min(open_queues, key=lambda queue: queue[0], default=None)
+        return [limits for limits in self.queues if self.has_room(limits)]
 
 
 class Dispatcher:
@@ -67,13 +93,25 @@ class Dispatcher:
         self.slots = slots
         self.used = 0
         self._dags: dict[str, _Dag] = {}
+        self._pools: dict[str, _Pool] = defaultdict(_Pool, default_pool=_Pool(math.inf))
         self._changed: set[str] = set()
-        self._bids: dict[str, tuple[bool, int, int, int, int, str]] = {}
+        self._bids: dict[str, tuple[bool, int, int, int, int, str, _Limits]] = {}
         self._clock = itertools.count(1)
 
     def configure(self, dag_id: str, *, paused: bool, max_active_tasks: int) -> None:
         dag = self._touch(dag_id)
         dag.paused, dag.max_active_tasks = paused, max_active_tasks
+
+    def set_pools(self, sizes: Mapping[str, int]) -> None:
+        """A size of -1 is no limit."""
+        for name in self._pools.keys() | sizes.keys():
+            pool, size = self._pools[name], sizes.get(name, 0)
+            pool.size, pool.reserved_for = math.inf if size < 0 else size, None
+        self._changed.update(self._dags)
+
+    def drop(self, run: Run) -> None:
+        """A forgotten run's tasks no longer bid, or reserve a pool."""
+        self._touch(run.info.dag_id)
 
     def offer(self, run: Run, instance: Instance) -> None:
         task = instance.task
@@ -85,6 +123,8 @@ class Dispatcher:
             pausable=not run.ignores_pause,
             task_limit_scope=(None if HABITS[run.info.dialect].task_limit_spans_runs else run.key, None),
             per_task=tuple((scope, most) for scope, most in per_task if most is not None),
+            pool=task.pool,
+            pool_slots=task.pool_slots,
         )
         weight = run.graph.priorities[task.task_id].weight
         entry = _Entry(run.backfill is not None, -weight, run.date, next(self._clock), run, instance)
@@ -97,27 +137,39 @@ class Dispatcher:
                 self._bid(self._changed.pop())
             if not self._bids:
                 break
-            dag = self._touch(min(self._bids.values())[-1])
-            if queue := dag.best_queue():
-                entry = heapq.heappop(queue)
-                dag.last_turn = next(self._clock)
-                self.hold(entry.run, entry.instance.task.task_id)
-                return entry.run, entry.instance
+            *_, dag_id, limits = min(self._bids.values())
+            dag, pool = self._touch(dag_id), self._pools[limits.pool]
+            if not pool.fits(limits):
+                pool.reserved_for = (dag_id, limits)
+                self._pool_changed(pool)
+                continue
+            entry = heapq.heappop(dag.queues[limits])
+            pool.reserved_for, dag.last_turn = None, next(self._clock)
+            self.hold(entry.run, entry.instance.task)
+            return entry.run, entry.instance
         return None
 
-    def hold(self, run: Run, task_id: str) -> None:
-        self._count(run, task_id, 1)
+    def hold(self, run: Run, task: TaskSpec | None) -> None:
+        self._count(run, task, 1)
 
-    def release(self, run: Run, task_id: str) -> None:
-        self._count(run, task_id, -1)
+    def release(self, run: Run, task: TaskSpec | None) -> None:
+        self._count(run, task, -1)
 
-    def _count(self, run: Run, task_id: str, change: int) -> None:
+    def _count(self, run: Run, task: TaskSpec | None, change: int) -> None:
         self.used += change
         running = self._touch(run.info.dag_id).running
-        for scope in itertools.product((None, run.key), (None, task_id)):
+        for scope in itertools.product((None, run.key), (None, task.task_id) if task else (None,)):
             running[scope] += change
             if not running[scope]:
                 del running[scope]
+        if task:
+            pool = self._pools[task.pool]
+            pool.used += change * task.pool_slots
+            self._pool_changed(pool)
+
+    def _pool_changed(self, pool: _Pool) -> None:
+        self._changed |= pool.waiting
+        pool.waiting.clear()
 
     def _touch(self, dag_id: str) -> _Dag:
         self._changed.add(dag_id)
@@ -127,10 +179,17 @@ class Dispatcher:
 
     def _bid(self, dag_id: str) -> None:
         dag = self._dags[dag_id]
-        if queue := dag.best_queue():
-            best = queue[0]
-            asked = best.run.graph.priorities[best.instance.task.task_id].asked
-            running = dag.running[None, None]
-            self._bids[dag_id] = (best.is_backfill, -asked, running, dag.last_turn, best.arrival, dag_id)
-        else:
+        ready = dag.open_queues()
+        for pool in self._pools.values():
+            if pool.reserved_for and pool.reserved_for[0] == dag_id and pool.reserved_for[1] not in ready:
+                pool.reserved_for = None
+                self._pool_changed(pool)
+        admitted = [limits for limits in ready if self._pools[limits.pool].admits(dag_id, limits)]
+        if not admitted:
             self._bids.pop(dag_id, None)
+            return
+        limits = min(admitted, key=lambda limits: dag.queues[limits][0])
+        best = dag.queues[limits][0]
+        asked = best.run.graph.priorities[best.instance.task.task_id].asked
+        running = dag.running[None, None]
+        self._bids[dag_id] = (best.is_backfill, -asked, running, dag.last_turn, best.arrival, dag_id, limits)

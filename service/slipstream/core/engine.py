@@ -2,18 +2,23 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from slipstream.core.dispatch import Dispatcher
+from slipstream.core.instances import Ending, Instance, Live, Scope
 from slipstream.core.jobs import TaskJob, TryInfo
 from slipstream.core.retries import retry_delay
-from slipstream.core.run import Instance, Run
+from slipstream.core.run import Run
 from slipstream.core.spec import CallbackKind
 from slipstream.core.states import RunState, TaskState
+from slipstream.core.waits import ForTrigger
+
+TRIGGERS_AT_ONCE = 256  # each is a process
 
 
 class Move(Struct, omit_defaults=True):
@@ -24,6 +29,7 @@ class Move(Struct, omit_defaults=True):
     attempt: str | None = None
     retry_delay: float | None = None  # should this attempt fail; None on the last try
     callbacks: tuple[CallbackKind, ...] = ()
+    error: str | None = None
 
 
 class RunWrite(Struct, omit_defaults=True):
@@ -41,6 +47,7 @@ class Decision(Struct):
     run: Run
     write: RunWrite
     jobs: list[TaskJob]  # to start once the write has landed
+    waiting: list[Instance]  # these have begun to wait
 
 
 class Engine:
@@ -49,7 +56,10 @@ class Engine:
         self.runs: dict[int, Run] = {}
         self._by_dag: dict[str, set[Run]] = {}
         self._touched: dict[Run, None] = {}
-        self._retries: list[tuple[datetime, int, Run, Instance]] = []
+        self._timers: list[tuple[datetime, int, Run, Instance]] = []
+        self._timers_kept = 0
+        self._triggers: deque[tuple[Run, Instance]] = deque()
+        self._triggers_running = 0
         self._deadlines: dict[Run, datetime] = {}
         self._order = itertools.count()
         self._new_attempt_id = new_attempt_id
@@ -63,8 +73,8 @@ class Engine:
         self.runs[run.key] = run
         self._by_dag.setdefault(run.info.dag_id, set()).add(run)
         self._touched[run] = None
-        for task_id in run.attempts.values():
-            self.dispatcher.hold(run, task_id)
+        for live in run.attempts.values():
+            self._hold(run, live)
         if run.deadline:
             self._deadlines[run] = run.deadline
         if run.info.state is RunState.RUNNING:
@@ -78,29 +88,56 @@ class Engine:
         run.info = replace(run.info, state=RunState.QUEUED)
         self._touched[run] = None
 
+    def set_aside(self, run: Run) -> None:
+        """Decide nothing more for it. Its attempts keep their slots until it is adopted again."""
+        run.forgotten = True
+        self._touched.pop(run, None)
+        self.dispatcher.drop(run)
+
     def forget(self, key: int) -> None:
         if run := self.runs.pop(key, None):
-            run.forgotten = True
+            self.set_aside(run)
             self._by_dag[run.info.dag_id].remove(run)
-            self._touched.pop(run, None)
             self._deadlines.pop(run, None)
-            for task_id in run.attempts.values():
-                self.dispatcher.release(run, task_id)
+            for live in run.attempts.values():
+                self._release(run, live)
 
-    def attempt_ended(
-        self,
-        key: int,
-        attempt: str,
-        state: TaskState | None,
-        retry_at: datetime | None = None,
-        skips: Sequence[str] = (),
-    ) -> None:
+    def _hold(self, run: Run, live: Live) -> None:
+        if live.watching:
+            self._triggers_running += 1
+        else:
+            self.dispatcher.hold(run, live.instance.task if live.instance else None)
+
+    def _release(self, run: Run, live: Live) -> None:
+        if live.watching:
+            self._triggers_running -= 1
+        else:
+            self.dispatcher.release(run, live.instance.task if live.instance else None)
+
+    def attempt_ended(self, key: int, attempt: str, ending: Ending) -> None:
         """Harmless if the run was loaded after this was committed."""
         run = self.runs.get(key)
         if run and attempt in run.attempts:
-            self.dispatcher.release(run, run.attempts[attempt])
-            run.attempt_ended(attempt, state, retry_at, skips)
+            self._release(run, run.attempts[attempt])
+            run.attempt_ended(attempt, ending)
             self._touched[run] = None
+
+    def wake(self, run: Run, instance: Instance) -> None:
+        if not run.forgotten:
+            run.wake(instance)
+            self._touched[run] = None
+
+    def failing_fast(self) -> list[Run]:
+        """Runs whose remaining tasks have to be stopped before anything more is decided."""
+        return [run for run in self._touched if run.must_fail_fast]
+
+    def next_resize(self) -> tuple[Run, Scope] | None:
+        """A scope whose stored instances have to change before it can go on."""
+        return next(((run, run.to_resize.pop()) for run in self._touched if run.to_resize), None)
+
+    def resized(self, run: Run, scope: Scope, stored: Mapping[tuple[str, int], tuple[int, int]]) -> None:
+        run.resized(scope, stored)
+        self._touched[run] = None
 
     def past_looked_up(self, run: Run, instance: Instance, *, met: bool) -> None:
         run.past_looked_up(instance, met=met)
@@ -110,43 +147,60 @@ class Engine:
         return [run for run, deadline in self._deadlines.items() if deadline <= now]
 
     def next_alarm(self) -> datetime | None:
-        return min([*self._deadlines.values(), *(retry[0] for retry in self._retries[:1])], default=None)
+        return min([*self._deadlines.values(), *(timer[0] for timer in self._timers[:1])], default=None)
 
     def decide(self, now: datetime, *, may_launch: bool = True) -> list[Decision]:
         """A decision for each run that something has happened to. Runs that are over are forgotten."""
         for run in self._touched:
-            for instance in run.will_retry:
-                heapq.heappush(self._retries, (instance.retry_at or now, next(self._order), run, instance))
-            run.will_retry.clear()
-        while self._retries and self._retries[0][0] <= now:
-            _, _, run, instance = heapq.heappop(self._retries)
-            if not run.forgotten:
-                run.retry(instance)
-                self._touched[run] = None
+            for instance in run.began_to_wait:
+                if isinstance(instance.wait, ForTrigger):
+                    self._triggers.append((run, instance))
+                elif instance.retry_at:
+                    heapq.heappush(self._timers, (instance.retry_at, next(self._order), run, instance))
+        self._ring_timers(now)
         for run in self._touched:
             for instance in run.became_ready:
                 self.dispatcher.offer(run, instance)
             run.became_ready.clear()
-        while may_launch and (taken := self.dispatcher.take()):
+        while may_launch and (taken := self.dispatcher.take() or self._take_trigger()):
             run, instance = taken
-            run.launch(instance, self._new_attempt_id())
+            run.launch(instance, self._new_attempt_id(), now)
             self._touched[run] = None
         touched, self._touched = self._touched, {}
         return [self._decision(run, now) for run in touched]
 
+    def _ring_timers(self, now: datetime) -> None:
+        while self._timers and self._timers[0][0] <= now:
+            when, _, run, instance = heapq.heappop(self._timers)
+            if instance.retry_at == when:
+                self.wake(run, instance)
+        # A sensor that is woken early leaves its timeout behind, which may lie a week ahead.
+        if len(self._timers) > 2 * self._timers_kept + 100:
+            self._timers = sorted(t for t in self._timers if not t[2].forgotten and t[3].retry_at == t[0])
+            self._timers_kept = len(self._timers)
+
+    def _take_trigger(self) -> tuple[Run, Instance] | None:
+        while self._triggers and self._triggers_running < TRIGGERS_AT_ONCE:
+            run, instance = self._triggers.popleft()
+            if not run.forgotten:
+                self._triggers_running += 1
+                return run, instance
+        return None
+
     def _decision(self, run: Run, now: datetime) -> Decision:
         write, jobs = RunWrite(run.key, run.revision, []), []
         for instance, was in run.moved.items():
-            if instance.state is was:
+            if instance.state is was and not instance.attempt:
                 continue
-            move = Move(instance.key, was, instance.state, instance.try_number)
+            move = Move(instance.key, was, instance.state, instance.try_number, error=instance.error)
             write.moves.append(move)
             if instance.attempt:
                 move.attempt, move.callbacks = instance.attempt, instance.task.callbacks
                 if instance.try_number <= instance.max_tries:
                     move.retry_delay = retry_delay(instance.task, instance.try_number, instance.attempt)
-                jobs.append(task_job(run, instance, instance.attempt, now))
+                jobs.append(task_job(run, instance, instance.attempt))
         run.moved.clear()
+        waiting, run.began_to_wait = run.began_to_wait, []
 
         write.started = run.info.state is RunState.RUNNING and run.stored_state is RunState.QUEUED
         if run.info.state is RunState.RUNNING and (state := run.conclusion()):
@@ -157,15 +211,21 @@ class Engine:
             write.state = run.stored_state = run.info.state
         if run.info.state is not RunState.RUNNING and not run.attempts:
             self.forget(run.key)
-        return Decision(run, write, jobs)
+        return Decision(run, write, jobs, waiting)
 
 
-def task_job(run: Run, instance: Instance, attempt: str, now: datetime) -> TaskJob:
+def task_job(run: Run, instance: Instance, attempt: str) -> TaskJob:
+    scope = run.nodes[instance.task.task_id].scope
     task = TryInfo(
         task_id=instance.task.task_id,
         map_index=instance.map_index,
         try_number=instance.try_number,
         max_tries=instance.max_tries,
-        start_date=now,
+        start_date=instance.started_at or run.date,
+        lengths=dict(scope.lengths) if scope else {},
+        count=scope.count if scope else None,
+        resumed=instance.resuming,
+        watching=run.attempts[attempt].watching,
     )
-    return TaskJob(id=attempt, code=run.code, run=run.info, task=task)
+    log = instance.log if instance.resuming else None
+    return TaskJob(id=attempt, code=run.code, run=run.info, task=task, log=log)

@@ -5,8 +5,23 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-PUBLIC_TYPES = ("run", "task", "dag")
-EventType = Literal["run", "task", "dag", "attempt", "edit", "backfill", "callback"]
+from slipstream.core.waits import Wait
+
+PUBLIC_TYPES = ("run", "task", "dag", "alert")
+EventType = Literal[
+    "run",
+    "task",
+    "dag",
+    "alert",
+    "attempt",
+    "edit",
+    "backfill",
+    "callback",
+    "pool",
+    "asset",
+    "answer",
+    "setting",
+]
 
 # The actor of changes that no person asked for. No user may have this name.
 SCHEDULER = "scheduler"
@@ -19,6 +34,8 @@ class Detail(Struct, frozen=True, omit_defaults=True):
     attempt: str | None = None  # this attempt has ended
     retry_at: datetime | None = None
     skips: tuple[str, ...] = ()
+    length: int | None = None
+    wait: Wait | None = None
     callback: bool = False  # one is now pending
 
 

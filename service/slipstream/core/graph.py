@@ -3,16 +3,27 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from slipstream.core import mapping
 from slipstream.core.spec import TaskSpec
-from slipstream.core.states import WeightRule
+from slipstream.core.states import RunType, TriggerRule, WeightRule
 
 
 class Priority(NamedTuple):
     weight: int  # Airflow's total priority weight
     asked: int  # the part of it that an author asked for, rather than the default of 1 a task
+
+
+class Link(IntEnum):
+    """Why one task listens for another's outcome."""
+
+    UPSTREAM = 0
+    SETUP = 1
+    HOLD = 2  # only that it has ended: it might skip this task, or use what this teardown removes
+    SOURCE = 3  # this task is mapped over its output
 
 
 class Graph:
@@ -25,9 +36,9 @@ class Graph:
             for child in task.downstream:
                 self.upstream[child].append(task.task_id)
 
-    def dated(self, logical_date: datetime | None) -> list[TaskSpec]:
-        """The tasks that exist in a run of this date."""
-        if logical_date is None:
+    def in_run(self, run_type: str, logical_date: datetime | None) -> list[TaskSpec]:
+        """The tasks that exist in a run of this date. As in Airflow, a backfill's runs have them all."""
+        if logical_date is None or run_type == RunType.BACKFILL:
             return list(self.tasks.values())
         return [
             task
@@ -41,6 +52,51 @@ class Graph:
         above = _reachable(chosen, self.upstream) if upstream else chosen
         below = _reachable(chosen, self.downstream) if downstream else chosen
         return above | below
+
+    def with_fixtures(self, task_ids: set[str]) -> set[str]:
+        """These tasks, with the setups that they rely on and those setups' teardowns."""
+        setups = [name for name, users in self._setup_users.items() if name in task_ids or users & task_ids]
+        return task_ids.union(setups, *map(self._teardowns_of, setups))
+
+    def _teardowns_of(self, setup: str) -> list[str]:
+        return [name for name in self.downstream[setup] if self.tasks[name].role == "teardown"]
+
+    @cached_property
+    def _setup_users(self) -> dict[str, set[str]]:
+        """For each setup, the tasks between it and its teardowns; with no teardown, all below it."""
+        users = {}
+        for setup in (name for name, task in self.tasks.items() if task.role == "setup"):
+            below = _reachable({setup}, self.downstream) - {setup}
+            if teardowns := self._teardowns_of(setup):
+                below &= _reachable(set(teardowns), self.upstream)
+            users[setup] = below.difference(teardowns)
+        return users
+
+    @cached_property
+    def listeners(self) -> dict[str, list[tuple[str, Link]]]:
+        """For each task, those whose fate depends on it."""
+        links = {name: [(child, Link.UPSTREAM) for child in below] for name, below in self.downstream.items()}
+        for name, task in self.tasks.items():
+            if task.may_skip:
+                reach = (
+                    _reachable({name}, self.downstream) - {name} if task.may_skip == "descendants" else None
+                )
+                targets = (self.tasks[target] for target in sorted(reach or task.downstream))
+                links[name] += [
+                    (t.task_id, Link.HOLD) for t in targets if t.trigger_rule != TriggerRule.ALWAYS
+                ]
+            for source in set(mapping.sources(task.expansion.length)) if task.expansion else ():
+                links[source].append((name, Link.SOURCE))
+        for setup, users in self._setup_users.items():
+            teardowns = self._teardowns_of(setup)
+            indirect = [
+                u for u in sorted(users - set(self.downstream[setup])) if self.tasks[u].role != "teardown"
+            ]
+            links[setup] += [(name, Link.SETUP) for name in (*teardowns, *indirect)]
+            for teardown in teardowns:
+                for user in users & _reachable({teardown}, self.upstream):
+                    links[user].append((teardown, Link.HOLD))
+        return links
 
     @cached_property
     def priorities(self) -> dict[str, Priority]:

@@ -7,7 +7,7 @@ which upstream tasks end never matters.
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from slipstream.core.states import TaskState, TriggerRule
+from slipstream.core.states import FAILURES, TaskState, TriggerRule
 
 
 class Verdict(Enum):
@@ -19,42 +19,51 @@ class Verdict(Enum):
 
 @dataclass(slots=True)
 class Tally:
-    """How one task's upstream tasks have ended so far."""
+    """How some tasks have ended so far. No rule needs to know how many ended in each way."""
 
-    total: int = 0
-    success: int = 0
-    skipped: int = 0
-    failed: int = 0
-    upstream_failed: int = 0
+    pending: int = 0
+    seen: frozenset[TaskState | None] = frozenset()
 
-    def count(self, state: TaskState | None) -> None:
-        match state:
-            case TaskState.SUCCESS:
-                self.success += 1
-            case TaskState.SKIPPED:
-                self.skipped += 1
-            case TaskState.FAILED:
-                self.failed += 1
-            case TaskState.UPSTREAM_FAILED:
-                self.upstream_failed += 1
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.pending + other.pending, self.seen | other.seen)
+
+    def hear(self, state: TaskState | None, *, last: bool) -> bool:
+        """One instance of a task has ended, perhaps its last. True if that could change a verdict."""
+        is_news = state not in self.seen
+        if is_news:
+            self.seen |= {state}
+        self.pending -= last
+        return is_news or (last and not self.pending)
 
 
-def judge(rule: TriggerRule, tally: Tally) -> Verdict:
-    if not tally.total:
+def judge(rule: TriggerRule, upstream: Tally, setups: Tally) -> Verdict:
+    """`setups` are a teardown's own; for any other task, the setups further up that it relies on."""
+    if rule is TriggerRule.ALWAYS:
         return Verdict.RUN
-    success, skipped, failures = tally.success, tally.skipped, tally.failed + tally.upstream_failed
+    if rule is TriggerRule.ALL_DONE_SETUP_SUCCESS:
+        return Verdict.WAIT if upstream.pending else _by_rule(TriggerRule.ONE_SUCCESS, setups)
+    if setups.pending:
+        return Verdict.WAIT
+    if (by_setups := _by_rule(TriggerRule.ALL_SUCCESS, setups)) is not Verdict.RUN:
+        return by_setups
+    return _by_rule(rule, upstream)
+
+
+def _by_rule(rule: TriggerRule, tally: Tally) -> Verdict:
+    seen = tally.seen
+    if not seen and not tally.pending:
+        return Verdict.RUN
+    success, skipped, failures = TaskState.SUCCESS in seen, TaskState.SKIPPED in seen, bool(seen & FAILURES)
     run, skip, fail = Verdict.RUN, Verdict.SKIP, Verdict.UPSTREAM_FAILED
 
     def at_the_end(verdict: Verdict) -> Verdict:
-        return verdict if success + skipped + failures == tally.total else Verdict.WAIT
+        return Verdict.WAIT if tally.pending else verdict
 
     match rule:
         case TriggerRule.ALL_SUCCESS:
             return fail if failures else at_the_end(skip if skipped else run)
         case TriggerRule.ALL_FAILED:
             return skip if success or skipped else at_the_end(run)
-        case TriggerRule.ALL_DONE | TriggerRule.ALL_DONE_SETUP_SUCCESS:
-            return at_the_end(run)
         case TriggerRule.ALL_DONE_MIN_ONE_SUCCESS:
             return skip if skipped else at_the_end(run if success else fail)
         case TriggerRule.ALL_SKIPPED:
@@ -64,12 +73,12 @@ def judge(rule: TriggerRule, tally: Tally) -> Verdict:
         case TriggerRule.ONE_FAILED:
             return run if failures else at_the_end(skip)
         case TriggerRule.ONE_DONE:
-            return run if success or tally.failed else at_the_end(skip)
+            return run if success or TaskState.FAILED in seen else at_the_end(skip)
         case TriggerRule.NONE_FAILED:
             return fail if failures else at_the_end(run)
         case TriggerRule.NONE_SKIPPED:
             return skip if skipped else at_the_end(run)
         case TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS:
             return fail if failures else at_the_end(run if success else skip)
-        case _:  # always
-            return run
+        case _:  # all_done
+            return at_the_end(run)

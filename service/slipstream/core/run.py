@@ -1,34 +1,20 @@
-"""One run's state machine. An outcome costs only the edges that leave its task."""
+"""One run's state machine. An outcome costs only the edges that leave its task, however it is mapped."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import InitVar, dataclass, field
 from datetime import datetime, timedelta
 
-from slipstream.core.graph import Graph
+from slipstream.core import mapping
+from slipstream.core.graph import Graph, Link
+from slipstream.core.instances import Ending, Instance, Live, Node, Scope, new_tallies
 from slipstream.core.jobs import Code, RunInfo
-from slipstream.core.rules import Tally, Verdict, judge
-from slipstream.core.spec import DagSpec, TaskSpec
-from slipstream.core.states import FAILURES, FINISHED, MOVES, RunState, RunType, TaskState
+from slipstream.core.rules import Verdict, judge
+from slipstream.core.spec import DagSpec
+from slipstream.core.states import FAILURES, FINISHED, MOVES, RunState, RunType, TaskState, TriggerRule
 
-
-@dataclass(slots=True, eq=False)
-class Instance:
-    key: int
-    task: TaskSpec
-    map_index: int = -1
-    state: TaskState | None = None
-    try_number: int = 0
-    max_tries: int = 0
-    attempt: str | None = None  # until its processes are gone, whatever `state` says
-    retry_at: datetime | None = None
-    skips: Sequence[str] = ()
-    upstream: Tally = field(default_factory=Tally)
-    past_met: bool = False
-
-    @property
-    def finished(self) -> bool:
-        return self.state in FINISHED and self.attempt is None
+_WAITING = (TaskState.UP_FOR_RETRY, TaskState.UP_FOR_RESCHEDULE, TaskState.DEFERRED)
+_ENDS = {Verdict.SKIP: TaskState.SKIPPED, Verdict.UPSTREAM_FAILED: TaskState.UPSTREAM_FAILED}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -40,21 +26,35 @@ class Run:
     graph: Graph
     code: Code
     backfill: int | None = None
-    instances: dict[str, Instance]
-    attempts: dict[str, str] = field(default_factory=dict)  # the live ones: id -> task id
+    instances: InitVar[Iterable[Instance]]
+    attempts: dict[str, Live] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, instances: Iterable[Instance]) -> None:
+        self.nodes: dict[str, Node] = {}
+        scopes: dict[tuple[str, bool], Scope] = {}
+        for instance in instances:
+            task = instance.task
+            if task.task_id not in self.nodes:
+                node = self.nodes[task.task_id] = Node(task, {})
+                if expansion := task.expansion:
+                    node.scope = scopes.setdefault((expansion.scope, expansion.of_group), Scope(expansion))
+                    node.scope.nodes.append(node)
+            self.nodes[task.task_id].instances[instance.map_index] = instance
         self.stored_state = self.info.state
         self.forgotten = False
         # What happened since the engine last looked. `moved` keeps each instance's stored state.
         self.moved: dict[Instance, TaskState | None] = {}
         self.became_ready: list[Instance] = []
-        self.will_retry: list[Instance] = []
+        self.began_to_wait: list[Instance] = []
+        self.to_resize: list[Scope] = []
+        self.must_fail_fast = False
         # Instances that only an earlier run holds back, and those of them not yet looked up.
         self.awaiting_past: set[Instance] = set()
         self.past_unchecked: set[Instance] = set()
-        self._busy: set[Instance] = set()  # ready, running or waiting to retry
-        self._unfinished = len(self.instances)
+        self._busy: set[Instance] = set()  # ready, running or waiting
+        self._uncounted: deque[Instance] = deque()
+        self._affected: deque[Node | Instance] = deque()
+        self._unfinished = len(self.nodes)
         self._begun = False
 
     @property
@@ -77,74 +77,113 @@ class Run:
         """Nothing in it can move until an earlier run does."""
         return bool(self.awaiting_past) and not (self._busy or self.attempts or self.past_unchecked)
 
+    def all_instances(self) -> Iterator[Instance]:
+        return (instance for node in self.nodes.values() for instance in node.instances.values())
+
     def begin(self) -> None:
         """Work out everything that follows from the stored states."""
         self._begun = True
-        instances = self.instances.values()
-        for instance in instances:
+        for instance in self.all_instances():
             if instance.state is TaskState.SCHEDULED:  # an upstream task may have been cleared since
                 self._move(instance, None)
-            for child in self._children(instance):
-                child.upstream.total += 1
-        self._spread([instance for instance in instances if instance.finished])
-        for instance in instances:
-            if instance.state is TaskState.UP_FOR_RETRY:
-                self._await_retry(instance)
-            else:
-                self._reconsider(instance)
+        if self.revision == 0:  # otherwise the failure has been dealt with, or somebody has taken over
+            self._check_fail_fast(self.all_instances())
+        for node in self.nodes.values():
+            for listener, link in self._listeners(node, same_index=False):
+                listener.tallies[link].pending += 1
+        for node in self.nodes.values():
+            if node.scope is None:
+                self._open([node])
+            elif node is node.scope.nodes[0]:
+                members = node.scope.nodes
+                if all(instance.finished for member in members for instance in member.instances.values()):
+                    self._open(members)
+                else:
+                    self._affected.append(node)
+        self._settle()
 
-    def launch(self, instance: Instance, attempt: str) -> None:
-        self._move(instance, TaskState.RUNNING)
-        instance.try_number += 1
+    def launch(self, instance: Instance, attempt: str, now: datetime) -> None:
+        watching = instance.state is TaskState.DEFERRED
+        if watching:
+            self.moved.setdefault(instance, instance.state)
+        else:
+            self._move(instance, TaskState.RUNNING)
+        if not instance.resuming:
+            instance.try_number += 1
+            instance.log, instance.started_at = attempt, now
         instance.attempt = attempt
-        self.attempts[attempt] = instance.task.task_id
+        self.attempts[attempt] = Live(instance, watching)
 
-    def attempt_ended(
-        self, attempt: str, state: TaskState | None, retry_at: datetime | None, skips: Sequence[str]
-    ) -> None:
-        """Take in what has been committed for a live attempt."""
-        instance = self.instances.get(self.attempts.pop(attempt))
+    def attempt_ended(self, attempt: str, ending: Ending) -> None:
+        instance = self.attempts.pop(attempt).instance
         if instance is None or not self._begun:
             return
-        instance.attempt, instance.state, instance.retry_at, instance.skips = None, state, retry_at, skips
+        instance.state, instance.retry_at, instance.skips, instance.length, instance.wait = ending
+        instance.attempt, instance.resuming = None, ending.wait is not None
         self._busy.discard(instance)
-        if instance.finished:
-            self._spread([instance])
-        elif state is TaskState.UP_FOR_RETRY:
-            self._await_retry(instance)
-        else:
-            self._reconsider(instance)
+        self._check_fail_fast([instance])
+        if self.nodes[instance.task.task_id].is_open:
+            self._take_up(instance)
+            self._settle()
 
-    def retry(self, instance: Instance) -> None:
-        if instance.state is TaskState.UP_FOR_RETRY:
+    def wake(self, instance: Instance) -> None:
+        """Its retry is due, or its wait may be over."""
+        if instance.state in _WAITING and instance.attempt is None:
             self._busy.discard(instance)
             self._move(instance, None)
-            self._reconsider(instance)
+            instance.wait = instance.retry_at = None
+            self._affected.append(instance)
+            self._settle()
+
+    def resized(self, scope: Scope, stored: Mapping[tuple[str, int], tuple[int, int]]) -> None:
+        """The scope's surplus instances are gone. The missing ones have these keys and numbers of tries."""
+        surplus, missing = scope.surplus(), scope.missing()
+        for instance in surplus:
+            del self.nodes[instance.task.task_id].instances[instance.map_index]
+            self.moved.pop(instance, None)
+        for node, state, indexes in missing:
+            for index in indexes:
+                key, tries = stored[node.task.task_id, index]
+                node.instances[index] = Instance(
+                    key, node.task, index, state, tries, tries + node.task.retries
+                )
+        self._open(scope.nodes)
+        self._settle()
 
     def past_looked_up(self, instance: Instance, *, met: bool) -> None:
         self.past_unchecked.discard(instance)
         if met:
             instance.past_met = True
             self.awaiting_past.discard(instance)
-            self._reconsider(instance)
+            self._affected.append(instance)
+            self._settle()
 
     def past_changed(self, task_id: str | None) -> None:
         """Another run of the DAG finished this task, or (None) changed in some other way."""
         if task_id is None:
             self.past_unchecked |= self.awaiting_past
         elif self.awaiting_past:
-            affected = map(self.instances.get, [task_id, *self.graph.upstream.get(task_id, ())])
-            self.past_unchecked.update(i for i in affected if i and i in self.awaiting_past)
+            for node in filter(None, map(self.nodes.get, [task_id, *self.graph.upstream.get(task_id, ())])):
+                self.past_unchecked.update(self.awaiting_past.intersection(node.instances.values()))
 
     def conclusion(self) -> RunState | None:
-        """How the run has ended, if it has. As in Airflow, its last tasks decide."""
+        """How the run has ended, if it has. As in Airflow, its last tasks decide, teardowns aside."""
         if self._unfinished or self.attempts or not self._begun:
             return None
-        failed = any(i.state in FAILURES and not self._children(i) for i in self.instances.values())
+        counted = {name for name, n in self.nodes.items() if n.task.role != "teardown" or n.task.fails_run}
+        failed = any(
+            instance.state in FAILURES
+            and instance.task.task_id in counted
+            and (self.spec.fail_fast or counted.isdisjoint(instance.task.downstream))
+            for instance in self.all_instances()
+        )
         return RunState.FAILED if failed else RunState.SUCCESS
 
-    def _children(self, instance: Instance) -> list[Instance]:
-        return [self.instances[name] for name in instance.task.downstream if name in self.instances]
+    def _listeners(self, node: Node, *, same_index: bool) -> Iterator[tuple[Node, Link]]:
+        for task_id, link in self.graph.listeners[node.task.task_id]:
+            listener = self.nodes.get(task_id)
+            if listener and same_index == (node.scope is not None and listener.scope is node.scope):
+                yield listener, link
 
     def _move(self, instance: Instance, state: TaskState | None) -> None:
         if state not in MOVES.get(instance.state, ()):
@@ -152,57 +191,130 @@ class Run:
         self.moved.setdefault(instance, instance.state)
         instance.state = state
 
-    def _await_retry(self, instance: Instance) -> None:
-        self._busy.add(instance)
-        self.will_retry.append(instance)
+    def _check_fail_fast(self, ended: Iterable[Instance]) -> None:
+        if self.spec.fail_fast and any(instance.state is TaskState.FAILED for instance in ended):
+            work = (i for i in self.all_instances() if i.task.role != "teardown")
+            self.must_fail_fast = any(instance.state not in FINISHED for instance in work)
 
-    def _reconsider(self, instance: Instance) -> None:
-        if self._consider(instance):
-            self._spread([instance])
+    def _open(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            node.is_open, node.unfinished = True, len(node.instances)
+            for listener, link in self._listeners(node, same_index=True):
+                for index in node.instances.keys() & listener.instances.keys():
+                    peer = listener.instances[index]
+                    peer.tallies = peer.tallies or new_tallies()
+                    peer.tallies[link].pending += 1
+            for instance in node.instances.values():
+                self._take_up(instance)
 
-    def _spread(self, finished: Iterable[Instance]) -> None:
-        """Pass outcomes down the graph. Skips that a task chose come before any trigger rule."""
-        uncounted = deque(finished)
-        affected: deque[Instance] = deque()
-        while uncounted or affected:
-            if not uncounted:
-                if self._consider(candidate := affected.popleft()):
-                    uncounted.append(candidate)
-                continue
-            instance = uncounted.popleft()
-            self._unfinished -= 1
-            for waiting in (self._busy, self.awaiting_past, self.past_unchecked):
-                waiting.discard(instance)
-            for chosen in map(self.instances.get, instance.skips):
-                if chosen and chosen.state in MOVES:
-                    self._move(chosen, TaskState.SKIPPED)
-                    uncounted.append(chosen)
-            for child in self._children(instance):
-                child.upstream.count(instance.state)
-                affected.append(child)
+    def _take_up(self, instance: Instance) -> None:
+        if instance.finished:
+            self._uncounted.append(instance)
+        elif instance.state in _WAITING and instance.attempt is None:
+            self._busy.add(instance)
+            self.began_to_wait.append(instance)
+        else:
+            self._affected.append(instance)
 
-    def _consider(self, instance: Instance) -> bool:
-        """Apply a waiting instance's trigger rule. True if that finished it."""
+    def _settle(self) -> None:
+        """Pass outcomes down the graph, until nothing more follows."""
+        while self._uncounted or self._affected:
+            if self._uncounted:
+                self._count(self._uncounted.popleft())
+            elif isinstance(affected := self._affected.popleft(), Instance):
+                self._consider(affected)
+            elif affected.is_open:
+                self._affected.extend(affected.instances.values())
+            elif affected.scope:
+                self._size(affected.scope)
+
+    def _count(self, instance: Instance) -> None:
+        node, index = self.nodes[instance.task.task_id], instance.map_index
+        node.unfinished -= 1
+        self._unfinished -= not node.unfinished
+        for chosen in filter(None, map(self.nodes.get, instance.skips)):
+            if node.scope is None:
+                chosen.chosen_to_skip = True
+            elif chosen.scope is node.scope and index in chosen.instances:
+                chosen.instances[index].chosen_to_skip = True
+        for listener, link in self._listeners(node, same_index=False):
+            if listener.tallies[link].hear(instance.state, last=not node.unfinished):
+                self._affected.append(listener)
+        for listener, link in self._listeners(node, same_index=True) if node.scope else ():
+            if (peer := listener.instances.get(index)) and peer.tallies:
+                peer.tallies[link].hear(instance.state, last=True)
+                self._affected.append(peer)
+
+    def _verdict(self, node: Node, instance: Instance | None) -> Verdict:
+        """A skip that another task chose comes before the trigger rule."""
+        tallies, rule = node.tallies, node.task.trigger_rule
+        if instance and instance.tallies:
+            tallies = [shared + own for shared, own in zip(tallies, instance.tallies, strict=True)]
+        if tallies[Link.HOLD].pending:
+            return Verdict.WAIT
+        if (node.chosen_to_skip or (instance and instance.chosen_to_skip)) and rule is not TriggerRule.ALWAYS:
+            return Verdict.SKIP
+        return judge(rule, tallies[Link.UPSTREAM], tallies[Link.SETUP])
+
+    def _consider(self, instance: Instance) -> None:
         if instance.state is not None or instance in self.awaiting_past:
-            return False
+            return
         task = instance.task
-        verdict = judge(task.trigger_rule, instance.upstream)
+        verdict = self._verdict(self.nodes[task.task_id], instance)
         if verdict is Verdict.WAIT:
-            return False
+            return
         needs_past = verdict is Verdict.RUN or (
             verdict is Verdict.SKIP and task.wait_for_past_depends_before_skipping
         )
-        if needs_past and task.depends_on_past and self.info.logical_date and not instance.past_met:
+        if (
+            needs_past
+            and task.depends_on_past
+            and self.info.logical_date
+            and not (instance.past_met or instance.resuming)
+        ):
             self.awaiting_past.add(instance)
             self.past_unchecked.add(instance)
-            return False
-        if verdict is not Verdict.RUN:
-            self._move(instance, TaskState.SKIPPED if verdict is Verdict.SKIP else TaskState.UPSTREAM_FAILED)
-        elif task.empty:
-            self._move(instance, TaskState.SUCCESS)
-            instance.try_number += 1
-        else:
+        elif verdict is Verdict.RUN and not task.empty:
             self._move(instance, TaskState.SCHEDULED)
             self._busy.add(instance)
             self.became_ready.append(instance)
-        return instance.finished
+        else:
+            self._move(instance, _ENDS.get(verdict, TaskState.SUCCESS))
+            instance.try_number += verdict is Verdict.RUN
+            self._uncounted.append(instance)
+
+    def _size(self, scope: Scope) -> None:
+        """Find how many instances a scope's tasks have, once the outputs that it is mapped over are in."""
+        first, expansion = scope.nodes[0], scope.expansion
+        if scope.count is not None or any(node.tallies[Link.SOURCE].pending for node in scope.nodes):
+            return
+        sources = {name: self.nodes.get(name) for name in mapping.sources(expansion.length)}
+        verdict = self._verdict(first, None) if sources and not expansion.of_group else Verdict.RUN
+        if verdict is Verdict.WAIT:
+            return
+        lengths = {
+            name: n for name, node in sources.items() if node and (n := node.output_length()) is not None
+        }
+        if verdict is not Verdict.RUN or len(lengths) < len(sources):
+            self._end_scope(scope, _ENDS.get(verdict, TaskState.UPSTREAM_FAILED))
+        elif not (count := mapping.measure(expansion.length, lengths)):
+            self._end_scope(scope, TaskState.SKIPPED)
+        elif count > mapping.LONGEST_MAP:
+            error = f"it would have {count:,} instances, and the limit is {mapping.LONGEST_MAP:,}"
+            self._end_scope(scope, TaskState.FAILED, error)
+        else:
+            scope.count, scope.lengths = count, lengths
+            if scope.surplus() or scope.missing():
+                self.to_resize.append(scope)
+            else:
+                self._open(scope.nodes)
+
+    def _end_scope(self, scope: Scope, state: TaskState, error: str | None = None) -> None:
+        scope.count = 0
+        for instance in (i for node in scope.nodes for i in node.instances.values() if i.attempt is None):
+            if instance.state in _WAITING:
+                self._move(instance, None)
+            if instance.state is None:
+                self._move(instance, state)
+                instance.error = error
+        self._open(scope.nodes)

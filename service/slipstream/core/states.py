@@ -10,6 +10,9 @@ class RunState(StrEnum):
     FAILED = "failed"
 
 
+ENDED = (RunState.SUCCESS, RunState.FAILED)
+
+
 class RunType(StrEnum):
     SCHEDULED = "scheduled"
     MANUAL = "manual"
@@ -41,9 +44,11 @@ FINISHED = FAILURES | {TaskState.SUCCESS, TaskState.SKIPPED, TaskState.REMOVED}
 # an attempt's outcome does the first, and a person who clears or marks it does both.
 _UNRUN_ENDS = frozenset({TaskState.SKIPPED, TaskState.UPSTREAM_FAILED, TaskState.SUCCESS})
 MOVES: dict[TaskState | None, frozenset[TaskState | None]] = {
-    None: _UNRUN_ENDS | {TaskState.SCHEDULED},
-    TaskState.SCHEDULED: frozenset({None, TaskState.RUNNING, TaskState.SKIPPED}),
-    TaskState.UP_FOR_RETRY: frozenset({None, TaskState.SKIPPED}),
+    None: _UNRUN_ENDS | {TaskState.SCHEDULED, TaskState.FAILED},  # the last, for a map that is too long
+    TaskState.SCHEDULED: frozenset({None, TaskState.RUNNING}),
+    TaskState.UP_FOR_RETRY: frozenset({None}),
+    TaskState.UP_FOR_RESCHEDULE: frozenset({None}),
+    TaskState.DEFERRED: frozenset({None}),
 }
 
 

@@ -12,5 +12,13 @@ from slipstream.core.spec import DagSpec
 def fingerprint(spec: DagSpec, program: Program) -> str:
     """Of its source and structure. Dates and texts that hold the time of parsing make no new version."""
     tasks = [replace(task, start_date=None, end_date=None, doc_md=None) for task in spec.tasks]
-    identity = (program.file, program.sources, program.plain, spec.run_timeout, spec.callbacks, tasks)
+    identity = (
+        program.file,
+        program.sources,
+        program.plain,
+        spec.run_timeout,
+        spec.callbacks,
+        spec.fail_fast,
+        tasks,
+    )
     return hashlib.sha256(msgspec.json.encode(identity, order="sorted")).hexdigest()

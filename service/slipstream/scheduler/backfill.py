@@ -11,8 +11,9 @@ from slipstream.core.events import SCHEDULER, Change
 from slipstream.core.graph import Graph
 from slipstream.core.schedules import Between, Continuous, Every, Never, Once, Tick
 from slipstream.core.states import RunState, RunType
-from slipstream.scheduler import rerun, timetables
+from slipstream.scheduler import endings, rerun, timetables
 from slipstream.scheduler.context import Context
+from slipstream.scheduler.trigger import check_params
 from slipstream.store import backfills, dags, edits, runs
 from slipstream.store.backfills import Backfill, Existing, Order
 from slipstream.store.db import Connection, Db
@@ -21,7 +22,8 @@ from slipstream.store.events import log_changes
 RUNS_AT_MOST = 100_000
 INSTANCES_AT_MOST = 2_000_000
 _TICKS_AT_ONCE = 500  # between which the event loop gets its turn
-_INSTANCES_AT_ONCE = 10_000
+_INSTANCES_AT_ONCE = 5_000
+_BYTES_AT_ONCE = 4 << 20
 
 
 class Step(NamedTuple):
@@ -40,12 +42,10 @@ async def plan(context: Context, dag: Dag, order: Order) -> list[Step]:
 async def create(context: Context, dag: Dag, order: Order) -> int:
     ticks = await _ticks(context, dag, order)
     async with context.database.api.acquire() as connection, connection.transaction():
-        await dags.lock_dag(connection, dag.dag_id)
+        await dags.lock_ticks(connection, dag.dag_id)
         steps = await _steps(connection, order, ticks)
-        if busy := next((s.existing for s in steps if s.existing and s.existing.backfill), None):
-            raise ConflictError(
-                f"backfill {busy.backfill} is still at work on {busy.run_id}; wait or cancel it"
-            )
+        if busy := next((s.existing for s in steps if s.existing and s.existing.awaits_rerun), None):
+            raise ConflictError(f"backfill {busy.backfill} is yet to rerun {busy.run_id}; wait or cancel it")
         steps = [step for step in steps if step.action != "leave"]
         key = await backfills.add_backfill(
             connection, order, steps[0].tick.start if steps else None, len(steps)
@@ -63,11 +63,13 @@ async def _ticks(context: Context, dag: Dag, order: Order) -> list[Tick]:
     """The ticks of the range that are due. As in Airflow, these may lie before the DAG's start date."""
     graph = (await context.versions.get(context.database.api, dag.version)).graph
     _check(dag, graph, order)
+    await check_params(dag, order.conf or "{}")
     now, ticks = context.now(), list[Tick]()
     most = min(RUNS_AT_MOST, INSTANCES_AT_MOST // max(1, len(order.task_ids or graph.tasks)))
+    earliest = await _first_on_grid(context.database.api, dag, order)
     while True:
         question = Between(
-            earliest=_first_on_grid(dag, order.from_date),
+            earliest=earliest,
             latest=min(order.to_date, now),
             limit=most + 1 if timetables.is_custom(dag) else _TICKS_AT_ONCE,
             after=ticks[-1] if ticks else None,
@@ -86,13 +88,14 @@ async def _ticks(context: Context, dag: Dag, order: Order) -> list[Tick]:
     return due
 
 
-def _first_on_grid(dag: Dag, from_date: datetime) -> datetime:
-    """A delta counts from wherever it is started, so start it where it meets the scheduled runs."""
-    schedule, anchor = dag.schedule, dag.last_tick.start if dag.last_tick else dag.spec.start_date
-    if not isinstance(schedule, Every) or anchor is None:
+async def _first_on_grid(db: Db, dag: Dag, order: Order) -> datetime:
+    """A delta counts from wherever it is started, so start it where it meets the runs that exist."""
+    schedule, from_date = dag.schedule, order.from_date
+    if not isinstance(schedule, Every):
         return from_date
     if not schedule.delta.seconds:  # months and the like can only be stepped through
         return min(dag.spec.start_date or from_date, from_date)
+    anchor = await backfills.nearest_tick(db, dag.dag_id, from_date) or dag.spec.start_date or from_date
     return from_date - (from_date - anchor) % timedelta(seconds=schedule.delta.seconds)
 
 
@@ -135,11 +138,12 @@ def _step(order: Order, tick: Tick, run: Existing | None) -> Step:
 async def _create_runs(
     connection: Connection, dag: Dag, graph: Graph, order: Order, key: int, ticks: Sequence[Tick]
 ) -> list[Change]:
-    changes, at_once = [], max(1, min(_TICKS_AT_ONCE, _INSTANCES_AT_ONCE // max(1, len(graph.tasks))))
+    fitting = _INSTANCES_AT_ONCE // max(1, len(graph.tasks)), _BYTES_AT_ONCE // len(order.conf or "{}")
+    changes, at_once = [], max(1, min(_TICKS_AT_ONCE, *fitting))
     for start in range(0, len(ticks), at_once):
         batch = []
         for tick in ticks[start : start + at_once]:
-            run = runs.run_for_tick(dag, tick, RunType.BACKFILL, graph, order.created_by)
+            run = runs.run_for_tick(dag, graph, RunType.BACKFILL, tick, order.created_by, tick.run_after)
             run.backfill, run.conf, run.only_tasks = key, order.conf or "{}", order.task_ids
             if order.task_ids is not None:
                 run.tasks = {name: run.tasks[name] for name in order.task_ids if name in run.tasks}
@@ -163,12 +167,22 @@ async def cancel(context: Context, key: int, actor: str) -> None:
     async with context.database.api.acquire() as connection, connection.transaction():
         backfill = await _lock_active(connection, key)
         await backfills.set_flags(connection, key, paused=False, cancelled=True)
-        waiting = await edits.lock_runs(connection, await backfills.release_waiting_runs(connection, key))
-        unstarted = [run for run in waiting if run.state == RunState.QUEUED]
-        reason = f"its backfill was cancelled by {actor}"
-        changes = await rerun.end_runs(connection, unstarted, RunState.FAILED, actor, reason)
+        await backfills.release_waiting_runs(connection, key)
+        changes = await _give_up_some(connection, backfill, actor)
         await backfills.complete(connection, key)
         await log_changes(connection, [*changes, Change("backfill", actor, backfill.dag_id, "cancelled")])
+
+
+async def _give_up_some(
+    connection: Connection, backfill: Backfill, actor: str, stalled: Sequence[int] = ()
+) -> list[Change]:
+    """A batch at a time, so that cancelling a large backfill holds up nothing else."""
+    keys = await backfills.unstarted_runs(connection, backfill.id, _INSTANCES_AT_ONCE)
+    locked = await edits.lock_runs(connection, [*keys, *stalled])
+    waiting = [
+        run for run in locked if run.state == (RunState.RUNNING if run.key in stalled else RunState.QUEUED)
+    ]
+    return await endings.end_runs(connection, waiting, RunState.FAILED, actor, "its backfill was cancelled")
 
 
 async def _lock_active(connection: Connection, key: int) -> Backfill:
@@ -201,6 +215,14 @@ async def begin_reruns(context: Context, connection: Connection, key: int, run_k
             connection, planned, actor=SCHEDULER, reason=f"cleared by backfill {key}"
         )
         await log_changes(connection, [*changes, Change("backfill", SCHEDULER, dag.dag_id, "advanced")])
+
+
+async def wind_down(connection: Connection, backfill: Backfill, stalled: Sequence[int]) -> bool:
+    """Go on cancelling, also the runs that only wait for the past. False when nothing was left."""
+    async with connection.transaction():
+        changes = await _give_up_some(connection, backfill, SCHEDULER, stalled)
+        await log_changes(connection, changes)
+    return bool(changes)
 
 
 async def finish(connection: Connection, backfill: Backfill) -> bool:

@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import NamedTuple, NoReturn, assert_never
+from typing import NamedTuple, NoReturn
 
 import asyncpg
 import structlog
+from msgspec.structs import replace
 
-from slipstream.core.jobs import Call, FetchCode, FindPreviousRun, Outcome, PullXComs, PushXCom, Reply
+from slipstream.core.errors import SlipstreamError
+from slipstream.core.jobs import Call, Outcome, Reply
+from slipstream.scheduler import calls
 from slipstream.scheduler.context import Context
-from slipstream.store import attempts, code, runs, xcoms
+from slipstream.store import attempts
 from slipstream.store.db import patiently
 
 log = structlog.get_logger()
@@ -35,6 +38,8 @@ class Completions:
         self._reconnected()
 
     async def finish(self, job_id: str, outcome: Outcome) -> None:
+        if outcome.wait:  # a trigger's arguments may hold credentials
+            outcome = replace(outcome, resume=self._context.secrets.seal(outcome.resume or ""))
         committed = asyncio.get_running_loop().create_future()
         self._pending.put_nowait(_Pending(job_id, outcome, committed))
         await committed
@@ -71,25 +76,8 @@ class Completions:
 
     async def answer(self, job_id: str, call: Call) -> Reply:
         try:
-            return await patiently("answer a task", lambda: self._answer(job_id, call))
+            return await patiently("answer a task", lambda: calls.answer(self._context, job_id, call))
+        except SlipstreamError as error:
+            return Reply(refused=str(error))
         except _REFUSALS as error:
             return Reply(refused=f"the database refused it: {error.args[0]}")
-
-    async def _answer(self, job_id: str, call: Call) -> Reply:
-        match call:
-            case PushXCom():
-                stored = await xcoms.push_xcom(self._pool, job_id, call)
-                return Reply(refused=None if stored else "only a task's current attempt may push an XCom")
-            case PullXComs():
-                return Reply(xcoms=await xcoms.pull_xcoms(self._pool, call))
-            case FindPreviousRun():
-                return Reply(run=await runs.previous_run(self._pool, call.dag_id, call.before, call.state))
-            case FetchCode():
-                content = await code.read_code(self._pool, call.digest)
-                return (
-                    Reply(refused=f"no code is stored as {call.digest}")
-                    if content is None
-                    else Reply(content=content)
-                )
-            case _:
-                assert_never(call)

@@ -5,7 +5,7 @@ from slipstream.core.events import Event
 from slipstream.core.past import obstacle
 from slipstream.core.run import Run
 from slipstream.core.states import FINISHED
-from slipstream.store import runs
+from slipstream.store import history
 from slipstream.store.db import Session
 
 
@@ -34,8 +34,14 @@ class History:
     async def look_back(self, run: Run, *, catchup: bool) -> None:
         if run.forgotten or not (instances := list(run.past_unchecked)):
             return
-        pasts = await runs.look_back(self._session, run, [i.task for i in instances], catchup=catchup)
-        for instance in instances:
-            met = obstacle(instance.task, pasts.get(instance.task.task_id)) is None
-            if instance in run.awaiting_past:
-                self._engine.past_looked_up(run, instance, met=met)
+        tasks = {instance.task.task_id: instance.task for instance in instances}
+        pasts = await history.look_back(self._session, run, tasks.values(), catchup=catchup)
+        reasons = {}
+        for instance in filter(run.awaiting_past.__contains__, instances):
+            found = obstacle(instance.task, pasts.get(instance.task.task_id))
+            if (reason := found and f"it depends on the past, and {found}") and reason != instance.error:
+                reasons[instance.key] = reason
+            instance.error = reason
+            self._engine.past_looked_up(run, instance, met=found is None)
+        if reasons:
+            await history.note_obstacles(self._session, reasons)

@@ -13,14 +13,18 @@ from slipstream.core.engine import Engine
 from slipstream.core.events import SCHEDULER
 from slipstream.core.run import Run
 from slipstream.core.states import RunState
+from slipstream.scheduler import assets
 from slipstream.scheduler import backfill as backfilling
 from slipstream.scheduler.context import Context
+from slipstream.scheduler.pace import Pace
 from slipstream.scheduler.ticks import RUNS_PER_TURN, Ticks
-from slipstream.store import backfills, dags, runs
+from slipstream.store import backfills, dags, history, runs
 from slipstream.store.backfills import Backfill
 from slipstream.store.db import Session
 
 log = structlog.get_logger()
+
+TURN_SECONDS = 0.1
 
 
 class Lanes:
@@ -36,6 +40,7 @@ class Lanes:
         self.dags: dict[str, Dag] = {}
         self._backfills: dict[str, list[Backfill]] = {}
         self._ticks = Ticks(context, session, tasks, self._revisit_at)
+        self._watchers = assets.Watchers(context, tasks)
         self._to_visit: set[str] = set()
         self._alarms: list[tuple[datetime, str]] = []
         self._alarms_set: set[tuple[datetime, str]] = set()
@@ -46,6 +51,7 @@ class Lanes:
         self._engine.dispatcher.configure(
             dag.dag_id, paused=dag.is_paused, max_active_tasks=dag.spec.max_active_tasks
         )
+        self._watchers.learn(dag)
         self.visit(dag.dag_id)
 
     async def reload_backfills(self) -> None:
@@ -90,10 +96,23 @@ class Lanes:
             for backfill in list(self._backfills.get(dag.dag_id, ())):
                 starting += await self._admit_backfill(backfill)
         if starting:
-            for run in await runs.load_runs(self._session, self._context.versions, [c.key for c in starting]):
-                if run.info.state is RunState.QUEUED:
-                    self._engine.start(run, now)
+            await self._start(starting, now)
+        for dag in visiting:
+            listens = dag.spec.assets and assets.is_listening(self._context, dag)
+            if listens and rooms[dag.dag_id] and not dag.is_due(now):  # a tick that is due goes first
+                rooms[dag.dag_id] -= await assets.run_on_assets(self._context, self._session, dag, now)
         await self._ticks.advance(self.dags, rooms, now)
+
+    async def _start(self, candidates: list[Candidate], now: datetime) -> None:
+        """Once the turn is used up, a DAG starts only one run, and the rest on its next visit."""
+        pace, served = Pace(self._session), set()
+        for run in await runs.load_runs(self._session, self._context.versions, [c.key for c in candidates]):
+            if run.info.dag_id in served and pace.elapsed > TURN_SECONDS:
+                self.visit(run.info.dag_id)
+            elif run.info.state is RunState.QUEUED:
+                served.add(run.info.dag_id)
+                self._engine.start(run, now)
+                await pace.keep()
 
     def _active(self, dag_id: str, backfill: int | None) -> list[Run]:
         return [run for run in self._engine.runs_of(dag_id) if run.backfill == backfill]
@@ -131,6 +150,10 @@ class Lanes:
 
     async def _admit_backfill(self, backfill: Backfill) -> list[Candidate]:
         active = self._active(backfill.dag_id, backfill.id)
+        if backfill.is_cancelled:
+            stalled = [run.key for run in active if run.stalled]
+            if await backfilling.wind_down(self._session, backfill, stalled):
+                return []
         most = _worth_reading(active, backfill.max_active_runs)
         upcoming = await backfills.next_runs(self._session, backfill, most) if most else []
         if not upcoming and not active and await backfilling.finish(self._session, backfill):
@@ -148,7 +171,7 @@ class Lanes:
 
     async def _pause_if_failing(self, dag: Dag) -> None:
         most = dag.spec.max_consecutive_failed_runs
-        if most and not dag.is_paused and await runs.last_runs_all_failed(self._session, dag.dag_id, most):
+        if most and not dag.is_paused and await history.last_runs_all_failed(self._session, dag.dag_id, most):
             dag.is_paused = True
             reason = f"its last {most} runs failed (max_consecutive_failed_dag_runs)"
             await dags.set_paused(self._session, dag.dag_id, paused=True, actor=SCHEDULER, reason=reason)

@@ -6,6 +6,7 @@ import structlog
 
 from slipstream.core.engine import Engine, task_job
 from slipstream.core.jobs import Outcome
+from slipstream.core.waits import ForTrigger
 from slipstream.executors.base import Census
 from slipstream.scheduler.context import Context
 from slipstream.store import attempts, callbacks
@@ -14,6 +15,7 @@ from slipstream.store.db import Session
 log = structlog.get_logger()
 
 HOME_LEASE = timedelta(seconds=60)
+_WATCH_AGAIN = Outcome(state="waiting", wait=ForTrigger(about="its trigger"))
 
 
 async def reconcile(context: Context, session: Session, engine: Engine, census: Census) -> None:
@@ -25,17 +27,21 @@ async def reconcile(context: Context, session: Session, engine: Engine, census: 
     lost = []
     for attempt in await attempts.live_attempts(session, HOME_LEASE):
         run = engine.runs.get(attempt.run)
-        instance = run.instances.get(attempt.task_id) if run else None
+        live = run.attempts.get(attempt.id) if run else None
         if attempt.id in census.jobs:
             if attempt.overruled:
                 context.runner.stop(attempt.id, attempt.overruled)
         elif attempt.supervisor == census.supervisor and not attempt.overruled:
-            if run and instance:
-                context.runner.submit(task_job(run, instance, attempt.id, attempt.started_at))
-        elif attempt.home == census.home:
-            lost.append((attempt.id, Outcome(state="failed", error="lost: its supervisor or host died")))
-        elif attempt.home_is_silent:
-            lost.append((attempt.id, Outcome(state="failed", error="lost: the server that ran it is gone")))
+            if run and live and live.instance:
+                context.runner.submit(task_job(run, live.instance, attempt.id))
+        elif attempt.home == census.home or attempt.home_is_silent:
+            cause = (
+                "its supervisor or host died"
+                if attempt.home == census.home
+                else "the server that ran it is gone"
+            )
+            failure = Outcome(state="failed", error=f"lost: {cause}")
+            lost.append((attempt.id, _WATCH_AGAIN if live and live.watching else failure))
     if lost:
         log.warning("attempts were lost", count=len(lost))
         await attempts.write_outcomes(session, lost, context.now())

@@ -1,25 +1,25 @@
-"""Clearing, marking and ending runs. Each has a preview that runs the same code and changes nothing."""
+"""Clearing and marking task instances. Each has a preview that runs the same code and changes nothing."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slipstream.core.dag import Dag
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
-from slipstream.core.events import SCHEDULER, Change
 from slipstream.core.graph import Graph
-from slipstream.core.run import Run
-from slipstream.core.states import FAILURES, FINISHED, RunState, TaskState
+from slipstream.core.states import ENDED, FAILURES, RunState, TaskState
 from slipstream.scheduler.context import Context
 from slipstream.store import dags, edits
 from slipstream.store.db import Connection, Db
 from slipstream.store.edits import InstanceEdit, InstanceRow, RunEdit, RunRow
 from slipstream.store.events import log_changes
 
-RUNS_AT_MOST = 10_000  # that one action may touch
-_ENDED = (RunState.SUCCESS, RunState.FAILED)
+# What one action may span. Its runs stay locked meanwhile.
+RUNS_AT_MOST = 10_000
+INSTANCES_AT_MOST = 200_000
 
 
 class Selection(Struct, kw_only=True):
@@ -32,13 +32,37 @@ class Selection(Struct, kw_only=True):
     first: datetime | None = None
     last: datetime | None = None
     task_ids: Sequence[str] | None = None
+    indexes: Mapping[str, set[int]] = {}  # for those of the tasks that are not meant whole
     upstream: bool = False
     downstream: bool = False
 
-    def tasks_in(self, graph: Graph) -> set[str] | None:
+    def pick(self, graph: Graph, *, with_fixtures: bool = False) -> "Picked":
         if self.task_ids is None:
-            return None
-        return graph.around(self.task_ids, upstream=self.upstream, downstream=self.downstream)
+            return Picked(None, {})
+        tasks = graph.around(self.task_ids, upstream=self.upstream, downstream=self.downstream)
+        tasks = graph.with_fixtures(tasks) if with_fixtures else tasks
+        # An index stays an index throughout its mapped group, unless a task of it was chosen whole.
+        scopes = {
+            name: task.expansion.scope for name in tasks if (task := graph.tasks.get(name)) and task.expansion
+        }
+        by_scope: dict[str, set[int]] = {}
+        for name, indexes in self.indexes.items():
+            by_scope.setdefault(scopes.get(name, name), set()).update(indexes)
+        whole = {scopes.get(name) for name in self.task_ids if name not in self.indexes}
+        narrowed = {
+            name: by_scope[scope] for name, scope in scopes.items() if scope in by_scope.keys() - whole
+        }
+        return Picked(tasks, narrowed)
+
+
+class Picked(NamedTuple):
+    tasks: set[str] | None  # None: all
+    indexes: Mapping[str, set[int]]  # of the tasks of which only some instances are meant
+
+    def has(self, instance: InstanceRow) -> bool:
+        if self.tasks is not None and instance.task_id not in self.tasks:
+            return False
+        return instance.map_index in self.indexes.get(instance.task_id, (instance.map_index,))
 
 
 class Clearing(Struct, kw_only=True):
@@ -78,7 +102,7 @@ async def clear(
     """Have task instances run again, stopping those that run now."""
     async with context.database.api.acquire() as connection, connection.transaction():
         dag = await dags.get_dag(connection, selection.dag_id)
-        runs = await _lock_selected(connection, selection)
+        runs = await lock_selected(connection, selection, only_look=dry_run)
         planned = await plan_clearing(context, connection, dag, runs, selection, how)
         if not dry_run:
             changes = await edits.apply_edits(
@@ -99,7 +123,7 @@ async def plan_clearing(
     instances = await edits.instances_of(db, [run.key for run in runs])
     if not how.add_missing:
         _check_tasks_exist(selection, [version.graph for version in versions.values()], instances.values())
-    chosen = {key: selection.tasks_in(version.graph) for key, version in versions.items()}
+    chosen = {key: selection.pick(version.graph, with_fixtures=True) for key, version in versions.items()}
     planned = []
     for run in runs:
         key = latest or run.version
@@ -111,18 +135,18 @@ async def plan_clearing(
 
 
 def _clear_run(
-    run: RunRow, instances: list[InstanceRow], graph: Graph, chosen: set[str] | None, how: Clearing
+    run: RunRow, instances: list[InstanceRow], graph: Graph, picked: Picked, how: Clearing
 ) -> RunEdit | None:
-    only_tasks = run.only_tasks
+    only_tasks, chosen = run.only_tasks, picked.tasks
     if how.add_missing and only_tasks is not None:
         only_tasks = None if chosen is None else sorted(chosen.union(only_tasks))
-    present = {instance.task_id for instance in instances}
+    present = {instance.task_id for instance in instances if _belongs(instance, graph)}
     added = {
         task.task_id: task.retries
-        for task in graph.dated(run.logical_date)
+        for task in graph.in_run(run.run_type, run.logical_date)
         if task.task_id not in present and (only_tasks is None or task.task_id in only_tasks)
     }
-    asked_for = [i for i in instances if (chosen is None or i.task_id in chosen) and how.covers(i)]
+    asked_for = [i for i in instances if picked.has(i) and how.covers(i)]
     adds_a_chosen_task = any(chosen is None or task_id in chosen for task_id in added)
     if not asked_for and not (
         adds_a_chosen_task and (how.add_missing or not (how.only_failed or how.only_running))
@@ -132,13 +156,19 @@ def _clear_run(
         raise ConflictError(f"{running.task_id} is running in {run.run_id}")
     cleared = {instance.key for instance in asked_for}
     changes = []
+    remaining = {i.task_id for i in instances if i.state != TaskState.REMOVED and _belongs(i, graph)}
     for instance in instances:
-        task = graph.tasks.get(instance.task_id)
-        if task and (instance.key in cleared or instance.state == TaskState.REMOVED):
-            changes.append(InstanceEdit(instance.key, None, task.retries))
-        elif not task and instance.state != TaskState.REMOVED:
-            changes.append(InstanceEdit(instance.key, TaskState.REMOVED))
+        was_removed = instance.state == TaskState.REMOVED
+        if not _belongs(instance, graph):
+            changes += [] if was_removed else [InstanceEdit(instance.key, TaskState.REMOVED)]
+        elif instance.task_id not in remaining if was_removed else instance.key in cleared:
+            changes.append(InstanceEdit(instance.key, None, graph.tasks[instance.task_id].retries))
     return RunEdit(run=run, instances=changes, added=added, state=_reopened(run), only_tasks=only_tasks)
+
+
+def _belongs(instance: InstanceRow, graph: Graph) -> bool:
+    task = graph.tasks.get(instance.task_id)
+    return task is not None and (instance.map_index < 0 or task.expansion is not None)
 
 
 async def mark_tasks(
@@ -146,7 +176,7 @@ async def mark_tasks(
 ) -> list[int]:
     """Set task instances' state. What their failure had stopped is then free to run. Returns their keys."""
     async with context.database.api.acquire() as connection, connection.transaction():
-        runs = await _lock_selected(connection, selection)
+        runs = await lock_selected(connection, selection, only_look=dry_run)
         versions = await context.versions.get_many(connection, [run.version for run in runs])
         instances = await edits.instances_of(connection, [run.key for run in runs])
         _check_tasks_exist(selection, [version.graph for version in versions.values()], instances.values())
@@ -166,15 +196,17 @@ async def mark_tasks(
 def _mark_in_run(
     run: RunRow, instances: list[InstanceRow], graph: Graph, selection: Selection, state: TaskState
 ) -> RunEdit | None:
-    chosen = (selection.tasks_in(graph) or set()) & graph.tasks.keys()
-    marked = [InstanceEdit(i.key, state) for i in instances if i.task_id in chosen and i.state != state]
+    instances = [instance for instance in instances if instance.state != TaskState.REMOVED]
+    picked = selection.pick(graph)
+    chosen = picked.tasks or set()
+    marked = [InstanceEdit(i.key, state) for i in instances if picked.has(i) and i.state != state]
     if not marked:
         return None
-    below = graph.around(chosen, upstream=False, downstream=True) - chosen if state not in FAILURES else set()
+    below = replace(selection, downstream=state not in FAILURES).pick(graph)
     resumed = [
         InstanceEdit(i.key, None, graph.tasks[i.task_id].retries)
         for i in instances
-        if i.task_id in below and (i.state in FAILURES or i.cut_short)
+        if below.has(i) and i.task_id not in chosen and (i.state in FAILURES or i.cut_short)
     ]
     # A run that was cancelled or timed out stays so while some of its tasks never got their turn.
     resumed_keys = {edit.instance for edit in resumed}
@@ -183,104 +215,32 @@ def _mark_in_run(
     return RunEdit(run=run, instances=marked + resumed, state=reopened, only_tasks=run.only_tasks)
 
 
-async def mark_run(context: Context, dag_id: str, run_id: str, state: RunState, actor: str) -> None:
-    await _change_run(context, dag_id, run_id, actor, state, f"the run was marked {state} by {actor}")
-
-
-async def cancel_run(context: Context, dag_id: str, run_id: str, actor: str) -> None:
-    def check(run: RunRow) -> None:
-        if run.state in _ENDED:
-            raise ConflictError(f"{run_id} has already ended as {run.state}")
-
-    await _change_run(context, dag_id, run_id, actor, RunState.FAILED, f"cancelled by {actor}", check)
-
-
-async def _change_run(
-    context: Context,
-    dag_id: str,
-    run_id: str,
-    actor: str,
-    state: RunState,
-    reason: str,
-    check: Callable[[RunRow], None] = lambda run: None,
-) -> None:
-    async with context.database.api.acquire() as connection, connection.transaction():
-        (run,) = await _lock_selected(connection, Selection(dag_id=dag_id, run_id=run_id))
-        check(run)
-        if run.state != state and not (state is RunState.QUEUED and run.state == RunState.RUNNING):
-            await log_changes(connection, await end_runs(connection, [run], state, actor, reason))
-
-
-async def end_runs(
-    connection: Connection, runs: Sequence[RunRow], state: RunState, actor: str, reason: str
-) -> list[Change]:
-    instances = await edits.instances_of(connection, [run.key for run in runs])
-    planned = [
-        RunEdit(
-            run=run,
-            instances=_ended_tasks(instances[run.key], state, running_become=TaskState.FAILED),
-            state=state,
-            only_tasks=run.only_tasks,
-        )
-        for run in runs
-    ]
-    return await edits.apply_edits(connection, planned, actor=actor, reason=reason)
-
-
-async def time_out(connection: Connection, overdue: Run) -> None:
-    """As in Airflow, the tasks that had not finished count as skipped."""
-    async with connection.transaction():
-        (run,) = await edits.lock_runs(connection, [overdue.key])
-        if run.revision != overdue.revision:
-            return
-        instances = (await edits.instances_of(connection, [run.key]))[run.key]
-        edit = RunEdit(
-            run=run,
-            instances=_ended_tasks(instances, RunState.FAILED, running_become=TaskState.SKIPPED),
-            state=RunState.FAILED,
-            only_tasks=run.only_tasks,
-            failure_callback="timed_out" if "failure" in overdue.spec.callbacks else None,
-        )
-        reason = f"the run took longer than its dagrun_timeout of {overdue.spec.run_timeout:g} s"
-        await log_changes(
-            connection, await edits.apply_edits(connection, [edit], actor=SCHEDULER, reason=reason)
-        )
-
-
-def _ended_tasks(
-    instances: list[InstanceRow], state: RunState, *, running_become: TaskState
-) -> list[InstanceEdit]:
-    if state is RunState.SUCCESS:
-        done = (TaskState.SUCCESS, TaskState.REMOVED)
-        return [InstanceEdit(i.key, TaskState.SUCCESS) for i in instances if i.state not in done]
-    if state is RunState.FAILED:
-        return [
-            InstanceEdit(i.key, running_become if i.attempt else TaskState.SKIPPED, cut_short=True)
-            for i in instances
-            if i.state not in FINISHED
-        ]
-    return []
-
-
 def _reopened(run: RunRow) -> RunState | None:
-    return RunState.QUEUED if run.state in _ENDED else None
+    return RunState.QUEUED if run.state in ENDED else None
 
 
-async def _lock_selected(connection: Connection, selection: Selection) -> list[RunRow]:
+async def lock_selected(
+    connection: Connection, selection: Selection, *, only_look: bool = False
+) -> list[RunRow]:
+    keys = await _selected_runs(connection, selection)
+    if len(keys) > 1 and (
+        len(keys) > RUNS_AT_MOST or await edits.have_more_instances(connection, keys, INSTANCES_AT_MOST)
+    ):
+        limits = f"{RUNS_AT_MOST:,} runs or {INSTANCES_AT_MOST:,} task instances"
+        raise InvalidError("start_date", f"the range holds over {limits}; narrow it, or backfill it")
+    return sorted(await edits.lock_runs(connection, keys, only_look=only_look), key=lambda run: run.date)
+
+
+async def _selected_runs(db: Db, selection: Selection) -> list[int]:
     first, last = selection.first, selection.last
     if first and last and first > last:
         raise InvalidError("end_date", "it is before start_date")
     if selection.run_id is not None:
-        run = await find_run(connection, selection.dag_id, selection.run_id)
+        run = await find_run(db, selection.dag_id, selection.run_id)
         if not selection.past and not selection.future:
-            return await edits.lock_runs(connection, [run.key])
+            return [run.key]
         first, last = None if selection.past else run.date, None if selection.future else run.date
-    keys = await edits.runs_dated(connection, selection.dag_id, first, last, RUNS_AT_MOST + 1)
-    if len(keys) > RUNS_AT_MOST:
-        raise InvalidError(
-            "start_date", f"the range holds over {RUNS_AT_MOST:,} runs; narrow it, or backfill it"
-        )
-    return sorted(await edits.lock_runs(connection, keys), key=lambda run: run.date)
+    return await edits.runs_dated(db, selection.dag_id, first, last, RUNS_AT_MOST + 1)
 
 
 def _check_tasks_exist(

@@ -12,15 +12,19 @@ import structlog
 
 from slipstream.core.engine import Decision, Engine
 from slipstream.core.events import Detail, Event
+from slipstream.core.instances import Ending
+from slipstream.core.run import Run
 from slipstream.core.states import RunState, TaskState
 from slipstream.executors.base import Census
-from slipstream.scheduler import rerun
+from slipstream.scheduler import endings
 from slipstream.scheduler.clock import Clock
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.history import History
 from slipstream.scheduler.lanes import Lanes
+from slipstream.scheduler.pace import Pace
 from slipstream.scheduler.recovery import reconcile
-from slipstream.store import attempts, callbacks, dags, leadership, runs
+from slipstream.scheduler.waits import Waits
+from slipstream.store import attempts, callbacks, dags, leadership, pools, runs
 from slipstream.store.db import OUTAGES, Session
 
 log = structlog.get_logger()
@@ -28,7 +32,6 @@ log = structlog.get_logger()
 BEAT_SECONDS = 1
 SWEEP_SECONDS = 5
 CENSUS_SECONDS = 1  # well within the time for which the leader's session may be silent
-CALLBACKS_AT_ONCE = 4  # beside the task slots, so that an alert never waits for one
 _DETAIL = msgspec.json.Decoder(Detail)
 
 
@@ -39,12 +42,16 @@ class Term:
         self._engine = Engine(context.settings.parallelism, context.new_job_id)
         self._lanes = Lanes(context, session, self._engine, tasks, self._wakeup.set)
         self._history = History(session, self._engine)
+        self._waits = Waits(session, self._engine, self._wakeup.set)
+        self._tasks = tasks
         self._census: Census | None = None
         self._events: list[Event] = []
         # What the next step has to read again.
         self._stale_dags: set[str] = set()
         self._stale_runs: set[int] = set()
-        self._sweep_due = self._census_due = self._backfills_due = self._callbacks_due = True
+        self._sweep_due = self._census_due = self._backfills_due = self._callbacks_due = self._pools_due = (
+            True
+        )
         self._draining = False
         self.drained = asyncio.Event()
 
@@ -65,6 +72,7 @@ class Term:
         ):
             for dag in await dags.all_dags(self._session):
                 self._lanes.learn(dag)
+            self._tasks.create_task(self._waits.look_for_files())
             beat_due = time.monotonic()
             while True:
                 self._wakeup.clear()
@@ -72,6 +80,7 @@ class Term:
                 if (lag := time.monotonic() - beat_due) >= 0:
                     await leadership.beat(self._session, lag, self._engine.dispatcher.used)
                     beaten()
+                    await self._raise_alerts()
                     beat_due = time.monotonic() + BEAT_SECONDS
                     loop.call_later(BEAT_SECONDS + 0.002, self._wakeup.set)
                 if self._draining and not self._engine.dispatcher.used:
@@ -91,9 +100,8 @@ class Term:
         self._wakeup.set()
 
     def _has_work(self) -> bool:
-        return bool(
-            self._stale_runs or self._history.unchecked or (self._lanes.has_work and not self._draining)
-        )
+        unchecked = self._stale_runs or self._history.unchecked or self._waits.unchecked
+        return bool(unchecked or (self._lanes.has_work and not self._draining))
 
     def _next_alarm(self) -> datetime | None:
         alarms = (self._engine.next_alarm(), None if self._draining else self._lanes.next_alarm())
@@ -106,7 +114,7 @@ class Term:
         await self._refresh()
         now = self._context.now()
         for run in self._engine.overdue(now):
-            await rerun.time_out(self._session, run)
+            await endings.time_out(self._session, run)
             self._stale_runs.add(run.key)
         await self._reload_runs()
         if self._census_due:
@@ -115,23 +123,50 @@ class Term:
             run = self._history.unchecked.pop()
             catchup = self._lanes.dags[run.info.dag_id].catchup(self._context.settings)
             await self._history.look_back(run, catchup=catchup)
+        await self._waits.check()
         if not self._draining:
             await self._lanes.fill(now)
+        await self._prepare_runs()
         census, now = self._census, self._context.now()
         may_launch = census is not None and not self._draining
         await self._carry_out(self._engine.decide(now, may_launch=may_launch), now, census)
         if self._callbacks_due and may_launch:
             await self._start_callbacks()
 
+    async def _prepare_runs(self) -> None:
+        """Do in the tables what runs need before the next decision. A run that has changed is read again."""
+        for run in self._engine.failing_fast():
+            await endings.fail_fast(self._session, run)
+            self._read_again(run)
+        while needed := self._engine.next_resize():
+            run, scope = needed
+            if (stored := await attempts.resize(self._session, run, scope)) is None:
+                self._read_again(run)
+            else:
+                self._engine.resized(run, scope, stored)
+
+    def _read_again(self, run: Run) -> None:
+        self._engine.set_aside(run)
+        self._stale_runs.add(run.key)
+
+    async def _raise_alerts(self) -> None:
+        for missed in await callbacks.raise_alerts(self._session, self._context.now()):
+            log.warning(
+                f"missed {missed['kind']}", dag=missed["dag_id"], run=missed["run_id"], task=missed["task_id"]
+            )
+
     def _absorb(self, event: Event) -> None:
         self._history.notice(event)
+        self._waits.notice(event)
         if event.type == "dag":
             self._stale_dags.add(event.dag_id)
         elif event.type == "backfill":
             self._backfills_due = True
         elif event.type == "callback":
             self._callbacks_due = True
-        elif event.type == "run" and event.state == RunState.QUEUED:
+        elif event.type == "pool":
+            self._pools_due = True
+        elif event.type == "asset" or (event.type == "run" and event.state == RunState.QUEUED):
             self._lanes.visit(event.dag_id)
         if event.detail is None or event.run is None:
             return
@@ -139,7 +174,8 @@ class Term:
         self._callbacks_due |= detail.callback
         if detail.attempt:
             state = TaskState(event.state) if event.state else None
-            self._engine.attempt_ended(event.run, detail.attempt, state, detail.retry_at, detail.skips)
+            ending = Ending(state, detail.retry_at, detail.skips, detail.length, detail.wait)
+            self._engine.attempt_ended(event.run, detail.attempt, ending)
         elif detail.revision:
             self._lanes.visit(event.dag_id)
             if (run := self._engine.runs.get(event.run)) and run.revision < detail.revision:
@@ -153,6 +189,9 @@ class Term:
             dag_ids, self._stale_dags = self._stale_dags, set()
             for dag in await dags.dags_named(self._session, dag_ids):
                 self._lanes.learn(dag)
+        if self._pools_due:
+            self._pools_due = False
+            self._engine.dispatcher.set_pools(await pools.pool_sizes(self._session))
         if self._backfills_due:
             self._backfills_due = False
             await self._lanes.reload_backfills()
@@ -165,6 +204,7 @@ class Term:
         for dag_id in await runs.dags_with_queued_runs(self._session):
             self._lanes.visit(dag_id)
         self._census_due = self._backfills_due = True
+        self._waits.tidy()
 
     async def _reload_runs(self) -> None:
         if not self._stale_runs:
@@ -172,8 +212,10 @@ class Term:
         keys, self._stale_runs = self._stale_runs, set()
         for key in keys:
             self._engine.forget(key)
+        pace = Pace(self._session)
         for run in await runs.load_runs(self._session, self._context.versions, keys):
             self._engine.adopt(run)
+            await pace.keep()
             self._census_due |= bool(run.attempts)  # some may have to be stopped
 
     async def _take_census(self) -> None:
@@ -197,6 +239,7 @@ class Term:
         for decision in decisions:
             run = decision.run
             self._history.watch(run)
+            self._waits.watch(run, decision.waiting)
             if run.forgotten:
                 self._lanes.run_left(run)
             elif run.stalled:
@@ -225,7 +268,5 @@ class Term:
     async def _start_callbacks(self) -> None:
         self._callbacks_due = False
         context = self._context
-        for job in await callbacks.claim_callbacks(
-            self._session, context.versions, CALLBACKS_AT_ONCE, context.new_job_id
-        ):
+        for job in await callbacks.claim_callbacks(self._session, context.versions, context.new_job_id):
             context.runner.submit(job)

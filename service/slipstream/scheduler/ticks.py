@@ -24,7 +24,7 @@ from slipstream.store.events import log_changes
 log = structlog.get_logger()
 
 RUNS_PER_TURN = 64  # of one DAG, so that a long catch-up takes turns with the others
-CUSTOM_AT_ONCE = 4
+CUSTOM_AT_ONCE = 16
 AFTER_A_FAULT = timedelta(minutes=1)
 WHILE_LOCKED = timedelta(milliseconds=50)
 
@@ -89,8 +89,11 @@ class Ticks:
             return replace(dag.question(settings, dag.skip_due_at, 0), skip_due=True)
         if dag.is_paused or not settings.use_job_schedule:
             room = 0
-        due = room > 0 and dag.next_tick is not None and dag.next_tick.run_after <= now
-        if due or dag.schedule_error or dag.planned_under != dag.plan_key(settings):
+        if (
+            (room > 0 and dag.is_due(now))
+            or dag.schedule_error
+            or dag.planned_under != dag.plan_key(settings)
+        ):
             return dag.question(settings, now, min(room, RUNS_PER_TURN))
         return None
 
@@ -120,7 +123,9 @@ class Ticks:
                     continue
                 dropped += [(dag.dag_id, ticks) for ticks in (*answer.dropped, *self._seam(dag, answer))]
                 new_runs += [
-                    runs.run_for_tick(dag, tick, RunType.SCHEDULED, versions[dag.version].graph, SCHEDULER)
+                    runs.run_for_tick(
+                        dag, versions[dag.version].graph, RunType.SCHEDULED, tick, SCHEDULER, now
+                    )
                     for tick in answer.ticks
                 ]
                 self._move_cursor(dag, answer)

@@ -1,5 +1,6 @@
 """Starting a run by hand."""
 
+import asyncio
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -7,6 +8,7 @@ from msgspec import Struct
 from slipstream.core.dag import Dag, check_run_id
 from slipstream.core.dialects import HABITS
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
+from slipstream.core.params import check_conf
 from slipstream.core.schedules import Interval, Manual, Never
 from slipstream.core.states import RunType
 from slipstream.scheduler import timetables
@@ -23,6 +25,7 @@ class Trigger(Struct, kw_only=True):
     run_after: datetime | None = None
     conf: str = "{}"
     note: str | None = None
+    job: str | None = None  # the attempt that asks for it
 
 
 async def runnable_dag(context: Context, dag_id: str) -> Dag:
@@ -38,6 +41,7 @@ async def trigger(context: Context, dag: Dag, request: Trigger, actor: str) -> i
         check_run_id(request.run_id)
     if request.interval and request.interval.start > request.interval.end:
         raise InvalidError("data_interval_end", "it is before data_interval_start")
+    await check_params(dag, request.conf)
     dag_id, pool, now = dag.dag_id, context.database.api, context.now()
     while True:
         run = await _new_run(context, dag, request, actor, now)
@@ -62,24 +66,31 @@ async def _new_run(context: Context, dag: Dag, request: Trigger, actor: str, now
     if logical_date and not interval:
         interval = await _covered(context, dag, logical_date)
     graph = (await context.versions.get(context.database.api, dag.version)).graph
-    tasks = graph.dated(logical_date)
-    if graph.tasks and not tasks:
-        raise InvalidError("logical_date", "it lies outside the start and end dates of every task")
-    return runs.NewRun(
-        dag_id=dag.dag_id,
-        run_id=request.run_id or dag.run_id(RunType.MANUAL, logical_date, run_after),
-        run_type=RunType.MANUAL,
-        version=dag.version,
-        dialect=dag.dialect,
+    run = runs.new_run(
+        dag,
+        graph,
+        RunType.MANUAL,
         logical_date=logical_date,
-        interval_start=interval.start if interval else None,
-        interval_end=interval.end if interval else None,
+        interval=interval,
         run_after=run_after,
         created_by=actor,
-        tasks=runs.first_tries(tasks),
-        conf=request.conf,
-        note=request.note,
+        now=now,
     )
+    if graph.tasks and not run.tasks:
+        raise InvalidError("logical_date", "it lies outside the start and end dates of every task")
+    run.run_id, run.conf, run.note, run.made_by_job = (
+        request.run_id or run.run_id,
+        request.conf,
+        request.note,
+        request.job,
+    )
+    return run
+
+
+async def check_params(dag: Dag, conf: str) -> None:
+    """In a thread, since a schema's patterns may be slow on somebody's text."""
+    if dag.spec.params != "{}":
+        await asyncio.to_thread(check_conf, dag.spec.params, conf)
 
 
 async def _covered(context: Context, dag: Dag, at: datetime) -> Interval:

@@ -76,6 +76,7 @@ class Existing(NamedTuple):
     state: str
     only_tasks: list[str] | None
     backfill: int | None
+    awaits_rerun: bool
     never_started: bool  # as when its backfill was cancelled
 
 
@@ -83,7 +84,7 @@ async def existing_runs(db: Db, dag_id: str, first: datetime, last: datetime) ->
     """The run that stands for each tick. A manual run never does: it may cover another interval."""
     rows = await db.fetch(
         """
-        SELECT logical_date, id, run_id, state, only_tasks, backfill,
+        SELECT logical_date, id, run_id, state, only_tasks, backfill, awaits_rerun,
             state = 'failed' AND started_at IS NULL
         FROM run
         WHERE dag_id = $1 AND logical_date BETWEEN $2 AND $3 AND run_type IN ('backfill', 'scheduled')
@@ -105,13 +106,48 @@ async def rerun_begun(db: Db, runs: Sequence[int], conf: str | None) -> None:
     )
 
 
-async def release_waiting_runs(db: Db, key: int) -> list[int]:
-    """Let go of the runs that await a rerun, and return those that are still queued."""
+async def release_waiting_runs(db: Db, key: int) -> None:
+    """Let go of the old runs that await a rerun, and of the new ones that the schedule now counts on."""
     await db.execute(
-        "UPDATE run SET backfill = NULL, awaits_rerun = false WHERE backfill = $1 AND awaits_rerun", key
+        """
+        UPDATE run SET backfill = NULL, awaits_rerun = false
+        WHERE backfill = $1 AND (awaits_rerun OR (stands_for_tick AND state = 'queued'))
+        """,
+        key,
     )
-    rows = await db.fetch("SELECT id FROM run WHERE backfill = $1 AND state = 'queued' AND revision = 0", key)
+
+
+async def unstarted_runs(db: Db, key: int, instances: int) -> list[int]:
+    """Some of its queued runs that nobody has touched, with about this many task instances in all."""
+    rows = await db.fetch(
+        """
+        WITH waiting AS NOT MATERIALIZED (
+            SELECT id FROM run WHERE backfill = $1 AND state = 'queued' AND revision = 0 ORDER BY date
+        )
+        SELECT id FROM waiting LIMIT (
+            SELECT 1 + $2 / (1 + count(*)) FROM task_instance WHERE run = (SELECT id FROM waiting LIMIT 1)
+        )
+        """,
+        *(key, instances),
+    )
     return [row["id"] for row in rows]
+
+
+async def nearest_tick(db: Db, dag_id: str, date: datetime) -> datetime | None:
+    """The logical date of the first run for a tick from this date on, or else of the last before it."""
+    nearest: datetime | None = await db.fetchval(
+        """
+        WITH ticks AS NOT MATERIALIZED (
+            SELECT logical_date FROM run WHERE dag_id = $1 AND run_type IN ('scheduled', 'backfill')
+        )
+        SELECT coalesce(
+            (SELECT min(logical_date) FROM ticks WHERE logical_date >= $2),
+            (SELECT max(logical_date) FROM ticks)
+        )
+        """,
+        *(dag_id, date),
+    )
+    return nearest
 
 
 async def next_runs(db: Db, backfill: Backfill, most: int) -> list[tuple[Candidate, bool]]:

@@ -7,6 +7,7 @@ import asyncpg
 import msgspec
 from msgspec import Struct
 
+from slipstream.core.assets import keys_of
 from slipstream.core.dag import Dag
 from slipstream.core.dialects import Dialect
 from slipstream.core.errors import NotFoundError
@@ -17,6 +18,7 @@ from slipstream.core.spec import DagSpec
 from slipstream.store.db import Connection, Db, storable, to_json
 from slipstream.store.events import log_changes
 
+_TICKS_LOCK = "20763, hashtext(dag_id) & 1023"  # few enough for Postgres's table of locks
 _SPEC = msgspec.json.Decoder(DagSpec)
 _TICK = msgspec.json.Decoder(Tick)
 
@@ -58,14 +60,21 @@ async def get_dag(db: Db, dag_id: str) -> Dag:
     raise NotFoundError(f"there is no DAG {dag_id!r}")
 
 
-async def lock_dag(connection: Connection, dag_id: str) -> None:
-    await connection.execute("SELECT FROM dag WHERE dag_id = $1 FOR NO KEY UPDATE", dag_id)
+async def lock_ticks(connection: Connection, dag_id: str) -> None:
+    """Keep the schedule and other backfills from making this DAG's runs. Parses and triggers go on."""
+    await connection.execute(
+        f"SELECT pg_advisory_xact_lock({_TICKS_LOCK}) FROM dag WHERE dag_id = $1", dag_id
+    )
 
 
 async def lock_free_dags(connection: Connection, dag_ids: Collection[str]) -> set[str]:
     """Lock those that nobody else holds, without waiting for the rest."""
     rows = await connection.fetch(
-        "SELECT dag_id FROM dag WHERE dag_id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED", list(dag_ids)
+        f"""
+        SELECT dag_id FROM dag WHERE dag_id = ANY($1) AND pg_try_advisory_xact_lock({_TICKS_LOCK})
+        FOR NO KEY UPDATE SKIP LOCKED
+        """,
+        list(dag_ids),
     )
     return {row["dag_id"] for row in rows}
 
@@ -131,13 +140,16 @@ async def save_definition(connection: Connection, definition: Definition) -> int
         """
         INSERT INTO dag (
             dag_id, file, version, spec, display_name, tags, owners, has_task_limits,
-            dialect, dialect_reason, dialect_settled, parse_seconds, pause_reason, is_paused
+            dialect, dialect_reason, dialect_settled, parse_seconds, pause_reason, is_paused,
+            pools, asset_keys
         )
-        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14 OR $13::text IS NOT NULL)
+        VALUES (
+            $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14 OR $13::text IS NOT NULL, $15, $16
+        )
         ON CONFLICT (dag_id) DO UPDATE SET
             file = $2, version = $3, spec = $4, display_name = $5, tags = $6, owners = $7,
             has_task_limits = $8, dialect = $9, dialect_reason = $10, dialect_settled = $11,
-            parse_seconds = $12, parsed_at = now(), is_stale = false,
+            parse_seconds = $12, parsed_at = now(), is_stale = false, pools = $15, asset_keys = $16,
             pause_reason = coalesce($13, dag.pause_reason), is_paused = dag.is_paused OR $13 IS NOT NULL
         """,
         *(spec.dag_id, definition.program.file, version, to_json(msgspec.structs.replace(spec, tasks=()))),
@@ -145,6 +157,8 @@ async def save_definition(connection: Connection, definition: Definition) -> int
         any(task.max_active_tis_per_dag or task.max_active_tis_per_dagrun for task in spec.tasks),
         *(definition.dialect, definition.dialect_reason, definition.dialect_settled),
         *(definition.parse_seconds, definition.pause_reason, definition.starts_paused),
+        sorted({task.pool for task in spec.tasks}),
+        sorted(set(keys_of(spec.assets))) if spec.assets else [],
     )
     assert version is not None
     return version

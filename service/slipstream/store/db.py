@@ -47,7 +47,8 @@ _BY_KEY = {
     "enable_bitmapscan": "off",
 }
 CONNECT_SECONDS = 10
-API_STATEMENT_SECONDS = 60
+# Plans for foreign keys are kept too, and one made on an empty table would scan it ever after.
+_FOR_REQUESTS = {"statement_timeout": "60s", "enable_seqscan": "off"}
 
 
 class Database:
@@ -61,7 +62,7 @@ class Database:
 
     async def __aenter__(self) -> "Database":
         self.work = await self._pool(4, _BY_KEY)
-        self.api = await self._pool(8, {"statement_timeout": f"{API_STATEMENT_SECONDS}s"})
+        self.api = await self._pool(8, _FOR_REQUESTS)
         return self
 
     async def __aexit__(self, *_: object) -> None:

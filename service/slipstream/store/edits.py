@@ -17,6 +17,7 @@ class RunRow(NamedTuple):
     key: int
     dag_id: str
     run_id: str
+    run_type: str
     state: str
     revision: int
     version: int
@@ -35,12 +36,29 @@ class InstanceRow(NamedTuple):
     cut_short: bool
 
 
-_RUN_ROW = "id, dag_id, run_id, state, revision, version, logical_date, date, only_tasks"
+_RUN_ROW = "id, dag_id, run_id, run_type, state, revision, version, logical_date, date, only_tasks"
 
 
 async def find_run(db: Db, dag_id: str, run_id: str) -> RunRow | None:
     row = await db.fetchrow(f"SELECT {_RUN_ROW} FROM run WHERE dag_id = $1 AND run_id = $2", dag_id, run_id)
     return RunRow(*row) if row else None
+
+
+async def find_rival(
+    db: Db, dag_id: str, run_id: str, logical_date: datetime | None
+) -> asyncpg.Record | None:
+    """The run that has this id or, being manual, this date."""
+    return await db.fetchrow(
+        """
+        SELECT * FROM run WHERE dag_id = $1 AND run_id = $2
+        UNION ALL SELECT * FROM run WHERE dag_id = $1 AND logical_date = $3 AND run_type = 'manual' LIMIT 1
+        """,
+        *(dag_id, run_id, logical_date),
+    )
+
+
+async def claim_run(db: Db, run: int, job: str) -> None:
+    await db.execute("UPDATE run SET made_by_job = $2 WHERE id = $1", run, job)
 
 
 async def runs_dated(
@@ -58,11 +76,19 @@ async def runs_dated(
     return [row["id"] for row in rows]
 
 
-async def lock_runs(connection: Connection, keys: Collection[int]) -> list[RunRow]:
+async def lock_runs(
+    connection: Connection, keys: Collection[int], *, only_look: bool = False
+) -> list[RunRow]:
+    lock = "" if only_look else "FOR NO KEY UPDATE"
     rows = await connection.fetch(
-        f"SELECT {_RUN_ROW} FROM run WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", list(keys)
+        f"SELECT {_RUN_ROW} FROM run WHERE id = ANY($1) ORDER BY id {lock}", list(keys)
     )
     return [RunRow(*row) for row in rows]
+
+
+async def have_more_instances(db: Db, runs: Collection[int], than: int) -> bool:
+    more = "SELECT true FROM task_instance WHERE run = ANY($1) OFFSET $2 LIMIT 1"
+    return bool(await db.fetchval(more, list(runs), than))
 
 
 async def instances_of(db: Db, runs: Collection[int]) -> dict[int, list[InstanceRow]]:
@@ -177,6 +203,7 @@ async def _edit_instances(
             started_at = CASE WHEN edit.state IS NOT NULL THEN coalesce(started_at, now()) END,
             ended_at = CASE WHEN edit.state IS NOT NULL THEN coalesce(ended_at, now()) END,
             overruled = $2, cut_short = edit.cut_short, retry_at = NULL, skips = '{}', error = NULL,
+            wait = NULL, resume = NULL, length = CASE WHEN edit.state = 'success' THEN length END,
             note = coalesce($3, note)
         FROM json_to_recordset($1) edit(instance bigint, state text, retries integer, cut_short boolean)
         WHERE ti.id = edit.instance

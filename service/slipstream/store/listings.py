@@ -77,7 +77,10 @@ _HAS_IMPORT_ERROR = """
 _LAST_RUN = "(SELECT {} FROM run WHERE run.dag_id = dag.dag_id ORDER BY date DESC, id DESC LIMIT 1)"
 
 DAGS = Listing(
-    columns=f"dag.*, {_HAS_IMPORT_ERROR} AS has_import_errors",
+    columns=f"""
+        dag.*, {_HAS_IMPORT_ERROR} AS has_import_errors,
+        ARRAY(SELECT unnest(pools) EXCEPT SELECT name FROM pool ORDER BY 1) AS missing_pools
+    """,
     source="dag",
     filters={
         "dag_id": Filter(str, "dag_id = $"),
@@ -205,9 +208,12 @@ INSTANCES = Listing(
 
 TRIES = Listing(
     columns=f"""
-        ti.id, ti.max_tries, ti.note, attempt.id::text AS attempt, attempt.try_number, attempt.error,
-        coalesce(attempt.state, 'running') AS state, attempt.started_at, attempt.ended_at,
-        NULL AS retry_at, NULL AS overruled, {_ABOUT_INSTANCE.replace("run.version,", "attempt.version,")}
+        ti.id, ti.max_tries, ti.note, attempt.log::text, attempt.try_number, attempt.error,
+        coalesce(attempt.state, 'running') AS state, attempt.started_at,
+        CASE WHEN attempt.try_number < ti.try_number OR ti.resume IS NULL
+            THEN attempt.ended_at END AS ended_at,
+        NULL AS retry_at, NULL AS overruled, NULL AS wait, NULL AS rendered, ti.map_label,
+        {_ABOUT_INSTANCE.replace("run.version,", "attempt.version,")}
     """,
     source="attempt JOIN task_instance ti ON ti.id = attempt.instance JOIN run ON run.id = ti.run",
     details=_RUN_DETAILS.replace("run.version", "attempt.version"),
@@ -229,7 +235,16 @@ XCOMS = Listing(
 )
 
 BACKFILLS = Listing(
-    columns="backfill.*, dag.display_name, progress.*",
+    columns="""
+        backfill.*, dag.display_name, progress.*, (
+            SELECT CASE
+                WHEN bool_and(ti.state IS NULL OR ti.ended_at IS NOT NULL AND ti.state <> 'up_for_retry')
+                THEN (array_agg(error ORDER BY date) FILTER (WHERE ti.state IS NULL AND error IS NOT NULL))[1]
+            END
+            FROM run JOIN task_instance ti ON ti.run = run.id
+            WHERE run.backfill = backfill.id AND run.state = 'running'
+        ) AS blocked
+    """,
     source="backfill",
     details="""
         JOIN dag ON dag.dag_id = backfill.dag_id,
@@ -247,4 +262,25 @@ BACKFILLS = Listing(
     },
     orders={"id": "backfill.id", "created_at": "created_at", "from_date": "from_date"},
     identity="backfill.id",
+)
+
+QUESTIONS = Listing(
+    columns=f"ti.*, asked, asked_at, answer, {_ABOUT_INSTANCE}",
+    source="""
+        question JOIN task_instance ti ON ti.id = question.instance AND ti.try_number = question.try_number
+        JOIN run ON run.id = ti.run
+    """,
+    details=_RUN_DETAILS,
+    filters=_OF_INSTANCE
+    | {"state": INSTANCES.filters["state"], "response_received": Filter(bool, "(answer IS NOT NULL) = $")},
+    orders=_RUN_ORDERS | {"created_at": "asked_at"},
+    identity="ti.id",
+)
+
+POOLS = Listing(
+    columns="*",
+    source="pool",
+    filters={"name": Filter(str, "name = $"), "pool_name_pattern": _like("name")},
+    orders={"id": "name", "name": "name", "pool": "name", "slots": "slots"},
+    identity="name",
 )

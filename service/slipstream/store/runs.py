@@ -2,24 +2,28 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import asyncpg
+import msgspec
 from msgspec import Struct
 
 from slipstream.core.admission import Candidate
+from slipstream.core.alerts import DueCheck, due_checks
 from slipstream.core.dag import Dag
 from slipstream.core.dialects import Dialect
 from slipstream.core.events import Change
 from slipstream.core.graph import Graph
+from slipstream.core.instances import Instance, Live
 from slipstream.core.jobs import Code, RunInfo
-from slipstream.core.past import Past, ignores_first
-from slipstream.core.run import Instance, Run
-from slipstream.core.schedules import Tick
-from slipstream.core.spec import TaskSpec
+from slipstream.core.run import Run
+from slipstream.core.schedules import Interval, Tick
 from slipstream.core.states import RunState, RunType, TaskState
+from slipstream.core.waits import Wait
 from slipstream.store.code import Version, Versions
 from slipstream.store.db import Db, to_json
+
+WAIT: msgspec.json.Decoder[Wait] = msgspec.json.Decoder(Wait)
 
 
 class NewRun(Struct, kw_only=True):
@@ -38,25 +42,50 @@ class NewRun(Struct, kw_only=True):
     note: str | None = None
     only_tasks: Sequence[str] | None = None
     backfill: int | None = None
+    made_by_job: str | None = None
+    checks: Sequence[DueCheck] = ()
 
 
-def first_tries(tasks: Collection[TaskSpec]) -> dict[str, int]:
-    return {task.task_id: task.retries for task in tasks}
-
-
-def run_for_tick(dag: Dag, tick: Tick, run_type: RunType, graph: Graph, created_by: str) -> NewRun:
+def new_run(
+    dag: Dag,
+    graph: Graph,
+    run_type: RunType,
+    *,
+    logical_date: datetime | None,
+    interval: Interval | Tick | None,
+    run_after: datetime,
+    created_by: str,
+    now: datetime,
+) -> NewRun:
+    tasks = graph.in_run(run_type, logical_date)
     return NewRun(
         dag_id=dag.dag_id,
-        run_id=dag.run_id(run_type, tick.start, tick.run_after),
+        run_id=dag.run_id(run_type, logical_date, run_after),
         run_type=run_type,
         version=dag.version,
         dialect=dag.dialect,
+        logical_date=logical_date,
+        interval_start=interval.start if interval else None,
+        interval_end=interval.end if interval else None,
+        run_after=run_after,
+        created_by=created_by,
+        tasks={task.task_id: task.retries for task in tasks},
+        checks=due_checks(dag.spec, tasks, run_type, logical_date=logical_date, run_after=run_after, now=now),
+    )
+
+
+def run_for_tick(
+    dag: Dag, graph: Graph, run_type: RunType, tick: Tick, created_by: str, now: datetime
+) -> NewRun:
+    return new_run(
+        dag,
+        graph,
+        run_type,
         logical_date=tick.start,
-        interval_start=tick.start,
-        interval_end=tick.end,
+        interval=tick,
         run_after=tick.run_after,
         created_by=created_by,
-        tasks=first_tries(graph.dated(tick.start)),
+        now=now,
     )
 
 
@@ -72,27 +101,35 @@ async def create_runs(db: Db, runs: Sequence[NewRun]) -> list[Change]:
                 dag_id text, run_id text, run_type text, version bigint, dialect text,
                 logical_date timestamptz, interval_start timestamptz, interval_end timestamptz,
                 run_after timestamptz, created_by text, tasks json, conf text, note text,
-                only_tasks text[], backfill bigint
+                only_tasks text[], backfill bigint, made_by_job uuid, checks json
             )
+        ), covered AS (
+            UPDATE run SET stands_for_tick = true FROM wanted
+            WHERE wanted.run_type = 'scheduled' AND run.run_type = 'backfill'
+                AND run.dag_id = wanted.dag_id AND run.logical_date = wanted.logical_date
+                AND run.only_tasks IS NULL AND (started_at IS NOT NULL OR state = 'queued')
+            RETURNING wanted.id
         ), made AS (
             INSERT INTO run (
                 id, dag_id, run_id, run_type, version, dialect, logical_date, interval_start, interval_end,
-                run_after, created_by, conf, note, only_tasks, backfill, snapshot
+                run_after, created_by, conf, note, only_tasks, backfill, made_by_job, snapshot
             ) OVERRIDING SYSTEM VALUE
             SELECT id, dag_id, run_id, run_type, version, dialect, logical_date, interval_start, interval_end,
-                run_after, created_by, conf, note, only_tasks, backfill, (SELECT snapshot FROM folder)
-            FROM wanted
-            WHERE run_type <> 'scheduled' OR NOT EXISTS (
-                SELECT FROM run
-                WHERE (dag_id, logical_date, run_type) = (wanted.dag_id, wanted.logical_date, 'backfill')
-                    AND only_tasks IS NULL AND (started_at IS NOT NULL OR state = 'queued')
-            )
+                run_after, created_by, conf, note, only_tasks, backfill, made_by_job,
+                (SELECT snapshot FROM folder)
+            FROM wanted WHERE id NOT IN (SELECT id FROM covered)
             ON CONFLICT DO NOTHING
             RETURNING id, dag_id, run_id, created_by
+        ), landed AS (
+            SELECT * FROM wanted
+            WHERE (id IN (SELECT id FROM made)) IS TRUE  -- hashed, where a join would be quadratic
         ), instances AS (
             INSERT INTO task_instance (run, task_id, max_tries)
-            SELECT wanted.id, task.key, task.value::integer FROM wanted, json_each_text(tasks) task
-            WHERE (wanted.id IN (SELECT id FROM made)) IS TRUE  -- hashed, where a join would be quadratic
+            SELECT id, task.key, task.value::integer FROM landed, json_each_text(tasks) task
+        ), checks AS (
+            INSERT INTO due_check (run, kind, subject, due_at)
+            SELECT id, due.*
+            FROM landed, json_to_recordset(checks) due(kind text, subject text, due_at timestamptz)
         )
         SELECT * FROM made
         """,
@@ -125,8 +162,13 @@ async def load_runs(db: Db, versions: Versions, keys: Collection[int]) -> list[R
     rows = await db.fetch(
         """
         SELECT run.*, ARRAY(
-            SELECT (id, task_id, map_index, state, try_number, max_tries, attempt::text, retry_at, skips)
-            FROM task_instance WHERE task_instance.run = run.id ORDER BY id
+            SELECT (
+                id, task_id, map_index, state, try_number, max_tries, attempt::text, retry_at, skips, length,
+                wait, started_at, CASE WHEN resume IS NOT NULL THEN (
+                    SELECT log::text FROM attempt WHERE instance = ti.id AND try_number = ti.try_number
+                ) END
+            )
+            FROM task_instance ti WHERE ti.run = run.id ORDER BY id
         ) AS instances
         FROM run WHERE id = ANY($1) ORDER BY date, id
         """,
@@ -137,22 +179,13 @@ async def load_runs(db: Db, versions: Versions, keys: Collection[int]) -> list[R
 
 
 def _run_from(row: asyncpg.Record, version: Version) -> Run:
-    instances, attempts = {}, {}
-    for key, task_id, map_index, state, try_number, max_tries, attempt, retry_at, skips in row["instances"]:
-        if attempt:
-            attempts[attempt] = task_id
-        if state != TaskState.REMOVED and (task := version.graph.tasks.get(task_id)):
-            instances[task_id] = Instance(
-                key,
-                task,
-                map_index,
-                state and TaskState(state),
-                try_number,
-                max_tries,
-                attempt,
-                retry_at,
-                skips,
-            )
+    instances, attempts = [], {}
+    for stored in row["instances"]:
+        instance = _instance_from(stored, version.graph)
+        if instance:
+            instances.append(instance)
+        if attempt := stored[6]:
+            attempts[attempt] = Live(instance, watching=stored[3] == TaskState.DEFERRED)
     return Run(
         key=row["id"],
         revision=row["revision"],
@@ -163,6 +196,29 @@ def _run_from(row: asyncpg.Record, version: Version) -> Run:
         backfill=row["backfill"],
         instances=instances,
         attempts=attempts,
+    )
+
+
+def _instance_from(stored: tuple[Any, ...], graph: Graph) -> Instance | None:
+    key, task_id, map_index, state, try_number, max_tries, attempt, retry_at, skips, length, *rest = stored
+    wait, started_at, log = rest
+    if state == TaskState.REMOVED or task_id not in graph.tasks:
+        return None
+    return Instance(
+        key=key,
+        task=graph.tasks[task_id],
+        map_index=map_index,
+        state=state and TaskState(state),
+        try_number=try_number,
+        max_tries=max_tries,
+        attempt=attempt,
+        retry_at=retry_at,
+        skips=skips,
+        length=length,
+        wait=wait and WAIT.decode(wait),
+        resuming=log is not None,
+        log=log,
+        started_at=started_at,
     )
 
 
@@ -225,74 +281,3 @@ async def queued_runs(
     for dag_id, key, date, not_before in rows:
         queued.setdefault(dag_id, []).append(Queued(Candidate(key, date), not_before))
     return queued
-
-
-async def look_back(db: Db, run: Run, tasks: Sequence[TaskSpec], *, catchup: bool) -> dict[str, Past]:
-    """Each task's view of the run before. As in Airflow, manual runs count only with catch-up off."""
-    rows = await db.fetch(
-        """
-        SELECT wanted.task_id, previous.run_id, previous.logical_date,
-            ARRAY(
-                SELECT (task_id, state) FROM task_instance
-                WHERE run = previous.id AND task_id = ANY(wanted.watched)
-                    AND state IS DISTINCT FROM 'removed'
-            ) AS states,
-            wanted.ignores_first AND NOT EXISTS (
-                SELECT FROM run JOIN task_instance ON task_instance.run = run.id
-                WHERE dag_id = $1 AND logical_date < $2 AND task_id = wanted.task_id
-            ) AS is_first
-        FROM json_to_recordset($4) wanted(task_id text, watched text[], ignores_first boolean),
-        LATERAL (
-            SELECT id, run_id, logical_date FROM run
-            WHERE dag_id = $1 AND logical_date < $2 AND (run_type <> 'manual' OR NOT $3)
-                AND (only_tasks IS NULL OR wanted.task_id = ANY(only_tasks))
-            ORDER BY logical_date DESC, run_type DESC LIMIT 1
-        ) previous
-        WHERE NOT EXISTS (SELECT FROM backfill WHERE id = $5 AND first_date = $2)
-        """,
-        *(run.info.dag_id, run.info.logical_date, catchup),
-        to_json(
-            [
-                {
-                    "task_id": task.task_id,
-                    "watched": (task.task_id, *(task.downstream if task.wait_for_downstream else ())),
-                    "ignores_first": ignores_first(task, run.info.dialect),
-                }
-                for task in tasks
-            ]
-        ),
-        run.backfill,
-    )
-    return {
-        row["task_id"]: Past(
-            row["run_id"],
-            row["logical_date"],
-            {task_id: state and TaskState(state) for task_id, state in row["states"]},
-            row["is_first"],
-        )
-        for row in rows
-    }
-
-
-async def previous_run(db: Db, dag_id: str, before: datetime, state: RunState | None) -> RunInfo | None:
-    row = await db.fetchrow(
-        """
-        SELECT * FROM run WHERE dag_id = $1 AND logical_date < $2 AND ($3::text IS NULL OR state = $3)
-        ORDER BY logical_date DESC, run_type DESC LIMIT 1
-        """,
-        *(dag_id, before, state),
-    )
-    return run_info(row) if row else None
-
-
-async def last_runs_all_failed(db: Db, dag_id: str, count: int) -> bool:
-    failed: bool = await db.fetchval(
-        """
-        SELECT count(*) FILTER (WHERE state = 'failed') = $2 FROM (
-            SELECT state FROM run WHERE dag_id = $1 AND ended_at IS NOT NULL AND run_type <> 'backfill'
-            ORDER BY date DESC, id DESC LIMIT $2
-        ) latest
-        """,
-        *(dag_id, count),
-    )
-    return failed

@@ -1,6 +1,6 @@
 """XComs, as tasks push and pull them."""
 
-from slipstream.core.jobs import PullXComs, PushXCom, XComValue
+from slipstream.core.jobs import PullItem, PullXComs, PushXCom, XComValue
 from slipstream.store.db import Db
 
 
@@ -53,3 +53,34 @@ async def read_xcom(db: Db, instance: int, key: str) -> str | None:
         "SELECT value FROM xcom WHERE instance = $1 AND key = $2", instance, key
     )
     return value
+
+
+async def pull_item(db: Db, attempt: str, pull: PullItem) -> str | None:
+    """An element of a task's stored list, or else the return value of one of its mapped instances."""
+    value: str | None = await db.fetchval(
+        """
+        WITH source AS NOT MATERIALIZED (
+            SELECT ti.id, map_index, length FROM attempt JOIN task_instance ti ON ti.run = attempt.run
+            WHERE attempt.id = $1 AND task_id = $2 AND ti.state = 'success'
+        )
+        SELECT coalesce(
+            (SELECT value FROM source JOIN xcom_item ON instance = id WHERE map_index = -1 AND position = $3),
+            (
+                SELECT value FROM xcom WHERE key = 'return_value' AND instance = (
+                    SELECT id FROM source WHERE map_index >= 0 AND length IS NOT NULL
+                    ORDER BY map_index OFFSET $3 LIMIT 1
+                )
+            )
+        )
+        """,
+        *(attempt, pull.task_id, pull.position),
+    )
+    return value
+
+
+async def read_resume(db: Db, attempt: str) -> str | None:
+    resume: str | None = await db.fetchval(
+        "SELECT resume FROM attempt JOIN task_instance ON task_instance.id = instance WHERE attempt.id = $1",
+        attempt,
+    )
+    return resume

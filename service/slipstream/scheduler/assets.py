@@ -1,0 +1,90 @@
+"""Runs that assets start, and the watchers that bring in events from outside."""
+
+import asyncio
+from datetime import datetime
+from typing import NoReturn
+
+import structlog
+
+from slipstream.core.assets import holds
+from slipstream.core.dag import Dag
+from slipstream.core.dialects import HABITS
+from slipstream.core.events import SCHEDULER
+from slipstream.core.jobs import Code, Problem, WatchJob
+from slipstream.core.schedules import Interval
+from slipstream.core.states import RunType
+from slipstream.scheduler.context import Context
+from slipstream.store import assets, runs
+from slipstream.store.code import current_snapshot
+from slipstream.store.db import Session
+from slipstream.store.events import log_changes
+
+log = structlog.get_logger()
+
+RESTART_SECONDS = 10
+
+
+def is_listening(context: Context, dag: Dag) -> bool:
+    switched_on = context.settings.use_job_schedule and not dag.is_paused
+    return switched_on and dag.dialect_settled and not dag.is_stale
+
+
+async def run_on_assets(context: Context, session: Session, dag: Dag, now: datetime) -> bool:
+    """If the DAG's condition holds, make one run that takes all of its pending events."""
+    pending = await assets.pending_events(session, dag.dag_id)
+    if not (dag.spec.assets and pending and holds(dag.spec.assets, pending.keys)):
+        return False
+    graph = (await context.versions.get(session, dag.version)).graph
+    undated = HABITS[dag.dialect].undated_runs
+    async with session.transaction():
+        for date in (pending.newest_at, now):  # two batches may end at the same instant
+            run = runs.new_run(
+                dag,
+                graph,
+                RunType.ASSET_TRIGGERED,
+                logical_date=None if undated else date,
+                interval=None if undated else Interval(pending.start or date, pending.end or date),
+                run_after=min(date, now),
+                created_by=SCHEDULER,
+                now=now,
+            )
+            if (changes := await runs.create_runs(session, [run])) and changes[0].run:
+                await assets.give_events(session, dag.dag_id, pending.events, changes[0].run)
+                await log_changes(session, changes)
+                break
+    return True
+
+
+class Watchers:
+    """One job for each watched asset, however many DAGs are scheduled on it."""
+
+    def __init__(self, context: Context, tasks: asyncio.TaskGroup) -> None:
+        self._context, self._tasks = context, tasks
+        self._wanted_by: dict[str, dict[str, int]] = {}  # asset key -> DAG id -> its version
+        self._running: dict[str, tuple[tuple[str, int], asyncio.Task[NoReturn]]] = {}
+
+    def learn(self, dag: Dag) -> None:
+        keys = dag.spec.watched_assets if is_listening(self._context, dag) else ()
+        for key in {*keys, *self._wanted_by}:
+            dags = self._wanted_by.setdefault(key, {})
+            dags.pop(dag.dag_id, None)
+            if key in keys:
+                dags[dag.dag_id] = dag.version
+            if key in self._running and self._running[key][0] not in dags.items():
+                self._running.pop(key)[1].cancel()
+            if not dags:
+                del self._wanted_by[key]
+            elif key not in self._running:
+                owner = min(dags.items())
+                self._running[key] = (owner, self._tasks.create_task(self._watch(key, *owner)))
+
+    async def _watch(self, key: str, dag_id: str, version: int) -> NoReturn:
+        context, pool = self._context, self._context.database.work
+        while True:
+            code = Code((await context.versions.get(pool, version)).program, await current_snapshot(pool))
+            ended = await context.runner.ask(
+                WatchJob(id=context.new_job_id(), code=code, dag_id=dag_id, key=key)
+            )
+            cause = ended.cause if isinstance(ended, Problem) else None
+            log.warning("an asset's watcher ended, and will start again", asset=key, dag=dag_id, cause=cause)
+            await asyncio.sleep(RESTART_SECONDS)

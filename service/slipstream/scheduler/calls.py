@@ -1,0 +1,104 @@
+"""Answers to the calls that running jobs make. A call may come twice, when its reply was lost."""
+
+from typing import assert_never
+
+from slipstream.core import jobs
+from slipstream.core.errors import ConflictError, SlipstreamError
+from slipstream.core.jobs import Call, DagFacts, Reply
+from slipstream.core.spec import DagSpec
+from slipstream.scheduler import rerun
+from slipstream.scheduler.context import Context
+from slipstream.scheduler.trigger import Trigger, runnable_dag, trigger
+from slipstream.store import assets, code, dags, edits, history, questions, runs, xcoms
+
+_ACTOR = "task"
+
+
+async def answer(context: Context, job_id: str, call: Call) -> Reply:
+    """A SlipstreamError is a refusal."""
+    pool = context.database.work
+    match call:
+        case jobs.PushXCom():
+            stored = await xcoms.push_xcom(pool, job_id, call)
+            return Reply(refused=None if stored else "only a task's current attempt may push an XCom")
+        case jobs.PullXComs():
+            return Reply(xcoms=await xcoms.pull_xcoms(pool, call))
+        case jobs.PullItem():
+            if (item := await xcoms.pull_item(pool, job_id, call)) is None:
+                raise SlipstreamError(f"the output of {call.task_id} has no element {call.position}")
+            return Reply(text=item)
+        case jobs.FetchResume():
+            sealed = await xcoms.read_resume(pool, job_id)
+            return Reply(text=sealed and context.secrets.unseal(sealed))
+        case jobs.FetchCode():
+            if (content := await code.read_code(pool, call.digest)) is None:
+                raise SlipstreamError(f"no code is stored as {call.digest}")
+            return Reply(content=content)
+        case jobs.FindPreviousRun():
+            return Reply(run=await history.previous_run(pool, call.dag_id, call.before, call.state))
+        case jobs.FindRuns():
+            found = await history.find_runs(pool, call)
+            if len(found) > history.ROWS_AT_MOST:
+                raise SlipstreamError(f"over {history.ROWS_AT_MOST:,} runs match; narrow the search")
+            return Reply(runs=tuple(found))
+        case jobs.FindStates():
+            return Reply(states=tuple(await history.find_states(pool, call.query)))
+        case jobs.FindDag():
+            return Reply(dag=await _dag_facts(context, call.dag_id))
+        case jobs.TriggerRun():
+            return await _trigger_run(context, job_id, call)
+        case jobs.AskPerson():
+            return Reply(answer=await questions.ask(pool, job_id, call))
+        case jobs.FindAssetEvents():
+            return Reply(events=await assets.find_events(pool, call))
+        case jobs.AddAssetEvent():
+            await assets.add_event(pool, call.update)
+            return Reply()
+        case jobs.GetSetting() | jobs.SetVariable():
+            return await context.secrets.answer(call)
+        case _:
+            assert_never(call)
+
+
+async def _dag_facts(context: Context, dag_id: str) -> DagFacts | None:
+    pool = context.database.work
+    for dag in await dags.dags_named(pool, [dag_id]):
+        if not dag.is_stale:
+            spec = (await context.versions.get(pool, dag.version)).spec
+            return DagFacts(is_paused=dag.is_paused, task_groups=_groups_by_task(spec))
+    return None
+
+
+def _groups_by_task(spec: DagSpec) -> dict[str, tuple[str, ...]]:
+    parents = {group.group_id: group.parent for group in spec.groups}
+
+    def lineage(group: str | None) -> tuple[str, ...]:
+        return (group, *lineage(parents.get(group))) if group else ()
+
+    return {task.task_id: lineage(task.group) for task in spec.tasks}
+
+
+async def _trigger_run(context: Context, job_id: str, call: jobs.TriggerRun) -> Reply:
+    pool, dag = context.database.work, await runnable_dag(context, call.dag_id)
+    wanted = Trigger(
+        run_id=call.run_id,
+        logical_date=call.logical_date,
+        undated=call.logical_date is None,
+        run_after=call.run_after,
+        conf=call.conf,
+        note=call.note,
+        job=job_id,
+    )
+    try:
+        await trigger(context, dag, wanted, _ACTOR)
+    except ConflictError:
+        if not await edits.find_rival(pool, dag.dag_id, call.run_id, call.logical_date):
+            raise
+    run = await edits.find_rival(pool, dag.dag_id, call.run_id, call.logical_date)
+    assert run is not None
+    is_own = str(run["made_by_job"]) == job_id
+    if call.reset and not is_own:
+        selection = rerun.Selection(dag_id=dag.dag_id, run_id=run["run_id"])
+        await rerun.clear(context, selection, rerun.Clearing(), _ACTOR, dry_run=False)
+        await edits.claim_run(pool, run["id"], job_id)
+    return Reply(run=runs.run_info(run), conflict=not (is_own or call.reset))

@@ -1,0 +1,117 @@
+"""Watches what tasks wait for, besides time: files, other runs' states, and people's answers."""
+
+import asyncio
+import glob
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, NoReturn
+
+from slipstream.core.engine import Engine
+from slipstream.core.events import Event
+from slipstream.core.instances import Instance
+from slipstream.core.run import Run
+from slipstream.core.waits import ForAnswer, ForFile, ForStates, StateQuery, Wait
+from slipstream.store import history, questions
+from slipstream.store.db import Session
+
+CHECKS_PER_TURN = 100
+FILE_SECONDS = 0.25  # the shortest time between two looks for a file
+
+
+class _Waiter(NamedTuple):
+    run: Run
+    instance: Instance
+    wait: Wait
+
+    @property
+    def still_waits(self) -> bool:
+        return self.instance.wait is self.wait and not self.run.forgotten
+
+
+class Waits:
+    def __init__(self, session: Session, engine: Engine, wake_loop: Callable[[], None]) -> None:
+        self._session, self._engine, self._wake_loop = session, engine, wake_loop
+        self._by_subject: dict[tuple[str, str | None], set[_Waiter]] = {}  # by DAG, and task unless the run
+        self._files: dict[_Waiter, float] = {}  # when to look next
+        self._has_files = asyncio.Event()
+        self.unchecked: set[_Waiter] = set()
+
+    def watch(self, run: Run, instances: Iterable[Instance]) -> None:
+        for instance in instances:
+            match wait := instance.wait:
+                case ForFile():
+                    self._files[_Waiter(run, instance, wait)] = time.monotonic() + wait.every
+                    self._has_files.set()
+                case ForStates():
+                    self._follow(
+                        _Waiter(run, instance, wait), wait.query.dag_id, wait.query.task_ids or [None]
+                    )
+                case ForAnswer():
+                    self._follow(_Waiter(run, instance, wait), run.info.dag_id, [instance.task.task_id])
+
+    def _follow(self, waiter: _Waiter, dag_id: str, task_ids: Iterable[str | None]) -> None:
+        for task_id in task_ids:
+            self._by_subject.setdefault((dag_id, task_id), set()).add(waiter)
+        self.unchecked.add(waiter)  # it may have happened since the task looked
+
+    def notice(self, event: Event) -> None:
+        for waiter in self._by_subject.get((event.dag_id, event.task_id), ()):
+            if isinstance(waiter.wait, ForStates):
+                query = waiter.wait.query
+                if _among(event.state or "none", query.states) and _among(event.run_id, query.run_ids):
+                    self.unchecked.add(waiter)
+            elif event.type == "answer":
+                self.unchecked.add(waiter)
+
+    def tidy(self) -> None:
+        kept = ((key, {w for w in waiters if w.still_waits}) for key, waiters in self._by_subject.items())
+        self._by_subject = {key: waiters for key, waiters in kept if waiters}
+
+    async def check(self) -> None:
+        counts: dict[StateQuery, int] = {}
+        for _ in range(min(len(self.unchecked), CHECKS_PER_TURN)):
+            run, instance, wait = waiter = self.unchecked.pop()
+            if not waiter.still_waits:
+                continue
+            if isinstance(wait, ForStates):
+                if wait.query not in counts:
+                    counts[wait.query] = len(await history.find_states(self._session, wait.query))
+                is_over = counts[wait.query] != wait.seen
+            else:  # a file comes here once it has been found
+                is_over = isinstance(wait, ForFile) or await questions.is_answered(
+                    self._session, instance.key, instance.try_number
+                )
+            if is_over:
+                self._engine.wake(run, instance)
+
+    async def look_for_files(self) -> NoReturn:
+        while True:
+            await self._has_files.wait()
+            await asyncio.sleep(FILE_SECONDS)
+            now = time.monotonic()
+            self._files = {waiter: due for waiter, due in self._files.items() if waiter.still_waits}
+            due = {w: w.wait for w, at in self._files.items() if at <= now and isinstance(w.wait, ForFile)}
+            found = await asyncio.to_thread(_found, due) if due else ()
+            self._files |= {waiter: now + wait.every for waiter, wait in due.items()}
+            if found:
+                self.unchecked.update(found)
+                self._wake_loop()
+            if not self._files:
+                self._has_files.clear()
+
+
+def _among(value: str | None, wanted: tuple[str, ...] | None) -> bool:
+    return wanted is None or value in wanted
+
+
+def _found(due: dict[_Waiter, ForFile]) -> list[_Waiter]:
+    return [waiter for waiter, wait in due.items() if _exists(wait)]
+
+
+def _exists(wait: ForFile) -> bool:
+    try:
+        paths = glob.iglob(wait.pattern, recursive=wait.recursive)
+        return any(os.path.isfile(path) or any(files for _, _, files in os.walk(path)) for path in paths)
+    except (OSError, ValueError):
+        return True  # the task will meet the same error, and can report it

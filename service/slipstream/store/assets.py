@@ -1,0 +1,107 @@
+"""Asset events. Each is delivered, in the commit that stores it, to every DAG that is scheduled on it."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+from slipstream.core.assets import AssetEvent, AssetUpdate
+from slipstream.core.jobs import FindAssetEvents
+from slipstream.store.db import Db, to_json
+
+# The rest of a WITH clause that has defined `updates(source, assets)`.
+DELIVER = """
+    emitted AS (
+        INSERT INTO asset_event (name, uri, aliases, keys, extra, source)
+        SELECT asset.*, source
+        FROM updates,
+            json_to_recordset(assets) asset(name text, uri text, aliases text[], keys text[], extra text)
+        RETURNING id, keys
+    ), indexed AS (
+        INSERT INTO asset_event_key (key, event) SELECT DISTINCT unnest(keys), id FROM emitted
+    ), delivered AS (
+        INSERT INTO asset_delivery (dag_id, event)
+        SELECT dag_id, id FROM emitted JOIN dag ON asset_keys <> '{}' AND asset_keys && keys AND NOT is_stale
+        RETURNING dag_id
+    )
+"""
+DELIVERIES_AS_CHANGES = """
+    SELECT ('asset', 'scheduler', dag_id, 'delivered', NULL, NULL, NULL, NULL, NULL, NULL)::change
+    FROM delivered GROUP BY dag_id
+"""
+
+
+def as_rows(updates: Iterable[AssetUpdate]) -> list[dict[str, object]]:
+    return [
+        {"name": each.name, "uri": each.uri, "aliases": each.aliases, "keys": each.keys, "extra": each.extra}
+        for each in updates
+    ]
+
+
+async def add_event(db: Db, update: AssetUpdate) -> None:
+    await db.execute(
+        f"""
+        WITH updates AS (SELECT NULL::bigint AS source, $1::json AS assets), {DELIVER}
+        SELECT log_changes(ARRAY({DELIVERIES_AS_CHANGES}))
+        """,
+        to_json(as_rows([update])),
+    )
+
+
+class Pending(NamedTuple):
+    events: list[int]
+    keys: set[str]
+    newest_at: datetime
+    start: datetime | None  # of the producers' intervals
+    end: datetime | None
+
+
+async def pending_events(db: Db, dag_id: str) -> Pending | None:
+    (row,) = await db.fetch(
+        """
+        SELECT array_agg(DISTINCT event), array_agg(DISTINCT key), max(at),
+            min(interval_start), max(interval_end)
+        FROM asset_delivery JOIN asset_event ON asset_event.id = event
+        LEFT JOIN task_instance ON task_instance.id = source LEFT JOIN run ON run.id = task_instance.run,
+        unnest(keys) key
+        WHERE asset_delivery.dag_id = $1 AND asset_delivery.run IS NULL
+        """,
+        dag_id,
+    )
+    return Pending(row[0], set(row[1]), *row[2:]) if row[0] else None
+
+
+async def give_events(db: Db, dag_id: str, events: list[int], run: int) -> None:
+    await db.execute(
+        "UPDATE asset_delivery SET run = $3 WHERE dag_id = $1 AND event = ANY($2)", dag_id, events, run
+    )
+
+
+async def find_events(db: Db, find: FindAssetEvents) -> tuple[AssetEvent, ...]:
+    wanted, values = "SELECT event FROM asset_event_key WHERE key = $2", [find.key]
+    if find.run_id is not None:
+        wanted = "SELECT event FROM run JOIN asset_delivery ON run = id WHERE run.dag_id = $2 AND run_id = $3"
+        values = [find.dag_id, find.run_id]
+    rows = await db.fetch(
+        f"""
+        SELECT asset_event.*, dag_id, run_id, task_id, map_index
+        FROM ({wanted} ORDER BY event DESC LIMIT $1) wanted JOIN asset_event ON asset_event.id = event
+        LEFT JOIN task_instance ON task_instance.id = source LEFT JOIN run ON run.id = task_instance.run
+        ORDER BY event
+        """,
+        None if find.run_id is not None else find.newest,
+        *values,
+    )
+    return tuple(
+        AssetEvent(
+            id=row["id"],
+            update=AssetUpdate(
+                name=row["name"], uri=row["uri"], aliases=tuple(row["aliases"]), extra=row["extra"]
+            ),
+            at=row["at"],
+            source_dag_id=row["dag_id"],
+            source_run_id=row["run_id"],
+            source_task_id=row["task_id"],
+            source_map_index=row["map_index"],
+        )
+        for row in rows
+    )

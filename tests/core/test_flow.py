@@ -1,0 +1,212 @@
+"""Mapping, skips, teardowns, waits and pools in the state machine."""
+
+import random
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from slipstream.core import rules
+from slipstream.core.engine import TRIGGERS_AT_ONCE
+from slipstream.core.mapping import LONGEST_MAP, Combined, Expansion
+from slipstream.core.states import TaskState, TriggerRule
+from slipstream.core.waits import ForTime, ForTrigger
+from tests.core.engine_kit import NOON, Bench, make_run, name_of, reloaded, states, task
+
+SUCCESS, FAILED, SKIPPED = TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED
+TEARDOWN = {"role": "teardown", "trigger_rule": TriggerRule.ALL_DONE_SETUP_SUCCESS}
+
+
+def over(task_id, length):
+    return {"expansion": Expansion(task_id, length)}
+
+
+def random_tasks(chance):
+    """With every rule, branches, short circuits, mapped tasks, a mapped group, a setup and a teardown."""
+    names = [f"t{n}" for n in range(chance.randint(2, 12))]
+    edges = {
+        name: {later for later in names[n + 1 :] if chance.random() < 0.3} for n, name in enumerate(names)
+    }
+    settings = {name: {"trigger_rule": chance.choice(list(TriggerRule))} for name in names}
+    first = chance.randrange(len(names))
+    group = names[first : first + chance.randint(0, 4)]
+    for n, name in enumerate(names):
+        if (name in group and name == group[0]) or (name not in group and chance.random() < 0.25):
+            length = chance.choice([chance.randint(0, 3), *names[:n]])
+            if isinstance(length, str):
+                edges[length].add(name)
+            for member in group if name in group else [name]:
+                settings[member]["expansion"] = Expansion(name, length, of_group=name in group)
+        settings[name] |= chance.choice(
+            [{}, {}, {}, {"may_skip": "children"}, {"may_skip": "descendants"}, {"role": "setup"}, TEARDOWN]
+        )
+    return [task(name, *sorted(edges[name]), **settings[name]) for name in names]
+
+
+def play(run, seed, order, slots, reload_after=None):
+    """Each instance's fate follows from the seed and its name alone."""
+    bench, started = Bench(run, slots=slots), []
+    while (started := started + bench.step()) and bench.live:
+        place = order.randrange(len(bench.live))
+        info = bench.live[place][1].task
+        fate, spec = (
+            random.Random(f"{seed} {name_of(info.task_id, info.map_index)}"),
+            run.graph.tasks[info.task_id],
+        )
+        state = fate.choice([SUCCESS] * 5 + [FAILED, SKIPPED])
+        below = run.graph.around([spec.task_id], upstream=False, downstream=True) - {spec.task_id}
+        reach = {"children": spec.downstream, "descendants": sorted(below), None: ()}[spec.may_skip]
+        facts = {"skips": [name for name in reach if fate.random() < 0.4], "length": fate.randint(0, 3)}
+        bench.end(place, state, **(facts if state is SUCCESS else {}))
+        if len(started) == reload_after and not bench.live:
+            bench.engine.adopt(run := reloaded(run))
+    assert len(started) == len(set(started))
+    assert not bench.engine.runs and bench.engine.dispatcher.used == 0
+    return run
+
+
+@pytest.mark.parametrize("first_seed", range(0, 1500, 300))
+def test_outcomes_depend_neither_on_the_order_of_ending_nor_on_a_restart_or_a_clear(first_seed):
+    for seed in range(first_seed, first_seed + 300):
+        chance = random.Random(seed)
+        tasks = random_tasks(chance)
+        first = play(make_run(*tasks), seed, chance, slots=1, reload_after=chance.randint(1, 6))
+        again = [play(make_run(*tasks), seed, chance, slots) for slots in (2, 99, 99)]
+        again.append(play(reloaded(first, clear=states(first)), seed, chance, 99))
+        for run in again:
+            assert (run.info.state, states(run)) == (first.info.state, states(first)), seed
+
+
+def test_a_wide_map_after_another_costs_a_few_judgements_an_instance(monkeypatch):
+    judged = []
+    monkeypatch.setattr("slipstream.core.run.judge", lambda *args: judged.append(1) or rules.judge(*args))
+    run = make_run(task("a", "b", **over("a", 2000)), task("b", "c", **over("b", 2000)), task("c"))
+    bench = Bench(run, slots=8)
+    while bench.step() or bench.live:
+        bench.end(0, SUCCESS)
+    assert len(states(run)) == 4001 <= len(judged) <= 4 * 4001
+
+
+@pytest.mark.parametrize("rule", ["all_success", "all_done", "none_failed"])
+@pytest.mark.parametrize(
+    ("state", "length", "expected"),
+    [(SKIPPED, None, "skipped"), (SUCCESS, 0, "skipped"), (FAILED, None, "upstream_failed")],
+)
+def test_with_nothing_to_map_over_a_task_ends_as_its_source_did(rule, state, length, expected):
+    run = make_run(
+        task("source", "each"), task("each", trigger_rule=TriggerRule(rule), **over("each", "source"))
+    )
+    bench = Bench(run)
+    bench.step()
+    bench.end("source", state, length=length)
+    assert bench.step() == [] and states(run)["each"] == expected
+
+
+def test_a_map_follows_its_source_when_both_are_cleared():
+    run = make_run(task("source", "each"), task("each", **over("each", Combined("product", ("source", 2)))))
+    for length in (2, 1, 3):
+        bench = Bench(run := reloaded(run, clear=states(run)))
+        bench.step()
+        bench.end("source", SUCCESS, length=length)
+        assert bench.step() == [f"each[{n}]" for n in range(2 * length)]
+        assert (bench.live[0][1].task.lengths, bench.live[0][1].task.count) == (
+            {"source": length},
+            2 * length,
+        )
+        while bench.live:
+            bench.end(0, SUCCESS)
+
+
+def test_a_map_over_the_limit_fails_and_says_so():
+    bench = Bench(make_run(task("each", **over("each", Combined("product", (LONGEST_MAP, 2))))))
+    bench.step()
+    (move,) = bench.decisions[0].write.moves
+    assert move.state is FAILED and "200,000 instances" in move.error
+
+
+def test_each_index_of_a_mapped_group_follows_its_own_branch():
+    group = {"expansion": Expansion("group", 3, of_group=True)}
+    bench = Bench(
+        make_run(task("pick", "a", "b", may_skip="children", **group), task("a", **group), task("b", **group))
+    )
+    bench.step()
+    for index, unchosen, chosen in [(2, "b", "a"), (1, "a", "b"), (0, "b", "a")]:
+        bench.end(f"pick[{index}]", SUCCESS, skips=[unchosen])
+        assert bench.step() == [f"{chosen}[{index}]"]
+
+
+def test_a_teardown_waits_for_all_the_work_and_does_not_hide_its_failure():
+    work = [task("slow", "join"), task("broken", "join"), task("join", "drop")]
+    run = make_run(task("create", "broken", "drop", "slow", role="setup"), *work, task("drop", **TEARDOWN))
+    bench = Bench(run)
+    bench.step()
+    bench.end("create", SUCCESS)
+    bench.step()
+    bench.end("broken", FAILED)
+    assert bench.step() == []
+    bench.end("slow", SUCCESS)
+    assert bench.step() == ["drop"]
+    bench.end("drop", SUCCESS)
+    bench.step()
+    assert run.info.state == "failed"
+    assert run.graph.with_fixtures({"slow"}) == {"create", "slow", "drop"}
+
+
+def test_a_task_that_waits_frees_its_slot_and_goes_on_with_the_same_try():
+    bench, later = (
+        Bench(make_run(task("a", priority_weight=2), task("b")), slots=1),
+        NOON + timedelta(hours=1),
+    )
+    bench.step()
+    first = bench.end("a", TaskState.UP_FOR_RESCHEDULE, retry_at=later, wait=ForTime(until=later))
+    assert bench.step() == ["b"]
+    bench.end("b", SUCCESS)
+    assert bench.step() == [] and bench.step(later) == ["a"]
+    job = bench.live[0][1]
+    assert (job.task, job.log) == (replace(first.task, resumed=True), first.id)
+
+
+def test_triggers_run_without_a_slot_up_to_their_own_limit():
+    bench = Bench(make_run(task("t", **over("t", TRIGGERS_AT_ONCE + 1))), slots=1)
+    while bench.step() and (working := [n for n, (_, job) in enumerate(bench.live) if not job.task.watching]):
+        bench.end(working[0], TaskState.DEFERRED, wait=ForTrigger())
+    assert len(bench.live) == TRIGGERS_AT_ONCE and bench.engine.dispatcher.used == 0
+    bench.end(0, TaskState.DEFERRED, retry_at=NOON, wait=ForTime(until=NOON))
+    assert sorted(bench.step()) == ["t[0]", f"t[{TRIGGERS_AT_ONCE}]"]
+
+
+def test_a_full_pool_holds_back_no_task_of_another():
+    crowd = [task(f"t{n}", pool="full", priority_weight=99) for n in range(1000)]
+    bench = Bench(make_run(*crowd, task("modest", pool="empty"), task("lost", pool="absent")))
+    bench.engine.dispatcher.set_pools({"full": 1, "empty": 1})
+    assert bench.step() == ["t0", "modest"]
+    bench.engine.dispatcher.set_pools({"full": 2, "absent": 1})
+    assert bench.step() == ["t1", "lost"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_wide_task_starts_amid_a_stream_of_small_ones_and_no_pool_overflows(seed):
+    chance = random.Random(seed)
+    streams = [make_run(*(task(f"s{n}", pool="p") for n in range(200)), dag_id=f"small{d}") for d in range(3)]
+    bench = Bench(*streams)
+    bench.engine.dispatcher.set_pools({"p": 10})
+    started = bench.step()
+    bench.engine.start(make_run(task("wide", pool="p", pool_slots=10), dag_id="wide"), NOON)
+    while bench.live:
+        assert sum(10 if job.task.task_id == "wide" else 1 for _, job in bench.live) <= 10
+        bench.end(chance.randrange(len(bench.live)), SUCCESS)
+        started += bench.step()
+    assert len(started) == 601 and started.index("wide") < 15
+
+
+def test_a_reservation_ends_with_the_run_that_made_it():
+    wide = make_run(task("wide", pool="p", pool_slots=2), dag_id="wide")
+    bench = Bench(make_run(task("holder", pool="p"), dag_id="holder"))
+    bench.engine.dispatcher.set_pools({"p": 2})
+    bench.step()
+    bench.engine.start(wide, NOON)
+    bench.step()
+    bench.engine.start(make_run(task("small", pool="p"), dag_id="small"), NOON)
+    assert bench.step() == []
+    bench.engine.forget(wide.key)
+    assert bench.step() == ["small"]
