@@ -67,9 +67,8 @@ def _on_sla_miss(dag: "DAG", run: DagRun, task_id: str) -> list[Callable[[], obj
     blocking_text = "\n".join(f"{ti.task_id} on {date.isoformat()}" for ti in blocking)
     say(f"The task {task_id} has missed its SLA in the run {run.run_id}")
     arguments = dag, late_text, blocking_text, [SlaMiss(dag.dag_id, task_id, date)], blocking
-    actions: list[Callable[[], object]] = [
-        partial(callback, *arguments) for callback in listed(dag.sla_miss_callback)
-    ]
+    callbacks: list[Callable[..., object]] = listed(dag.sla_miss_callback)
+    actions: list[Callable[[], object]] = [partial(callback, *arguments) for callback in callbacks]
     if recipients := dag.get_task(task_id).email:
         actions.append(partial(mail_sla_miss, recipients, dag.dag_id, late_text, blocking_text))
     return actions

@@ -7,7 +7,6 @@ from email.mime.application import MIMEApplication
 from email.mime.multipart import MIMEMultipart
 from email.mime.text import MIMEText
 from email.utils import formataddr, formatdate, make_msgid, parseaddr
-from pkgutil import resolve_name
 from typing import Any
 
 from slipstream.sdk.configuration import conf
@@ -150,8 +149,7 @@ def send_email(
     from_email: str | None = None,
     **kwargs: Any,
 ) -> None:
-    backend = conf.get("email", "email_backend", fallback=None)
-    send = resolve_name(backend) if backend else send_email_smtp
+    send = conf.getimport("email", "email_backend")
     if send is not send_email_smtp:
         from_email = from_email or conf.get("email", "from_email", fallback=None)
     send(
@@ -164,7 +162,7 @@ def send_email(
         bcc=bcc,
         mime_subtype=mime_subtype,
         mime_charset=mime_charset,
-        conn_id=conn_id or conf.get("email", "email_conn_id", fallback=DEFAULT_CONNECTION),
+        conn_id=conn_id or conf.get("email", "email_conn_id"),
         from_email=from_email,
         custom_headers=custom_headers,
         **kwargs,

@@ -54,32 +54,14 @@ class _Absent(metaclass=Table):
         _refuse(type(self).__name__)
 
 
-_ABSENT = frozenset(
-    [
-        "AssetEventModel",
-        "AssetModel",
-        "BaseJob",
-        "DagBag",
-        "DagPickle",
-        "DagTag",
-        "DagWarning",
-        "DatasetEvent",
-        "DatasetModel",
-        "Job",
-        "Log",
-        "ParseImportError",
-        "Pool",
-        "RenderedTaskInstanceFields",
-        "SerializedDagModel",
-        "TaskFail",
-        "TaskReschedule",
-        "Trigger",
-    ]
+_ABSENT = (
+    "AssetEventModel AssetModel BaseJob DagBag DagPickle DagTag DagWarning DatasetEvent DatasetModel Job Log"
+    " ParseImportError Pool RenderedTaskInstanceFields SerializedDagModel TaskFail TaskReschedule Trigger"
 )
 
 
 def __getattr__(name: str) -> type:
-    if name not in _ABSENT:
+    if name not in _ABSENT.split():
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = table = Table(name, (_Absent,), {"__module__": __name__})
     return table

@@ -1,12 +1,15 @@
 """The mail server, as the `[smtp]` settings or a connection describe it."""
 
+import os
 import smtplib
 import ssl
 from email.message import Message
-from typing import Any, Self
+from pathlib import Path
+from typing import Self
 
 from msgspec import Struct
 
+from slipstream.core import airflow_config
 from slipstream.sdk.configuration import conf
 from slipstream.sdk.connections import Connection
 from slipstream.sdk.exceptions import AirflowConfigException, AirflowNotFoundException
@@ -19,8 +22,13 @@ class NoMailServer(AirflowConfigException):
     pass
 
 
-def _setting(key: str, fallback: Any = None) -> Any:
-    return conf.get("smtp", key, fallback=None) or fallback
+def _setting(key: str) -> str | None:
+    """What the team has set. Airflow's defaults would send mail to a server that nobody chose."""
+    path = os.environ.get("AIRFLOW_CONFIG")
+    in_file = path and key in airflow_config.parse(Path(path).read_bytes(), path).get("smtp", ())
+    return (
+        conf.get("smtp", key) if in_file or airflow_config.variable_name("smtp", key) in os.environ else None
+    )
 
 
 def _is_set(flag: object) -> bool:
@@ -32,7 +40,7 @@ def _connection(conn_id: str | None) -> Connection | None:
     try:
         return Connection.get(conn_id) if conn_id else None
     except AirflowNotFoundException:
-        if conn_id != DEFAULT_CONNECTION and conn_id != conf.get("email", "email_conn_id", fallback=None):
+        if conn_id != DEFAULT_CONNECTION and conn_id != conf.get("email", "email_conn_id"):
             raise
         return None
 
@@ -51,21 +59,23 @@ class Relay(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def configured(cls, conn_id: str | None) -> Self:
-        """Airflow 2 has the server in its settings and the login in a connection; Airflow 3 has both there."""
+        """Airflow 2 keeps only the login in the connection, and Airflow 3 the server too."""
         connection = _connection(conn_id)
         host, extra = _setting("smtp_host"), {}
-        if connection and connection.host and not (host and conn_id == DEFAULT_CONNECTION):
+        # A generated airflow.cfg says localhost, whether or not there is a server.
+        settings_win = conn_id == DEFAULT_CONNECTION and host not in (None, "", "localhost")
+        if connection and connection.host and not settings_win:
             host, extra = connection.host, connection.extra_dejson
             uses_ssl = not _is_set(extra.get("disable_ssl")) and connection.port not in _PLAIN_PORTS
             port, starts_tls = connection.port, not _is_set(extra.get("disable_tls"))
         elif host:
-            uses_ssl = conf.getboolean("smtp", "smtp_ssl", fallback=False)
-            port, starts_tls = _setting("smtp_port"), conf.getboolean("smtp", "smtp_starttls", fallback=True)
+            uses_ssl = conf.getboolean("smtp", "smtp_ssl")
+            port, starts_tls = int(_setting("smtp_port") or 0), conf.getboolean("smtp", "smtp_starttls")
         else:
             raise NoMailServer(
                 f"no mail server is set: give AIRFLOW__SMTP__SMTP_HOST, or a host to the connection {conn_id}"
             )
-        checks = extra.get("ssl_context") or conf.get("email", "ssl_context", fallback="default")
+        checks = extra.get("ssl_context") or conf.get("email", "ssl_context")
         if checks not in ("default", "none"):
             raise AirflowConfigException(f"the mail's ssl_context is 'default' or 'none', not {checks!r}")
         login = connection if connection and connection.login else None
@@ -80,9 +90,9 @@ class Relay(Struct, frozen=True, kw_only=True):
             sender=extra.get("from_email")
             or _setting("smtp_mail_from")
             or conf.get("email", "from_email", fallback=None)
-            or "slipstream@localhost",
-            timeout=float(extra.get("timeout") or _setting("smtp_timeout", 30)),
-            tries=int(extra.get("retry_limit") or _setting("smtp_retry_limit", 5)),
+            or conf.get("smtp", "smtp_mail_from"),
+            timeout=float(extra.get("timeout") or conf.getfloat("smtp", "smtp_timeout")),
+            tries=int(extra.get("retry_limit") or conf.getint("smtp", "smtp_retry_limit")),
         )
 
     def send(self, sender: str, recipients: list[str], message: Message) -> dict[str, tuple[int, bytes]]:

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 
 from slipstream.core.assets import Condition, Joined
@@ -203,7 +203,7 @@ class _Joined(BaseAsset):
         self.objects = objects
 
     @classmethod
-    def joining(cls, left: BaseAsset, right: BaseAsset) -> Any:
+    def joining(cls, left: BaseAsset, right: BaseAsset) -> Self:
         """A long chain of one operator stays flat."""
         return cls(*(left.objects if isinstance(left, cls) else (left,)), right)
 
