@@ -4,6 +4,7 @@ Every task imports this module, so the work on triggers is loaded only when a ta
 """
 
 import signal
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,14 +14,25 @@ from msgspec.structs import replace
 from slipstream.core.dialects import Dialect
 from slipstream.core.jobs import FetchResume, Outcome
 from slipstream.core.waits import ForTime, Wait
+from slipstream.sdk.channel import ask
 from slipstream.sdk.dates import aware, in_utc
-from slipstream.sdk.exceptions import AirflowException, AirflowTaskTimeout
+from slipstream.sdk.exceptions import (
+    AirflowException,
+    AirflowTaskTimeout,
+    TaskDeferralError,
+    TaskDeferralTimeout,
+)
 from slipstream.sdk.reporting import say, storable
+from slipstream.sdk.signatures import shape_of
 
 if TYPE_CHECKING:
     from slipstream.sdk.instances import TaskInstance
     from slipstream.sdk.operator import BaseOperator
     from slipstream.sdk.triggers.base import BaseTrigger
+
+# How Airflow tells `resume_execution` of a failure. Operators that override it look for these words.
+FAILED = "__fail__"
+TIMED_OUT = "Trigger timeout"
 
 
 class TaskDeferred(BaseException):
@@ -99,8 +111,6 @@ def follows_airflow3(ti: "TaskInstance") -> bool:
 
 def progress_of(ti: "TaskInstance") -> Progress:
     if "_progress" not in vars(ti):
-        from slipstream.sdk.instances import ask
-
         saved = ask(FetchResume()).text if ti.info.resumed or ti.info.watching else None
         vars(ti)["_progress"] = json.decode(saved, type=Progress) if saved else Progress(began=now())
     progress: Progress = vars(ti)["_progress"]
@@ -108,7 +118,7 @@ def progress_of(ti: "TaskInstance") -> Progress:
 
 
 def reschedule_count(ti: "TaskInstance") -> int:
-    return progress_of(ti).reschedules
+    return progress_of(ti).reschedules if ti.info.resumed else 0
 
 
 def execution_deadline(ti: "TaskInstance") -> datetime | None:
@@ -117,6 +127,12 @@ def execution_deadline(ti: "TaskInstance") -> datetime | None:
 
 def earliest(*moments: datetime | None) -> datetime | None:
     return min(filter(None, moments), default=None)
+
+
+def may_leave(task: "BaseOperator", context: Mapping[str, Any]) -> bool:
+    """Whether a built-in operator may end its process to wait: not if users' code has to go on in it."""
+    steps = filter(None, (getattr(task, name, None) for name in ("execute", "poke")))
+    return context.get("task") is task and all(step.__module__.startswith("slipstream.") for step in steps)
 
 
 def defer(
@@ -169,6 +185,17 @@ def resume(ti: "TaskInstance") -> Any:
     from slipstream.sdk.triggers import deferral
 
     return deferral.go_on(ti, progress)
+
+
+def resume_execution(
+    task: "BaseOperator", next_method: str, next_kwargs: dict[str, Any] | None, context: Mapping[str, Any]
+) -> Any:
+    """Call the method that a deferral named, or raise the failure of its trigger."""
+    kwargs = next_kwargs or {}
+    if next_method == FAILED:
+        raise (TaskDeferralTimeout if kwargs["error"] == TIMED_OUT else TaskDeferralError)(kwargs["error"])
+    method = getattr(task, next_method)
+    return method(context, **kwargs) if shape_of(method).positional else method(context=context, **kwargs)
 
 
 def watch(ti: "TaskInstance") -> Outcome:

@@ -1,6 +1,6 @@
 """A task's side of a deferral: what it leaves behind, and how it goes on."""
 
-from functools import reduce
+from functools import partial, reduce
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +12,21 @@ from slipstream.core.waits import ForTime, ForTrigger, Wait
 from slipstream.sdk.basics import XCOM_RETURN_KEY
 from slipstream.sdk.exceptions import AirflowFailException, AirflowSkipException
 from slipstream.sdk.triggers.base import BaseTaskEndEvent, BaseTrigger, StandardTrigger, TriggerEvent
-from slipstream.sdk.waiting import Ending, Progress, SavedTrigger, Suspended, TaskDeferred, now, progress_of
+from slipstream.sdk.waiting import (
+    FAILED,
+    TIMED_OUT,
+    Ending,
+    Progress,
+    SavedTrigger,
+    Suspended,
+    TaskDeferred,
+    now,
+    progress_of,
+    resume_execution,
+)
 
 if TYPE_CHECKING:
     from slipstream.sdk.instances import TaskInstance
-
-# How Airflow tells `resume_execution` of a failure. Operators that override it look for these words.
-FAILED = "__fail__"
-TIMED_OUT = "Trigger timeout"
 
 
 def save(trigger: BaseTrigger) -> SavedTrigger:
@@ -103,13 +110,14 @@ def go_on(ti: "TaskInstance", progress: Progress) -> Any:
         if progress.deadline is None or now() < progress.deadline:
             raise Suspended(ending, progress)
         ending = Ending(error=TIMED_OUT)
+    call = getattr(ti.task, "resume_execution", partial(resume_execution, ti.task))
     if ending.error:
-        return ti.task.resume_execution(FAILED, {"error": ending.error}, ti.context)
+        return call(FAILED, {"error": ending.error}, ti.context)
     payload = values.decode(ending.payload)
     if ending.task_state:
         return _end(ti, ending.task_state, payload)
     kwargs = values.decode(progress.kwargs) | {"event": payload}
-    return ti.task.resume_execution(progress.method, kwargs, ti.context)
+    return call(progress.method, kwargs, ti.context)
 
 
 def _end(ti: "TaskInstance", state: str, xcoms: dict[str, Any]) -> Any:

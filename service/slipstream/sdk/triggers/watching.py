@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from slipstream.core.jobs import FindStates, Outcome
 from slipstream.core.states import TaskState
 from slipstream.core.waits import StateQuery
-from slipstream.sdk.instances import TaskInstance, ask
+from slipstream.sdk.channel import ask
+from slipstream.sdk.instances import TaskInstance
 from slipstream.sdk.reporting import report, say
 from slipstream.sdk.triggers import deferral
 from slipstream.sdk.triggers.base import BaseTrigger, running
-from slipstream.sdk.waiting import Ending, Progress, now, progress_of, waiting_outcome
+from slipstream.sdk.waiting import TIMED_OUT, Ending, Progress, now, progress_of, waiting_outcome
 
 
 def watch(ti: TaskInstance) -> Outcome:
@@ -44,7 +45,7 @@ async def _watch(ti: TaskInstance, progress: Progress) -> Ending | None:
     finally:
         first.cancel()
         await asyncio.gather(first, return_exceptions=True)
-    return None if stopping.is_set() else Ending(error=deferral.TIMED_OUT)
+    return None if stopping.is_set() else Ending(error=TIMED_OUT)
 
 
 async def _first_event(trigger: BaseTrigger) -> Ending:

@@ -1,0 +1,232 @@
+"""Starting a run of another DAG."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from slipstream.core.dialects import Dialect
+from slipstream.core.jobs import DagFacts, FindDag, RunInfo, TriggerRun
+from slipstream.core.states import RunState
+from slipstream.core.waits import ForStates, StateQuery, Wait
+from slipstream.sdk import waiting
+from slipstream.sdk.basics import NOTSET, ArgNotSet
+from slipstream.sdk.channel import ask
+from slipstream.sdk.context import Context, active
+from slipstream.sdk.dates import aware, in_utc
+from slipstream.sdk.exceptions import (
+    AirflowException,
+    AirflowFailException,
+    AirflowSkipException,
+    DagIsPaused,
+    DagNotFound,
+    DagRunAlreadyExists,
+    DagRunNotFound,
+)
+from slipstream.sdk.instances import DagRun
+from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.reporting import say
+from slipstream.sdk.triggers.external_task import DagStateTrigger
+
+XCOM_LOGICAL_DATE_ISO = "trigger_logical_date_iso"
+XCOM_RUN_ID = "trigger_run_id"
+
+_Date = str | datetime | None
+_Conf = Mapping[str, Any] | str | None
+
+
+def trigger_dag(
+    dag_id: str,
+    run_id: str | None = None,
+    conf: _Conf = None,
+    execution_date: datetime | None = None,
+    replace_microseconds: bool = True,
+    *,
+    logical_date: datetime | None = None,
+    run_after: datetime | None = None,
+    note: str | None = None,
+    triggered_by: object = None,
+    triggering_user_name: str | None = None,
+) -> DagRun:
+    """Start a run from a task or a callback. The server itself records who did so."""
+    _find(dag_id)
+    date = logical_date or execution_date
+    if date is None and not (active and active[-1]["dag_run"].habits.undated_runs):
+        date = waiting.now()
+    if date and replace_microseconds:
+        date = date.replace(microsecond=0)
+    return DagRun(None, _start(dag_id, run_id, conf, date, run_after, note, reset=False))
+
+
+def _find(dag_id: str) -> DagFacts:
+    if (dag := ask(FindDag(dag_id=dag_id)).dag) is None:
+        raise DagNotFound(f"there is no DAG {dag_id!r} to trigger")
+    return dag
+
+
+def _conf_text(conf: _Conf) -> str:
+    try:
+        value = json.loads(conf) if conf and isinstance(conf, str) else conf or {}
+        if isinstance(value, Mapping):
+            return json.dumps(dict(value), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"conf must be valid as JSON: {error}") from None
+    raise ValueError(f"conf must be a dict, not {conf!r:.100}")
+
+
+def _start(
+    dag_id: str, run_id: object, conf: _Conf, date: _Date, after: _Date, note: str | None, *, reset: bool
+) -> RunInfo:
+    logical_date = None if date is None else aware(date, "logical_date")
+    run_after = None if after is None else aware(after, "run_after")
+    if not run_id:
+        run_id = f"manual__{(run_after or logical_date or waiting.now()).isoformat()}"
+        run_id += "" if logical_date else f"_{os.urandom(4).hex()}"
+    request = TriggerRun(
+        dag_id=dag_id,
+        run_id=str(run_id),
+        logical_date=logical_date and in_utc(logical_date),
+        run_after=run_after and in_utc(run_after),
+        conf=_conf_text(conf),
+        note=note,
+        reset=bool(reset),
+    )
+    reply = ask(request)
+    assert reply.run
+    if reply.conflict:
+        error = DagRunAlreadyExists(
+            f"the run {reply.run.run_id!r} of {dag_id} already has that id or logical date"
+        )
+        vars(error)["dag_run"] = DagRun(None, reply.run)
+        raise error
+    return reply.run
+
+
+class _RunEnd(DagStateTrigger):
+    """For one run that is known to have existed, so that its deletion also ends the wait."""
+
+    arguments = DagStateTrigger.arguments
+
+    def look(self) -> Wait | None:
+        if super().look() is None:
+            return None
+        if not self.rows:
+            raise DagRunNotFound(f"the run of {self.dag_id} that this task started has been deleted")
+        run_id = self.rows[0].run_id
+        others = tuple(state for state in RunState if state not in self.states)
+        query = StateQuery(dag_id=self.dag_id, run_ids=(run_id,), states=others)
+        return ForStates(query=query, seen=1, about=f"the run {run_id} of {self.dag_id}")
+
+
+class TriggerDagRunOperator(BaseOperator):
+    """Starts a run. With `wait_for_completion` it ends as that run does, and has no slot meanwhile."""
+
+    template_fields: Sequence[str] = (
+        "trigger_dag_id",
+        "trigger_run_id",
+        "logical_date",
+        "conf",
+        "wait_for_completion",
+        "skip_when_already_exists",
+    )
+    ui_color = "#ffefeb"
+
+    def __init__(
+        self,
+        *,
+        trigger_dag_id: str,
+        trigger_run_id: str | None = None,
+        conf: _Conf = None,
+        logical_date: _Date | ArgNotSet = NOTSET,
+        execution_date: _Date = None,
+        run_after: _Date = None,
+        reset_dag_run: bool = False,
+        wait_for_completion: bool = False,
+        poke_interval: float = 60,
+        allowed_states: Iterable[str] | None = None,
+        failed_states: Iterable[str] | None = None,
+        skip_when_already_exists: bool = False,
+        fail_when_dag_is_paused: bool = False,
+        note: str | None = None,
+        deferrable: bool = False,
+        openlineage_inject_parent_info: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if execution_date is not None:
+            logical_date = execution_date
+            self.shows_version(Dialect.AIRFLOW2, "execution_date")
+        if run_after or note or fail_when_dag_is_paused:
+            self.shows_version(Dialect.AIRFLOW3, "an argument that TriggerDagRunOperator gained in Airflow 3")
+        self.trigger_dag_id = trigger_dag_id
+        self.trigger_run_id = trigger_run_id
+        self.conf = conf
+        self.logical_date = logical_date
+        self.run_after = run_after
+        self.reset_dag_run = reset_dag_run
+        self.wait_for_completion = wait_for_completion
+        self.poke_interval = poke_interval
+        self.allowed_states = [RunState(state) for state in allowed_states or [RunState.SUCCESS]]
+        self.failed_states = (
+            [RunState.FAILED] if failed_states is None else list(map(RunState, failed_states))
+        )
+        self.skip_when_already_exists = skip_when_already_exists
+        self.fail_when_dag_is_paused = fail_when_dag_is_paused
+        self.note = note
+        self.deferrable = deferrable
+
+    def execute(self, context: Context) -> None:
+        ti, run = context["ti"], self._start(context)
+        self.trigger_run_id = run.run_id
+        ti.xcom_push(XCOM_RUN_ID, run.run_id)
+        if run.logical_date and not waiting.follows_airflow3(ti):
+            ti.xcom_push(XCOM_LOGICAL_DATE_ISO, run.logical_date.isoformat())
+        if not self.wait_for_completion:
+            return
+        dates = [run.logical_date] if run.logical_date else None
+        end = _RunEnd(run.dag_id, self.allowed_states + self.failed_states, [run.run_id], dates)
+        if self.deferrable or waiting.may_leave(self, context):
+            self.defer(trigger=end, method_name="execute_complete")
+        while end.look():
+            time.sleep(self.poke_interval)
+        TriggerDagRunOperator.execute_complete(self, context, end.event().payload)
+
+    def execute_complete(self, context: Context, event: tuple[str, dict[str, Any]]) -> None:
+        found = event[1]
+        self.trigger_run_id = run_id = found["run_ids"][0]
+        account = f"the run {run_id} of {found['dag_id']} is in the state {found[run_id]}"
+        if found[run_id] in self.failed_states:
+            raise AirflowException(account)
+        say(f"Done: {account}.")
+
+    def _start(self, context: Context) -> RunInfo:
+        dag_id = self.trigger_dag_id
+        if _find(dag_id).is_paused:
+            if self.fail_when_dag_is_paused:
+                raise DagIsPaused(f"the DAG {dag_id!r} is paused")
+            say(f"The DAG {dag_id} is paused, so its run stays queued until it is unpaused.")
+        date = self.logical_date
+        if date is NOTSET:
+            date = None if self.run_after else waiting.now()
+        elif date is None and not context["dag_run"].habits.undated_runs:
+            date = waiting.now()
+        try:
+            run = _start(
+                dag_id,
+                self.trigger_run_id,
+                self.conf,
+                date,
+                self.run_after,
+                self.note,
+                reset=self.reset_dag_run,
+            )
+        except DagRunAlreadyExists as error:
+            if self.skip_when_already_exists:
+                raise AirflowSkipException(str(error)) from None
+            if waiting.follows_airflow3(context["ti"]):
+                raise AirflowFailException(str(error)) from None
+            raise
+        say(f"Triggered the run {run.run_id} of {dag_id}.")
+        return run

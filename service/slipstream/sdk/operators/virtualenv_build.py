@@ -1,0 +1,113 @@
+"""Making virtual environments, with uv."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from msgspec import Struct, json
+from uv import find_uv_bin
+
+from slipstream.sdk.exceptions import AirflowException
+from slipstream.sdk.reporting import say
+from slipstream.sdk.variables import Variable
+
+_OUR_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+# Airflow 2's and Airflow 3's variable, a change of which has all cached environments made anew.
+_CACHE_KEYS = ("PythonVirtualenvOperator.cache_key", "python_virtualenv_operator_cache_key")
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    requirements: tuple[str, ...]  # each is one or more lines of a requirements file
+    serializer: str
+    python_version: str
+    system_site_packages: bool
+    options: tuple[str, ...]
+    index_urls: tuple[str, ...] | None  # the first is the default index; None leaves them to uv's settings
+
+
+@contextmanager
+def environment(recipe: Recipe, cache: str | os.PathLike[str] | None) -> Iterator[str]:
+    """Gives the path of its interpreter."""
+    if cache:
+        yield str(_cached(recipe, Path(cache).absolute()) / "bin" / "python")
+        return
+    with tempfile.TemporaryDirectory(prefix="slipstream-venv-") as folder:
+        _build(recipe, Path(folder))
+        yield f"{folder}/bin/python"
+
+
+def _cached(recipe: Recipe, cache: Path) -> Path:
+    generation = [Variable.get(name, "") for name in _CACHE_KEYS]
+    digest = hashlib.sha256(json.encode([recipe, sys.executable, sys.version, generation])).hexdigest()
+    folder = cache / f"venv-{digest[:16]}"
+    complete = folder / "complete"
+    cache.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if complete.exists():
+            say(f"Using the environment in {folder}.")
+        else:
+            shutil.rmtree(folder, ignore_errors=True)  # what a build that was cut short has left
+            _build(recipe, folder)
+            complete.touch()
+    return folder
+
+
+def _build(recipe: Recipe, folder: Path) -> None:
+    say(f"Making an environment in {folder}.")
+    is_ours = recipe.python_version in ("", str(sys.version_info.major), _OUR_VERSION)
+    python = sys.executable if is_ours else recipe.python_version
+    sharing = ["--system-site-packages"] if recipe.system_site_packages else []
+    _uv(["venv", "--quiet", "--no-project", "--python", python, *sharing, str(folder)], {})
+    shares_ours = is_ours and recipe.system_site_packages
+    lines = list(recipe.requirements)
+    if (
+        recipe.serializer != "pickle"
+        and not shares_ours
+        and not any(recipe.serializer in line for line in lines)
+    ):
+        lines.append(f"{recipe.serializer}<={version(recipe.serializer)}")
+    if lines:
+        _install(recipe, folder, "\n".join(lines))
+    if shares_ours:
+        # We may be in a virtual environment ourselves, whose packages are not the system's.
+        additions = "".join(f"; site.addsitedir({path!a})" for path in site.getsitepackages())
+        (folder / f"lib/python{_OUR_VERSION}/site-packages/slipstream.pth").write_text(
+            f"import site{additions}\n"
+        )
+
+
+def _install(recipe: Recipe, folder: Path, requirements: str) -> None:
+    options = ["--no-index"] if recipe.index_urls == () else []
+    variables = {}
+    if recipe.index_urls:  # not as arguments, where other users could read their passwords
+        variables = {"UV_DEFAULT_INDEX": recipe.index_urls[0], "UV_INDEX": " ".join(recipe.index_urls[1:])}
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix="-requirements.txt") as file:
+        file.write(requirements)
+        file.flush()
+        target = ["--python", str(folder / "bin" / "python"), "--requirement", file.name]
+        _uv(["pip", "install", *target, *options, *recipe.options], variables)
+
+
+def _uv(arguments: list[str], variables: dict[str, str]) -> None:
+    ended = subprocess.run(
+        [find_uv_bin(), *arguments],
+        env=os.environ | {name: value for name, value in variables.items() if value},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="backslashreplace",
+    )
+    if ended.returncode:
+        raise AirflowException(f"the environment could not be made: {ended.stdout.strip()}")
+    if ended.stdout:
+        say(ended.stdout.rstrip())

@@ -1,0 +1,66 @@
+"""What lets the built-in sensors wait with no process, whatever their mode."""
+
+from datetime import timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from slipstream.core.waits import ForTime, Wait
+from slipstream.sdk import waiting
+from slipstream.sdk.context import Context
+from slipstream.sdk.sensors.base import BaseSensorOperator
+from slipstream.sdk.triggers import deferral
+from slipstream.sdk.triggers.base import StandardTrigger
+
+
+class StandardSensor(BaseSensorOperator):
+    """A poke that fails leaves a wait behind, and the server wakes the sensor when that is over."""
+
+    deferrable = False
+    _wait: Wait | None = None
+    _kept: StandardTrigger | None = None
+
+    def _trigger(self, context: Context) -> StandardTrigger:
+        raise NotImplementedError
+
+    def _look(self, context: Context) -> Wait | None:
+        # A later process would render the fields anew, and a target such as "in five minutes" would recede.
+        saved = waiting.progress_of(context["ti"]).trigger if waiting.may_leave(self, context) else None
+        trigger: StandardTrigger = deferral.restore(saved) if saved else self._trigger(context)
+        self._kept = trigger
+        return trigger.look()
+
+    def _deferral_timeout(self, context: Context) -> float | None:
+        return self.timeout
+
+    def poke(self, context: Context) -> bool:
+        self._wait = self._look(context)
+        return self._wait is None
+
+    def execute(self, context: Context) -> Any:
+        if self.deferrable:
+            timeout = self._deferral_timeout(context)
+            self.defer(trigger=self._trigger(context), method_name="execute_complete", timeout=timeout)
+        return super().execute(context)
+
+    def execute_complete(self, context: Context, event: Any = None) -> None:
+        pass
+
+    def _leaves_between_pokes(self, context: Context) -> bool:
+        return self.reschedule or waiting.may_leave(self, context)
+
+    def _pause(self, context: Context, seconds: float) -> None:
+        if not waiting.may_leave(self, context):
+            super()._pause(context, seconds)
+            return
+        before = waiting.progress_of(context["ti"])
+        # There is no wait after an error that silent_fail has passed over.
+        wait = self._wait or ForTime(until=waiting.now() + timedelta(seconds=seconds), about="its next poke")
+        until = waiting.earliest(wait.until, before.began + timedelta(seconds=self.timeout))
+        progress = waiting.Progress(
+            began=before.began,
+            reschedules=before.reschedules + 1,
+            timed=not self.reschedule,
+            trigger=deferral.save(self._kept) if self._kept else None,
+        )
+        raise waiting.Suspended(replace(wait, until=until), progress)

@@ -1,0 +1,49 @@
+"""Triggers that fire at a time."""
+
+from datetime import datetime, timedelta
+from typing import ClassVar
+
+from slipstream.core.waits import ForTime, Wait
+from slipstream.sdk.dates import aware, in_utc, rich
+from slipstream.sdk.triggers.base import StandardTrigger, TaskSuccessEvent, TriggerEvent
+from slipstream.sdk.waiting import now
+
+
+class DateTimeTrigger(StandardTrigger):
+    """Its event is the moment."""
+
+    arguments: ClassVar[tuple[str, ...]] = ("moment", "end_from_trigger")
+
+    def __init__(
+        self,
+        moment: datetime | None = None,
+        *,
+        target_time: datetime | str | None = None,
+        end_from_trigger: bool = False,
+    ) -> None:
+        super().__init__()
+        if (moment is None) == (target_time is None):
+            raise TypeError("DateTimeTrigger takes either moment or target_time")
+        if moment is None:
+            moment = aware(target_time, "target_time")
+        if not isinstance(moment, datetime):
+            raise TypeError(f"moment must be a datetime, not {moment!r:.100}")
+        if moment.utcoffset() is None:
+            raise ValueError(f"the moment {moment} needs a time zone")
+        self.moment = in_utc(moment)
+        self.end_from_trigger = end_from_trigger
+
+    def look(self) -> Wait | None:
+        if now() >= self.moment:
+            return None
+        return ForTime(until=self.moment, about=f"the time {self.moment.isoformat(timespec='seconds')}")
+
+    def event(self) -> TriggerEvent:
+        return TaskSuccessEvent() if self.end_from_trigger else TriggerEvent(rich(self.moment))
+
+
+class TimeDeltaTrigger(DateTimeTrigger):
+    """Fires so long after it was made."""
+
+    def __init__(self, delta: timedelta, *, end_from_trigger: bool = False) -> None:
+        super().__init__(now() + delta, end_from_trigger=end_from_trigger)

@@ -1,0 +1,245 @@
+"""Sensors, deferrals and approvals, through a real server."""
+
+import signal
+
+from tests.support.server import is_alive, run_path, until
+
+ALL = "from slipstream import *\n"
+DATE = "2024-03-10T06:30:00Z"
+WAITING = ("up_for_reschedule", "deferred")
+
+GATED = """
+import asyncio
+
+class Gate(BaseTrigger):
+    def __init__(self, name):
+        self.name = name
+    def serialize(self):
+        return f"{__name__}.Gate", {"name": self.name}
+    async def run(self):
+        note(f"watching {os.getpid()}")
+        while not is_open(self.name):
+            await asyncio.sleep(0.01)
+        yield TriggerEvent({"opened": self.name})
+    async def on_kill(self):
+        note("killed")
+    async def cleanup(self):
+        note("cleaned up")
+
+class Deferring(BaseOperator):
+    def execute(self, context):
+        print("before the wait")
+        context["ti"].xcom_push("early", 1)
+        self.defer(trigger=Gate("own"), method_name="done", kwargs={"kept": timedelta(seconds=2)})
+    def done(self, context, event, kept):
+        print("after the wait")
+        return [event, kept.seconds, context["ti"].xcom_pull(self.task_id, key="early")]
+
+with DAG("deferring"):
+    Deferring(task_id="t")
+"""
+
+
+def wait_until_waiting(server, dag_id, *task_ids):
+    def waiting():
+        states = server.states(dag_id)
+        return all(states.get(task_id) in WAITING for task_id in task_ids or states) and states
+
+    return until(waiting, f"{dag_id} to wait")
+
+
+def tries(server, dag_id):
+    return {instance["try_number"] for instance in server.instances(dag_id).values()}
+
+
+def clear(server, dag_id):
+    body = {"dag_run_id": "r", "dry_run": False, "only_failed": False}
+    server.call("POST", f"/dags/{dag_id}/clearTaskInstances", body)
+
+
+def test_waiting_sensors_leave_the_only_slot_free_and_survive_a_restart_on_the_same_try(server):
+    server.start("--parallelism=1")
+    server.define(
+        "sensors",
+        """
+        with DAG("producer"):
+            BashOperator(task_id="make", bash_command="touch $SCRATCH/data")
+        with DAG("sensors", default_args={"poke_interval": 3600}):
+            FileSensor(task_id="file", filepath=os.environ["SCRATCH"] + "/dat*", poke_interval=0.1)
+            ExternalTaskSensor(task_id="task", external_dag_id="producer", external_task_id="make")
+            ExternalTaskSensor(task_id="run", external_dag_id="producer", deferrable=True)
+            DateTimeSensor(task_id="time", target_time="{{ macros.datetime.now() + macros.timedelta(days=2) }}")
+        """,
+        ALL,
+    )
+    server.trigger("sensors", logical_date=DATE)
+    assert wait_until_waiting(server, "sensors")["run"] == "deferred"
+    server.stop(signal.SIGKILL)
+    server.kill_everything()
+    server.start("--parallelism=1")
+    assert server.run("producer", logical_date=DATE) == "success"
+    expected = {"file": "success", "task": "success", "run": "success", "time": "up_for_reschedule"}
+    until(lambda: server.states("sensors") == expected, "the sensors to wake")
+    assert tries(server, "sensors") == {1}
+
+
+def test_sensors_that_would_fill_a_pool_leave_it_to_their_producer(shared):
+    shared.call("POST", "/pools", {"name": "narrow", "slots": 2}, status=201)
+    shared.define(
+        "crowd",
+        """
+        with DAG("needed"):
+            BashOperator(task_id="make", bash_command="true", pool="narrow")
+        with DAG("crowd", default_args={"pool": "narrow", "poke_interval": 3600}):
+            for n in range(6):
+                ExternalTaskSensor(task_id=f"s{n}", external_dag_id="needed", external_task_id="make")
+        """,
+        ALL,
+    )
+    shared.trigger("crowd", logical_date=DATE)
+    wait_until_waiting(shared, "crowd")
+    assert shared.run("needed", logical_date=DATE) == shared.finish("crowd") == "success"
+
+
+def test_a_users_trigger_takes_no_slot_and_the_try_goes_on_after_a_power_cut(server):
+    server.start("--parallelism=1")
+    server.define("deferring", GATED, ALL)
+    server.define("other", 'with DAG("other"): BashOperator(task_id="t", bash_command="true")', ALL)
+    server.trigger("deferring")
+    until(server.journal, "the trigger to run")
+    assert server.run("other") == "success"
+    assert server.states("deferring") == {"t": "deferred"}
+    server.kill_everything()
+    server.start("--parallelism=1")
+    server.open_gate("own")
+    assert server.finish("deferring") == "success"
+    assert server.xcom("deferring", "t") == [{"opened": "own"}, 2, 1]
+    assert tries(server, "deferring") == {1}
+    log = server.log("deferring", "t")
+    assert log.index("before the wait") < log.index("after the wait")
+
+
+def test_clearing_a_deferred_task_stops_its_trigger_and_starts_a_new_try(server):
+    server.start().define("deferring", GATED, ALL)
+    server.trigger("deferring")
+    watcher = int(until(server.journal, "the trigger to run")[0].split()[1])
+    clear(server, "deferring")
+    until(lambda: not is_alive(watcher), "the trigger to stop")
+    assert {"killed", "cleaned up"} <= set(server.journal())
+    server.open_gate("own")
+    assert server.finish("deferring") == "success"
+    assert tries(server, "deferring") == {2}
+
+
+def test_clearing_a_waiting_sensor_makes_it_forget_its_target(shared):
+    source = 'with DAG("forgetful"): WaitSensor(task_id="t", time_to_wait=0 if is_open("soon") else 600)'
+    shared.define("forgetful", source, ALL)
+    shared.trigger("forgetful")
+    wait_until_waiting(shared, "forgetful")
+    shared.open_gate("soon")
+    clear(shared, "forgetful")
+    assert shared.finish("forgetful") == "success"
+    assert tries(shared, "forgetful") == {2}
+
+
+def test_time_limits_end_waits(shared):
+    shared.define(
+        "limits",
+        """
+        with DAG("limits", default_args={"filepath": os.environ["SCRATCH"] + "/never"}):
+            FileSensor(task_id="hard", timeout=0.3, retries=3)
+            FileSensor(task_id="soft", timeout=0.3, soft_fail=True, deferrable=True)
+            FileSensor(task_id="execution", execution_timeout=timedelta(seconds=1))
+        """,
+        ALL,
+    )
+    assert shared.run("limits") == "failed"
+    assert shared.states("limits") == {"hard": "failed", "soft": "skipped", "execution": "failed"}
+    assert tries(shared, "limits") == {1}
+
+
+def test_a_task_that_waits_for_the_run_it_starts_and_resets_leaves_it_the_only_slot(server):
+    server.start("--parallelism=1").define(
+        "parent",
+        """
+        from airflow.api.common.trigger_dag import trigger_dag
+        with DAG("child"):
+            PythonOperator(task_id="t", python_callable=lambda dag_run: note(dag_run.run_id))
+        with DAG("parent", default_args={"trigger_dag_id": "child", "trigger_run_id": "one", "wait_for_completion": True}):
+            (
+                TriggerDagRunOperator(task_id="first", conf='{"n": 1}', logical_date="{{ ts }}")
+                >> TriggerDagRunOperator(task_id="again", reset_dag_run=True)
+                >> PythonOperator(task_id="function", python_callable=lambda: trigger_dag("child", "two").run_id)
+            )
+        """,
+        ALL,
+    )
+    assert server.run("parent", logical_date=DATE) == server.finish("child", "two") == "success"
+    assert server.journal() == ["one", "one", "two"]
+    assert server.xcom("parent", "first", key="trigger_run_id") == "one"
+    assert server.xcom("parent", "first", key="trigger_logical_date_iso") == "2024-03-10T06:30:00+00:00"
+
+
+def test_a_paused_or_deleted_run_fails_the_task_that_needs_it(shared):
+    shared.define(
+        "starter",
+        """
+        with DAG("asleep", is_paused_upon_creation=True):
+            EmptyOperator(task_id="t")
+        with DAG("starter", default_args={"trigger_dag_id": "asleep", "trigger_run_id": "doomed"}):
+            TriggerDagRunOperator(task_id="refuses", fail_when_dag_is_paused=True)
+            TriggerDagRunOperator(task_id="waits", wait_for_completion=True)
+        """,
+        ALL,
+    )
+    shared.trigger("starter")
+    wait_until_waiting(shared, "starter", "waits")
+    shared.call("DELETE", run_path("asleep", "doomed"), status=204)
+    assert shared.finish("starter") == "failed"
+    assert "is paused" in shared.log("starter", "refuses")
+    assert "has been deleted" in shared.log("starter", "waits")
+
+
+def test_a_person_approves_and_rejects_through_the_api(shared):
+    shared.define(
+        "release",
+        """
+        with DAG("release"):
+            form = {"ticket": Param("", type="string")}
+            ApprovalOperator(task_id="ship", subject="Ship {{ run_id }}?", params=form) >> EmptyOperator(task_id="a")
+            ApprovalOperator(task_id="drop", subject="Drop the tables?") >> EmptyOperator(task_id="b")
+        """,
+        ALL,
+    )
+    shared.trigger("release")
+    wait_until_waiting(shared, "release", "ship", "drop")
+    ship, drop = (
+        f"{run_path('release', 'r')}/taskInstances/{name}/-1/hitlDetails" for name in ("ship", "drop")
+    )
+    assert shared.get(ship)["subject"] == "Ship r?"
+    shared.call("PATCH", ship, {"chosen_options": ["Approve"], "params_input": {"ticket": "T-1"}})
+    shared.call("PATCH", drop, {"chosen_options": ["Reject"]})
+    assert shared.finish("release") == "success"
+    assert shared.states("release") == {"ship": "success", "a": "success", "drop": "success", "b": "skipped"}
+    answer = shared.xcom("release", "ship")
+    assert (answer["params_input"], answer["responded_by_user"]["name"]) == ({"ticket": "T-1"}, "admin")
+
+
+def test_a_function_in_a_virtualenv_prints_to_the_log_and_imports_local_modules(shared):
+    shared.write("beside.py", "GREETING = 'hello'")
+    shared.define(
+        "isolated",
+        """
+        with DAG("isolated"):
+            @task.virtualenv(system_site_packages=False)
+            def t():
+                import beside
+                print("from the environment")
+                return beside.GREETING
+            t()
+        """,
+        ALL,
+    )
+    assert shared.run("isolated") == "success"
+    assert shared.xcom("isolated", "t") == "hello"
+    assert "from the environment" in shared.log("isolated", "t")
