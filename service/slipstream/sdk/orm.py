@@ -18,8 +18,8 @@ def _refuse(what: str) -> NoReturn:
 
 
 def _pass_over_probe(name: str) -> None:
-    """Python looks for its special names on any object, and a task for template fields in any argument."""
-    if name.startswith("_") or name == "template_fields":
+    """Python looks for its special names on any object, and so do templates and XComs for theirs."""
+    if name.startswith("_") or name in ("template_fields", "serialize"):
         raise AttributeError(name)
 
 

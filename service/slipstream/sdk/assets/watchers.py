@@ -9,7 +9,6 @@ from slipstream.sdk.assets.definitions import Asset
 from slipstream.sdk.assets.scheduling import awaited
 from slipstream.sdk.channel import ask
 from slipstream.sdk.exceptions import AirflowException
-from slipstream.sdk.reporting import report, say
 from slipstream.sdk.triggers.base import BaseTrigger, running
 from slipstream.sdk.triggers.deferral import restore, save
 
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from slipstream.sdk.dag import DAG
 
 PAUSE = 1.0  # seconds before a trigger starts again, so that one which ends at once does not spin
-MAX_PAUSE = 60.0
+GRACE = 60.0  # seconds for which the others go on, before one watcher's failure ends the job
 
 
 class AssetWatcher:
@@ -29,7 +28,7 @@ class AssetWatcher:
 
 
 def watch(dag: "DAG", job: WatchJob) -> NoReturn:
-    """Run an asset's watchers until this process is stopped."""
+    """Run an asset's watchers until one fails. The server logs the error, and starts the job again."""
     import asyncio
 
     for asset in awaited(dag.schedule):
@@ -41,23 +40,20 @@ def watch(dag: "DAG", job: WatchJob) -> NoReturn:
 async def _watch_all(asset: Asset) -> None:
     import asyncio
 
-    await asyncio.gather(*(_keep_watching(asset, watcher) for watcher in asset.watchers))
+    tasks = [asyncio.create_task(_keep_watching(asset, watcher)) for watcher in asset.watchers]
+    failed, others = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    if others:
+        await asyncio.wait(others, timeout=GRACE)
+    failed.pop().result()
 
 
-async def _keep_watching(asset: Asset, watcher: AssetWatcher) -> None:
+async def _keep_watching(asset: Asset, watcher: AssetWatcher) -> NoReturn:
     import asyncio
 
-    pause = PAUSE
     while True:
-        try:
-            # As in Airflow, each start has a new object, with nothing left from the last.
-            async with running(restore(save(watcher.trigger))) as events:
-                async for event in events:
-                    extra = values.encode({"from_trigger": True, "payload": event.payload})
-                    ask(AddAssetEvent(update=AssetUpdate(name=asset.name, uri=asset.uri, extra=extra)))
-            pause = PAUSE
-        except Exception as error:
-            pause = min(pause * 2, MAX_PAUSE)
-            say(f"The watcher {watcher.name} failed, and starts again in {pause:g} s:")
-            report(error)
-        await asyncio.sleep(pause)
+        # As in Airflow, each start has a new object, with nothing left from the last.
+        async with running(restore(save(watcher.trigger))) as events:
+            async for event in events:
+                extra = values.encode({"from_trigger": True, "payload": event.payload})
+                ask(AddAssetEvent(update=AssetUpdate(name=asset.name, uri=asset.uri, extra=extra)))
+        await asyncio.sleep(PAUSE)

@@ -1,0 +1,184 @@
+"""Assets through a real server."""
+
+import json
+import signal
+
+from tests.support.server import until
+
+AIRFLOW3 = "from airflow.sdk import DAG, Asset, AssetAlias, AssetWatcher, Metadata, asset, task\n"
+AIRFLOW2 = (
+    "from airflow import DAG\n"
+    "from airflow.datasets import Dataset, DatasetAlias\n"
+    "from airflow.decorators import task\n"
+)
+
+
+def only_result(server, dag_id, task_id):
+    (run,) = server.finish_runs(dag_id, 1)
+    assert run["state"] == "success", server.log(dag_id, task_id, run["dag_run_id"])
+    return server.xcom(dag_id, task_id, run["dag_run_id"])
+
+
+def test_each_event_reaches_a_busy_consumer_once_across_a_crash(server):
+    server.start("--parallelism=6").define(
+        "consumer",
+        """
+        rows = Asset("rows")
+
+        with DAG("producer"):
+            @task(outlets=[rows], max_active_tis_per_dag=4)  # leaves a slot for the consumer
+            def write(number):
+                gate("all" if number >= 25 else "half" if number else "first")
+                yield Metadata(rows, {"number": number})
+            write.expand(number=list(range(50)))
+
+        with DAG("consumer", schedule=rows, max_active_runs=1):
+            @task
+            def read(triggering_asset_events=None):
+                note("reading")
+                gate("read")
+                return [event.extra["number"] for event in triggering_asset_events[rows]]
+            read()
+        """,
+        AIRFLOW3,
+    )
+    server.trigger("producer")
+    server.open_gate("first")
+    until(server.journal, "a busy consumer")
+    server.open_gate("half")
+    done = "SELECT FROM task_instance WHERE task_id = 'write' AND state = 'success'"
+    until(lambda: len(server.sql(done)) >= 15, "some events")
+    server.open_gate("all")
+    server.stop(signal.SIGKILL)
+    server.start("--parallelism=6")
+    server.open_gate("read")
+    assert server.finish("producer") == "success"
+
+    def consumed():
+        runs = server.finish_runs("consumer", 2)
+        numbers = [n for run in runs for n in server.xcom("consumer", "read", run["dag_run_id"])]
+        return len(numbers) >= 50 and numbers
+
+    assert sorted(until(consumed, "all events")) == list(range(50))
+
+
+def test_an_event_leads_back_to_its_run_and_task(shared):
+    shared.define(
+        "traced",
+        """
+        with DAG("origin", schedule=None, start_date=datetime(2024, 1, 1)):
+            @task(outlets=[DatasetAlias("daily")])
+            def write(outlet_events=None):
+                outlet_events["daily"].add(Dataset("lake://a/b/"), {"rows": 3})
+                return "written"
+            write()
+
+        with DAG("traced", schedule=[DatasetAlias("daily")], start_date=datetime(2024, 1, 1)):
+            @task
+            def read(when, triggering_dataset_events=None):
+                (event,) = triggering_dataset_events["lake://a/b"]
+                ti = event.source_task_instance
+                return [when, event.extra, event.source_dag_run.conf, ti.state, ti.xcom_pull("write")]
+            read("{{ (triggering_dataset_events.values() | first | first).source_dag_run.run_id }}")
+        """,
+        AIRFLOW2,
+    )
+    assert shared.run("origin", "first", conf={"by": "hand"}) == "success"
+    assert only_result(shared, "traced", "read") == [
+        "first",
+        {"rows": 3},
+        {"by": "hand"},
+        "success",
+        "written",
+    ]
+
+
+def test_functions_under_asset_form_a_pipeline(shared):
+    shared.define(
+        "cleaned",
+        """
+        @asset(schedule=None, uri="lake://shop/raw")
+        def raw(self):
+            yield Metadata(self, {"rows": 7})
+
+        @asset(schedule=raw)
+        def cleaned(context, raw):
+            return [raw.uri, context["inlet_events"][raw][-1].extra]
+        """,
+        AIRFLOW3,
+    )
+    assert shared.run("raw") == "success"
+    assert only_result(shared, "cleaned", "cleaned") == ["lake://shop/raw", {"rows": 7}]
+
+
+def test_a_watcher_makes_a_run_for_each_event_and_outlasts_its_trigger_and_the_server(server):
+    server.start().define(
+        "watched",
+        """
+        import asyncio, json
+        from airflow.triggers.base import BaseEventTrigger, TriggerEvent
+
+        class Inbox(BaseEventTrigger):
+            def serialize(self):
+                return f"{__name__}.Inbox", {}
+
+            async def run(self):
+                while not (letters := list(Path(os.environ["SCRATCH"]).glob("letter-*"))):
+                    await asyncio.sleep(0.02)
+                letters[0].unlink()
+                yield TriggerEvent(letters[0].name)
+
+        inbox = Asset("inbox", watchers=[AssetWatcher(name="post", trigger=Inbox())])
+        with DAG("watched", schedule=[inbox]):
+            @task
+            def read(triggering_asset_events=None):
+                for event in triggering_asset_events[inbox]:
+                    note(json.dumps(event.extra))
+            read()
+        """,
+        AIRFLOW3,
+    )
+    for number in (1, 2, 3):
+        if number == 3:
+            server.stop(signal.SIGKILL)
+            server.start()
+        (server.scratch / f"letter-{number}").touch()
+        server.finish_runs("watched", number)
+    expected = [{"from_trigger": True, "payload": f"letter-{number}"} for number in (1, 2, 3)]
+    assert list(map(json.loads, server.journal())) == expected
+
+
+def test_the_server_logs_why_a_watcher_failed(server):
+    server.start().define(
+        "unwatched",
+        """
+        from airflow.triggers.base import BaseEventTrigger
+
+        class Broken(BaseEventTrigger):
+            def serialize(self):
+                return f"{__name__}.Broken", {}
+
+            async def run(self):
+                yield int("no queue")
+
+        dag = DAG("unwatched", schedule=Asset("queue", watchers=[AssetWatcher("broken", Broken())]))
+        """,
+        AIRFLOW3,
+    )
+    until(lambda: "no queue" in server.output.read_text(), "the cause in the log")
+
+
+def test_a_file_that_names_assets_stays_plain(shared):
+    shared.write(
+        "plain_assets.py",
+        """
+        from airflow.sdk import DAG, Asset, asset
+
+        @asset(schedule=Asset("s3://bucket/key/?b=1&a=2") | Asset.ref(name="other"))
+        def plain_assets():
+            pass
+        """,
+    )
+    query = "SELECT program FROM dag JOIN dag_version ON id = version WHERE dag.dag_id = 'plain_assets'"
+    (row,) = until(lambda: shared.sql(query))
+    assert json.loads(row["program"]).get("plain")
