@@ -137,6 +137,13 @@ def test_time_limits_hold_across_waits(waits, settings, dialect, state, error, f
     assert waits.now == NOW + timedelta(seconds=50)
 
 
+@pytest.mark.parametrize(("mode", "calls"), [("poke", 1), ("reschedule", 2)])
+def test_a_sensor_announces_its_start_as_often_as_in_airflow(waits, capsys, mode, calls):
+    source = f"TimeDeltaSensor(delta=timedelta(2), mode='{mode}', on_execute_callback=lambda _: print('begun'), **T)"
+    assert waits.finish(load(waits, source)).state == "success"
+    assert capsys.readouterr().out.count("begun") == calls
+
+
 def test_file_sensor_looks_below_its_connections_path_and_ignores_empty_folders(waits):
     waits.settings["drop"] = f'{{"conn_type": "fs", "extra": "{{\\"path\\": \\"{waits.folder}\\"}}"}}'
     (waits.folder / "in_20240310" / "part").mkdir(parents=True)

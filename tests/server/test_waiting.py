@@ -180,24 +180,27 @@ def test_a_task_that_waits_for_the_run_it_starts_and_resets_leaves_it_the_only_s
     assert server.xcom("parent", "first", key="trigger_logical_date_iso") == "2024-03-10T06:30:00+00:00"
 
 
-def test_a_paused_or_deleted_run_fails_the_task_that_needs_it(shared):
+def test_a_paused_dag_is_refused_or_awaited_as_the_task_says(shared):
     shared.define(
         "starter",
         """
         with DAG("asleep", is_paused_upon_creation=True):
             EmptyOperator(task_id="t")
-        with DAG("starter", default_args={"trigger_dag_id": "asleep", "trigger_run_id": "doomed"}):
+        with DAG("starter", default_args={"trigger_dag_id": "asleep", "trigger_run_id": "held"}):
             TriggerDagRunOperator(task_id="refuses", fail_when_dag_is_paused=True)
             TriggerDagRunOperator(task_id="waits", wait_for_completion=True)
         """,
         ALL,
     )
     shared.trigger("starter")
-    wait_until_waiting(shared, "starter", "waits")
-    shared.call("DELETE", run_path("asleep", "doomed"), status=204)
+    until(
+        lambda: shared.states("starter") == {"refuses": "failed", "waits": "deferred"},
+        "the refusal and the wait",
+    )
+    shared.set_paused("asleep", False)
     assert shared.finish("starter") == "failed"
     assert "is paused" in shared.log("starter", "refuses")
-    assert "has been deleted" in shared.log("starter", "waits")
+    assert shared.states("starter") == {"refuses": "failed", "waits": "success"}
 
 
 def test_a_person_approves_and_rejects_through_the_api(shared):

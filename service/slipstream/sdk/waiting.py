@@ -22,7 +22,7 @@ from slipstream.sdk.exceptions import (
     TaskDeferralError,
     TaskDeferralTimeout,
 )
-from slipstream.sdk.reporting import say, storable
+from slipstream.sdk.reporting import storable
 from slipstream.sdk.signatures import shape_of
 
 if TYPE_CHECKING:
@@ -159,7 +159,6 @@ def suspended(error: BaseException, ti: "TaskInstance") -> Outcome:
 
         error = deferral.begin(error, ti)
     assert isinstance(error, Suspended)
-    say(f"Waiting for {error.wait.about}.")
     return waiting_outcome(error.wait, error.progress, ti)
 
 

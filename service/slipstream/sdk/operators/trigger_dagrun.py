@@ -10,7 +10,6 @@ from typing import Any
 from slipstream.core.dialects import Dialect
 from slipstream.core.jobs import DagFacts, FindDag, RunInfo, TriggerRun
 from slipstream.core.states import RunState
-from slipstream.core.waits import ForStates, StateQuery, Wait
 from slipstream.sdk import waiting
 from slipstream.sdk.basics import NOTSET, ArgNotSet
 from slipstream.sdk.channel import ask
@@ -23,11 +22,10 @@ from slipstream.sdk.exceptions import (
     DagIsPaused,
     DagNotFound,
     DagRunAlreadyExists,
-    DagRunNotFound,
 )
 from slipstream.sdk.instances import DagRun
-from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.reporting import say
+from slipstream.sdk.sensors.standard import WaitsUnasked
 from slipstream.sdk.triggers.external_task import DagStateTrigger
 
 XCOM_LOGICAL_DATE_ISO = "trigger_logical_date_iso"
@@ -104,23 +102,7 @@ def _start(
     return reply.run
 
 
-class _RunEnd(DagStateTrigger):
-    """For one run that is known to have existed, so that its deletion also ends the wait."""
-
-    arguments = DagStateTrigger.arguments
-
-    def look(self) -> Wait | None:
-        if super().look() is None:
-            return None
-        if not self.rows:
-            raise DagRunNotFound(f"the run of {self.dag_id} that this task started has been deleted")
-        run_id = self.rows[0].run_id
-        others = tuple(state for state in RunState if state not in self.states)
-        query = StateQuery(dag_id=self.dag_id, run_ids=(run_id,), states=others)
-        return ForStates(query=query, seen=1, about=f"the run {run_id} of {self.dag_id}")
-
-
-class TriggerDagRunOperator(BaseOperator):
+class TriggerDagRunOperator(WaitsUnasked):
     """Starts a run. With `wait_for_completion` it ends as that run does, and has no slot meanwhile."""
 
     template_fields: Sequence[str] = (
@@ -186,7 +168,7 @@ class TriggerDagRunOperator(BaseOperator):
         if not self.wait_for_completion:
             return
         dates = [run.logical_date] if run.logical_date else None
-        end = _RunEnd(run.dag_id, self.allowed_states + self.failed_states, [run.run_id], dates)
+        end = DagStateTrigger(run.dag_id, self.allowed_states + self.failed_states, [run.run_id], dates)
         if self.deferrable or waiting.may_leave(self, context):
             self.defer(trigger=end, method_name="execute_complete")
         while end.look():

@@ -1,22 +1,40 @@
 """What lets the built-in sensors wait with no process, whatever their mode."""
 
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from slipstream.core.waits import ForTime, Wait
 from slipstream.sdk import waiting
 from slipstream.sdk.context import Context
+from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.sensors.base import BaseSensorOperator
 from slipstream.sdk.triggers import deferral
 from slipstream.sdk.triggers.base import StandardTrigger
 
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
-class StandardSensor(BaseSensorOperator):
-    """A poke that fails leaves a wait behind, and the server wakes the sensor when that is over."""
+
+class WaitsUnasked(BaseOperator):
+    """An operator that ends its process to wait, where Airflow's would have kept it."""
 
     deferrable = False
+
+    def render_template_fields(
+        self, context: Mapping[str, Any], jinja_env: "Environment | None" = None
+    ) -> None:
+        super().render_template_fields(context, jinja_env)
+        asked = self.deferrable or getattr(self, "reschedule", False)
+        if not asked and waiting.may_leave(self, context) and context["ti"].info.resumed:
+            self.on_execute_callback = None  # this try has announced its start
+
+
+class StandardSensor(WaitsUnasked, BaseSensorOperator):
+    """A poke that fails leaves a wait behind, and the server wakes the sensor when that is over."""
+
     _wait: Wait | None = None
     _kept: StandardTrigger | None = None
 

@@ -12,7 +12,7 @@ from slipstream.sdk.context import Context
 from slipstream.sdk.dates import aware, in_utc
 from slipstream.sdk.operators.calendar import WeekDay
 from slipstream.sdk.sensors.base import BaseSensorOperator
-from slipstream.sdk.sensors.standard import StandardSensor
+from slipstream.sdk.sensors.standard import StandardSensor, WaitsUnasked
 from slipstream.sdk.triggers.temporal import DateTimeTrigger, TimeDeltaTrigger
 
 
@@ -114,7 +114,7 @@ class TimeDeltaSensorAsync(TimeDeltaSensor):
         self.deferrable = True
 
 
-class WaitSensor(BaseSensorOperator):
+class WaitSensor(WaitsUnasked, BaseSensorOperator):
     """Waits for so long from when it starts. A number means minutes."""
 
     template_fields: Sequence[str] = ("time_to_wait",)

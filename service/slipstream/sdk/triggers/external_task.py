@@ -16,7 +16,7 @@ from slipstream.sdk.triggers.base import StandardTrigger, TriggerEvent
 from slipstream.sdk.waiting import now
 
 # A count of rows misses a row that moves between two of the states counted, and a group that changes.
-_RECHECK = timedelta(minutes=1)
+_RECHECK = timedelta(minutes=5)
 
 
 def tasks_in_group(dag: DagFacts | None, group_id: str) -> tuple[str, ...]:
