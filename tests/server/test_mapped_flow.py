@@ -97,8 +97,8 @@ def test_each_index_of_a_mapped_group_follows_its_own_choice(shared, dialect):
     """
     shared.define(dialect, source, IMPORTS)
     assert shared.run(dialect) == S
-    expected = dict.fromkeys(["choose", "only_a", "join"], [S, S, S]) | {"B": [K, S, K]}
-    assert states(shared, dialect) == expected | dict.fromkeys(["A", "next", "last"], [S, K, S])
+    expected = {name: [S, S, S] for name in ("choose", "only_a", "join")} | {"B": [K, S, K]}
+    assert states(shared, dialect) == expected | {name: [S, K, S] for name in ("A", "next", "last")}
 
 
 @pytest.fixture(scope="module")

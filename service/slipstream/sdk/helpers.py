@@ -77,6 +77,11 @@ def to_boolean(astring: str | None) -> bool:
     return (astring or "").strip().lower() in ("true", "t", "yes", "y", "on", "1")
 
 
+def is_venv_installed() -> bool:
+    """uv, which makes the environments of virtualenv tasks, comes with Slipstream."""
+    return True
+
+
 def import_string(dotted_path: str) -> Any:
     module, _, name = dotted_path.rpartition(".")
     try:
