@@ -1,11 +1,9 @@
 """The DAG: a set of tasks, with a schedule."""
 
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta, tzinfo
 from functools import partial
-from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
 
 from slipstream.core.assets import Condition
@@ -134,7 +132,8 @@ class DAG(LoggingMixin):
         self._read_schedule(
             schedule=schedule, schedule_interval=schedule_interval, timetable=timetable or NOTSET
         )
-        self._note_origin()
+        self.line: int | None = None
+        self.fileloc, self.lines_by_module = scope.origin()
 
     def _read_dates(self, start: datetime | str | None, end: datetime | str | None) -> None:
         """The time zone is that of the start date."""
@@ -186,19 +185,6 @@ class DAG(LoggingMixin):
 
     def _shows_version(self, dialect: Dialect, argument: str) -> None:
         self.version_shown = Choice(dialect, f"it has the argument {argument}")
-
-    def _note_origin(self) -> None:
-        """Which module is the DAG file is known only later, so keep the line of each on the stack."""
-        self.line: int | None = None
-        self.lines_by_module: dict[str, int] = {}
-        self.fileloc = ""
-        frame: FrameType | None = sys._getframe()
-        while frame:
-            module = frame.f_globals.get("__name__", "")
-            if not module.startswith("slipstream."):
-                self.lines_by_module.setdefault(module, frame.f_lineno)
-                self.fileloc = self.fileloc or frame.f_code.co_filename
-            frame = frame.f_back
 
     def located(self, error: _Error) -> _Error:
         """Give the DAG's line to an error that is raised after the file has been executed."""
@@ -325,6 +311,11 @@ class DAG(LoggingMixin):
 
     def following_schedule(self, dttm: datetime) -> "DateTime | None":
         return dates.rich(neighbours(self.schedule_data(), dttm)[1])
+
+    def get_last_dagrun(self, *args: Any, **kwargs: Any) -> Any:
+        from slipstream.sdk.models import get_last_dagrun
+
+        return get_last_dagrun(self.dag_id, *args, **kwargs)
 
     if not TYPE_CHECKING:  # or a type checker would let any misspelt attribute pass
 

@@ -1,5 +1,7 @@
 """Which `with` blocks are open, and which DAGs the file has entered so far."""
 
+import sys
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -30,3 +32,16 @@ def place(dag: Any = None, group: "TaskGroup | None" = None) -> tuple["DAG | Non
     if open_groups and dag in (None, open_groups[-1].dag):
         return open_groups[-1].dag, open_groups[-1]
     return dag, getattr(dag, "task_group", None)
+
+
+def origin() -> tuple[str, dict[str, int]]:
+    """The caller's file, and the line of each module on the stack: which is the DAG file is known later."""
+    file, lines = "", dict[str, int]()
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        module = frame.f_globals.get("__name__", "")
+        if not module.startswith("slipstream."):
+            lines.setdefault(module, frame.f_lineno)
+            file = file or frame.f_code.co_filename
+        frame = frame.f_back
+    return file, lines
