@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from slipstream.api import (
+    approvals,
     auth,
     backfills,
     connections,
@@ -16,6 +17,7 @@ from slipstream.api import (
     instances,
     logs,
     monitor,
+    pools,
     reruns,
     runs,
     variables,
@@ -43,6 +45,8 @@ def make_app(context: Context, scheduler_ready: asyncio.Event) -> web.Applicatio
         instances,
         logs,
         backfills,
+        pools,
+        approvals,
         variables,
         connections,
     ):

@@ -73,10 +73,12 @@ def uri_of(fields: Mapping[str, Any]) -> str:
     if fields["schema"]:
         address += f"/{quote(fields['schema'], safe='')}"
     if extra := fields["extra"]:
-        flat = structure_of(extra)
-        is_flat = isinstance(flat, dict) and flat and all(isinstance(item, str) for item in flat.values())
-        address += ("?" if fields["schema"] else "/?") + urlencode(flat if is_flat else {EXTRA_KEY: extra})  # type: ignore[arg-type]
-    return (f"{kind.lower().replace('_', '-')}://" if kind else "//") + protocol + separator + address
+        query = structure_of(extra)
+        if not (query and isinstance(query, dict) and all(isinstance(item, str) for item in query.values())):
+            query = {EXTRA_KEY: extra}
+        address += ("?" if fields["schema"] else "/?") + urlencode(query)
+    scheme = f"{kind.lower().replace('_', '-')}://" if kind else "//"
+    return f"{scheme}{protocol}{separator}{address}"
 
 
 def secrets_of(fields: Mapping[str, Any]) -> list[str]:

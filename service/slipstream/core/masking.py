@@ -109,11 +109,14 @@ class Masker:
                 self._index(spelling.encode().translate(None, _BREAKS), secret)
         return added
 
-    def mask(self, text: str) -> str:
+    def mask(self, text: str, *, shortened: bool = False) -> str:
+        """Text that was `shortened` may end in the middle of a secret."""
         if not self._secrets:
             return text
         data = text.encode(errors="surrogatepass")
-        spans, _ = self.find(data)
+        spans, unfinished = self.find(data)
+        if shortened and unfinished < len(data):
+            spans = sorted([*spans, (unfinished, len(data))])
         return _cover(data, spans, 0, len(data))[0].decode(errors="surrogatepass") if spans else text
 
     def mask_json(self, text: str) -> str:

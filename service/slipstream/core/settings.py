@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from slipstream.core.dialects import Dialect
 
+PLUGINS = ".plugins"  # the plugins folder's name in a version of the code; no hidden folder is part of one
+
 
 class Settings(Struct, frozen=True, kw_only=True):
     dags: Path

@@ -29,7 +29,7 @@ from slipstream.runner import processes
 from slipstream.runner.parse import parse
 from slipstream.runner.problems import problem_of, storable
 from slipstream.runner.workspace import Workspace
-from slipstream.sdk import execution
+from slipstream.sdk import execution, masking
 
 _DESCRIPTORS_CLOSED_EARLY = 256  # any above these close a moment later, with the process
 
@@ -53,7 +53,7 @@ def _attempt(workspace: Workspace, job: TaskJob | CallbackJob) -> None:
         _flush()
         os._exit(outcome.state == "failed")
     if outcome.error:
-        outcome = replace(outcome, error=storable(outcome.error))
+        outcome = replace(outcome, error=masking.known.mask(storable(outcome.error), shortened=True))
     if callbacks or outcome.state == "failed" or not _is_alone():
         line.send(wire.Report(result=outcome, callbacks_follow=callbacks is not None))
         if callbacks:

@@ -28,8 +28,9 @@ class Importer:
         sys.path_hooks.insert(-1, self._finder)  # after the hook for zip files
         for entry in [entry for entry in sys.path_importer_cache if self._sources.name_of(entry) is not None]:
             del sys.path_importer_cache[entry]
-        if self._sources.folder not in sys.path:
-            sys.path.append(self._sources.folder)  # last, as in Airflow
+        for folder in (self._sources.folder, self._sources.plugins):
+            if folder and folder not in sys.path:
+                sys.path.append(folder)  # last, as in Airflow
 
     def run_file(self, name: str) -> ModuleType:
         """Execute a DAG file, as a module that pickle can find. Its name has the form of Airflow's."""

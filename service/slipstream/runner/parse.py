@@ -1,16 +1,21 @@
 """Executes a DAG file once, to learn its DAGs and how much of the work a parent may do ahead."""
 
+import json
 import os
 import sys
 from typing import Any
 
+from msgspec.structs import replace
+
 from slipstream.compat.evidence import shown
 from slipstream.core.jobs import Parsed, ParseJob, Program
+from slipstream.core.spec import DagSpec
 from slipstream.runner.libraries import Libraries
 from slipstream.runner.purity import Purity
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution
 from slipstream.sdk.describe import describe
+from slipstream.sdk.masking import known, mask
 
 
 def parse(workspace: Workspace, job: ParseJob) -> Parsed:
@@ -45,7 +50,7 @@ def parse(workspace: Workspace, job: ParseJob) -> Parsed:
         finally:
             plain = purity.conclude()
         pinned = {name: digest for name, digest in sources.loaded.items() if digest}
-        evidence = shown([sources.read(f"{sources.folder}/{name}") or b"" for name in sources.loaded])
+        evidence = shown([sources.read(sources.path_of(name)) or b"" for name in sources.loaded])
         specs = tuple(describe(dag, f"{sources.folder}/{job.file}", evidence) for dag in dags)
         for dag in dags:
             execution.warm(dag)
@@ -56,4 +61,22 @@ def parse(workspace: Workspace, job: ParseJob) -> Parsed:
         preload=tuple(libraries.preload),
     )
     reads = {name for path in opened.copy() if (name := sources.name_of(path))} - pinned.keys()
-    return Parsed(dags=specs, program=program, reads=tuple(sorted(reads)))
+    return Parsed(dags=tuple(map(_masked, specs)), program=program, reads=tuple(sorted(reads)))
+
+
+def _masked(spec: DagSpec) -> DagSpec:
+    """A file may put a secret that it has read into what is shown. Tasks get their params from the file."""
+    if not known:
+        return spec
+    params = json.loads(spec.params)
+    for param in params.values():
+        for shown_part in param.keys() & {"value", "description"}:
+            param[shown_part] = json.loads(known.mask_json(json.dumps(param[shown_part])))
+    return replace(
+        spec,
+        description=mask(spec.description),
+        doc_md=mask(spec.doc_md),
+        warnings=mask(spec.warnings),
+        params=json.dumps(params),
+        tasks=tuple(replace(task, doc_md=mask(task.doc_md)) for task in spec.tasks),
+    )

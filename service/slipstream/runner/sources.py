@@ -13,21 +13,31 @@ from types import CodeType
 from msgspec import json
 
 from slipstream.core.jobs import Call, FetchCode, Reply
+from slipstream.core.settings import PLUGINS
 from slipstream.runner.files import read_if_there, write_whole
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + "/"
 
 
 class Sources:
-    """Names are relative to the folder, and paths absolute. Content is cached in the home, by digest."""
+    """Names are relative to the folder, and paths absolute. Content is cached in the home, by digest.
+
+    The plugins folder counts as a part of the DAG folder, under the name `PLUGINS`.
+    """
 
     def __init__(self, folder: str, cache: str, call: Callable[[Call], Reply]) -> None:
         self.folder = folder
+        self.plugins = os.environ.get("AIRFLOW__CORE__PLUGINS_FOLDER")
         self.loaded: dict[str, str | None] = {}  # modules in order of loading: name -> digest, if pinned
         self.on_load: Callable[[], None] = lambda: None  # a module is about to be executed
         self._cache = cache
         self._call = call
-        self._prefixes = (f"{folder}/", f"{os.path.realpath(folder)}/")
+        roots = {folder: ""}
+        if self.plugins:
+            roots.setdefault(self.plugins, f"{PLUGINS}/")
+        self._prefixes = {
+            f"{way(root)}/": roots[root] for root in roots for way in (os.path.abspath, os.path.realpath)
+        }
         # The folder may hold the very environment that we run in.
         installed = (f"{sys.prefix}/", f"{sys.base_prefix}/", PACKAGE)
         self._installed = tuple(path for path in installed if self._lies_deeper(path))
@@ -43,10 +53,14 @@ class Sources:
         """None for a path outside the folder, and "" for the folder itself."""
         path = os.path.abspath(path) + "/"
         if not path.startswith(self._installed):
-            for prefix in self._prefixes:
+            for prefix, root in self._prefixes.items():
                 if path.startswith(prefix):
-                    return path[len(prefix) : -1]
+                    return (root + path[len(prefix) :])[:-1]
         return None
+
+    def path_of(self, name: str) -> str:
+        root, _, rest = name.partition("/")
+        return f"{self.plugins}/{rest}" if root == PLUGINS else f"{self.folder}/{name}"
 
     def first_of(self, *names: str) -> str | None:
         """The first of these files that the version has."""
@@ -89,7 +103,7 @@ class Sources:
         return code
 
     def _lies_deeper(self, path: str) -> bool:
-        return path.startswith(self._prefixes) and path not in self._prefixes
+        return path.startswith(tuple(self._prefixes)) and path not in self._prefixes
 
     def _listings(self) -> Iterator[dict[str, str]]:
         yield self._known

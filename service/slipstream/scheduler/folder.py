@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import msgspec
 import structlog
 import watchfiles
 
-from slipstream.core.jobs import Parsed, ParseJob, Problem
+from slipstream.core.events import Event
+from slipstream.core.jobs import Call, GetSetting, Parsed, ParseJob, Problem, SetVariable
 from slipstream.scheduler.clock import Clock
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.publish import Finding, Publisher
@@ -27,6 +29,19 @@ SLOW_SECONDS = 0.3  # after this a parse no longer holds up the queue
 PUBLISH_SECONDS = 0.4  # how long results wait for the other files of their scan
 CORES = os.cpu_count() or 1
 PARSES_AT_MOST = 4 * CORES + 8
+
+
+class _SettingsUsed:
+    """The variables and connections of one parse, noted as it asks, so that one which fails has them too."""
+
+    def __init__(self) -> None:
+        self.read: set[str] = set()
+        self.written: set[str] = set()
+        self.changed = False  # one of them has, since it was read
+
+    def note(self, call: Call) -> None:
+        if isinstance(call, GetSetting | SetVariable):
+            (self.read if isinstance(call, GetSetting) else self.written).add(call.key)
 
 
 class _Parse(NamedTuple):
@@ -46,6 +61,7 @@ class Folder:
         self._snapshot = ""
         self._parses: dict[str, _Parse] = {}
         self._parsing: dict[str, dict[str, File]] = {}  # with the folder as the parse sees it
+        self._settings_used: dict[str, _SettingsUsed] = {}  # by each file's newest parse
         self._unknown: set[str] = set()  # new or edited files that have no result yet
         self._findings: dict[str, Finding] = {}
         self._quick_slots, self._slots = asyncio.Semaphore(CORES), asyncio.Semaphore(PARSES_AT_MOST)
@@ -57,12 +73,20 @@ class Folder:
         self._tasks.create_task(self._watch())
         self._tasks.create_task(self._publish())
         gone = await dags.known_files(self._pool)
-        with self._clock.every(RESCAN_SECONDS, self._rescan.set):
+        with self._clock.every(RESCAN_SECONDS, self._rescan.set), self._context.feed.subscribed(self._notice):
             while True:
                 self._rescan.clear()
                 if await self._scan(gone):
                     gone = set()
                 await self._rescan.wait()
+
+    def _notice(self, events: Sequence[Event]) -> None:
+        if keys := {event.state for event in events if event.type == "setting"}:
+            for name, used in self._settings_used.items():
+                if not used.read.isdisjoint(keys):
+                    used.changed = True
+                    if name in self._files and self._files[name].may_define_dags:
+                        self._consider(name, folder_edited=False)
 
     async def _watch(self) -> NoReturn:
         while True:
@@ -74,10 +98,9 @@ class Folder:
                 self._rescan.set()
 
     async def _watch_until_replaced(self) -> None:
-        folder = self._context.settings.dags
-        inode, first = folder.stat().st_ino, True
+        inodes, first = self._inodes(), True
         changes = watchfiles.awatch(
-            folder,
+            *inodes,
             debounce=300,
             step=40,
             rust_timeout=500,
@@ -89,14 +112,19 @@ class Folder:
                 if changed or first:  # the first, for what happened before the watch began
                     self._rescan.set()
                 first = False
-                if not folder.exists() or folder.stat().st_ino != inode:
+                if self._inodes() != inodes:
                     self._rescan.set()
                     return
 
-    async def _scan(self, stored_files: Collection[str]) -> bool:
+    def _inodes(self) -> dict[Path, int]:
+        """Of the folders to watch."""
         settings = self._context.settings
+        plugins = [settings.plugins] if settings.plugins and settings.plugins.is_dir() else []
+        return {folder: folder.stat().st_ino for folder in (settings.dags, *plugins)}
+
+    async def _scan(self, stored_files: Collection[str]) -> bool:
         try:
-            files, contents = await asyncio.to_thread(scan, settings.dags, settings.home, self._files)
+            files, contents = await asyncio.to_thread(scan, self._context.settings, self._files)
         except OSError as error:
             if not self._missing:
                 log.error("cannot read the DAG folder; its DAGs stay as they are", error=str(error))
@@ -112,6 +140,7 @@ class Folder:
         candidates = {name for name, file in files.items() if file.may_define_dags}
         for name in (self._parses.keys() | set(stored_files)) - candidates:
             self._parses.pop(name, None)
+            self._settings_used.pop(name, None)
             self._report(name, Finding(None, 0))
         for name in sorted(candidates):
             self._consider(name, folder_edited=edited)
@@ -128,12 +157,14 @@ class Folder:
         return snapshot
 
     def _consider(self, name: str, *, folder_edited: bool) -> None:
-        last = self._parses.get(name)
+        last, used = self._parses.get(name), self._settings_used.get(name)
         if (seen := self._parsing.get(name)) is not None:
             # An edit does not wait for the parse of an earlier one, which may be endless.
             if seen[name] != self._files[name]:
                 self._start(name)
-        elif last is None or self._outdated(last) or (last.failed and folder_edited):
+        elif (
+            last is None or self._outdated(last) or (last.failed and folder_edited) or (used and used.changed)
+        ):
             self._start(name)
         elif last.again_at is not None and last.again_at <= time.monotonic():
             self._parses[name] = last._replace(again_at=None)
@@ -159,7 +190,9 @@ class Folder:
 
     async def _parse(self, name: str, files: dict[str, File], snapshot: str) -> None:
         cause = files[name].problem
-        result, seconds = (Problem(cause=cause), 0.0) if cause else await self._ask(name, snapshot)
+        earlier = self._settings_used.get(name)
+        used = self._settings_used[name] = _SettingsUsed()
+        result, seconds = (Problem(cause=cause), 0.0) if cause else await self._ask(name, snapshot, used)
         if self._parsing.get(name) is not files:
             return
         del self._parsing[name]
@@ -167,6 +200,9 @@ class Folder:
         if not (name in self._files and self._files[name].may_define_dags):
             self._report(name, Finding(None, 0))
             return
+        if earlier and earlier.written and used.written:  # it may be setting itself off, without end
+            used.read -= used.written
+            used.changed = False
         paths = [name, *result.program.sources, *result.reads] if isinstance(result, Parsed) else [name]
         settled = isinstance(result, Parsed) and result.program.plain
         again_at = None if settled else time.monotonic() + max(REPARSE_SECONDS, seconds / REPARSE_SHARE)
@@ -175,7 +211,7 @@ class Folder:
         self._report(name, Finding(result, seconds))
         self._consider(name, folder_edited=snapshot != self._snapshot)
 
-    async def _ask(self, name: str, snapshot: str) -> tuple[Parsed | Problem, float]:
+    async def _ask(self, name: str, snapshot: str, used: _SettingsUsed) -> tuple[Parsed | Problem, float]:
         context = self._context
         async with self._slots:
             async with self._quick_slots:
@@ -186,7 +222,7 @@ class Folder:
                     snapshot=snapshot,
                     timeout=context.settings.parse_seconds,
                 )
-                asking = self._tasks.create_task(context.runner.ask(job))
+                asking = self._tasks.create_task(context.runner.ask(job, used.note))
                 await asyncio.wait([asking], timeout=SLOW_SECONDS)
             result = await asking
         assert isinstance(result, Parsed | Problem)

@@ -7,6 +7,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from slipstream.core.settings import PLUGINS, Settings
+from slipstream.scheduler.ignore import IGNORE_FILE, Rule, is_ignored, rules_of
+
 MB = 1 << 20
 # What a code version holds, by file ending, with the size above which a file is read from disk instead.
 _PINNED = (
@@ -20,8 +23,13 @@ _LEFT_OUT = ("__pycache__", "node_modules")
 class File(NamedTuple):
     stamp: tuple[int, int, int]  # changes when the content may have
     digest: str | None  # None if it cannot be part of a version
-    may_define_dags: bool
+    mentions_dags: bool
     problem: str | None = None
+    ignored: bool = False  # it is not executed for its DAGs, but can be imported
+
+    @property
+    def may_define_dags(self) -> bool:
+        return self.mentions_dags and not self.ignored
 
 
 class Scan(NamedTuple):
@@ -33,11 +41,10 @@ def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def scan(folder: Path, home: Path, before: Mapping[str, File]) -> Scan:
+def scan(settings: Settings, before: Mapping[str, File]) -> Scan:
     """Raises OSError only if the folder itself cannot be read."""
     files, contents = {}, {}
-    seen = {_identity(folder.stat())} | ({_identity(home.stat())} if home.exists() else set())
-    for name, entry in _walk(str(folder), "", seen):
+    for name, entry, ignored in _Walk(settings).files():
         limit = _PINNED.get(os.path.splitext(name)[1])
         if limit is None:
             continue
@@ -57,6 +64,8 @@ def scan(folder: Path, home: Path, before: Mapping[str, File]) -> Scan:
             continue
         except OSError as error:
             files[name] = File((0, 0, 0), None, is_python, f"the file cannot be read: {error.strerror}")
+        if files[name].ignored != ignored:
+            files[name] = files[name]._replace(ignored=ignored)
     return Scan(files, contents)
 
 
@@ -70,18 +79,47 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _walk(folder: str, prefix: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, os.DirEntry[str]]]:
+_Found = Iterator[tuple[str, os.DirEntry[str], bool]]  # a file's name, its entry, and whether it is ignored
+
+
+class _Walk:
     """Follows links, but enters no folder twice."""
-    with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: (entry.is_symlink(), entry.name))
-    if prefix and any(entry.name == "pyvenv.cfg" for entry in entries):
-        return
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name in _LEFT_OUT or not entry.name.isprintable():
-            continue
-        with contextlib.suppress(OSError):
-            if entry.is_file():
-                yield prefix + entry.name, entry
-            elif entry.is_dir() and (identity := _identity(entry.stat())) not in seen:
-                seen.add(identity)
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", seen)
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._seen = {_identity(settings.dags.stat())}
+        if settings.home.exists():
+            self._seen.add(_identity(settings.home.stat()))
+
+    def files(self) -> _Found:
+        yield from self._below(str(self._settings.dags), "", [])
+        with contextlib.suppress(OSError):  # it need not exist
+            if (plugins := self._settings.plugins) and self._is_new(plugins.stat()):
+                yield from self._below(str(plugins), f"{PLUGINS}/", None)
+
+    def _is_new(self, status: os.stat_result) -> bool:
+        is_new = _identity(status) not in self._seen
+        self._seen.add(_identity(status))
+        return is_new
+
+    def _below(self, folder: str, prefix: str, rules: list[Rule] | None) -> _Found:
+        """With None for `rules`, all of it is ignored."""
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: (entry.is_symlink(), entry.name))
+        names = {entry.name for entry in entries}
+        if prefix and "pyvenv.cfg" in names:
+            return
+        if rules is not None and IGNORE_FILE in names:
+            with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+                text = Path(folder, IGNORE_FILE).read_text("utf-8-sig", errors="replace")
+                rules = [*rules, *rules_of(text, prefix, names, self._settings.ignore_syntax)]
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _LEFT_OUT or not entry.name.isprintable():
+                continue
+            name = prefix + entry.name
+            with contextlib.suppress(OSError):
+                ignored = rules is None or is_ignored(rules, name, is_folder=entry.is_dir())
+                if entry.is_file():
+                    yield name, entry, ignored
+                elif entry.is_dir() and self._is_new(entry.stat()):
+                    yield from self._below(entry.path, f"{name}/", None if ignored else rules)

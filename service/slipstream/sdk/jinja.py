@@ -1,23 +1,40 @@
 """A DAG's Jinja environment."""
 
 import os
+import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from jinja2 import BaseLoader, Environment, StrictUndefined, Template, TemplateNotFound
+from jinja2 import BaseLoader, Environment, StrictUndefined, Template, TemplateNotFound, Undefined
 from jinja2.loaders import split_template_path
 from jinja2.nativetypes import NativeEnvironment
 from jinja2.sandbox import SandboxedEnvironment, is_internal_attribute
 
 from slipstream.sdk import channel
 from slipstream.sdk.context import DATE_FORMATS, Context
+from slipstream.sdk.guard import check  # noqa: F401  (so that it is in the warm parent)
+from slipstream.sdk.guard.quoting import shell_quote, sql_quote
 
 if TYPE_CHECKING:
     from slipstream.sdk.dag import DAG
 
 
-class _TextEnvironment(SandboxedEnvironment):
+class _WithPlugins(Environment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        found = super().getattr(obj, attribute)
+        if isinstance(found, Undefined) and obj is sys.modules.get("slipstream.sdk.macros", self):
+            from slipstream.sdk.plugins import macros_of
+
+            return macros_of(attribute) or found
+        return found
+
+
+class _NativeEnvironment(_WithPlugins, NativeEnvironment):
+    pass
+
+
+class _TextEnvironment(_WithPlugins, SandboxedEnvironment):
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         """As in Airflow, a template may read `_private` attributes, but not Python's internals."""
         return not is_internal_attribute(obj, attr)
@@ -60,8 +77,8 @@ def environment(dag: "DAG | None", *, native: bool) -> Environment:
 
 def _new_environment(native: bool, options: dict[str, Any]) -> Environment:
     defaults: dict[str, Any] = {"undefined": StrictUndefined, "extensions": ["jinja2.ext.do"]}
-    env = (NativeEnvironment if native else _TextEnvironment)(**defaults | options)
-    env.filters.update(_FILTERS)
+    env = (_NativeEnvironment if native else _TextEnvironment)(**defaults | options)
+    env.filters.update(_FILTERS, shell_quote=shell_quote, sql_quote=sql_quote)
     return env
 
 

@@ -1,12 +1,16 @@
 """Rendering an operator's template fields. Jinja is loaded only for a string that needs it."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
     from slipstream.sdk.dag import DAG
+
+_MAY_HOLD_TAG = re.compile(r"\{[{%#]|\\u00")  # in JSON
 
 
 class Resolvable:
@@ -34,7 +38,11 @@ _Reader = Callable[[object, str, None], Any]
 
 def field_values(holder: object, read: _Reader = getattr) -> Iterator[object]:
     """All that lies in an object's template fields, at any depth."""
-    pending, seen = _own_fields(holder, read), {id(holder): holder}
+    return _leaves(_own_fields(holder, read), read, holder)
+
+
+def _leaves(pending: list[Any], read: _Reader = getattr, holder: object = None) -> Iterator[object]:
+    seen = {id(holder): holder}
     while pending:
         value = pending.pop()
         if value is None or id(value) in seen:
@@ -63,12 +71,41 @@ def field_names(fields: Iterable[str]) -> Iterable[str]:
     return (fields,) if isinstance(fields, str) else fields
 
 
+def has_conf(context: Mapping[str, Any]) -> bool:
+    info = getattr(context.get("dag_run"), "info", None)
+    return info is not None and info.conf != "{}"
+
+
+def is_guarded(context: Mapping[str, Any]) -> bool:
+    return has_conf(context) and not getattr(context.get("dag"), "trusts_trigger_text", False)
+
+
+def _code_in(holder: object, field: str) -> Iterator[tuple[list[str], str]]:
+    """The parts of a field that are code: the keys that lead to each, and its language."""
+    languages = {"sql": "sql"}
+    for path, renderer in getattr(holder, "template_fields_renderers", {}).items():
+        if renderer in ("bash", "hql") or str(renderer).endswith("sql"):
+            languages[path] = "shell" if renderer == "bash" else "sql"
+    for path, language in (languages | getattr(holder, "code_fields", {})).items():
+        name, *keys = path.split(".")
+        if name == field and language:
+            yield keys, language
+
+
+def _part(value: Any, keys: list[str]) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
 class Templater:
     """The rendering half of an operator. Subclasses override these methods, so they have Airflow's names."""
 
     template_fields: Collection[str] = ()
     template_ext: Sequence[str] = ()
     render_template_as_native_obj: bool | None = None
+    code_fields: ClassVar[Mapping[str, str | None]] = {}  # field -> "shell", "sql", or None for neither
+    _from_conf: Mapping[int, object] = {}  # by id: rendered text that may hold the conf's, and is no template
 
     def get_dag(self) -> "DAG | None":
         raise NotImplementedError
@@ -127,6 +164,8 @@ class Templater:
         return content
 
     def _render_text(self, text: str, context: Mapping[str, Any], jinja_env: "Environment | None") -> Any:
+        if id(text) in self._from_conf:
+            return text
         if jinja_env is None and not self.needs_jinja(text):
             return text[:-1] if text.endswith("\n") else text  # all that Jinja would do to it
         from slipstream.sdk import jinja
@@ -151,12 +190,41 @@ class Templater:
         jinja_env: "Environment | None",
         seen_oids: set[int],
     ) -> None:
+        was_sent_text = has_conf(context)
         for name in field_names(template_fields):
             try:
                 value = getattr(parent, name)
                 rendered = self.render_template(value, context, jinja_env, seen_oids)
+                if was_sent_text:
+                    self._keep_as_text(parent, name, value, rendered, context, jinja_env)
                 if rendered is not value:
                     setattr(parent, name, rendered)
             except Exception as error:
                 error.add_note(f"while rendering the template field {name!r}")
                 raise
+
+    def _keep_as_text(
+        self,
+        parent: object,
+        name: str,
+        source: Any,
+        rendered: Any,
+        context: Mapping[str, Any],
+        jinja_env: "Environment | None",
+    ) -> None:
+        """Raises if the conf has become code in a field, and keeps it from being rendered a second time."""
+        for keys, language in _code_in(parent, name) if is_guarded(context) else ():
+            template, result = _part(source, keys), _part(rendered, keys)
+            if result and not self._is_own_text(template):
+                from slipstream.sdk.guard.check import Guard
+
+                again = partial(self.render_template, template, context, jinja_env)
+                is_template = any(isinstance(leaf, str) for leaf in _leaves([template]))
+                Guard(name, language, context).check(result, again if is_template else None)
+        if _MAY_HOLD_TAG.search(context["dag_run"].info.conf):
+            texts = {id(leaf): leaf for leaf in _leaves([rendered]) if isinstance(leaf, str)}
+            self._from_conf = {**self._from_conf, **texts}
+
+    def _is_own_text(self, source: Any) -> bool:
+        received = getattr(self, "received", ())
+        return isinstance(source, str) and not self.needs_jinja(source) and id(source) not in received

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from slipstream.core.dialects import Dialect
 from slipstream.sdk.context import Context
@@ -19,6 +19,7 @@ class BashOperator(BaseOperator):
 
     template_fields: Sequence[str] = ("bash_command", "env", "cwd")
     template_ext: Sequence[str] = (".sh", ".bash")
+    code_fields: ClassVar[Mapping[str, str | None]] = {"bash_command": "shell"}
     ui_color = "#f0ede4"
     _is_script = False
 

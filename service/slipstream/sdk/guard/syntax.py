@@ -1,0 +1,238 @@
+"""Reads just enough of SQL and of Bash to tell their structure from the text within it."""
+
+import re
+from collections.abc import Callable
+from itertools import takewhile
+from typing import NamedTuple
+
+
+class Reading(NamedTuple):
+    shape: list[str]  # the same for two texts that differ only in their names and literals
+    code: list[str]  # the stretches in which even a space between two words has a meaning
+
+
+class Language(NamedTuple):
+    read: Callable[[str], Reading]
+    special: re.Pattern[str]  # what may have a meaning, depending on where it stands
+
+
+def _sql_tokens(inside: str, comment: str) -> re.Pattern[str]:
+    quoted = "|".join(f"{mark}(?:{mark}{mark}|{inside.format(mark)})*+{mark}" for mark in "'\"`")
+    return re.compile(
+        rf"({quoted}|(?:{comment})[^\r\n]*|/\*.*?(?:\*/|\Z))|([\w\x80-\U0010ffff]+)|\S", re.DOTALL
+    )
+
+
+# The database is not known, so both count: the standard, and those with backslash escapes and # comments.
+_SQL_DIALECTS = (_sql_tokens("[^{}]", "--"), _sql_tokens(r"\\.|[^\\{}]", "--|#"))
+_DOLLAR_QUOTE = re.compile(r"\$\w*+\$")
+
+
+def _read_sql(text: str) -> Reading:
+    shape, code = _DOLLAR_QUOTE.findall(text), []
+    for tokens in _SQL_DIALECTS:
+        shape += (
+            "word" if found[2] else found[0][0] + ("..." if found[1] else "")
+            for found in tokens.finditer(text)
+        )
+        code.append(tokens.sub(lambda found: "''" if found[1] else found[0], text))
+    return Reading(shape, code)
+
+
+_SHELL_SPECIAL = re.compile(r"""[\x00-\x1f'"`$\\;&|<>(){}#]""")
+_BLANKS = re.compile(r"(?:[ \t]|\\\n)*+")
+_COMMENT = re.compile(r"#[^\n]*")
+_OPERATOR = re.compile(r"<<<|<<-?|[<>]&|&>>?|>>|>\||&&|\|[|&]|[;&|<>()\n]")
+_BARE = re.compile(r"""[^ \t\n;&|<>()'"`$\\]+""")
+_SINGLE_QUOTED = re.compile(r"'([^']*+)'|\$'((?:\\.|[^\\'])*+)'", re.DOTALL)
+_WITHIN_DOUBLE_QUOTES = re.compile(r'[^"`$\\]+')
+# Quotes give no sure protection inside these.
+_OPAQUE = re.compile(r"\$\(\(.*?(?:\)\)|\Z)|\$\{[^}]*+\}?|\$\[[^]]*+\]?|`(?:\\.|[^\\`])*+`?", re.DOTALL)
+_PARAMETER = re.compile(r"\$[\w@*#?$!-]")
+_BRACE_EXPANSION = re.compile(r"\{(?=[^{}]*+\})[^{}]*?(?:,|\.\.)")
+_SUBSCRIPT_COMMAND = re.compile(r"\w\[[^][]*?(?:\$\(|`)")  # arithmetic runs it, however it was quoted
+_AHEAD_OF_PROGRAM = re.compile(
+    r"\w+=.*|-.*|\d+[smh]?|[!{]|if|then|elif|else|do|while|until|time|eval|exec|command"
+    r"|env|sudo|nohup|nice|timeout|xargs",
+    re.DOTALL,
+)
+_TAKES_COMMANDS = re.compile("eval|ssh|su|trap|watch|parallel")
+_SHELL = re.compile("(?:ba|da|k|z)?sh")
+_SQL_CLIENT = re.compile(
+    "psql|mysql|mariadb|sqlite3|duckdb|sqlcmd|sqlplus|snowsql|bq|hive|beeline|spark-sql|trino|presto"
+    "|clickhouse-client|impala-shell"
+)
+_INTERPRETER = re.compile(r"python[\d.]*|perl|ruby|node|php|Rscript")
+_TAKES_SCRIPT = re.compile("[gm]?awk|sed")
+_INLINE_CODE = re.compile(r"-(?:[a-zA-Z]*[cer]|s|-eval)?")
+
+_Reader = Callable[[str], Reading]
+
+
+class _Shell:
+    def __init__(self, text: str) -> None:
+        self.reading = Reading(_SUBSCRIPT_COMMAND.findall(text), [])
+        self._text, self._at = text, 0
+        self._shape = self.reading.shape
+        self._documents: list[
+            tuple[str, bool, list[list[str]]]
+        ] = []  # delimiter, whether quoted, its pipeline
+
+    def commands(self, *, nested: bool = False) -> None:
+        pipeline: list[list[str]] = [[]]
+        fed: list[str] = []
+        depth = 0
+        while self._take(_BLANKS) and self._at < len(self._text):
+            if self._take(_COMMENT):
+                self._shape.append("#")
+            elif not (found := self._take(_OPERATOR)):
+                pipeline[-1].append(self._word())
+                if nested and pipeline[-1] == ["case"]:  # its patterns end in a bracket that closes nothing
+                    self._shape += _SHELL_SPECIAL.findall(self._text, self._at)
+                    nested = False
+            else:
+                self._shape.append(operator := found[0])
+                if "<" in operator or ">" in operator:
+                    fed += self._redirection(operator, pipeline)
+                elif operator in ("|", "|&"):
+                    pipeline.append([])
+                elif operator == "\n" and len(pipeline) > 1 and not pipeline[-1]:
+                    self._here_documents()
+                else:
+                    self._end(pipeline, fed)
+                    pipeline, fed = [[]], []
+                    depth += {"(": 1, ")": -1}.get(operator, 0)
+                    if nested and depth < 0:
+                        return
+                    if operator == "\n":
+                        self._here_documents()
+        self._end(pipeline, fed)
+
+    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if found := pattern.match(self._text, self._at):
+            self._at = found.end()
+        return found
+
+    def _word(self) -> str:
+        """Its text, without the quotes."""
+        self._shape.append("word")
+        pieces, bare = [], []
+        while self._at < len(self._text) and (character := self._text[self._at]) not in " \t\n;&|<>()":
+            if found := self._take(_BARE):
+                pieces.append(found[0])
+                bare.append(found[0])
+            elif found := self._take(_SINGLE_QUOTED):
+                pieces.append(found[1] or found[2] or "")
+            elif character == '"':
+                self._at += 1
+                pieces.append(self._expanded(until='"'))
+            else:
+                pieces.append(self._special())
+        if _BRACE_EXPANSION.search("".join(bare)):
+            self._shape.append("{,}")
+        return "".join(pieces)
+
+    def _expanded(self, until: str | None) -> str:
+        """As between double quotes."""
+        pieces = []
+        while self._at < len(self._text):
+            if found := self._take(_WITHIN_DOUBLE_QUOTES):
+                pieces.append(found[0])
+            elif self._text[self._at] != '"':
+                pieces.append(self._special())
+            else:
+                self._at += 1
+                if until:
+                    return "".join(pieces)
+        self._shape.append("unclosed")
+        return "".join(pieces)
+
+    def _special(self) -> str:
+        """What begins with a backslash, a backtick or a dollar sign, or is a quote that never closes."""
+        if found := self._take(_OPAQUE):
+            self._shape += _SHELL_SPECIAL.findall(found[0])
+            if found[0].startswith("`"):
+                self.reading.code.extend(_read_shell(found[0].strip("`")).code)
+        elif self._take(_PARAMETER):
+            self._shape.append("$")
+        elif self._text.startswith("$(", self._at):
+            self._at += 2
+            self._shape.append("$(")
+            self.commands(nested=True)
+        else:
+            piece = self._text[self._at : self._at + (2 if self._text[self._at] == "\\" else 1)]
+            self._at += len(piece)
+            if piece == "'":
+                self._shape.append("unclosed")
+            return piece
+        return "_"
+
+    def _redirection(self, operator: str, pipeline: list[list[str]]) -> list[str]:
+        """The text that it feeds to the command."""
+        self._take(_BLANKS)
+        start = self._at
+        target = self._word()
+        if operator in ("<<", "<<-"):
+            self._documents.append(
+                (target.lstrip("\\"), target != self._text[start : self._at].replace("\\", "\0"), pipeline)
+            )
+        return [target] if operator == "<<<" else []
+
+    def _here_documents(self) -> None:
+        documents, self._documents = self._documents, []
+        for delimiter, quoted, pipeline in documents:
+            end = re.compile(rf"^\t*{re.escape(delimiter)}$|\Z", re.MULTILINE).search(self._text, self._at)
+            assert end
+            body, self._at = self._text[self._at : end.start()], end.end()
+            if not quoted:
+                inner = _Shell(body)
+                inner._expanded(until=None)
+                self._shape += inner._shape
+                self.reading.code.extend(inner.reading.code)
+            self._passed_on(pipeline, [body])
+
+    def _end(self, pipeline: list[list[str]], fed: list[str]) -> None:
+        for words in pipeline:
+            ahead = len(list(takewhile(_AHEAD_OF_PROGRAM.fullmatch, words)))
+            self.reading.code.append(" ".join(word.replace(" ", "_") for word in words[: ahead + 2]))
+            if any(_TAKES_SCRIPT.fullmatch(word.rpartition("/")[2]) for word in words):
+                self._shape += _SHELL_SPECIAL.findall(" ".join(words))
+        self._passed_on(pipeline, [*fed, *(word for words in pipeline for word in words)])
+
+    def _passed_on(self, pipeline: list[list[str]], texts: list[str]) -> None:
+        """Where a program runs the text that it is given, this shell's quotes protect nothing."""
+        readers = {read for words in pipeline for read in _readers_of(words)}
+        for text in texts if readers else ():
+            self._shape += _SHELL_SPECIAL.findall(text)
+            for read in filter(None, readers if " " in text else ()):
+                self.reading.code.extend(read(text).code)
+
+
+def _readers_of(words: list[str]) -> set[_Reader | None]:
+    """One for each program among the words that runs text. None: in a language that is not read here."""
+    readers: set[_Reader | None] = set()
+    runs_text = True  # judging by the words after this one
+    has_c_option = False
+    for word in reversed(words):
+        name = word.rpartition("/")[2]
+        if _TAKES_COMMANDS.fullmatch(name) or (_SHELL.fullmatch(name) and (has_c_option or runs_text)):
+            readers.add(_read_shell)
+        elif _SQL_CLIENT.fullmatch(name):
+            readers.add(_read_sql)
+        elif _INTERPRETER.fullmatch(name) and runs_text:
+            readers.add(None)
+        has_c_option |= word.endswith("c") and bool(_INLINE_CODE.fullmatch(word))
+        runs_text = bool(_INLINE_CODE.fullmatch(word)) or (runs_text and word.startswith("-"))
+    return readers
+
+
+def _read_shell(text: str) -> Reading:
+    shell = _Shell(text)
+    shell.commands()
+    return shell.reading
+
+
+LANGUAGES = {
+    "shell": Language(_read_shell, _SHELL_SPECIAL),
+    "sql": Language(_read_sql, re.compile(r"""[\x00-\x1f!"#$%&'()*;<=>?[\\\]^`{|}~]|-(?=-)|(?<=-)-""")),
+}
