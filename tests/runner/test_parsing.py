@@ -168,3 +168,8 @@ dag = DAG("d", schedule=LastHour())
     problem = await ask(NOON.replace(year=2028), 0.5)
     assert isinstance(problem, Problem)
     assert (problem.cause, problem.line) == ("it did not finish within 0.5 s", 8)
+
+
+async def test_a_file_that_never_stops_reading_variables_runs_out_of_time(rig):
+    source = "from airflow.models import Variable\nwhile True:\n    Variable.get('a', None)\n"
+    assert (await rig.parse(source, seconds=0.5)).cause == "it did not finish within 0.5 s"

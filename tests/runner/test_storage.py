@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from slipstream.core import wire
 from slipstream.core.jobs import Outcome
+from slipstream.core.masking import MaskedStream
 from slipstream.runner.supervisor.output import LONGEST_LINE, LogFile
 from slipstream.runner.supervisor.results import Results
 
@@ -44,7 +45,7 @@ def test_messages_survive_any_split_of_the_stream():
 def test_long_lines_are_broken_between_characters_and_nothing_is_lost(tmp_path):
     chance = random.Random(2)
     lines = ["", "short", "x" + "한" * 100_000, "y" * LONGEST_LINE, "end"]
-    log = LogFile(str(tmp_path / "log"))
+    log = LogFile(str(tmp_path / "log"), MaskedStream())
     for piece in in_pieces("\n".join(lines).encode(), chance):
         log.write(piece)
     log.note("ours")
@@ -56,7 +57,7 @@ def test_long_lines_are_broken_between_characters_and_nothing_is_lost(tmp_path):
 
 
 def test_a_log_says_how_much_the_disk_refused(tmp_path):
-    log = LogFile(str(tmp_path / "log"))
+    log = LogFile(str(tmp_path / "log"), MaskedStream())
     with files_limited_to(30):
         log.write(b"0123456789\n")
         log.write(b"lost\n")

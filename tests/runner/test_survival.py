@@ -40,7 +40,7 @@ async def test_a_supervisor_with_no_server_saves_the_result_and_leaves_with_its_
     rig.start_server().committing.clear()
     after = await rig.executor.census()
     assert (after.home, after.jobs) == (before.home, {job.id})
-    assert after.supervisor != before.supervisor
+    assert after.supervisor == before.supervisor  # it lost no job, so its successor answers for it
     rig.server.committing.set()
     assert (await rig.server.outcome(job)).state == "success"
     assert not (await rig.executor.census()).jobs

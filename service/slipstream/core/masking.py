@@ -12,6 +12,7 @@ from urllib.parse import quote, quote_plus
 MASK = "***"
 SHORTEST = 5  # hiding a shorter value would garble the text around it, and so give it away
 _TRIVIAL = ("airflow", "false")
+_LONGEST_NESTED = 20_000  # a longer secret is looked for in single encodings only, which are far fewer
 _TELLING_LINE = 20  # a line of a secret that is this long is one too
 
 # Airflow's list.
@@ -62,7 +63,7 @@ def secrets_in(value: object, *, sensitive: bool = False) -> Iterator[str]:
 def _spellings(secret: str) -> set[str]:
     """What URLs, JSON, `repr` and quoting for a shell or SQL make of it, up to two deep."""
     found = {secret, secret.strip()}
-    for _ in range(2):
+    for _ in range(2 if len(secret) <= _LONGEST_NESTED else 1):
         for text in [text for text in found if not (text.isascii() and text.isalnum())]:
             found |= {quote(text), quote(text, safe=""), quote_plus(text)}
             found |= {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}

@@ -16,10 +16,13 @@ class Language(NamedTuple):
     special: re.Pattern[str]  # what may have a meaning, depending on where it stands
 
 
+_UNCLOSED = "['\"`].*"
+
+
 def _sql_tokens(inside: str, comment: str) -> re.Pattern[str]:
     quoted = "|".join(f"{mark}(?:{mark}{mark}|{inside.format(mark)})*+{mark}" for mark in "'\"`")
     return re.compile(
-        rf"({quoted}|(?:{comment})[^\r\n]*|/\*.*?(?:\*/|\Z))|([\w\x80-\U0010ffff]+)|\S", re.DOTALL
+        rf"({quoted}|(?:{comment})[^\r\n]*|/\*.*?(?:\*/|\Z))|([\w\x80-\U0010ffff]+)|{_UNCLOSED}|\S", re.DOTALL
     )
 
 
@@ -62,6 +65,7 @@ _SQL_CLIENT = re.compile(
     "psql|mysql|mariadb|sqlite3|duckdb|sqlcmd|sqlplus|snowsql|bq|hive|beeline|spark-sql|trino|presto"
     "|clickhouse-client|impala-shell"
 )
+_STATEMENT = re.compile(r"(?i)\b(?:select|insert|update|delete|merge|create|alter|drop|truncate|copy|call)\s")
 _INTERPRETER = re.compile(r"python[\d.]*|perl|ruby|node|php|Rscript")
 _TAKES_SCRIPT = re.compile("[gm]?awk|sed")
 _INLINE_CODE = re.compile(r"-(?:[a-zA-Z]*[cer]|s|-eval)?")
@@ -205,7 +209,10 @@ class _Shell:
         for text in texts if readers else ():
             self._shape += _SHELL_SPECIAL.findall(text)
             for read in filter(None, readers if " " in text else ()):
-                self.reading.code.extend(read(text).code)
+                if read is _read_shell or _STATEMENT.search(text):  # a client's other arguments are no SQL
+                    inner = read(text)
+                    self._shape += inner.shape
+                    self.reading.code.extend(inner.code)
 
 
 def _readers_of(words: list[str]) -> set[_Reader | None]:
