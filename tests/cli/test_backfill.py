@@ -19,9 +19,9 @@ def test_a_dry_run_lists_the_runs_in_the_dags_zone_and_makes_none(shared):
     pipeline(shared, "planned")
     shown = succeeds(shared, "backfill", "planned", "--from", "2024/03/01", "--to", "20240302", "--dry-run")
     assert rows(shown) == [
-        "Starts at (Asia/Seoul) Covers from To Action",
-        "2024-03-02 12:00 2024-03-01 12:00 2024-03-02 12:00 create",
-        "2024-03-03 12:00 2024-03-02 12:00 2024-03-03 12:00 create",
+        "Starts at (Asia/Seoul) Covers from To ds Action",
+        "2024-03-02 12:00 2024-03-01 12:00 2024-03-02 12:00 2024-03-01 create",
+        "2024-03-03 12:00 2024-03-02 12:00 2024-03-03 12:00 2024-03-02 create",
         "",
         "This backfill would create 2 runs.",
     ]

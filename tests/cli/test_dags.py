@@ -57,8 +57,8 @@ def test_the_schedule_is_explained_with_its_next_runs(shared):
     assert "Dialect native: it imports DAG from slipstream" in shown
     assert "Due 2 runs would start at once, and 3 more as those end" in shown
     assert shown[-2:] == [
-        "Starts at (Asia/Seoul) Covers from To",
-        "2024-01-02 12:00 2024-01-01 12:00 2024-01-02 12:00",
+        "Starts at (Asia/Seoul) Covers from To ds",
+        "2024-01-02 12:00 2024-01-01 12:00 2024-01-02 12:00 2024-01-01",
     ]
 
 

@@ -30,6 +30,9 @@ class Habits(Struct, frozen=True, kw_only=True):
     pushes_before_post_execute: bool
     stores_skipping_choice: bool  # a task that skips others still has a return value
     ignores_first_past_by_default: bool  # a new depends_on_past task need not have run before
+    pushes_triggered_date: bool  # TriggerDagRunOperator's trigger_logical_date_iso
+    existing_run_is_final: bool  # and its failure on a run that exists is not retried
+    deferred_sensors_time_out: bool  # as others do: after `timeout`, and with no retry
 
 
 def _like_airflow2(*, eager: bool) -> Habits:
@@ -49,6 +52,9 @@ def _like_airflow2(*, eager: bool) -> Habits:
         pushes_before_post_execute=True,
         stores_skipping_choice=True,
         ignores_first_past_by_default=True,
+        pushes_triggered_date=True,
+        existing_run_is_final=False,
+        deferred_sensors_time_out=False,
     )
 
 
@@ -71,6 +77,9 @@ HABITS = {
         pushes_before_post_execute=False,
         stores_skipping_choice=False,
         ignores_first_past_by_default=False,
+        pushes_triggered_date=False,
+        existing_run_is_final=True,
+        deferred_sensors_time_out=True,
     ),
 }
 

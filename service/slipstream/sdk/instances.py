@@ -19,6 +19,7 @@ from slipstream.core.states import RunState, RunType, TaskState
 from slipstream.sdk import pulling
 from slipstream.sdk.basics import LoggingMixin
 from slipstream.sdk.channel import ask as ask
+from slipstream.sdk.orm import Table
 from slipstream.sdk.unsupported import refusal
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def encode_xcom(key: object, value: object) -> str:
         raise
 
 
-class DagRun:
+class DagRun(metaclass=Table):
     def __init__(self, dag: "DAG | None", info: RunInfo) -> None:
         self.dag: Any = dag  # None for a run of another DAG
         self.info = info
@@ -74,6 +75,12 @@ class DagRun:
         found = ask(FindPreviousRun(dag_id=self.dag_id, before=self.logical_date, state=wanted)).run
         return DagRun(self.dag, found) if found else None
 
+    @staticmethod
+    def find(*args: Any, **filters: Any) -> "list[DagRun]":
+        from slipstream.sdk.models import find_runs
+
+        return find_runs(*args, **filters)
+
     def get_dag(self) -> "DAG | None":
         return cast("DAG | None", self.dag)
 
@@ -87,7 +94,7 @@ class DagRun:
         return f"<DagRun {self.dag_id} {self.run_id} [{self.state}]>"
 
 
-class TaskInstance(LoggingMixin):
+class TaskInstance(LoggingMixin, metaclass=Table):
     context: "Context"
 
     def __init__(self, task: "BaseOperator", dag_run: DagRun, info: TryInfo) -> None:

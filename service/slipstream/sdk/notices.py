@@ -15,6 +15,7 @@ _IGNORED: dict[str, Callable[[BaseOperator], object]] = {
     "resources": lambda task: task.resources,
     "executor": lambda task: task.executor,
     "executor_config": lambda task: task.executor_config,
+    "clearing across DAGs": lambda task: task.task_type == "ExternalTaskMarker",
 }
 _STORES = frozenset({"task_state_store", "asset_state_store"})
 

@@ -254,6 +254,11 @@ class BaseOperator(Node, Templater, LoggingMixin):
         """Give up the process until the trigger fires, and then go on in the named method."""
         waiting.defer(self, trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
 
+    def resume_execution(
+        self, next_method: str, next_kwargs: dict[str, Any] | None, context: "Context"
+    ) -> Any:
+        return waiting.resume_execution(self, next_method, next_kwargs, context)
+
     # XComs.
 
     @property

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from slipstream.core.dialects import Dialect
 from slipstream.core.jobs import FetchResume, Outcome
 from slipstream.core.waits import ForTime, Wait
 from slipstream.sdk.channel import ask
@@ -103,10 +102,6 @@ SUSPENSIONS = (TaskDeferred, AirflowRescheduleException, Suspended)
 
 def now() -> datetime:
     return datetime.now(UTC)
-
-
-def follows_airflow3(ti: "TaskInstance") -> bool:
-    return ti.dag_run.info.dialect is Dialect.AIRFLOW3
 
 
 def progress_of(ti: "TaskInstance") -> Progress:

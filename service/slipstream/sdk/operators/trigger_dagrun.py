@@ -163,7 +163,7 @@ class TriggerDagRunOperator(WaitsUnasked):
         ti, run = context["ti"], self._start(context)
         self.trigger_run_id = run.run_id
         ti.xcom_push(XCOM_RUN_ID, run.run_id)
-        if run.logical_date and not waiting.follows_airflow3(ti):
+        if run.logical_date and ti.dag_run.habits.pushes_triggered_date:
             ti.xcom_push(XCOM_LOGICAL_DATE_ISO, run.logical_date.isoformat())
         if not self.wait_for_completion:
             return
@@ -207,7 +207,7 @@ class TriggerDagRunOperator(WaitsUnasked):
         except DagRunAlreadyExists as error:
             if self.skip_when_already_exists:
                 raise AirflowSkipException(str(error)) from None
-            if waiting.follows_airflow3(context["ti"]):
+            if context["dag_run"].habits.existing_run_is_final:
                 raise AirflowFailException(str(error)) from None
             raise
         say(f"Triggered the run {run.run_id} of {dag_id}.")

@@ -100,12 +100,12 @@ class BaseSensorOperator(BaseOperator):
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
-            return waiting.resume_execution(self, next_method, next_kwargs, context)
+            return super().resume_execution(next_method, next_kwargs, context)
         except (AirflowSkipException, waiting.AirflowRescheduleException):
             raise
         except AirflowException as error:
             self._skip_if(self.soft_fail or self.never_fail, error)
-            if isinstance(error, TaskDeferralTimeout) and waiting.follows_airflow3(context["ti"]):
+            if isinstance(error, TaskDeferralTimeout) and context["dag_run"].habits.deferred_sensors_time_out:
                 raise AirflowSensorTimeout(*error.args) from None
             raise
 

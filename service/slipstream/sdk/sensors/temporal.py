@@ -100,7 +100,7 @@ class TimeDeltaSensor(_MomentSensor):
         return end + delta  # which may be a relativedelta
 
     def _deferral_timeout(self, context: Context) -> float | None:
-        return self.timeout if waiting.follows_airflow3(context["ti"]) else None
+        return self.timeout if context["dag_run"].habits.deferred_sensors_time_out else None
 
     def execute(self, context: Context) -> Any:
         if self.deferrable and waiting.now() > self._target(context):

@@ -1,6 +1,6 @@
 """A task's side of a deferral: what it leaves behind, and how it goes on."""
 
-from functools import partial, reduce
+from functools import reduce
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,6 @@ from slipstream.sdk.waiting import (
     TaskDeferred,
     now,
     progress_of,
-    resume_execution,
 )
 
 if TYPE_CHECKING:
@@ -110,7 +109,7 @@ def go_on(ti: "TaskInstance", progress: Progress) -> Any:
         if progress.deadline is None or now() < progress.deadline:
             raise Suspended(ending, progress)
         ending = Ending(error=TIMED_OUT)
-    call = getattr(ti.task, "resume_execution", partial(resume_execution, ti.task))
+    call = ti.task.resume_execution
     if ending.error:
         return call(FAILED, {"error": ending.error}, ti.context)
     payload = values.decode(ending.payload)
