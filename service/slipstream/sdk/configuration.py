@@ -1,8 +1,8 @@
-"""`conf`: AIRFLOW__* variables, then the team's airflow.cfg, then Airflow's defaults."""
+"""`conf`: AIRFLOW__* variables, then the team's airflow.cfg, then Airflow's and its providers' defaults."""
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -12,6 +12,7 @@ from slipstream.core.airflow_config import Sections, variable_name
 from slipstream.sdk.basics import NOTSET
 from slipstream.sdk.exceptions import AirflowConfigException
 from slipstream.sdk.masking import hide
+from slipstream.sdk.providers.manager import config_defaults
 
 _TRUTHS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 
@@ -50,6 +51,14 @@ def _defaults() -> Sections:
             "email_conn_id": "smtp_default",
             "ssl_context": "default",
         },
+        "kerberos": {
+            "ccache": "/tmp/airflow_krb5_ccache",
+            "forwardable": "True",
+            "include_ip": "True",
+            "kinit_path": "kinit",
+            "principal": "airflow",
+            "reinit_frequency": "3600",
+        },
         "logging": {
             "base_log_folder": f"{AIRFLOW_HOME}/logs",
             "logging_level": "INFO",
@@ -82,8 +91,11 @@ def _file(path: str | None) -> Sections:
         return airflow_config.parse(file.read(), path)
 
 
-def _layers() -> tuple[Sections, Sections]:
-    return _file(os.environ.get("AIRFLOW_CONFIG")), _defaults()
+def _layers() -> Iterator[Sections]:
+    """The providers are read only if the others have no answer."""
+    yield _file(os.environ.get("AIRFLOW_CONFIG"))
+    yield _defaults()
+    yield config_defaults()
 
 
 def _look_up(section: str, key: str) -> str | None:

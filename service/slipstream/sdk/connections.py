@@ -11,8 +11,9 @@ from slipstream.core.jobs import GetSetting
 from slipstream.sdk import instances
 from slipstream.sdk.basics import LoggingMixin
 from slipstream.sdk.exceptions import AirflowException, AirflowNotFoundException
+from slipstream.sdk.helpers import import_string
 from slipstream.sdk.masking import hide
-from slipstream.sdk.unsupported import unsupported
+from slipstream.sdk.providers import manager
 
 
 class Connection(LoggingMixin):
@@ -115,7 +116,29 @@ class Connection(LoggingMixin):
     def as_json(self) -> str:
         return json.dumps({k: v for k, v in self.to_dict(prune_empty=True).items() if k != "conn_id"})
 
-    get_hook = unsupported("Connection.get_hook")
+    async def aextra_dejson(self) -> Any:
+        return self.extra_dejson
+
+    def get_hook(self, *, hook_params: dict[str, Any] | None = None) -> Any:
+        """The hook that an installed provider has for this type of connection."""
+        known = manager.hooks().get(self.conn_type or "")
+        if known is None:
+            raise AirflowException(
+                f'Unknown hook type "{self.conn_type}": no installed provider has one for the connection'
+                f" {self.conn_id!r}. Install it with `slipstream providers add NAME`"
+            )
+        hook_class = import_string(known.hook_class_name)
+        return hook_class(**{hook_class.conn_name_attr: self.conn_id}, **(hook_params or {}))
+
+    def test_connection(self) -> tuple[bool, str]:
+        try:
+            hook = self.get_hook()
+            if not hasattr(hook, "test_connection"):
+                return False, f"{type(hook).__name__} cannot test a connection"
+            works, message = hook.test_connection()
+        except Exception as error:
+            return False, str(error) or type(error).__name__
+        return bool(works), str(message)
 
     def __repr__(self) -> str:
         return self.conn_id or ""

@@ -27,6 +27,10 @@ class BaseHook(LoggingMixin):
     def get_hook(cls, conn_id: str, hook_params: dict[str, Any] | None = None) -> Any:
         return cls.get_connection(conn_id).get_hook(hook_params=hook_params)
 
+    @classmethod
+    async def aget_hook(cls, conn_id: str, hook_params: dict[str, Any] | None = None) -> Any:
+        return (await cls.aget_connection(conn_id)).get_hook(hook_params=hook_params)
+
     def get_conn(self) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define get_conn()")
 
