@@ -7,6 +7,7 @@ import click
 
 from slipstream.cli.backfills import backfill, backfills
 from slipstream.cli.dags import dags
+from slipstream.cli.providers import providers
 from slipstream.cli.runs import runs
 from slipstream.cli.serve import serve
 from slipstream.cli.tasks import tasks
@@ -19,7 +20,7 @@ def slipstream() -> None:
     """Run Apache Airflow DAG files from one small process and Postgres."""
 
 
-for command in (serve, dags, runs, tasks, backfill, backfills):
+for command in (serve, dags, runs, tasks, backfill, backfills, providers):
     slipstream.add_command(command)
 
 

@@ -18,3 +18,4 @@ def setting(flag: str, *also: str, **details: Any) -> Callable[[F], F]:
 
 
 home = setting("--home", type=FOLDER, default="~/.slipstream", help="Where logs and other state are kept.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and ask nothing.")

@@ -22,7 +22,7 @@ Json = dict[str, Any]
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
     """Passes a Client first. An option that is named as a field of the API stands for it in errors."""
 
-    @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and ask nothing.")
+    @options.as_json
     @options.home
     @options.setting(
         "--server-url", help="A server elsewhere. Set SLIPSTREAM_TOKEN or SLIPSTREAM_ADMIN_PASSWORD too."
