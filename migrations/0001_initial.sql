@@ -305,6 +305,22 @@ CREATE TABLE event (
     LIKE change
 );
 
+-- A plan made for a table of a few rows reads all of it, and is kept while the table grows. A table with no
+-- statistics is taken to be of some size, so these get theirs only when they really are.
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY '{run,task_instance,attempt,xcom,xcom_item,event,asset_event,asset_delivery,question}'::text[]
+    LOOP
+        EXECUTE format(
+            'ALTER TABLE %I SET (autovacuum_analyze_threshold = 10000, autovacuum_vacuum_threshold = 10000,'
+            ' autovacuum_vacuum_insert_threshold = 10000)', name
+        );
+    END LOOP;
+END
+$$;
+
 CREATE TABLE event_counter (
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     last_id bigint NOT NULL

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.server import NATIVE, until
+from tests.support.server import NATIVE, PRELUDE, until
 
 NEUTRAL = "from datetime import datetime\nfrom airflow import DAG\n"
 
@@ -83,6 +83,17 @@ def test_an_edit_does_not_wait_for_an_endless_parse_of_the_same_file(server):
     until(server.journal)
     server.write("stuck.py", simple("stuck"))
     until(lambda: server.dag("stuck"))
+
+
+def test_a_file_that_writes_into_its_folder_is_parsed_less_and_less_often(server):
+    source = "Path(__file__).with_name('cache.json').write_text(str(time.time()))\nnote(time.time())\nimport absent"
+    server.write("restless.py", PRELUDE + NATIVE + source)
+    server.start()
+    until(lambda: len(server.journal()) >= 10)
+    ninth, tenth = map(float, server.journal()[8:10])
+    assert tenth - ninth > 0.75
+    server.write("restless.py", simple("restless"))
+    until(lambda: server.dag("restless"))
 
 
 def test_the_owner_keeps_a_dag_id_until_it_lets_go(server):

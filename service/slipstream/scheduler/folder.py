@@ -27,6 +27,8 @@ REPARSE_SECONDS = 30  # for files that may give something else when executed aga
 REPARSE_SHARE = 0.05  # but a slow file rests, so that it takes no more of a core than this
 SLOW_SECONDS = 0.3  # after this a parse no longer holds up the queue
 PUBLISH_SECONDS = 0.4  # how long results wait for the other files of their scan
+STREAK_SECONDS = 1  # a parse that is called for so soon may have been set off by the last one
+FREE_STREAK = 4
 CORES = os.cpu_count() or 1
 PARSES_AT_MOST = 4 * CORES + 8
 
@@ -50,6 +52,8 @@ class _Parse(NamedTuple):
     inputs: dict[str, str | None]  # path -> digest
     failed: bool
     again_at: float | None
+    ended_at: float
+    streak: int  # how many came right before it, with no edit of the file itself
 
 
 class Folder:
@@ -174,12 +178,14 @@ class Folder:
         return any(_digest(self._files, path) != digest for path, digest in parse.inputs.items())
 
     def _start(self, name: str) -> None:
-        last = self._parses.get(name)
-        if last is None or self._outdated(last):
+        last, streak = self._parses.get(name), 0
+        if last and last.inputs[name] == _digest(self._files, name) and name not in self._parsing:
+            streak = last.streak + 1 if time.monotonic() - last.ended_at < STREAK_SECONDS else 0
+        if last is None or (self._outdated(last) and streak <= FREE_STREAK):
             self._unknown.add(name)
             self._all_known.clear()
         self._parsing[name] = self._files
-        self._tasks.create_task(self._parse(name, self._files, self._snapshot))
+        self._tasks.create_task(self._parse(name, self._files, self._snapshot, streak))
 
     async def _parse_in_rotation(self, name: str) -> None:
         """One at a time, so that these never stand in the way of an edit."""
@@ -188,7 +194,11 @@ class Folder:
                 self._parsing[name] = self._files
                 await self._parse(name, self._files, self._snapshot)
 
-    async def _parse(self, name: str, files: dict[str, File], snapshot: str) -> None:
+    async def _parse(self, name: str, files: dict[str, File], snapshot: str, streak: int = 0) -> None:
+        if streak > FREE_STREAK:  # as when a file writes into its own folder
+            await asyncio.sleep(min(0.1 * 2 ** min(streak - FREE_STREAK, 10), REPARSE_SECONDS))
+            if self._parsing.get(name) is not files:
+                return
         cause = files[name].problem
         earlier = self._settings_used.get(name)
         used = self._settings_used[name] = _SettingsUsed()
@@ -207,7 +217,9 @@ class Folder:
         settled = isinstance(result, Parsed) and result.program.plain
         again_at = None if settled else time.monotonic() + max(REPARSE_SECONDS, seconds / REPARSE_SHARE)
         failed = isinstance(result, Problem)
-        self._parses[name] = _Parse({path: _digest(files, path) for path in paths}, failed, again_at)
+        self._parses[name] = _Parse(
+            {path: _digest(files, path) for path in paths}, failed, again_at, time.monotonic(), streak
+        )
         self._report(name, Finding(result, seconds))
         self._consider(name, folder_edited=snapshot != self._snapshot)
 

@@ -45,6 +45,9 @@ _BY_KEY = {
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
     "enable_bitmapscan": "off",
+    "enable_material": "off",
+    "random_page_cost": "0.1",
+    "cpu_index_tuple_cost": "1",
 }
 CONNECT_SECONDS = 10
 # Plans for foreign keys are kept too, and one made on an empty table would scan it ever after.

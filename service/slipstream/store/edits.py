@@ -95,7 +95,7 @@ async def instances_of(db: Db, runs: Collection[int]) -> dict[int, list[Instance
     rows = await db.fetch(
         """
         SELECT id, run, task_id, map_index, state, attempt::text, cut_short FROM task_instance
-        WHERE run = ANY($1) ORDER BY id
+        WHERE run = ANY($1) ORDER BY run, id
         """,
         list(runs),
     )

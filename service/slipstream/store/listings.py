@@ -63,7 +63,7 @@ def _ranges(kind: type, **columns: str) -> dict[str, Filter]:
     }
 
 
-def _like(column: str) -> Filter:
+def like(column: str) -> Filter:
     """As in Airflow, a part of the text, in which % and _ are wildcards and | separates choices."""
     return Filter(
         str, f"{column} ILIKE ANY(SELECT '%' || trim(part) || '%' FROM string_to_table($, '|') part)"
@@ -84,8 +84,8 @@ DAGS = Listing(
     source="dag",
     filters={
         "dag_id": Filter(str, "dag_id = $"),
-        "dag_id_pattern": _like("dag_id"),
-        "dag_display_name_pattern": _like("display_name"),
+        "dag_id_pattern": like("dag_id"),
+        "dag_display_name_pattern": like("display_name"),
         "tags": Filter(list[str], "tags && $"),
         "all_tags": Filter(list[str], "tags @> $"),
         "owners": Filter(list[str], "owners && $"),
@@ -110,7 +110,7 @@ IMPORT_ERRORS = Listing(
     filters={
         "id": Filter(int, "id = $"),
         "filename": Filter(str, "file = $"),
-        "filename_pattern": _like("file"),
+        "filename_pattern": like("file"),
     },
     orders={"id": "id", "import_error_id": "id", "timestamp": "at", "filename": "file"},
     identity="id",
@@ -148,9 +148,9 @@ RUNS = Listing(
         "id": Filter(int, "run.id = $"),
         "state": Filter(list[RunState], "run.state = ANY($)"),
         "run_type": Filter(list[RunType], "run.run_type = ANY($)"),
-        "run_id_pattern": _like("run.run_id"),
-        "dag_id_pattern": _like("run.dag_id"),
-        "triggering_user_name_pattern": _like("run.created_by"),
+        "run_id_pattern": like("run.run_id"),
+        "dag_id_pattern": like("run.dag_id"),
+        "triggering_user_name_pattern": like("run.created_by"),
         "conf_contains": Filter(str, "strpos(run.conf, $) > 0"),
     },
     orders=_RUN_ORDERS
@@ -188,9 +188,9 @@ INSTANCES = Listing(
         "id": Filter(list[int], "ti.id = ANY($)"),
         "state": Filter(list[_ANY_STATE], "coalesce(ti.state, 'none') = ANY($)"),
         "try_number": Filter(list[int], "ti.try_number = ANY($)"),
-        "task_display_name_pattern": _like("ti.task_id"),
-        "dag_id_pattern": _like("run.dag_id"),
-        "run_id_pattern": _like("run.run_id"),
+        "task_display_name_pattern": like("ti.task_id"),
+        "dag_id_pattern": like("run.dag_id"),
+        "run_id_pattern": like("run.run_id"),
     },
     orders=_RUN_ORDERS
     | {
@@ -228,7 +228,7 @@ XCOMS = Listing(
     details=_RUN_DETAILS,
     filters=_OF_INSTANCE
     | _ranges(datetime, **_RUN_DATES)
-    | {"xcom_key": Filter(str, "xcom.key = $"), "xcom_key_pattern": _like("xcom.key")},
+    | {"xcom_key": Filter(str, "xcom.key = $"), "xcom_key_pattern": like("xcom.key")},
     orders=_RUN_ORDERS
     | {"key": "xcom.key", "task_id": "ti.task_id", "map_index": "ti.map_index", "timestamp": "xcom.at"},
     identity="(xcom.instance, xcom.key)",
@@ -280,7 +280,7 @@ QUESTIONS = Listing(
 POOLS = Listing(
     columns="*",
     source="pool",
-    filters={"name": Filter(str, "name = $"), "pool_name_pattern": _like("name")},
+    filters={"name": Filter(str, "name = $"), "pool_name_pattern": like("name")},
     orders={"id": "name", "name": "name", "pool": "name", "slots": "slots"},
     identity="name",
 )

@@ -168,7 +168,7 @@ async def load_runs(db: Db, versions: Versions, keys: Collection[int]) -> list[R
                     SELECT log::text FROM attempt WHERE instance = ti.id AND try_number = ti.try_number
                 ) END
             )
-            FROM task_instance ti WHERE ti.run = run.id ORDER BY id
+            FROM task_instance ti WHERE ti.run = run.id ORDER BY id + 0  -- not by walking the primary key
         ) AS instances
         FROM run WHERE id = ANY($1) ORDER BY date, id
         """,

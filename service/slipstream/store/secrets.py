@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from slipstream.store.db import Connection, Db
-from slipstream.store.listings import Filter, Listing, _like
+from slipstream.store.listings import Filter, Listing, like
 
 _WRITE_LOCK = 0x511B_5EC2
 _COLUMNS = "kind, key, conn_type, description, sealed"
@@ -23,7 +23,7 @@ def _listing(kind: str, pattern: str, **orders: str) -> Listing:
         columns=_COLUMNS,
         source=f"(SELECT * FROM setting WHERE kind = '{kind}') setting",
         filters={
-            f"{pattern}_pattern": _like("key"),
+            f"{pattern}_pattern": like("key"),
             f"{pattern}_prefix_pattern": Filter(str, "starts_with(key, $)"),
         },
         orders={"id": "id", "description": "description", **orders},
