@@ -183,11 +183,17 @@ def test_no_run_precedes_a_start_date_that_was_moved_later(server):
     assert dropped(server) == [("03-03T00:00", "03-07T00:00", "the start date was moved later")]
 
 
-def test_a_moving_start_date_gives_one_warning_and_one_version(server):
-    server.start().define("d", ticking('schedule="@daily", start_date=datetime.now() - timedelta(days=2)'))
-    for _ in range(2):
+def test_a_moving_start_date_gives_one_warning_and_one_version_under_any_hash_seed(server):
+    source = """
+    with DAG("d", schedule="@daily", start_date=datetime.now() - timedelta(days=2), tags={"a", "b", "c"},
+             params={"since": str(datetime.now())}, doc_md=f"Made at {datetime.now()}"):
+        EmptyOperator(task_id="first") >> [PythonOperator(task_id=t, python_callable=lambda: 1) for t in set("uvwxyz")]
+    """
+    server.start().define("d", source)
+    for seed in "123":
         parsed = server.dag("d")["last_parsed_time"]
-        restart(server, None)
+        server.kill_everything()
+        server.start(PYTHONHASHSEED=seed)
         until(lambda parsed=parsed: server.dag("d")["last_parsed_time"] != parsed)
     (warning,) = server.dag("d")["warnings"]
     assert "start_date changes" in warning and len(server.sql("SELECT FROM dag_version")) == 1
