@@ -12,7 +12,7 @@ from slipstream.compat.table import MIRRORS, OFFERS
 
 
 def test_every_name_in_the_table_imports_and_is_the_native_object(rig):
-    for module in [*OFFERS, *MIRRORS]:
+    for module in sorted({*OFFERS, *MIRRORS} - {"airflow.utils.yaml"}):  # PyYAML comes with providers
         names = {}
         exec(f"from {module} import *", names)
         assert names.keys() > {name for name in OFFERS.get(module, ()) if name[0] != "_"}
@@ -32,7 +32,9 @@ def test_modules_are_reached_as_attributes_of_the_package(rig):
     [
         ("from airflow.models import Nothing", "airflow.models.Nothing is not supported by Slipstream"),
         ("from airflow.listeners import hookimpl", "airflow.listeners is not supported by Slipstream"),
-        ("from airflow.providers.acme.hooks import X", "holds airflow.providers.acme is not installed"),
+        ("from airflow.providers.acme.hooks import X", "`slipstream providers add acme`"),
+        ("import airflow.providers.microsoft.acme.hooks", "`slipstream providers add microsoft.acme`"),
+        ("from airflow.providers.apache import acme", "`slipstream providers add apache.acme`"),
     ],
 )
 def test_a_missing_name_is_an_import_error_that_names_it(rig, statement, message):

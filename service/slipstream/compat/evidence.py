@@ -3,11 +3,16 @@
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 
-from slipstream.compat.table import ONLY_IN_AIRFLOW2, ONLY_IN_AIRFLOW3
+from slipstream.compat import dropped
+from slipstream.compat.table import MODULES, ONLY_IN_AIRFLOW2, ONLY_IN_AIRFLOW3
 from slipstream.core.dialects import Choice, Dialect
 from slipstream.sdk.describe import IMPORTS_NATIVE, IMPORTS_SDK
 
 _NATIVE_DAG = frozenset({"slipstream.DAG", "slipstream.dag", "slipstream.*"})
+# Airflow 2 still has the paths that providers' classes had before there were providers.
+_OLD_PATHS = frozenset(
+    name for name in dropped.MODULES.keys() - MODULES if not name.startswith("airflow.providers.")
+)
 
 
 def shown(sources: Sequence[bytes]) -> Choice | None:
@@ -21,7 +26,11 @@ def shown(sources: Sequence[bytes]) -> Choice | None:
     everything = set().union(*files)
     if _first_used(["airflow.sdk"], everything):
         return IMPORTS_SDK
-    for dialect, markers in ((Dialect.AIRFLOW2, ONLY_IN_AIRFLOW2), (Dialect.AIRFLOW3, ONLY_IN_AIRFLOW3)):
+    old_paths = sorted(_OLD_PATHS & {*everything, *(name.rpartition(".")[0] for name in everything)})
+    for dialect, markers in (
+        (Dialect.AIRFLOW2, (*ONLY_IN_AIRFLOW2, *old_paths)),
+        (Dialect.AIRFLOW3, ONLY_IN_AIRFLOW3),
+    ):
         if marker := _first_used(markers, everything):
             return Choice(dialect, f"it imports {marker}")
     return None

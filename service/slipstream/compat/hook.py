@@ -5,39 +5,75 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+from slipstream.compat import dropped
 from slipstream.compat.table import MIRRORS, MODULES, OFFERS, SOURCES
+from slipstream.sdk.providers.manager import how_to_add
 from slipstream.sdk.unsupported import refusal
 
 _PROVIDERS = "airflow.providers"
+# The packages that hold providers. They exist even when empty, so that a missing provider is named in full.
+_SHELVES = frozenset(
+    {
+        _PROVIDERS,
+        *(f"{_PROVIDERS}.{name}" for name in ["apache", "atlassian", "cncf", "common", "dbt", "microsoft"]),
+    }
+)
 
 
 class _AirflowImporter:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if name in MODULES:
-            # All are packages, so that a name which one of them lacks is looked for here, and refused.
-            return ModuleSpec(name, self, origin="slipstream", is_package=True)  # type: ignore[arg-type]
+        if name in MODULES or name in _SHELVES:
+            return self._ours(name)
         if not name.startswith("airflow."):
             return None
         parent = name.rpartition(".")[0]
-        if parent != _PROVIDERS and parent in MODULES:
-            # Without `name=`, or `from ... import` would replace this message with its own.
+        found = PathFinder.find_spec(name, path)
+        # A folder with no loader is what an uninstalled package leaves behind.
+        if found and found.loader:
+            if name in dropped.NAMES and found.origin:
+                found.loader = _LoaderAddingDropped(name, found.origin)
+            return found
+        if name in dropped.MODULES:
+            return self._ours(name)
+        # These errors have no `name=`, or `from ... import` would replace their message with its own.
+        if parent in _SHELVES:
+            provider = name.removeprefix(f"{_PROVIDERS}.")
+            raise ModuleNotFoundError(f"the provider {provider} is not installed; {how_to_add(provider)}")
+        if parent in MODULES or (parent in dropped.MODULES and not path):
             raise ModuleNotFoundError(refusal(name))
-        if parent == _PROVIDERS and not PathFinder.find_spec(name, path):
-            raise ModuleNotFoundError(f"the provider package that holds {name} is not installed")
-        return None
+        return found
+
+    def _ours(self, name: str) -> ModuleSpec:
+        # All are packages, so that a name which one of them lacks is looked for here, and refused.
+        return ModuleSpec(name, self, origin="slipstream", is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__getattr__"] = partial(_look_up, module)
-        if module.__name__ == _PROVIDERS:
-            folders = (os.path.join(entry, "airflow", "providers") for entry in sys.path)
+        if module.__name__ in _SHELVES:
+            folders = (os.path.join(entry, *module.__name__.split(".")) for entry in sys.path)
             module.__path__ = [folder for folder in folders if os.path.isdir(folder)]
+
+
+class _LoaderAddingDropped(SourceFileLoader):
+    """Loads a provider's module, which then also answers to the names that it used to have."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        own = vars(module).get("__getattr__")
+
+        def look_up(name: str) -> Any:
+            if own and name not in dropped.NAMES[self.name]:
+                return own(name)
+            return dropped.look_up(self.name, name)
+
+        vars(module)["__getattr__"] = look_up
 
 
 def _look_up(module: ModuleType, name: str) -> Any:
@@ -46,11 +82,14 @@ def _look_up(module: ModuleType, name: str) -> Any:
     if name in OFFERS.get(path, ()):
         source, original = SOURCES[OFFERS[path][name]]
         value = getattr(import_module(source), original)
-    elif f"{path}.{name}" in MODULES:
+    elif name in dropped.MODULES.get(path, ()):
+        value = dropped.look_up(path, name)
+    elif f"{path}.{name}" in MODULES or f"{path}.{name}" in dropped.MODULES:
         value = import_module(f"{path}.{name}")
     elif name == "__all__":
         own = getattr(mirrored, "__all__", dir(mirrored) if mirrored else ())
-        value = [each for each in (*OFFERS.get(path, ()), *own) if not each.startswith("_")]
+        offered = OFFERS.get(path) or dropped.MODULES.get(path, ())
+        value = [each for each in (*offered, *own) if not each.startswith("_")]
     elif mirrored and not name.startswith("_") and hasattr(mirrored, name):
         value = getattr(mirrored, name)
     else:

@@ -143,7 +143,6 @@ class Parsed(Message, frozen=True, kw_only=True):
     dags: tuple[DagSpec, ...]
     program: Program
     reads: tuple[str, ...] = ()  # other files in the folder that it opened
-    settings: tuple[str, ...] = ()  # the variables and connections that it asked for
 
 
 Result = Outcome | Parsed | Plan | Problem

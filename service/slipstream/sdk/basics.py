@@ -19,10 +19,15 @@ class ArgNotSet(Enum):
 
 
 NOTSET: Final = ArgNotSet.NOTSET
+SET_DURING_EXECUTION = "DYNAMIC (set during execution)"  # what a field shows until `execute` fills it
 
 
 class LoggingMixin:
     _logger_name: str | None = None
+
+    @classmethod
+    def logger(cls) -> logging.Logger:
+        return logging.getLogger(f"airflow.task.{cls.__name__}")
 
     @property
     def log(self) -> logging.Logger:

@@ -15,6 +15,18 @@ from slipstream.sdk.helpers import import_string
 from slipstream.sdk.masking import hide
 from slipstream.sdk.providers import manager
 
+# Most other types of connection have their provider's name.
+_PROVIDERS_BY_TYPE = {
+    "aws": "amazon",
+    "gcpbigquery": "google",
+    "google_cloud_platform": "google",
+    "kubernetes": "cncf.kubernetes",
+    "mssql": "microsoft.mssql",
+    "redshift": "amazon",
+    "slackwebhook": "slack",
+    "spark": "apache.spark",
+}
+
 
 class Connection(LoggingMixin):
     EXTRA_KEY = connections.EXTRA_KEY
@@ -121,11 +133,13 @@ class Connection(LoggingMixin):
 
     def get_hook(self, *, hook_params: dict[str, Any] | None = None) -> Any:
         """The hook that an installed provider has for this type of connection."""
-        known = manager.hooks().get(self.conn_type or "")
+        kind = str(self.conn_type)
+        known = manager.hooks().get(kind)
         if known is None:
+            advice = manager.how_to_add(_PROVIDERS_BY_TYPE.get(kind, kind))
             raise AirflowException(
-                f'Unknown hook type "{self.conn_type}": no installed provider has one for the connection'
-                f" {self.conn_id!r}. Install it with `slipstream providers add NAME`"
+                f'Unknown hook type "{self.conn_type}" of the connection {self.conn_id!r}: '
+                f"if a provider has this type, {advice}"
             )
         hook_class = import_string(known.hook_class_name)
         return hook_class(**{hook_class.conn_name_attr: self.conn_id}, **(hook_params or {}))

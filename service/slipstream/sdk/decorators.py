@@ -6,13 +6,16 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, Self, cast, get_origin, get_type_hints
 
-from slipstream.sdk import checks, context, scope
+from slipstream.sdk import checks, context
 from slipstream.sdk.dag import DAG
+from slipstream.sdk.decorated import DecoratedOperator, get_unique_task_id
 from slipstream.sdk.exceptions import AirflowException, AirflowSkipException
 from slipstream.sdk.expansion import CrossProduct, ExpandInput, KwargsList
+from slipstream.sdk.helpers import import_string
 from slipstream.sdk.mapped import OperatorPartial, refuse_nested_mapping
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.operators.python import PythonOperator
+from slipstream.sdk.providers import manager
 from slipstream.sdk.signatures import shape_of
 from slipstream.sdk.unsupported import refusal
 from slipstream.sdk.xcom_arg import XComArg
@@ -42,45 +45,6 @@ def dag(dag_id: str | Callable[..., Any] = "", *args: Any, **options: Any) -> An
         return factory
 
     return decorate
-
-
-class DecoratedOperator(BaseOperator):
-    """Makes an operator that takes a callable and its arguments into a kind of `@task`. It comes first."""
-
-    custom_operator_name: str | None = "@task"
-
-    def __init__(
-        self,
-        *,
-        task_id: str,
-        python_callable: Callable[..., Any],
-        op_args: Sequence[Any],
-        op_kwargs: dict[str, Any],
-        **kwargs: Any,
-    ) -> None:
-        shape, defaults = shape_of(python_callable), kwargs["default_args"]
-        try:
-            given = shape.signature.bind_partial(*op_args, **op_kwargs).arguments
-        except TypeError as error:
-            raise TypeError(f"task {task_id!r} {error}") from None
-        inherited = {
-            name: defaults[name] for name in shape.keywords if name in defaults and name not in given
-        }
-        for name in shape.required:
-            if name not in given and name not in inherited and name not in context.KEYS:
-                raise TypeError(f"task {task_id!r} is missing the argument {name!r}")
-        super().__init__(
-            task_id=_unused_name(task_id, kwargs),
-            python_callable=python_callable,
-            op_args=op_args,
-            op_kwargs=inherited | op_kwargs,
-            **kwargs,
-        )
-
-
-def _unused_name(task_id: str, options: Mapping[str, Any]) -> str:
-    _, group = scope.place(options.get("dag"), options.get("task_group"))
-    return group.unused_name(task_id) if group else task_id
 
 
 class _PythonDecoratedOperator(DecoratedOperator, PythonOperator):
@@ -136,7 +100,9 @@ class TaskFunction:
 
     def _mapped(self, read_input: Callable[[], ExpandInput], *, strict: bool) -> XComArg:
         options = self._options((), self.fixed)
-        options["task_id"] = _unused_name(options["task_id"], options)
+        options["task_id"] = get_unique_task_id(
+            options["task_id"], options.get("dag"), options.get("task_group")
+        )
         operator = OperatorPartial(self.operator_class, options)
         refuse_nested_mapping(operator.kwargs["task_group"])
         return self._finished(operator.over(read_input(), strict=strict, calls=True))
@@ -212,6 +178,26 @@ _VARIANTS = {
 }
 
 
+_PROVIDERS_OF_VARIANTS = {
+    "analytics": "common.sql",
+    "docker": "docker",
+    "kubernetes": "cncf.kubernetes",
+    "kubernetes_cmd": "cncf.kubernetes",
+    "pyspark": "apache.spark",
+    "sftp_sensor": "sftp",
+    "snowpark": "snowflake",
+    "sql": "common.sql",
+}
+
+
+def _variant_of_provider(name: str) -> Callable[..., Any]:
+    if not name.startswith("_") and (path := manager.task_decorators().get(name)):
+        return cast(Callable[..., Any], import_string(path))
+    if provider := _PROVIDERS_OF_VARIANTS.get(name):
+        raise AttributeError(f"@task.{name} needs the provider {provider}; {manager.how_to_add(provider)}")
+    raise AttributeError(refusal(f"@task.{name}"))
+
+
 _Condition = Callable[[context.Context], object]
 _Decorator = Callable[[TaskFunction], TaskFunction]
 
@@ -251,7 +237,7 @@ class _TaskDecorators:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in _VARIANTS:
-            raise AttributeError(refusal(f"@task.{name}"))
+            return _variant_of_provider(name)
         module, _, kind = f"slipstream.sdk.{_VARIANTS[name]}".rpartition(".")
         return partial(task_decorator_factory, decorated_operator_class=getattr(import_module(module), kind))
 

@@ -121,7 +121,7 @@ def _instance(run: DagRun, info: TryInfo) -> TaskInstance:
 
 def _attempt(ti: TaskInstance, fields: dict[str, Any]) -> Outcome:
     """Puts the rendered fields into `fields`, so that they are there if it raises."""
-    _export_variables(ti)
+    os.environ.update(ti.variables())
     task = ti.render_templates()
     fields.update(rendered.capture(task))
     if own_params := params_to_check(task):
@@ -225,20 +225,3 @@ def _items(task: BaseOperator, result: Any) -> tuple[str, ...]:
     if isinstance(result, Mapping):  # with the keys as they are stored
         result = values.decode(encode_xcom(XCOM_RETURN_KEY, result)).items()
     return tuple(encode_xcom(XCOM_RETURN_KEY, element) for element in result)
-
-
-def _export_variables(ti: TaskInstance) -> None:
-    email = ti.task.email
-    date = ti.logical_date and ti.logical_date.isoformat()
-    variables = {
-        "AIRFLOW_CTX_DAG_ID": ti.dag_id,
-        "AIRFLOW_CTX_TASK_ID": ti.task_id,
-        "AIRFLOW_CTX_DAG_RUN_ID": ti.run_id,
-        "AIRFLOW_CTX_TRY_NUMBER": ti.try_number,
-        "AIRFLOW_CTX_DAG_OWNER": ti.task.owner,
-        "AIRFLOW_CTX_DAG_EMAIL": ",".join(map(str, email)) if isinstance(email, list | tuple) else email,
-        ti.dag_run.habits.date_variable: date,
-    }
-    for name, value in variables.items():
-        if value:
-            os.environ[name] = str(value)

@@ -5,7 +5,7 @@ import os
 from datetime import datetime
 from functools import cached_property, partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from slipstream.core import values
 from slipstream.core.dialects import HABITS
@@ -94,6 +94,14 @@ class DagRun(metaclass=Table):
         return f"<DagRun {self.dag_id} {self.run_id} [{self.state}]>"
 
 
+class TaskInstanceKey(NamedTuple):
+    dag_id: str
+    task_id: str
+    run_id: str
+    try_number: int = 1
+    map_index: int = -1
+
+
 class TaskInstance(LoggingMixin, metaclass=Table):
     context: "Context"
 
@@ -135,6 +143,31 @@ class TaskInstance(LoggingMixin, metaclass=Table):
         mapped = f"/mapped/{self.map_index}" if self.map_index >= 0 else ""
         base = os.environ.get("SLIPSTREAM_BASE_URL", "").rstrip("/")
         return f"{base}/dags/{dag_id}/runs/{run_id}/tasks/{task_id}{mapped}?try_number={self.try_number}"
+
+    @property
+    def key(self) -> TaskInstanceKey:
+        return TaskInstanceKey(self.dag_id, self.task_id, self.run_id, self.try_number, self.map_index)
+
+    @staticmethod
+    def get_task_states(*args: Any, **filters: Any) -> dict[str, dict[str, str | None]]:
+        """Providers' triggers call it on the class."""
+        from slipstream.sdk.models import get_task_states
+
+        return get_task_states(*args, **filters)
+
+    def variables(self) -> dict[str, str]:
+        """The environment variables that tell a task's processes which try they belong to."""
+        email = self.task.email
+        variables = {
+            "AIRFLOW_CTX_DAG_ID": self.dag_id,
+            "AIRFLOW_CTX_TASK_ID": self.task_id,
+            "AIRFLOW_CTX_DAG_RUN_ID": self.run_id,
+            "AIRFLOW_CTX_TRY_NUMBER": self.try_number,
+            "AIRFLOW_CTX_DAG_OWNER": self.task.owner,
+            "AIRFLOW_CTX_DAG_EMAIL": ",".join(map(str, email)) if isinstance(email, list | tuple) else email,
+            self.dag_run.habits.date_variable: self.logical_date and self.logical_date.isoformat(),
+        }
+        return {name: str(value) for name, value in variables.items() if value}
 
     def is_eligible_to_retry(self) -> bool:
         return self.try_number <= self.max_tries

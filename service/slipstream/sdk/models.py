@@ -238,7 +238,6 @@ DAG_RUN_METHODS: dict[str, Callable[..., Any]] = {
 }
 TASK_INSTANCE_METHODS: dict[str, Callable[..., Any]] = {
     "get_previous_ti": _previous_instance,
-    "get_task_states": _static(get_task_states),
     "get_ti_count": _static(get_ti_count),
     "get_dr_count": _static(get_dr_count),
     "get_dagrun_state": _static(get_dagrun_state),

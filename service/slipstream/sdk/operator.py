@@ -41,6 +41,8 @@ class BaseOperator(Node, Templater, LoggingMixin):
     template_fields_renderers: ClassVar[dict[str, str]] = {}
     custom_operator_name: str | None = None
     inherits_from_empty_operator = False
+    start_from_trigger = False
+    retry_policy = None
     operator_extra_links: Collection[Any] = ()
     received: Mapping[int, object] = {}  # by id: mapped arguments that came from tasks, and are no templates
     version_shown: Choice | None = None  # by an argument that only one version of Airflow has

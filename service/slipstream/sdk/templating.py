@@ -80,9 +80,11 @@ def is_guarded(context: Mapping[str, Any]) -> bool:
     return has_conf(context) and not getattr(context.get("dag"), "trusts_trigger_text", False)
 
 
-def _code_in(holder: object, field: str) -> Iterator[tuple[list[str], str]]:
+def code_in(holder: object, field: str) -> Iterator[tuple[list[str], str]]:
     """The parts of a field that are code: the keys that lead to each, and its language."""
-    languages = {"sql": "sql"}
+    from slipstream.sdk.guard.providers import code_fields_of
+
+    languages = {"sql": "sql", **code_fields_of(holder)}
     for path, renderer in getattr(holder, "template_fields_renderers", {}).items():
         if renderer in ("bash", "hql") or str(renderer).endswith("sql"):
             languages[path] = "shell" if renderer == "bash" else "sql"
@@ -213,7 +215,7 @@ class Templater:
         jinja_env: "Environment | None",
     ) -> None:
         """Raises if the conf has become code in a field, and keeps it from being rendered a second time."""
-        for keys, language in _code_in(parent, name) if is_guarded(context) else ():
+        for keys, language in code_in(parent, name) if is_guarded(context) else ():
             template, result = _part(source, keys), _part(rendered, keys)
             if result and not self._is_own_text(template):
                 from slipstream.sdk.guard.check import Guard

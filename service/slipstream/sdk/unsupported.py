@@ -27,3 +27,9 @@ class SubDagOperator:
 
     def __init__(self, *_args: object, **_kwargs: object) -> None:
         raise UnsupportedError("SubDagOperator, which TaskGroup has replaced,")
+
+
+# The common.compat provider imports these three from Airflow's server, and no operator uses them.
+AssetDetails = unsupported("AssetDetails")
+AssetAliasDetails = unsupported("AssetAliasDetails")
+expand_alias_to_assets = unsupported("expand_alias_to_assets")

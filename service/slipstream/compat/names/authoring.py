@@ -33,7 +33,8 @@ HOMES = {
 }
 NOT_NATIVE = {
     "basics": "AirflowPlugin ArgNotSet BaseOperatorLink LoggingMixin NOTSET XCOM_RETURN_KEY apply_defaults",
-    "decorators": "DecoratedOperator task_decorator_factory",
+    "decorated": "DecoratedOperator get_unique_task_id",
+    "decorators": "task_decorator_factory",
     "expansion": "MappedArgument",
     "helpers": f"{_HELPERS} import_string is_arg_set is_venv_installed to_boolean",
     "mapped": "MappedOperator OperatorPartial",
@@ -67,7 +68,7 @@ RENAMED = {
 _WIRING = "chain chain_linear cross_downstream"
 _PYTHON = "PythonOperator BranchPythonOperator ShortCircuitOperator get_current_context"
 _DECORATORS = "dag setup task task_group teardown"
-_DECORATOR_BASES = "DecoratedOperator TaskDecorator task_decorator_factory"
+_DECORATOR_BASES = "DecoratedOperator TaskDecorator get_unique_task_id task_decorator_factory"
 _XCOM_ARGS = "XComArg PlainXComArg ConcatXComArg MapXComArg ZipXComArg"
 _ROLES = "setup_task=setup teardown_task=teardown context_wrapper=ContextWrapper ContextWrapper"
 _INTERVAL_TIMETABLES = "CronDataIntervalTimetable DeltaDataIntervalTimetable"

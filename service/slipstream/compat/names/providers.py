@@ -3,7 +3,15 @@
 _LINEAGE = "HookLineage NoOpCollector get_hook_lineage_collector"
 _LOADING = "import_string iter_namespace qualname"
 
+_VARIABLES = "AIRFLOW_VAR_NAME_FORMAT_MAPPING DEFAULT_FORMAT_PREFIX context_to_airflow_vars"
+_SERVER_SIDE = "AssetAliasDetails AssetDetails"
+
 NOT_NATIVE = {
+    "basics": "SET_DURING_EXECUTION",
+    "instances": "TaskInstanceKey",
+    "providers.containers": "_SERIALIZERS write_python_script",
+    "providers.tasks": f"BaseAsyncOperator KeywordParameters context_merge is_async_callable {_VARIABLES}",
+    "unsupported": f"{_SERVER_SIDE} expand_alias_to_assets",
     "providers.kerberos": "get_kerberos_principal renew_from_kt",
     "providers.manager": "ProvidersManager",
     "providers.telemetry": f"Stats {_LINEAGE}",
@@ -15,19 +23,34 @@ RENAMED = {
     "safe_dump": ("yaml", "safe_dump"),
 }
 OFFERS = {
+    "api_fastapi.auth.managers.models.resource_details": _SERVER_SIDE,
     "lineage.hook": _LINEAGE,
+    "models.asset": "expand_alias_to_assets",
+    "models.taskinstance": "TaskInstanceKey",
+    "models.taskinstancekey": "TaskInstanceKey",
+    "providers.standard.operators.python": "_SERIALIZERS",
+    "providers.standard.utils.python_virtualenv": "write_python_script",
     "providers_manager": "ProvidersManager",
+    "sdk": "BaseAsyncOperator",
+    "sdk.bases.decorator": "KeywordParameters is_async_callable",
+    "sdk.bases.operator": "BaseAsyncOperator",
+    "sdk.definitions._internal.types": "SET_DURING_EXECUTION",
+    "sdk.definitions.context": "context_merge",
+    "sdk.execution_time.context": _VARIABLES,
     "sdk.execution_time.timeout": "timeout",
     "sdk.lineage": _LINEAGE,
     "sdk.module_loading": _LOADING,
     "sdk.observability.stats": "Stats",
     "sdk.providers_manager_runtime": "ProvidersManagerTaskRuntime=ProvidersManager",
+    "sdk.types": "TaskInstanceKey",
     "security.kerberos": "get_kerberos_principal renew_from_kt",
     "settings": "pod_mutation_hook",
     "stats": "Stats",
+    "utils.context": "context_merge",
     "utils.deprecation_tools": "add_deprecated_classes",
     "utils.hashlib_wrapper": "md5",
     "utils.module_loading": _LOADING,
+    "utils.operator_helpers": f"KeywordParameters {_VARIABLES}",
     "utils.platform": "getuser",
     "utils.process_utils": "patch_environ",
     "utils.timeout": "timeout",

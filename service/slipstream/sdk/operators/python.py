@@ -6,6 +6,7 @@ from typing import Any
 
 from slipstream.sdk.assets.events import take_yielded
 from slipstream.sdk.context import Context, get_current_context
+from slipstream.sdk.masking import known
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.reporting import say
 from slipstream.sdk.signatures import shape_of
@@ -61,7 +62,7 @@ class PythonOperator(BaseOperator):
         self.op_kwargs = self.determine_kwargs(context)
         result = self.execute_callable()
         if result is not None and self.show_return_value_in_logs:
-            say(f"Done. Returned value was: {result!s:.10000}")
+            say(f"Done. Returned value was: {known.mask(str(result)):.10000}")
         return result
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 
 from slipstream.core.dialects import Dialect
 from slipstream.sdk.context import KEYS, Context
-from slipstream.sdk.decorators import DecoratedOperator
+from slipstream.sdk.decorated import DecoratedOperator
 from slipstream.sdk.exceptions import AirflowException, AirflowSkipException
 from slipstream.sdk.instances import DagRun
 from slipstream.sdk.operators.branch import BaseBranchOperator

@@ -28,6 +28,10 @@ class DialectInfo(NamedTuple):
     provider_name: str
 
 
+def how_to_add(provider: str) -> str:
+    return f"add it with `slipstream providers add {provider}`"
+
+
 @cache
 def installed() -> dict[str, ProviderInfo]:
     """By the name of the package. One that is broken is left out, and does not take the others along."""

@@ -5,7 +5,7 @@ from types import CoroutineType
 from typing import Any
 
 from slipstream.sdk.context import Context
-from slipstream.sdk.decorators import DecoratedOperator
+from slipstream.sdk.decorated import DecoratedOperator
 from slipstream.sdk.operators.python import determine_kwargs
 from slipstream.sdk.sensors.base import BaseSensorOperator, PokeReturnValue
 
