@@ -38,9 +38,9 @@ def add(requests: Sequence[Request], latest: bool) -> None:
     _check_writable()
     before = installed()
     named = {request.name for request in requests}
-    # What is already there takes part, so that no version is chosen which it could not live with.
-    wanted = [*_declared_by("slipstream"), *map(package_of, before)]
-    wanted += [request.requirement(latest) for request in requests]
+    # uv favours what is listed first. What is already there takes part, so that nothing breaks it.
+    wanted = [request.requirement(latest) for request in requests]
+    wanted += [*_declared_by("slipstream"), *map(package_of, before)]
     # A version that the user chose may need newer companions than the tested ones.
     free = latest or any(request.version for request in requests)
     pins = [] if free else [f"{package_of(name)}=={TESTED[name]}" for name in TESTED.keys() - before.keys()]
@@ -49,7 +49,7 @@ def add(requests: Sequence[Request], latest: bool) -> None:
 
     libraries = providers.libraries_for({*before, *named})
     try:
-        _install([*wanted, *libraries], pins, left_out, upgrades)
+        _install([*wanted, *sorted(libraries)], pins, left_out, upgrades)
     except _UvError as error:
         for name in sorted(named - TESTED.keys()):
             if f"{package_of(name)} was not found in the" in error.said:
@@ -61,7 +61,7 @@ def add(requests: Sequence[Request], latest: bool) -> None:
     # Only now is it known which other providers came along.
     present = installed()
     if more := providers.libraries_for(present) - libraries:
-        _install([*wanted, *libraries, *more], pins, left_out)
+        _install([*wanted, *sorted(libraries | more)], pins, left_out)
     for name in SOURCE_DRIVERS.keys() & (named | present.keys() - before.keys()):
         driver = SOURCE_DRIVERS[name]
         try:
@@ -111,7 +111,7 @@ def _install(
     arguments = ["--compile-bytecode", *index_flags, *flags]
     with tempfile.TemporaryDirectory(prefix="slipstream-providers-") as folder:
         for kind, lines in {"requirements": requirements, "constraints": pins, "excludes": left_out}.items():
-            if text := "\n".join(sorted(lines)):
+            if text := "\n".join(lines):
                 Path(folder, f"{kind}.txt").write_text(text)
                 arguments.append(f"--{kind}={folder}/{kind}.txt")
         _uv("install", arguments, environment)
