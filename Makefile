@@ -1,13 +1,20 @@
 # PYTHON chooses the interpreter. ARGS goes to the server or to pytest: make run ARGS="--port 9000"
 BIN := .venv/bin
+LARGE := .venv/large
+PROVIDERS := sql postgres mysql sqlite http smtp slack amazon
+LARGE_PROVIDERS := mysql trino presto 'spark[pyspark]' google snowflake docker kubernetes ssh
+PROVIDER_TABLE := service/slipstream/core/providers.py
 
-.PHONY: run test lint postgres
+.PHONY: run test test-large lint postgres mariadb
 
 run: .venv/.runtime $(if $(SLIPSTREAM_DATABASE_URL),,postgres)
 	exec $(BIN)/slipstream serve --dags dags $(ARGS)
 
-test: .venv/.dev postgres
+test: .venv/.providers postgres mariadb
 	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+
+test-large: $(LARGE)/.providers $(LARGE)/trino postgres mariadb
+	$(LARGE)/bin/pytest -m large tests/providers/large $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -18,6 +25,9 @@ lint: .venv/.dev
 postgres: .venv/.runtime
 	@$(BIN)/python scripts/install_postgres.py
 
+mariadb: .venv/.runtime
+	@sh scripts/install_mariadb.sh
+
 .venv/.runtime: pyproject.toml
 	@sh scripts/create_venv.sh
 	$(BIN)/python -m pip install --quiet --editable .
@@ -26,3 +36,19 @@ postgres: .venv/.runtime
 .venv/.dev: .venv/.runtime
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@
+
+# MariaDB comes first, since its driver is built against its headers.
+.venv/.providers: .venv/.dev $(PROVIDER_TABLE) | mariadb
+	$(BIN)/slipstream providers add $(PROVIDERS)
+	@touch $@
+
+$(LARGE)/.providers: .venv/.runtime $(PROVIDER_TABLE) | mariadb
+	$(BIN)/python -m venv --without-pip $(LARGE)
+	$(BIN)/python -m pip --python $(LARGE)/bin/python install --quiet --editable '.[dev]'
+	$(LARGE)/bin/slipstream providers add $(LARGE_PROVIDERS)
+	@touch $@
+
+# The package holds only jars, so the one for linux-64 serves every platform.
+$(LARGE)/trino: | $(LARGE)/.providers
+	micromamba create --yes --quiet --prefix $(abspath $@) --platform linux-64 --channel conda-forge \
+		--no-deps trino-server=434
