@@ -273,7 +273,8 @@ def one_argument(x):
         (lambda: one_argument(1, y=2), "unexpected keyword argument 'y'"),
         (lambda: list(one_argument(1)), "cannot be iterated"),
         (lambda: DAG("x").test(), "dag.test is not supported by Slipstream"),
-        (lambda: task.docker, "@task.docker is not supported by Slipstream"),
+        (lambda: task.docker, "@task.docker needs .* `slipstream providers add docker`"),
+        (lambda: task.nothing, "@task.nothing is not supported by Slipstream"),
     ],
 )
 def test_a_mistake_is_named_where_it_is_made(mistake, message):

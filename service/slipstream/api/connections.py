@@ -7,16 +7,18 @@ from aiohttp import web
 from msgspec import UNSET, Meta, UnsetType
 
 from slipstream.api import http
-from slipstream.api.http import Model, Name, Note, Patching, context_of
+from slipstream.api.http import Model, Name, Note, Patching, context_of, respond
 from slipstream.api.settings import Resource, restored, shown
 from slipstream.core.connections import FIELDS
 from slipstream.core.errors import InvalidError
+from slipstream.core.jobs import ConnectionJob, Problem, Tested
 from slipstream.core.masking import MASK, structure_of
 from slipstream.scheduler.secrets import Secrets, Setting
 from slipstream.store.secrets import CONNECTIONS
 
 routes = web.RouteTableDef()
 ALL, ONE = "/api/v2/connections", "/api/v2/connections/{key}"
+TEST_SECONDS = 30
 
 
 class ConnectionBody(Model):
@@ -52,6 +54,20 @@ def _show(secrets: Secrets, key: str, setting: Setting) -> dict[str, Any]:
     return {"connection_id": key, **fields, **masked, "team_name": None}
 
 
+def _unmasked(secrets: Secrets, key: str, stored: Setting, given: dict[str, Any]) -> dict[str, Any]:
+    fields, as_shown = json.loads(stored.text), _show(secrets, key, stored)
+    return {
+        name: restored(name, value, fields[name], as_shown[name]) if isinstance(value, str) else value
+        for name, value in given.items()
+    }
+
+
+def _key_of_new(body: ConnectionBody) -> str:
+    if body.connection_id is UNSET or body.conn_type is UNSET:
+        raise InvalidError("connection_id" if body.connection_id is UNSET else "conn_type", "it is required")
+    return body.connection_id
+
+
 _connections = Resource("connection", CONNECTIONS, _show)
 routes.get(ALL)(_connections.list)
 routes.get(ONE)(_connections.get)
@@ -61,9 +77,22 @@ routes.delete(ONE)(_connections.delete)
 @routes.post(ALL)
 async def create_connection(request: web.Request) -> web.StreamResponse:
     body = await http.read_body(request, ConnectionBody)
-    if body.connection_id is UNSET or body.conn_type is UNSET:
-        raise InvalidError("connection_id" if body.connection_id is UNSET else "conn_type", "it is required")
-    return await _connections.create(request, body.connection_id, _setting(_given(body, [])))
+    return await _connections.create(request, _key_of_new(body), _setting(_given(body, [])))
+
+
+@routes.post(f"{ALL}/test")
+async def test_connection(request: web.Request) -> web.StreamResponse:
+    """What the body has still masked is taken from the stored connection of that id."""
+    context, body = context_of(request), await http.read_body(request, ConnectionBody)
+    key, fields = _key_of_new(body), _given(body, [])
+    if stored := await context.secrets.read(context.database.api, "connection", key):
+        fields = _unmasked(context.secrets, key, stored, fields)
+    job = ConnectionJob(id=context.new_job_id(), conn_id=key, fields=json.dumps(fields), timeout=TEST_SECONDS)
+    result = await context.runner.ask(job)
+    assert isinstance(result, Tested | Problem)
+    if isinstance(result, Problem):
+        result = Tested(works=False, message=f"the test failed: {result.cause}")
+    return respond({"status": result.works, "message": context.secrets.mask(result.message)})
 
 
 @routes.patch(ONE)
@@ -74,10 +103,6 @@ async def change_connection(request: web.Request) -> web.StreamResponse:
         raise InvalidError("connection_id", "it differs from the id in the path")
 
     def edit(old: Setting) -> Setting:
-        fields, as_shown = json.loads(old.text), _show(context_of(request).secrets, key, old)
-        for name, value in given.items():
-            is_text = isinstance(value, str)
-            fields[name] = restored(name, value, fields[name], as_shown[name]) if is_text else value
-        return _setting(fields)
+        return _setting(json.loads(old.text) | _unmasked(context_of(request).secrets, key, old, given))
 
     return await _connections.update(request, edit)

@@ -88,7 +88,7 @@ def _look_up(module: ModuleType, name: str) -> Any:
         value = import_module(f"{path}.{name}")
     elif name == "__all__":
         own = getattr(mirrored, "__all__", dir(mirrored) if mirrored else ())
-        offered = OFFERS.get(path) or dropped.MODULES.get(path, ())
+        offered = OFFERS.get(path) or dropped.MODULES.get(path) or {}
         value = [each for each in (*offered, *own) if not each.startswith("_")]
     elif mirrored and not name.startswith("_") and hasattr(mirrored, name):
         value = getattr(mirrored, name)

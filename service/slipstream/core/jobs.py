@@ -24,6 +24,7 @@ class Program(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sources: dict[str, str]  # the file and the local modules that it imported: path -> digest
     plain: bool = False  # executing it again could give nothing new
     preload: tuple[str, ...] = ()  # installed modules that a warm parent should hold
+    sets_environment: bool = False  # so what it imports after that must not be imported ahead
 
 
 class Code(Struct, frozen=True):
@@ -106,7 +107,23 @@ class WatchJob(Message, frozen=True, kw_only=True):
     key: str
 
 
-Job = TaskJob | CallbackJob | ParseJob | TimetableJob | WatchJob
+class ConnectionJob(Message, frozen=True, kw_only=True):
+    """Tests a connection, which need not be stored."""
+
+    id: str
+    conn_id: str
+    fields: str  # a JSON object
+    timeout: float
+
+
+InquiryJob = ParseJob | TimetableJob | WatchJob | ConnectionJob  # only the server that asks wants the result
+Job = TaskJob | CallbackJob | InquiryJob
+
+
+def file_of(job: InquiryJob) -> str | None:
+    if isinstance(job, ConnectionJob):
+        return None
+    return job.file if isinstance(job, ParseJob) else job.code.program.file
 
 
 # Results.
@@ -145,7 +162,13 @@ class Parsed(Message, frozen=True, kw_only=True):
     reads: tuple[str, ...] = ()  # other files in the folder that it opened
 
 
-Result = Outcome | Parsed | Plan | Problem
+class Tested(Message, frozen=True, kw_only=True):
+    works: bool
+    message: str
+
+
+InquiryResult = Parsed | Plan | Tested | Problem
+Result = Outcome | InquiryResult
 
 
 # Calls from a job to the server. Each waits for its reply, through an outage if need be.

@@ -90,6 +90,12 @@ class Warm(Message, frozen=True, kw_only=True):
     program: Program | None
 
 
+class ImportAhead(Message, frozen=True, kw_only=True):
+    """To a warm parent: modules that one of its tasks has had to import."""
+
+    modules: tuple[str, ...]
+
+
 class Fork(Message, frozen=True, kw_only=True):
     spare: bool  # no job is waiting for it
 
@@ -121,11 +127,12 @@ class Report(Message, frozen=True, kw_only=True):
     result: Result
     callbacks_follow: bool = False
     spent: bool = False  # the process has no descendants, and will do nothing but exit
+    imported: tuple[str, ...] = ()  # what its parent could have imported ahead
 
 
 FromServer = Hello | Carries | Job | Stop | CallRoll | Committed | Answered
 ToServer = Roll | Ended | Asked
-ToProcess = Job | Warm | Fork | Hide | Reply
+ToProcess = Job | Warm | ImportAhead | Fork | Hide | Reply
 FromProcess = Forked | Exited | Dial | Deadline | Report | Hide | Call
 
 M = TypeVar("M")

@@ -15,17 +15,15 @@ from slipstream.core import wire
 from slipstream.core.jobs import (
     Call,
     CallbackJob,
+    InquiryJob,
+    InquiryResult,
     Message,
     Outcome,
-    Parsed,
-    ParseJob,
     Problem,
     TaskJob,
-    TimetableJob,
-    WatchJob,
+    file_of,
 )
 from slipstream.core.masking import Masker
-from slipstream.core.schedules import Plan
 from slipstream.executors.base import Census, Server
 from slipstream.executors.launcher import SupervisorError, reach_supervisor
 
@@ -66,7 +64,7 @@ class LocalExecutor:
         self._unsent: list[bytes] = []
         # These futures get None when the connection is lost.
         self._rolls: deque[asyncio.Future[wire.Roll | None]] = deque()
-        self._questions: dict[str, asyncio.Future[Parsed | Plan | Problem | None]] = {}
+        self._questions: dict[str, asyncio.Future[InquiryResult | None]] = {}
         self._observers: dict[str, Callable[[Call], None] | None] = {}
 
     async def run(self, server: Server) -> NoReturn:
@@ -101,9 +99,7 @@ class LocalExecutor:
     def stop(self, job_id: str, reason: str) -> None:
         self._send(wire.Stop(job_id=job_id, reason=reason))
 
-    async def ask(
-        self, job: ParseJob | TimetableJob | WatchJob, on_call: Callable[[Call], None] | None = None
-    ) -> Parsed | Plan | Problem:
+    async def ask(self, job: InquiryJob, on_call: Callable[[Call], None] | None = None) -> InquiryResult:
         """Run a job and wait for its result. Whatever goes wrong with it is a Problem.
 
         `on_call` sees each of its calls, before that is answered.
@@ -120,8 +116,7 @@ class LocalExecutor:
                 raise
             finally:
                 del self._questions[job.id], self._observers[job.id]
-        file = job.file if isinstance(job, ParseJob) else job.code.program.file
-        return Problem(cause=f"the task supervisor died {_ASK_TRIES} times while this ran", file=file)
+        return Problem(cause=f"the task supervisor died {_ASK_TRIES} times while this ran", file=file_of(job))
 
     def _send(self, message: Message) -> None:
         if self._writer is None:

@@ -16,6 +16,8 @@ from msgspec.structs import replace
 from slipstream.core import wire
 from slipstream.core.jobs import (
     CallbackJob,
+    ConnectionJob,
+    InquiryJob,
     Job,
     Outcome,
     ParseJob,
@@ -24,6 +26,7 @@ from slipstream.core.jobs import (
     TaskJob,
     TimetableJob,
     WatchJob,
+    file_of,
 )
 from slipstream.runner import processes
 from slipstream.runner.parse import parse
@@ -54,8 +57,9 @@ def _attempt(workspace: Workspace, job: TaskJob | CallbackJob) -> None:
         os._exit(outcome.state == "failed")
     if outcome.error:
         outcome = replace(outcome, error=masking.known.mask(storable(outcome.error), shortened=True))
+    imported = workspace.late_imports.of_task()
     if callbacks or outcome.state == "failed" or not _is_alone():
-        line.send(wire.Report(result=outcome, callbacks_follow=callbacks is not None))
+        line.send(wire.Report(result=outcome, callbacks_follow=callbacks is not None, imported=imported))
         if callbacks:
             callbacks()
         _wind_down()
@@ -63,7 +67,7 @@ def _attempt(workspace: Workspace, job: TaskJob | CallbackJob) -> None:
         _wind_down()
         # What is left of the exit cannot be told from being gone, so the next task need not wait for it.
         os.closerange(line.fd + 1, _DESCRIPTORS_CLOSED_EARLY)
-        line.send(wire.Report(result=outcome, spent=_is_alone()))
+        line.send(wire.Report(result=outcome, spent=_is_alone(), imported=imported))
 
 
 def _execute(workspace: Workspace, job: TaskJob | CallbackJob) -> tuple[Outcome, Callable[[], None] | None]:
@@ -79,7 +83,7 @@ def _execute(workspace: Workspace, job: TaskJob | CallbackJob) -> tuple[Outcome,
     return replace(outcome, callbacks_done=callbacks is None), callbacks
 
 
-def _inquire(workspace: Workspace, job: ParseJob | TimetableJob | WatchJob) -> None:
+def _inquire(workspace: Workspace, job: InquiryJob) -> None:
     pid = os.getpid()
     _dump_stack_when_cut_short()
     result: Result
@@ -91,10 +95,12 @@ def _inquire(workspace: Workspace, job: ParseJob | TimetableJob | WatchJob) -> N
                 result = _plan(workspace, job)
             case WatchJob():
                 result = _watch(workspace, job)
+            case ConnectionJob():
+                result = _try_connection(job)
         frame = wire.frame(wire.Report(result=result, spent=_is_alone()))
     except BaseException as error:
-        file = job.file if isinstance(job, ParseJob) else job.code.program.file
-        frame = wire.frame(wire.Report(result=problem_of(error, workspace.sources, file), spent=_is_alone()))
+        problem = problem_of(error, workspace.sources, file_of(job))
+        frame = wire.frame(wire.Report(result=problem, spent=_is_alone()))
     _flush()
     if os.getpid() == pid:
         workspace.channel.line.send_frame(frame)
@@ -112,6 +118,12 @@ def _watch(workspace: Workspace, job: WatchJob) -> Result:
 
     watch(workspace.load(job.code, job.dag_id), job)
     return Problem(cause="its watchers have ended", file=job.code.program.file)
+
+
+def _try_connection(job: ConnectionJob) -> Result:
+    from slipstream.runner.connection_test import try_connection
+
+    return try_connection(job)
 
 
 def _dump_stack_when_cut_short() -> None:

@@ -1,6 +1,7 @@
 """Finds the installed modules that a parent may import ahead of a DAG file."""
 
 import importlib
+import os
 import site
 import sys
 import sysconfig
@@ -18,9 +19,17 @@ _INSTALLED = (
     PACKAGE,
     *(f"{path}/" for path in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.USER_SITE) if path),
 )
-_CHANGES_SURROUNDINGS = frozenset({"os.putenv", "os.unsetenv", "os.chdir"})
-_CANNOT_BE_SHARED = frozenset({"socket.connect", "socket.bind", "sqlite3.connect"})
+_CANNOT_BE_SHARED = frozenset({"socket.connect", "sqlite3.connect"})
 _bootstrap: Any = importlib._bootstrap
+
+
+def is_installed(module: str) -> bool:
+    return all(place.startswith(_INSTALLED) for place in places_of(sys.modules.get(module)))
+
+
+def is_setting(variable: str) -> bool:
+    """Whether only the SDK reads this environment variable, and no library does as it is imported."""
+    return variable.startswith(("AIRFLOW_CONN_", "AIRFLOW_VAR_", "AIRFLOW_CTX_"))
 
 
 class _Counts(NamedTuple):
@@ -36,7 +45,9 @@ class Libraries:
     def __init__(self, purity: Purity) -> None:
         self.preload: list[str] = []
         self.all_preloadable = True
+        self.environment_set = False
         self._purity = purity
+        self._bound: list[Any] = []  # sockets; urllib3 binds one and closes it, to learn if there is IPv6
         self._closed = False  # later imports may depend on something that a parent would lack
         self._depth = 0  # of imports under way
         self._local_depths: set[int] = set()  # those of them that load a module of the folder
@@ -62,10 +73,16 @@ class Libraries:
             self._side_effects += 1
             self._close()
 
-    def audit(self, event: str) -> None:
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _CANNOT_BE_SHARED:
             self.saw_side_effect()
-        elif event in _CHANGES_SURROUNDINGS and not self._in_library():
+        elif self._in_library():
+            if event == "socket.bind":
+                self._bound.append(arguments[0])
+        elif event == "os.chdir":
+            self._close()
+        elif event in ("os.putenv", "os.unsetenv") and not is_setting(os.fsdecode(arguments[0])):
+            self.environment_set = True
             self._close()
 
     def _in_library(self) -> bool:
@@ -95,13 +112,18 @@ class Libraries:
 
     def _judge(self, name: str, before: _Counts) -> None:
         module = sys.modules.get(name)
-        installed = all(place.startswith(_INSTALLED) for place in places_of(module))
+        installed = is_installed(name)
         needs_own_module = self._own_modules > before.own_modules
         if module and not installed:
             self._own_modules += 1
             if vars(module).get("__file__"):  # no version pins it, and nobody watched it run
                 self.all_preloadable = False
-        if threading.active_count() > before.threads or (module and installed and needs_own_module):
+        listens = any(bound.fileno() >= 0 for bound in self._bound)
+        if (
+            listens
+            or threading.active_count() > before.threads
+            or (module and installed and needs_own_module)
+        ):
             self.saw_side_effect()
         if module is None or self._side_effects > before.side_effects:
             del self.preload[before.listed :]

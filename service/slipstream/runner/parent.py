@@ -3,7 +3,6 @@
 import _signal  # type: ignore[import-not-found]
 import _socket
 import gc
-import importlib
 import os
 import select
 import sys
@@ -18,6 +17,7 @@ from slipstream.runner import memory, processes
 from slipstream.runner.channel import RunnerChannel
 from slipstream.runner.child import run_job
 from slipstream.runner.forking import fork_single_thread
+from slipstream.runner.late_imports import import_ahead
 from slipstream.runner.line import Line
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution, masking
@@ -34,8 +34,8 @@ def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
     try:
         # Each pass is one generation: only a new child comes back from `_fork_on_request`.
         while True:
-            hot_pages = memory.HotPages()
-            if _fork_on_request(channel.line).spare:
+            request, hot_pages = _fork_on_request(workspace)
+            if request.spare:
                 hot_pages.copy_ahead(channel.line.fd)
             order = channel.line.receive()
             if isinstance(order, wire.Warm):
@@ -54,35 +54,45 @@ def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
 
 def _warm(workspace: Workspace, order: wire.Warm) -> None:
     """If this fails, the parent dies and the root serves its jobs, each of which then shows the error."""
-    for name in order.preload:
-        importlib.import_module(name)
+    import_ahead(order.preload)
     if order.program:
         workspace.sources.pin(order.program.sources, None)
         workspace.dags = workspace.collect(order.program.file)
         for dag in workspace.dags:
             execution.warm(dag)
+
+
+def _get_ready_to_fork(workspace: Workspace) -> memory.HotPages:
     if threading.active_count() > 1:
         raise RuntimeError("a process that runs threads cannot be forked safely")
     sys.stdout.flush()
     sys.stderr.flush()
+    workspace.late_imports.watch()
+    gc.disable()
+    memory.release()
+    gc.freeze()
+    return memory.HotPages()
 
 
-def _fork_on_request(line: Line) -> wire.Fork:
+def _fork_on_request(workspace: Workspace) -> tuple[wire.Fork, memory.HotPages]:
     """Returns in each child, whose line then leads to a socket of its own.
 
     After each fork the parent too must copy the pages that it touches. So this loop calls the C modules
     directly, past the enum conversions of `signal` and `socket`.
     """
-    gc.disable()
-    memory.release()
-    gc.freeze()
+    line, hot_pages = workspace.channel.line, _get_ready_to_fork(workspace)
     on_child_exit = _signal.getsignal(_signal.SIGCHLD)
     wakeups, waker = processes.wake_on_child_exit()
     poll = select.poll()
     poll.register(line.fd, select.POLLIN)
     poll.register(wakeups, select.POLLIN)
     while True:
-        while isinstance(request := line.take(), wire.Fork):
+        while request := line.take():
+            if isinstance(request, wire.ImportAhead):
+                import_ahead(request.modules)
+                hot_pages = _get_ready_to_fork(workspace)
+                continue
+            assert isinstance(request, wire.Fork)
             ours, theirs = _socket.socketpair()
             output, their_output = os.pipe()
             if not (pid := fork_single_thread()):
@@ -96,7 +106,7 @@ def _fork_on_request(line: Line) -> wire.Fork:
                 for fd in (wakeups, waker, ours.detach(), theirs.detach(), output, their_output):
                     os.close(fd)
                 line.forget()
-                return request
+                return request, hot_pages
             theirs.close()
             os.close(their_output)
             line.hand_over(wire.frame(wire.Forked(pid=pid)), ours.fileno(), output)

@@ -38,7 +38,7 @@ def parse(workspace: Workspace, job: ParseJob) -> Parsed:
     def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
             opened.add(os.path.abspath(os.fsdecode(arguments[0])))
-        libraries.audit(event)
+        libraries.audit(event, arguments)
         purity.audit(event)
 
     sources.on_load = on_load
@@ -59,6 +59,7 @@ def parse(workspace: Workspace, job: ParseJob) -> Parsed:
         sources=pinned,
         plain=plain and libraries.all_preloadable and len(pinned) == len(sources.loaded),
         preload=tuple(libraries.preload),
+        sets_environment=libraries.environment_set,
     )
     reads = {name for path in opened.copy() if (name := sources.name_of(path))} - pinned.keys()
     return Parsed(dags=tuple(map(_masked, specs)), program=program, reads=tuple(sorted(reads)))

@@ -10,7 +10,7 @@ _LONGEST_CAUSE = 2_000
 _LONGEST_TRACEBACK = 20_000
 
 
-def problem_of(error: BaseException, sources: Sources, file: str) -> Problem:
+def problem_of(error: BaseException, sources: Sources, file: str | None) -> Problem:
     """`file` takes the blame if none of the folder's frames was involved."""
     told = TracebackException.from_exception(error)
     _drop_our_frames(told)
@@ -27,7 +27,7 @@ def problem_of(error: BaseException, sources: Sources, file: str) -> Problem:
         cause = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return Problem(
         cause=storable(mask(cause)[:_LONGEST_CAUSE]),
-        file=storable(file),
+        file=file and storable(file),
         line=line,
         traceback=storable(mask("".join(told.format()))[-_LONGEST_TRACEBACK:]),
     )

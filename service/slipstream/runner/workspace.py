@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from slipstream.core.jobs import Code
 from slipstream.runner.channel import RunnerChannel
 from slipstream.runner.importer import Importer
+from slipstream.runner.late_imports import LateImports
 from slipstream.sdk.collect import collect
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ class Workspace:
         self.channel = channel
         self.sources = channel.sources
         self.dags: list[DAG] | None = None  # those of a plain file, once a parent has executed it
+        self.late_imports = LateImports(self.sources)
         self._importer = Importer(self.sources)
         self._importer.install()
 

@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 from typing import Protocol
 
 from slipstream.core.ids import job_id
-from slipstream.core.jobs import Call, Parsed, ParseJob, Problem, TimetableJob, WatchJob
-from slipstream.core.schedules import Plan
+from slipstream.core.jobs import Call, InquiryJob, InquiryResult
 from slipstream.core.settings import Settings
 from slipstream.executors.base import Executor
 from slipstream.scheduler.secrets import Secrets
@@ -20,9 +19,7 @@ from slipstream.store.events import Feed
 class Runner(Executor, Protocol):
     """The executor on the server's own host, which also parses files and asks users' timetables."""
 
-    async def ask(
-        self, job: ParseJob | TimetableJob | WatchJob, on_call: Callable[[Call], None] | None = None
-    ) -> Parsed | Plan | Problem: ...
+    async def ask(self, job: InquiryJob, on_call: Callable[[Call], None] | None = None) -> InquiryResult: ...
 
 
 def utc_now() -> datetime:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 from slipstream.core import airflow_config
@@ -15,6 +16,7 @@ from slipstream.sdk.masking import hide
 from slipstream.sdk.providers.manager import config_defaults
 
 _TRUTHS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+_KUBERNETES = "kubernetes_executor", "kubernetes"  # one section, which Airflow 2 knows by both names
 
 
 def get_airflow_home() -> str:
@@ -59,6 +61,7 @@ def _defaults() -> Sections:
             "principal": "airflow",
             "reinit_frequency": "3600",
         },
+        "kubernetes_executor": {"namespace": "default"},
         "logging": {
             "base_log_folder": f"{AIRFLOW_HOME}/logs",
             "logging_level": "INFO",
@@ -100,9 +103,10 @@ def _layers() -> Iterator[Sections]:
 
 def _look_up(section: str, key: str) -> str | None:
     section, key = section.lower(), key.lower()
-    text = os.environ.get(variable_name(section, key))
-    if text is None:
-        text = next((layer[section][key] for layer in _layers() if key in layer.get(section, ())), None)
+    names = _KUBERNETES if section in _KUBERNETES else (section,)
+    of_environment = (os.environ.get(variable_name(name, key)) for name in names)
+    of_layers = (layer.get(name, {}).get(key) for layer in _layers() for name in names)
+    text = next((text for text in chain(of_environment, of_layers) if text is not None), None)
     if text is None:
         return None
     if "$" in text or text.startswith("~"):

@@ -1,7 +1,7 @@
 """The base of the operators behind `@task` and its variants, ours and the providers'."""
 
-from collections.abc import Callable, Collection, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from slipstream.sdk import context as contexts
@@ -28,11 +28,16 @@ class DecoratedOperator(BaseOperator):
     """Makes an operator into a kind of `@task`, with a function and its arguments. It comes first."""
 
     custom_operator_name: str | None = "@task"
-    template_fields: Collection[str] = ("op_args", "op_kwargs")
+    template_fields: Sequence[str] = ("op_args", "op_kwargs")
     _fields_rendered = False
+    _passed_on: Collection[str] = ()  # to the constructors after ours, as far as they take them
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        later = cls.__mro__[cls.__mro__.index(DecoratedOperator) + 1 :]
+        inits = [vars(base).get("__init__") for base in later]
+        taken = {name for init in inits for name in getattr(init, "operator_arguments", ())}
+        cls._passed_on = taken & {"python_callable", "op_args", "op_kwargs"}
         if cls.template_fields is DecoratedOperator.template_fields:  # ours would hide the operator's
             hidden = field_names(super(DecoratedOperator, cls).template_fields)  # noqa: UP008
             missing = [name for name in cls.template_fields if name not in hidden]
@@ -63,7 +68,7 @@ class DecoratedOperator(BaseOperator):
         self.python_callable = python_callable
         self.op_args = op_args
         self.op_kwargs: Mapping[str, Any] = {**inherited, **op_kwargs}
-        passed = {**(kwargs_to_upstream or {}), **{name: getattr(self, name) for name in _wanted(type(self))}}
+        passed = {**(kwargs_to_upstream or {}), **{name: getattr(self, name) for name in self._passed_on}}
         task_id = get_unique_task_id(task_id, kwargs.get("dag"), kwargs.get("task_group"))
         super().__init__(task_id=task_id, **passed, **kwargs)
 
@@ -94,12 +99,3 @@ class DecoratedOperator(BaseOperator):
             for _, language in code_in(self, field) if field in self.template_fields else ():
                 Guard(field, language, context).check(result, render, from_python=True)
         return result
-
-
-@cache
-def _wanted(kind: type) -> frozenset[str]:
-    """Which of the function and its arguments the constructors after ours take."""
-    later = kind.__mro__[kind.__mro__.index(DecoratedOperator) + 1 :]
-    inits = [vars(base).get("__init__") for base in later]
-    taken = {name for init in inits for name in getattr(init, "operator_arguments", ())}
-    return frozenset(taken & {"python_callable", "op_args", "op_kwargs"})

@@ -15,6 +15,8 @@ from slipstream.core.ids import log_path
 from slipstream.core.jobs import (
     Call,
     CallbackJob,
+    ConnectionJob,
+    InquiryJob,
     Job,
     Outcome,
     ParseJob,
@@ -22,8 +24,8 @@ from slipstream.core.jobs import (
     Reply,
     Result,
     TaskJob,
-    TimetableJob,
     WatchJob,
+    file_of,
 )
 from slipstream.core.masking import MaskedStream, Masker
 from slipstream.core.wire import Deadline, Exited, FromProcess, Hide, Report
@@ -67,7 +69,7 @@ class Running(ABC):
 
     def start(self) -> None:
         self._placements += 1
-        program = None if isinstance(self.order, ParseJob) else self.order.code.program
+        program = None if isinstance(self.order, ParseJob | ConnectionJob) else self.order.code.program
         self._queue = self._family.place(self, program)
 
     def stop(self, reason: str) -> None:
@@ -103,6 +105,8 @@ class Running(ABC):
             line.send(Reply())
         elif isinstance(message, Report) and not self._report:
             self._report = message
+            if message.imported and self._queue:
+                self._queue.import_ahead(message.imported)
             if message.spent:
                 self._end(message.result)
             else:
@@ -240,9 +244,9 @@ class Attempt(Running):
 class Inquiry(Running):
     """A job whose result only the server that asked wants. All but an asset's watchers have a time limit."""
 
-    order: ParseJob | TimetableJob | WatchJob
+    order: InquiryJob
 
-    def __init__(self, office: Office, family: Family, job: ParseJob | TimetableJob | WatchJob) -> None:
+    def __init__(self, office: Office, family: Family, job: InquiryJob) -> None:
         super().__init__(office, family, job)
         self._tail = Tail(MaskedStream(family.masker, self.masker))
         self._began = self._asked = 0.0
@@ -277,7 +281,7 @@ class Inquiry(Running):
 
     def _failure(self, how: str) -> Result:
         """A process that is stopped or crashes dumps its stack, innermost frame first."""
-        file = self.order.file if isinstance(self.order, ParseJob) else self.order.code.program.file
+        file = file_of(self.order)
         folder = os.fsdecode(self._family.hello.dags) + "/"
         for escaped, line in _DUMPED_FRAME.findall(self._tail.text()):
             path = escaped.encode().decode("unicode_escape", "replace")

@@ -10,8 +10,9 @@ from functools import partial
 
 from slipstream.core.jobs import Call, FetchCode, Program
 from slipstream.core.masking import MaskedStream, Masker
-from slipstream.core.wire import Exited, Fork, Forked, FromProcess, Hello, Hide, Warm
+from slipstream.core.wire import Exited, Fork, Forked, FromProcess, Hello, Hide, ImportAhead, Warm
 from slipstream.runner import processes
+from slipstream.runner.supervisor import packages
 from slipstream.runner.supervisor.loop import Loop
 from slipstream.runner.supervisor.output import Tail
 from slipstream.runner.supervisor.process import Line, Process, Tenant, account_of
@@ -49,10 +50,17 @@ class Family:
         self._warm: dict[Hashable, Parent] = {}  # the least recently used comes first
         self._retired = False
         self._root: Parent | None = None
+        self._packages = packages.stamp()
+        self._untaught: set[Hashable] = set()  # the keys of parents that died of importing ahead
         self._use_root()
 
     def place(self, job: Tenant, program: Program | None) -> "Parent":
         """Queue a job at the parent that has done the most of its work ahead."""
+        if (stamp := packages.stamp()) != self._packages:
+            self._packages = stamp
+            self._retire_parents()
+            self._root = None
+            self._untaught.clear()
         parent = self._warm_parent(program) if program and not self._retired else None
         parent = parent or self._use_root()
         parent.enqueue(job, keep_spares=True)
@@ -61,18 +69,24 @@ class Family:
     def retire(self) -> None:
         """The parents leave as soon as their jobs are over."""
         self._retired = True
+        self._retire_parents()
+
+    def forget(self, parent: "Parent") -> None:
+        if parent.gone and parent.imported_ahead:
+            self._untaught.update(key for key, other in self._warm.items() if other is parent)
+        self._warm = {key: other for key, other in self._warm.items() if other is not parent}
+
+    def _retire_parents(self) -> None:
         for parent in (*self._warm.values(), self._root):
             if parent:
                 parent.retire()
-
-    def forget(self, parent: "Parent") -> None:
-        self._warm = {key: other for key, other in self._warm.items() if other is not parent}
 
     def _warm_parent(self, program: Program) -> "Parent | None":
         if not program.plain and not program.preload:
             return None
         # Files that are executed for each job can share a parent, if they need the same libraries.
-        key = (program.preload, program.plain and (program.file, frozenset(program.sources.items())))
+        own = program.plain and (program.file, frozenset(program.sources.items()))
+        key = program.preload, program.sets_environment, own
         if not (parent := self._warm.pop(key, None)):
             if len(self._warm) >= _MOST_PARENTS:
                 unwanted = next((other for other in self._warm.values() if not other.waiting), None)
@@ -80,7 +94,7 @@ class Family:
                     return None
                 unwanted.retire()
             order = Warm(preload=program.preload, program=program if program.plain else None)
-            parent = Parent(self, order)
+            parent = Parent(self, order, learns=not program.sets_environment and key not in self._untaught)
             self._use_root().enqueue(parent, keep_spares=False)
         self._warm[key] = parent
         return None if parent.gone else parent
@@ -124,10 +138,12 @@ class Family:
 class Parent:
     """One that fails to warm up stays in its family until it expires, so that the root serves its jobs."""
 
-    def __init__(self, family: Family, order: Warm | None) -> None:
+    def __init__(self, family: Family, order: Warm | None, *, learns: bool = False) -> None:
         self.order = order
         self.waiting: deque[Tenant] = deque()
         self.gone = False
+        self.imported_ahead: set[str] = set()
+        self._learns = learns
         self._family = family
         self._process: Process | None = None
         self._tail = Tail(MaskedStream(family.masker))
@@ -143,6 +159,16 @@ class Parent:
         if keep_spares and not self._retired:
             self._spares_wanted = self._family.spares
         self._balance()
+
+    def import_ahead(self, modules: tuple[str, ...]) -> None:
+        """One of its tasks has had to import these."""
+        new = tuple(name for name in modules if name not in self.imported_ahead)
+        if new and self._learns and self._process and not (self.gone or self._retired):
+            self.imported_ahead.update(new)
+            self._process.link.send(ImportAhead(modules=new))
+            while self._spares:
+                self._spares.pop().signal(signal.SIGKILL)
+            self._balance()
 
     def withdraw(self, tenant: Tenant) -> None:
         self.waiting.remove(tenant)
