@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.providers.kit import Flow, connect
-from tests.providers.systems import PASSWORD
+from tests.providers.systems import LOGIN, PASSWORD
 from tests.support.server import free_port, until
 
 SQL = """
@@ -189,3 +189,11 @@ def test_a_wrong_password_or_a_dead_host_shows_the_cause_and_no_secret(
     shown = flow.shown("wrong") + flow.shown("dead")
     for secret in (wrong, PASSWORD):
         assert secret not in shown and quote(secret, safe="") not in shown
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mariadb"])
+def test_a_connection_is_tested_before_it_is_stored(live, database, kind):
+    fields = database(kind).connection | {"connection_id": "draft"}
+    assert live.call("POST", "/connections/test", fields)["status"] is True
+    refused = live.call("POST", "/connections/test", fields | {"password": "not-the-password"})
+    assert refused["status"] is False and LOGIN in refused["message"]

@@ -66,12 +66,12 @@ _ASSUMED = (
     "requests",
     "tabulate",
     "tenacity",
+    "universal-pathlib>=0.3",
 )
 # The same for single providers, and the optional libraries without which their usual work fails.
 _ASSUMED_BY = {
     "amazon": ("aiobotocore>=3",),
     "cncf.kubernetes": ("sqlalchemy>=2",),
-    "common.io": ("fsspec", "universal-pathlib>=0.3"),
     "common.sql": ("pandas>=2.2", "sqlalchemy>=2,!=2.1.0"),
 }
 
