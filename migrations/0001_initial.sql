@@ -135,6 +135,7 @@ CREATE TABLE run (
     stands_for_tick boolean NOT NULL DEFAULT false, -- the schedule passed this tick, as a backfill had it
     created_by text NOT NULL,
     made_by_job uuid, -- the attempt that triggered or reset it, which may repeat its call
+    ends_as text, -- somebody has ended it, and only its teardowns go on
     end_reason text, -- when not its tasks' outcomes
     queued_at timestamptz NOT NULL DEFAULT now(),
     started_at timestamptz,

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from slipstream.core import rules
-from slipstream.core.engine import TRIGGERS_AT_ONCE
+from slipstream.core.engine import TRIGGERS_PER_DAG
 from slipstream.core.mapping import LONGEST_MAP, Combined, Expansion
 from slipstream.core.states import TaskState, TriggerRule
 from slipstream.core.waits import ForTime, ForTrigger
@@ -167,12 +167,12 @@ def test_a_task_that_waits_frees_its_slot_and_goes_on_with_the_same_try():
 
 
 def test_triggers_run_without_a_slot_up_to_their_own_limit():
-    bench = Bench(make_run(task("t", **over("t", TRIGGERS_AT_ONCE + 1))), slots=1)
+    bench = Bench(make_run(task("t", **over("t", TRIGGERS_PER_DAG + 1))), slots=1)
     while bench.step() and (working := [n for n, (_, job) in enumerate(bench.live) if not job.task.watching]):
         bench.end(working[0], TaskState.DEFERRED, wait=ForTrigger())
-    assert len(bench.live) == TRIGGERS_AT_ONCE and bench.engine.dispatcher.used == 0
+    assert len(bench.live) == TRIGGERS_PER_DAG and bench.engine.dispatcher.used == 0
     bench.end(0, TaskState.DEFERRED, retry_at=NOON, wait=ForTime(until=NOON))
-    assert sorted(bench.step()) == ["t[0]", f"t[{TRIGGERS_AT_ONCE}]"]
+    assert sorted(bench.step()) == ["t[0]", f"t[{TRIGGERS_PER_DAG}]"]
 
 
 def test_a_full_pool_holds_back_no_task_of_another():
@@ -210,3 +210,33 @@ def test_a_reservation_ends_with_the_run_that_made_it():
     assert bench.step() == []
     bench.engine.forget(wide.key)
     assert bench.step() == ["small"]
+
+
+@pytest.mark.parametrize("of_group", [False, True])
+def test_an_empty_map_passes_on_a_failure_above_it(of_group):
+    empty = task("each", "publish", expansion=Expansion("scope", 0, of_group))
+    run = make_run(task("slow", "each"), empty, task("publish", trigger_rule=TriggerRule.NONE_FAILED))
+    bench = Bench(run)
+    assert bench.step() == ["slow"]
+    bench.end("slow", FAILED)
+    assert bench.step() == [] and run.info.state == "failed"
+
+
+def test_a_mapped_guard_skips_the_same_index_of_a_mapped_task():
+    bench = Bench(
+        make_run(
+            task("guard", "work", may_skip="descendants", **over("guard", 2)), task("work", **over("work", 2))
+        )
+    )
+    bench.step()
+    bench.end("guard[0]", SUCCESS, skips=["work"])
+    bench.end("guard[1]", SUCCESS)
+    assert bench.step() == ["work[1]"]
+
+
+def test_a_crowd_of_heavy_tasks_does_not_starve_a_light_dag():
+    crowd = make_run(task("heavy", priority_weight=9, **over("heavy", 200)), dag_id="crowd")
+    bench, started = Bench(crowd, make_run(task("light"), dag_id="light"), slots=1), []
+    while "light" not in (started := started + bench.step()):
+        bench.end(0, SUCCESS)
+    assert 10 < len(started) < 25

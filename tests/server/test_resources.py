@@ -127,3 +127,69 @@ def test_slow_callbacks_of_one_dag_delay_no_alert_of_another(shared):
     shared.run("urgent")
     until(lambda: "urgent" in shared.journal())
     shared.open_gate("chatty")
+
+
+def test_a_map_that_shrinks_on_a_clear_leaves_no_old_value_behind(shared):
+    source = """
+    with DAG("shrinks"):
+        items = task(lambda: [9] if is_open("shrinks") else [1, 2, 3], task_id="items")()
+        first = task(lambda x: x, task_id="first", post_execute=lambda context, result: None).expand(x=items)
+        task(lambda xs: list(xs), task_id="gather")(task(lambda x: x, task_id="second").expand(x=first))
+    """
+    shared.define("shrinks", source)
+    assert shared.run("shrinks") == "success" and shared.xcom("shrinks", "gather") == [1, 2, 3]
+    shared.open_gate("shrinks")
+    shared.call("POST", run_path("shrinks", "r") + "/clear", {"dry_run": False})
+    assert shared.finish("shrinks") == "success" and shared.xcom("shrinks", "gather") == [9]
+
+
+def test_a_cancelled_run_still_tears_down_and_then_fails(shared):
+    source = """
+    with DAG("tidy"):
+        create, drop = (PythonOperator(task_id=name, python_callable=list) for name in ("create", "drop"))
+        work = PythonOperator(task_id="work", python_callable=gate, op_args=["never"])
+        create >> work >> EmptyOperator(task_id="publish") >> drop.as_teardown(setups=create)
+    """
+    shared.define("tidy", source)
+    shared.trigger("tidy")
+    until(lambda: shared.states("tidy")["work"] == "running")
+    shared.call("POST", run_path("tidy", "r") + "/cancel")
+    assert shared.finish("tidy") == "failed" and shared.runs("tidy")[0]["reason"] == "cancelled by admin"
+    assert shared.states("tidy") == {
+        "create": "success",
+        "work": "failed",
+        "publish": "skipped",
+        "drop": "success",
+    }
+
+
+def test_a_pattern_that_never_ends_gets_a_refusal(shared):
+    source = """
+    from slipstream import Param
+    with DAG("slow_pattern", params={"name": Param("a", type="string", pattern="^([a-z]+_?)+$")}):
+        EmptyOperator(task_id="t")
+    """
+    shared.define("slow_pattern", source)
+    refusal = shared.call(
+        "POST", "/dags/slow_pattern/dagRuns", {"conf": {"name": "a" * 60 + "!"}}, status=422
+    )
+    assert "took over" in str(refusal) and shared.run("slow_pattern", conf={"name": "b"}) == "success"
+
+
+def test_a_question_and_a_file_wait_keep_secrets(shared):
+    secret = "made-up-marker-4711"
+    shared.call("POST", "/variables", {"key": "api_token", "value": secret}, status=201)
+    source = """
+    from slipstream import ApprovalOperator, FileSensor
+    with DAG("discreet"):
+        ApprovalOperator(task_id="ask", subject="Use {{ var.value.api_token }}?")
+        FileSensor(task_id="file", filepath=os.environ["SCRATCH"] + "/gate-{{ var.value.api_token }}", poke_interval=0.1)
+    """
+    shared.define("discreet", source)
+    shared.trigger("discreet")
+    until(lambda: set(shared.states("discreet").values()) <= {"deferred", "up_for_reschedule"})
+    assert shared.get(run_path("discreet", "r") + "/hitlDetails")["hitl_details"][0]["subject"] == "Use ***?"
+    for table in ("question", "task_instance", "event"):
+        assert not shared.sql(f"SELECT FROM {table} row WHERE strpos(row::text, $1) > 0", secret)
+    shared.open_gate(secret)
+    until(lambda: shared.states("discreet")["file"] == "success")

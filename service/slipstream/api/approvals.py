@@ -1,7 +1,5 @@
 """Questions that tasks put to people, under Airflow's name for them: human in the loop."""
 
-import asyncio
-
 import asyncpg
 import msgspec
 import orjson
@@ -22,7 +20,7 @@ from slipstream.api.runs import RUN
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
 from slipstream.core.events import Change
 from slipstream.core.jobs import Answer, AskPerson
-from slipstream.core.params import check_conf
+from slipstream.scheduler.params import check_values
 from slipstream.store import listings, questions
 from slipstream.store.events import log_changes
 
@@ -92,10 +90,7 @@ async def answer_question(request: web.Request) -> web.Response:
         how_many = "one or more" if asked.multiple else "one"
         raise InvalidError("chosen_options", f"choose {how_many} of {', '.join(asked.options)}")
     params = http.read_conf("params_input", body.params_input) or "{}"
-    try:
-        await asyncio.to_thread(check_conf, asked.params, params)
-    except InvalidError as error:
-        raise InvalidError(error.field.replace("conf", "params_input", 1), error.problem) from None
+    check_values("params_input", asked.params, params)
     answer = Answer(chosen=chosen, params=params, by=user, at=context.now())
     async with context.database.api.acquire() as connection, connection.transaction():
         if not await questions.save_answer(connection, row["id"], row["try_number"], answer):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import asyncpg
 import orjson
@@ -101,7 +102,8 @@ async def get_try(request: web.Request) -> web.Response:
 @routes.get(INSTANCE + "/xcomEntries")
 async def list_xcoms(request: web.Request) -> web.Response:
     await _check_run_in_path(request)
-    return await http.respond_with_page(request, listings.XCOMS, "xcom_entries", shapes.xcom)
+    show = partial(shapes.xcom, mask=context_of(request).secrets.mask)
+    return await http.respond_with_page(request, listings.XCOMS, "xcom_entries", show)
 
 
 class XComQuery(Indexed, kw_only=True):
@@ -120,7 +122,8 @@ async def get_xcom(request: web.Request) -> web.Response:
     for row in await listings.XCOMS.rows(pool, which | {"xcom_key": key}):
         if (stored := await xcoms.read_xcom(pool, row["instance"], key)) is not None:
             return respond(
-                shapes.xcom(row) | {"value": await asyncio.to_thread(_shown, stored, mask, query.stringify)}
+                shapes.xcom(row, context_of(request).secrets.mask)
+                | {"value": await asyncio.to_thread(_shown, stored, mask, query.stringify)}
             )
     await find_instance(request, which)
     raise NotFoundError(f"{which['task_id']} has no XCom {key!r} in this run")

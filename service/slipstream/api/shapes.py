@@ -251,14 +251,14 @@ def instance(row: asyncpg.Record, version: Version, mask: Mask) -> Json:
     }
 
 
-def xcom(row: asyncpg.Record) -> Json:
+def xcom(row: asyncpg.Record, mask: Mask) -> Json:
     return {
         **_of_run(row),
         "run_id": row["run_id"],
         "task_id": row["task_id"],
         "task_display_name": row["task_id"],
         "map_index": row["map_index"],
-        "key": row["key"],
+        "key": mask(row["key"]),
         "timestamp": row["at"],
     }
 

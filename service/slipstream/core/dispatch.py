@@ -21,6 +21,9 @@ from slipstream.core.run import Run
 from slipstream.core.spec import TaskSpec
 from slipstream.core.states import TaskState
 
+# A DAG that has been passed over so many times gets one slot in so many, whatever the weights.
+OVERDUE_AFTER, OVERDUE_EVERY = 16, 4
+
 # What an attempt is counted under: (a run's key or None for all runs, a task id or None for all tasks).
 Scope = tuple[int | None, str | None]
 
@@ -42,6 +45,9 @@ class _Limits(NamedTuple):
     per_task: tuple[tuple[Scope, int], ...]
     pool: str
     pool_slots: int
+
+
+_Bid = tuple[bool, int, int, int, int, str, _Limits]
 
 
 @dataclass(slots=True)
@@ -95,7 +101,9 @@ class Dispatcher:
         self._dags: dict[str, _Dag] = {}
         self._pools: dict[str, _Pool] = defaultdict(_Pool, default_pool=_Pool(math.inf))
         self._changed: set[str] = set()
-        self._bids: dict[str, tuple[bool, int, int, int, int, str, _Limits]] = {}
+        self._bids: dict[str, _Bid] = {}
+        self._launches = 0
+        self._bidding_since: dict[str, int] = {}  # by number of launches, longest first; not backfills
         self._clock = itertools.count(1)
 
     def configure(self, dag_id: str, *, paused: bool, max_active_tasks: int) -> None:
@@ -137,7 +145,7 @@ class Dispatcher:
                 self._bid(self._changed.pop())
             if not self._bids:
                 break
-            *_, dag_id, limits = min(self._bids.values())
+            *_, dag_id, limits = self._overdue_bid() or min(self._bids.values())
             dag, pool = self._touch(dag_id), self._pools[limits.pool]
             if not pool.fits(limits):
                 pool.reserved_for = (dag_id, limits)
@@ -145,8 +153,17 @@ class Dispatcher:
                 continue
             entry = heapq.heappop(dag.queues[limits])
             pool.reserved_for, dag.last_turn = None, next(self._clock)
+            self._launches += 1
+            self._bidding_since.pop(dag_id, None)
             self.hold(entry.run, entry.instance.task)
             return entry.run, entry.instance
+        return None
+
+    def _overdue_bid(self) -> _Bid | None:
+        if self._launches % OVERDUE_EVERY == 0:
+            for dag_id, since in itertools.islice(self._bidding_since.items(), 1):
+                if self._launches - since >= OVERDUE_AFTER:
+                    return self._bids[dag_id]
         return None
 
     def hold(self, run: Run, task: TaskSpec | None) -> None:
@@ -187,9 +204,14 @@ class Dispatcher:
         admitted = [limits for limits in ready if self._pools[limits.pool].admits(dag_id, limits)]
         if not admitted:
             self._bids.pop(dag_id, None)
+            self._bidding_since.pop(dag_id, None)
             return
         limits = min(admitted, key=lambda limits: dag.queues[limits][0])
         best = dag.queues[limits][0]
         asked = best.run.graph.priorities[best.instance.task.task_id].asked
         running = dag.running[None, None]
+        if best.is_backfill:
+            self._bidding_since.pop(dag_id, None)
+        else:
+            self._bidding_since.setdefault(dag_id, self._launches)
         self._bids[dag_id] = (best.is_backfill, -asked, running, dag.last_turn, best.arrival, dag_id, limits)

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 
@@ -18,7 +18,7 @@ from slipstream.core.spec import CallbackKind
 from slipstream.core.states import RunState, TaskState
 from slipstream.core.waits import ForTrigger
 
-TRIGGERS_AT_ONCE = 256  # each is a process
+TRIGGERS_AT_ONCE, TRIGGERS_PER_DAG = 512, 256  # each is a process
 
 
 class Move(Struct, omit_defaults=True):
@@ -58,8 +58,8 @@ class Engine:
         self._touched: dict[Run, None] = {}
         self._timers: list[tuple[datetime, int, Run, Instance]] = []
         self._timers_kept = 0
-        self._triggers: deque[tuple[Run, Instance]] = deque()
-        self._triggers_running = 0
+        self._triggers: dict[str, deque[tuple[Run, Instance]]] = {}  # by DAG
+        self._watching = Counter[str]()
         self._deadlines: dict[Run, datetime] = {}
         self._order = itertools.count()
         self._new_attempt_id = new_attempt_id
@@ -104,13 +104,13 @@ class Engine:
 
     def _hold(self, run: Run, live: Live) -> None:
         if live.watching:
-            self._triggers_running += 1
+            self._watching[run.info.dag_id] += 1
         else:
             self.dispatcher.hold(run, live.instance.task if live.instance else None)
 
     def _release(self, run: Run, live: Live) -> None:
         if live.watching:
-            self._triggers_running -= 1
+            self._watching[run.info.dag_id] -= 1
         else:
             self.dispatcher.release(run, live.instance.task if live.instance else None)
 
@@ -154,8 +154,8 @@ class Engine:
         for run in self._touched:
             for instance in run.began_to_wait:
                 if isinstance(instance.wait, ForTrigger):
-                    self._triggers.append((run, instance))
-                elif instance.retry_at:
+                    self._triggers.setdefault(run.info.dag_id, deque()).append((run, instance))
+                if instance.retry_at:
                     heapq.heappush(self._timers, (instance.retry_at, next(self._order), run, instance))
         self._ring_timers(now)
         for run in self._touched:
@@ -180,11 +180,18 @@ class Engine:
             self._timers_kept = len(self._timers)
 
     def _take_trigger(self) -> tuple[Run, Instance] | None:
-        while self._triggers and self._triggers_running < TRIGGERS_AT_ONCE:
-            run, instance = self._triggers.popleft()
-            if not run.forgotten:
-                self._triggers_running += 1
-                return run, instance
+        for dag_id, queue in list(self._triggers.items()):
+            while (
+                queue
+                and self._watching[dag_id] < TRIGGERS_PER_DAG
+                and self._watching.total() < TRIGGERS_AT_ONCE
+            ):
+                run, instance = queue.popleft()
+                if not run.forgotten and isinstance(instance.wait, ForTrigger) and not instance.attempt:
+                    self._watching[dag_id] += 1
+                    return run, instance
+            if not queue:
+                del self._triggers[dag_id]
         return None
 
     def _decision(self, run: Run, now: datetime) -> Decision:

@@ -44,7 +44,6 @@ class Instance:
     log: str | None = None  # the attempt that began its try
     started_at: datetime | None = None
     tallies: list[Tally] | None = None  # of the same index, within its mapped group
-    chosen_to_skip: bool = False
     past_met: bool = False
     error: str | None = None
 
@@ -68,7 +67,7 @@ class Node:
     instances: dict[int, Instance]
     scope: "Scope | None" = None
     tallies: list[Tally] = field(default_factory=new_tallies)
-    chosen_to_skip: bool = False
+    chosen_to_skip: set[int] = field(default_factory=set)  # by index, where -1 is all
     is_open: bool = False  # its instances are the ones that it will have
     unfinished: int = 0
 

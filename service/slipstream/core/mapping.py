@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-LONGEST_MAP = 100_000
+LONGEST_MAP = 100_000  # instances of one mapped task, or of all the tasks of a mapped group
 
 
 class Combined(Struct, frozen=True):

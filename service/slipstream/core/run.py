@@ -26,6 +26,7 @@ class Run:
     graph: Graph
     code: Code
     backfill: int | None = None
+    ends_as: RunState | None = None  # somebody has ended it, and only its teardowns go on
     instances: InitVar[Iterable[Instance]]
     attempts: dict[str, Live] = field(default_factory=dict)
 
@@ -177,7 +178,7 @@ class Run:
             and (self.spec.fail_fast or counted.isdisjoint(instance.task.downstream))
             for instance in self.all_instances()
         )
-        return RunState.FAILED if failed else RunState.SUCCESS
+        return self.ends_as or (RunState.FAILED if failed else RunState.SUCCESS)
 
     def _listeners(self, node: Node, *, same_index: bool) -> Iterator[tuple[Node, Link]]:
         for task_id, link in self.graph.listeners[node.task.task_id]:
@@ -233,10 +234,7 @@ class Run:
         node.unfinished -= 1
         self._unfinished -= not node.unfinished
         for chosen in filter(None, map(self.nodes.get, instance.skips)):
-            if node.scope is None:
-                chosen.chosen_to_skip = True
-            elif chosen.scope is node.scope and index in chosen.instances:
-                chosen.instances[index].chosen_to_skip = True
+            chosen.chosen_to_skip.add(index)
         for listener, link in self._listeners(node, same_index=False):
             if listener.tallies[link].hear(instance.state, last=not node.unfinished):
                 self._affected.append(listener)
@@ -252,17 +250,20 @@ class Run:
             tallies = [shared + own for shared, own in zip(tallies, instance.tallies, strict=True)]
         if tallies[Link.HOLD].pending:
             return Verdict.WAIT
-        if (node.chosen_to_skip or (instance and instance.chosen_to_skip)) and rule is not TriggerRule.ALWAYS:
+        skipped = node.chosen_to_skip
+        if (-1 in skipped or (instance and instance.map_index in skipped)) and rule is not TriggerRule.ALWAYS:
             return Verdict.SKIP
         return judge(rule, tallies[Link.UPSTREAM], tallies[Link.SETUP])
 
     def _consider(self, instance: Instance) -> None:
         if instance.state is not None or instance in self.awaiting_past:
             return
-        task = instance.task
-        verdict = self._verdict(self.nodes[task.task_id], instance)
+        task, node = instance.task, self.nodes[instance.task.task_id]
+        verdict = self._verdict(node, instance)
         if verdict is Verdict.WAIT:
             return
+        if verdict is Verdict.RUN and node.scope and node.scope.count == 0:
+            verdict = Verdict.SKIP
         needs_past = verdict is Verdict.RUN or (
             verdict is Verdict.SKIP and task.wait_for_past_depends_before_skipping
         )
@@ -297,14 +298,15 @@ class Run:
         }
         if verdict is not Verdict.RUN or len(lengths) < len(sources):
             self._end_scope(scope, _ENDS.get(verdict, TaskState.UPSTREAM_FAILED))
-        elif not (count := mapping.measure(expansion.length, lengths)):
-            self._end_scope(scope, TaskState.SKIPPED)
-        elif count > mapping.LONGEST_MAP:
-            error = f"it would have {count:,} instances, and the limit is {mapping.LONGEST_MAP:,}"
+        elif (count := mapping.measure(expansion.length, lengths)) * len(scope.nodes) > mapping.LONGEST_MAP:
+            error = (
+                f"it would have {count * len(scope.nodes):,} instances; the limit is {mapping.LONGEST_MAP:,}"
+            )
             self._end_scope(scope, TaskState.FAILED, error)
         else:
+            # With nothing to map over the stand-ins stay, so that a failure above still reaches those below.
             scope.count, scope.lengths = count, lengths
-            if scope.surplus() or scope.missing():
+            if count and (scope.surplus() or scope.missing()):
                 self.to_resize.append(scope)
             else:
                 self._open(scope.nodes)

@@ -40,7 +40,7 @@ class ForFile(_Wait, frozen=True, kw_only=True):
 
 
 class ForStates(_Wait, frozen=True, kw_only=True):
-    """Until a row enters one of the query's states, and it matches another number of rows than it did."""
+    """Until the query matches another number of rows than it did."""
 
     query: StateQuery
     seen: int

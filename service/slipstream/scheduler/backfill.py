@@ -13,7 +13,7 @@ from slipstream.core.schedules import Between, Continuous, Every, Never, Once, T
 from slipstream.core.states import RunState, RunType
 from slipstream.scheduler import endings, rerun, timetables
 from slipstream.scheduler.context import Context
-from slipstream.scheduler.trigger import check_params
+from slipstream.scheduler.params import check_values
 from slipstream.store import backfills, dags, edits, runs
 from slipstream.store.backfills import Backfill, Existing, Order
 from slipstream.store.db import Connection, Db
@@ -63,7 +63,7 @@ async def _ticks(context: Context, dag: Dag, order: Order) -> list[Tick]:
     """The ticks of the range that are due. As in Airflow, these may lie before the DAG's start date."""
     graph = (await context.versions.get(context.database.api, dag.version)).graph
     _check(dag, graph, order)
-    await check_params(dag, order.conf or "{}")
+    check_values("dag_run_conf", dag.spec.params, order.conf or "{}")
     now, ticks = context.now(), list[Tick]()
     most = min(RUNS_AT_MOST, INSTANCES_AT_MOST // max(1, len(order.task_ids or graph.tasks)))
     earliest = await _first_on_grid(context.database.api, dag, order)

@@ -2,6 +2,8 @@
 
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from slipstream.core import jobs
 from slipstream.core.errors import ConflictError, SlipstreamError
 from slipstream.core.jobs import Call, DagFacts, Reply
@@ -48,7 +50,11 @@ async def answer(context: Context, job_id: str, call: Call) -> Reply:
         case jobs.TriggerRun():
             return await _trigger_run(context, job_id, call)
         case jobs.AskPerson():
-            return Reply(answer=await questions.ask(pool, job_id, call))
+            mask, params = context.secrets.mask, context.secrets.mask_json(call.params)
+            shown = replace(
+                call, subject=mask(call.subject), body=call.body and mask(call.body), params=params
+            )
+            return Reply(answer=await questions.ask(pool, job_id, shown))
         case jobs.FindAssetEvents():
             return Reply(events=await assets.find_events(pool, call))
         case jobs.AddAssetEvent():

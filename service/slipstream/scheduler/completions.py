@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from slipstream.core.errors import SlipstreamError
 from slipstream.core.jobs import Call, Outcome, Reply
+from slipstream.core.waits import ForFile
 from slipstream.scheduler import calls
 from slipstream.scheduler.context import Context
 from slipstream.store import attempts
@@ -38,8 +39,10 @@ class Completions:
         self._reconnected()
 
     async def finish(self, job_id: str, outcome: Outcome) -> None:
-        if outcome.wait:  # a trigger's arguments may hold credentials
+        if outcome.wait:  # a trigger's arguments, or a path, may hold credentials
             outcome = replace(outcome, resume=self._context.secrets.seal(outcome.resume or ""))
+        if isinstance(wait := outcome.wait, ForFile):
+            outcome = replace(outcome, wait=replace(wait, pattern=self._context.secrets.seal(wait.pattern)))
         committed = asyncio.get_running_loop().create_future()
         self._pending.put_nowait(_Pending(job_id, outcome, committed))
         await committed

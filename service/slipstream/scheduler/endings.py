@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from slipstream.core.errors import ConflictError
 from slipstream.core.events import SCHEDULER, Change
+from slipstream.core.graph import Graph
 from slipstream.core.run import Run
 from slipstream.core.states import ENDED, FINISHED, RunState, TaskState
 from slipstream.scheduler.context import Context
@@ -38,8 +39,23 @@ async def _change_run(
     async with context.database.api.acquire() as connection, connection.transaction():
         (run,) = await lock_selected(connection, Selection(dag_id=dag_id, run_id=run_id))
         check(run)
-        if run.state != state and not (state is RunState.QUEUED and run.state == RunState.RUNNING):
-            await log_changes(connection, await end_runs(connection, [run], state, actor, reason))
+        if run.state == state or (state is RunState.QUEUED and run.state == RunState.RUNNING):
+            return
+        instances = (await edits.instances_of(connection, [run.key]))[run.key]
+        work = _without_teardowns(instances, (await context.versions.get(connection, run.version)).graph)
+        must_tear_down = any(instance.state not in FINISHED for instance in set(instances).difference(work))
+        if run.state == RunState.RUNNING and must_tear_down:
+            stopped = _ended_tasks(work, state, running_become=TaskState.FAILED)
+            edit = RunEdit(run=run, instances=stopped, ends_as=state, only_tasks=run.only_tasks)
+            changes = await edits.apply_edits(connection, [edit], actor=actor, reason=reason)
+        else:
+            changes = await end_runs(connection, [run], state, actor, reason)
+        await log_changes(connection, changes)
+
+
+def _without_teardowns(instances: list[InstanceRow], graph: Graph) -> list[InstanceRow]:
+    teardowns = {name for name, task in graph.tasks.items() if task.role == "teardown"}
+    return [instance for instance in instances if instance.task_id not in teardowns]
 
 
 async def end_runs(
@@ -78,8 +94,7 @@ async def fail_fast(connection: Connection, failing: Run) -> None:
     """Stop all but the teardowns. The run ends when they have."""
 
     def edit(run: RunRow, instances: list[InstanceRow]) -> RunEdit:
-        teardowns = {name for name, task in failing.graph.tasks.items() if task.role == "teardown"}
-        work = [instance for instance in instances if instance.task_id not in teardowns]
+        work = _without_teardowns(instances, failing.graph)
         stopped = _ended_tasks(work, RunState.FAILED, running_become=TaskState.FAILED)
         return RunEdit(run=run, instances=stopped, only_tasks=run.only_tasks)
 

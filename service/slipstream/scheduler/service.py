@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from datetime import timedelta
 from typing import NoReturn
 
@@ -19,6 +20,7 @@ from slipstream.store.events import POLL_SECONDS
 log = structlog.get_logger()
 
 ELECTION_SECONDS = 0.5
+IDLE_SECONDS, IDLE_SECONDS_AT_MOST = 3, 120
 CHORE_SECONDS = 15
 BEATS_KEPT = timedelta(days=1)
 
@@ -28,6 +30,8 @@ class Scheduler:
         self._context = context
         self._term: Term | None = None
         self._stopping = False
+        self._idle_seconds = IDLE_SECONDS
+        self._cpu_at_beat = time.process_time()
         self.ready = asyncio.Event()  # it has beaten, or found that another server leads
 
     async def run(self) -> NoReturn:
@@ -57,12 +61,17 @@ class Scheduler:
 
     async def _lead_when_possible(self, clock: Clock) -> NoReturn:
         while True:
-            session = await patiently("lead", lambda: leadership.leader_session(self._context.database))
+            session = await patiently(
+                "lead", lambda: leadership.leader_session(self._context.database, self._idle_seconds)
+            )
             try:
                 await self._stand_by(session)
                 await self._lead(session, clock)
             except* (*OUTAGES, attempts.OutOfStepError) as errors:
                 log.warning("the scheduler starts over from the database", because=repr(errors.exceptions[0]))
+                # Busy, not frozen: with the same limit, the same work would cost it the lead again and again.
+                if time.process_time() - self._cpu_at_beat > self._idle_seconds / 3:
+                    self._idle_seconds = min(3 * self._idle_seconds, IDLE_SECONDS_AT_MOST)
             finally:
                 self._term = None
                 session.terminate()
@@ -79,7 +88,12 @@ class Scheduler:
         async with asyncio.TaskGroup() as tasks:
             self._term = Term(self._context, session, clock, tasks)
             tasks.create_task(Folder(self._context, clock, tasks).run())
-            await self._term.run(beaten=self.ready.set)
+            self._cpu_at_beat = time.process_time()
+            await self._term.run(beaten=self._beaten)
+
+    def _beaten(self) -> None:
+        self._cpu_at_beat = time.process_time()
+        self.ready.set()
 
     async def _do_chores(self, clock: Clock) -> NoReturn:
         pool, due = self._context.database.work, asyncio.Event()

@@ -42,7 +42,7 @@ class Term:
         self._engine = Engine(context.settings.parallelism, context.new_job_id)
         self._lanes = Lanes(context, session, self._engine, tasks, self._wakeup.set)
         self._history = History(session, self._engine)
-        self._waits = Waits(session, self._engine, self._wakeup.set)
+        self._waits = Waits(session, self._engine, self._wakeup.set, context.secrets.unseal)
         self._tasks = tasks
         self._census: Census | None = None
         self._events: list[Event] = []

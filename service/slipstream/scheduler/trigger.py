@@ -1,6 +1,5 @@
 """Starting a run by hand."""
 
-import asyncio
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -8,11 +7,11 @@ from msgspec import Struct
 from slipstream.core.dag import Dag, check_run_id
 from slipstream.core.dialects import HABITS
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
-from slipstream.core.params import check_conf
 from slipstream.core.schedules import Interval, Manual, Never
 from slipstream.core.states import RunType
 from slipstream.scheduler import timetables
 from slipstream.scheduler.context import Context
+from slipstream.scheduler.params import check_values
 from slipstream.store import dags, edits, runs
 from slipstream.store.events import log_changes
 
@@ -41,7 +40,7 @@ async def trigger(context: Context, dag: Dag, request: Trigger, actor: str) -> i
         check_run_id(request.run_id)
     if request.interval and request.interval.start > request.interval.end:
         raise InvalidError("data_interval_end", "it is before data_interval_start")
-    await check_params(dag, request.conf)
+    check_values("conf", dag.spec.params, request.conf)
     dag_id, pool, now = dag.dag_id, context.database.api, context.now()
     while True:
         run = await _new_run(context, dag, request, actor, now)
@@ -85,12 +84,6 @@ async def _new_run(context: Context, dag: Dag, request: Trigger, actor: str, now
         request.job,
     )
     return run
-
-
-async def check_params(dag: Dag, conf: str) -> None:
-    """In a thread, since a schema's patterns may be slow on somebody's text."""
-    if dag.spec.params != "{}":
-        await asyncio.to_thread(check_conf, dag.spec.params, conf)
 
 
 async def _covered(context: Context, dag: Dag, at: datetime) -> Interval:

@@ -30,7 +30,10 @@ class _Waiter(NamedTuple):
 
 
 class Waits:
-    def __init__(self, session: Session, engine: Engine, wake_loop: Callable[[], None]) -> None:
+    def __init__(
+        self, session: Session, engine: Engine, wake_loop: Callable[[], None], unseal: Callable[[str], str]
+    ) -> None:
+        self._unseal = unseal
         self._session, self._engine, self._wake_loop = session, engine, wake_loop
         self._by_subject: dict[tuple[str, str | None], set[_Waiter]] = {}  # by DAG, and task unless the run
         self._files: dict[_Waiter, float] = {}  # when to look next
@@ -59,7 +62,8 @@ class Waits:
         for waiter in self._by_subject.get((event.dag_id, event.task_id), ()):
             if isinstance(waiter.wait, ForStates):
                 query = waiter.wait.query
-                if _among(event.state or "none", query.states) and _among(event.run_id, query.run_ids):
+                may_count = waiter.wait.seen or _among(event.state or "none", query.states)  # or have counted
+                if may_count and _among(event.run_id, query.run_ids):
                     self.unchecked.add(waiter)
             elif event.type == "answer":
                 self.unchecked.add(waiter)
@@ -92,7 +96,7 @@ class Waits:
             now = time.monotonic()
             self._files = {waiter: due for waiter, due in self._files.items() if waiter.still_waits}
             due = {w: w.wait for w, at in self._files.items() if at <= now and isinstance(w.wait, ForFile)}
-            found = await asyncio.to_thread(_found, due) if due else ()
+            found = await asyncio.to_thread(self._found, due) if due else ()
             self._files |= {waiter: now + wait.every for waiter, wait in due.items()}
             if found:
                 self.unchecked.update(found)
@@ -100,18 +104,16 @@ class Waits:
             if not self._files:
                 self._has_files.clear()
 
+    def _found(self, due: dict[_Waiter, ForFile]) -> list[_Waiter]:
+        return [waiter for waiter, wait in due.items() if self._exists(wait)]
+
+    def _exists(self, wait: ForFile) -> bool:
+        try:
+            paths = glob.iglob(self._unseal(wait.pattern), recursive=wait.recursive)
+            return any(os.path.isfile(path) or any(files for _, _, files in os.walk(path)) for path in paths)
+        except (OSError, ValueError):
+            return True  # the task will meet the same error, and can report it
+
 
 def _among(value: str | None, wanted: tuple[str, ...] | None) -> bool:
     return wanted is None or value in wanted
-
-
-def _found(due: dict[_Waiter, ForFile]) -> list[_Waiter]:
-    return [waiter for waiter, wait in due.items() if _exists(wait)]
-
-
-def _exists(wait: ForFile) -> bool:
-    try:
-        paths = glob.iglob(wait.pattern, recursive=wait.recursive)
-        return any(os.path.isfile(path) or any(files for _, _, files in os.walk(path)) for path in paths)
-    except (OSError, ValueError):
-        return True  # the task will meet the same error, and can report it

@@ -87,7 +87,7 @@ WITH held AS MATERIALIZED (
         CASE WHEN told.state = 'failed' AND NOT final AND retry_delay IS NOT NULL
             THEN 'up_for_retry' ELSE told.state END AS next
     FROM json_to_recordset($1) told(
-        id uuid, state text, error text, final boolean, xcoms json, skips text[], length integer,
+        id uuid, state text, error text, final boolean, xcoms json, skips text[], told_length integer,
         wait json, wake_at timestamptz, resume text, rendered text, map_label text, items json, assets json,
         callbacks_done boolean, ended_at timestamptz
     )
@@ -96,7 +96,10 @@ WITH held AS MATERIALIZED (
     ORDER BY run.id FOR NO KEY UPDATE OF run
 ), accepted AS (
     UPDATE task_instance ti SET
-        attempt = NULL, state = next, error = held.error, skips = held.skips, length = held.length,
+        attempt = NULL, state = next, error = held.error, skips = held.skips,
+        length = coalesce(told_length, CASE WHEN map_index >= 0 THEN (
+            SELECT 1 FROM xcom WHERE instance = ti.id AND key = 'return_value'
+        ) END),
         wait = held.wait, resume = CASE WHEN held.wait IS NOT NULL THEN coalesce(held.resume, ti.resume) END,
         rendered = coalesce(held.rendered, ti.rendered), map_label = coalesce(held.map_label, ti.map_label),
         retry_at = CASE
@@ -104,7 +107,7 @@ WITH held AS MATERIALIZED (
         END,
         ended_at = CASE WHEN held.wait IS NULL THEN held.ended_at END
     FROM held WHERE ti.id = held.instance AND ti.attempt = held.id AND overruled IS NULL
-    RETURNING held.*, task_id, map_index, try_number, retry_at, (
+    RETURNING held.*, task_id, map_index, try_number, retry_at, length, (
         SELECT kind FROM unnest(callbacks) kind
         WHERE NOT callbacks_done
             AND kind = CASE next WHEN 'failed' THEN 'failure' WHEN 'up_for_retry' THEN 'retry' ELSE next END
@@ -198,9 +201,9 @@ def _told(job_id: str, outcome: Outcome, now: datetime) -> dict[str, object]:
         "ended_at": outcome.ended_at or now,
     }
     if outcome.items is not None:
-        told |= {"items": outcome.items, "length": len(outcome.items)}
-    elif outcome.xcoms:
-        told["length"] = 1  # one element of a mapped task's output
+        told |= {"items": outcome.items, "told_length": len(outcome.items)}
+    elif "return_value" in outcome.xcoms:
+        told["told_length"] = 1  # one element of a mapped task's output
     if outcome.assets:
         told["assets"] = assets.as_rows(outcome.assets)
     if wait := outcome.wait:
@@ -229,6 +232,8 @@ async def resize(
             """
             WITH dropped AS (
                 DELETE FROM task_instance WHERE id = ANY($2) AND try_number = 0
+            ), forgotten AS (
+                DELETE FROM xcom WHERE instance = ANY($2)
             ), kept_for_their_logs AS (
                 UPDATE task_instance SET state = 'removed', retry_at = NULL, wait = NULL, resume = NULL
                 WHERE id = ANY($2) AND try_number > 0

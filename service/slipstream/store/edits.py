@@ -119,6 +119,7 @@ class RunEdit(Struct, kw_only=True):
     instances: list[InstanceEdit]
     added: dict[str, int] = {}  # task id -> max_tries
     state: RunState | None = None
+    ends_as: RunState | None = None  # once its teardowns have run
     version: int | None = None  # move it to this version, and to the folder as it is now
     dialect: Dialect | None = None
     only_tasks: list[str] | None
@@ -152,6 +153,7 @@ async def _edit_runs(connection: Connection, edits: Sequence[RunEdit], reason: s
         {
             "id": edit.run.key,
             "state": edit.state,
+            "ends_as": edit.ends_as,
             "version": edit.version,
             "dialect": edit.dialect,
             "only_tasks": edit.only_tasks,
@@ -165,7 +167,7 @@ async def _edit_runs(connection: Connection, edits: Sequence[RunEdit], reason: s
         WITH edit AS (
             SELECT * FROM json_to_recordset($1) edit(
                 id bigint, state text, version bigint, dialect text, only_tasks text[], added json,
-                callback text
+                callback text, ends_as text
             )
         ), added AS (
             INSERT INTO task_instance (run, task_id, max_tries)
@@ -184,7 +186,11 @@ async def _edit_runs(connection: Connection, edits: Sequence[RunEdit], reason: s
             queued_at = CASE WHEN edit.state = 'queued' THEN now() ELSE queued_at END,
             started_at = CASE WHEN edit.state = 'queued' THEN NULL ELSE started_at END,
             ended_at = CASE WHEN edit.state IS NULL THEN ended_at WHEN edit.state <> 'queued' THEN now() END,
-            end_reason = CASE WHEN edit.state IS NULL THEN end_reason WHEN edit.state <> 'queued' THEN $2 END
+            ends_as = edit.ends_as,
+            end_reason = CASE
+                WHEN coalesce(edit.ends_as, edit.state) <> 'queued' THEN $2
+                WHEN edit.state IS NULL AND ended_at IS NOT NULL THEN end_reason
+            END
         FROM edit WHERE run.id = edit.id
         """,
         *(to_json(rows), reason),
@@ -197,6 +203,13 @@ async def _edit_instances(
     """A live attempt stays attached until its processes are gone, so that no second one can start."""
     return await connection.fetch(
         """
+        WITH edit AS (
+            SELECT * FROM json_to_recordset($1)
+                edit(instance bigint, state text, retries integer, cut_short boolean)
+        ), forgotten AS (  -- an earlier try's values would pass for this one's
+            DELETE FROM xcom USING edit
+            WHERE xcom.instance = edit.instance AND cut_short AND state = 'skipped'
+        )
         UPDATE task_instance ti SET
             state = coalesce(edit.state, CASE WHEN attempt IS NOT NULL THEN 'restarting' END),
             max_tries = CASE WHEN edit.state IS NULL THEN try_number + retries ELSE max_tries END,
@@ -205,8 +218,7 @@ async def _edit_instances(
             overruled = $2, cut_short = edit.cut_short, retry_at = NULL, skips = '{}', error = NULL,
             wait = NULL, resume = NULL, length = CASE WHEN edit.state = 'success' THEN length END,
             note = coalesce($3, note)
-        FROM json_to_recordset($1) edit(instance bigint, state text, retries integer, cut_short boolean)
-        WHERE ti.id = edit.instance
+        FROM edit WHERE ti.id = edit.instance
         RETURNING run, ti.state, task_id, map_index, try_number
         """,
         *(to_json(edits), reason, note),

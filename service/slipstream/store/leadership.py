@@ -6,14 +6,12 @@ from typing import NamedTuple
 from slipstream.store.db import Database, Db, Session
 
 _LOCK = 0x511B_0002
-IDLE_LIMIT = "3s"
 
 
-async def leader_session(database: Database) -> Session:
+async def leader_session(database: Database, idle_seconds: int) -> Session:
     """Postgres ends this session when it falls silent, so a frozen leader loses its lock."""
-    return await database.session(
-        idle_session_timeout=IDLE_LIMIT, idle_in_transaction_session_timeout=IDLE_LIMIT
-    )
+    limit = f"{idle_seconds}s"
+    return await database.session(idle_session_timeout=limit, idle_in_transaction_session_timeout=limit)
 
 
 async def try_to_lead(session: Session) -> bool:

@@ -194,6 +194,7 @@ def _run_from(row: asyncpg.Record, version: Version) -> Run:
         graph=version.graph,
         code=Code(version.program, row["snapshot"]),
         backfill=row["backfill"],
+        ends_as=row["ends_as"] and RunState(row["ends_as"]),
         instances=instances,
         attempts=attempts,
     )

@@ -36,6 +36,7 @@ async def pull_xcoms(db: Db, pull: PullXComs) -> tuple[XComValue, ...]:
             SELECT DISTINCT ON (task_id, map_index, key) task_id, map_index, instance, key, run.date
             FROM run this JOIN run ON {runs}
             JOIN task_instance ON task_instance.run = run.id
+                AND task_instance.state IS DISTINCT FROM 'removed'
             JOIN xcom ON instance = task_instance.id
             WHERE this.dag_id = $1 AND this.run_id = $2 AND {tasks}
                 AND ($4::text IS NULL OR key = $4) AND ($5::integer[] IS NULL OR map_index = ANY($5))
