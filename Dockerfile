@@ -13,9 +13,11 @@ RUN apt-get update \
         | tr , '\n' | awk '$1 ~ /^lib/ && $1 !~ /llvm/ { print $1 }' > /usr/share/postgresql/libraries
 
 
+# The compiler and the headers are for mysqlclient, which has no wheels.
 FROM ${BASE} AS build
 RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ca-certificates python3-venv \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        ca-certificates gcc libc6-dev libmariadb-dev pkg-config python3-dev python3-venv \
     && /usr/bin/python3 -m venv /opt/slipstream
 COPY pyproject.toml README.md /src/
 COPY migrations /src/migrations
@@ -25,6 +27,13 @@ COPY service /src/service
 RUN --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
     && /opt/slipstream/bin/pip install --no-cache-dir --compile /src
+# More providers, as `slipstream providers add` names them: --build-arg PROVIDERS="slack cncf.kubernetes"
+ARG PROVIDERS=
+RUN --mount=type=secret,id=ca \
+    if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
+    && set -f \
+    && UV_NO_CACHE=1 /opt/slipstream/bin/slipstream providers add sql postgres mysql http smtp amazon ${PROVIDERS} \
+    && /opt/slipstream/bin/python -c "import MySQLdb"
 
 
 FROM ${BASE}
@@ -33,7 +42,8 @@ COPY --from=postgres /usr/share/postgresql /usr/share/postgresql
 # For `--user ID`: libnss-wrapper gives initdb a user name, and the folders' mode lets any id write.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive xargs -a /usr/share/postgresql/libraries \
-        apt-get install -y --no-install-recommends ca-certificates libnss-wrapper passwd python3 tini tzdata \
+        apt-get install -y --no-install-recommends \
+        ca-certificates libmariadb3 libnss-wrapper passwd python3 tini tzdata \
     && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home --shell /bin/bash slipstream \
     && install -d -o slipstream -g slipstream -m 1777 /data /home/slipstream
