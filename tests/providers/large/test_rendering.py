@@ -47,7 +47,7 @@ def test_an_operator_loads_and_renders(live, path, field, others):
             def execute(self, context):
                 return getattr(self, FIELD)
 
-        Rendered(task_id="render", **ARGUMENTS)
+        Rendered(task_id="render", do_xcom_push=True, **ARGUMENTS)
         """,
         FIELD=field,
         ARGUMENTS={field: DAY, **others},
