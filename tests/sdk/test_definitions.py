@@ -288,3 +288,11 @@ def test_a_dag_refuses_tasks_past_the_limit(monkeypatch):
         empties("abc")
         with pytest.raises(Exception, match="limit of 3 tasks"):
             empties("d")
+
+
+def test_a_dag_with_too_many_dependencies_is_refused(monkeypatch):
+    monkeypatch.setattr(checks, "MAX_EDGES", 3)
+    with DAG("d") as dag:
+        cross_downstream(empties("ab"), empties("cd"))
+    with pytest.raises(ValueError, match="it has 4 dependencies, and the limit is 3"):
+        spec_of(dag)

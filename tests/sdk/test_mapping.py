@@ -77,7 +77,7 @@ def test_instances_get_every_combination_and_fetch_only_their_own_elements(run):
     assert spec_of(dag).tasks[1].expansion == Expansion("join", Combined("product", ("give", 2)))
     done = run(dag)
     assert done["join"] == ["1x!/4", "1y!/4", "2x!/4", "2y!/4"]
-    assert done.calls == [PullItem(task_id="give", position=position) for position in (0, 0, 1, 1)]
+    assert done.calls == [PullItem(task_id="give", position=position, length=2) for position in (0, 0, 1, 1)]
 
 
 @pytest.mark.parametrize(
@@ -225,3 +225,13 @@ def test_a_mistake_is_named(mistake, message):
     with pytest.raises(Exception, match=message), DAG("d") as dag:
         mistake()
         spec_of(dag)
+
+
+def test_conf_that_reaches_a_mapped_command_in_pieces_does_not_become_code(rig, monkeypatch):
+    with DAG("d") as dag:
+        names = give(["a;touch M"])
+        BashOperator.partial(task_id="echo").expand(bash_command=names.map(lambda name: f"echo {name}"))
+    monkeypatch.setattr(rig, "call", lambda call: Reply(text='"a;touch M"'))
+    info = replace(try_info("echo"), map_index=0, lengths={"give": 1}, count=1)
+    job = TaskJob(id="job", code=CODE, run=run_info(dag, conf={"name": "a;touch M,b"}), task=info)
+    assert "would become code" in execute(dag, job)[0].error

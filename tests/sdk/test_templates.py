@@ -89,7 +89,7 @@ def test_in_airflow3_a_users_macro_replaces_an_old_name(rig):
     assert rig.result(dag, "echo", dialect="airflow3") == "shim 2024-03-10"
 
 
-def test_template_files_come_from_the_runs_version_along_the_search_path(rig):
+def test_template_files_come_from_the_runs_version_along_the_search_path(rig, capsys):
     (rig.folder / "query.sql").write_text("edited since")
     rig.pinned_files = {
         f"{rig.folder}/query.sql": b"select {% include 'columns.sql' %}",
@@ -97,6 +97,7 @@ def test_template_files_come_from_the_runs_version_along_the_search_path(rig):
     }
     dag = echoing("query.sql", rig.folder, template_searchpath=rig.folder / "shared")
     assert rig.result(dag, "echo") == "select '2024-03-10일'"
+    assert capsys.readouterr().err.count("query.sql has changed since this run began") == 1
 
 
 @pytest.mark.parametrize(

@@ -222,3 +222,22 @@ def test_rendering_again_leaves_the_conf_literal(rig):
         "Query(task_id='t', job='{{ params.x }}', pre_execute=lambda context: context['ti'].render_templates())",
     )
     assert rig.result(dag, "t", conf={"x": "{{ 7 * 7 }}"}) == "{{ 7 * 7 }}"
+
+
+@pytest.mark.parametrize("piece", ["a;touch M", "a;id"])
+def test_conf_that_a_task_has_cut_up_is_still_recognised(rig, piece):
+    (dag,) = rig.load("""
+        from airflow import DAG
+        from airflow.decorators import task
+        from airflow.operators.bash import BashOperator
+
+        with DAG("d"):
+            task(lambda params: params["name"].split(","), task_id="names")()
+            first = "ti.xcom_pull(task_ids='names')[0]"
+            BashOperator(task_id="bare", bash_command="true; echo {{ %s }}" % first)
+            BashOperator(task_id="quoted", bash_command="true; echo {{ %s | shell_quote }}" % first)
+    """)
+    conf = {"name": f"{piece},b"}
+    rig.result(dag, "names", conf=conf)
+    assert "would become code" in rig.error(dag, "bare", conf=conf)
+    assert rig.result(dag, "quoted", conf=conf) == piece

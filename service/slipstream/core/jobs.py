@@ -208,6 +208,7 @@ class PullItem(Message, frozen=True, kw_only=True):
 
     task_id: str
     position: int
+    length: int  # of the whole output
 
 
 class FetchResume(Message, frozen=True):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, Final, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
 
 XCOM_RETURN_KEY = "return_value"
 
@@ -44,6 +44,13 @@ class BaseOperatorLink:
     """Lets operators that declare `operator_extra_links` load. The links are not shown."""
 
     operators: Sequence[type] = ()
+
+
+class AirflowParsingContext(NamedTuple):
+    """It names no DAG and no task, so a file that asks makes all of its DAGs."""
+
+    dag_id: str | None = None
+    task_id: str | None = None
 
 
 def apply_defaults(init: _F) -> _F:

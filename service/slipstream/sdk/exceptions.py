@@ -76,6 +76,10 @@ class TaskNotFound(AirflowNotFoundException):
     pass
 
 
+class TaskInstanceNotFound(AirflowNotFoundException):
+    pass
+
+
 class XComNotFound(AirflowException):
     pass
 
@@ -144,8 +148,19 @@ class RemovedInAirflow4Warning(DeprecationWarning):
     pass
 
 
+_OF_WAITING = "TaskDeferred", "AirflowRescheduleException"
+__all__ = [
+    *(
+        name
+        for name, value in globals().items()
+        if isinstance(value, type) and issubclass(value, BaseException)
+    ),
+    *_OF_WAITING,
+]
+
+
 def __getattr__(name: str) -> Any:
     """These two are defined beside the code for waiting, which imports this module."""
-    if name not in ("TaskDeferred", "AirflowRescheduleException"):
+    if name not in _OF_WAITING:
         raise AttributeError(name)
     return getattr(import_module("slipstream.sdk.waiting"), name)

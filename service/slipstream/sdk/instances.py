@@ -104,6 +104,7 @@ class TaskInstanceKey(NamedTuple):
 
 class TaskInstance(LoggingMixin, metaclass=Table):
     context: "Context"
+    pulled: list[Any] | None = None  # while its fields are rendered: the values that came from other tasks
 
     def __init__(self, task: "BaseOperator", dag_run: DagRun, info: TryInfo) -> None:
         self.task = task
@@ -185,11 +186,19 @@ class TaskInstance(LoggingMixin, metaclass=Table):
         return self.context
 
     def render_templates(self, context: "Context | None" = None) -> "BaseOperator":
+        self.pulled = []
         if self.task.is_mapped:
             self.context["task"] = self.task = cast("MappedOperator", self.task).unmap(self)
         self.task.prepare_template()
         self.task.render_template_fields(self.context if context is None else context)
+        self.pulled = None
         return self.task
+
+    def read_xcom(self, text: str) -> Any:
+        value = values.decode(text)
+        if self.pulled is not None:
+            self.pulled.append(value)
+        return value
 
     def xcom_push(self, key: str, value: Any) -> None:
         """Store a value at once. It stays even if this try fails, until the next one starts."""

@@ -4,6 +4,8 @@ import os
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
 from jinja2 import BaseLoader, Environment, StrictUndefined, Template, TemplateNotFound, Undefined
@@ -15,6 +17,7 @@ from slipstream.sdk import channel
 from slipstream.sdk.context import DATE_FORMATS, Context
 from slipstream.sdk.guard import check  # noqa: F401  (so that it is in the warm parent)
 from slipstream.sdk.guard.quoting import shell_quote, sql_quote
+from slipstream.sdk.reporting import say
 
 if TYPE_CHECKING:
     from slipstream.sdk.dag import DAG
@@ -51,8 +54,16 @@ class _VersionLoader(BaseLoader):
             path = os.path.abspath(os.path.join(folder, *split_template_path(template)))
             content = channel.current().read_file(path)
             if content is not None:
+                _say_if_changed(path, content)
                 return content.decode(), path, lambda: False
         raise TemplateNotFound(template, f"no template file {template!r} in {', '.join(self.searchpath)}")
+
+
+@cache  # the guard renders a field twice
+def _say_if_changed(path: str, pinned: bytes) -> None:
+    with suppress(OSError), open(path, "rb") as file:
+        if file.read() != pinned:
+            say(f"{path} has changed since this run began. The task renders it as it was then.")
 
 
 def _skipping_none(format_date: Callable[[Any], str]) -> Callable[[Any], str | None]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from slipstream.core.jobs import PullXComs, XComValue
-from slipstream.core.values import decode
 from slipstream.sdk.basics import NOTSET, XCOM_RETURN_KEY, ArgNotSet
 from slipstream.sdk.channel import ask
 
@@ -46,15 +45,15 @@ def xcom_pull(
     if single and not found:
         return default
     if single and (indexes or found[0].map_index < 0 or (len(found) == 1 and not searches_run)):
-        return decode(found[0].value)
+        return ti.read_xcom(found[0].value)
     texts = _in_order(found, names, indexes)
-    return [default if text is None else decode(text) for text in texts if text or not searches_run]
+    return [default if text is None else ti.read_xcom(text) for text in texts if text or not searches_run]
 
 
 def pull_instances(ti: "TaskInstance", task_id: str, key: str) -> list[Any]:
     """The values of those instances of a mapped task that have one."""
     found = ask(PullXComs(dag_id=ti.dag_id, run_id=ti.run_id, task_ids=(task_id,), key=key)).xcoms
-    return [decode(xcom.value) for xcom in sorted(found, key=lambda xcom: xcom.map_index)]
+    return [ti.read_xcom(xcom.value) for xcom in sorted(found, key=lambda xcom: xcom.map_index)]
 
 
 def _in_order(

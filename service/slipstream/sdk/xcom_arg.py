@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
-from slipstream.core import values
 from slipstream.core.jobs import PullItem
 from slipstream.core.mapping import Combined, Length, measure
 from slipstream.sdk.basics import NOTSET, XCOM_RETURN_KEY
@@ -72,7 +71,9 @@ class XComArg(Reference):
         return self.operator.task_id
 
     def element(self, ti: TaskInstance, position: int) -> Any:
-        return values.decode(ask(PullItem(task_id=self.operator.task_id, position=position)).text or "null")
+        source = self.operator.task_id
+        item = ask(PullItem(task_id=source, position=position, length=ti.info.lengths[source]))
+        return ti.read_xcom(item.text or "null")
 
     def map(self, f: Callable[[Any], Any]) -> "XComArg":
         return MapXComArg(self, f)

@@ -4,10 +4,11 @@ _LINEAGE = "HookLineage NoOpCollector get_hook_lineage_collector"
 _LOADING = "import_string iter_namespace qualname"
 
 _VARIABLES = "AIRFLOW_VAR_NAME_FORMAT_MAPPING DEFAULT_FORMAT_PREFIX context_to_airflow_vars"
+_PARSING = "get_parsing_context=AirflowParsingContext"
 _SERVER_SIDE = "AssetAliasDetails AssetDetails"
 
 NOT_NATIVE = {
-    "basics": "SET_DURING_EXECUTION",
+    "basics": "AirflowParsingContext SET_DURING_EXECUTION",
     "instances": "TaskInstanceKey",
     "providers.containers": "_SERIALIZERS write_python_script",
     "providers.tasks": f"BaseAsyncOperator KeywordParameters context_merge is_async_callable {_VARIABLES}",
@@ -31,11 +32,11 @@ OFFERS = {
     "providers.standard.operators.python": "_SERIALIZERS",
     "providers.standard.utils.python_virtualenv": "write_python_script",
     "providers_manager": "ProvidersManager",
-    "sdk": "BaseAsyncOperator",
+    "sdk": f"BaseAsyncOperator {_PARSING}",
     "sdk.bases.decorator": "KeywordParameters is_async_callable",
     "sdk.bases.operator": "BaseAsyncOperator",
     "sdk.definitions._internal.types": "SET_DURING_EXECUTION",
-    "sdk.definitions.context": "context_merge",
+    "sdk.definitions.context": f"context_merge {_PARSING}",
     "sdk.execution_time.context": _VARIABLES,
     "sdk.execution_time.timeout": "timeout",
     "sdk.lineage": _LINEAGE,
@@ -47,6 +48,7 @@ OFFERS = {
     "settings": "pod_mutation_hook",
     "stats": "Stats",
     "utils.context": "context_merge",
+    "utils.dag_parsing_context": _PARSING,
     "utils.deprecation_tools": "add_deprecated_classes",
     "utils.hashlib_wrapper": "md5",
     "utils.module_loading": _LOADING,

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from functools import partial
 
+from msgspec.structs import replace
+
 from slipstream.core.jobs import Call, FetchCode, Program
 from slipstream.core.masking import MaskedStream, Masker
 from slipstream.core.wire import Exited, Fork, Forked, FromProcess, Hello, Hide, ImportAhead, Warm
@@ -52,6 +54,7 @@ class Family:
         self._root: Parent | None = None
         self._packages = packages.stamp()
         self._untaught: set[Hashable] = set()  # the keys of parents that died of importing ahead
+        self._passed_over: deque[Hashable] = deque(maxlen=4 * _MOST_PARENTS)
         self._use_root()
 
     def place(self, job: Tenant, program: Program | None) -> "Parent":
@@ -87,6 +90,14 @@ class Family:
         # Files that are executed for each job can share a parent, if they need the same libraries.
         own = program.plain and (program.file, frozenset(program.sources.items()))
         key = program.preload, program.sets_environment, own
+        if (
+            own
+            and key not in self._warm
+            and len(self._warm) >= _MOST_PARENTS
+            and key not in self._passed_over
+        ):
+            self._passed_over.append(key)  # it displaces another file's parent only if it soon comes again
+            return self._warm_parent(replace(program, plain=False))
         if not (parent := self._warm.pop(key, None)):
             if len(self._warm) >= _MOST_PARENTS:
                 unwanted = next((other for other in self._warm.values() if not other.waiting), None)

@@ -62,6 +62,7 @@ class Guard:
         self._field, self._language, self._context = field, language, context
         self._read, self._special = LANGUAGES[language]
         self._conf: dict[str, Any] = context["dag_run"].conf
+        self._pulled: list[Any] = list(getattr(context.get("ti"), "pulled", None) or ())
         self._foreign = {
             name: set(texts_in({name: value})) - self._own_texts(name) for name, value in self._conf.items()
         }
@@ -69,8 +70,10 @@ class Guard:
     def check(self, result: Any, again: Callable[[], Any] | None, *, from_python: bool = False) -> None:
         """`again` renders the template that gave the result, if one did.
 
-        What Python code has done cannot be repeated, so there the conf is recognised by its fragments.
+        What Python code has done cannot be repeated, so there the conf is recognised by its fragments. The
+        same goes for whatever came from another task.
         """
+        from_python = from_python or bool(self._pulled)
         texts = list(texts_in(result))
         twins: dict[str, str] = {}
         try:
@@ -79,7 +82,8 @@ class Guard:
                 return
             with self._conf_replaced(twins):
                 others = list(texts_in(again())) if again else texts
-            others = [self._without_copies(text, twins, from_python) for text in others]
+            copies = twins | self._short_pieces(twins)
+            others = [self._without_copies(text, copies, from_python) for text in others]
             if [self._read(text).shape for text in texts] == [self._read(text).shape for text in others]:
                 return
         except TriggerTextError:
@@ -118,6 +122,13 @@ class Guard:
                 if any(pair in code for pair in pairs[text]):
                     twins[text] = _SPACE.sub("x", twins[text])
         return {text: twin for text, twin in twins.items() if twin != text}
+
+    def _short_pieces(self, twins: dict[str, str]) -> dict[str, str]:
+        """The twins of what other tasks have cut from the conf, where it is too short for a fragment."""
+        short = {
+            text for text in texts_in(self._pulled) if len(text) < FRAGMENT and self._special.search(text)
+        }
+        return {text: self._special.sub("x", text) for text in short if any(text in sent for sent in twins)}
 
     @contextmanager
     def _conf_replaced(self, twins: dict[str, str]) -> Iterator[None]:

@@ -90,6 +90,13 @@ class ProvidersManager:
         return hooks()
 
     @property
+    def queue_class_names(self) -> list[str]:
+        return sorted(name for _, name in _declared("queues"))
+
+    def initialize_providers_queues(self) -> None:
+        installed()
+
+    @property
     def dialects(self) -> dict[str, DialectInfo]:
         return {
             entry["dialect-type"]: DialectInfo(entry["dialect-type"], entry["dialect-class-name"], package)
