@@ -95,7 +95,7 @@ def test_the_old_pod_operator_keeps_its_pod_if_told_to_and_takes_resources_as_a_
                 return [self.on_finish_action.value, self.container_resources.requests, self.container_resources.limits]
 
         resources = {"request_cpu": "1", "limit_ephemeral_storage": "2G"}
-        Pod(task_id="pod", image="i", is_delete_operator_pod=False, resources=resources)
+        Pod(task_id="pod", image="i", is_delete_operator_pod=False, resources=resources, do_xcom_push=True)
         """,
     ).run()
     assert flow.value("pod") == ["keep_pod", {"cpu": "1"}, {"ephemeral-storage": "2G"}]

@@ -60,8 +60,7 @@ class BigQueryExecuteQueryOperator(BigQueryInsertJobOperator):
         bigquery_conn_id: str | None = None,
         **kwargs: Any,
     ) -> None:
-        # Neither deferred nor resumed, since both expect one job for each task.
-        kwargs |= {"deferrable": False, "durable": False}
+        kwargs["deferrable"] = False  # a deferred task would wake after its first statement, and end
         super().__init__(configuration={}, gcp_conn_id=bigquery_conn_id or gcp_conn_id, **kwargs)
         self.sql = sql
         self.destination_dataset_table = destination_dataset_table

@@ -215,11 +215,6 @@ GONE: Rows = (
     ("contrib.hooks.spark_submit_hook", "apache.spark.hooks.spark_submit", "SparkSubmitHook"),
     ("contrib.operators.spark_sql_operator", "apache.spark.operators.spark_sql", "SparkSqlOperator"),
     ("contrib.operators.spark_submit_operator", "apache.spark.operators.spark_submit", "SparkSubmitOperator"),
-    (
-        "contrib.operators.databricks_operator",
-        "databricks.operators.databricks",
-        "DatabricksRunNowOperator DatabricksSubmitRunOperator",
-    ),
     ("operators.papermill_operator", "papermill.operators.papermill", "PapermillOperator"),
 )
 
