@@ -111,3 +111,13 @@ async def test_code_that_the_server_no_longer_has_fails_the_task_with_that_reaso
     rig.blobs.clear()
     shutil.rmtree(rig.home / "code")
     assert "no such content" in (await rig.run(code))[0].error
+
+
+async def test_once_parents_are_many_a_file_gets_its_own_only_at_its_second_job(rig):
+    async def parent(code):
+        return (await rig.run(code))[0].xcoms["return_value"]
+
+    codes = [await rig.code(dag_file("return os.getppid()"), file=f"dag{n}.py") for n in range(18)]
+    *own, shared, also_shared = [await parent(code) for code in codes]
+    assert len(set(own)) == 16
+    assert shared == also_shared != await parent(codes[-1])

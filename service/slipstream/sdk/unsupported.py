@@ -29,7 +29,8 @@ class SubDagOperator:
         raise UnsupportedError("SubDagOperator, which TaskGroup has replaced,")
 
 
-# The common.compat provider imports these three from Airflow's server, and no operator uses them.
+# Providers import these from Airflow's server, and no operator uses them.
 AssetDetails = unsupported("AssetDetails")
 AssetAliasDetails = unsupported("AssetAliasDetails")
+clear_task_instances = unsupported("clear_task_instances")
 expand_alias_to_assets = unsupported("expand_alias_to_assets")
