@@ -24,7 +24,7 @@ if works command -v apt-get &&
     { [ -z "$sudo" ] || works sudo -n true || { works command -v sudo && [ -t 0 ]; }; }; then
     echo "Installing $packages"
     $sudo apt-get update -qq
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends --no-upgrade $packages
 else
     echo "The MariaDB tests will be skipped. They need these Debian packages, or their like: $packages" >&2
 fi

@@ -197,3 +197,11 @@ def test_a_connection_is_tested_before_it_is_stored(live, database, kind):
     assert live.call("POST", "/connections/test", fields)["status"] is True
     refused = live.call("POST", "/connections/test", fields | {"password": "not-the-password"})
     assert refused["status"] is False and LOGIN in refused["message"]
+
+
+def test_mysql_is_also_reached_by_the_driver_that_needs_no_compiler(live, database):
+    db = database("mariadb")
+    conn_id = connect(live, db.connection | {"extra": {"client": "mysql-connector-python"}})
+    body = 'sql.SQLExecuteQueryOperator(task_id="t", conn_id=DB, sql="CREATE TABLE made AS SELECT 1 AS n")'
+    Flow(live, SQL, body, DB=conn_id).run()
+    assert db("SELECT n FROM made") == [(1,)]

@@ -7,6 +7,7 @@ from tests.support.server import is_alive, run_path, until
 
 pytestmark = pytest.mark.large
 
+SLOW_JVM_SECONDS = 150
 JOB = """
 import os, sys, time
 from pathlib import Path
@@ -40,13 +41,15 @@ def flow(live, tmp_path):
 
 
 def test_a_job_runs_and_its_output_is_logged(flow):
-    assert "The sum for 2024-03-01 is 5050" in flow.run().log("submit")
+    flow.start()
+    until(lambda: flow.states()["submit"] in ("success", "failed"), "the job to end", SLOW_JVM_SECONDS)
+    assert "The sum for 2024-03-01 is 5050" in flow.finish().log("submit")
 
 
 def test_cancelling_the_run_ends_the_job_and_its_jvm(live, flow, tmp_path):
     (tmp_path / "hold").touch()
     flow.start()
-    until((tmp_path / "pids").exists, "the job to start", 120)
+    until((tmp_path / "pids").exists, "the job to start", SLOW_JVM_SECONDS)
     pids = (tmp_path / "pids").read_text().split()
     assert all(map(is_alive, pids))
     live.call("POST", run_path(flow.name, "r") + "/cancel")
