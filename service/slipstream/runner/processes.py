@@ -116,3 +116,12 @@ def wake_on_child_exit() -> tuple[int, int]:
     signal.set_wakeup_fd(ends[1], warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     return ends
+
+
+def seconds_waited_for_cpu(pid: int) -> float:
+    """By its main thread. Only Linux tells."""
+    try:
+        with open(f"/proc/{pid}/schedstat", "rb") as figures:
+            return int(figures.read().split()[1]) / 1e9
+    except OSError:
+        return 0

@@ -29,6 +29,7 @@ from slipstream.core.jobs import (
 )
 from slipstream.core.masking import MaskedStream, Masker
 from slipstream.core.wire import Deadline, Exited, FromProcess, Hide, Report
+from slipstream.runner import processes
 from slipstream.runner.supervisor.output import LogFile, Tail
 from slipstream.runner.supervisor.parents import Family, Parent
 from slipstream.runner.supervisor.process import Line, Process, account_of
@@ -271,9 +272,15 @@ class Inquiry(Running):
         self._tail.write(output)
 
     def _start_clock(self) -> None:
-        if not isinstance(self.order, WatchJob):
-            left = self._began + self.order.timeout - time.monotonic()
-            self._limit(left, f"it did not finish within {self.order.timeout:g} s")
+        """Time spent waiting for a CPU does not count: a busy host is not the file's fault either."""
+        if isinstance(self.order, WatchJob) or self._stopped or self._dead:
+            return
+        assert self._process
+        spent = time.monotonic() - self._began - processes.seconds_waited_for_cpu(self._process.pid)
+        if spent < self.order.timeout:
+            self._loop.set_timer(self, self.order.timeout - spent, self._start_clock)
+        else:
+            self.stop(f"it did not finish within {self.order.timeout:g} s")
 
     def _reported(self, report: Report) -> None:
         assert self._process
