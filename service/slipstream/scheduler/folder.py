@@ -25,12 +25,15 @@ log = structlog.get_logger()
 RESCAN_SECONDS = 10  # for file systems that report no changes
 REPARSE_SECONDS = 30  # for files that may give something else when executed again
 REPARSE_SHARE = 0.05  # but a slow file rests, so that it takes no more of a core than this
-SLOW_SECONDS = 0.3  # after this a parse no longer holds up the queue
+# After so long a parse no longer holds up the queue. A long queue is given longer: files that import heavy
+# libraries would otherwise all run at once, and each would reach its time limit.
+SLOW_SECONDS, SLOW_SECONDS_IN_BULK = 0.3, 8
 PUBLISH_SECONDS = 0.4  # how long results wait for the other files of their scan
 STREAK_SECONDS = 1  # a parse that is called for so soon may have been set off by the last one
 FREE_STREAK = 4
 CORES = os.cpu_count() or 1
 PARSES_AT_MOST = 4 * CORES + 8
+BULK = 2 * CORES
 
 
 class _SettingsUsed:
@@ -235,7 +238,10 @@ class Folder:
                     timeout=context.settings.parse_seconds,
                 )
                 asking = self._tasks.create_task(context.runner.ask(job, used.note))
-                await asyncio.wait([asking], timeout=SLOW_SECONDS)
+                patience = SLOW_SECONDS
+                while not asking.done() and time.monotonic() - began < patience:
+                    await asyncio.wait([asking], timeout=SLOW_SECONDS)
+                    patience = SLOW_SECONDS_IN_BULK if len(self._parsing) > BULK else 0
             result = await asking
         assert isinstance(result, Parsed | Problem)
         return result, time.monotonic() - began

@@ -61,20 +61,23 @@ async def pull_item(db: Db, attempt: str, pull: PullItem) -> str | None:
     value: str | None = await db.fetchval(
         """
         WITH source AS NOT MATERIALIZED (
-            SELECT ti.id, map_index, length FROM attempt JOIN task_instance ti ON ti.run = attempt.run
-            WHERE attempt.id = $1 AND task_id = $2 AND ti.state = 'success'
+            SELECT id, map_index, length FROM task_instance
+            WHERE run = (SELECT run FROM attempt WHERE id = $1) AND task_id = $2 AND state = 'success'
+        ), valued AS NOT MATERIALIZED (
+            SELECT * FROM source WHERE map_index >= 0 AND length IS NOT NULL
         )
         SELECT coalesce(
             (SELECT value FROM source JOIN xcom_item ON instance = id WHERE map_index = -1 AND position = $3),
             (
-                SELECT value FROM xcom WHERE key = 'return_value' AND instance = (
-                    SELECT id FROM source WHERE map_index >= 0 AND length IS NOT NULL
-                    ORDER BY map_index OFFSET $3 LIMIT 1
-                )
+                SELECT value FROM xcom WHERE key = 'return_value' AND instance = CASE
+                    WHEN (SELECT map_index FROM valued ORDER BY map_index DESC LIMIT 1) = $4 - 1  -- no gaps
+                    THEN (SELECT id FROM valued WHERE map_index = $3)
+                    ELSE (SELECT id FROM valued ORDER BY map_index OFFSET $3 LIMIT 1)
+                END
             )
         )
         """,
-        *(attempt, pull.task_id, pull.position),
+        *(attempt, pull.task_id, pull.position, pull.length),
     )
     return value
 
