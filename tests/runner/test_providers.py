@@ -133,6 +133,26 @@ async def test_a_provider_is_added_upgraded_and_removed_without_a_restart(site, 
     assert "`slipstream providers add acme`" in (await rig.run(code))[0].error
 
 
+@pytest.mark.parametrize(
+    "top",
+    [
+        "import airflow.providers.acme.hooks",
+        "from airflow.providers.acme import hooks",
+        "from airflow.providers.acme.hooks import AcmeHook",
+    ],
+)
+async def test_parses_share_a_providers_imports_and_still_tell_of_them(site, rig, tmp_path, top):
+    site.install()
+    count = tmp_path / "imports"
+    with (site.folder / "airflow/providers/acme/hooks.py").open("a") as hooks:
+        hooks.write(f"with open({str(count)!r}, 'a') as count: count.write('x')")
+    programs = [(await rig.code(dag_file(top=top))).program for _ in range(10)]
+    assert len(count.read_text()) == 4  # three parses, and then the parent of the rest
+    assert all("airflow.providers.acme.hooks" in each.preload for each in programs)
+    assert len({each.plain for each in programs}) == 1
+    assert not any("acme" in name for name in (await rig.code(dag_file())).program.preload)
+
+
 async def test_conf_has_a_providers_defaults_and_its_imports_show_no_dialect(site, rig):
     site.install()
     top = "import airflow.providers.acme.hooks\nfrom airflow.configuration import conf"

@@ -1,12 +1,13 @@
 """Finds the installed modules that a parent may import ahead of a DAG file."""
 
+import ast
 import importlib
 import os
 import site
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -32,6 +33,16 @@ def is_setting(variable: str) -> bool:
     return variable.startswith(("AIRFLOW_CONN_", "AIRFLOW_VAR_", "AIRFLOW_CTX_"))
 
 
+def _top_level_imports(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+        yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+    elif not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.expr):
+        for child in ast.iter_child_nodes(node):
+            yield from _top_level_imports(child)
+
+
 class _Counts(NamedTuple):
     listed: int
     own_modules: int
@@ -42,7 +53,10 @@ class _Counts(NamedTuple):
 class Libraries:
     """Only the outermost imports are listed, in order: they bring the rest with them."""
 
-    def __init__(self, purity: Purity) -> None:
+    def __init__(self, purity: Purity, inherited: Set[str]) -> None:
+        """`inherited` are the modules that this process has from its parent, but that the root lacks."""
+        self._inherited = inherited
+        self._inherited_used: dict[str, None] = {}
         self.preload: list[str] = []
         self.all_preloadable = True
         self.environment_set = False
@@ -63,6 +77,18 @@ class Libraries:
             yield
         finally:
             _bootstrap._find_and_load = find_and_load
+
+    def to_preload(self, sources: Iterable[bytes]) -> tuple[str, ...]:
+        """An import that finds its module loaded leaves no trace, so those are read from the source."""
+        named = [
+            name for source in sources if self._inherited for name in _top_level_imports(ast.parse(source))
+        ]
+        used = [
+            name for name in (*named, *self._inherited_used) if name in self._inherited and is_installed(name)
+        ]
+        if self._closed:
+            used = [name for name in used if name.startswith("airflow.") or is_transparent(name)]
+        return tuple(dict.fromkeys([*used, *self.preload]))
 
     def saw_local_module(self) -> None:
         self._own_modules += 1
@@ -93,6 +119,8 @@ class Libraries:
         self.all_preloadable = False
 
     def _import(self, name: str, find_and_load: Callable[..., ModuleType], import_: object) -> ModuleType:
+        if name in self._inherited and not self._in_library():
+            self._inherited_used[name] = None
         if name in sys.modules or threading.current_thread() is not threading.main_thread():
             return find_and_load(name, import_)
         was_watching = self._purity.pause()

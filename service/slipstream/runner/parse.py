@@ -22,7 +22,7 @@ def parse(workspace: Workspace, job: ParseJob) -> Parsed:
     sources = workspace.sources
     sources.pin({}, job.snapshot)
     purity = Purity(sources)
-    libraries = Libraries(purity)
+    libraries = Libraries(purity, inherited=sys.modules.keys() - workspace.modules_of_root)
     opened: set[str] = set()
 
     def on_load() -> None:
@@ -50,7 +50,8 @@ def parse(workspace: Workspace, job: ParseJob) -> Parsed:
         finally:
             plain = purity.conclude()
         pinned = {name: digest for name, digest in sources.loaded.items() if digest}
-        evidence = shown([sources.read(sources.path_of(name)) or b"" for name in sources.loaded])
+        texts = [sources.read(sources.path_of(name)) or b"" for name in sources.loaded]
+        evidence = shown(texts)
         specs = tuple(describe(dag, f"{sources.folder}/{job.file}", evidence) for dag in dags)
         for dag in dags:
             execution.warm(dag)
@@ -58,7 +59,7 @@ def parse(workspace: Workspace, job: ParseJob) -> Parsed:
         file=job.file,
         sources=pinned,
         plain=plain and libraries.all_preloadable and len(pinned) == len(sources.loaded),
-        preload=tuple(libraries.preload),
+        preload=libraries.to_preload(texts),
         sets_environment=libraries.environment_set,
     )
     reads = {name for path in opened.copy() if (name := sources.name_of(path))} - pinned.keys()

@@ -1,5 +1,6 @@
 """What a runner process holds, and hands on to its children."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from slipstream.core.jobs import Code
@@ -20,6 +21,7 @@ class Workspace:
         self.late_imports = LateImports(self.sources)
         self._importer = Importer(self.sources)
         self._importer.install()
+        self.modules_of_root = frozenset(sys.modules)
 
     def collect(self, file: str) -> "list[DAG]":
         return collect(lambda: self._importer.run_file(file))

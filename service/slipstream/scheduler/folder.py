@@ -218,7 +218,8 @@ class Folder:
             used.changed = False
         paths = [name, *result.program.sources, *result.reads] if isinstance(result, Parsed) else [name]
         settled = isinstance(result, Parsed) and result.program.plain
-        again_at = None if settled else time.monotonic() + max(REPARSE_SECONDS, seconds / REPARSE_SHARE)
+        rest = max(REPARSE_SECONDS - RESCAN_SECONDS, seconds / REPARSE_SHARE)  # and then until the next scan
+        again_at = None if settled else time.monotonic() + rest
         failed = isinstance(result, Problem)
         self._parses[name] = _Parse(
             {path: _digest(files, path) for path in paths}, failed, again_at, time.monotonic(), streak

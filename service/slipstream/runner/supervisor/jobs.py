@@ -19,6 +19,7 @@ from slipstream.core.jobs import (
     InquiryJob,
     Job,
     Outcome,
+    Parsed,
     ParseJob,
     Problem,
     Reply,
@@ -71,7 +72,7 @@ class Running(ABC):
     def start(self) -> None:
         self._placements += 1
         program = None if isinstance(self.order, ParseJob | ConnectionJob) else self.order.code.program
-        self._queue = self._family.place(self, program)
+        self._queue = self._family.place(self, program, is_parse=isinstance(self.order, ParseJob))
 
     def stop(self, reason: str) -> None:
         if self._stopped or self._dead:
@@ -297,6 +298,8 @@ class Inquiry(Running):
         return Problem(cause=self._stopped or how, file=file)
 
     def _complete(self, result: Result) -> Result:
+        if isinstance(result, Parsed):
+            self._family.note_parse(result.program)
         if not isinstance(result, Problem):
             return result
         result = replace(result, cause=self._mask(result.cause), traceback=self._mask(result.traceback))

@@ -4,7 +4,7 @@ import os
 import resource
 import signal
 import socket
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from functools import partial
 
@@ -25,6 +25,10 @@ _MOST_SPARES = 2
 _SPARE_SECONDS = 10
 _IDLE_SECONDS = 300
 _PATIENCE_SECONDS = 60  # for a parent to warm up and fork
+# What parses may inherit, once so many have needed it. Airflow too imports providers ahead of a DAG file.
+_FOR_PARSES = ("airflow.providers.", "slipstream.", "croniter", "pendulum", "pandas")
+_PARSES_BEFORE_KEEPING = 3
+_PARSER = "parser"
 _LINK_FD = 3
 _OPEN_FILES_AT_START = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
@@ -55,19 +59,36 @@ class Family:
         self._packages = packages.stamp()
         self._untaught: set[Hashable] = set()  # the keys of parents that died of importing ahead
         self._passed_over: deque[Hashable] = deque(maxlen=4 * _MOST_PARENTS)
+        self._needed_by_parses = Counter[str]()
         self._use_root()
 
-    def place(self, job: Tenant, program: Program | None) -> "Parent":
+    def place(self, job: Tenant, program: Program | None, *, is_parse: bool = False) -> "Parent":
         """Queue a job at the parent that has done the most of its work ahead."""
         if (stamp := packages.stamp()) != self._packages:
             self._packages = stamp
             self._retire_parents()
             self._root = None
             self._untaught.clear()
+            self._needed_by_parses.clear()
         parent = self._warm_parent(program) if program and not self._retired else None
+        if is_parse and (parser := self._warm.get(_PARSER)) and not parser.gone:
+            parent = parser
         parent = parent or self._use_root()
         parent.enqueue(job, keep_spares=True)
         return parent
+
+    def note_parse(self, program: Program) -> None:
+        """Keep the slow imports that parses share in a parent for the parses to come."""
+        self._needed_by_parses.update(name for name in program.preload if name.startswith(_FOR_PARSES))
+        common = tuple(name for name, n in self._needed_by_parses.items() if n >= _PARSES_BEFORE_KEEPING)
+        if self._retired or _PARSER in self._untaught:
+            return
+        if parser := self._warm.get(_PARSER):
+            parser.import_ahead(common)
+        elif any(not name.startswith(("slipstream.", "airflow.providers.standard")) for name in common):
+            parser = self._warm[_PARSER] = Parent(self, Warm(preload=common, program=None), learns=True)
+            parser.imported_ahead.update(common)
+            self._use_root().enqueue(parser, keep_spares=False)
 
     def retire(self) -> None:
         """The parents leave as soon as their jobs are over."""
