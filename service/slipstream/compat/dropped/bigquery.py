@@ -1,4 +1,4 @@
-# mypy: disable-error-code="import-not-found, misc"
+# mypy: disable-error-code="import-not-found, import-untyped, misc"
 """Operators that took a job or a table as keywords. Their successors take the REST API's resource.
 
 The resource is built as the task runs, when the keywords have been rendered.

@@ -1,4 +1,4 @@
-# mypy: disable-error-code="import-not-found, misc"
+# mypy: disable-error-code="import-not-found, import-untyped, misc"
 """The pod operator, with two arguments that it had at its old paths."""
 
 from collections.abc import Mapping

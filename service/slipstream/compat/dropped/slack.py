@@ -1,4 +1,4 @@
-# mypy: disable-error-code="import-not-found, misc"
+# mypy: disable-error-code="import-not-found, import-untyped, misc"
 """The webhook operator as it was called when it was built on the HTTP operator."""
 
 from typing import Any

@@ -1,4 +1,4 @@
-# mypy: disable-error-code="import-not-found, misc"
+# mypy: disable-error-code="import-not-found, import-untyped, misc"
 """The load from S3, which the provider has since widened to any external stage."""
 
 from typing import Any

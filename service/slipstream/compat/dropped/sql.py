@@ -1,4 +1,4 @@
-# mypy: disable-error-code="import-not-found, misc"
+# mypy: disable-error-code="import-not-found, import-untyped, misc"
 """One operator for each database: SQLExecuteQueryOperator, with that database's name for `conn_id`."""
 
 from collections.abc import Mapping, Sequence
