@@ -1,27 +1,32 @@
-"""The `slipstream` command. Each subcommand imports what it needs only when it runs."""
+"""The `slipstream` command."""
 
 import io
 import sys
 
 import click
 
-from slipstream.cli.backfills import backfill, backfills
-from slipstream.cli.dags import dags
-from slipstream.cli.providers import providers
-from slipstream.cli.runs import runs
-from slipstream.cli.serve import serve
-from slipstream.cli.tasks import tasks
+from slipstream.cli.lazy import LazyGroup, Listed
 from slipstream.core.errors import SlipstreamError
 
+COMMANDS = [
+    Listed("backfill", "backfills", "Run a DAG for a range of past dates."),
+    Listed("backfills", "backfills", "List, watch, pause or cancel backfills."),
+    Listed("dags", "dags", "List, trigger and pause DAGs, and see their runs."),
+    Listed("providers", "providers", "Manage Apache's provider packages."),
+    Listed("runs", "runs", "Rerun, mark or cancel a whole run."),
+    Listed("serve", "serve", "Run the scheduler and the API."),
+    Listed("tasks", "tasks", "See tasks' states and logs, rerun them, or mark them."),
+]
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+@click.group(
+    cls=LazyGroup,
+    commands=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="slipstream", prog_name="slipstream")
 def slipstream() -> None:
     """Run Apache Airflow DAG files from one small process and Postgres."""
-
-
-for command in (serve, dags, runs, tasks, backfill, backfills, providers):
-    slipstream.add_command(command)
 
 
 def main() -> None:

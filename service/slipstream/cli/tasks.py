@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli import output, remote, reruns, words
+from slipstream.cli.lazy import LazyGroup
 from slipstream.cli.output import say
 from slipstream.cli.remote import Json, command_line, dag_path, run_path, task_path, with_client
 from slipstream.core.errors import SlipstreamError
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from slipstream.cli.client import Client
 
 
-@click.group()
+@click.group(cls=LazyGroup)
 def tasks() -> None:
     """See tasks' states and logs, rerun them, or mark them."""
 
