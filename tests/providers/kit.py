@@ -20,12 +20,14 @@ def connect(server, fields, name=None):
 class Flow:
     """A DAG made of `body`. Each of `values` is a global of its file."""
 
-    def __init__(self, server, imports, body, **values):
+    def __init__(self, server, imports, body, dialect=None, **values):
         self.server, self.name = server, fresh_name()
         head = "from airflow.sdk import DAG, chain, task\n" + textwrap.dedent(imports) + "\n"
         head += "".join(f"{name} = {value!r}\n" for name, value in values.items())
         tasks = textwrap.indent(textwrap.dedent(body), "    ")
-        server.define(self.name, f"with DAG({self.name!r}):\n{tasks}", head)
+        server.define(
+            self.name, f"with DAG({self.name!r}, schedule=None, dialect={dialect!r}):\n{tasks}", head
+        )
 
     def start(self):
         self.server.trigger(self.name, logical_date="2024-03-01T00:00:00Z")

@@ -94,6 +94,54 @@ def test_postgres_by_its_oldest_paths_has_a_default_connection_and_runtime_param
     assert [flow.value(task) for task in ("show", "elsewhere", "by_hook")] == [[["a, b"]], [["postgres"]], 7]
 
 
+@pytest.mark.parametrize(("dialect", "driver"), [("airflow2", "psycopg2"), ("airflow3", "psycopg")])
+def test_postgres_is_reached_by_the_driver_of_the_dags_airflow_version(live, database, dialect, driver):
+    flow = Flow(
+        live,
+        "from airflow.providers.postgres.hooks.postgres import PostgresHook",
+        """
+        @task
+        def drivers():
+            hook = PostgresHook(DB)
+            hook.run("CREATE TABLE days (day INT)")
+            hook.insert_rows("days", [(1,), (2,)])
+            with hook.get_sqlalchemy_engine().connect() as engine:
+                connections = [hook.get_conn(), engine.connection.dbapi_connection]
+                return [type(connection).__module__.split(".")[0] for connection in connections]
+
+        @task
+        def psycopg2_only():
+            return PostgresHook(DB).get_records("SELECT day FROM days WHERE day IN %s", [(2, 3)])
+
+        drivers() >> psycopg2_only()
+        """,
+        dialect=dialect,
+        DB=database("postgres").id,
+    ).run(failing=() if driver == "psycopg2" else ["psycopg2_only"])
+    assert flow.value("drivers") == [driver, driver]
+    if driver == "psycopg2":
+        assert flow.value("psycopg2_only") == [[2]]
+
+
+@pytest.mark.parametrize("kind", ["postgres", "sqlite"])
+def test_a_hook_still_has_its_pandas_methods(live, database, kind):
+    flow = Flow(
+        live,
+        "from airflow.hooks.base import BaseHook",
+        """
+        @task
+        def frames():
+            hook, sql = BaseHook.get_hook(DB), "SELECT 1 AS n UNION ALL SELECT 2"
+            chunks = hook.get_pandas_df_by_chunks(sql, chunksize=1)
+            return [frame.n.tolist() for frame in (hook.get_pandas_df(sql=sql), *chunks)]
+
+        frames()
+        """,
+        DB=database(kind).id,
+    ).run()
+    assert flow.value("frames") == [[1, 2], [1], [2]]
+
+
 def test_a_dropped_name_is_added_to_a_module_that_still_exists(live, web):
     web.answers["/2024-03-01"] = 200, {"rows": 3}
     flow = Flow(

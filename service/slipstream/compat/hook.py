@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from slipstream.compat import dropped
+from slipstream.compat.dropped.amendments import AMENDMENTS
 from slipstream.compat.table import MIRRORS, MODULES, OFFERS, SOURCES
 from slipstream.sdk.providers.manager import how_to_add
 from slipstream.sdk.unsupported import refusal
@@ -36,6 +37,8 @@ class _AirflowImporter:
         if found and found.loader:
             if name in dropped.NAMES and found.origin:
                 found.loader = _LoaderAddingDropped(name, found.origin)
+            elif name in AMENDMENTS and found.origin:
+                found.loader = _AmendingLoader(name, found.origin)
             return found
         if name in dropped.MODULES:
             return self._ours(name)
@@ -74,6 +77,12 @@ class _LoaderAddingDropped(SourceFileLoader):
             return dropped.look_up(self.name, name)
 
         vars(module)["__getattr__"] = look_up
+
+
+class _AmendingLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        AMENDMENTS[self.name](module)
 
 
 def _look_up(module: ModuleType, name: str) -> Any:

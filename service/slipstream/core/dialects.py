@@ -33,6 +33,7 @@ class Habits(Struct, frozen=True, kw_only=True):
     pushes_triggered_date: bool  # TriggerDagRunOperator's trigger_logical_date_iso
     existing_run_is_final: bool  # and its failure on a run that exists is not retried
     deferred_sensors_time_out: bool  # as others do: after `timeout`, and with no retry
+    connects_with_psycopg2: bool  # PostgresHook; otherwise with psycopg 3
 
 
 def _like_airflow2(*, eager: bool) -> Habits:
@@ -55,6 +56,7 @@ def _like_airflow2(*, eager: bool) -> Habits:
         pushes_triggered_date=True,
         existing_run_is_final=False,
         deferred_sensors_time_out=False,
+        connects_with_psycopg2=True,
     )
 
 
@@ -80,6 +82,7 @@ HABITS = {
         pushes_triggered_date=False,
         existing_run_is_final=True,
         deferred_sensors_time_out=True,
+        connects_with_psycopg2=False,
     ),
 }
 

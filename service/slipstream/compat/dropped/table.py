@@ -8,6 +8,9 @@ Rows = tuple[tuple[str, str, str], ...]
 
 _CHECKS = "SQLCheckOperator SQLIntervalCheckOperator SQLThresholdCheckOperator SQLValueCheckOperator"
 _OLD_CHECKS = " ".join(f"{name.removeprefix('SQL')}={name}" for name in _CHECKS.split())
+_PRESTO_CHECKS = " ".join(
+    f"Presto{kind}CheckOperator=SQL{kind}CheckOperator" for kind in ("", "Interval", "Value")
+)
 _BIGQUERY = (
     "BigQueryCreateEmptyTableOperator BigQueryCreateExternalTableOperator BigQueryExecuteQueryOperator"
 )
@@ -38,6 +41,8 @@ GONE: Rows = (
     ("hooks.sqlite_hook", "sqlite.hooks.sqlite", "SqliteHook"),
     ("operators.check_operator", "common.sql.operators.sql", _CHECKS),
     ("operators.check_operator", "common.sql.operators.sql", _OLD_CHECKS),
+    ("operators.generic_transfer", "common.sql.operators.generic_transfer", "GenericTransfer"),
+    ("operators.presto_check_operator", "common.sql.operators.sql", _PRESTO_CHECKS),
     ("operators.sql", "common.sql.operators.sql", _CHECKS),
     ("operators.sql", "common.sql.operators.sql", "SQLColumnCheckOperator SQLTableCheckOperator"),
     ("operators.sql", "common.sql.operators.sql", "BaseSQLOperator BranchSQLOperator"),
@@ -104,6 +109,18 @@ GONE: Rows = (
     ),
     ("sensors.s3_key_sensor", "amazon.aws.sensors.s3", "S3KeySensor"),
     ("contrib.hooks.aws_hook", "amazon.aws.hooks.base_aws", "AwsBaseHook AwsHook=AwsBaseHook"),
+    ("contrib.hooks.aws_athena_hook", "amazon.aws.hooks.athena", "AWSAthenaHook=AthenaHook"),
+    ("contrib.hooks.aws_dynamodb_hook", "amazon.aws.hooks.dynamodb", "AwsDynamoDBHook=DynamoDBHook"),
+    ("contrib.hooks.aws_lambda_hook", "amazon.aws.hooks.lambda_function", "AwsLambdaHook=LambdaHook"),
+    ("contrib.hooks.aws_sns_hook", "amazon.aws.hooks.sns", "AwsSnsHook=SnsHook"),
+    ("contrib.hooks.aws_sqs_hook", "amazon.aws.hooks.sqs", "SQSHook=SqsHook"),
+    ("contrib.hooks.emr_hook", "amazon.aws.hooks.emr", "EmrHook"),
+    ("contrib.hooks.redshift_hook", "amazon.aws.hooks.redshift_cluster", "RedshiftHook"),
+    ("contrib.operators.awsbatch_operator", "amazon.aws.operators.batch", "AWSBatchOperator=BatchOperator"),
+    ("contrib.operators.ecs_operator", "amazon.aws.operators.ecs", "EcsOperator=EcsRunTaskOperator"),
+    ("contrib.operators.sns_publish_operator", "amazon.aws.operators.sns", "SnsPublishOperator"),
+    ("contrib.sensors.aws_athena_sensor", "amazon.aws.sensors.athena", "AthenaSensor"),
+    ("contrib.sensors.aws_sqs_sensor", "amazon.aws.sensors.sqs", "SQSSensor=SqsSensor"),
     ("contrib.operators.aws_athena_operator", "amazon.aws.operators.athena", "AWSAthenaOperator"),
     ("contrib.operators.emr_add_steps_operator", "amazon.aws.operators.emr", "EmrAddStepsOperator"),
     (

@@ -1,0 +1,48 @@
+"""What providers' classes did for Airflow 2 DAGs and no longer do, put back as their modules load."""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from slipstream.sdk import context
+
+
+def _restore_pandas_methods(module: ModuleType) -> None:
+    def get_pandas_df(self: Any, sql: str, parameters: object = None, **kwargs: Any) -> Any:
+        return self.get_df(sql, parameters, df_type="pandas", **kwargs)
+
+    def get_pandas_df_by_chunks(self: Any, sql: str, parameters: object = None, **kwargs: Any) -> Any:
+        return self.get_df_by_chunks(sql, parameters, df_type="pandas", **kwargs)
+
+    for method in (get_pandas_df, get_pandas_df_by_chunks):
+        if not hasattr(module.DbApiHook, method.__name__):
+            setattr(module.DbApiHook, method.__name__, method)
+
+
+def _task_expects_psycopg2() -> bool:
+    """Asked at each use, since a warm parent imports the provider once for DAGs of every dialect."""
+    return bool(context.active and context.active[-1]["dag_run"].habits.connects_with_psycopg2)
+
+
+class _UsePsycopg3:
+    def __bool__(self) -> bool:
+        return not _task_expects_psycopg2()
+
+
+def _choose_postgres_driver_by_dialect(module: ModuleType) -> None:
+    """The provider goes by SQLAlchemy's version, and so never takes psycopg 3 under Airflow 2."""
+    if not (getattr(module, "USE_PSYCOPG3", False) and find_spec("psycopg2")):
+        return
+    vars(module)["USE_PSYCOPG3"] = _UsePsycopg3()
+    # The hook then writes plain postgresql:// URLs, which since SQLAlchemy 2.1 also mean psycopg 3.
+    registry = import_module("sqlalchemy.dialects").registry
+    usual, older = registry.load("postgresql"), registry.load("postgresql.psycopg2")
+    registry.impls["postgresql"] = lambda: older if _task_expects_psycopg2() else usual
+
+
+AMENDMENTS: Mapping[str, Callable[[ModuleType], None]] = {
+    "airflow.providers.common.sql.hooks.sql": _restore_pandas_methods,
+    "airflow.providers.postgres.hooks.postgres": _choose_postgres_driver_by_dialect,
+}
