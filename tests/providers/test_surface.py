@@ -45,6 +45,13 @@ def test_a_triggers_text_does_not_become_sql(live, database):
     assert [list(row) for row in flow.value("apart")] == [[HOSTILE]]
 
 
+def test_a_folder_is_tested_with_no_provider(live, tmp_path):
+    for folder, exists in {tmp_path: True, tmp_path / "missing": False}.items():
+        fields = {"connection_id": "folder", "conn_type": "fs", "extra": f'{{"path": "{folder}"}}'}
+        answer = live.call("POST", "/connections/test", fields, 200)
+        assert answer["status"] is exists and str(folder) in answer["message"]
+
+
 def test_a_connection_is_tested_as_sent_or_with_its_stored_password(live, postgres):
     def tried(**fields):
         return live.call("POST", "/connections/test", {"connection_id": name, **good, **fields}, 200)

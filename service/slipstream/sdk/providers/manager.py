@@ -28,6 +28,9 @@ class DialectInfo(NamedTuple):
     provider_name: str
 
 
+_FILE_HOOK = HookInfo("slipstream.sdk.sensors.filesystem.FSHook", "slipstream", "File (path)", "fs")
+
+
 def how_to_add(provider: str) -> str:
     return f"add it with `slipstream providers add {provider}`"
 
@@ -55,7 +58,7 @@ def _declared(kind: str) -> Iterator[tuple[str, Any]]:
 @cache
 def hooks() -> dict[str, HookInfo]:
     """By connection type."""
-    return {
+    return {_FILE_HOOK.connection_type: _FILE_HOOK} | {
         entry["connection-type"]: HookInfo(
             entry["hook-class-name"], package, entry.get("hook-name", ""), entry["connection-type"]
         )
