@@ -1,7 +1,10 @@
 """The DAG folder: edits, mistakes, and which dialect a file gets."""
 
+import sysconfig
+
 import pytest
 
+from slipstream.scheduler.folder import REPARSE_SECONDS, RESCAN_SECONDS
 from tests.support.server import NATIVE, PRELUDE, until
 
 NEUTRAL = "from datetime import datetime\nfrom airflow import DAG\n"
@@ -177,3 +180,15 @@ def test_a_scheduled_dag_is_paused_when_its_dialect_would_change(server):
     server.set_paused("moved", False)
     dag = server.define("moved", daily("moved").replace("from airflow", "from airflow.sdk"), imports="")
     assert dag["is_paused"] and "airflow2 to airflow3" in dag["pause_reason"]
+
+
+def test_a_file_that_lacked_a_package_is_tried_again_when_one_is_installed(server, tmp_path):
+    site = tmp_path / "user" / sysconfig.get_path("purelib", "posix_user", {"userbase": "."})
+    site.mkdir(parents=True)
+    server.write("needy.py", "import latecomer\n" + simple("needy"))
+    server.start(PYTHONUSERBASE=str(tmp_path / "user"), PYTHONPATH=str(site))
+    assert "latecomer" in until(server.import_errors)["needy.py"]["cause"]
+    (site / "latecomer.py").touch()
+    before_its_turn = REPARSE_SECONDS - RESCAN_SECONDS - 1
+    until(lambda: server.dag("needy"), "the DAG", before_its_turn)
+    assert not server.import_errors()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import site
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ SLOW_SECONDS, SLOW_SECONDS_IN_BULK = 0.3, 8
 PUBLISH_SECONDS = 0.4  # how long results wait for the other files of their scan
 STREAK_SECONDS = 1  # a parse that is called for so soon may have been set off by the last one
 FREE_STREAK = 4
+INSTALL_QUIET_MS = 500
 CORES = os.cpu_count() or 1
 PARSES_AT_MOST = 4 * CORES + 8
 BULK = 2 * CORES
@@ -78,6 +80,7 @@ class Folder:
 
     async def run(self) -> NoReturn:
         self._tasks.create_task(self._watch())
+        self._tasks.create_task(self._retry_after_installs())
         self._tasks.create_task(self._publish())
         gone = await dags.known_files(self._pool)
         with self._clock.every(RESCAN_SECONDS, self._rescan.set), self._context.feed.subscribed(self._notice):
@@ -122,6 +125,18 @@ class Folder:
                 if self._inodes() != inodes:
                     self._rescan.set()
                     return
+
+    async def _retry_after_installs(self) -> None:
+        """A file that failed may have lacked a package. Without a watch, it waits for its turn."""
+        folders = filter(os.path.isdir, [*site.getsitepackages(), site.getusersitepackages()])
+        with contextlib.suppress(OSError, RuntimeError):
+            changes = watchfiles.awatch(*folders, recursive=False, step=INSTALL_QUIET_MS)
+            async with contextlib.aclosing(changes):
+                async for _ in changes:
+                    for name, parse in self._parses.items():
+                        if parse.failed:
+                            self._parses[name] = parse._replace(again_at=0)
+                    self._rescan.set()
 
     def _inodes(self) -> dict[Path, int]:
         """Of the folders to watch."""
