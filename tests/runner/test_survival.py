@@ -52,7 +52,7 @@ async def test_a_result_is_offered_again_until_it_is_committed(rig):
     await until(lambda: rig.server.offered)
     os.kill(rig.supervisor(), signal.SIGKILL)
     await until(lambda: rig.server.offered == [job.id, job.id])
-    assert rig.server.reconnections == 1
+    assert rig.server.reconnections >= 1  # a dying supervisor may still be listening for an instant
 
 
 async def test_a_success_survives_a_supervisor_that_dies_during_its_callbacks(rig):
