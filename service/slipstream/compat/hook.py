@@ -35,9 +35,7 @@ class _AirflowImporter:
         found = PathFinder.find_spec(name, path)
         # A folder with no loader is what an uninstalled package leaves behind.
         if found and found.loader:
-            if name in dropped.NAMES and found.origin:
-                found.loader = _LoaderAddingDropped(name, found.origin)
-            elif name in AMENDMENTS and found.origin:
+            if name in AMENDMENTS and found.origin:
                 found.loader = _AmendingLoader(name, found.origin)
             return found
         if name in dropped.MODULES:
@@ -62,21 +60,6 @@ class _AirflowImporter:
         if module.__name__ in _SHELVES:
             folders = (os.path.join(entry, *module.__name__.split(".")) for entry in sys.path)
             module.__path__ = [folder for folder in folders if os.path.isdir(folder)]
-
-
-class _LoaderAddingDropped(SourceFileLoader):
-    """Loads a provider's module, which then also answers to the names that it used to have."""
-
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        own = vars(module).get("__getattr__")
-
-        def look_up(name: str) -> Any:
-            if own and name not in dropped.NAMES[self.name]:
-                return own(name)
-            return dropped.look_up(self.name, name)
-
-        vars(module)["__getattr__"] = look_up
 
 
 class _AmendingLoader(SourceFileLoader):

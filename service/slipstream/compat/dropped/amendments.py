@@ -1,4 +1,4 @@
-"""What providers' classes did for Airflow 2 DAGs and no longer do, put back as their modules load."""
+"""What providers did for Airflow 2 DAGs and no longer do, put back as their modules load."""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -6,7 +6,19 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+from slipstream.compat import dropped
 from slipstream.sdk import context
+
+
+def _restore_names(module: ModuleType) -> None:
+    own = vars(module).get("__getattr__")
+
+    def look_up(name: str) -> Any:
+        if own and name not in dropped.NAMES[module.__name__]:
+            return own(name)
+        return dropped.look_up(module.__name__, name)
+
+    vars(module)["__getattr__"] = look_up
 
 
 def _restore_pandas_methods(module: ModuleType) -> None:
@@ -43,6 +55,7 @@ def _choose_postgres_driver_by_dialect(module: ModuleType) -> None:
 
 
 AMENDMENTS: Mapping[str, Callable[[ModuleType], None]] = {
+    **dict.fromkeys(dropped.NAMES, _restore_names),
     "airflow.providers.common.sql.hooks.sql": _restore_pandas_methods,
     "airflow.providers.postgres.hooks.postgres": _choose_postgres_driver_by_dialect,
 }
