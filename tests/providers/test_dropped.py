@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from slipstream.compat import dropped
+from slipstream.compat import dropped, evidence
 from tests.providers import systems
 from tests.providers.kit import Flow, connect
 
@@ -167,3 +167,8 @@ def test_slack_takes_an_http_connection_and_refuses_a_token_that_it_would_not_us
     ).run(failing=["other"])
     assert [json.loads(body)["text"] for *_, body in web.requests] == ["stored"]
     assert "store webhook_token as the password" in flow.log("other")
+
+
+def test_an_old_path_shows_airflow_2_unless_airflow_3_has_it_too():
+    assert evidence.shown([b"from airflow.hooks.postgres_hook import PostgresHook"]).dialect == "airflow2"
+    assert evidence.shown([b"from airflow.operators.generic_transfer import GenericTransfer"]) is None

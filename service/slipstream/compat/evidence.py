@@ -12,7 +12,7 @@ _NATIVE_DAG = frozenset({"slipstream.DAG", "slipstream.dag", "slipstream.*"})
 # Airflow 2 still has the paths that providers' classes had before there were providers.
 _OLD_PATHS = frozenset(
     name for name in dropped.MODULES.keys() - MODULES if not name.startswith("airflow.providers.")
-)
+) - {"airflow.operators.generic_transfer"}  # which Airflow 3 has too
 
 
 def shown(sources: Sequence[bytes]) -> Choice | None:
