@@ -1,10 +1,15 @@
 """Every setting is a flag and a SLIPSTREAM_* variable."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    from slipstream.cli.environment import Surroundings
+    from slipstream.core.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -17,5 +22,107 @@ def setting(flag: str, *also: str, **details: Any) -> Callable[[F], F]:
     return click.option(flag, envvar=[variable, *also], show_envvar=True, **details)
 
 
+dags = setting("--dags", type=FOLDER, default="dags", help="The folder of DAG files.")
 home = setting("--home", type=FOLDER, default="~/.slipstream", help="Where logs and other state are kept.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and ask nothing.")
+
+
+class Loading(NamedTuple):
+    """How DAG files load and are scheduled: the values of the options that `loading` adds."""
+
+    plugins: Path | None
+    surroundings: "Surroundings"
+    ignore_syntax: Literal["regexp", "glob"] | None
+    dialect: str | None
+    catchup_by_default: bool | None
+    create_cron_data_intervals: bool | None
+    parse_seconds: float
+
+    def settings(self, *, dags: Path, **others: Any) -> "Settings":
+        from slipstream.cli.environment import plugins_folder
+        from slipstream.core.dialects import Dialect
+        from slipstream.core.settings import Settings
+
+        return Settings(
+            dags=dags.expanduser().absolute(),
+            plugins=plugins_folder(self.plugins, dags),
+            ignore_syntax=self.ignore_syntax,
+            dialect=Dialect(self.dialect) if self.dialect else None,
+            catchup_by_default=self.catchup_by_default,
+            create_cron_data_intervals=self.create_cron_data_intervals,
+            parse_seconds=self.parse_seconds,
+            **others,
+        )
+
+
+def _read_airflow_config(
+    _context: click.Context, _option: click.Parameter, path: Path | None
+) -> "Surroundings":
+    """Ahead of the other settings, since it adds to the variables that they are read from."""
+    from slipstream.cli.environment import Surroundings
+
+    return Surroundings(path)
+
+
+_LOADING = (
+    setting(
+        "--plugins",
+        "AIRFLOW__CORE__PLUGINS_FOLDER",
+        type=FOLDER,
+        show_default="plugins, beside the DAG folder or in AIRFLOW_HOME",
+        help="A folder of modules that DAG files can import.",
+    ),
+    setting(
+        "--airflow-config",
+        "AIRFLOW_CONFIG",
+        type=click.Path(dir_okay=False, path_type=Path),
+        is_eager=True,
+        callback=_read_airflow_config,
+        show_default="airflow.cfg in AIRFLOW_HOME",
+        help="A team's airflow.cfg.",
+    ),
+    setting(
+        "--ignore-syntax",
+        "AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX",
+        type=click.Choice(["regexp", "glob"]),
+        help="Of .airflowignore files. By default each file's own lines decide.",
+    ),
+    setting(
+        "--dialect",
+        type=click.Choice(["airflow2", "airflow3"]),
+        help="For DAG files that show no Airflow version.",
+    ),
+    setting(
+        "--catchup-by-default",
+        "AIRFLOW__SCHEDULER__CATCHUP_BY_DEFAULT",
+        type=bool,
+        help="For Airflow DAGs that leave catchup out. By default their dialect decides.",
+    ),
+    setting(
+        "--create-cron-data-intervals",
+        "AIRFLOW__SCHEDULER__CREATE_CRON_DATA_INTERVALS",
+        type=bool,
+        help="Whether a run covers the period that has just ended. By default the dialect decides.",
+    ),
+    setting(
+        "--parse-seconds",
+        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT",
+        type=click.FloatRange(0, min_open=True),
+        default=30,
+        help="How long a DAG file may take to load.",
+    ),
+)
+
+
+def loading(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the options of every command that loads DAG files. The command gets them as `loading`."""
+
+    @functools.wraps(command)
+    def with_loading(**given: Any) -> Any:
+        given["surroundings"] = given.pop("airflow_config")
+        chosen = Loading(*(given.pop(name) for name in Loading._fields))
+        return command(loading=chosen, **given)
+
+    for option in reversed(_LOADING):
+        with_loading = option(with_loading)
+    return with_loading

@@ -4,36 +4,17 @@ import contextlib
 import os
 import socket
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from slipstream.cli import options
-from slipstream.cli.options import FOLDER, setting
+from slipstream.cli.options import Loading, setting
 from slipstream.core.errors import SlipstreamError
-
-if TYPE_CHECKING:
-    from slipstream.cli.environment import Surroundings
-
-
-def _read_airflow_config(
-    _context: click.Context, _option: click.Parameter, path: Path | None
-) -> "Surroundings":
-    """Ahead of the other settings, since it adds to the variables that they are read from."""
-    from slipstream.cli.environment import Surroundings
-
-    return Surroundings(path)
 
 
 @click.command()
-@setting("--dags", type=FOLDER, default="dags", help="The folder of DAG files.")
-@setting(
-    "--plugins",
-    "AIRFLOW__CORE__PLUGINS_FOLDER",
-    type=FOLDER,
-    show_default="plugins, beside the DAG folder or in AIRFLOW_HOME",
-    help="A folder of modules that DAG files can import.",
-)
+@options.dags
 @options.home
 @setting("--host", default="127.0.0.1", help="The address to listen on.")
 @setting("--port", type=click.IntRange(0, 65535), default=8080, help="The port to listen on.")
@@ -57,26 +38,7 @@ def _read_airflow_config(
     is_flag=True,
     help="After the key has been lost: delete the variables and connections that were encrypted with it.",
 )
-@setting(
-    "--airflow-config",
-    "AIRFLOW_CONFIG",
-    type=click.Path(dir_okay=False, path_type=Path),
-    is_eager=True,
-    callback=_read_airflow_config,
-    show_default="airflow.cfg in AIRFLOW_HOME",
-    help="A team's airflow.cfg.",
-)
-@setting(
-    "--ignore-syntax",
-    "AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX",
-    type=click.Choice(["regexp", "glob"]),
-    help="Of .airflowignore files. By default each file's own lines decide.",
-)
-@setting(
-    "--dialect",
-    type=click.Choice(["airflow2", "airflow3"]),
-    help="For DAG files that show no Airflow version.",
-)
+@options.loading
 @setting(
     "--use-job-schedule",
     "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE",
@@ -85,31 +47,11 @@ def _read_airflow_config(
     help="false stops all scheduled runs.",
 )
 @setting(
-    "--catchup-by-default",
-    "AIRFLOW__SCHEDULER__CATCHUP_BY_DEFAULT",
-    type=bool,
-    help="For Airflow DAGs that leave catchup out. By default their dialect decides.",
-)
-@setting(
-    "--create-cron-data-intervals",
-    "AIRFLOW__SCHEDULER__CREATE_CRON_DATA_INTERVALS",
-    type=bool,
-    help="Whether a run covers the period that has just ended. By default the dialect decides.",
-)
-@setting(
-    "--parse-seconds",
-    "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT",
-    type=click.FloatRange(0, min_open=True),
-    default=30,
-    help="How long a DAG file may take to load.",
-)
-@setting(
     "--grace-seconds", type=click.FloatRange(0), default=8, help="How long a stop waits for running tasks."
 )
 def serve(
     *,
     dags: Path,
-    plugins: Path | None,
     home: Path,
     host: str,
     port: int,
@@ -120,25 +62,20 @@ def serve(
     admin_password: str | None,
     secret_key: str | None,
     forget_unreadable_secrets: bool,
-    airflow_config: "Surroundings",
-    dialect: str | None,
+    loading: Loading,
     **as_given: Any,
 ) -> None:
     """Run the scheduler and the API."""
     import uvloop
     from msgspec.structs import replace
 
-    from slipstream.cli import environment, keys, server
-    from slipstream.core.dialects import Dialect
-    from slipstream.core.settings import Settings
+    from slipstream.cli import keys, server
     from slipstream.store import cluster
 
-    settings = Settings(
-        dags=dags.expanduser().absolute(),
-        plugins=environment.plugins_folder(plugins, dags),
+    settings = loading.settings(
+        dags=dags,
         home=home.expanduser().absolute(),
         parallelism=1 if executor == "sequential" else parallelism or 4 * (os.cpu_count() or 1),
-        dialect=Dialect(dialect) if dialect else None,
         **as_given,
     )
     _make_folder(settings.home, "home", mode=0o700)
@@ -155,7 +92,9 @@ def serve(
         url = database_url or stack.enter_context(cluster.private_cluster(settings.home))
         data = None if database_url else cluster.data_folder(settings.home)
         uvloop.run(
-            server.run_until_signalled(settings, listener, url, admin_password, key, airflow_config, data)
+            server.run_until_signalled(
+                settings, listener, url, admin_password, key, loading.surroundings, data
+            )
         )
 
 
