@@ -78,7 +78,7 @@ class AnswerBody(Model):
 
 @routes.patch(INSTANCE + MAP_INDEX + "/hitlDetails")
 async def answer_question(request: web.Request) -> web.Response:
-    context, user = context_of(request), request[USER]
+    context, user = context_of(request), request[USER].name
     body, row = await http.read_body(request, AnswerBody), await _find(request)
     asked, chosen = (
         msgspec.json.decode(row["asked"], type=AskPerson),

@@ -10,6 +10,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from slipstream.api.http import USER, Model, Name, context_of, read_body, respond
+from slipstream.api.routing import route_of
+from slipstream.core.roles import Role, User
 from slipstream.store import accounts
 from slipstream.store.db import Db
 
@@ -60,7 +62,8 @@ async def token_owner(db: Db, token: str) -> str | None:
 
 @web.middleware
 async def require_login(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if request.match_info.handler not in _public:
+    route = route_of(request)
+    if request.match_info.handler not in _public and (route is None or route.role):
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         user = scheme.lower() == "bearer" and await token_owner(
             context_of(request).database.api, token.strip()
@@ -70,7 +73,7 @@ async def require_login(request: web.Request, handler: Handler) -> web.StreamRes
                 text="log in with POST /auth/token, and send its token as 'Authorization: Bearer ...'",
                 headers={"WWW-Authenticate": "Bearer"},
             )
-        request[USER] = user
+        request[USER] = User(user, Role.ADMIN)
     return await handler(request)
 
 

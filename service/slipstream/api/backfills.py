@@ -60,7 +60,7 @@ async def _read_order(request: web.Request) -> tuple[Dag, Order]:
         # A DAG that allows one run at a time may not be safe with more.
         max_active_runs=body.max_active_runs or max(1, min(RUNS_AT_ONCE, dag.spec.max_active_runs)),
         conf=None if conf == "{}" else conf,
-        created_by=request[USER],
+        created_by=request[USER].name,
     )
 
 
@@ -112,11 +112,11 @@ async def get_backfill(request: web.Request) -> web.StreamResponse:
 @routes.put(BACKFILL + "/{verb:pause|unpause}")
 async def pause_backfill(request: web.Request) -> web.StreamResponse:
     paused = request.match_info["verb"] == "pause"
-    await backfill.set_paused(context_of(request), _key(request), request[USER], paused=paused)
+    await backfill.set_paused(context_of(request), _key(request), request[USER].name, paused=paused)
     return await get_backfill(request)
 
 
 @routes.put(BACKFILL + "/cancel")
 async def cancel_backfill(request: web.Request) -> web.StreamResponse:
-    await backfill.cancel(context_of(request), _key(request), request[USER])
+    await backfill.cancel(context_of(request), _key(request), request[USER].name)
     return await get_backfill(request)

@@ -55,7 +55,7 @@ async def patch_dag(request: web.Request) -> web.StreamResponse:
     async with context.database.api.acquire() as connection:
         dag_id = request.match_info["dag_id"]
         await dags.set_paused(
-            connection, dag_id, paused=patch.is_paused, actor=request[USER], skip_due_at=skip_due_at
+            connection, dag_id, paused=patch.is_paused, actor=request[USER].name, skip_due_at=skip_due_at
         )
     return await get_dag(request)
 

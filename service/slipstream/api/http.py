@@ -2,11 +2,13 @@
 
 import codecs
 import json
+import operator
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from functools import cache
-from typing import Annotated, Any, TypeVar, get_origin
+from functools import cache, reduce
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import asyncpg
 import msgspec
@@ -16,23 +18,28 @@ from msgspec import Meta, Raw, Struct
 
 from slipstream.core.dates import parse_when
 from slipstream.core.errors import InvalidError
+from slipstream.core.roles import User
 from slipstream.scheduler.context import Context
-from slipstream.store.listings import Listing
+from slipstream.store.querying import Listing
 
 T = TypeVar("T")
 CONTEXT = web.AppKey("context", Context)
-USER = web.RequestKey("user", str)
+USER = web.RequestKey("user", User)
 
 REQUEST_BYTES = 8 << 20
 CONF_DEPTH = 100
 PAGE_SIZE, PAGE_SIZE_AT_MOST = 50, 10_000
 
-_WITHOUT_NUL = r"^[^\x00]*\Z"
+_WITHOUT_NUL = r"^[^\x00]*$"
 Name = Annotated[str, Meta(max_length=1000, pattern=_WITHOUT_NUL)]
 Note = Annotated[str, Meta(max_length=10_000, pattern=_WITHOUT_NUL)]
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Int64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 NULL = Raw(b"null")
+# JSON that is passed on as it is stored.
+JsonValue = Annotated[orjson.Fragment, Meta(extra_json_schema={"description": "Any JSON value."})]
+JsonObject = Annotated[orjson.Fragment, Meta(extra_json_schema={"type": "object"})]
+RawObject = Annotated[Raw, Meta(extra_json_schema={"type": ["object", "null"]})]
 _NOTATION = {
     "`int` <=": "a whole number up to",
     "`int` >=": "a whole number from",
@@ -101,13 +108,24 @@ def convert(name: str, value: object, kind: Any) -> Any:
         raise InvalidError(name, _plainly(str(error).partition(" - at `$")[0])) from None
 
 
-def _query_value(request: web.Request, name: str, kind: Any) -> Any:
-    if get_origin(kind) is list:
-        return convert(name, request.query.getall(name), list[Int32] if kind == list[int] else kind)
-    if kind in (datetime, datetime | None):
+@cache
+def as_read(kind: Any) -> Any:
+    """A parameter's type as a request has it: never null, and no number beyond what Postgres holds."""
+    if get_origin(kind) in (Union, UnionType):
+        kind = reduce(operator.or_, (choice for choice in get_args(kind) if choice is not NoneType))
+    return {int: Int32, list[int]: list[Int32]}.get(kind, kind)
+
+
+def read_parameter(name: str, texts: list[str], kind: Any) -> Any:
+    kind = as_read(kind)
+    if kind is datetime:
         # An offset's + arrives as a space unless it was escaped.
-        return read_date(name, re.sub(r"(?<=:\d\d) (?=\d\d:\d\d$)", "+", request.query[name]), "UTC")
-    return convert(name, request.query[name], Int32 if kind is int else kind)
+        return read_date(name, re.sub(r"(?<=:\d\d) (?=\d\d:\d\d$)", "+", texts[0]), "UTC")
+    return convert(name, texts if get_origin(kind) is list else texts[0], kind)
+
+
+def _query_value(request: web.Request, name: str, kind: Any) -> Any:
+    return read_parameter(name, request.query.getall(name), kind)
 
 
 @cache

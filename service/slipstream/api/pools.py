@@ -77,7 +77,7 @@ class PoolBody(Model):
 async def add_pool(request: web.Request) -> web.Response:
     body = await http.read_body(request, PoolBody)
     async with context_of(request).database.api.acquire() as connection:
-        if not await pools.add_pool(connection, request[USER], body.name, body.slots, body.description):
+        if not await pools.add_pool(connection, request[USER].name, body.name, body.slots, body.description):
             raise ConflictError(f"the pool {body.name!r} exists already")
     return await _respond_with(request, body.name, 201)
 
@@ -104,7 +104,7 @@ async def patch_pool(request: web.Request) -> web.Response:
         else old["description"]
     )
     async with context_of(request).database.api.acquire() as connection:
-        await pools.set_pool(connection, request[USER], name, slots, description)
+        await pools.set_pool(connection, request[USER].name, name, slots, description)
     return await _respond_with(request, name)
 
 
@@ -113,6 +113,6 @@ async def delete_pool(request: web.Request) -> web.Response:
     if (name := request.match_info["pool_name"]) == pools.DEFAULT_POOL:
         raise InvalidError("pool_name", "the default pool cannot be deleted")
     async with context_of(request).database.api.acquire() as connection:
-        if not await pools.delete_pool(connection, request[USER], name):
+        if not await pools.delete_pool(connection, request[USER].name, name):
             raise NotFoundError(f"there is no pool {name!r}")
     return web.Response(status=204)

@@ -106,7 +106,7 @@ async def clear_tasks(request: web.Request) -> web.StreamResponse:
         on_latest_version=body.run_on_latest_version is not False,
     )
     cleared = await rerun.clear(
-        context_of(request), selection, how, request[USER], dry_run=body.dry_run, note=body.note
+        context_of(request), selection, how, request[USER].name, dry_run=body.dry_run, note=body.note
     )
     return await _respond_with_instances(request, *cleared)
 
@@ -124,7 +124,7 @@ async def clear_run(request: web.Request) -> web.StreamResponse:
     body, path = await http.read_body(request, ClearRunBody), request.match_info
     selection = Selection(dag_id=path["dag_id"], run_id=path["dag_run_id"])
     how = Clearing(only_failed=body.only_failed, on_latest_version=body.run_on_latest_version is not False)
-    cleared = await rerun.clear(context_of(request), selection, how, request[USER], dry_run=body.dry_run)
+    cleared = await rerun.clear(context_of(request), selection, how, request[USER].name, dry_run=body.dry_run)
     if body.dry_run:
         return await _respond_with_instances(request, *cleared)
     if body.note is not None:
@@ -148,7 +148,7 @@ async def patch_run(request: web.Request) -> web.StreamResponse:
     fields = http.masked(read_query(request, Patching).update_mask, patch)
     if "state" in fields and isinstance(patch.state, str):
         await endings.mark_run(
-            context_of(request), path["dag_id"], path["dag_run_id"], RunState(patch.state), request[USER]
+            context_of(request), path["dag_id"], path["dag_run_id"], RunState(patch.state), request[USER].name
         )
     if "note" in fields and patch.note is not UNSET:
         await _note_run(request, patch.note)
@@ -158,7 +158,7 @@ async def patch_run(request: web.Request) -> web.StreamResponse:
 @routes.post(RUN + "/cancel")
 async def cancel_run(request: web.Request) -> web.StreamResponse:
     path = request.match_info
-    await endings.cancel_run(context_of(request), path["dag_id"], path["dag_run_id"], request[USER])
+    await endings.cancel_run(context_of(request), path["dag_id"], path["dag_run_id"], request[USER].name)
     return await get_run(request)
 
 
@@ -196,7 +196,7 @@ async def _patch_instance(request: web.Request, *, dry_run: bool) -> web.StreamR
             row["dag_id"], row["run_id"], [(row["task_id"], cast(int, which["map_index"]))]
         )
         keys = await rerun.mark_tasks(
-            context, selection, TaskState(patch.new_state), request[USER], dry_run=dry_run
+            context, selection, TaskState(patch.new_state), request[USER].name, dry_run=dry_run
         )
     if dry_run:
         return await _respond_with_instances(request, keys)

@@ -57,7 +57,7 @@ async def trigger_run(request: web.Request) -> web.Response:
         conf=http.read_conf("conf", body.conf) or "{}",
         note=body.note,
     )
-    key = await trigger(context, dag, wanted, request[USER])
+    key = await trigger(context, dag, wanted, request[USER].name)
     (row,) = await listings.RUNS.rows(context.database.api, {"id": key})
     return respond(_shown(request, row))
 

@@ -11,7 +11,7 @@ from slipstream.api.http import USER, context_of, respond
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
 from slipstream.core.masking import MASK, is_sensitive, structure_of
 from slipstream.scheduler.secrets import Edit, Kind, Secrets, Setting
-from slipstream.store.listings import Listing
+from slipstream.store.querying import Listing
 from slipstream.store.secrets import Row
 
 
@@ -116,7 +116,9 @@ class Resource:
 
     async def _change(self, request: web.Request, key: str, edit: Edit) -> Setting | None:
         context = context_of(request)
-        return (await context.secrets.change(context.database.api, self._kind, key, request[USER], edit))[1]
+        return (
+            await context.secrets.change(context.database.api, self._kind, key, request[USER].name, edit)
+        )[1]
 
     def _existing(self, key: str, setting: Setting | None) -> Setting:
         if setting is None:

@@ -1,5 +1,7 @@
 """Errors whose message is written for the user, and needs no traceback."""
 
+from collections.abc import Iterable
+
 
 class SlipstreamError(Exception):
     """The command line prints these as one line."""
@@ -20,3 +22,12 @@ class InvalidError(SlipstreamError):
         super().__init__(f"{field}: {problem}")
         self.field = field
         self.problem = problem
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name. It is empty if no known name is close."""
+    from difflib import get_close_matches
+
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = get_close_matches(name.casefold()[:250], by_folded, n=1, cutoff=0.7)
+    return f"; did you mean {by_folded[close[0]]!r}?" if close else ""

@@ -3,11 +3,13 @@
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from slipstream.core.waits import Wait
 
 PUBLIC_TYPES = ("run", "task", "dag", "alert")
+SETTING_TYPES = ("variable", "connection")
 EventType = Literal[
     "run",
     "task",
@@ -20,7 +22,13 @@ EventType = Literal[
     "pool",
     "asset",
     "answer",
-    "setting",
+    "variable",
+    "connection",
+    "user",
+    "token",
+    "note",
+    "xcom",
+    "import_error",
 ]
 
 # The actor of changes that no person asked for. No user may have this name.
@@ -37,6 +45,7 @@ class Detail(Struct, frozen=True, omit_defaults=True):
     length: int | None = None
     wait: Wait | None = None
     callback: bool = False  # one is now pending
+    subject: str | None = None  # the name of what was changed, if that is no DAG, run or task
 
 
 class Change(NamedTuple):
@@ -54,6 +63,11 @@ class Change(NamedTuple):
     detail: str | None = None
 
 
+def about(kind: EventType, actor: str, verb: str, subject: str, dag_id: str = "") -> Change:
+    """A change to a named thing, such as a pool."""
+    return Change(kind, actor, dag_id, verb, detail=msgspec.json.encode(Detail(subject=subject)).decode())
+
+
 class Event(Struct, frozen=True):
     id: int
     at: datetime
@@ -67,3 +81,7 @@ class Event(Struct, frozen=True):
     map_index: int | None
     try_number: int | None
     detail: str | None
+
+    @property
+    def subject(self) -> str | None:
+        return self.detail and msgspec.json.decode(self.detail, type=Detail).subject

@@ -13,7 +13,7 @@ import msgspec
 import structlog
 import watchfiles
 
-from slipstream.core.events import Event
+from slipstream.core.events import SETTING_TYPES, Event
 from slipstream.core.jobs import Call, GetSetting, Parsed, ParseJob, Problem, SetVariable
 from slipstream.scheduler.clock import Clock
 from slipstream.scheduler.context import Context
@@ -91,7 +91,7 @@ class Folder:
                 await self._rescan.wait()
 
     def _notice(self, events: Sequence[Event]) -> None:
-        if keys := {event.state for event in events if event.type == "setting"}:
+        if keys := {event.subject for event in events if event.type in SETTING_TYPES}:
             for name, used in self._settings_used.items():
                 if not used.read.isdisjoint(keys):
                     used.changed = True

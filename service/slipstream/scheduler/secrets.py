@@ -12,7 +12,7 @@ from cryptography.fernet import Fernet, InvalidToken
 from slipstream.core import connections
 from slipstream.core.airflow_config import secrets_of_variable
 from slipstream.core.errors import ConflictError, InvalidError, SlipstreamError
-from slipstream.core.events import SCHEDULER, Change, Event
+from slipstream.core.events import SCHEDULER, SETTING_TYPES, Event, about
 from slipstream.core.jobs import GetSetting, Reply, SetVariable
 from slipstream.core.masking import Masker
 from slipstream.store import secrets as stored
@@ -82,7 +82,7 @@ class Secrets:
         news = asyncio.Event()
 
         def receive(events: Sequence[Event]) -> None:
-            changed.update(event.state for event in events if event.type == "setting" and event.state)
+            changed.update(event.subject or "" for event in events if event.type in SETTING_TYPES)
             if changed:
                 news.set()
 
@@ -117,7 +117,8 @@ class Secrets:
                     row = self._row(kind, key, new)
                     self._masker.add(self._secrets_of([row]))
                     await stored.write_setting(connection, row)
-                await log_changes(connection, [Change("setting", actor, "", key)])
+                verb = "created" if old is None else "deleted" if new is None else "changed"
+                await log_changes(connection, [about(kind, actor, verb, key)])
         return old, new
 
     async def answer(self, call: GetSetting | SetVariable) -> Reply:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from slipstream.core.assets import keys_of
 from slipstream.core.dag import Dag
 from slipstream.core.dialects import Dialect
-from slipstream.core.errors import NotFoundError
+from slipstream.core.errors import NotFoundError, did_you_mean
 from slipstream.core.events import Change
 from slipstream.core.jobs import Problem, Program
 from slipstream.core.schedules import Dropped, Tick
@@ -57,7 +57,12 @@ async def dags_named(db: Db, dag_ids: Collection[str]) -> list[Dag]:
 async def get_dag(db: Db, dag_id: str) -> Dag:
     for dag in await dags_named(db, [dag_id]):
         return dag
-    raise NotFoundError(f"there is no DAG {dag_id!r}")
+    raise await no_such_dag(db, dag_id)
+
+
+async def no_such_dag(db: Db, dag_id: str) -> NotFoundError:
+    known = await db.fetchval("SELECT ARRAY(SELECT dag_id FROM dag)")
+    return NotFoundError(f"there is no DAG {dag_id!r}{did_you_mean(dag_id, known)}")
 
 
 async def lock_ticks(connection: Connection, dag_id: str) -> None:

@@ -1,74 +1,10 @@
 """What the API reads: each listing with the filters and orders that it offers, under Airflow's names."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
-
-import asyncpg
+from typing import Any, Literal
 
 from slipstream.core.states import RunState, RunType, TaskState
-from slipstream.store.db import Db
-
-
-class Filter(NamedTuple):
-    type: Any  # of its value
-    sql: str  # with $ for the value
-
-
-@dataclass(frozen=True, kw_only=True)
-class Listing:
-    columns: str
-    source: str
-    details: str = ""  # joins that only the columns need, and so only the page pays for
-    filters: Mapping[str, Filter]
-    orders: Mapping[str, str]
-    identity: str  # ends every order, so that pages neither repeat nor miss a row
-
-    def _where(self, values: Mapping[str, object]) -> str:
-        conditions = [self.filters[name].sql.replace("$", f"${n}") for n, name in enumerate(values, 1)]
-        return " AND ".join(f"({condition})" for condition in conditions) or "true"
-
-    async def rows(
-        self,
-        db: Db,
-        values: Mapping[str, object],
-        order_by: Sequence[str] = (),
-        limit: int | None = None,
-        offset: int = 0,
-    ) -> list[asyncpg.Record]:
-        order = [self.orders[name.lstrip("-")] + (" DESC" if name[0] == "-" else "") for name in order_by]
-        order.append(self.identity + (" DESC" if order_by and order_by[0][0] == "-" else ""))
-        return await db.fetch(
-            f"""
-            SELECT {self.columns} FROM {self.source} {self.details} WHERE {self._where(values)}
-            ORDER BY {", ".join(order)} LIMIT ${len(values) + 1} OFFSET ${len(values) + 2}
-            """,
-            *(*values.values(), limit, offset),
-        )
-
-    async def count(self, db: Db, values: Mapping[str, object]) -> int:
-        count: int = await db.fetchval(
-            f"SELECT count(*) FROM {self.source} WHERE {self._where(values)}", *values.values()
-        )
-        return count
-
-
-def _ranges(kind: type, **columns: str) -> dict[str, Filter]:
-    comparisons = {"gte": ">=", "gt": ">", "lte": "<=", "lt": "<"}
-    return {
-        f"{name}_{suffix}": Filter(kind, f"{column} {comparison} $")
-        for name, column in columns.items()
-        for suffix, comparison in comparisons.items()
-    }
-
-
-def like(column: str) -> Filter:
-    """As in Airflow, a part of the text, in which % and _ are wildcards and | separates choices."""
-    return Filter(
-        str, f"{column} ILIKE ANY(SELECT '%' || trim(part) || '%' FROM string_to_table($, '|') part)"
-    )
-
+from slipstream.store.querying import Filter, Listing, like, ranges
 
 _HAS_IMPORT_ERROR = """
     EXISTS (SELECT FROM import_error e
@@ -142,8 +78,8 @@ RUNS = Listing(
     source="run",
     details=_RUN_DETAILS,
     filters=_OF_RUN
-    | _ranges(datetime, **_RUN_DATES, start_date="run.started_at", end_date="run.ended_at")
-    | _ranges(float, duration=_RUN_DURATION)
+    | ranges(datetime, **_RUN_DATES, start_date="run.started_at", end_date="run.ended_at")
+    | ranges(float, duration=_RUN_DURATION)
     | {
         "id": Filter(int, "run.id = $"),
         "state": Filter(list[RunState], "run.state = ANY($)"),
@@ -182,8 +118,8 @@ INSTANCES = Listing(
     source="task_instance ti JOIN run ON run.id = ti.run",
     details=_RUN_DETAILS,
     filters=_OF_INSTANCE
-    | _ranges(datetime, **_RUN_DATES, start_date="ti.started_at", end_date="ti.ended_at")
-    | _ranges(float, duration=_INSTANCE_DURATION)
+    | ranges(datetime, **_RUN_DATES, start_date="ti.started_at", end_date="ti.ended_at")
+    | ranges(float, duration=_INSTANCE_DURATION)
     | {
         "id": Filter(list[int], "ti.id = ANY($)"),
         "state": Filter(list[_ANY_STATE], "coalesce(ti.state, 'none') = ANY($)"),
@@ -227,7 +163,7 @@ XCOMS = Listing(
     source="xcom JOIN task_instance ti ON ti.id = xcom.instance JOIN run ON run.id = ti.run",
     details=_RUN_DETAILS,
     filters=_OF_INSTANCE
-    | _ranges(datetime, **_RUN_DATES)
+    | ranges(datetime, **_RUN_DATES)
     | {"xcom_key": Filter(str, "xcom.key = $"), "xcom_key_pattern": like("xcom.key")},
     orders=_RUN_ORDERS
     | {"key": "xcom.key", "task_id": "ti.task_id", "map_index": "ti.map_index", "timestamp": "xcom.at"},

@@ -1,6 +1,6 @@
 """Pools."""
 
-from slipstream.core.events import Change
+from slipstream.core.events import about
 from slipstream.store.db import Connection, Db
 from slipstream.store.events import log_changes
 
@@ -15,24 +15,28 @@ async def add_pool(
     connection: Connection, actor: str, name: str, slots: int, description: str | None
 ) -> bool:
     statement = "INSERT INTO pool VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING true"
-    return await _change(connection, actor, statement, name, slots, description)
+    return await _change(connection, actor, "created", statement, name, slots, description)
 
 
 async def set_pool(
     connection: Connection, actor: str, name: str, slots: int, description: str | None
 ) -> bool:
     statement = "UPDATE pool SET slots = $2, description = $3 WHERE name = $1 RETURNING true"
-    return await _change(connection, actor, statement, name, slots, description)
+    return await _change(connection, actor, "changed", statement, name, slots, description)
 
 
 async def delete_pool(connection: Connection, actor: str, name: str) -> bool:
-    return await _change(connection, actor, "DELETE FROM pool WHERE name = $1 RETURNING true", name)
+    return await _change(
+        connection, actor, "deleted", "DELETE FROM pool WHERE name = $1 RETURNING true", name
+    )
 
 
-async def _change(connection: Connection, actor: str, statement: str, name: str, *values: object) -> bool:
+async def _change(
+    connection: Connection, actor: str, verb: str, statement: str, name: str, *values: object
+) -> bool:
     async with connection.transaction():
         if changed := bool(await connection.fetchval(statement, name, *values)):
-            await log_changes(connection, [Change("pool", actor, "", name)])
+            await log_changes(connection, [about("pool", actor, verb, name)])
     return changed
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from slipstream.store.db import Connection, Db
-from slipstream.store.listings import Filter, Listing, like
+from slipstream.store.querying import Filter, Listing, like
 
 _WRITE_LOCK = 0x511B_5EC2
 _COLUMNS = "kind, key, conn_type, description, sealed"
