@@ -27,6 +27,19 @@ class AssetUpdate(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return [f"uri:{self.uri}", f"name:{self.name}", *(f"alias:{alias}" for alias in self.aliases)]
 
 
+class AssetUse(Struct, frozen=True, kw_only=True):
+    """What one DAG says of an asset, a reference or an alias. A reference has no name or group."""
+
+    key: str
+    name: str | None
+    group: str | None
+    extra: str  # as `core.values` encodes it
+    watchers: tuple[str, ...]
+    scheduled: bool
+    producers: tuple[str, ...]  # the tasks that have it as an outlet
+    consumers: tuple[str, ...]  # and as an inlet
+
+
 class AssetEvent(Struct, frozen=True, kw_only=True):
     """The source is None for an event from the API or from a watcher."""
 

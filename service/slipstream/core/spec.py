@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from slipstream.core.assets import Condition
+from slipstream.core.assets import AssetUse, Condition
 from slipstream.core.dialects import Choice
 from slipstream.core.mapping import Expansion
 from slipstream.core.schedules import Schedule
@@ -87,6 +87,7 @@ class DagSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reads_interval: bool = False  # its tasks name both ends of the data interval
     assets: Condition | None = None  # it also runs whenever this holds
     watched_assets: tuple[str, ...] = ()  # the keys among those whose assets have watchers
+    asset_uses: tuple[AssetUse, ...] = ()
     groups: tuple[GroupSpec, ...] = ()
     fail_fast: bool = False
     deadlines: tuple[Deadline, ...] = ()

@@ -37,6 +37,8 @@ async def run_on_assets(context: Context, session: Session, dag: Dag, now: datet
     graph = (await context.versions.get(session, dag.version)).graph
     undated = HABITS[dag.dialect].undated_runs
     async with session.transaction():
+        if not await assets.hold_events(session, dag.dag_id, pending.events):
+            return False  # the removal is in the event log, and brings another visit
         for date in (pending.newest_at, now):  # two batches may end at the same instant
             run = runs.new_run(
                 dag,

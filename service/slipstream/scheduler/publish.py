@@ -16,7 +16,7 @@ from slipstream.core.schedules import Never
 from slipstream.core.spec import DagSpec
 from slipstream.core.versions import fingerprint
 from slipstream.scheduler.context import Context
-from slipstream.store import dags
+from slipstream.store import asset_catalogue, dags
 from slipstream.store.code import program_of
 from slipstream.store.db import Connection, Db, is_outage
 from slipstream.store.events import log_changes
@@ -141,6 +141,8 @@ class Publisher:
         )
         if unchanged:
             return []
+        if old or spec.asset_uses:
+            await asset_catalogue.declare(connection, spec.dag_id, spec.asset_uses)
         states = ["updated" if old else "added"] + (["paused"] if old and definition.pause_reason else [])
         return [Change("dag", SCHEDULER, spec.dag_id, state) for state in states]
 

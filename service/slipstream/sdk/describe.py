@@ -12,6 +12,7 @@ from slipstream.core.spec import CallbackKind, DagSpec, GroupSpec, TaskSpec
 from slipstream.core.states import TriggerRule, WeightRule
 from slipstream.sdk import alerts, checks
 from slipstream.sdk.assets.events import outlet_keys
+from slipstream.sdk.assets.uses import asset_uses
 from slipstream.sdk.callbacks import callbacks_of
 from slipstream.sdk.dag import DAG
 from slipstream.sdk.exceptions import ParamValidationError
@@ -83,6 +84,7 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
         catchup=_flag(dag.catchup),
         assets=dag.asset_condition,
         watched_assets=dag.watched_assets,
+        asset_uses=asset_uses(dag.schedule, tasks),
         groups=tuple(map(_group_spec, dag.task_group_dict.values())),
         fail_fast=bool(dag.fail_fast),
         deadlines=alerts.deadlines_of(dag),

@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from slipstream.core.assets import AssetEvent, AssetUpdate
+from slipstream.core.events import SCHEDULER
 from slipstream.core.jobs import FindAssetEvents
-from slipstream.store.db import Db, to_json
+from slipstream.store.db import Connection, Db, to_json
 
 # The rest of a WITH clause that has defined `updates(source, assets)`.
 DELIVER = """
@@ -15,7 +16,16 @@ DELIVER = """
         SELECT asset.*, source
         FROM updates,
             json_to_recordset(assets) asset(name text, uri text, aliases text[], keys text[], extra text)
-        RETURNING id, keys
+        RETURNING id, name, uri, aliases, keys
+    ), registered AS (
+        INSERT INTO asset (uri, name)
+        SELECT DISTINCT ON (uri) uri, name FROM emitted
+        WHERE NOT EXISTS (SELECT FROM asset WHERE asset.uri = emitted.uri)
+        ON CONFLICT DO NOTHING RETURNING uri
+    ), joined AS (
+        INSERT INTO asset_alias_member
+        SELECT DISTINCT alias, uri FROM emitted, unnest(aliases) given(alias)
+        WHERE NOT EXISTS (SELECT FROM asset_alias_member WHERE uri = emitted.uri AND alias = given.alias)
     ), indexed AS (
         INSERT INTO asset_event_key (key, event) SELECT DISTINCT unnest(keys), id FROM emitted
     ), delivered AS (
@@ -24,10 +34,28 @@ DELIVER = """
         RETURNING dag_id
     )
 """
-DELIVERIES_AS_CHANGES = """
-    SELECT ('asset', 'scheduler', dag_id, 'delivered', NULL, NULL, NULL, NULL, NULL, NULL)::change
-    FROM delivered GROUP BY dag_id
-"""
+
+
+def _changes(actor: str) -> str:
+    """Reading `registered` also makes it take its locks before the event counter's."""
+    return f"""
+        SELECT (
+            'asset', {actor}, '', verb, NULL, NULL, NULL, NULL, NULL, json_build_object('subject', uri)::text
+        )::change
+        FROM (SELECT 'added', uri FROM registered UNION ALL SELECT DISTINCT 'updated', uri FROM emitted)
+            news(verb, uri)
+        UNION ALL
+        SELECT ('asset', 'scheduler', dag_id, 'delivered', NULL, NULL, NULL, NULL, NULL, NULL)::change
+        FROM delivered GROUP BY dag_id
+    """
+
+
+DELIVERIES_AS_CHANGES = _changes("'scheduler'")
+
+
+def key_is(key: str) -> str:
+    """The condition on `asset_event_key` that its index answers."""
+    return f"hashtextextended(key, 0) = hashtextextended({key}, 0) AND key = {key}"
 
 
 def as_rows(updates: Iterable[AssetUpdate]) -> list[dict[str, object]]:
@@ -37,14 +65,16 @@ def as_rows(updates: Iterable[AssetUpdate]) -> list[dict[str, object]]:
     ]
 
 
-async def add_event(db: Db, update: AssetUpdate) -> None:
-    await db.execute(
+async def add_event(db: Db, update: AssetUpdate, actor: str = SCHEDULER) -> int:
+    """An event that no task made. Returns its id."""
+    event: int = await db.fetchval(
         f"""
         WITH updates AS (SELECT NULL::bigint AS source, $1::json AS assets), {DELIVER}
-        SELECT log_changes(ARRAY({DELIVERIES_AS_CHANGES}))
+        SELECT (SELECT id FROM emitted), log_changes(ARRAY({_changes("$2::text")}))
         """,
-        to_json(as_rows([update])),
+        *(to_json(as_rows([update])), actor),
     )
+    return event
 
 
 class Pending(NamedTuple):
@@ -70,6 +100,14 @@ async def pending_events(db: Db, dag_id: str) -> Pending | None:
     return Pending(row[0], set(row[1]), *row[2:]) if row[0] else None
 
 
+async def hold_events(connection: Connection, dag_id: str, events: list[int]) -> bool:
+    """False if somebody has taken one of them out of the DAG's queue."""
+    held = await connection.fetch(
+        "SELECT FROM asset_delivery WHERE dag_id = $1 AND event = ANY($2) FOR UPDATE", dag_id, events
+    )
+    return len(held) == len(events)
+
+
 async def give_events(db: Db, dag_id: str, events: list[int], run: int) -> None:
     await db.execute(
         "UPDATE asset_delivery SET run = $3 WHERE dag_id = $1 AND event = ANY($2)", dag_id, events, run
@@ -77,7 +115,7 @@ async def give_events(db: Db, dag_id: str, events: list[int], run: int) -> None:
 
 
 async def find_events(db: Db, find: FindAssetEvents) -> tuple[AssetEvent, ...]:
-    wanted, values = "SELECT event FROM asset_event_key WHERE key = $2", [find.key]
+    wanted, values = f"SELECT event FROM asset_event_key WHERE {key_is('$2')}", [find.key]
     if find.run_id is not None:
         wanted = "SELECT event FROM run JOIN asset_delivery ON run = id WHERE run.dag_id = $2 AND run_id = $3"
         values = [find.dag_id, find.run_id]

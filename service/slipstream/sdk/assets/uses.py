@@ -1,0 +1,50 @@
+"""What a DAG says of the assets that it names, for the server to list."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from slipstream.core import values
+from slipstream.core.assets import AssetUse
+from slipstream.sdk.assets.definitions import Asset, AssetAlias, Keyed, assets_among
+from slipstream.sdk.assets.scheduling import awaited
+from slipstream.sdk.reporting import storable
+
+if TYPE_CHECKING:
+    from slipstream.sdk.operator import BaseOperator
+
+
+def asset_uses(schedule: object, tasks: "Sequence[BaseOperator]") -> tuple[AssetUse, ...]:
+    mentions: dict[str, list[tuple[Keyed, str, str]]] = defaultdict(list)
+    for each in awaited(schedule):
+        mentions[each.key].append((each, "schedule", ""))
+    for task in tasks:
+        for role, given in (("outlet", task.outlets), ("inlet", task.inlets)):
+            for each in assets_among(given):
+                mentions[each.key].append((each, role, task.task_id))
+    return tuple(_use(key, mentions[key]) for key in sorted(mentions))
+
+
+def _use(key: str, mentions: list[tuple[Keyed, str, str]]) -> AssetUse:
+    defined = [each for each, _, _ in mentions if isinstance(each, Asset | AssetAlias)]
+    assets = [each for each in defined if isinstance(each, Asset)]
+    fullest = max(assets, key=lambda each: (each.name != each.uri, bool(each.extra)), default=None)
+    shown = fullest or next(iter(defined), None)
+    return AssetUse(
+        key=key,
+        name=shown.name if shown else None,
+        group=storable(shown.group) if shown else None,
+        extra=_extra(fullest) if fullest else "{}",
+        watchers=tuple(sorted({storable(watcher.name) for each in assets for watcher in each.watchers})),
+        scheduled=any(role == "schedule" for _, role, _ in mentions),
+        producers=tuple(sorted({task_id for _, role, task_id in mentions if role == "outlet"})),
+        consumers=tuple(sorted({task_id for _, role, task_id in mentions if role == "inlet"})),
+    )
+
+
+def _extra(asset: Asset) -> str:
+    """It is only shown, so a value that cannot be stored is no reason to refuse the DAG."""
+    try:
+        return values.encode(asset.extra)
+    except values.UnstorableError as error:
+        return values.encode({"not_shown": str(error)})
