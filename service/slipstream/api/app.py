@@ -15,11 +15,14 @@ from slipstream.api import (
     dags,
     events,
     instances,
+    logins,
     logs,
     monitor,
     pools,
     reruns,
     runs,
+    tokens,
+    users,
     variables,
 )
 from slipstream.api.http import CONTEXT, REQUEST_BYTES, respond
@@ -34,9 +37,11 @@ def make_app(context: Context, scheduler_ready: asyncio.Event) -> web.Applicatio
     app = web.Application(middlewares=[_explain_errors, auth.require_login], client_max_size=REQUEST_BYTES)
     app[CONTEXT] = context
     app[monitor.SCHEDULER_READY] = scheduler_ready
-    app[auth.LOGIN_TURN] = asyncio.Lock()
+    auth.set_up(app)
     for module in (
-        auth,
+        logins,
+        users,
+        tokens,
         monitor,
         events,
         dags,
@@ -75,7 +80,7 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
     except web.HTTPError as error:
         response = respond({"detail": error.text}, error.status)
         response.headers.update(
-            {k: v for k, v in error.headers.items() if k in ("Allow", "WWW-Authenticate")}
+            {k: v for k, v in error.headers.items() if k in ("Allow", "Retry-After", "WWW-Authenticate")}
         )
         return response
     except asyncpg.QueryCanceledError:

@@ -1,96 +1,104 @@
-"""Logging in, and the check that guards every route that is not marked public."""
+"""The check that guards every route: who asks, and whether they may."""
 
-import asyncio
-import hashlib
-import hmac
-import secrets
-from datetime import timedelta
+import base64
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from slipstream.api.http import USER, Model, Name, context_of, read_body, respond
-from slipstream.api.routing import route_of
-from slipstream.core.roles import Role, User
-from slipstream.store import accounts
-from slipstream.store.db import Db
+from slipstream.api import browsers, proxies
+from slipstream.api.gate import GATE, Gate
+from slipstream.api.hashing import digest_of
+from slipstream.api.http import CONTEXT, USER, context_of
+from slipstream.api.revocations import REVOCATIONS, Revocations
+from slipstream.api.routing import Route, route_of
+from slipstream.core.roles import Role
+from slipstream.store import tokens
+from slipstream.store.tokens import Login
 
-routes = web.RouteTableDef()
-
-TOKEN_LIFETIME = timedelta(hours=24)
-_SCRYPT = "scrypt$16384$8$1"
-_NO_ACCOUNT = f"{_SCRYPT}$00$00"  # checked all the same, so that timing reveals no user names
-_public: set[Handler] = set()
-
-
-def public(handler: Handler) -> Handler:
-    _public.add(handler)
-    return handler
+LOGIN = web.RequestKey("login", Login)
+SESSION_COOKIE = "slipstream_session"
+LOGIN_BYTES = 64 << 10
+_TAKES_BASIC = "/api/v1/"
 
 
-def _derive(password: str, recipe: str) -> str:
-    _, n, r, p, salt = recipe.split("$")
-    key = hashlib.scrypt(
-        password.encode(errors="surrogateescape"), salt=bytes.fromhex(salt), n=int(n), r=int(r), p=int(p)
-    )
-    return f"{recipe}${key.hex()}"
+def set_up(app: web.Application) -> None:
+    app[GATE] = Gate(app[CONTEXT])
+    revocations = app[REVOCATIONS] = Revocations(app[CONTEXT])
+    app.cleanup_ctx.append(revocations.following)
+    app.on_response_prepare.append(browsers.add_safe_headers)
 
 
-async def password_matches(db: Db, name: str, password: str) -> bool:
-    stored = await accounts.password_hash(db, name) or _NO_ACCOUNT
-    return hmac.compare_digest(stored, await asyncio.to_thread(_derive, password, stored.rpartition("$")[0]))
-
-
-async def set_password(db: Db, name: str, password: str) -> None:
-    hashed = await asyncio.to_thread(_derive, password, f"{_SCRYPT}${secrets.token_hex(16)}")
-    await accounts.set_password_hash(db, name, hashed)
-
-
-def _digest(token: str) -> bytes:
-    return hashlib.sha256(token.encode(errors="surrogateescape")).digest()
-
-
-async def issue_token(db: Db, name: str, lifetime: timedelta) -> str:
-    token = secrets.token_urlsafe(32)
-    await accounts.add_token(db, _digest(token), name, lifetime)
-    return token
-
-
-async def token_owner(db: Db, token: str) -> str | None:
-    return await accounts.token_owner(db, _digest(token))
+async def until_revoked(request: web.Request) -> None:
+    """Returns when the request's login has ended, or its role has been lowered."""
+    await request.app[REVOCATIONS].wait_for(request[LOGIN])
 
 
 @web.middleware
 async def require_login(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if request.match_info.http_exception:  # no such route or method
+        return await handler(request)
+    if "websocket" in request.headers.get("Upgrade", "").lower():
+        browsers.refuse_other_sites(request)
     route = route_of(request)
-    if request.match_info.handler not in _public and (route is None or route.role):
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        user = scheme.lower() == "bearer" and await token_owner(
-            context_of(request).database.api, token.strip()
-        )
-        if not user:
-            raise web.HTTPUnauthorized(
-                text="log in with POST /auth/token, and send its token as 'Authorization: Bearer ...'",
-                headers={"WWW-Authenticate": "Bearer"},
+    if route and route.path.startswith("/auth/"):
+        request = request.clone(client_max_size=LOGIN_BYTES)  # a stranger's request may wait in a queue
+        await request.read()
+    if needed := route.role if route else Role.ADMIN:
+        if not (login := await identify(request)):
+            raise _not_logged_in(request)
+        if not login.user.role.covers(needed):
+            raise web.HTTPForbidden(
+                text=f"this needs the role {needed}, and this login has {login.user.role}"
             )
-        request[USER] = User(user, Role.ADMIN)
+        request[LOGIN], request[USER] = login, login.user
     return await handler(request)
 
 
-class Login(Model):
-    username: Name
-    password: Name
+async def identify(request: web.Request) -> Login | None:
+    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return await _login_of(request, credentials.strip())
+    # Elsewhere a Basic header is left alone: it may be meant for a proxy.
+    if scheme.lower() == "basic" and _takes_basic(route_of(request)):
+        browsers.refuse_other_sites(request)  # browsers remember such a password, and send it from any page
+        typed = _read_basic(credentials.strip())
+        return await request.app[GATE].basic_login(request, *typed) if typed else None
+    if not (token := request.cookies.get(SESSION_COOKIE)):
+        return None
+    if request.method not in ("GET", "HEAD"):
+        browsers.demand_our_page(request)
+    return await _login_of(request, token)
 
 
-# Hashing is slow by design, so a flood of logins must not take every core from the tasks.
-LOGIN_TURN = web.AppKey("login_turn", asyncio.Lock)
+async def _login_of(request: web.Request, token: str) -> Login | None:
+    return await tokens.use_token(context_of(request).database.api, digest_of(token))
 
 
-@routes.post("/auth/token")
-@public
-async def log_in(request: web.Request) -> web.Response:
-    login, pool = await read_body(request, Login), context_of(request).database.api
-    async with request.app[LOGIN_TURN]:
-        if not await password_matches(pool, login.username, login.password):
-            raise web.HTTPUnauthorized(text="wrong username or password")
-    return respond({"access_token": await issue_token(pool, login.username, TOKEN_LIFETIME)}, 201)
+def _takes_basic(route: Route | None) -> bool:
+    return route is not None and route.path.startswith(_TAKES_BASIC)
+
+
+def _read_basic(credentials: str) -> tuple[str, str] | None:
+    try:
+        raw = base64.b64decode(credentials, validate=True)
+    except ValueError:
+        return None
+    try:
+        text = raw.decode()
+    except UnicodeDecodeError:
+        text = raw.decode("latin-1")  # as the requests library sends it
+    name, colon, password = text.partition(":")
+    return (name, password) if colon and "\0" not in text else None
+
+
+def _not_logged_in(request: web.Request) -> web.HTTPUnauthorized:
+    where = proxies.link(request, "/auth/token")
+    advice, challenge = (
+        f"log in with POST {where}, and send its token as 'Authorization: Bearer ...'",
+        "Bearer",
+    )
+    if _takes_basic(route_of(request)):
+        advice = f"send a right username and password by Basic login, or {advice}"
+        if "Sec-Fetch-Mode" not in request.headers:  # a browser would ask for the password, and keep it
+            challenge = 'Basic realm="Slipstream", charset="UTF-8"'
+    return web.HTTPUnauthorized(text=advice, headers={"WWW-Authenticate": challenge})

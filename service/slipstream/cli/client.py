@@ -51,7 +51,7 @@ class Client:
 
     def send(self, method: str, path: str, body: Json | None = None) -> Json:
         with self._call(method, path, body, "application/json") as response:
-            return _decode(response)
+            return {} if response.status == 204 else _decode(response)
 
     def lines(self, path: str, media_type: str) -> Iterator[str]:
         with self._call("GET", path, None, media_type) as response:
@@ -72,12 +72,14 @@ class Client:
                 return
 
     def _access(self) -> Access:
-        if not self._url:
-            local = self._local_access()  # read each time, since a restarted server may be on another port
-            return Access(local.url, self._given_token or local.token)
-        if not self._given_token and not self._login_token:
-            self._login_token = self._log_in(self._url)
-        return Access(self._url, self._login_token or self._given_token)
+        # The home's file is read each time, since a restarted server may be on another port.
+        found = Access(self._url, "") if self._url else self._local_access()
+        if self._given_token:
+            return Access(found.url, self._given_token)
+        if not self._url and not os.environ.get("SLIPSTREAM_USERNAME"):
+            return found
+        self._login_token = self._login_token or self._log_in(found.url)
+        return Access(found.url, self._login_token)
 
     def _local_access(self) -> Access:
         try:
@@ -93,11 +95,15 @@ class Client:
             ) from None
 
     def _log_in(self, url: str) -> str:
-        if not (password := os.environ.get("SLIPSTREAM_ADMIN_PASSWORD")):
-            raise SlipstreamError(f"to log in to {url}, set SLIPSTREAM_TOKEN or SLIPSTREAM_ADMIN_PASSWORD")
-        login = {"username": "admin", "password": password}
+        name = os.environ.get("SLIPSTREAM_USERNAME")
+        variable = "SLIPSTREAM_PASSWORD" if name else "SLIPSTREAM_ADMIN_PASSWORD"
+        if not (password := os.environ.get(variable)):
+            raise SlipstreamError(
+                f"to log in to {url}, set SLIPSTREAM_TOKEN or SLIPSTREAM_USERNAME and SLIPSTREAM_PASSWORD"
+            )
+        login = {"username": name or "admin", "password": password}
         with self._exchange("POST", url, "/auth/token", login, {}) as response:
-            self._check(response, "SLIPSTREAM_ADMIN_PASSWORD")
+            self._check(response, f"SLIPSTREAM_USERNAME with {variable}" if name else variable)
             return str(_decode(response)["access_token"])
 
     @contextlib.contextmanager

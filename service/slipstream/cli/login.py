@@ -1,57 +1,117 @@
 """The admin account, and the file through which commands on the server's machine need no login."""
 
+import asyncio
 import contextlib
 import os
 import secrets
-from datetime import timedelta
+import socket
+import tempfile
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
+import structlog
 
-from slipstream.api import auth
+from slipstream.api.hashing import digest_of, hash_password, new_token, password_matches
+from slipstream.api.revocations import concerns_logins
 from slipstream.cli.access import ACCESS_FILE, Access, read_access
-from slipstream.store import accounts
-from slipstream.store.db import Db
+from slipstream.core.accounts import ADMIN, PASSWORD_LENGTH_AT_LEAST
+from slipstream.core.events import SCHEDULER, Event
+from slipstream.core.roles import Role
+from slipstream.scheduler.context import Context
+from slipstream.store import accounts, tokens
+from slipstream.store.db import Connection, Pool, patiently, storable
 
-ADMIN = "admin"
-_LOCAL_TOKEN_LIFETIME = timedelta(days=100 * 365)  # it ends when the password changes
+log = structlog.get_logger()
 
 
-async def set_up_admin(db: Db, home: Path, password: str | None, url: str) -> str:
+async def set_up_admin(context: Context, password: str | None) -> str:
     """Returns how to log in."""
-    kept = home / "admin-password"
-    is_new = await accounts.password_hash(db, ADMIN) is None
-    if password:
-        if is_new or not await auth.password_matches(db, ADMIN, password):
-            await auth.set_password(db, ADMIN, password)
-            kept.unlink(missing_ok=True)
-        which = "the password that you set"
-    elif is_new:
-        password = secrets.token_urlsafe(15)
-        _write_privately(kept, f"{password}\n".encode())
-        await auth.set_password(db, ADMIN, password)
-        which = f"password {password} (shown once, and kept in {kept})"
+    kept = context.settings.home / "admin-password"
+    async with accounts.changing(context.database.work) as connection:
+        stored = await accounts.password_hash(connection, ADMIN)
+        if password:
+            if not await password_matches(stored, password):
+                await _impose(connection, password, is_new=stored is None)
+                kept.unlink(missing_ok=True)
+            await accounts.set_role(connection, SCHEDULER, ADMIN, Role.ADMIN)
+            if len(password) < PASSWORD_LENGTH_AT_LEAST:
+                log.warning(
+                    "the admin password is short; set a longer one", at_least=PASSWORD_LENGTH_AT_LEAST
+                )
+            who = f"{ADMIN}, with the password that you set"
+        elif not await accounts.has_accounts(connection):
+            password = secrets.token_urlsafe(15)
+            _write_privately(kept, f"{password}\n".encode())
+            await _impose(connection, password, is_new=True)
+            who = f"{ADMIN}, with password {password} (shown once, and kept in {kept})"
+        elif stored is None:
+            who = "one of the users (`slipstream users list`)"
+        elif kept.exists() and await password_matches(stored, kept.read_text(errors="replace").strip()):
+            who = f"{ADMIN}, with the password in {kept}"
+        else:
+            who = f"{ADMIN}, with its earlier password (SLIPSTREAM_ADMIN_PASSWORD resets it)"
+    return f"POST {context.settings.base_url}/auth/token as {who}"
+
+
+async def _impose(connection: Connection, password: str, *, is_new: bool) -> None:
+    hashed = await hash_password(password)
+    if is_new:
+        await accounts.add_account(connection, SCHEDULER, accounts.NewAccount(ADMIN, hashed, Role.ADMIN))
     else:
-        which = (
-            f"the password in {kept}"
-            if kept.exists()
-            else "its earlier password (SLIPSTREAM_ADMIN_PASSWORD resets it)"
-        )
-    await _grant_local_access(db, home, url)
-    return f"POST {url}/auth/token as {ADMIN}, with {which}"
+        await accounts.reset_password(connection, SCHEDULER, ADMIN, hashed)
+        await tokens.end_home_tokens(connection)
 
 
-async def _grant_local_access(db: Db, home: Path, url: str) -> None:
-    token = ""
+@contextlib.asynccontextmanager
+async def local_access(context: Context, url: str) -> AsyncIterator[None]:
+    """Keeps a good token in the home. One that is revoked is replaced at once."""
+    pool, home, news = context.database.work, context.settings.home, asyncio.Event()
+
+    def receive(events: Sequence[Event]) -> None:
+        if concerns_logins(events):
+            news.set()
+
+    async def mend() -> NoReturn:
+        while True:
+            await news.wait()
+            news.clear()
+            await patiently("renew the home's token", lambda: _good_token(pool, home, url))
+
+    with context.feed.subscribed(receive):
+        _write_access(home, url, await _good_token(pool, home, url))
+        mending = asyncio.create_task(mend())
+        try:
+            yield
+        finally:
+            mending.cancel()
+
+
+async def _good_token(pool: Pool, home: Path, url: str) -> str:
     with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-        token = read_access(home).token
-    if not await auth.token_owner(db, token):
-        token = await auth.issue_token(db, ADMIN, _LOCAL_TOKEN_LIFETIME)
+        if await tokens.is_good(pool, digest_of(token := read_access(home).token)):
+            return token
+    token = new_token()
+    await asyncio.to_thread(
+        _write_access, home, url, token
+    )  # first, so that a full disk leaves no stray token
+    await tokens.add_home_token(pool, digest_of(token), f"{socket.gethostname()}:{storable(str(home))}")
+    return token
+
+
+def _write_access(home: Path, url: str, token: str) -> None:
     _write_privately(home / ACCESS_FILE, msgspec.json.encode(Access(url, token)))
 
 
 def _write_privately(path: Path, content: bytes) -> None:
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    """In one step, since a command may be reading it."""
+    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(handle, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(handle)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -11,11 +11,14 @@ from slipstream.core.errors import SlipstreamError
 COMMANDS = [
     Listed("backfill", "backfills", "Run a DAG for a range of past dates."),
     Listed("backfills", "backfills", "List, watch, pause or cancel backfills."),
+    Listed("check", "check", "Load DAG files, and report what will go wrong."),
     Listed("dags", "dags", "List, trigger and pause DAGs, and see their runs."),
     Listed("providers", "providers", "Manage Apache's provider packages."),
     Listed("runs", "runs", "Rerun, mark or cancel a whole run."),
     Listed("serve", "serve", "Run the scheduler and the API."),
     Listed("tasks", "tasks", "See tasks' states and logs, rerun them, or mark them."),
+    Listed("tokens", "tokens", "Make, list and revoke API tokens."),
+    Listed("users", "users", "Manage who may log in, and their roles."),
 ]
 
 

@@ -25,7 +25,8 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     @options.as_json
     @options.home
     @options.setting(
-        "--server-url", help="A server elsewhere. Set SLIPSTREAM_TOKEN or SLIPSTREAM_ADMIN_PASSWORD too."
+        "--server-url",
+        help="A server elsewhere. Set SLIPSTREAM_TOKEN too, or SLIPSTREAM_USERNAME and SLIPSTREAM_PASSWORD.",
     )
     @functools.wraps(command)
     def connected(*, as_json: bool, home: Path, server_url: str | None, **given: Any) -> None:

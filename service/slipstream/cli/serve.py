@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import re
 import socket
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,39 @@ from slipstream.cli.options import Loading, setting
 from slipstream.core.errors import SlipstreamError
 
 
+def _check_base_url(_context: click.Context, _option: click.Parameter, url: str | None) -> str | None:
+    # Its path becomes part of every route, and of cookies.
+    if url and not re.fullmatch(r"https?://[^\s/?#]+(/(?!\.\.?(/|$))[\w.~@:+=-]+)*/*", url, re.A | re.I):
+        raise click.BadParameter("write it like https://example.com or https://example.com:8443/slipstream")
+    return url
+
+
+def _read_networks(
+    _context: click.Context, _option: click.Parameter, text: str | None
+) -> tuple[IPv4Network | IPv6Network, ...]:
+    try:
+        return tuple(ip_network(each, strict=False) for each in (text or "").replace(",", " ").split())
+    except ValueError as error:
+        raise click.BadParameter(f"{error}; write it like 127.0.0.1,10.0.0.0/8") from None
+
+
 @click.command()
 @options.dags
 @options.home
 @setting("--host", default="127.0.0.1", help="The address to listen on.")
 @setting("--port", type=click.IntRange(0, 65535), default=8080, help="The port to listen on.")
-@setting("--base-url", show_default="where it listens", help="The URL at which people reach it, for links.")
+@setting(
+    "--base-url",
+    callback=_check_base_url,
+    show_default="where it listens",
+    help="The URL at which people reach it. It may have a path.",
+)
+@setting(
+    "--trusted-proxies",
+    metavar="ADDRESSES",
+    callback=_read_networks,
+    help="Addresses or networks, with commas between, whose X-Forwarded-* headers are believed.",
+)
 @setting(
     "--parallelism", type=click.IntRange(1), show_default="4 per CPU", help="How many tasks may run at once."
 )

@@ -112,8 +112,8 @@ async def run_until_signalled(
         connected(settings, database_url, key, surroundings) as context,
         scheduling(context) as scheduler,
     ):
-        how_to_log_in = await login.set_up_admin(context.database.work, settings.home, password, url)
-        async with answering(context, scheduler, listener):
+        how_to_log_in = await login.set_up_admin(context, password)
+        async with login.local_access(context, url), answering(context, scheduler, listener):
             gc.freeze()  # what is loaded by now stays, so collections need not walk it
             _announce(url, how_to_log_in, settings, private_data)
             await signals.get()

@@ -1,5 +1,6 @@
 """What a server was started with."""
 
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +17,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     parallelism: int
     plugins: Path | None = None
     base_url: str = ""  # at which people reach the server
+    trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()
     ignore_syntax: Literal["regexp", "glob"] | None = None  # None: each .airflowignore shows its own
     dialect: Dialect | None = None
     use_job_schedule: bool = True
