@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from slipstream.core.assets import AssetEvent, AssetUpdate
 from slipstream.core.dialects import Dialect
+from slipstream.core.remarks import Remark
 from slipstream.core.schedules import Plan, Question
 from slipstream.core.spec import AlertKind, CallbackKind, DagSpec
 from slipstream.core.states import RunState, RunType
@@ -86,8 +87,9 @@ class CallbackJob(Message, frozen=True, kw_only=True):
 class ParseJob(Message, frozen=True, kw_only=True):
     id: str
     file: str
-    snapshot: str
+    snapshot: str  # if it is empty, files are read from disk
     timeout: float
+    inspects: bool = False  # for `slipstream check`: give remarks, and prepare nothing for tasks
 
 
 class TimetableJob(Message, frozen=True, kw_only=True):
@@ -154,12 +156,14 @@ class Problem(Message, frozen=True, kw_only=True):
     file: str | None = None  # where it happened, which may be a local module
     line: int | None = None
     traceback: str = ""
+    remarks: tuple[Remark, ...] = ()  # of a parse that inspects
 
 
 class Parsed(Message, frozen=True, kw_only=True):
     dags: tuple[DagSpec, ...]
     program: Program
     reads: tuple[str, ...] = ()  # other files in the folder that it opened
+    remarks: tuple[Remark, ...] = ()  # of a parse that inspects
 
 
 class Tested(Message, frozen=True, kw_only=True):

@@ -12,6 +12,7 @@ from slipstream.core.jobs import Call, Job, Message, Program, Reply, Result
 
 RUNNER_FOLDER = "runner"  # below the home, and private to its user
 SOCKET_NAME = "socket"
+LOCK_NAME = "lock"  # which the supervisor holds for as long as it lives
 
 
 class Hide(Message, frozen=True, kw_only=True):

@@ -29,7 +29,7 @@ from slipstream.core.jobs import (
     file_of,
 )
 from slipstream.runner import processes
-from slipstream.runner.parse import parse
+from slipstream.runner.parse import load
 from slipstream.runner.problems import problem_of, storable
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution, masking
@@ -90,7 +90,7 @@ def _inquire(workspace: Workspace, job: InquiryJob) -> None:
     try:
         match job:
             case ParseJob():
-                result = parse(workspace, job)
+                result = _inspect(workspace, job) if job.inspects else load(workspace, job)[0]
             case TimetableJob():
                 result = _plan(workspace, job)
             case WatchJob():
@@ -104,6 +104,12 @@ def _inquire(workspace: Workspace, job: InquiryJob) -> None:
     _flush()
     if os.getpid() == pid:
         workspace.channel.line.send_frame(frame)
+
+
+def _inspect(workspace: Workspace, job: ParseJob) -> Result:
+    from slipstream.runner.inspection import inspect
+
+    return inspect(workspace, job)
 
 
 def _plan(workspace: Workspace, job: TimetableJob) -> Result:

@@ -14,14 +14,17 @@ from slipstream.runner.libraries import Libraries
 from slipstream.runner.purity import Purity
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution
+from slipstream.sdk.dag import DAG
 from slipstream.sdk.describe import describe
 from slipstream.sdk.masking import known, mask
 
 
-def parse(workspace: Workspace, job: ParseJob) -> Parsed:
+def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
     sources = workspace.sources
     sources.pin({}, job.snapshot)
     purity = Purity(sources)
+    if job.inspects:
+        purity.refute()  # no task will run, so nothing needs to watch
     libraries = Libraries(purity, inherited=sys.modules.keys() - workspace.modules_of_root)
     opened: set[str] = set()
 
@@ -53,7 +56,7 @@ def parse(workspace: Workspace, job: ParseJob) -> Parsed:
         texts = [sources.read(sources.path_of(name)) or b"" for name in sources.loaded]
         evidence = shown(texts)
         specs = tuple(describe(dag, f"{sources.folder}/{job.file}", evidence) for dag in dags)
-        for dag in dags:
+        for dag in () if job.inspects else dags:
             execution.warm(dag)
     program = Program(
         file=job.file,
@@ -63,7 +66,7 @@ def parse(workspace: Workspace, job: ParseJob) -> Parsed:
         sets_environment=libraries.environment_set,
     )
     reads = {name for path in opened.copy() if (name := sources.name_of(path))} - pinned.keys()
-    return Parsed(dags=tuple(map(_masked, specs)), program=program, reads=tuple(sorted(reads)))
+    return Parsed(dags=tuple(map(_masked, specs)), program=program, reads=tuple(sorted(reads))), dags
 
 
 def _masked(spec: DagSpec) -> DagSpec:

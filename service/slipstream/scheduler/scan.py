@@ -41,10 +41,10 @@ def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def scan(settings: Settings, before: Mapping[str, File]) -> Scan:
-    """Raises OSError only if the folder itself cannot be read."""
+def scan(settings: Settings, before: Mapping[str, File], *, deep: bool = True) -> Scan:
+    """Raises OSError only if the folder itself cannot be read. Unless `deep`, it enters no other."""
     files, contents = {}, {}
-    for name, entry, ignored in _Walk(settings).files():
+    for name, entry, ignored in _Walk(settings, deep).files():
         limit = _PINNED.get(os.path.splitext(name)[1])
         if limit is None:
             continue
@@ -85,8 +85,8 @@ _Found = Iterator[tuple[str, os.DirEntry[str], bool]]  # a file's name, its entr
 class _Walk:
     """Follows links, but enters no folder twice."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, deep: bool) -> None:
+        self._settings, self._deep = settings, deep
         self._seen = {_identity(settings.dags.stat())}
         if settings.home.exists():
             self._seen.add(_identity(settings.home.stat()))
@@ -121,5 +121,5 @@ class _Walk:
                 ignored = rules is None or is_ignored(rules, name, is_folder=entry.is_dir())
                 if entry.is_file():
                     yield name, entry, ignored
-                elif entry.is_dir() and self._is_new(entry.stat()):
+                elif self._deep and entry.is_dir() and self._is_new(entry.stat()):
                     yield from self._below(entry.path, f"{name}/", None if ignored else rules)

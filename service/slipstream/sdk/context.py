@@ -215,6 +215,7 @@ _EITHER = (False, True)
 _MAKERS = {(a, b, c): _makers(a, b, c) for a in _EITHER for b in _EITHER for c in _EITHER}
 
 KEYS = frozenset({*_OF_RUN, *_OF_TASK, *_OF_DATED_RUN, *_OLD_NAMES, "templates_dict"})
+DATED_KEYS = frozenset({*_OF_DATED_RUN, *_OLD_NAMES})
 PENDULUM_KEYS = frozenset(key for key in KEYS if "_date" in key or "data_interval" in key)
 TIMETABLE_KEYS = frozenset(key for key in _OLD_NAMES if key.startswith(("prev_", "next_"))) - {
     "prev_execution_date_success"

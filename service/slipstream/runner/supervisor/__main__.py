@@ -7,7 +7,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from slipstream.core.wire import RUNNER_FOLDER, SOCKET_NAME
+from slipstream.core.wire import LOCK_NAME, RUNNER_FOLDER, SOCKET_NAME
 from slipstream.runner import memory
 from slipstream.runner.files import read_if_there, write_whole
 from slipstream.runner.supervisor.office import Identity, Office
@@ -20,7 +20,7 @@ _HANDOVER = "handover"
 def main(home: str) -> None:
     os.chdir(f"{home}/{RUNNER_FOLDER}")  # a socket's path must be short
     os.chmod(".", 0o700)
-    lock = os.open("lock", os.O_WRONLY | os.O_CREAT, 0o600)
+    lock = os.open(LOCK_NAME, os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

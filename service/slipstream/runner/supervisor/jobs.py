@@ -252,6 +252,8 @@ class Inquiry(Running):
         super().__init__(office, family, job)
         self._tail = Tail(MaskedStream(family.masker, self.masker))
         self._began = self._asked = 0.0
+        if isinstance(job, ParseJob) and job.inspects:
+            family.note_parse(("slipstream.runner.inspection",))
 
     def moved_in(self, process: Process) -> None:
         super().moved_in(process)
@@ -299,7 +301,7 @@ class Inquiry(Running):
 
     def _complete(self, result: Result) -> Result:
         if isinstance(result, Parsed):
-            self._family.note_parse(result.program)
+            self._family.note_parse(result.program.preload)
         if not isinstance(result, Problem):
             return result
         result = replace(result, cause=self._mask(result.cause), traceback=self._mask(result.traceback))

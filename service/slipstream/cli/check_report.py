@@ -1,0 +1,293 @@
+"""What `slipstream check` makes of the files that it has loaded: each DAG's dialect and runs, and findings."""
+
+import asyncio
+import os
+import re
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from slipstream.cli import check_failures
+from slipstream.cli.check_loading import Loaded, Loader, Target, loader_for
+from slipstream.cli.options import Loading
+from slipstream.core import adoption, dialects
+from slipstream.core.dag import Dag
+from slipstream.core.dialects import HABITS, Choice, Dialect
+from slipstream.core.jobs import Parsed, Problem, Program
+from slipstream.core.remarks import Kind, Remark, Severity
+from slipstream.core.schedules import Continuous, Never, Once, Plan, Question, Tick
+from slipstream.core.settings import PLUGINS, Settings
+from slipstream.core.spec import DagSpec
+from slipstream.core.timetables import in_words
+from slipstream.scheduler import timetables
+from slipstream.scheduler.preview import next_runs
+from slipstream.scheduler.scan import File
+
+
+class NextRun(Struct, frozen=True, kw_only=True):
+    starts_at: datetime
+    covers_from: datetime
+    covers_to: datetime
+    logical_date: datetime
+    is_due: bool  # it starts as soon as the DAG is unpaused
+
+
+class CheckedDag(Struct, frozen=True, kw_only=True):
+    dag_id: str
+    file: str
+    line: int | None
+    tasks: int
+    dialect: Dialect
+    dialect_reason: str
+    schedule: str
+    timezone: str
+    catchup: bool
+    next_runs: list[NextRun]
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """Its paths are absolute."""
+
+    files: int
+    dags: list[CheckedDag]
+    findings: list[Remark]
+
+
+class _TimetableError(Exception):
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+
+async def examine(target: Target, loading: Loading, runs: int) -> Report:
+    async with loader_for(target.folder, loading) as loader:
+        files, contents = loader.scan(deep=not target.alone)
+        candidates = {name: file for name, file in sorted(files.items()) if file.may_define_dags}
+        asked = [name for name in candidates if target.covers(name)]
+        loaded = await _load(loader, asked, files)
+        if not target.alone:
+            others = {name: contents.get(file.digest or "", b"") for name, file in candidates.items()}
+            loaded |= await _load(loader, _bearing_on(loaded, others, loader.settings), files)
+        examination = _Examination(loader, loaded, runs)
+        dags = [dag for found in await asyncio.gather(*map(examination.of_file, asked)) for dag in found]
+    findings = examination.findings if asked else [_nothing_to_load(target, files)]
+    findings = [replace(each, file=_path_of(each.file, loader.settings)) for each in findings]
+    return Report(files=len(asked), dags=dags, findings=sorted(findings, key=lambda f: (f.file, f.line or 0)))
+
+
+async def _load(loader: Loader, names: list[str], files: dict[str, File]) -> dict[str, Loaded]:
+    results = await asyncio.gather(*(loader.load(name, files[name]) for name in names))
+    return dict(zip(names, results, strict=True))
+
+
+def _specs(loaded: Iterable[Loaded]) -> list[DagSpec]:
+    return [spec for each in loaded if isinstance(each.result, Parsed) for spec in each.result.dags]
+
+
+def _bearing_on(loaded: dict[str, Loaded], sources: dict[str, bytes], settings: Settings) -> list[str]:
+    """The folder's other files that may decide the dialect of these, or have one of their DAG ids."""
+    specs = _specs(loaded.values())
+    others = [name for name in sources if name not in loaded]
+    if not settings.dialect and any(spec.dialect is None for spec in specs):
+        return others
+    ids = {spec.dag_id for spec in specs}
+    return [
+        name
+        for name in others
+        if not ids.isdisjoint(re.findall(r"[\w.-]+", f"{name[:-3]} {sources[name].decode(errors='replace')}"))
+    ]
+
+
+def _nothing_to_load(target: Target, files: dict[str, File]) -> Remark:
+    file = files.get(target.part)
+    if file and file.ignored:
+        severity, why, fix = (
+            Severity.NOTE,
+            "an .airflowignore file excludes it",
+            "To load it, remove that rule.",
+        )
+    elif (target.folder / target.part).is_dir():
+        severity, why = Severity.ERROR, "none of its files is a DAG file"
+        fix = "Name the folder that holds them. A DAG file mentions airflow or slipstream, and dag or asset."
+    else:
+        severity, why = Severity.ERROR, "it is no DAG file"
+        fix = "A DAG file ends in .py, is not hidden, and mentions airflow or slipstream, and dag or asset."
+    message = f"the server would load nothing here: {why}"
+    return Remark(severity=severity, kind=Kind.NOT_LOADED, file=target.part, message=message, fix=fix)
+
+
+def _path_of(name: str, settings: Settings) -> str:
+    root, _, rest = name.partition("/")
+    return os.path.normpath(f"{settings.plugins}/{rest}" if root == PLUGINS else settings.dags / name)
+
+
+class _Examination:
+    """Takes the DAGs in as a server does that has never seen them."""
+
+    def __init__(self, loader: Loader, loaded: dict[str, Loaded], runs: int) -> None:
+        self.findings: list[Remark] = []
+        self._loader, self._settings, self._loaded, self._runs = loader, loader.settings, loaded, runs
+        self._now = datetime.now(UTC)
+        self._shown = adoption.versions_shown(_specs(loaded.values()))
+        self._definers: dict[str, list[str]] = {}  # by DAG id; the first file keeps it
+        for name in sorted(loaded):
+            for spec in _specs([loaded[name]]):
+                self._definers.setdefault(spec.dag_id, []).append(name)
+
+    async def of_file(self, name: str) -> list[CheckedDag]:
+        result, lacked = self._loaded[name]
+        if isinstance(result, Problem):
+            self.findings += check_failures.of_problem(name, result, lacked)
+            return []
+        self.findings += check_failures.of_defaults(name, lacked)
+        remarks: dict[str | None, list[Remark]] = {}
+        for remark in result.remarks:
+            remarks.setdefault(remark.dag_id, []).append(remark)
+        # A module that many files import has its fault once.
+        self.findings += [remark for remark in remarks.get(None, ()) if remark not in self.findings]
+        return [
+            await self._of_dag(spec, result.program, remarks.get(spec.dag_id, [])) for spec in result.dags
+        ]
+
+    async def _of_dag(self, spec: DagSpec, program: Program, remarks: list[Remark]) -> CheckedDag:
+        choice = dialects.choose(
+            own=spec.dialect, setting=self._settings.dialect, before=None, folder=self._shown
+        )
+        dag = _new_dag(spec, program.file, choice)
+        self.findings += self._about(dag, choice)
+        self.findings += filter(None, (_weighed(remark, dag) for remark in remarks))
+        return CheckedDag(
+            dag_id=spec.dag_id,
+            file=_path_of(dag.file, self._settings),
+            line=spec.line,
+            tasks=len(spec.tasks),
+            dialect=choice.dialect,
+            dialect_reason=choice.reason,
+            schedule=_schedule_in_words(dag, self._settings),
+            timezone=spec.timezone,
+            catchup=dag.catchup(self._settings),
+            next_runs=[self._shown_run(tick) for tick in await self._next_runs(dag, program)],
+        )
+
+    def _about(self, dag: Dag, choice: Choice) -> Iterator[Remark]:
+        spec, warning = dag.spec, partial(_remark, dag, Severity.WARNING)
+        owner, *rivals = self._definers[dag.dag_id]
+        if rivals:
+            taken = adoption.id_taken(spec, rivals[0] if dag.file == owner else dag.file, owner).cause
+            fix = "Give one of them another id. The server keeps the DAG that it loaded first."
+            yield _remark(dag, Severity.ERROR, Kind.DUPLICATE_DAG, taken, fix)
+        if adoption.reason_to_pause(spec, choice, None):
+            yield warning(
+                Kind.DIALECT,
+                f"{choice.reason}, so the server pauses it",
+                'Give it dialect="airflow2" or dialect="airflow3", or use the --dialect setting.',
+            )
+        if dag.warnings(self._settings) != spec.warnings:
+            yield warning(
+                Kind.ZERO_WIDTH_INTERVAL,
+                "its tasks read data_interval_start and data_interval_end, but in its runs the two are equal, "
+                "so a load between them selects nothing",
+                "Give its schedule as a CronDataIntervalTimetable or a DeltaDataIntervalTimetable.",
+            )
+        for text in spec.warnings:
+            yield warning(
+                Kind.DEFINITION, text, "The DAG loads. Correct or remove this, and the warning goes."
+            )
+
+    async def _next_runs(self, dag: Dag, program: Program) -> list[Tick]:
+        async def ask(question: Question) -> Plan:
+            if timetables.is_custom(dag):
+                answer = await self._loader.ask_timetable(program, dag.dag_id, question)
+            else:
+                answer = timetables.ask_built_in(dag, self._settings, question)
+            if isinstance(answer, Problem):
+                raise _TimetableError(answer)
+            return answer
+
+        if isinstance(dag.schedule, Never):
+            return []
+        room = 1 if isinstance(dag.schedule, Continuous) else self._runs
+        try:
+            plan = await ask(dag.question(self._settings, self._now, room))
+            return await next_runs(ask, dag, plan, self._runs)
+        except _TimetableError as error:
+            problem = error.problem
+            message, fix = (
+                f"its timetable failed: {problem.cause}",
+                "Until that is corrected, no run is scheduled.",
+            )
+            remark = _remark(dag, Severity.ERROR, Kind.SCHEDULE, message, fix)
+            if problem.file and problem.line:
+                remark = replace(remark, file=problem.file, line=problem.line)
+            self.findings.append(replace(remark, traceback=problem.traceback or None))
+            return []
+
+    def _shown_run(self, tick: Tick) -> NextRun:
+        return NextRun(
+            starts_at=tick.run_after,
+            covers_from=tick.start,
+            covers_to=tick.end,
+            logical_date=tick.start,
+            is_due=tick.run_after <= self._now,
+        )
+
+
+def _new_dag(spec: DagSpec, file: str, choice: Choice) -> Dag:
+    return Dag(
+        dag_id=spec.dag_id,
+        file=file,
+        version=0,
+        spec=spec,
+        dialect=choice.dialect,
+        dialect_reason=choice.reason,
+        dialect_settled=True,
+        is_paused=True,
+        pause_reason=None,
+        is_stale=False,
+        last_tick=None,
+        next_tick=None,
+        planned_under=None,
+        ticked_under=None,
+        skip_due_at=None,
+        schedule_error=None,
+    )
+
+
+def _remark(dag: Dag, severity: Severity, kind: Kind, message: str, fix: str) -> Remark:
+    return Remark(
+        severity=severity,
+        kind=kind,
+        file=dag.file,
+        line=dag.spec.line,
+        dag_id=dag.dag_id,
+        message=message,
+        fix=fix,
+    )
+
+
+def _weighed(remark: Remark, dag: Dag) -> Remark | None:
+    """How much some remarks matter depends on the dialect, which a file alone may not show."""
+    is_timed, follows_assets = not isinstance(dag.schedule, Never), dag.spec.assets is not None
+    match remark.kind:
+        case Kind.MOVING_START_DATE if isinstance(dag.schedule, Never | Once):
+            return None
+        case Kind.UNDEFINED_PARAM if not (is_timed or follows_assets):  # every trigger may give it
+            return replace(remark, severity=Severity.WARNING)
+        case Kind.UNDATED_RUN if not HABITS[dag.dialect].undated_runs or (is_timed and not follows_assets):
+            return None
+        case Kind.UNDATED_RUN if follows_assets:
+            return replace(
+                remark, severity=Severity.ERROR, message=f"{remark.message}, as asset events' runs have"
+            )
+        case Kind.UNDATED_RUN:
+            return replace(remark, message=f"{remark.message}, as one has that is triggered without a date")
+    return remark
+
+
+def _schedule_in_words(dag: Dag, settings: Settings) -> str:
+    if isinstance(dag.schedule, Never):
+        return "When its assets are updated" if dag.spec.assets else in_words(dag.schedule)
+    also = ", and when its assets are updated" if dag.spec.assets else ""
+    return f"{in_words(dag.schedule)}{also}; catchup is {'on' if dag.catchup(settings) else 'off'}"

@@ -1,0 +1,170 @@
+"""Joins that a branch always skips, and leaves that hide failures."""
+
+import ast
+from collections.abc import Iterator
+from inspect import unwrap
+from types import FunctionType
+
+from slipstream.core.graph import Graph
+from slipstream.core.remarks import Kind, Remark, Severity
+from slipstream.core.states import TriggerRule
+from slipstream.core.traps import Rehearsal
+from slipstream.runner.inspection.places import Function, Places, Subject
+from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.operators.branch import BranchMixIn, ShortCircuitOperator, SkipMixin
+from slipstream.sdk.usage import callable_of
+
+_Choice = frozenset[str] | None  # None: one task, and there is no telling which
+_MAKE_TEXT = frozenset({"format", "join", "lower", "upper", "replace", "strip", "str"})
+
+
+class _UnknownError(Exception):
+    """The function may return anything, such as a list of all the tasks after it."""
+
+
+def inspect(subject: Subject) -> Iterator[Remark]:
+    dag, spec, places = subject
+    if not any(task.may_skip or task.trigger_rule is TriggerRule.ALL_DONE for task in spec.tasks):
+        return
+    rehearsal = Rehearsal(Graph(spec.tasks))
+    for branch in dag.tasks:
+        for name in rehearsal.skipped_joins(branch.task_id, _choices(branch, places)):
+            join = dag.get_task(name)
+            yield subject.remark(
+                Severity.WARNING,
+                Kind.SKIPPED_JOIN,
+                f"it never runs: {branch.task_id} always skips one of the tasks before it, "
+                f"and its trigger rule {join.trigger_rule} then skips it too",
+                'Give it trigger_rule="none_failed_min_one_success".',
+                task=join,
+            )
+    for name, victim in rehearsal.hiding_leaves(fail_fast=spec.fail_fast):
+        if not _may_raise(leaf := dag.get_task(name), places):
+            yield subject.remark(
+                Severity.WARNING,
+                Kind.HIDDEN_FAILURE,
+                f"it is a last task with the trigger rule all_done, so the run succeeds even if {victim} fails",
+                "Make it a teardown, with .as_teardown() in place of the rule, or add a last task with "
+                "the default rule after the tasks that matter.",
+                task=leaf,
+            )
+
+
+def _may_raise(task: BaseOperator, places: Places) -> bool:
+    """Such a leaf is usually there to pass judgement on the run."""
+    found = _definition(callable_of(task) or task.operator_class.execute, places)
+    return bool(found and any(isinstance(node, ast.Raise) for node in ast.walk(found)))
+
+
+def _choices(task: BaseOperator, places: Places) -> list[frozenset[str]]:
+    """The sets of tasks that a branch may follow. Empty if that cannot be told, or it is no branch."""
+    kind = task.operator_class
+    if not issubclass(kind, SkipMixin) or issubclass(kind, ShortCircuitOperator) or task.is_mapped:
+        return []
+    try:
+        returned = set(_returned(task, places))
+    except _UnknownError:
+        return []
+    if None in returned:
+        returned.update(frozenset([child]) for child in task.downstream_task_ids)
+    groups, tasks = task.dag.task_group_dict, task.dag.task_dict
+    return [
+        frozenset(
+            [name for name in choice if name in tasks]
+            + [root.task_id for name in choice if name in groups for root in groups[name].roots]
+        )
+        for choice in returned
+        if choice is not None
+    ]
+
+
+def _returned(task: BaseOperator, places: Places) -> Iterator[_Choice]:
+    if hasattr(task, "follow_task_ids_if_true"):
+        for side in ("true", "false"):
+            yield _named(getattr(task, f"follow_task_ids_if_{side}"))
+        return
+    function = callable_of(task) or getattr(task.operator_class, "choose_branch", None)
+    definition = _definition(function, places)
+    if definition is None or not isinstance(task, BranchMixIn):
+        raise _UnknownError
+    if isinstance(definition, ast.Lambda):
+        results: list[ast.expr | None] = [definition.body]
+    else:
+        results = [node.value for node in _own_nodes(definition) if isinstance(node, ast.Return)]
+    for result in results:
+        yield from _values(result, definition, unwrap(function).__globals__)  # type: ignore[arg-type]
+
+
+def _values(node: ast.expr | None, function: Function, module: dict[str, object]) -> Iterator[_Choice]:
+    match node:
+        case None | ast.Constant(value=None):
+            yield frozenset()
+        case ast.Constant(value=value):
+            yield _named(value)
+        case ast.IfExp(body=first, orelse=second):
+            yield from _values(first, function, module)
+            yield from _values(second, function, module)
+        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+            choices = [choice for item in items for choice in _values(item, function, module)]
+            if len(items) == 1:
+                yield from choices
+            elif None in choices:
+                raise _UnknownError
+            else:
+                yield frozenset().union(*filter(None, choices))
+        case ast.Name(id=name):
+            yield from _values_of_name(name, function, module)
+        case ast.JoinedStr() | ast.Attribute(attr="task_id") | ast.BinOp(left=ast.Constant(value=str())):
+            yield None
+        case ast.Call(func=ast.Attribute(attr=called) | ast.Name(id=called)) if (
+            called in _MAKE_TEXT or called == "choice"
+        ):
+            yield None
+        case _:
+            raise _UnknownError
+
+
+def _values_of_name(name: str, function: Function, module: dict[str, object]) -> Iterator[_Choice]:
+    nodes = list(_own_nodes(function))
+    if any(isinstance(node, ast.arg) and node.arg == name for node in nodes):
+        raise _UnknownError
+    stores = [n for n in nodes if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Store)]
+    if not stores:
+        if not isinstance(module.get(name), str):
+            raise _UnknownError
+        yield _named(module[name])
+        return
+    values = [n.value for n in nodes if isinstance(n, ast.Assign) and any(t in stores for t in n.targets)]
+    # A list may grow after it is assigned.
+    if len(values) < len(stores) or any(isinstance(v, ast.List | ast.Set | ast.Name) for v in values):
+        raise _UnknownError
+    for value in values:
+        if any(isinstance(n, ast.Name) and n.id == name for n in ast.walk(value)):
+            raise _UnknownError
+        yield from _values(value, function, module)
+
+
+def _named(value: object) -> frozenset[str]:
+    names = value if isinstance(value, list | tuple | set) else [value]
+    if not all(isinstance(name, str) for name in names):
+        raise _UnknownError
+    return frozenset(names)  # type: ignore[arg-type]
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, Function):
+            yield child
+            yield from _own_nodes(child)
+
+
+def _definition(function: object, places: Places) -> Function | None:
+    """Of a function in the DAG folder, unless two begin on its line."""
+    function = unwrap(function) if callable(function) else None
+    if not isinstance(function, FunctionType):
+        return None
+    code = function.__code__
+    if (file := places.sources.name_of(code.co_filename)) not in places.sources.loaded:
+        return None
+    found = places.functions(file).get(code.co_firstlineno, [])
+    return found[0] if len(found) == 1 else None

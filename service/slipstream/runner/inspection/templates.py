@@ -1,0 +1,315 @@
+"""What would keep a task's templates from rendering, found without rendering them."""
+
+import os
+import re
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import NamedTuple
+
+from jinja2 import Environment, StrictUndefined, TemplateNotFound, TemplateSyntaxError, meta, nodes
+
+from slipstream.core.remarks import Kind, Remark, Severity
+from slipstream.runner.inspection import trigger_text
+from slipstream.runner.inspection.places import Place, Subject
+from slipstream.runner.inspection.trigger_text import member
+from slipstream.sdk import context, jinja, macros, plugins  # noqa: F401  (jinja, so that a parent holds it)
+from slipstream.sdk.checks import suggestion
+from slipstream.sdk.decorated import DecoratedOperator
+from slipstream.sdk.expansion import CrossProduct
+from slipstream.sdk.mapped import MappedOperator
+from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.templating import code_in, field_names, field_values
+
+_TAG = re.compile(r"\{[{%].*?(?:[}%]\}|$)")
+_RENDERING = ("render_template_fields", "render_template", "_do_render_template_fields")
+_GIVEN_BY_JINJA = frozenset({"loop", "caller", "varargs", "kwargs", "self", "super"})
+_MAY_BE_UNDEFINED = frozenset({"defined", "undefined", "default", "d"})
+_NAMES = context.KEYS - {"templates_dict"}  # which is set only once the fields are rendered
+_QUOTING = {
+    "shell": ("command", 'Quote it with | shell_quote, or pass it in env= and write "$NAME"'),
+    "sql": ("statement", "Quote it with | sql_quote, or pass it in parameters="),
+}
+
+
+class _Field(NamedTuple):
+    task: BaseOperator
+    name: str
+    language: str | None  # if it is code
+    env: Environment
+
+
+class _Template(NamedTuple):
+    text: str
+    path: str | None = None  # of its file
+    inherited: frozenset[str] = frozenset()  # the names that a template which includes it has set
+
+
+def inspect(subject: Subject) -> Iterator[Remark]:
+    seen = set()
+    for task in subject.dag.tasks:
+        for name, language, text in _texts(task):
+            key = (text, language, task.operator_class, task.names_template_file(text), *task.params)
+            if key not in seen:
+                seen.add(key)
+                reader = _Reader(subject, _Field(task, name, language, task.get_template_env()))
+                yield from (
+                    reader.file(text) if task.names_template_file(text) else reader.read(_Template(text))
+                )
+
+
+def _texts(task: BaseOperator) -> Iterator[tuple[str, str | None, str]]:
+    """Each template, with its field and the language of the code that it makes."""
+    for name, value in _fields(task):
+        if not (texts := _templates_in(value, task)):
+            continue
+        languages = {}
+        for keys, language in code_in(task.operator_class if task.is_mapped else task, name):
+            part = value
+            for key in keys:
+                part = part.get(key) if isinstance(part, dict) else None
+            languages.update(dict.fromkeys(_templates_in(part, task), language))
+        yield from ((name, languages.get(text), text) for text in texts)
+
+
+def _templates_in(value: object, task: BaseOperator) -> list[str]:
+    leaves = field_values(SimpleNamespace(template_fields=("value",), value=value))
+    return [leaf for leaf in leaves if isinstance(leaf, str) and task.needs_jinja(leaf)]
+
+
+def _fields(task: BaseOperator) -> Iterator[tuple[str, object]]:
+    if not isinstance(task, MappedOperator):
+        yield from ((name, getattr(task, name, None)) for name in field_names(task.template_fields))
+        return
+    given = [*task.partial_kwargs["default_args"].items(), *task.partial_kwargs.items()]
+    over = task.expand_input
+    if isinstance(over, CrossProduct):
+        mapped = list(zip(over.names, over.parts, strict=True))
+    else:
+        elements = over.parts[0] if isinstance(over.parts[0], list | tuple) else ()
+        mapped = [item for each in elements if isinstance(each, dict) for item in each.items()]
+    if issubclass(task.operator_class, DecoratedOperator):
+        mapped = [("op_kwargs", value) for _, value in mapped]
+    fields = set(field_names(task.operator_class.template_fields))
+    yield from ((name, value) for name, value in [*dict(given).items(), *mapped] if name in fields)
+
+
+class _Reader:
+    """Reads one template of a field, and those that it includes."""
+
+    def __init__(self, subject: Subject, field: _Field) -> None:
+        self._subject, self._field = subject, field
+        self._task, self._env = field.task, field.env
+        self._files: set[str] = set()
+        # An operator that renders in its own way may add to the context, or never render a field.
+        self._renders_itself = any(
+            not getattr(self._task.operator_class, method).__module__.startswith(("slipstream.", "airflow."))
+            for method in _RENDERING
+        )
+
+    def file(
+        self, name: str, inherited: frozenset[str] = frozenset(), at: Place | None = None
+    ) -> Iterator[Remark]:
+        if name in self._files or self._env.loader is None:
+            return
+        self._files.add(name)
+        try:
+            text, path, _ = self._env.loader.get_source(self._env, name)
+        except TemplateNotFound:
+            yield from self._missing_file(name, at)
+        except UnicodeDecodeError:
+            message = f"the template file {name!r} is not UTF-8"
+            yield self._remark(Severity.ERROR, Kind.BAD_TEMPLATE, at, message, "Save it as UTF-8.")
+        else:
+            yield from self.read(_Template(text, path, inherited))
+
+    def read(self, template: _Template) -> Iterator[Remark]:
+        try:
+            tree = self._env.parse(template.text)
+        except TemplateSyntaxError as error:
+            fix = "Correct it. Braces that are not meant for Jinja go between {% raw %} and {% endraw %}."
+            place = self._place(template, error.lineno)
+            message = f"{self._field.name} is not a valid template: {error.message}"
+            if not self._renders_itself:
+                yield self._remark(Severity.ERROR, Kind.BAD_TEMPLATE, place, message, fix)
+            return
+        parts = list(tree.find_all(nodes.Node))
+        if not self._renders_itself:
+            unknown = list(self._unknown_filters(template, parts))
+            yield from unknown or self._unknown_names(template, tree, parts)
+            yield from self._unknown_members(template, parts)
+        if self._field.language and not self._subject.dag.trusts_trigger_text:
+            yield from self._trigger_text(template, tree, self._field.language)
+        for part in parts:
+            if isinstance(part, nodes.Include | nodes.Extends | nodes.Import | nodes.FromImport):
+                if isinstance(part.template, nodes.Const) and not getattr(part, "ignore_missing", False):
+                    names = template.inherited | _bound_in(parts)
+                    yield from self.file(part.template.value, names, self._place(template, part.lineno))
+
+    def _missing_file(self, name: str, at: Place | None) -> Iterator[Remark]:
+        if self._renders_itself:
+            return
+        absent = [
+            folder for folder in map(str, self._subject.dag.template_searchpath) if not os.path.isdir(folder)
+        ]
+        shown = name if len(name) <= 100 else f"...{name[-100:]}"
+        message = f"{self._field.name} names the template file {shown!r}, which is not found"
+        if not at and re.search(r"\s|^/|\{", name):
+            severity = Severity.ERROR
+            fix = "Its ending makes it the name of a template file. If it is not one, add a space after it."
+        elif absent:
+            severity = Severity.WARNING
+            fix = f"Its template_searchpath has {absent[0]}, which is missing here; build that path from __file__."
+        else:
+            severity, fix = (
+                Severity.ERROR,
+                "Put it beside the DAG's file, or add its folder to template_searchpath.",
+            )
+        places = self._subject.places
+        at = at or places.of_text(name.splitlines()[-1].strip(), places.of_task(self._task))
+        yield self._remark(severity, Kind.BAD_TEMPLATE, at, message, fix)
+
+    def _unknown_filters(self, template: _Template, parts: list[nodes.Node]) -> Iterator[Remark]:
+        for part in parts:
+            if isinstance(part, nodes.Filter | nodes.Test):
+                is_filter = isinstance(part, nodes.Filter)
+                what, known = ("filter", self._env.filters) if is_filter else ("test", self._env.tests)
+                if part.name not in known:
+                    yield self._remark(
+                        Severity.ERROR,
+                        Kind.UNDEFINED_NAME,
+                        self._place(template, part.lineno, part.name),
+                        f"there is no {what} {part.name!r} for {self._field.name}{suggestion(part.name, known)}",
+                        "Correct it, or add it to the DAG's user_defined_filters."
+                        if is_filter
+                        else "Correct it.",
+                    )
+
+    def _unknown_names(
+        self, template: _Template, tree: nodes.Template, parts: list[nodes.Node]
+    ) -> Iterator[Remark]:
+        given = {*self._env.globals, *template.inherited, *_GIVEN_BY_JINJA}
+        allowed_for = {node.name for node in _tested(parts) if isinstance(node, nodes.Name)}
+        read = {
+            part.name: part
+            for part in reversed(parts)
+            if isinstance(part, nodes.Name) and part.ctx == "load" and part.name not in given | allowed_for
+        }
+        # Only a template that sets names needs Jinja's analysis of scopes, which costs as much as compiling.
+        free = read.keys() if _bound_in(parts).isdisjoint(read) else meta.find_undeclared_variables(tree)
+        for name in sorted(free & read.keys()):
+            if name not in _NAMES:
+                yield self._undefined(
+                    self._place(template, read[name].lineno, name),
+                    f"{name!r} is undefined in {self._field.name}{suggestion(name, _NAMES | given)}",
+                    "Correct it, or add it to the DAG's user_defined_macros. "
+                    "A template does not see the file's Python variables.",
+                )
+            elif name in context.DATED_KEYS and not _asks_for_date(parts):
+                yield self._remark(
+                    Severity.WARNING,
+                    Kind.UNDATED_RUN,
+                    self._place(template, read[name].lineno, name),
+                    f"{name!r} is undefined in {self._field.name} when a run has no logical date",
+                    "Use dag_run.run_after, which every run has, as in {{ dag_run.run_after | ds }}.",
+                )
+
+    def _unknown_members(self, template: _Template, parts: list[nodes.Node]) -> Iterator[Remark]:
+        own = {*self._env.globals, *template.inherited, *_bound_in(parts)}
+        for part in parts:
+            holder, key = member(part) or (None, None)
+            if not (isinstance(holder, nodes.Name) and isinstance(key, str)) or holder.name in own:
+                continue
+            if holder.name == "params":
+                known = {*self._subject.dag.params, *self._task.params}
+                is_known = key in known or hasattr(dict, key) or _asks_for_param(key, parts)
+                fix = "Declare it in params=, with a default. Until then, a run fails unless its conf has it."
+            elif holder.name == "macros":
+                known = {*macros.__all__, *macros.LIBRARIES}
+                is_known = key in known or key in vars(macros) or plugins.macros_of(key) is not None
+                fix = "Correct it. A plugin's macros are macros.PLUGIN.NAME, from the folder that --plugins names."
+            elif holder.name == "var":
+                known = {"value", "json"}
+                is_known = key in known or hasattr(dict, key)
+                fix = f"Write var.value.{key}, or var.json.{key}."
+            else:
+                continue
+            if not (is_known or (holder.name, key) in map(_dotted, _tested(parts))):
+                yield self._undefined(
+                    self._place(template, part.lineno, key),
+                    f"'{holder.name}.{key}' is undefined in {self._field.name}{suggestion(key, known)}",
+                    fix,
+                    Kind.UNDEFINED_PARAM if holder.name == "params" else Kind.UNDEFINED_NAME,
+                )
+
+    def _trigger_text(self, template: _Template, tree: nodes.Template, language: str) -> Iterator[Remark]:
+        what, fix = _QUOTING[language]
+        for part, source in trigger_text.written_out(tree, self._subject.dag.params):
+            yield self._remark(
+                Severity.WARNING,
+                Kind.TRIGGER_TEXT,
+                self._place(template, part.lineno, re.findall(r"\w+", source)[-1]),
+                f"{source} goes into {self._field.name} unquoted, so the task is refused "
+                f"when a trigger's text would change the {what}",
+                f"{fix}. Or narrow it, as a Param with a type, an enum or a pattern.",
+            )
+
+    def _undefined(self, place: Place, message: str, fix: str, kind: Kind = Kind.UNDEFINED_NAME) -> Remark:
+        fails = issubclass(self._env.undefined, StrictUndefined)
+        return self._remark(Severity.ERROR if fails else Severity.WARNING, kind, place, message, fix)
+
+    def _remark(self, severity: Severity, kind: Kind, place: Place | None, message: str, fix: str) -> Remark:
+        return self._subject.remark(severity, kind, message, fix, task=self._task, place=place)
+
+    def _place(self, template: _Template, line: int, word: str = "") -> Place:
+        places = self._subject.places
+        if template.path:
+            return Place(places.sources.name_of(template.path) or template.path, line)
+        text = "".join(template.text.split("\n")[line - 1 : line]).strip()
+        tag = next((tag for tag in _TAG.findall(text) if word in tag), text)
+        task = places.of_task(self._task)
+        return places.of_text(tag, task) if tag else task
+
+
+def _bound_in(parts: list[nodes.Node]) -> frozenset[str]:
+    names = set()
+    for part in parts:
+        if isinstance(part, nodes.Macro) or (isinstance(part, nodes.Name) and part.ctx != "load"):
+            names.add(part.name)
+        elif isinstance(part, nodes.Import):
+            names.add(part.target)
+        elif isinstance(part, nodes.FromImport):
+            names.update(name if isinstance(name, str) else name[1] for name in part.names)
+    return frozenset(names)
+
+
+def _tested(parts: list[nodes.Node]) -> Iterator[nodes.Node]:
+    """What the template expects to be undefined at times."""
+    for part in parts:
+        if isinstance(part, nodes.Filter | nodes.Test) and part.name in _MAY_BE_UNDEFINED and part.node:
+            yield part.node
+
+
+def _dotted(node: nodes.Node) -> tuple[str, object] | None:
+    holder, key = member(node) or (None, None)
+    return (holder.name, key) if isinstance(holder, nodes.Name) else None
+
+
+def _asks_for_param(key: str, parts: list[nodes.Node]) -> bool:
+    """As in `"key" in params`, or `params.get("key")`."""
+    for part in parts:
+        match part:
+            case nodes.Compare(expr=nodes.Const(value=asked), ops=[nodes.Operand(op="in" | "notin")]):
+                if asked == key:
+                    return True
+            case nodes.Call(node=nodes.Getattr(attr="get"), args=[nodes.Const(value=asked), *_]):
+                if asked == key:
+                    return True
+    return False
+
+
+def _asks_for_date(parts: list[nodes.Node]) -> bool:
+    tests = [part.test for part in parts if isinstance(part, nodes.If | nodes.CondExpr)]
+    asked = (node for test in tests for node in (test, *test.find_all(nodes.Node)))
+    return any(
+        _dotted(node) in (("dag_run", "logical_date"), ("dag_run", "run_type")) for node in asked
+    ) or any(isinstance(node, nodes.Name) and node.name in context.DATED_KEYS for node in _tested(parts))
