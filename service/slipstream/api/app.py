@@ -19,6 +19,7 @@ from slipstream.api import (
     logs,
     monitor,
     pools,
+    prefix,
     reruns,
     runs,
     tokens,
@@ -57,6 +58,7 @@ def make_app(context: Context, scheduler_ready: asyncio.Event) -> web.Applicatio
     ):
         app.add_routes(module.routes)
     events.set_up(app)
+    prefix.mount(app)
     return app
 
 

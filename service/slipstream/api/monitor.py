@@ -9,6 +9,7 @@ from aiohttp import web
 
 from slipstream.api.http import respond
 from slipstream.api.paging import Limit
+from slipstream.api.proxies import link
 from slipstream.api.routing import Routes
 from slipstream.core.roles import Role
 from slipstream.scheduler.context import Context
@@ -35,14 +36,14 @@ class Welcome(TypedDict):
 
 
 @routes.get("/", None)
-async def welcome() -> Welcome:
+async def welcome(request: web.Request) -> Welcome:
     """What this is, and where to begin."""
     return {
         "name": "Slipstream",
         "version": version("slipstream"),
-        "log_in": "/auth/token",
-        "dags": "/api/v2/dags",
-        "health": "/health",
+        "log_in": link(request, "/auth/token"),
+        "dags": link(request, "/api/v2/dags"),
+        "health": link(request, "/health"),
     }
 
 
