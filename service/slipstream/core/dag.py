@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from slipstream.core.dialects import HABITS, Dialect
 from slipstream.core.errors import InvalidError
+from slipstream.core.reasons import Reason
 from slipstream.core.schedules import Advance, Cron, Custom, Delta, Every, Never, Schedule, Tick
 from slipstream.core.settings import Settings
 from slipstream.core.spec import DagSpec
@@ -77,6 +78,24 @@ class Dag(Struct, kw_only=True):
 
     def is_due(self, now: datetime) -> bool:
         return self.next_tick is not None and self.next_tick.run_after <= now
+
+    def hold(self, settings: Settings) -> Reason | None:
+        """Why neither a tick nor an asset event gives it a run."""
+        if self.is_stale:
+            return Reason.REMOVED
+        if not self.dialect_settled:
+            return Reason.DIALECT_UNSETTLED
+        if self.is_paused:
+            return Reason.PAUSED
+        return None if settings.use_job_schedule else Reason.SCHEDULES_OFF
+
+    def tick_hold(self, now: datetime, room: int) -> Reason | None:
+        """Why its next tick gets no run now, if `room` more runs are allowed."""
+        if self.next_tick is None:
+            return Reason.NO_SCHEDULE if isinstance(self.schedule, Never) else Reason.SCHEDULE_ENDED
+        if not self.is_due(now):
+            return Reason.NOT_DUE
+        return None if room > 0 else Reason.MAX_ACTIVE_RUNS
 
     def question(self, settings: Settings, now: datetime, room: int) -> Advance:
         promised = self.planned_under == self.plan_key(settings) and not self._never_switched_on

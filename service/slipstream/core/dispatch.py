@@ -10,13 +10,14 @@ import heapq
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
 from slipstream.core.dialects import HABITS
 from slipstream.core.instances import Instance
+from slipstream.core.reasons import Reason
 from slipstream.core.run import Run
 from slipstream.core.spec import TaskSpec
 from slipstream.core.states import TaskState
@@ -47,24 +48,50 @@ class _Limits(NamedTuple):
     pool_slots: int
 
 
+def _limits_of(run: Run, task: TaskSpec) -> _Limits:
+    per_task = (
+        ((None, task.task_id), task.max_active_tis_per_dag),
+        ((run.key, task.task_id), task.max_active_tis_per_dagrun),
+    )
+    return _Limits(
+        pausable=not run.ignores_pause,
+        task_limit_scope=(None if HABITS[run.info.dialect].task_limit_spans_runs else run.key, None),
+        per_task=tuple((scope, most) for scope, most in per_task if most is not None),
+        pool=task.pool,
+        pool_slots=task.pool_slots,
+    )
+
+
+class Refusal(NamedTuple):
+    reason: Reason
+    scope: Scope = (None, None)  # for a limit of the DAG's, the attempts that count against it
+
+
 _Bid = tuple[bool, int, int, int, int, str, _Limits]
 
 
 @dataclass(slots=True)
 class _Pool:
-    size: float = 0  # so that a pool which does not exist admits nobody
+    size: float = 0
+    exists: bool = False
     used: int = 0
-    reserved_for: tuple[str, _Limits] | None = None
+    reserved_for: tuple[str, _Limits | None] | None = None
     waiting: set[str] = field(default_factory=set)  # the DAGs to look at again when it changes
 
-    def admits(self, dag_id: str, limits: _Limits) -> bool:
-        """To start, or else to reserve it."""
+    def refusal(self, dag_id: str, limits: _Limits) -> Reason | None:
+        """Why a task may neither start nor reserve it."""
         if self.size == math.inf:
-            return True
+            return None
         self.waiting.add(dag_id)
+        if not self.exists:
+            return Reason.POOL_MISSING
+        if limits.pool_slots > self.size:
+            return Reason.POOL_TOO_SMALL
         if self.reserved_for is None:
-            return self.used < self.size and limits.pool_slots <= self.size
-        return self.reserved_for == (dag_id, limits) and self.fits(limits)
+            return None if self.used < self.size else Reason.POOL_FULL
+        if not self.fits(limits):
+            return Reason.POOL_FULL
+        return None if self.reserved_for == (dag_id, limits) else Reason.POOL_RESERVED
 
     def fits(self, limits: _Limits) -> bool:
         return self.used + limits.pool_slots <= self.size
@@ -78,12 +105,16 @@ class _Dag:
     running: Counter[Scope] = field(default_factory=Counter)
     queues: dict[_Limits, list[_Entry]] = field(default_factory=dict)
 
-    def has_room(self, limits: _Limits) -> bool:
-        return (
-            not (self.paused and limits.pausable)
-            and self.running[limits.task_limit_scope] < self.max_active_tasks
-            and all(self.running[scope] < most for scope, most in limits.per_task)
-        )
+    def refusal(self, limits: _Limits) -> tuple[Reason, Scope] | None:
+        if self.paused and limits.pausable:
+            return Reason.PAUSED, (None, None)
+        if self.running[limits.task_limit_scope] >= self.max_active_tasks:
+            return Reason.MAX_ACTIVE_TASKS, limits.task_limit_scope
+        for scope, most in limits.per_task:
+            if self.running[scope] >= most:
+                per_dag = scope[0] is None
+                return Reason.MAX_ACTIVE_TIS_PER_DAG if per_dag else Reason.MAX_ACTIVE_TIS_PER_DAGRUN, scope
+        return None
 
     def open_queues(self) -> list[_Limits]:
         for limits, queue in list(self.queues.items()):
@@ -91,7 +122,7 @@ class _Dag:
                 heapq.heappop(queue)
             if not queue:
                 del self.queues[limits]
-        return [limits for limits in self.queues if self.has_room(limits)]
+        return [limits for limits in self.queues if not self.refusal(limits)]
 
 
 class Dispatcher:
@@ -99,7 +130,7 @@ class Dispatcher:
         self.slots = slots
         self.used = 0
         self._dags: dict[str, _Dag] = {}
-        self._pools: dict[str, _Pool] = defaultdict(_Pool, default_pool=_Pool(math.inf))
+        self._pools: dict[str, _Pool] = defaultdict(_Pool, default_pool=_Pool(math.inf, exists=True))
         self._changed: set[str] = set()
         self._bids: dict[str, _Bid] = {}
         self._launches = 0
@@ -115,6 +146,7 @@ class Dispatcher:
         for name in self._pools.keys() | sizes.keys():
             pool, size = self._pools[name], sizes.get(name, 0)
             pool.size, pool.reserved_for = math.inf if size < 0 else size, None
+            pool.exists = name in sizes
         self._changed.update(self._dags)
 
     def drop(self, run: Run) -> None:
@@ -123,20 +155,31 @@ class Dispatcher:
 
     def offer(self, run: Run, instance: Instance) -> None:
         task = instance.task
-        per_task = (
-            ((None, task.task_id), task.max_active_tis_per_dag),
-            ((run.key, task.task_id), task.max_active_tis_per_dagrun),
-        )
-        limits = _Limits(
-            pausable=not run.ignores_pause,
-            task_limit_scope=(None if HABITS[run.info.dialect].task_limit_spans_runs else run.key, None),
-            per_task=tuple((scope, most) for scope, most in per_task if most is not None),
-            pool=task.pool,
-            pool_slots=task.pool_slots,
-        )
         weight = run.graph.priorities[task.task_id].weight
         entry = _Entry(run.backfill is not None, -weight, run.date, next(self._clock), run, instance)
-        heapq.heappush(self._touch(run.info.dag_id).queues.setdefault(limits, []), entry)
+        heapq.heappush(self._touch(run.info.dag_id).queues.setdefault(_limits_of(run, task), []), entry)
+
+    def refusal(self, run: Run, task: TaskSpec) -> Refusal | None:
+        """Why `take` would not give out this task, were it the only one that is ready."""
+        dag_id, limits, pool = run.info.dag_id, _limits_of(run, task), self._pools[task.pool]
+        if by_dag := self._touch(dag_id).refusal(limits):
+            return Refusal(*by_dag)
+        if by_pool := pool.refusal(dag_id, limits) or (None if pool.fits(limits) else Reason.POOL_FULL):
+            return Refusal(by_pool)
+        return None if self.used < self.slots else Refusal(Reason.PARALLELISM)
+
+    def reservations(self) -> dict[str, str]:
+        """The reserved pools, each with the DAG of the task that waits to fit."""
+        return {name: pool.reserved_for[0] for name, pool in self._pools.items() if pool.reserved_for}
+
+    def assume(
+        self, attempts: Iterable[tuple[str, int, TaskSpec | None]], reserved: Mapping[str, str]
+    ) -> None:
+        """Take on another dispatcher's live attempts, as (DAG, run, task), and its reservations."""
+        for dag_id, run_key, task in attempts:
+            self._count(dag_id, run_key, task, 1)
+        for name, dag_id in reserved.items():
+            self._pools[name].reserved_for = (dag_id, None)
 
     def take(self) -> tuple[Run, Instance] | None:
         """The next task to start, which now holds a slot."""
@@ -167,15 +210,15 @@ class Dispatcher:
         return None
 
     def hold(self, run: Run, task: TaskSpec | None) -> None:
-        self._count(run, task, 1)
+        self._count(run.info.dag_id, run.key, task, 1)
 
     def release(self, run: Run, task: TaskSpec | None) -> None:
-        self._count(run, task, -1)
+        self._count(run.info.dag_id, run.key, task, -1)
 
-    def _count(self, run: Run, task: TaskSpec | None, change: int) -> None:
+    def _count(self, dag_id: str, run_key: int, task: TaskSpec | None, change: int) -> None:
         self.used += change
-        running = self._touch(run.info.dag_id).running
-        for scope in itertools.product((None, run.key), (None, task.task_id) if task else (None,)):
+        running = self._touch(dag_id).running
+        for scope in itertools.product((None, run_key), (None, task.task_id) if task else (None,)):
             running[scope] += change
             if not running[scope]:
                 del running[scope]
@@ -201,7 +244,7 @@ class Dispatcher:
             if pool.reserved_for and pool.reserved_for[0] == dag_id and pool.reserved_for[1] not in ready:
                 pool.reserved_for = None
                 self._pool_changed(pool)
-        admitted = [limits for limits in ready if self._pools[limits.pool].admits(dag_id, limits)]
+        admitted = [limits for limits in ready if not self._pools[limits.pool].refusal(dag_id, limits)]
         if not admitted:
             self._bids.pop(dag_id, None)
             self._bidding_since.pop(dag_id, None)

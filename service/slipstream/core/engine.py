@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from slipstream.core.dispatch import Dispatcher
 from slipstream.core.instances import Ending, Instance, Live, Scope
 from slipstream.core.jobs import TaskJob, TryInfo
+from slipstream.core.reasons import Reason
 from slipstream.core.retries import retry_delay
 from slipstream.core.run import Run
 from slipstream.core.spec import CallbackKind
@@ -59,7 +60,7 @@ class Engine:
         self._timers: list[tuple[datetime, int, Run, Instance]] = []
         self._timers_kept = 0
         self._triggers: dict[str, deque[tuple[Run, Instance]]] = {}  # by DAG
-        self._watching = Counter[str]()
+        self.watching = Counter[str]()
         self._deadlines: dict[Run, datetime] = {}
         self._order = itertools.count()
         self._new_attempt_id = new_attempt_id
@@ -104,13 +105,13 @@ class Engine:
 
     def _hold(self, run: Run, live: Live) -> None:
         if live.watching:
-            self._watching[run.info.dag_id] += 1
+            self.watching[run.info.dag_id] += 1
         else:
             self.dispatcher.hold(run, live.instance.task if live.instance else None)
 
     def _release(self, run: Run, live: Live) -> None:
         if live.watching:
-            self._watching[run.info.dag_id] -= 1
+            self.watching[run.info.dag_id] -= 1
         else:
             self.dispatcher.release(run, live.instance.task if live.instance else None)
 
@@ -181,14 +182,10 @@ class Engine:
 
     def _take_trigger(self) -> tuple[Run, Instance] | None:
         for dag_id, queue in list(self._triggers.items()):
-            while (
-                queue
-                and self._watching[dag_id] < TRIGGERS_PER_DAG
-                and self._watching.total() < TRIGGERS_AT_ONCE
-            ):
+            while queue and not trigger_refusal(self.watching, dag_id):
                 run, instance = queue.popleft()
                 if not run.forgotten and isinstance(instance.wait, ForTrigger) and not instance.attempt:
-                    self._watching[dag_id] += 1
+                    self.watching[dag_id] += 1
                     return run, instance
             if not queue:
                 del self._triggers[dag_id]
@@ -219,6 +216,12 @@ class Engine:
         if run.info.state is not RunState.RUNNING and not run.attempts:
             self.forget(run.key)
         return Decision(run, write, jobs, waiting)
+
+
+def trigger_refusal(watching: Counter[str], dag_id: str) -> Reason | None:
+    """`watching` counts the triggers that run, by DAG."""
+    has_room = watching[dag_id] < TRIGGERS_PER_DAG and watching.total() < TRIGGERS_AT_ONCE
+    return None if has_room else Reason.TRIGGER_LIMIT
 
 
 def task_job(run: Run, instance: Instance, attempt: str) -> TaskJob:

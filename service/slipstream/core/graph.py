@@ -99,6 +99,15 @@ class Graph:
         return links
 
     @cached_property
+    def speakers(self) -> dict[tuple[str, Link], list[str]]:
+        """`listeners` the other way round: whom a task listens to, for each kind of link."""
+        heard = defaultdict(list)
+        for speaker, links in self.listeners.items():
+            for link in links:
+                heard[link].append(speaker)
+        return dict(heard)
+
+    @cached_property
     def priorities(self) -> dict[str, Priority]:
         tasks = list(self.tasks.values())
         return (

@@ -7,7 +7,8 @@ which upstream tasks end never matters.
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from slipstream.core.states import FAILURES, TaskState, TriggerRule
+from slipstream.core.graph import Link
+from slipstream.core.states import FAILURES, FINISHED, TaskState, TriggerRule
 
 
 class Verdict(Enum):
@@ -15,6 +16,9 @@ class Verdict(Enum):
     RUN = auto()
     SKIP = auto()
     UPSTREAM_FAILED = auto()
+
+
+Ruling = tuple[Verdict, Link]  # with the tasks whose outcomes it rests on
 
 
 @dataclass(slots=True)
@@ -36,17 +40,29 @@ class Tally:
         return is_news or (last and not self.pending)
 
 
-def judge(rule: TriggerRule, upstream: Tally, setups: Tally) -> Verdict:
+def judge(rule: TriggerRule, upstream: Tally, setups: Tally) -> Ruling:
     """`setups` are a teardown's own; for any other task, the setups further up that it relies on."""
     if rule is TriggerRule.ALWAYS:
-        return Verdict.RUN
+        return Verdict.RUN, Link.UPSTREAM
     if rule is TriggerRule.ALL_DONE_SETUP_SUCCESS:
-        return Verdict.WAIT if upstream.pending else _by_rule(TriggerRule.ONE_SUCCESS, setups)
+        if upstream.pending:
+            return Verdict.WAIT, Link.UPSTREAM
+        return _by_rule(TriggerRule.ONE_SUCCESS, setups), Link.SETUP
     if setups.pending:
-        return Verdict.WAIT
-    if (by_setups := _by_rule(TriggerRule.ALL_SUCCESS, setups)) is not Verdict.RUN:
-        return by_setups
-    return _by_rule(rule, upstream)
+        return Verdict.WAIT, Link.SETUP
+    if setups.seen and (by_setups := _by_rule(TriggerRule.ALL_SUCCESS, setups)) is not Verdict.RUN:
+        return by_setups, Link.SETUP
+    return _by_rule(rule, upstream), Link.UPSTREAM
+
+
+def decisive_states(rule: TriggerRule, ruling: Ruling) -> set[TaskState]:
+    """The outcomes that would each lead to this ruling on their own."""
+
+    def alone(state: TaskState) -> Ruling:
+        heard = Tally(seen=frozenset({state}))
+        return judge(rule, Tally(), heard) if ruling[1] is Link.SETUP else judge(rule, heard, Tally())
+
+    return {state for state in FINISHED if alone(state) == ruling}
 
 
 def _by_rule(rule: TriggerRule, tally: Tally) -> Verdict:

@@ -9,12 +9,13 @@ from slipstream.core import mapping
 from slipstream.core.graph import Graph, Link
 from slipstream.core.instances import Ending, Instance, Live, Node, Scope, new_tallies
 from slipstream.core.jobs import Code, RunInfo
-from slipstream.core.rules import Verdict, judge
+from slipstream.core.rules import Ruling, Verdict, judge
 from slipstream.core.spec import DagSpec
 from slipstream.core.states import FAILURES, FINISHED, MOVES, RunState, RunType, TaskState, TriggerRule
 
 _WAITING = (TaskState.UP_FOR_RETRY, TaskState.UP_FOR_RESCHEDULE, TaskState.DEFERRED)
-_ENDS = {Verdict.SKIP: TaskState.SKIPPED, Verdict.UPSTREAM_FAILED: TaskState.UPSTREAM_FAILED}
+ENDS = {Verdict.SKIP: TaskState.SKIPPED, Verdict.UPSTREAM_FAILED: TaskState.UPSTREAM_FAILED}
+_NOTHING_TO_MAP = Verdict.SKIP, Link.SOURCE
 
 
 @dataclass(eq=False, kw_only=True)
@@ -168,17 +169,32 @@ class Run:
                 self.past_unchecked.update(self.awaiting_past.intersection(node.instances.values()))
 
     def conclusion(self) -> RunState | None:
-        """How the run has ended, if it has. As in Airflow, its last tasks decide, teardowns aside."""
+        """How the run has ended, if it has."""
         if self._unfinished or self.attempts or not self._begun:
             return None
+        return self.ends_as or (RunState.FAILED if any(self.failures()) else RunState.SUCCESS)
+
+    def failures(self) -> Iterator[Instance]:
+        """The instances that make it fail. As in Airflow, its last tasks decide, teardowns aside."""
         counted = {name for name, n in self.nodes.items() if n.task.role != "teardown" or n.task.fails_run}
-        failed = any(
-            instance.state in FAILURES
+        return (
+            instance
+            for instance in self.all_instances()
+            if instance.state in FAILURES
             and instance.task.task_id in counted
             and (self.spec.fail_fast or counted.isdisjoint(instance.task.downstream))
-            for instance in self.all_instances()
         )
-        return self.ends_as or (RunState.FAILED if failed else RunState.SUCCESS)
+
+    def ruling(self, instance: Instance) -> Ruling:
+        """What other tasks' outcomes mean for it, as things stand. This changes nothing."""
+        node = self.nodes[instance.task.task_id]
+        if node.scope is None or (node.is_open and instance.map_index >= 0):
+            return self._ruling(node, instance)
+        ruling, _ = self._sizing(node.scope)
+        if node.is_open and ruling[0] is Verdict.RUN:  # a stand-in that had nothing to map over
+            ruling = self._ruling(node, instance)
+            return _NOTHING_TO_MAP if ruling[0] is Verdict.RUN else ruling
+        return ruling
 
     def _listeners(self, node: Node, *, same_index: bool) -> Iterator[tuple[Node, Link]]:
         for task_id, link in self.graph.listeners[node.task.task_id]:
@@ -243,23 +259,23 @@ class Run:
                 peer.tallies[link].hear(instance.state, last=True)
                 self._affected.append(peer)
 
-    def _verdict(self, node: Node, instance: Instance | None) -> Verdict:
+    def _ruling(self, node: Node, instance: Instance | None) -> Ruling:
         """A skip that another task chose comes before the trigger rule."""
         tallies, rule = node.tallies, node.task.trigger_rule
         if instance and instance.tallies:
             tallies = [shared + own for shared, own in zip(tallies, instance.tallies, strict=True)]
         if tallies[Link.HOLD].pending:
-            return Verdict.WAIT
+            return Verdict.WAIT, Link.HOLD
         skipped = node.chosen_to_skip
         if (-1 in skipped or (instance and instance.map_index in skipped)) and rule is not TriggerRule.ALWAYS:
-            return Verdict.SKIP
+            return Verdict.SKIP, Link.HOLD
         return judge(rule, tallies[Link.UPSTREAM], tallies[Link.SETUP])
 
     def _consider(self, instance: Instance) -> None:
         if instance.state is not None or instance in self.awaiting_past:
             return
         task, node = instance.task, self.nodes[instance.task.task_id]
-        verdict = self._verdict(node, instance)
+        verdict, _ = self._ruling(node, instance)
         if verdict is Verdict.WAIT:
             return
         if verdict is Verdict.RUN and node.scope and node.scope.count == 0:
@@ -280,24 +296,36 @@ class Run:
             self._busy.add(instance)
             self.became_ready.append(instance)
         else:
-            self._move(instance, _ENDS.get(verdict, TaskState.SUCCESS))
+            self._move(instance, ENDS.get(verdict, TaskState.SUCCESS))
             instance.try_number += verdict is Verdict.RUN
             self._uncounted.append(instance)
 
-    def _size(self, scope: Scope) -> None:
-        """Find how many instances a scope's tasks have, once the outputs that it is mapped over are in."""
-        first, expansion = scope.nodes[0], scope.expansion
-        if scope.count is not None or any(node.tallies[Link.SOURCE].pending for node in scope.nodes):
-            return
-        sources = {name: self.nodes.get(name) for name in mapping.sources(expansion.length)}
-        verdict = self._verdict(first, None) if sources and not expansion.of_group else Verdict.RUN
-        if verdict is Verdict.WAIT:
-            return
+    def _sizing(self, scope: Scope) -> tuple[Ruling, dict[str, int]]:
+        """Whether a scope can be expanded and, if so, the lengths of the outputs that it is mapped over."""
+        if any(node.tallies[Link.SOURCE].pending for node in scope.nodes):
+            return (Verdict.WAIT, Link.SOURCE), {}
+        sources = {name: self.nodes.get(name) for name in mapping.sources(scope.expansion.length)}
+        if sources and not scope.expansion.of_group:
+            ruling = self._ruling(scope.nodes[0], None)
+            if ruling[0] is not Verdict.RUN:
+                return ruling, {}
         lengths = {
             name: n for name, node in sources.items() if node and (n := node.output_length()) is not None
         }
-        if verdict is not Verdict.RUN or len(lengths) < len(sources):
-            self._end_scope(scope, _ENDS.get(verdict, TaskState.UPSTREAM_FAILED))
+        return (
+            Verdict.RUN if len(lengths) == len(sources) else Verdict.UPSTREAM_FAILED,
+            Link.SOURCE,
+        ), lengths
+
+    def _size(self, scope: Scope) -> None:
+        """Find how many instances a scope's tasks have, once the outputs that it is mapped over are in."""
+        if scope.count is not None:
+            return
+        expansion, ((verdict, _), lengths) = scope.expansion, self._sizing(scope)
+        if verdict is Verdict.WAIT:
+            return
+        if verdict is not Verdict.RUN:
+            self._end_scope(scope, ENDS[verdict])
         elif (count := mapping.measure(expansion.length, lengths)) * len(scope.nodes) > mapping.LONGEST_MAP:
             error = (
                 f"it would have {count * len(scope.nodes):,} instances; the limit is {mapping.LONGEST_MAP:,}"

@@ -39,7 +39,8 @@ class History:
         reasons = {}
         for instance in filter(run.awaiting_past.__contains__, instances):
             found = obstacle(instance.task, pasts.get(instance.task.task_id))
-            if (reason := found and f"it depends on the past, and {found}") and reason != instance.error:
+            reason = f"it depends on the past, and {found}" if found else None
+            if reason and reason != instance.error:
                 reasons[instance.key] = reason
             instance.error = reason
             self._engine.past_looked_up(run, instance, met=found is None)

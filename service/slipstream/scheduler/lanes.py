@@ -7,7 +7,7 @@ from datetime import datetime
 
 import structlog
 
-from slipstream.core.admission import Candidate, admit
+from slipstream.core.admission import Candidate, admit, backfill_hold, date_hold, free_places
 from slipstream.core.dag import Dag
 from slipstream.core.engine import Engine
 from slipstream.core.events import SCHEDULER
@@ -136,13 +136,13 @@ class Lanes:
             dag_id, limit = dag.dag_id, dag.spec.max_active_runs
             due = []
             for candidate, not_before in queued.get(dag_id, ()):
-                if not_before <= now:
-                    due.append(candidate)
-                else:
+                if date_hold(not_before, now):
                     self._revisit_at(dag_id, not_before)
+                else:
+                    due.append(candidate)
             admitted = self._admit(due, active[dag_id], limit)
             starting += admitted
-            rooms[dag_id] = max(0, limit - len(active[dag_id]) - len(due))
+            rooms[dag_id] = free_places(limit, len(active[dag_id]) + len(due))
             if len(admitted) >= RUNS_PER_TURN:
                 rooms[dag_id] = 0
                 self.visit(dag_id)
@@ -158,7 +158,7 @@ class Lanes:
         upcoming = await backfills.next_runs(self._session, backfill, most) if most else []
         if not upcoming and not active and await backfilling.finish(self._session, backfill):
             self._backfills[backfill.dag_id].remove(backfill)
-        if backfill.is_paused:
+        if backfill_hold(is_paused=backfill.is_paused, places=most):
             return []
         starting = self._admit([candidate for candidate, _ in upcoming], active, backfill.max_active_runs)
         if reruns := [
@@ -180,4 +180,4 @@ class Lanes:
 
 def _worth_reading(active: Collection[Run], limit: int) -> int:
     """How many queued runs could start: one for each free place, and for each run that might yield."""
-    return min(max(0, limit - len(active)) + sum(run.stalled for run in active), RUNS_PER_TURN)
+    return min(free_places(limit, len(active)) + sum(run.stalled for run in active), RUNS_PER_TURN)

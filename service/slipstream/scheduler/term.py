@@ -9,10 +9,12 @@ from typing import NoReturn
 import asyncpg
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from slipstream.core.engine import Decision, Engine
 from slipstream.core.events import Detail, Event
 from slipstream.core.instances import Ending
+from slipstream.core.reasons import Reason
 from slipstream.core.run import Run
 from slipstream.core.states import RunState, TaskState
 from slipstream.executors.base import Census
@@ -24,7 +26,7 @@ from slipstream.scheduler.lanes import Lanes
 from slipstream.scheduler.pace import Pace
 from slipstream.scheduler.recovery import reconcile
 from slipstream.scheduler.waits import Waits
-from slipstream.store import attempts, callbacks, dags, leadership, pools, runs
+from slipstream.store import attempts, callbacks, dags, leadership, pools, runs, why
 from slipstream.store.db import OUTAGES, Session
 
 log = structlog.get_logger()
@@ -53,6 +55,7 @@ class Term:
             True
         )
         self._draining = False
+        self._stance: why.Stance | None = None
         self.drained = asyncio.Event()
 
     def drain(self) -> None:
@@ -78,6 +81,7 @@ class Term:
                 self._wakeup.clear()
                 await self._step()
                 if (lag := time.monotonic() - beat_due) >= 0:
+                    await self._publish_stance()
                     await leadership.beat(self._session, lag, self._engine.dispatcher.used)
                     beaten()
                     await self._raise_alerts()
@@ -90,6 +94,26 @@ class Term:
                 else:
                     self._clock.set_alarm(self._next_alarm(), self._wakeup.set)
                     await self._wakeup.wait()
+
+    @property
+    def _launch_hold(self) -> Reason | None:
+        if self._draining:
+            return Reason.SCHEDULER_STOPPING
+        return Reason.SUPERVISOR_SILENT if self._census is None else None
+
+    async def _publish_stance(self) -> None:
+        settings = self._context.settings
+        stance = why.Stance(
+            parallelism=settings.parallelism,
+            use_job_schedule=settings.use_job_schedule,
+            catchup_by_default=settings.catchup_by_default,
+            create_cron_data_intervals=settings.create_cron_data_intervals,
+            launch_hold=self._launch_hold,
+            reservations=self._engine.dispatcher.reservations(),
+        )
+        if stance != self._stance:
+            await why.save_stance(self._session, stance)
+            self._stance = stance
 
     def _receive(self, events: Sequence[Event]) -> None:
         self._events += events
@@ -128,7 +152,7 @@ class Term:
             await self._lanes.fill(now)
         await self._prepare_runs()
         census, now = self._census, self._context.now()
-        may_launch = census is not None and not self._draining
+        may_launch = self._launch_hold is None
         await self._carry_out(self._engine.decide(now, may_launch=may_launch), now, census)
         if self._callbacks_due and may_launch:
             await self._start_callbacks()
@@ -187,7 +211,12 @@ class Term:
             await self._sweep()
         if self._stale_dags:
             dag_ids, self._stale_dags = self._stale_dags, set()
-            for dag in await dags.dags_named(self._session, dag_ids):
+            gone = {
+                key: replace(self._lanes.dags[key], is_stale=True)
+                for key in dag_ids & self._lanes.dags.keys()
+            }
+            stored = {dag.dag_id: dag for dag in await dags.dags_named(self._session, dag_ids)}
+            for dag in (gone | stored).values():
                 self._lanes.learn(dag)
         if self._pools_due:
             self._pools_due = False

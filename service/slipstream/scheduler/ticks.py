@@ -12,6 +12,7 @@ from slipstream.core import timetables
 from slipstream.core.dag import Dag
 from slipstream.core.events import SCHEDULER
 from slipstream.core.jobs import Problem
+from slipstream.core.reasons import Reason
 from slipstream.core.schedules import Advance, Dropped, Plan
 from slipstream.core.states import RunType
 from slipstream.scheduler.context import Context
@@ -79,7 +80,8 @@ class Ticks:
 
     def _question(self, dag: Dag, room: int, now: datetime) -> Advance | None:
         settings = self._context.settings
-        if dag.is_stale or not dag.dialect_settled:
+        hold = dag.hold(settings)
+        if hold in (Reason.REMOVED, Reason.DIALECT_UNSETTLED):  # these are not even planned
             return None
         version, until = self._resting.get(dag.dag_id, (None, now))
         if version == dag.version and now < until:
@@ -87,13 +89,9 @@ class Ticks:
             return None
         if dag.skip_due_at:
             return replace(dag.question(settings, dag.skip_due_at, 0), skip_due=True)
-        if dag.is_paused or not settings.use_job_schedule:
+        if hold:
             room = 0
-        if (
-            (room > 0 and dag.is_due(now))
-            or dag.schedule_error
-            or dag.planned_under != dag.plan_key(settings)
-        ):
+        if not dag.tick_hold(now, room) or dag.schedule_error or dag.planned_under != dag.plan_key(settings):
             return dag.question(settings, now, min(room, RUNS_PER_TURN))
         return None
 

@@ -158,8 +158,14 @@ def run_info(row: asyncpg.Record) -> RunInfo:
 
 
 async def load_runs(db: Db, versions: Versions, keys: Collection[int]) -> list[Run]:
+    rows = await fetch_runs(db, keys)
+    found = await versions.get_many(db, (row["version"] for row in rows))
+    return [run_from(row, found[row["version"]]) for row in rows]
+
+
+async def fetch_runs(db: Db, keys: Collection[int]) -> list[asyncpg.Record]:
     """One statement, so that a run and its task instances are of the same moment."""
-    rows = await db.fetch(
+    return await db.fetch(
         """
         SELECT run.*, ARRAY(
             SELECT (
@@ -174,11 +180,9 @@ async def load_runs(db: Db, versions: Versions, keys: Collection[int]) -> list[R
         """,
         list(keys),
     )
-    found = await versions.get_many(db, (row["version"] for row in rows))
-    return [_run_from(row, found[row["version"]]) for row in rows]
 
 
-def _run_from(row: asyncpg.Record, version: Version) -> Run:
+def run_from(row: asyncpg.Record, version: Version) -> Run:
     instances, attempts = [], {}
     for stored in row["instances"]:
         instance = _instance_from(stored, version.graph)

@@ -1,0 +1,8 @@
+-- What only the leader knows, so that every server can say why something waits.
+CREATE TABLE leader (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    stance text NOT NULL
+);
+
+CREATE INDEX event_pauses ON event (dag_id, id) WHERE type = 'dag' AND state IN ('paused', 'unpaused');
+CREATE INDEX run_running_by_dag ON run (dag_id, date) WHERE state = 'running';

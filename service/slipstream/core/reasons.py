@@ -1,0 +1,64 @@
+"""Why something does not start, or has ended as it has. The code that decides returns these."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    # A DAG makes no run.
+    REMOVED = "removed"
+    IMPORT_ERROR = "import_error"
+    DIALECT_UNSETTLED = "dialect_unsettled"
+    PAUSED = "paused"
+    SCHEDULES_OFF = "schedules_off"
+    TIMETABLE_ERROR = "timetable_error"
+    NO_SCHEDULE = "no_schedule"
+    SCHEDULE_ENDED = "schedule_ended"
+    NOT_DUE = "not_due"
+    NO_TICK = "no_tick"
+    DROPPED_TICK = "dropped_tick"
+    ASSETS = "assets"
+    # A run stays queued.
+    FUTURE_RUN = "future_run"
+    MAX_ACTIVE_RUNS = "max_active_runs"
+    BACKFILL_PAUSED = "backfill_paused"
+    BACKFILL_FULL = "backfill_full"
+    # A task may not start.
+    RUN_NOT_RUNNING = "run_not_running"
+    UPSTREAM = "upstream"
+    DEPENDS_ON_PAST = "depends_on_past"
+    WAIT_FOR_DOWNSTREAM = "wait_for_downstream"
+    RETRY_DELAY = "retry_delay"
+    SENSOR = "sensor"
+    DEFERRED = "deferred"
+    EXTERNAL = "external"
+    APPROVAL = "approval"
+    # There is no room for it.
+    MAX_ACTIVE_TASKS = "max_active_tasks"
+    MAX_ACTIVE_TIS_PER_DAG = "max_active_tis_per_dag"
+    MAX_ACTIVE_TIS_PER_DAGRUN = "max_active_tis_per_dagrun"
+    POOL_MISSING = "pool_missing"
+    POOL_TOO_SMALL = "pool_too_small"
+    POOL_FULL = "pool_full"
+    POOL_RESERVED = "pool_reserved"
+    PARALLELISM = "parallelism"
+    TRIGGER_LIMIT = "trigger_limit"
+    # Nothing starts.
+    SCHEDULER_DOWN = "scheduler_down"
+    SCHEDULER_STOPPING = "scheduler_stopping"
+    SUPERVISOR_SILENT = "supervisor_silent"
+    # Nothing holds it.
+    READY = "ready"
+    RUNNING = "running"
+    # It has ended.
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    UPSTREAM_FAILED = "upstream_failed"
+    SKIPPED = "skipped"
+    BRANCH = "branch"
+    EMPTY_MAP = "empty_map"
+    OVERRULED = "overruled"
+    # About the chain itself.
+    HAS_RUN = "has_run"
+    MISSING = "missing"
+    CYCLE = "cycle"
+    OMITTED = "omitted"
