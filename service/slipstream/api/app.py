@@ -25,6 +25,7 @@ from slipstream.api import (
     tokens,
     users,
     variables,
+    why,
 )
 from slipstream.api.http import CONTEXT, REQUEST_BYTES, respond
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
@@ -55,6 +56,7 @@ def make_app(context: Context, scheduler_ready: asyncio.Event) -> web.Applicatio
         approvals,
         variables,
         connections,
+        why,
     ):
         app.add_routes(module.routes)
     events.set_up(app)

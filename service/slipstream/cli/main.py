@@ -9,6 +9,7 @@ from slipstream.cli.lazy import LazyGroup, Listed
 from slipstream.core.errors import SlipstreamError
 
 COMMANDS = [
+    Listed("answer", "answer", "Answer a task that waits for a person."),
     Listed("backfill", "backfills", "Run a DAG for a range of past dates."),
     Listed("backfills", "backfills", "List, watch, pause or cancel backfills."),
     Listed("check", "check", "Load DAG files, and report what will go wrong."),
@@ -19,6 +20,7 @@ COMMANDS = [
     Listed("tasks", "tasks", "See tasks' states and logs, rerun them, or mark them."),
     Listed("tokens", "tokens", "Make, list and revoke API tokens."),
     Listed("users", "users", "Manage who may log in, and their roles."),
+    Listed("why", "why", "Say why something is not running, and what would free it."),
 ]
 
 

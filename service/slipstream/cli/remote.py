@@ -44,18 +44,18 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     return connected
 
 
-def _read_conf(_context: click.Context, _option: click.Parameter, text: str | None) -> "Raw | None":
+def read_json(_context: click.Context, option: click.Parameter, text: str | None) -> "Raw | None":
     """Checked, but sent as it was typed, so that no number changes."""
     import msgspec
 
     try:
         return None if text is None else msgspec.json.decode(text, type=msgspec.Raw)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise SlipstreamError(f"""--conf: {error}; write it like '{{"key": "value"}}'""") from None
+        raise SlipstreamError(f"""{option.opts[0]}: {error}; write it like '{{"key": "value"}}'""") from None
 
 
 def conf(field: str) -> Callable[[options.F], options.F]:
-    return click.option("--conf", "-c", field, metavar="JSON", callback=_read_conf, help="The run's conf.")
+    return click.option("--conf", "-c", field, metavar="JSON", callback=read_json, help="The run's conf.")
 
 
 dag_argument = click.argument("dag_id", metavar="DAG")

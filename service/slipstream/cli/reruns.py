@@ -45,6 +45,8 @@ def mark(
     client: Client, dag_id: str, run_id: str, task_id: str, body: Json, *, dry_run: bool, yes: bool
 ) -> None:
     path, state = task_path(dag_id, run_id, task_id), body["new_state"]
+    if (map_index := body.pop("map_index")) is not None:
+        path += f"/{map_index}"
     preview = client.send("PATCH", f"{path}/dry_run", body)
     if not preview["total_entries"]:
         output.result(preview)

@@ -60,6 +60,7 @@ def clear(
 @remote.run_argument
 @remote.task_argument
 @click.argument("new_state", type=click.Choice(["success", "failed", "skipped"]))
+@click.option("--map-index", type=click.IntRange(0), help="Only this instance of a mapped task.")
 @remote.upstream
 @remote.downstream
 @remote.dry_run

@@ -25,8 +25,7 @@ RESTART_SECONDS = 10
 
 
 def is_listening(context: Context, dag: Dag) -> bool:
-    switched_on = context.settings.use_job_schedule and not dag.is_paused
-    return switched_on and dag.dialect_settled and not dag.is_stale
+    return dag.hold(context.settings) is None
 
 
 async def run_on_assets(context: Context, session: Session, dag: Dag, now: datetime) -> bool:

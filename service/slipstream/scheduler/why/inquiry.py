@@ -1,0 +1,169 @@
+"""One question's view of the database, and the steps that it has found so far."""
+
+import asyncio
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from slipstream.core import holds
+from slipstream.core.dag import Dag
+from slipstream.core.dates import zone_named
+from slipstream.core.dispatch import Dispatcher
+from slipstream.core.errors import NotFoundError, did_you_mean
+from slipstream.core.explanation import Action, Step, Subject
+from slipstream.core.reasons import Reason
+from slipstream.core.run import Run
+from slipstream.core.spec import TaskSpec
+from slipstream.core.states import RunState
+from slipstream.scheduler.context import Context
+from slipstream.store import dags, pools, runs, why
+from slipstream.store.db import Connection
+
+T = TypeVar("T")
+
+NAMES_SHOWN = 3
+LONGEST_QUOTE = 400
+_RUNS_TO_SUGGEST_FROM = 200
+# Work that grows with a run stays off the event loop, and takes one thread however many people ask.
+_THINKER = ThreadPoolExecutor(1, thread_name_prefix="why")
+
+
+async def think(work: Callable[[], T]) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_THINKER, work)
+
+
+def listed(names: Sequence[object]) -> str:
+    shown = [str(name) for name in names[:NAMES_SHOWN]]
+    if len(names) > NAMES_SHOWN:
+        shown.append(f"{len(names) - NAMES_SHOWN:,} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+class Slot(NamedTuple):
+    """A live attempt that holds one. Its task is None if that has left the run's code."""
+
+    subject: Subject
+    run: int
+    task: TaskSpec | None
+    since: datetime
+
+
+class Load(NamedTuple):
+    capacity: holds.Capacity
+    slots: list[Slot]  # the oldest first
+    pool_sizes: dict[str, int]
+
+
+class Inquiry:
+    def __init__(self, context: Context, db: Connection, stance: why.Stance | None) -> None:
+        if stance:
+            settings = replace(
+                context.settings,
+                parallelism=stance.parallelism,
+                use_job_schedule=stance.use_job_schedule,
+                catchup_by_default=stance.catchup_by_default,
+                create_cron_data_intervals=stance.create_cron_data_intervals,
+            )
+            context = dataclasses.replace(context, settings=settings)
+        self.context, self.db, self.stance, self.now = context, db, stance, context.now()
+        self.steps: list[Step] = []
+        self.actions: list[Sequence[Action]] = []  # of each step
+        self.asked: set[Subject] = set()
+        self.instances_read = 0
+        self._dags: dict[str, Dag] = {}
+        self._facts: dict[Subject, why.RunFacts] = {}
+        self._runs: dict[int, Run] = {}
+        self._load: Load | None = None
+
+    def tell(
+        self, kind: Reason, subject: Subject, text: str, *actions: Action, pool: str | None = None
+    ) -> None:
+        mask = self.context.secrets.mask
+        step = Step(
+            kind=kind,
+            text=mask(text),
+            dag_id=subject.dag_id,
+            dag_run_id=subject.run_id,
+            task_id=subject.task_id,
+            map_index=subject.map_index,
+            pool=pool,
+        )
+        self.steps.append(step)
+        self.actions.append([action | {"text": mask(action["text"])} for action in actions])
+
+    def quote(self, text: str) -> str:
+        """Other people's text, on one short line. It is masked before it is cut, which could split a secret."""
+        line = " ".join(self.context.secrets.mask(text).split()).rstrip(".")
+        return line if len(line) <= LONGEST_QUOTE else f"{line[:LONGEST_QUOTE]}.."
+
+    def when(self, dag_id: str, moment: datetime) -> str:
+        """On the clocks of the DAG's zone."""
+        try:
+            moment = moment.astimezone(zone_named(self._dags[dag_id].spec.timezone))
+        except OverflowError:
+            return moment.isoformat(" ", "seconds")
+        return moment.isoformat(" ", "seconds")
+
+    async def dag(self, dag_id: str) -> Dag:
+        if dag_id not in self._dags:
+            self._dags[dag_id] = await dags.get_dag(self.db, dag_id)
+        return self._dags[dag_id]
+
+    async def facts(self, subject: Subject) -> why.RunFacts:
+        """Of the subject's run."""
+        dag_id, run_id = subject.dag_id, subject.run_id or ""
+        if (key := Subject(dag_id, run_id)) not in self._facts:
+            if (found := await why.run_named(self.db, dag_id, run_id)) is None:
+                known = [run.run_id for run in await why.newest_runs(self.db, dag_id, _RUNS_TO_SUGGEST_FROM)]
+                hint = await think(lambda: did_you_mean(run_id, known))
+                newest = f"; its newest is {known[0]!r}" if known else ""
+                raise NotFoundError(f"{dag_id} has no run {run_id!r}{hint or newest}")
+            self._facts[key] = found
+        return self._facts[key]
+
+    async def run(self, key: int) -> Run:
+        if key not in self._runs:
+            (row,) = await runs.fetch_runs(self.db, [key])
+            version = await self.context.versions.get(self.db, row["version"])
+            self.instances_read += len(row["instances"])
+            self._runs[key] = await think(lambda: holds.replay(runs.run_from(row, version)))
+        return self._runs[key]
+
+    async def load(self, dag: Dag) -> Load:
+        """What is in use now, with a dispatcher that knows this DAG's limits."""
+        self._load = self._load or await self._read_load()
+        self._load.capacity.dispatcher.configure(
+            dag.dag_id, paused=dag.is_paused, max_active_tasks=dag.spec.max_active_tasks
+        )
+        return self._load
+
+    async def _read_load(self) -> Load:
+        live, sizes = await why.holders(self.db), await pools.pool_sizes(self.db)
+        working = [holder for holder in live if not holder.watching]
+        versions = await self.context.versions.get_many(self.db, (holder.version for holder in working))
+        slots = [
+            Slot(
+                Subject(holder.dag_id, holder.run_id, holder.task_id, holder.map_index),
+                holder.run,
+                versions[holder.version].graph.tasks.get(holder.task_id),
+                holder.since,
+            )
+            for holder in working
+        ]
+        dispatcher = Dispatcher(self.context.settings.parallelism)
+        dispatcher.set_pools(sizes)
+        reserved = self.stance.reservations if self.stance else {}
+        dispatcher.assume(((slot.subject.dag_id, slot.run, slot.task) for slot in slots), reserved)
+        watching = Counter(holder.dag_id for holder in live if holder.watching)
+        return Load(holds.Capacity(dispatcher, watching), slots, sizes)
+
+    def least_told(self, active: Sequence[why.RunFacts]) -> Subject:
+        """The oldest of these runs that the chain has not been through, which would look like a deadlock."""
+        told = {(subject.dag_id, subject.run_id) for subject in self.asked}
+        run = min(active, key=lambda run: ((run.dag_id, run.run_id) in told, run.state != RunState.RUNNING))
+        return Subject(run.dag_id, run.run_id)

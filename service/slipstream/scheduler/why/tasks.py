@@ -1,0 +1,202 @@
+"""Why a task instance waits for others, or has ended as it has."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from slipstream.core import explanation as act
+from slipstream.core import holds
+from slipstream.core.dag import Dag
+from slipstream.core.errors import NotFoundError, did_you_mean
+from slipstream.core.explanation import Subject
+from slipstream.core.graph import Link
+from slipstream.core.instances import Instance
+from slipstream.core.reasons import Reason
+from slipstream.core.rules import Verdict
+from slipstream.core.run import Run
+from slipstream.core.states import FAILURES, TaskState
+from slipstream.scheduler.why import limits, waits
+from slipstream.scheduler.why.inquiry import Inquiry, think
+from slipstream.store import why
+
+_HOPS_SHOWN = 2  # at each end of a long path
+_MOST_TELLING_FIRST = (TaskState.FAILED, TaskState.UPSTREAM_FAILED, TaskState.SUCCESS, TaskState.SKIPPED)
+
+
+def subject_of(run: Run, instance: Instance) -> Subject:
+    return Subject(run.info.dag_id, run.info.run_id, instance.task.task_id, instance.map_index)
+
+
+async def about_task(inquiry: Inquiry, dag: Dag, subject: Subject) -> Subject | None:
+    run = await inquiry.run((await inquiry.facts(subject)).key)
+    if (node := run.nodes.get(subject.task_id or "")) is None:
+        await _tell_absent(inquiry, dag, subject, run)
+        return None
+    if subject.map_index in node.instances:
+        instances = [node.instances[subject.map_index or 0]]
+    elif subject.map_index in (None, -1):
+        instances = list(node.instances.values())
+    else:
+        raise NotFoundError(
+            f"{subject.task_id} has no instance with map_index {subject.map_index} in {subject.run_id}"
+        )
+    # A finished instance stands in the way of others for as long as its map is not settled.
+    left = [each for each in instances if not each.finished] or (instances if not node.is_open else [])
+    if not left:
+        return await _about_ended(
+            inquiry, run, min(instances, key=lambda i: _MOST_TELLING_FIRST.index(i.state))
+        )
+    capacity = (await inquiry.load(dag)).capacity
+    path = await think(lambda: holds.path_to_hold(run, left, capacity))
+    await think(lambda: _tell_path(inquiry, run, path, _tell_wait))
+    if (root := subject_of(run, path[-1])) != subject:
+        return root
+    return await _about_held(inquiry, dag, run, path[-1], holds.hold_of(run, path[-1], capacity))
+
+
+async def _tell_absent(inquiry: Inquiry, dag: Dag, subject: Subject, run: Run) -> None:
+    task_id = subject.task_id or ""
+    if task := run.graph.tasks.get(task_id):
+        is_of_date = task in run.graph.in_run(run.info.run_type, run.info.logical_date)
+        cause = "a backfill of other tasks made it" if is_of_date else "its date is outside the task's dates"
+        inquiry.tell(Reason.MISSING, subject, f"{task_id} is not part of the run {subject.run_id}: {cause}.")
+    elif task_id in (await inquiry.context.versions.get(inquiry.db, dag.version)).graph.tasks:
+        text = f"{subject.run_id} keeps the code that it began with, which has no {task_id}."
+        newest = act.clear_task(
+            subject, f"Move the run to the newest code, and run {task_id}.", downstream=False
+        )
+        inquiry.tell(Reason.MISSING, subject, text, newest)
+    elif await why.instance_facts(inquiry.db, run.key, task_id, None):
+        inquiry.tell(Reason.MISSING, subject, f"{task_id} has been removed from {dag.dag_id}.")
+    else:
+        hint = await think(lambda: did_you_mean(task_id, run.graph.tasks))
+        raise NotFoundError(f"{dag.dag_id} has no task {task_id!r}{hint}")
+
+
+async def _about_held(
+    inquiry: Inquiry, dag: Dag, run: Run, instance: Instance, hold: Reason | None
+) -> Subject | None:
+    subject = subject_of(run, instance)
+    if hold is None:
+        inquiry.tell(Reason.READY, subject, f"Nothing holds {subject} back: it is about to go on.")
+    elif hold is Reason.RUN_NOT_RUNNING:
+        inquiry.tell(hold, subject, f"{subject.task_name} waits for its run to start.")
+        return Subject(subject.dag_id, subject.run_id)
+    elif hold is Reason.RUNNING:
+        await limits.tell_running(inquiry, dag, subject, instance)
+    elif instance.state is TaskState.SCHEDULED:
+        return await limits.about_limit(inquiry, dag, subject, run, instance.task)
+    else:
+        return await waits.about_wait(inquiry, dag, subject, run, instance, hold)
+    return None
+
+
+def _tell_path(
+    inquiry: Inquiry,
+    run: Run,
+    path: Sequence[Instance],
+    tell_hop: Callable[[Inquiry, Run, Instance, Instance], None],
+) -> None:
+    hops = list(pairwise(path))
+    hidden = hops[_HOPS_SHOWN:-_HOPS_SHOWN] if len(hops) > 2 * _HOPS_SHOWN + 1 else []
+    for hop in hops[:_HOPS_SHOWN] if hidden else hops:
+        tell_hop(inquiry, run, *hop)
+    if hidden:
+        inquiry.tell(
+            Reason.OMITTED, subject_of(run, hidden[0][0]), f"And so on, through {len(hidden):,} tasks."
+        )
+        for hop in hops[-_HOPS_SHOWN:]:
+            tell_hop(inquiry, run, *hop)
+
+
+def _tell_wait(inquiry: Inquiry, run: Run, instance: Instance, awaited: Instance) -> None:
+    subject, other = subject_of(run, instance), subject_of(run, awaited).task_name
+    others = len(holds.awaited_by(run, instance)) - 1
+    because = {
+        Link.UPSTREAM: f"its trigger rule is {instance.task.trigger_rule}",
+        Link.SETUP: "it relies on that setup",
+        Link.HOLD: f"{other} may skip it" if awaited.task.may_skip else "it tears down what that uses",
+        Link.SOURCE: "it is mapped over that output",
+    }[run.ruling(instance)[1]]
+    text = f"{subject.task_name} waits for {other}{f' and {others:,} more' if others else ''}: {because}."
+    inquiry.tell(Reason.UPSTREAM, subject, text)
+
+
+def _tell_ending(inquiry: Inquiry, run: Run, instance: Instance, cause: Instance) -> None:
+    subject, other = subject_of(run, instance), subject_of(run, cause)
+    name, (verdict, link) = subject.task_name, run.ruling(instance)
+    if link is Link.HOLD:
+        how = (
+            "short-circuited what follows it"
+            if cause.task.may_skip == "descendants"
+            else "chose not to follow it"
+        )
+        again = act.clear_task(other, f"Let {other.task_id} choose again.")
+        inquiry.tell(Reason.BRANCH, subject, f"{name} was skipped, as {other.task_name} {how}.", again)
+        return
+    kind, fate = (
+        (Reason.SKIPPED, "was skipped")
+        if verdict is Verdict.SKIP
+        else (Reason.UPSTREAM_FAILED, "did not run")
+    )
+    outcome = f"{other.task_name} ended as {cause.state}"
+    if link is Link.UPSTREAM:
+        text = f"{name} {fate}: {outcome}, and its trigger rule is {instance.task.trigger_rule}."
+    elif link is Link.SETUP:
+        text = f"{name} {fate}: its setup {outcome}."
+    else:
+        kind = Reason.EMPTY_MAP if verdict is Verdict.SKIP else kind
+        text = f"{name} {fate}: {outcome}, and gave it nothing to map over."
+    inquiry.tell(kind, subject, text)
+
+
+async def _about_ended(inquiry: Inquiry, run: Run, instance: Instance) -> Subject | None:
+    subject = subject_of(run, instance)
+    stored = await why.instance_facts(inquiry.db, run.key, instance.task.task_id, instance.map_index)
+    assert stored
+    if stored.state != instance.state:
+        inquiry.tell(
+            Reason.READY, subject, f"{subject} is about to end as {instance.state}, without running."
+        )
+        return None
+    if stored.overruled:
+        text = f"{subject} ended as {instance.state}: {inquiry.quote(stored.overruled)}."
+        again = act.clear_task(subject, f"Run {subject.task_id} and the tasks after it.")
+        inquiry.tell(
+            Reason.OVERRULED,
+            subject,
+            text,
+            act.clear_run(Subject(*subject[:2])) if stored.cut_short else again,
+        )
+        first = (
+            await why.first_failure(inquiry.db, run.key) if stored.cut_short and run.spec.fail_fast else None
+        )
+        return first and Subject(subject.dag_id, subject.run_id, *first)
+    path = await think(lambda: holds.path_to_ending(run, instance))
+    if len(path) > 1:
+        _tell_path(inquiry, run, path, _tell_ending)
+        return None if path[-1].state is TaskState.SUCCESS else subject_of(run, path[-1])
+    _tell_own_ending(inquiry, run, instance, f": {inquiry.quote(stored.error)}" if stored.error else "")
+    return None
+
+
+def _tell_own_ending(inquiry: Inquiry, run: Run, instance: Instance, error: str) -> None:
+    subject, state, (verdict, link) = subject_of(run, instance), instance.state, run.ruling(instance)
+    log = [act.read_log(subject)] if instance.try_number and not instance.task.empty else []
+    again = act.clear_task(
+        subject, f"Run {subject.task_id} again, and what it held back.", only_failed=state in FAILURES
+    )
+    if state is TaskState.SUCCESS:
+        inquiry.tell(Reason.SUCCEEDED, subject, f"{subject} succeeded.")
+    elif state is TaskState.FAILED:
+        tries = f" on try {instance.try_number}" if instance.try_number > 1 else ""
+        waive = act.mark_success(subject, f"Or go on without it: mark {subject.task_name} as a success.")
+        inquiry.tell(Reason.FAILED, subject, f"{subject} failed{tries}{error}.", *log, again, waive)
+    elif state is TaskState.SKIPPED and (verdict, link) == (Verdict.SKIP, Link.SOURCE):
+        inquiry.tell(Reason.EMPTY_MAP, subject, f"{subject} was skipped: it has nothing to map over.")
+    elif state is TaskState.SKIPPED and log and error:
+        inquiry.tell(Reason.SKIPPED, subject, f"{subject} skipped itself{error}.", *log, again)
+    else:
+        kind = Reason.SKIPPED if state is TaskState.SKIPPED else Reason.UPSTREAM_FAILED
+        cause = "the tasks before it have changed since"
+        cause = f"it skipped itself, or {cause}" if log and kind is Reason.SKIPPED else cause
+        inquiry.tell(kind, subject, f"{subject} ended as {state}: {cause}.", *log, again)
