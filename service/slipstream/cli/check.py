@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import linecache
 import os
+import re
 import signal
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+import msgspec
 
 from slipstream.cli import options, output, words
 from slipstream.core.errors import SlipstreamError
+from slipstream.core.remarks import Kind, provider_named_in
 
 if TYPE_CHECKING:
     from slipstream.cli.check_report import Report
@@ -20,11 +25,20 @@ if TYPE_CHECKING:
 _Json = dict[str, Any]
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _RUNS_SHOWN = 3
+_EXCUSE = re.compile(r"slipstream: ignore\[([^]]*)\]")
+_COMMENT_MARKS = ("#", "--", "{#")
 
 
 @click.command()
 @click.argument("path", type=click.Path(path_type=Path), required=False)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option(
+    "--ignore",
+    type=click.Choice([*map(str, Kind)]),
+    multiple=True,
+    metavar="KIND",
+    help="Leave out findings of this kind, such as hidden-failure. Repeatable.",
+)
 @click.option(
     "--runs",
     "-n",
@@ -42,6 +56,7 @@ def check(
     *,
     path: Path | None,
     strict: bool,
+    ignore: tuple[str, ...],
     runs: int,
     quiet: bool,
     verbose: bool,
@@ -64,7 +79,7 @@ def check(
         raise SlipstreamError(f"there is no file or folder {path}")
     set_up_logging()
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # which cleans up
-    data = _as_data(uvloop.run(examine(Target.of(path, dags), loading, runs)), strict)
+    data = _as_data(uvloop.run(examine(Target.of(path, dags), loading, runs)), strict, ignore)
     output.result(data)
     if not as_json:
         if not quiet:
@@ -75,12 +90,9 @@ def check(
     sys.exit(0 if data["passed"] else 1)
 
 
-def _as_data(report: Report, strict: bool) -> _Json:
-    import msgspec
-
-    from slipstream.core.remarks import provider_named_in
-
+def _as_data(report: Report, strict: bool, ignore: Sequence[str]) -> _Json:
     data: _Json = msgspec.to_builtins(report)
+    data["findings"] = [each for each in data["findings"] if each["kind"] not in (*ignore, *_excused(each))]
     for each in (*data["dags"], *data["findings"]):
         each["file"] = _from_here(each["file"])
     counts = Counter(finding["severity"] for finding in data["findings"])
@@ -92,6 +104,16 @@ def _as_data(report: Report, strict: bool) -> _Json:
         "missing_providers": sorted(set(filter(None, map(provider_named_in, fixes)))),
         **data,
     }
+
+
+def _excused(finding: _Json) -> list[str]:
+    """The kinds that a comment names, on the finding's line or alone on the line above."""
+    line = finding["line"] or 1
+    above, own = (linecache.getline(finding["file"], number) for number in (line - 1, line))
+    comments = _EXCUSE.findall(own) + (
+        _EXCUSE.findall(above) if above.lstrip().startswith(_COMMENT_MARKS) else []
+    )
+    return re.findall(r"[\w-]+", " ".join(comments))
 
 
 def _from_here(path: str) -> str:

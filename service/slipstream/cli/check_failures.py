@@ -10,12 +10,13 @@ from slipstream.core.remarks import Kind, Remark, Severity, missing_provider, pr
 
 # By a pattern in the cause. The first that matches counts.
 _FIXES = {
-    r"^ModuleNotFoundError: No module named": "Install its package where Slipstream is installed. If it is your "
+    r"^ModuleNotFoundError: No module named": "Install its package beside Slipstream. If it is your "
     "own module, put it in the DAG folder or the plugins folder, or on PYTHONPATH.",
-    r"is not supported by Slipstream": "Do without it; docs/compatibility.md says what to use instead.",
+    r"is not supported by Slipstream": "Do without it. docs/compatibility.md lists what is supported.",
+    r"^KeyError: '[A-Z][A-Z0-9_]+'": "If that is an environment variable, set it for the check too.",
     r"^it did not finish within": "Move slow work into a task, since top-level code runs at every parse. "
     "Or raise --parse-seconds.",
-    r"^it called sys\.exit|^the process exited": 'Put what ends the process under `if __name__ == "__main__":`, '
+    r"^it called sys\.exit|^the process exited": 'Put what exits under `if __name__ == "__main__":`, '
     "or list the file in .airflowignore.",
     r"asks about runs as it loads": "Move the query into a task.",
     r"^the file (cannot be read|is over the limit)": "Correct that, or list the file in .airflowignore.",
@@ -37,7 +38,7 @@ def of_problem(name: str, problem: Problem, lacked: Sequence[GetSetting]) -> Ite
         kind, message = Kind.IMPORT_ERROR, cause
         fix = next(fix for pattern, fix in _FIXES.items() if re.search(pattern, cause))
         if lacked:
-            fix += f" It found no value for {_named(lacked)}, as {NO_DATABASE}: try setting {_variables(lacked)}."
+            fix += f" It did not get {_named(lacked)}, as {NO_DATABASE}: try setting {_variables(lacked)}."
     yield Remark(
         severity=Severity.ERROR,
         kind=kind,

@@ -1,4 +1,4 @@
-"""What `slipstream check` makes of the files that it has loaded: each DAG's dialect and runs, and findings."""
+"""What `slipstream check` makes of the loaded files: each DAG's dialect and runs, and the findings."""
 
 import asyncio
 import os
@@ -157,7 +157,13 @@ class _Examination:
         )
         dag = _new_dag(spec, program.file, choice)
         self.findings += self._about(dag, choice)
-        self.findings += filter(None, (_weighed(remark, dag) for remark in remarks))
+        weighed = [each for remark in remarks if (each := _weighed(remark, dag))]
+        first_undated = next(
+            (each for each in weighed if each.kind is Kind.UNDATED_RUN), None
+        )  # stands for all
+        self.findings += (
+            each for each in weighed if each.kind is not Kind.UNDATED_RUN or each is first_undated
+        )
         return CheckedDag(
             dag_id=spec.dag_id,
             file=_path_of(dag.file, self._settings),
@@ -184,16 +190,20 @@ class _Examination:
                 f"{choice.reason}, so the server pauses it",
                 'Give it dialect="airflow2" or dialect="airflow3", or use the --dialect setting.',
             )
-        if dag.warnings(self._settings) != spec.warnings:
+        if dag.reads_empty_interval(self._settings):
             yield warning(
                 Kind.ZERO_WIDTH_INTERVAL,
-                "its tasks read data_interval_start and data_interval_end, but in its runs the two are equal, "
+                "its tasks read data_interval_start and data_interval_end, but the two are equal, "
                 "so a load between them selects nothing",
                 "Give its schedule as a CronDataIntervalTimetable or a DeltaDataIntervalTimetable.",
             )
         for text in spec.warnings:
+            if choice.dialect is not Dialect.AIRFLOW2 and text.endswith("which the airflow2 dialect needs"):
+                continue  # the parse did not know the dialect yet
             yield warning(
-                Kind.DEFINITION, text, "The DAG loads. Correct or remove this, and the warning goes."
+                Kind.DEFINITION,
+                text,
+                "The DAG loads, but this part does not do what it says: change or remove it.",
             )
 
     async def _next_runs(self, dag: Dag, program: Program) -> list[Tick]:
@@ -279,10 +289,13 @@ def _weighed(remark: Remark, dag: Dag) -> Remark | None:
             return None
         case Kind.UNDATED_RUN if follows_assets:
             return replace(
-                remark, severity=Severity.ERROR, message=f"{remark.message}, as asset events' runs have"
+                remark,
+                severity=Severity.ERROR,
+                message=f"{remark.message}, and runs that assets start have none",
             )
         case Kind.UNDATED_RUN:
-            return replace(remark, message=f"{remark.message}, as one has that is triggered without a date")
+            message = f"{remark.message}, and a trigger need not give one"
+            return replace(remark, severity=Severity.NOTE, message=message)  # often another DAG does give one
     return remark
 
 

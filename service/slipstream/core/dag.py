@@ -55,13 +55,14 @@ class Dag(Struct, kw_only=True):
             return settings.create_cron_data_intervals
         return HABITS[self.dialect].schedules_intervals
 
-    def warnings(self, settings: Settings) -> tuple[str, ...]:
+    def reads_empty_interval(self, settings: Settings) -> bool:
         schedule = self.schedule
-        if self.spec.reads_interval and isinstance(schedule, Cron | Every) and not schedule.covers:
-            style = schedule.style or ("interval" if self.schedules_intervals(settings) else "trigger")
-            if style == "trigger":
-                return (*self.spec.warnings, _ZERO_WIDTH)
-        return self.spec.warnings
+        if not (self.spec.reads_interval and isinstance(schedule, Cron | Every)) or schedule.covers:
+            return False
+        return schedule.style == "trigger" if schedule.style else not self.schedules_intervals(settings)
+
+    def warnings(self, settings: Settings) -> tuple[str, ...]:
+        return self.spec.warnings + ((_ZERO_WIDTH,) if self.reads_empty_interval(settings) else ())
 
     def schedule_key(self, settings: Settings) -> str:
         return f"{self.schedule!r} {self.schedules_intervals(settings)}"

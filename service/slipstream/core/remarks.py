@@ -11,7 +11,7 @@ _ADVICE = re.compile(r"`slipstream providers add ([\w.]+)`")
 class Severity(StrEnum):
     ERROR = "error"  # a file does not load, or a task cannot start
     WARNING = "warning"  # it runs, but hardly as it was meant to
-    NOTE = "note"  # about the check itself
+    NOTE = "note"  # worth knowing, and no fault
 
 
 class Kind(StrEnum):

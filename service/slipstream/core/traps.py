@@ -4,14 +4,16 @@ Each play starts from the run in which every task that starts succeeds, and foll
 """
 
 import heapq
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 
 from slipstream.core.graph import Graph
 from slipstream.core.rules import Tally, judge
 from slipstream.core.run import ENDS
 from slipstream.core.spec import TaskSpec
 from slipstream.core.states import FAILURES, TaskState, TriggerRule
+
+MOST_CHOICES = 300  # of a branch; the work grows with their square
 
 _States = dict[str, TaskState]
 
@@ -21,11 +23,16 @@ class Rehearsal:
         self._graph = graph
         self._names = list(graph.tasks)
         self._positions = {name: position for position, name in enumerate(self._names)}
+        self._usual: _States = {}
+        self._heard: dict[str, Counter[TaskState]] = {}  # how the tasks before each usually end
+        for name in self._names:
+            self._heard[name] = Counter(self._usual[parent] for parent in graph.upstream[name])
+            self._usual[name] = self._end_of(name, self._heard[name])
 
     def skipped_joins(self, branch: str, choices: Sequence[Collection[str]]) -> list[str]:
         """The tasks that are skipped whatever the branch chooses, though each task before them can run."""
         always: set[str] = set()
-        for choice in choices:
+        for choice in choices if len(choices) <= MOST_CHOICES else ():
             states = self._after(dict.fromkeys(self._passed_over(branch, choice), TaskState.SKIPPED))
             skipped = {name for name, state in states.items() if state is TaskState.SKIPPED}
             if not (always := always & skipped if always else skipped):
@@ -53,14 +60,22 @@ class Rehearsal:
             return hidden[name]
 
         for leaf in sorted(leaves):
-            if tasks[leaf].trigger_rule is TriggerRule.ALL_DONE:
-                before = (name for name in self._graph.upstream[leaf] if tasks[name].role != "teardown")
-                if victim := next(filter(is_hidden, filter(self._follows_work, before)), None):
-                    yield leaf, victim
+            if tasks[leaf].trigger_rule is TriggerRule.ALL_DONE and (
+                victim := next(filter(is_hidden, self._work_before(leaf)), None)
+            ):
+                yield leaf, victim
 
-    def _follows_work(self, name: str) -> bool:
-        """A task with nothing to run cannot fail, but it can stand for those before it."""
-        return not self._graph.tasks[name].empty or bool(self._graph.upstream[name])
+    def _work_before(self, name: str) -> Iterator[str]:
+        """The nearest tasks that have something to run. A teardown's failure is meant to pass."""
+        pending, seen = [name], {name}
+        for child in pending:
+            for parent in self._graph.upstream[child]:
+                if parent not in seen:
+                    seen.add(parent)
+                    if (task := self._graph.tasks[parent]).empty or task.role == "teardown":
+                        pending.append(parent)
+                    elif self._usual[parent] is TaskState.SUCCESS:  # and not only after another has failed
+                        yield parent
 
     def _passed_over(self, branch: str, choice: Collection[str]) -> set[str]:
         graph = self._graph
@@ -69,32 +84,26 @@ class Rehearsal:
             others -= graph.around(choice, upstream=False, downstream=True)
         return {name for name in others if graph.tasks[name].trigger_rule is not TriggerRule.ALWAYS}
 
-    @cached_property
-    def _usual(self) -> _States:
-        states: _States = {}
-        for name in self._names:
-            states[name] = self._end_of(name, {}, states)
-        return states
-
     def _after(self, forced: _States) -> _States:
         """The tasks that end in another way than usual, if these do."""
         changed: _States = {}
-        queued = set(forced)
+        heard = {name: self._heard[name].copy() for name in forced}
         pending = sorted(self._positions[name] for name in forced)
         while pending:
             name = self._names[heapq.heappop(pending)]
-            state = forced.get(name) or self._end_of(name, changed, self._usual)
-            if state is not self._usual[name]:
+            state, usual = forced.get(name) or self._end_of(name, heard[name]), self._usual[name]
+            if state is not usual:
                 changed[name] = state
                 for child in self._graph.downstream[name]:
-                    if child not in queued:
-                        queued.add(child)
+                    if child not in heard:
+                        heard[child] = self._heard[child].copy()
                         heapq.heappush(pending, self._positions[child])
+                    heard[child][usual] -= 1
+                    heard[child][state] += 1
         return changed
 
-    def _end_of(self, name: str, changed: Mapping[str, TaskState], usual: _States) -> TaskState:
-        seen = frozenset(changed.get(parent) or usual[parent] for parent in self._graph.upstream[name])
-        verdict, _ = judge(self._graph.tasks[name].trigger_rule, Tally(seen=seen), Tally())
+    def _end_of(self, name: str, heard: Counter[TaskState]) -> TaskState:
+        verdict, _ = judge(self._graph.tasks[name].trigger_rule, Tally(seen=frozenset(+heard)), Tally())
         return ENDS.get(verdict, TaskState.SUCCESS)
 
 

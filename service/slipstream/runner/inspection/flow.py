@@ -43,7 +43,7 @@ def inspect(subject: Subject) -> Iterator[Remark]:
             yield subject.remark(
                 Severity.WARNING,
                 Kind.HIDDEN_FAILURE,
-                f"it is a last task with the trigger rule all_done, so the run succeeds even if {victim} fails",
+                f"it ends the DAG with the rule all_done, so a run succeeds even if {victim} fails",
                 "Make it a teardown, with .as_teardown() in place of the rule, or add a last task with "
                 "the default rule after the tasks that matter.",
                 task=leaf,
@@ -159,12 +159,13 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _definition(function: object, places: Places) -> Function | None:
-    """Of a function in the DAG folder, unless two begin on its line."""
+    """Of a function in the DAG folder, unless two lambdas share its line."""
     function = unwrap(function) if callable(function) else None
     if not isinstance(function, FunctionType):
         return None
     code = function.__code__
     if (file := places.sources.name_of(code.co_filename)) not in places.sources.loaded:
         return None
-    found = places.functions(file).get(code.co_firstlineno, [])
+    on_its_line = places.functions(file).get(code.co_firstlineno, [])
+    found = [each for each in on_its_line if getattr(each, "name", "<lambda>") == code.co_name]
     return found[0] if len(found) == 1 else None

@@ -37,7 +37,8 @@ def inspect(subject: Subject) -> Iterator[Remark]:
     _, spec, places = subject
     if spec.start_date is None:
         return
-    found = next((each for each, value in _start_dates(places) if _is_about(value, spec.start_date)), None)
+    fitting = [each for each, value in _start_dates(places) if _is_about(value, spec.start_date)]
+    found = min(fitting, key=lambda each: abs(each.node.lineno - (spec.line or 0)), default=None)
     # Through whatever calls it came, only a clock gives microseconds, or the end of a day.
     if found or spec.start_date.microsecond not in (0, 999_999):
         what = f"{ast.unparse(found.node):.80}" if found else "its start_date"

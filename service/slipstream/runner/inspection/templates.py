@@ -25,6 +25,7 @@ _RENDERING = ("render_template_fields", "render_template", "_do_render_template_
 _GIVEN_BY_JINJA = frozenset({"loop", "caller", "varargs", "kwargs", "self", "super"})
 _MAY_BE_UNDEFINED = frozenset({"defined", "undefined", "default", "d"})
 _NAMES = context.KEYS - {"templates_dict"}  # which is set only once the fields are rendered
+_LONGEST_NAME = 100
 _QUOTING = {
     "shell": ("command", 'Quote it with | shell_quote, or pass it in env= and write "$NAME"'),
     "sql": ("statement", "Quote it with | sql_quote, or pass it in parameters="),
@@ -140,31 +141,32 @@ class _Reader:
         if self._field.language and not self._subject.dag.trusts_trigger_text:
             yield from self._trigger_text(template, tree, self._field.language)
         for part in parts:
-            if isinstance(part, nodes.Include | nodes.Extends | nodes.Import | nodes.FromImport):
-                if isinstance(part.template, nodes.Const) and not getattr(part, "ignore_missing", False):
-                    names = template.inherited | _bound_in(parts)
-                    yield from self.file(part.template.value, names, self._place(template, part.lineno))
+            if (
+                isinstance(part, nodes.Include | nodes.Extends | nodes.Import | nodes.FromImport)
+                and isinstance(part.template, nodes.Const)
+                and not getattr(part, "ignore_missing", False)
+            ):
+                names = template.inherited | _bound_in(parts)
+                yield from self.file(part.template.value, names, self._place(template, part.lineno))
 
     def _missing_file(self, name: str, at: Place | None) -> Iterator[Remark]:
         if self._renders_itself:
             return
-        absent = [
-            folder for folder in map(str, self._subject.dag.template_searchpath) if not os.path.isdir(folder)
-        ]
-        shown = name if len(name) <= 100 else f"...{name[-100:]}"
-        message = f"{self._field.name} names the template file {shown!r}, which is not found"
-        if not at and re.search(r"\s|^/|\{", name):
-            severity = Severity.ERROR
-            fix = "Its ending makes it the name of a template file. If it is not one, add a space after it."
-        elif absent:
-            severity = Severity.WARNING
-            fix = f"Its template_searchpath has {absent[0]}, which is missing here; build that path from __file__."
-        else:
-            severity, fix = (
-                Severity.ERROR,
-                "Put it beside the DAG's file, or add its folder to template_searchpath.",
-            )
         places = self._subject.places
+        shown = name if len(name) <= _LONGEST_NAME else f"...{name[-_LONGEST_NAME:]}"
+        message = f"{self._field.name} names the template file {shown!r}, which is not found"
+        searched = map(os.fspath, self._subject.dag.template_searchpath)
+        severity, fix = (
+            Severity.ERROR,
+            "Put it beside the DAG's file, or add its folder to template_searchpath.",
+        )
+        if not at and re.search(r"\s|\{", name):
+            fix = "Its ending makes it the name of a template file. If it is not one, add a space after it."
+        elif outside := [folder for folder in searched if places.sources.name_of(folder) is None]:
+            severity = Severity.WARNING
+            fix = f"The task fails unless the server has it in {outside[0]}, or a task writes it there."
+        elif not at and name.startswith("/"):
+            fix = "A template's path is never absolute. To run the script as it is, add a space after it."
         at = at or places.of_text(name.splitlines()[-1].strip(), places.of_task(self._task))
         yield self._remark(severity, Kind.BAD_TEMPLATE, at, message, fix)
 
@@ -178,7 +180,7 @@ class _Reader:
                         Severity.ERROR,
                         Kind.UNDEFINED_NAME,
                         self._place(template, part.lineno, part.name),
-                        f"there is no {what} {part.name!r} for {self._field.name}{suggestion(part.name, known)}",
+                        f"{self._field.name} has no {what} {part.name!r}{suggestion(part.name, known)}",
                         "Correct it, or add it to the DAG's user_defined_filters."
                         if is_filter
                         else "Correct it.",
@@ -226,7 +228,7 @@ class _Reader:
             elif holder.name == "macros":
                 known = {*macros.__all__, *macros.LIBRARIES}
                 is_known = key in known or key in vars(macros) or plugins.macros_of(key) is not None
-                fix = "Correct it. A plugin's macros are macros.PLUGIN.NAME, from the folder that --plugins names."
+                fix = "Correct it. A plugin's macros are macros.PLUGIN.NAME, from the plugins folder."
             elif holder.name == "var":
                 known = {"value", "json"}
                 is_known = key in known or hasattr(dict, key)

@@ -8,8 +8,8 @@ from slipstream.sdk.params import Param, ParamsDict
 
 # Filters and methods that leave special characters as they are. Any other is taken for the author's answer.
 _KEEP_TEXT = frozenset(
-    "capitalize d default first format get join last list lower lstrip pop rstrip safe sort split string "
-    "strip title trim unique upper".split()
+    {"capitalize", "lower", "title", "upper", "lstrip", "rstrip", "strip", "trim", "format", "safe", "string"}
+    | {"d", "default", "first", "get", "join", "last", "list", "pop", "sort", "split", "unique"}
 )
 _NARROWING = frozenset({"enum", "const", "pattern", "format", "oneOf", "anyOf"})
 
@@ -28,7 +28,7 @@ def _is_name(node: nodes.Node, name: str) -> bool:
 
 
 def written_out(tree: nodes.Template, params: ParamsDict) -> Iterator[tuple[nodes.Node, str]]:
-    """Each such expression, with the name of its source. `params` are the DAG's: those that a trigger is asked for."""
+    """Each such expression, and its source. `params` are the DAG's: a task's own are its constants."""
     sources = _Sources(params)
     for node in tree.find_all((nodes.Assign, nodes.For, nodes.Output)):
         if isinstance(node, nodes.Output):
