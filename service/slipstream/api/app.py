@@ -9,23 +9,32 @@ from aiohttp.typedefs import Handler
 
 from slipstream.api import (
     approvals,
+    assets,
+    audit,
     auth,
     backfills,
     connections,
     dags,
+    definitions,
     events,
     instances,
     logins,
     logs,
+    metrics,
     monitor,
+    openapi,
     pools,
     prefix,
     reruns,
     runs,
+    sockets,
     tokens,
     users,
+    v1,
     variables,
+    waiting,
     why,
+    xcoms,
 )
 from slipstream.api.http import CONTEXT, REQUEST_BYTES, respond
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
@@ -45,21 +54,29 @@ def make_app(context: Context, scheduler_ready: asyncio.Event) -> web.Applicatio
         users,
         tokens,
         monitor,
+        metrics,
         events,
         dags,
+        definitions,
         runs,
         reruns,
         instances,
+        xcoms,
         logs,
         backfills,
+        assets,
         pools,
         approvals,
         variables,
         connections,
         why,
+        audit,
+        v1,
+        openapi,
     ):
         app.add_routes(module.routes)
-    events.set_up(app)
+    for module in (sockets, waiting, events, logs, metrics):
+        module.set_up(app)
     prefix.mount(app)
     return app
 
@@ -87,6 +104,8 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
             {k: v for k, v in error.headers.items() if k in ("Allow", "Retry-After", "WWW-Authenticate")}
         )
         return response
+    except asyncpg.ForeignKeyViolationError:
+        return respond({"detail": "what the request names has just been deleted"}, 409)
     except asyncpg.QueryCanceledError:
         return respond({"detail": "the query took too long; narrow it"}, 503)
     except Exception as error:

@@ -1,23 +1,29 @@
 """Backfills."""
 
+from datetime import datetime
 from functools import partial
-from typing import Annotated
+from typing import Annotated, TypedDict
 
-from aiohttp import web
-from msgspec import Meta, Raw
+import asyncpg
+from msgspec import Meta
+from orjson import Fragment
 
-from slipstream.api import http, shapes
-from slipstream.api.dags import show_tick
-from slipstream.api.http import NULL, USER, Model, Name, context_of, respond
+from slipstream.api import http
+from slipstream.api.dag_shapes import ComingRun, DagName, dag_name, show_tick
+from slipstream.api.http import NULL, Int64, JsonObject, Model, Name, RawObject
+from slipstream.api.paging import Counted, Page
+from slipstream.api.routing import Routes
 from slipstream.core.dag import Dag
 from slipstream.core.errors import InvalidError, NotFoundError
+from slipstream.core.roles import Role, User
 from slipstream.core.states import RunType
 from slipstream.scheduler import backfill
+from slipstream.scheduler.context import Context
 from slipstream.scheduler.trigger import runnable_dag
 from slipstream.store import listings
 from slipstream.store.backfills import Order, Reprocess
 
-routes = web.RouteTableDef()
+routes = Routes()
 BACKFILL = r"/api/v2/backfills/{backfill_id:\d+}"
 RUNS_AT_ONCE = 10
 
@@ -27,7 +33,7 @@ class BackfillBody(Model):
     from_date: Name
     to_date: Name
     run_backwards: bool = False
-    dag_run_conf: Raw = NULL
+    dag_run_conf: RawObject = NULL
     reprocess_behavior: Reprocess = "none"
     max_active_runs: Annotated[int, Meta(ge=1, le=10_000)] | None = None
     run_on_latest_version: bool | None = None
@@ -36,8 +42,7 @@ class BackfillBody(Model):
     include_downstream: bool = False
 
 
-async def _read_order(request: web.Request) -> tuple[Dag, Order]:
-    context, body = context_of(request), await http.read_body(request, BackfillBody)
+async def _read_order(context: Context, user: User, body: BackfillBody) -> tuple[Dag, Order]:
     dag = await runnable_dag(context, body.dag_id)
     graph, task_ids = (await context.versions.get(context.database.api, dag.version)).graph, None
     if body.task_ids:
@@ -60,63 +65,124 @@ async def _read_order(request: web.Request) -> tuple[Dag, Order]:
         # A DAG that allows one run at a time may not be safe with more.
         max_active_runs=body.max_active_runs or max(1, min(RUNS_AT_ONCE, dag.spec.max_active_runs)),
         conf=None if conf == "{}" else conf,
-        created_by=request[USER].name,
+        created_by=user.name,
     )
 
 
-def _key(request: web.Request) -> int:
-    key: int = http.convert("backfill_id", request.match_info["backfill_id"], http.Int64)
-    return key
+class Progress(TypedDict):
+    total: int
+    succeeded: int
+    failed: int
+    running: int
 
 
-async def _respond_with(request: web.Request, key: int) -> web.StreamResponse:
-    for row in await listings.BACKFILLS.rows(context_of(request).database.api, {"id": key}):
-        return respond(shapes.backfill(row, context_of(request).secrets.mask_json))
-    raise NotFoundError(f"there is no backfill {key}")
+class BackfillResponse(DagName):
+    id: int
+    from_date: datetime
+    to_date: datetime
+    is_paused: bool
+    max_active_runs: int
+    created_at: datetime
+    updated_at: datetime
+    completed_at: datetime | None
+    dag_run_conf: JsonObject
+    reprocess_behavior: Reprocess
+    run_backwards: bool
+    task_ids: list[str] | None
+    is_cancelled: bool
+    blocked: str | None
+    progress: Progress
 
 
-@routes.post("/api/v2/backfills")
-async def create_backfill(request: web.Request) -> web.StreamResponse:
-    return await _respond_with(
-        request, await backfill.create(context_of(request), *await _read_order(request))
+def _show(context: Context, row: asyncpg.Record) -> BackfillResponse:
+    ended = row["completed_at"] is not None
+    return {
+        "id": row["id"],
+        **dag_name(row),
+        "from_date": row["from_date"],
+        "to_date": row["to_date"],
+        "is_paused": row["is_paused"],
+        "max_active_runs": row["max_active_runs"],
+        "created_at": row["created_at"],
+        "updated_at": row["updated_at"],
+        "completed_at": row["completed_at"],
+        "dag_run_conf": Fragment(context.secrets.mask_json(row["conf"] or "{}")),
+        "reprocess_behavior": row["reprocess"],
+        "run_backwards": row["backwards"],
+        "task_ids": row["task_ids"],
+        "is_cancelled": row["is_cancelled"],
+        "blocked": row["blocked"],
+        "progress": {
+            "total": row["total"],
+            "succeeded": row["succeeded" if ended else "succeeded_so_far"],
+            "failed": row["failed" if ended else "failed_so_far"],
+            "running": row["running"],
+        },
+    }
+
+
+@routes.post("/api/v2/backfills", Role.OPERATOR)
+async def create_backfill(context: Context, user: User, body: BackfillBody) -> BackfillResponse:
+    return await get_backfill(
+        context, await backfill.create(context, *await _read_order(context, user, body))
     )
 
 
-@routes.post("/api/v2/backfills/dry_run")
-async def preview_backfill(request: web.Request) -> web.StreamResponse:
-    dag, order = await _read_order(request)
-    steps = await backfill.plan(context_of(request), dag, order)
-    runs = [
-        show_tick(dag, step.tick, RunType.BACKFILL)
-        | ({"dag_run_id": step.existing.run_id} if step.existing else {})
-        | {"action": step.action, "partition_key": None, "partition_date": None}
-        for step in steps
-        if step.action != "leave"
-    ]
-    return respond(
-        {"backfills": runs, "total_entries": len(runs), "left_as_they_are": len(steps) - len(runs)}
-    )
+class PlannedRun(ComingRun):
+    action: str
+    partition_key: None
+    partition_date: None
 
 
-@routes.get("/api/v2/backfills")
-async def list_backfills(request: web.Request) -> web.StreamResponse:
-    show = partial(shapes.backfill, mask_json=context_of(request).secrets.mask_json)
-    return await http.respond_with_page(request, listings.BACKFILLS, "backfills", show)
+class BackfillPlan(Counted):
+    backfills: list[PlannedRun]
+    left_as_they_are: int
 
 
-@routes.get(BACKFILL)
-async def get_backfill(request: web.Request) -> web.StreamResponse:
-    return await _respond_with(request, _key(request))
+@routes.post("/api/v2/backfills/dry_run", Role.OPERATOR)
+async def preview_backfill(context: Context, user: User, body: BackfillBody) -> BackfillPlan:
+    """The runs that a backfill would make or run again."""
+    dag, order = await _read_order(context, user, body)
+    steps, runs = await backfill.plan(context, dag, order), list[PlannedRun]()
+    for step in steps:
+        if step.action != "leave":
+            coming = show_tick(dag, step.tick, RunType.BACKFILL)
+            if step.existing:
+                coming["dag_run_id"] = step.existing.run_id
+            runs.append({**coming, "action": step.action, "partition_key": None, "partition_date": None})
+    return {"backfills": runs, "total_entries": len(runs), "left_as_they_are": len(steps) - len(runs)}
 
 
-@routes.put(BACKFILL + "/{verb:pause|unpause}")
-async def pause_backfill(request: web.Request) -> web.StreamResponse:
-    paused = request.match_info["verb"] == "pause"
-    await backfill.set_paused(context_of(request), _key(request), request[USER].name, paused=paused)
-    return await get_backfill(request)
+class BackfillList(Counted):
+    backfills: list[BackfillResponse]
 
 
-@routes.put(BACKFILL + "/cancel")
-async def cancel_backfill(request: web.Request) -> web.StreamResponse:
-    await backfill.cancel(context_of(request), _key(request), request[USER].name)
-    return await get_backfill(request)
+@routes.get("/api/v2/backfills", Role.VIEWER)
+async def list_backfills(context: Context, page: Annotated[Page, listings.BACKFILLS]) -> BackfillList:
+    shown, total = await page.show(partial(_show, context))
+    return {"backfills": shown, "total_entries": total}
+
+
+@routes.get(BACKFILL, Role.VIEWER)
+async def get_backfill(context: Context, backfill_id: Int64) -> BackfillResponse:
+    for row in await listings.BACKFILLS.rows(context.database.api, {"id": backfill_id}):
+        return _show(context, row)
+    raise NotFoundError(f"there is no backfill {backfill_id}")
+
+
+@routes.put(BACKFILL + "/pause", Role.OPERATOR)
+async def pause_backfill(context: Context, user: User, backfill_id: Int64) -> BackfillResponse:
+    await backfill.set_paused(context, backfill_id, user.name, paused=True)
+    return await get_backfill(context, backfill_id)
+
+
+@routes.put(BACKFILL + "/unpause", Role.OPERATOR)
+async def unpause_backfill(context: Context, user: User, backfill_id: Int64) -> BackfillResponse:
+    await backfill.set_paused(context, backfill_id, user.name, paused=False)
+    return await get_backfill(context, backfill_id)
+
+
+@routes.put(BACKFILL + "/cancel", Role.OPERATOR)
+async def cancel_backfill(context: Context, user: User, backfill_id: Int64) -> BackfillResponse:
+    await backfill.cancel(context, backfill_id, user.name)
+    return await get_backfill(context, backfill_id)

@@ -1,44 +1,70 @@
-"""DAGs, their tasks and schedules, and import errors."""
+"""DAGs: reading, pausing and deleting them."""
 
-from typing import Annotated, Literal
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated, Literal, TypedDict
 
-from aiohttp import web
-from msgspec import UNSET, Meta, UnsetType
+import asyncpg
+from msgspec import UNSET, UnsetType
 
-from slipstream.api import http, shapes
-from slipstream.api.http import USER, Model, Paging, Patching, context_of, read_query, respond
-from slipstream.core import timetables
-from slipstream.core.dag import Dag
-from slipstream.core.errors import InvalidError, NotFoundError
-from slipstream.core.schedules import Tick
-from slipstream.core.states import RunType
-from slipstream.scheduler.preview import preview
-from slipstream.store import dags, listings
+from slipstream.api import http
+from slipstream.api.dag_shapes import (
+    DagDetails,
+    DagName,
+    DagResponse,
+    dag_name,
+    missing_pool,
+    show_dag,
+    show_details,
+)
+from slipstream.api.http import Model, Name
+from slipstream.api.paging import Counted, Page
+from slipstream.api.paths import DAG
+from slipstream.api.routing import Routes
+from slipstream.core.errors import InvalidError
+from slipstream.core.roles import Role, User
+from slipstream.core.states import RunState
+from slipstream.core.versions import MOVING_START
+from slipstream.scheduler import deleting
+from slipstream.scheduler.context import Context
+from slipstream.store import dag_listings, dags
 
-routes = web.RouteTableDef()
-
-
-class DagQuery(Paging, kw_only=True):
-    tags_match_mode: Literal["any", "all"] = "any"
-
-
-@routes.get("/api/v2/dags")
-async def list_dags(request: web.Request) -> web.StreamResponse:
-    query = read_query(request, DagQuery, besides=listings.DAGS.filters)
-    filters = {"exclude_stale": True} | http.read_filters(request, listings.DAGS)
-    if query.tags_match_mode == "all" and "tags" in filters:
-        filters["all_tags"] = filters.pop("tags")
-    rows, total = await http.read_page(request, listings.DAGS, filters, query)
-    settings = context_of(request).settings
-    return respond({"dags": [shapes.dag(row, settings) for row in rows], "total_entries": total})
+routes = Routes()
+TagsMatch = Literal["any", "all"]
 
 
-@routes.get("/api/v2/dags/{dag_id}")
-async def get_dag(request: web.Request) -> web.StreamResponse:
-    context, dag_id = context_of(request), request.match_info["dag_id"]
-    for row in await listings.DAGS.rows(context.database.api, {"dag_id": dag_id}):
-        return respond(shapes.dag(row, context.settings))
-    raise NotFoundError(f"there is no DAG {dag_id!r}")
+def complete_filters(page: Page, tags_match_mode: TagsMatch) -> None:
+    page.filters.setdefault("exclude_stale", True)
+    if tags_match_mode == "all" and "tags" in page.filters:
+        page.filters["all_tags"] = page.filters.pop("tags")
+
+
+class DagList(Counted):
+    dags: list[DagResponse]
+
+
+@routes.get("/api/v2/dags", Role.VIEWER)
+async def list_dags(
+    context: Context, page: Annotated[Page, dag_listings.DAGS], tags_match_mode: TagsMatch = "any"
+) -> DagList:
+    """DAGs that no file defines any longer are left out, unless `exclude_stale` is false."""
+    complete_filters(page, tags_match_mode)
+    shown, total = await page.show(lambda row: show_dag(row, context.settings))
+    return {"dags": shown, "total_entries": total}
+
+
+@routes.get(DAG, Role.VIEWER)
+async def get_dag(context: Context, dag_id: str) -> DagResponse:
+    for row in await dag_listings.DAGS.rows(context.database.api, {"dag_id": dag_id}):
+        return show_dag(row, context.settings)
+    raise await dags.no_such_dag(context.database.api, dag_id)
+
+
+@routes.get(DAG + "/details", Role.VIEWER)
+async def get_dag_details(context: Context, dag_id: str) -> DagDetails:
+    for row in await dag_listings.DAG_DETAILS.rows(context.database.api, {"dag_id": dag_id}):
+        return show_details(row, context)
+    raise await dags.no_such_dag(context.database.api, dag_id)
 
 
 class DagPatch(Model):
@@ -46,124 +72,108 @@ class DagPatch(Model):
     wait_for_next_tick: bool | UnsetType = UNSET
 
 
-@routes.patch("/api/v2/dags/{dag_id}")
-async def patch_dag(request: web.Request) -> web.StreamResponse:
-    context, patch = context_of(request), await http.read_body(request, DagPatch)
-    if "is_paused" not in http.masked(read_query(request, Patching).update_mask, patch):
+async def _apply(
+    context: Context, user: User, dag_ids: list[str], patch: DagPatch, mask: list[str] | None
+) -> None:
+    if "is_paused" not in http.masked(mask or [], patch):
         raise InvalidError("update_mask", "it must include is_paused")
     skip_due_at = context.now() if patch.wait_for_next_tick is True and not patch.is_paused else None
     async with context.database.api.acquire() as connection:
-        dag_id = request.match_info["dag_id"]
         await dags.set_paused(
-            connection, dag_id, paused=patch.is_paused, actor=request[USER].name, skip_due_at=skip_due_at
+            connection, *dag_ids, paused=patch.is_paused, actor=user.name, skip_due_at=skip_due_at
         )
-    return await get_dag(request)
 
 
-async def dag_in_path(request: web.Request) -> Dag:
-    return await dags.get_dag(context_of(request).database.api, request.match_info["dag_id"])
+@routes.patch(DAG, Role.OPERATOR)
+async def patch_dag(
+    context: Context, user: User, dag_id: str, body: DagPatch, update_mask: list[str] | None = None
+) -> DagResponse:
+    """Pause or unpause a DAG."""
+    await _apply(context, user, [dag_id], body, update_mask)
+    return await get_dag(context, dag_id)
 
 
-class TaskQuery(Model):
-    order_by: str = "task_id"
+@routes.patch("/api/v2/dags", Role.OPERATOR)
+async def patch_dags(
+    context: Context,
+    user: User,
+    page: Annotated[Page, dag_listings.DAGS],
+    body: DagPatch,
+    tags_match_mode: TagsMatch = "any",
+    update_mask: list[str] | None = None,
+) -> DagList:
+    """Pause or unpause all the DAGs that match. The answer shows a page of them."""
+    if not page.filters.keys() - {"exclude_stale"}:
+        raise InvalidError("dag_id_pattern", "say which DAGs are meant; ~ means all")
+    complete_filters(page, tags_match_mode)
+    dag_ids = [row["dag_id"] for row in await page.listing.rows(page.db, page.filters)]
+    await _apply(context, user, dag_ids, body, update_mask)
+    return await list_dags(context, replace(page, filters={"dag_ids": dag_ids, "exclude_stale": False}))
 
 
-_TASK_ORDERS = (
-    "task_id",
-    "task_display_name",
-    "owner",
-    "operator_name",
-    "priority_weight",
-    "retries",
-    "start_date",
-)
+@routes.delete(DAG, Role.ADMIN)
+async def delete_dag(context: Context, user: User, dag_id: str) -> DagName:
+    """Delete a DAG with its history and logs. If a file still defines it, it comes back as a new DAG."""
+    shown = await get_dag(context, dag_id)
+    await deleting.delete_dag(context, dag_id, user.name)
+    return {"dag_id": dag_id, "dag_display_name": shown["dag_display_name"]}
 
 
-@routes.get("/api/v2/dags/{dag_id}/tasks")
-async def list_tasks(request: web.Request) -> web.StreamResponse:
-    context, dag, order_by = (
-        context_of(request),
-        await dag_in_path(request),
-        read_query(request, TaskQuery).order_by,
-    )
-    if (field := order_by.removeprefix("-")) not in _TASK_ORDERS:
-        raise InvalidError("order_by", f"cannot order by {order_by!r}; use {', '.join(_TASK_ORDERS)}")
-    version = await context.versions.get(context.database.api, dag.version)
-    tasks = [shapes.task(task, dag.spec) for task in version.spec.tasks]
-    tasks.sort(
-        key=lambda task: (task[field] is None, task[field], task["task_id"]), reverse=field != order_by
-    )
-    return respond({"tasks": tasks, "total_entries": len(tasks)})
+class TagList(Counted):
+    tags: list[str]
 
 
-@routes.get("/api/v2/dags/{dag_id}/tasks/{task_id}")
-async def get_task(request: web.Request) -> web.StreamResponse:
-    context, dag, task_id = context_of(request), await dag_in_path(request), request.match_info["task_id"]
-    version = await context.versions.get(context.database.api, dag.version)
-    if task_id not in version.graph.tasks:
-        raise NotFoundError(f"{dag.dag_id} has no task {task_id!r}")
-    return respond(shapes.task(version.graph.tasks[task_id], dag.spec))
+@routes.get("/api/v2/dagTags", Role.VIEWER)
+async def list_tags(page: Annotated[Page, dag_listings.TAGS]) -> TagList:
+    tags, total = await page.show(lambda row: row["name"])
+    return {"tags": tags, "total_entries": total}
 
 
-def show_tick(dag: Dag, tick: Tick, run_type: RunType) -> shapes.Json:
-    return {
-        "dag_run_id": dag.run_id(run_type, tick.start, tick.run_after),
-        "logical_date": tick.start,
-        "starts_at": tick.run_after,
-        "covers_from": tick.start,
-        "covers_to": tick.end,
-    }
+class StateCount(TypedDict):
+    state: RunState
+    count: int
 
 
-class ScheduleQuery(Model):
-    count: Annotated[int, Meta(ge=1, le=1000)] = 5
+class DagStats(DagName):
+    stats: list[StateCount]
 
 
-@routes.get("/api/v2/dags/{dag_id}/schedule")
-async def get_schedule(request: web.Request) -> web.StreamResponse:
-    context, dag = context_of(request), await dag_in_path(request)
-    coming = await preview(context, dag, read_query(request, ScheduleQuery).count)
-    return respond(
-        {
-            "dag_id": dag.dag_id,
-            "summary": timetables.summary(dag.schedule),
-            "description": shapes.schedule_in_words(dag),
-            "timezone": dag.spec.timezone,
-            "dialect": dag.dialect,
-            "dialect_reason": dag.dialect_reason,
-            "catchup": dag.catchup(context.settings),
-            "is_paused": dag.is_paused,
-            "pause_reason": dag.pause_reason,
-            "use_job_schedule": context.settings.use_job_schedule,
-            "warnings": dag.warnings(context.settings),
-            "next_runs": [show_tick(dag, tick, RunType.SCHEDULED) for tick in coming.next_runs],
-            "runs_due": coming.due,
-            "more_runs_due": coming.more_due,
-            "runs_at_once": min(coming.due, dag.spec.max_active_runs),
-            "next_tick": coming.first_not_due and show_tick(dag, coming.first_not_due, RunType.SCHEDULED),
+class DagStatsList(Counted):
+    dags: list[DagStats]
+
+
+@routes.get("/api/v2/dagStats", Role.VIEWER)
+async def count_runs(context: Context, dag_ids: list[Name] | None = None) -> DagStatsList:
+    """How many runs each DAG has in each state."""
+    counted: list[DagStats] = [
+        {**dag_name(row), "stats": [{"state": state, "count": row[state]} for state in RunState]}
+        for row in await dag_listings.run_counts(context.database.api, dag_ids)
+    ]
+    return {"dags": counted, "total_entries": len(counted)}
+
+
+class DagWarning(DagName):
+    warning_type: dag_listings.WarningType
+    message: str
+    timestamp: datetime
+
+
+class DagWarningList(Counted):
+    dag_warnings: list[DagWarning]
+
+
+@routes.get("/api/v2/dagWarnings", Role.VIEWER)
+async def list_warnings(page: Annotated[Page, dag_listings.WARNINGS]) -> DagWarningList:
+    """The warnings of the kinds that Airflow has. Each DAG's own `warnings` has all of them."""
+
+    def show(row: asyncpg.Record) -> DagWarning:
+        message = MOVING_START if row["pool"] is None else missing_pool(row["pool"])
+        return {
+            **dag_name(row),
+            "warning_type": row["kind"],
+            "message": message,
+            "timestamp": row["parsed_at"],
         }
-    )
 
-
-@routes.get("/api/v2/dags/{dag_id}/droppedTicks")
-async def list_dropped_ticks(request: web.Request) -> web.StreamResponse:
-    await check_dag_in_path(request)
-    return await http.respond_with_page(request, listings.DROPPED_TICKS, "dropped_ticks", dict)
-
-
-async def check_dag_in_path(request: web.Request) -> None:
-    if request.match_info["dag_id"] != "~":
-        await dag_in_path(request)
-
-
-@routes.get("/api/v2/importErrors")
-async def list_import_errors(request: web.Request) -> web.StreamResponse:
-    return await http.respond_with_page(request, listings.IMPORT_ERRORS, "import_errors", shapes.import_error)
-
-
-@routes.get("/api/v2/importErrors/{import_error_id}")
-async def get_import_error(request: web.Request) -> web.StreamResponse:
-    key = http.convert("import_error_id", request.match_info["import_error_id"], http.Int64)
-    for row in await listings.IMPORT_ERRORS.rows(context_of(request).database.api, {"id": key}):
-        return respond(shapes.import_error(row))
-    raise NotFoundError(f"there is no import error {key}")
+    shown, total = await page.show(show)
+    return {"dag_warnings": shown, "total_entries": total}

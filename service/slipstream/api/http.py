@@ -4,13 +4,11 @@ import codecs
 import json
 import operator
 import re
-from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cache, reduce
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
-import asyncpg
 import msgspec
 import orjson
 from aiohttp import web
@@ -20,19 +18,18 @@ from slipstream.core.dates import parse_when
 from slipstream.core.errors import InvalidError
 from slipstream.core.roles import User
 from slipstream.scheduler.context import Context
-from slipstream.store.querying import Listing
 
 T = TypeVar("T")
 CONTEXT = web.AppKey("context", Context)
 USER = web.RequestKey("user", User)
 
+JSON, LINES, TEXT = "application/json", "application/x-ndjson", "text/plain"
 REQUEST_BYTES = 8 << 20
 CONF_DEPTH = 100
-PAGE_SIZE, PAGE_SIZE_AT_MOST = 50, 10_000
 
-_WITHOUT_NUL = r"^[^\x00]*$"
-Name = Annotated[str, Meta(max_length=1000, pattern=_WITHOUT_NUL)]
-Note = Annotated[str, Meta(max_length=10_000, pattern=_WITHOUT_NUL)]
+WITHOUT_NUL = r"^[^\x00]*$"
+Name = Annotated[str, Meta(max_length=1000, pattern=WITHOUT_NUL)]
+Note = Annotated[str, Meta(max_length=10_000, pattern=WITHOUT_NUL)]
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Int64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 NULL = Raw(b"null")
@@ -44,7 +41,7 @@ _NOTATION = {
     "`int` <=": "a whole number up to",
     "`int` >=": "a whole number from",
     "`int`": "a whole number",
-    "`str` matching regex " + repr(_WITHOUT_NUL): "text without NUL",
+    "`str` matching regex " + repr(WITHOUT_NUL): "text without NUL",
     "`str`": "text",
     "`bool`": "true or false",
 }
@@ -54,18 +51,17 @@ class Model(Struct, kw_only=True, forbid_unknown_fields=True):
     """A misspelt field is refused, since ignoring it would give a wrong answer."""
 
 
-class Paging(Model, kw_only=True):
-    limit: Annotated[int, Meta(ge=0, le=PAGE_SIZE_AT_MOST)] = PAGE_SIZE
-    offset: Int64 = 0
-    order_by: list[str] = []
-
-
 def respond(body: object, status: int = 200) -> web.Response:
     return web.Response(body=dump(body), status=status, content_type="application/json")
 
 
 def dump(body: object) -> bytes:
     return orjson.dumps(body, option=orjson.OPT_UTC_Z)
+
+
+def preferred(request: web.Request, *offered: str) -> str:
+    """The media type that comes first in the request's Accept, or else the first one offered."""
+    return min(offered, key=(request.headers.get("Accept", "") + "".join(offered)).index)
 
 
 def context_of(request: web.Request) -> Context:
@@ -124,26 +120,6 @@ def read_parameter(name: str, texts: list[str], kind: Any) -> Any:
     return convert(name, texts if get_origin(kind) is list else texts[0], kind)
 
 
-def _query_value(request: web.Request, name: str, kind: Any) -> Any:
-    return read_parameter(name, request.query.getall(name), kind)
-
-
-@cache
-def _field_types(model: type[Struct]) -> dict[str, Any]:
-    return {field.name: field.type for field in msgspec.structs.fields(model)}
-
-
-def read_query(request: web.Request, model: type[T], *, besides: Mapping[str, object] = {}) -> T:
-    kinds = _field_types(model)  # type: ignore[arg-type]
-    if unknown := request.query.keys() - kinds.keys() - besides.keys():
-        raise InvalidError(
-            min(unknown), f"no such parameter; there are {', '.join([*kinds, *besides]) or 'none'}"
-        )
-    return model(
-        **{name: _query_value(request, name, kinds[name]) for name in request.query if name in kinds}
-    )
-
-
 def read_date(field: str, text: str, zone: str, *, end: bool = False) -> datetime:
     try:
         return parse_when(text, zone, end=end)
@@ -167,40 +143,6 @@ def read_conf(field: str, raw: Raw) -> str | None:
         if not (level := [value for value in inner if isinstance(value, dict | list)]):
             return text
     raise InvalidError(field, f"it is nested more than {CONF_DEPTH} deep")
-
-
-def path_filters(request: web.Request) -> dict[str, object]:
-    """The ids in the path, of which ~ stands for all."""
-    names = ("dag_id", "dag_run_id", "task_id")
-    return {name: value for name in names if (value := request.match_info.get(name, "~")) != "~"}
-
-
-def read_filters(request: web.Request, listing: Listing) -> dict[str, object]:
-    offered = listing.filters
-    return {
-        name: _query_value(request, name, offered[name].type) for name in request.query if name in offered
-    }
-
-
-async def read_page(
-    request: web.Request, listing: Listing, filters: Mapping[str, object], paging: Paging | None = None
-) -> tuple[list[asyncpg.Record], int]:
-    """The rows that a request asks for, and how many there are in all."""
-    paging = paging or read_query(request, Paging, besides=listing.filters)
-    order_by = [name for names in paging.order_by for name in names.split(",")]
-    if unknown := [name for name in order_by if name.removeprefix("-") not in listing.orders]:
-        raise InvalidError("order_by", f"cannot order by {unknown[0]!r}; use {', '.join(listing.orders)}")
-    pool = context_of(request).database.api
-    rows = await listing.rows(pool, filters, order_by, paging.limit, paging.offset)
-    is_last_page = len(rows) < paging.limit and (rows or not paging.offset)
-    return rows, paging.offset + len(rows) if is_last_page else await listing.count(pool, filters)
-
-
-async def respond_with_page(
-    request: web.Request, listing: Listing, key: str, show: Callable[[asyncpg.Record], object]
-) -> web.Response:
-    rows, total = await read_page(request, listing, read_filters(request, listing) | path_filters(request))
-    return respond({key: [show(row) for row in rows], "total_entries": total})
 
 
 def masked(update_mask: list[str], body: Struct) -> set[str]:

@@ -1,135 +1,68 @@
-"""Task instances, their tries and their XComs."""
+"""Task instances and their tries."""
 
-import asyncio
-import json
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from typing import Annotated
 
-import asyncpg
-import orjson
-from aiohttp import web
-
-from slipstream.api import http, shapes
-from slipstream.api.dags import check_dag_in_path
-from slipstream.api.http import Int32, Model, context_of, read_query, respond
-from slipstream.api.runs import RUN
-from slipstream.core import values
+from slipstream.api import batches
+from slipstream.api.paging import Counted, Framed, Page
+from slipstream.api.paths import INSTANCE, MAP_INDEX, RUN, InstancePath, RunPath, check_exists, find_instance
+from slipstream.api.routing import Routes
+from slipstream.api.run_shapes import InstanceResponse, show_instances
 from slipstream.core.errors import NotFoundError
-from slipstream.scheduler.rerun import find_run
-from slipstream.store import listings, xcoms
+from slipstream.core.roles import Role
+from slipstream.scheduler.context import Context
+from slipstream.store import listings
 
-routes = web.RouteTableDef()
-INSTANCE = RUN + "/taskInstances/{task_id}"
-MAP_INDEX = r"/{map_index:-?\d+}"
-
-
-class Indexed(Model, kw_only=True):
-    map_index: Int32 = -1
+routes = Routes()
 
 
-def instance_in_path(request: web.Request, query: Indexed) -> dict[str, object]:
-    path = request.match_info
-    map_index = http.convert("map_index", path.get("map_index", query.map_index), Int32)
-    return {**{name: path[name] for name in ("dag_id", "dag_run_id", "task_id")}, "map_index": map_index}
+class InstanceList(Framed):
+    task_instances: list[InstanceResponse]
 
 
-async def find_instance(request: web.Request, which: Mapping[str, object]) -> asyncpg.Record:
-    for row in await listings.INSTANCES.rows(context_of(request).database.api, which):
-        return row
-    await _check_run_in_path(request)
-    index = "" if which.get("map_index", -1) == -1 else f" with map_index {which['map_index']}"
-    raise NotFoundError(f"the run {which['dag_run_id']} has no task {which['task_id']!r}{index}")
-
-
-async def show_instances(request: web.Request, rows: Sequence[asyncpg.Record]) -> list[shapes.Json]:
-    context = context_of(request)
-    versions = await context.versions.get_many(context.database.api, (row["version"] for row in rows))
-    return [shapes.instance(row, versions[row["version"]], context.secrets.mask) for row in rows]
-
-
-async def _check_run_in_path(request: web.Request) -> None:
-    dag_id, run_id = request.match_info["dag_id"], request.match_info["dag_run_id"]
-    if "~" in (dag_id, run_id):
-        await check_dag_in_path(request)
-    else:
-        await find_run(context_of(request).database.api, dag_id, run_id)
-
-
-@routes.get(RUN + "/taskInstances")
-@routes.get(INSTANCE + "/listMapped")
-async def list_instances(request: web.Request) -> web.Response:
-    filters = http.read_filters(request, listings.INSTANCES) | http.path_filters(request)
-    rows, total = await http.read_page(request, listings.INSTANCES, filters)
+@routes.get(INSTANCE + "/listMapped", Role.VIEWER)
+@routes.get(RUN + "/taskInstances", Role.VIEWER)
+async def list_instances(
+    context: Context, path: RunPath, page: Annotated[Page, listings.INSTANCES]
+) -> InstanceList:
+    rows, frame = await page.read_framed()
     if not rows:
-        await _check_run_in_path(request)
-    return respond({"task_instances": await show_instances(request, rows), "total_entries": total})
+        await check_exists(context, path.dag_id, path.dag_run_id)
+    return {"task_instances": await show_instances(context, rows), **frame}
 
 
-@routes.get(INSTANCE)
-@routes.get(INSTANCE + MAP_INDEX)
-async def get_instance(request: web.Request) -> web.Response:
-    row = await find_instance(request, instance_in_path(request, read_query(request, Indexed)))
-    return respond((await show_instances(request, [row]))[0])
+@routes.post(RUN + "/taskInstances/list", Role.VIEWER)
+async def list_instances_by_body(
+    context: Context, path: RunPath, body: batches.InstancesBody
+) -> InstanceList:
+    """The same list, with the filters in the body."""
+    return await list_instances(context, path, body.page(context, listings.INSTANCES, **path.filters))
 
 
-async def _tries(request: web.Request) -> list[shapes.Json]:
-    """A try that needed no process, such as an EmptyOperator's, is known only from the instance."""
-    which = instance_in_path(request, read_query(request, Indexed))
-    instance = await find_instance(request, which)
-    rows = await listings.TRIES.rows(context_of(request).database.api, which, ["try_number"])
+@routes.get(INSTANCE + MAP_INDEX, Role.VIEWER)
+@routes.get(INSTANCE, Role.VIEWER)
+async def get_instance(context: Context, path: InstancePath) -> InstanceResponse:
+    return (await show_instances(context, [await find_instance(context, path)]))[0]
+
+
+class TryList(Counted):
+    task_instances: list[InstanceResponse]
+
+
+@routes.get(INSTANCE + MAP_INDEX + "/tries", Role.VIEWER)
+@routes.get(INSTANCE + "/tries", Role.VIEWER)
+async def list_tries(context: Context, path: InstancePath) -> TryList:
+    instance = await find_instance(context, path)
+    rows = await listings.TRIES.rows(context.database.api, path.filters, ["try_number"])
+    # A try that needed no process, such as an EmptyOperator's, is known only from the instance.
     if instance["try_number"] > max((row["try_number"] for row in rows), default=0):
         rows.append(instance)
-    return await show_instances(request, rows)
+    return {"task_instances": await show_instances(context, rows), "total_entries": len(rows)}
 
 
-@routes.get(INSTANCE + "/tries")
-@routes.get(INSTANCE + MAP_INDEX + "/tries")
-async def list_tries(request: web.Request) -> web.Response:
-    tries = await _tries(request)
-    return respond({"task_instances": tries, "total_entries": len(tries)})
-
-
-@routes.get(INSTANCE + "/tries/{try_number}")
-@routes.get(INSTANCE + MAP_INDEX + "/tries/{try_number}")
-async def get_try(request: web.Request) -> web.Response:
-    number = http.convert("try_number", request.match_info["try_number"], int)
-    for shown in await _tries(request):
-        if shown["try_number"] == number:
-            return respond(shown)
-    raise NotFoundError(f"{request.match_info['task_id']} has no try {number}")
-
-
-@routes.get(INSTANCE + "/xcomEntries")
-async def list_xcoms(request: web.Request) -> web.Response:
-    await _check_run_in_path(request)
-    show = partial(shapes.xcom, mask=context_of(request).secrets.mask)
-    return await http.respond_with_page(request, listings.XCOMS, "xcom_entries", show)
-
-
-class XComQuery(Indexed, kw_only=True):
-    stringify: bool = False
-    deserialize: bool = False  # either way the answer is plain JSON: the server loads no user's class
-
-
-@routes.get(INSTANCE + "/xcomEntries/{xcom_key:.+}")
-async def get_xcom(request: web.Request) -> web.Response:
-    query, pool, key = (
-        read_query(request, XComQuery),
-        context_of(request).database.api,
-        request.match_info["xcom_key"],
-    )
-    which, mask = instance_in_path(request, query), context_of(request).secrets.mask_json
-    for row in await listings.XCOMS.rows(pool, which | {"xcom_key": key}):
-        if (stored := await xcoms.read_xcom(pool, row["instance"], key)) is not None:
-            return respond(
-                shapes.xcom(row, context_of(request).secrets.mask)
-                | {"value": await asyncio.to_thread(_shown, stored, mask, query.stringify)}
-            )
-    await find_instance(request, which)
-    raise NotFoundError(f"{which['task_id']} has no XCom {key!r} in this run")
-
-
-def _shown(stored: str, mask: Callable[[str], str], stringify: bool) -> orjson.Fragment:
-    plain = mask(values.plain(stored))
-    # The standard library, since orjson would turn a huge integer into a float.
-    return orjson.Fragment(json.dumps(str(json.loads(plain))) if stringify else plain)
+@routes.get(INSTANCE + MAP_INDEX + "/tries/{try_number}", Role.VIEWER)
+@routes.get(INSTANCE + "/tries/{try_number}", Role.VIEWER)
+async def get_try(context: Context, path: InstancePath, try_number: int) -> InstanceResponse:
+    for shown in (await list_tries(context, path))["task_instances"]:
+        if shown["try_number"] == try_number:
+            return shown
+    raise NotFoundError(f"{path.task_id} has no try {try_number}")

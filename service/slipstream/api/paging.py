@@ -16,7 +16,7 @@ from slipstream.store.db import Db
 from slipstream.store.querying import Listing
 
 T = TypeVar("T")
-PAGE_SIZE, PAGE_SIZE_AT_MOST = 50, 10_000
+PAGE_SIZE_AT_MOST = 10_000
 Limit = Annotated[int, Meta(ge=0, le=PAGE_SIZE_AT_MOST)]
 _Cursor = Annotated[
     str, Meta(description="Empty for the first page, and then a `next_cursor` or `previous_cursor`.")
@@ -54,8 +54,8 @@ class Page:
     db: Db
     listing: Listing
     filters: dict[str, Any]
+    limit: int
     order_by: Sequence[str] = ()
-    limit: int = PAGE_SIZE
     offset: int = 0
     cursor: str | None = None
 

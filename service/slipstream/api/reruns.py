@@ -1,49 +1,57 @@
 """Clearing, marking and cancelling."""
 
 from collections.abc import Sequence
-from typing import Literal, cast
+from typing import Literal, TypedDict
 
-from aiohttp import web
-from msgspec import UNSET, UnsetType, field
+from msgspec import UNSET, UnsetType
 
 from slipstream.api import http
-from slipstream.api.dags import dag_in_path
-from slipstream.api.http import USER, Model, Name, Note, Patching, context_of, read_query, respond
-from slipstream.api.instances import (
-    INSTANCE,
-    MAP_INDEX,
-    Indexed,
-    find_instance,
-    instance_in_path,
-    show_instances,
-)
-from slipstream.api.runs import RUN, get_run
-from slipstream.core.errors import InvalidError
+from slipstream.api.http import Model, Name, Note
+from slipstream.api.paging import PAGE_SIZE_AT_MOST, Counted
+from slipstream.api.paths import DAG, INSTANCE, MAP_INDEX, RUN, InstancePath, RunPath, find_instance
+from slipstream.api.routing import Routes
+from slipstream.api.run_shapes import InstanceResponse, RunResponse, show_instances
+from slipstream.api.runs import get_run
+from slipstream.core.errors import InvalidError, NotFoundError, did_you_mean
+from slipstream.core.roles import Role, User
 from slipstream.core.states import RunState, TaskState
 from slipstream.scheduler import endings, rerun
+from slipstream.scheduler.context import Context
 from slipstream.scheduler.rerun import Clearing, Selection
-from slipstream.store import edits, listings
+from slipstream.store import dags, edits, listings
 
-routes = web.RouteTableDef()
+routes = Routes()
+GROUP = RUN + "/taskGroupInstances/{group_id}"
 
 
-async def _respond_with_instances(
-    request: web.Request, keys: list[int], added: Sequence[tuple[str, str]] = ()
-) -> web.StreamResponse:
+class AddedTask(TypedDict):
+    dag_run_id: str
+    task_id: str
+
+
+class Affected(Counted):
+    task_instances: list[InstanceResponse]
+    added: list[AddedTask]
+    total_added: int
+
+
+async def _show_affected(
+    context: Context, keys: list[int], added: Sequence[tuple[str, str]] = ()
+) -> Affected:
     """Shows the first of them, and counts all."""
-    pool, most = context_of(request).database.api, http.PAGE_SIZE_AT_MOST
-    rows = await listings.INSTANCES.rows(pool, {"id": keys[:most]}, ["run_after", "id"])
-    return respond(
-        {
-            "task_instances": await show_instances(request, rows),
-            "total_entries": len(keys),
-            "added": [{"dag_run_id": run_id, "task_id": task_id} for run_id, task_id in added[:most]],
-            "total_added": len(added),
-        }
-    )
+    first = {"id": keys[:PAGE_SIZE_AT_MOST]}
+    rows = await listings.INSTANCES.rows(context.database.api, first, ["run_after", "id"])
+    return {
+        "task_instances": await show_instances(context, rows),
+        "total_entries": len(keys),
+        "added": [
+            {"dag_run_id": run_id, "task_id": task_id} for run_id, task_id in added[:PAGE_SIZE_AT_MOST]
+        ],
+        "total_added": len(added),
+    }
 
 
-class _Reach(Model, kw_only=True):
+class Reach(Model, kw_only=True):
     include_upstream: bool = False
     include_downstream: bool = False
     include_past: bool = False
@@ -68,7 +76,7 @@ class _Reach(Model, kw_only=True):
         )
 
 
-class ClearTasksBody(_Reach, kw_only=True):
+class ClearTasksBody(Reach, kw_only=True):
     dry_run: bool = True
     dag_run_id: Name | None = None
     start_date: Name | None = None
@@ -83,9 +91,10 @@ class ClearTasksBody(_Reach, kw_only=True):
     note: Note | None = None
 
 
-@routes.post("/api/v2/dags/{dag_id}/clearTaskInstances")
-async def clear_tasks(request: web.Request) -> web.StreamResponse:
-    body, dag = await http.read_body(request, ClearTasksBody), await dag_in_path(request)
+@routes.post(DAG + "/clearTaskInstances", Role.OPERATOR)
+async def clear_tasks(context: Context, user: User, dag_id: str, body: ClearTasksBody) -> Affected:
+    """Have task instances run again. As in Airflow, `dry_run` and `only_failed` are on by default."""
+    dag = await dags.get_dag(context.database.api, dag_id)
     if body.only_failed and body.only_running:
         raise InvalidError("only_running", "it cannot be combined with only_failed")
     if body.dag_run_id is not None and (body.start_date or body.end_date):
@@ -105,10 +114,8 @@ async def clear_tasks(request: web.Request) -> web.StreamResponse:
         refuse_running=body.prevent_running_task,
         on_latest_version=body.run_on_latest_version is not False,
     )
-    cleared = await rerun.clear(
-        context_of(request), selection, how, request[USER].name, dry_run=body.dry_run, note=body.note
-    )
-    return await _respond_with_instances(request, *cleared)
+    cleared = await rerun.clear(context, selection, how, user.name, dry_run=body.dry_run, note=body.note)
+    return await _show_affected(context, *cleared)
 
 
 class ClearRunBody(Model):
@@ -119,22 +126,25 @@ class ClearRunBody(Model):
     note: Note | None = None
 
 
-@routes.post(RUN + "/clear")
-async def clear_run(request: web.Request) -> web.StreamResponse:
-    body, path = await http.read_body(request, ClearRunBody), request.match_info
-    selection = Selection(dag_id=path["dag_id"], run_id=path["dag_run_id"])
+@routes.post(RUN + "/clear", Role.OPERATOR)
+async def clear_run(
+    context: Context, user: User, path: RunPath, body: ClearRunBody
+) -> Affected | RunResponse:
+    """Have a run's tasks run again. A dry run, which is the default, lists them."""
+    selection = Selection(dag_id=path.dag_id, run_id=path.dag_run_id)
     how = Clearing(only_failed=body.only_failed, on_latest_version=body.run_on_latest_version is not False)
-    cleared = await rerun.clear(context_of(request), selection, how, request[USER].name, dry_run=body.dry_run)
+    cleared = await rerun.clear(context, selection, how, user.name, dry_run=body.dry_run)
     if body.dry_run:
-        return await _respond_with_instances(request, *cleared)
+        return await _show_affected(context, *cleared)
     if body.note is not None:
-        await _note_run(request, body.note)
-    return await get_run(request)
+        await _note_run(context, user, path, body.note)
+    return await get_run(context, path)
 
 
-async def _note_run(request: web.Request, note: str | None) -> None:
-    pool, path = context_of(request).database.api, request.match_info
-    await edits.set_run_note(pool, (await rerun.find_run(pool, path["dag_id"], path["dag_run_id"])).key, note)
+async def _note_run(context: Context, user: User, path: RunPath, note: str | None) -> None:
+    async with context.database.api.acquire() as connection:
+        run = await rerun.find_run(connection, path.dag_id, path.dag_run_id)
+        await edits.set_run_note(connection, run, note, user.name)
 
 
 class RunPatch(Model):
@@ -142,64 +152,115 @@ class RunPatch(Model):
     note: Note | UnsetType | None = UNSET
 
 
-@routes.patch(RUN)
-async def patch_run(request: web.Request) -> web.StreamResponse:
-    patch, path = await http.read_body(request, RunPatch), request.match_info
-    fields = http.masked(read_query(request, Patching).update_mask, patch)
-    if "state" in fields and isinstance(patch.state, str):
-        await endings.mark_run(
-            context_of(request), path["dag_id"], path["dag_run_id"], RunState(patch.state), request[USER].name
-        )
-    if "note" in fields and patch.note is not UNSET:
-        await _note_run(request, patch.note)
-    return await get_run(request)
+@routes.patch(RUN, Role.OPERATOR)
+async def patch_run(
+    context: Context, user: User, path: RunPath, body: RunPatch, update_mask: list[str] | None = None
+) -> RunResponse:
+    """Mark a run, or set its note."""
+    fields = http.masked(update_mask or [], body)
+    if "state" in fields and isinstance(body.state, str):
+        await endings.mark_run(context, path.dag_id, path.dag_run_id, RunState(body.state), user.name)
+    if "note" in fields and body.note is not UNSET:
+        await _note_run(context, user, path, body.note)
+    return await get_run(context, path)
 
 
-@routes.post(RUN + "/cancel")
-async def cancel_run(request: web.Request) -> web.StreamResponse:
-    path = request.match_info
-    await endings.cancel_run(context_of(request), path["dag_id"], path["dag_run_id"], request[USER].name)
-    return await get_run(request)
+@routes.post(RUN + "/cancel", Role.OPERATOR)
+async def cancel_run(context: Context, user: User, path: RunPath) -> RunResponse:
+    """Stop a run's tasks, and end it as failed."""
+    await endings.cancel_run(context, path.dag_id, path.dag_run_id, user.name)
+    return await get_run(context, path)
 
 
-class InstancePatch(_Reach, kw_only=True):
+class InstancePatch(Reach, kw_only=True):
     new_state: Literal["success", "failed", "skipped"] | UnsetType | None = UNSET
     note: Note | UnsetType | None = UNSET
 
 
-class InstancePatching(Indexed, kw_only=True):
-    update_mask: list[str] = field(default_factory=list)
+@routes.patch(INSTANCE + MAP_INDEX, Role.OPERATOR)
+@routes.patch(INSTANCE, Role.OPERATOR)
+async def patch_instance(
+    context: Context,
+    user: User,
+    path: InstancePath,
+    body: InstancePatch,
+    update_mask: list[str] | None = None,
+) -> Affected:
+    """Mark a task instance, or set its note. With no index, a mapped task is meant whole."""
+    tasks = [(path.task_id, path.map_index)]
+    await find_instance(context, path, any_index=path.map_index == -1)
+    return await _patch_tasks(context, user, path, tasks, body, update_mask, dry_run=False)
 
 
-@routes.patch(INSTANCE)
-@routes.patch(INSTANCE + MAP_INDEX)
-async def patch_instance(request: web.Request) -> web.StreamResponse:
-    return await _patch_instance(request, dry_run=False)
+@routes.patch(INSTANCE + MAP_INDEX + "/dry_run", Role.OPERATOR)
+@routes.patch(INSTANCE + "/dry_run", Role.OPERATOR)
+async def preview_instance_patch(
+    context: Context,
+    user: User,
+    path: InstancePath,
+    body: InstancePatch,
+    update_mask: list[str] | None = None,
+) -> Affected:
+    tasks = [(path.task_id, path.map_index)]
+    await find_instance(context, path, any_index=path.map_index == -1)
+    return await _patch_tasks(context, user, path, tasks, body, update_mask, dry_run=True)
 
 
-@routes.patch(INSTANCE + "/dry_run")
-@routes.patch(INSTANCE + MAP_INDEX + "/dry_run")
-async def preview_instance_patch(request: web.Request) -> web.StreamResponse:
-    return await _patch_instance(request, dry_run=True)
+@routes.patch(GROUP, Role.OPERATOR)
+async def patch_group(
+    context: Context,
+    user: User,
+    path: RunPath,
+    group_id: str,
+    body: InstancePatch,
+    update_mask: list[str] | None = None,
+) -> Affected:
+    """Mark all the tasks of a group, or set their notes."""
+    tasks = await _tasks_of_group(context, path, group_id)
+    return await _patch_tasks(context, user, path, tasks, body, update_mask, dry_run=False)
 
 
-async def _patch_instance(request: web.Request, *, dry_run: bool) -> web.StreamResponse:
-    context, query = context_of(request), read_query(request, InstancePatching)
-    patch = await http.read_body(request, InstancePatch)
-    fields = http.masked(query.update_mask, patch)
-    which = instance_in_path(request, query)
-    # With no index, a mapped task is meant whole.
-    row = await find_instance(request, {name: value for name, value in which.items() if value != -1})
-    keys = []
+@routes.patch(GROUP + "/dry_run", Role.OPERATOR)
+async def preview_group_patch(
+    context: Context, user: User, path: RunPath, group_id: str, body: InstancePatch
+) -> Affected:
+    tasks = await _tasks_of_group(context, path, group_id)
+    return await _patch_tasks(context, user, path, tasks, body, None, dry_run=True)
+
+
+async def _tasks_of_group(context: Context, path: RunPath, group_id: str) -> list[tuple[str, int]]:
+    run = await rerun.find_run(context.database.api, path.dag_id, path.dag_run_id)
+    spec = (await context.versions.get(context.database.api, run.version)).spec
+    if not (task_ids := spec.tasks_in(group_id)):
+        advice = did_you_mean(group_id, (group.group_id for group in spec.groups))
+        raise NotFoundError(f"the run {run.run_id} has no tasks in a group {group_id!r}{advice}")
+    return [(task_id, -1) for task_id in task_ids]
+
+
+async def _patch_tasks(
+    context: Context,
+    user: User,
+    path: RunPath,
+    tasks: Sequence[tuple[str, int]],
+    patch: InstancePatch,
+    update_mask: list[str] | None,
+    *,
+    dry_run: bool,
+) -> Affected:
+    fields, marked = http.masked(update_mask or [], patch), []
     if "new_state" in fields and isinstance(patch.new_state, str):
-        selection = patch.selection(
-            row["dag_id"], row["run_id"], [(row["task_id"], cast(int, which["map_index"]))]
-        )
-        keys = await rerun.mark_tasks(
-            context, selection, TaskState(patch.new_state), request[USER].name, dry_run=dry_run
+        selection = patch.selection(path.dag_id, path.dag_run_id, tasks)
+        marked = await rerun.mark_tasks(
+            context, selection, TaskState(patch.new_state), user.name, dry_run=dry_run
         )
     if dry_run:
-        return await _respond_with_instances(request, keys)
-    if "note" in fields and patch.note is not UNSET:
-        await edits.set_instance_note(context.database.api, row["id"], patch.note)
-    return await _respond_with_instances(request, keys or [row["id"]])
+        return await _show_affected(context, marked)
+    filters = {"dag_id": path.dag_id, "dag_run_id": path.dag_run_id, "task_ids": [name for name, _ in tasks]}
+    indexes = [index for _, index in tasks if index >= 0]
+    async with context.database.api.acquire() as connection:
+        named = await listings.INSTANCES.rows(
+            connection, {**filters, "map_index": indexes} if indexes else filters
+        )
+        if "note" in fields and patch.note is not UNSET:
+            await edits.set_instance_notes(connection, named, patch.note, user.name)
+    return await _show_affected(context, marked or [row["id"] for row in named])

@@ -134,6 +134,7 @@ def _page(request: web.Request, listing: Listing, given: Mapping[str, Any]) -> P
     paging = {
         name: given[name] for name in paging_parameters(has_cursors=listing.has_cursors) if name in given
     }
+    paging.setdefault("limit", listing.page_size)
     return Page(http.context_of(request).database.api, listing, filters, **paging)
 
 

@@ -1,26 +1,37 @@
-"""Triggering runs, and reading them."""
+"""Runs: triggering them, waiting for them, reading and deleting them."""
 
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Sequence
 from datetime import datetime
-from functools import partial
+from typing import Annotated
 
 import asyncpg
 from aiohttp import web
-from msgspec import UNSET, Raw, UnsetType
+from msgspec import UNSET, Meta, UnsetType
 
-from slipstream.api import http, shapes
-from slipstream.api.dags import check_dag_in_path
-from slipstream.api.http import NULL, USER, Model, Name, Note, context_of, respond
+from slipstream.api import batches, http
+from slipstream.api.http import NULL, JsonValue, Model, Name, Note, RawObject
+from slipstream.api.paging import Framed, Page
+from slipstream.api.paths import DAG, RUN, RunPath, check_exists
+from slipstream.api.routing import Routes
+from slipstream.api.run_shapes import RunResponse, show_run
+from slipstream.api.waiting import RUN_WATCH
+from slipstream.api.xcoms import returned_by
 from slipstream.core.errors import InvalidError, NotFoundError
+from slipstream.core.roles import Role, User
 from slipstream.core.schedules import Interval
+from slipstream.core.states import ENDED
+from slipstream.scheduler import deleting
+from slipstream.scheduler.context import Context
+from slipstream.scheduler.rerun import find_run, no_such_task
 from slipstream.scheduler.trigger import Trigger, runnable_dag, trigger
 from slipstream.store import listings
 
-routes = web.RouteTableDef()
-RUN = "/api/v2/dags/{dag_id}/dagRuns/{dag_run_id}"
-
-
-def _shown(request: web.Request, row: asyncpg.Record) -> shapes.Json:
-    return shapes.run(row, context_of(request).secrets.mask_json)
+routes = Routes()
+Seconds = Annotated[float, Meta(gt=0, le=24 * 3600)]
+LOOK_SECONDS = 10  # how soon a client that has left is noticed
+QUICKEST_REPORTS = 0.1
 
 
 class TriggerBody(Model):
@@ -29,26 +40,22 @@ class TriggerBody(Model):
     data_interval_start: Name | None = None
     data_interval_end: Name | None = None
     run_after: Name | None = None
-    conf: Raw = NULL
+    conf: RawObject = NULL
     note: Note | None = None
     partition_key: None = None
 
 
-@routes.post("/api/v2/dags/{dag_id}/dagRuns")
-async def trigger_run(request: web.Request) -> web.Response:
-    context, body = context_of(request), await http.read_body(request, TriggerBody)
-    dag = await runnable_dag(context, request.match_info["dag_id"])
-
+def _as_trigger(body: TriggerBody, zone: str) -> Trigger:
     def date(field: str) -> datetime | None:
         text = getattr(body, field)
-        return http.read_date(field, text, dag.spec.timezone) if isinstance(text, str) else None
+        return http.read_date(field, text, zone) if isinstance(text, str) else None
 
     start, end = date("data_interval_start"), date("data_interval_end")
     if (start is None) != (end is None):
         raise InvalidError(
             "data_interval_start" if end else "data_interval_end", "give both ends of the interval"
         )
-    wanted = Trigger(
+    return Trigger(
         run_id=body.dag_run_id,
         logical_date=date("logical_date"),
         undated=body.logical_date is None,
@@ -57,22 +64,115 @@ async def trigger_run(request: web.Request) -> web.Response:
         conf=http.read_conf("conf", body.conf) or "{}",
         note=body.note,
     )
-    key = await trigger(context, dag, wanted, request[USER].name)
-    (row,) = await listings.RUNS.rows(context.database.api, {"id": key})
-    return respond(_shown(request, row))
 
 
-@routes.get("/api/v2/dags/{dag_id}/dagRuns")
-async def list_runs(request: web.Request) -> web.Response:
-    await check_dag_in_path(request)
-    return await http.respond_with_page(request, listings.RUNS, "dag_runs", partial(_shown, request))
+class TriggeredRun(RunResponse):
+    results: dict[str, JsonValue] | None
 
 
-@routes.get(RUN)
-async def get_run(request: web.Request) -> web.Response:
-    dag_id, run_id = request.match_info["dag_id"], request.match_info["dag_run_id"]
-    for row in await listings.RUNS.rows(
-        context_of(request).database.api, {"dag_id": dag_id, "dag_run_id": run_id}
-    ):
-        return respond(_shown(request, row))
-    raise NotFoundError(f"{dag_id} has no run {run_id!r}")
+@routes.post(DAG + "/dagRuns", Role.OPERATOR)
+async def trigger_run(
+    request: web.Request,
+    context: Context,
+    user: User,
+    dag_id: str,
+    body: TriggerBody,
+    wait: Seconds | None = None,
+    result: list[Name] | None = None,
+) -> TriggeredRun:
+    """Start a run. With `wait`, answer when it has ended or after that many seconds, whichever is first."""
+    dag = await runnable_dag(context, dag_id)
+    if result and wait is None:
+        raise InvalidError("result", "it needs wait")
+    await _check_tasks(context, dag_id, dag.version, result or ())
+    key = await trigger(context, dag, _as_trigger(body, dag.spec.timezone), user.name)
+    row = await _run_row(context, key)
+    if wait:
+        with contextlib.suppress(TimeoutError):
+            async with (
+                asyncio.timeout(wait),
+                contextlib.aclosing(_follow(request, key, LOOK_SECONDS)) as rows,
+            ):
+                async for newer in rows:
+                    row = newer
+    results = await returned_by(context, key, result) if result and row["state"] in ENDED else None
+    return {**show_run(context, row), "results": results}
+
+
+async def _check_tasks(context: Context, dag_id: str, version: int, task_ids: Sequence[str]) -> None:
+    tasks = (await context.versions.get(context.database.api, version)).graph.tasks
+    if unknown := [task_id for task_id in task_ids if task_id not in tasks]:
+        raise no_such_task(dag_id, unknown[0], tasks)
+
+
+async def _run_row(context: Context, key: int) -> asyncpg.Record:
+    for row in await listings.RUNS.rows(context.database.api, {"id": key}):
+        return row
+    raise NotFoundError("the run has been deleted")
+
+
+async def _follow(request: web.Request, key: int, seconds: float) -> AsyncGenerator[asyncpg.Record]:
+    """The run at each change of its state, and at least every so many seconds, until it has ended."""
+    with request.app[RUN_WATCH].on(key) as changed:
+        while request.transport:
+            changed.clear()
+            yield (row := await _run_row(http.context_of(request), key))
+            if row["state"] in ENDED:
+                return
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), seconds)
+
+
+@routes.get(RUN + "/wait", Role.VIEWER, media=[http.LINES])
+async def wait_for_run(
+    request: web.Request,
+    context: Context,
+    path: RunPath,
+    interval: Seconds = LOOK_SECONDS,
+    result: list[Name] | None = None,
+) -> web.StreamResponse:
+    """A line with the run's `state` at each change and each interval. The last has the `results`."""
+    run = await find_run(context.database.api, path.dag_id, path.dag_run_id)
+    await _check_tasks(context, run.dag_id, run.version, result or ())
+    response = web.StreamResponse(headers={"Content-Type": http.LINES})
+    await response.prepare(request)
+    with contextlib.suppress(ConnectionError, NotFoundError):
+        async with contextlib.aclosing(_follow(request, run.key, max(interval, QUICKEST_REPORTS))) as rows:
+            async for row in rows:
+                line = {"state": row["state"]}
+                if result and row["state"] in ENDED:
+                    line["results"] = await returned_by(context, run.key, result)
+                await response.write(http.dump(line) + b"\n")
+    return response
+
+
+class RunList(Framed):
+    dag_runs: list[RunResponse]
+
+
+@routes.get(DAG + "/dagRuns", Role.VIEWER)
+async def list_runs(context: Context, dag_id: str, page: Annotated[Page, listings.RUNS]) -> RunList:
+    rows, frame = await page.read_framed()
+    if not rows:
+        await check_exists(context, dag_id)
+    return {"dag_runs": [show_run(context, row) for row in rows], **frame}
+
+
+@routes.post(DAG + "/dagRuns/list", Role.VIEWER)
+async def list_runs_by_body(context: Context, dag_id: str, body: batches.RunsBody) -> RunList:
+    """The same list, with the filters in the body."""
+    return await list_runs(context, dag_id, body.page(context, listings.RUNS, dag_id=dag_id))
+
+
+@routes.get(RUN, Role.VIEWER)
+async def get_run(context: Context, path: RunPath) -> RunResponse:
+    for row in await listings.RUNS.rows(context.database.api, path.filters):
+        return show_run(context, row)
+    await check_exists(context, path.dag_id)
+    raise NotFoundError(f"{path.dag_id} has no run {path.dag_run_id!r}")
+
+
+@routes.delete(RUN, Role.OPERATOR)
+async def delete_run(context: Context, user: User, path: RunPath) -> None:
+    """Delete a run that is not running, with its logs. The schedule does not make it again."""
+    await deleting.delete_run(context, path.dag_id, path.dag_run_id, user.name)

@@ -29,6 +29,7 @@ EventType = Literal[
     "note",
     "xcom",
     "import_error",
+    "parse",
 ]
 
 # The actor of changes that no person asked for. No user may have this name.

@@ -105,4 +105,15 @@ class DagSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     description: str | None = None
     doc_md: str | None = None
     tags: tuple[str, ...] = ()
+    default_args: str = "{}"  # JSON, of those that cannot hold a secret
+    native_templates: bool = False
+    template_searchpath: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    def tasks_in(self, group_id: str) -> list[str]:
+        """Also those of its inner groups."""
+        groups = [group_id]
+        for outer in groups:
+            groups += [group.group_id for group in self.groups if group.parent == outer]
+        within = set(groups)
+        return [task.task_id for task in self.tasks if task.group in within]

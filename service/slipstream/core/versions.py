@@ -8,6 +8,11 @@ from msgspec.structs import replace
 from slipstream.core.jobs import Program
 from slipstream.core.spec import DagSpec
 
+MOVING_START = (
+    "start_date changes each time the file is executed. No run is made for a time before it, so runs "
+    "may be skipped or never come. Use a fixed date."
+)
+
 
 def fingerprint(spec: DagSpec, program: Program) -> str:
     """Of its source and structure. Dates and texts that hold the time of parsing make no new version."""

@@ -8,7 +8,7 @@ from slipstream.core.graph import Graph
 from slipstream.core.run import Run
 from slipstream.core.states import ENDED, FINISHED, RunState, TaskState
 from slipstream.scheduler.context import Context
-from slipstream.scheduler.rerun import Selection, lock_selected
+from slipstream.scheduler.rerun import lock_run
 from slipstream.store import edits
 from slipstream.store.db import Connection
 from slipstream.store.edits import InstanceEdit, InstanceRow, RunEdit, RunRow
@@ -37,7 +37,7 @@ async def _change_run(
     check: Callable[[RunRow], None] = lambda run: None,
 ) -> None:
     async with context.database.api.acquire() as connection, connection.transaction():
-        (run,) = await lock_selected(connection, Selection(dag_id=dag_id, run_id=run_id))
+        run = await lock_run(connection, dag_id, run_id)
         check(run)
         if run.state == state or (state is RunState.QUEUED and run.state == RunState.RUNNING):
             return
@@ -105,12 +105,14 @@ async def _edit_unless_changed(
     connection: Connection, known: Run, edit: Callable[[RunRow, list[InstanceRow]], RunEdit], reason: str
 ) -> None:
     async with connection.transaction():
-        (run,) = await edits.lock_runs(connection, [known.key])
-        if run.revision == known.revision:
-            planned = [edit(run, (await edits.instances_of(connection, [run.key]))[run.key])]
-            await log_changes(
-                connection, await edits.apply_edits(connection, planned, actor=SCHEDULER, reason=reason)
-            )
+        planned = [
+            edit(run, (await edits.instances_of(connection, [run.key]))[run.key])
+            for run in await edits.lock_runs(connection, [known.key])
+            if run.revision == known.revision
+        ]
+        await log_changes(
+            connection, await edits.apply_edits(connection, planned, actor=SCHEDULER, reason=reason)
+        )
 
 
 def _ended_tasks(

@@ -91,6 +91,9 @@ class Folder:
                 await self._rescan.wait()
 
     def _notice(self, events: Sequence[Event]) -> None:
+        for asked in {event.subject for event in events if event.type == "parse"}:
+            if asked in self._parses:
+                self._start(asked)
         if keys := {event.subject for event in events if event.type in SETTING_TYPES}:
             for name, used in self._settings_used.items():
                 if not used.read.isdisjoint(keys):

@@ -14,7 +14,7 @@ from slipstream.core.events import SCHEDULER, Change
 from slipstream.core.jobs import Parsed, Problem
 from slipstream.core.schedules import Never
 from slipstream.core.spec import DagSpec
-from slipstream.core.versions import fingerprint
+from slipstream.core.versions import MOVING_START, fingerprint
 from slipstream.scheduler.context import Context
 from slipstream.store import asset_catalogue, dags
 from slipstream.store.code import program_of
@@ -22,11 +22,6 @@ from slipstream.store.db import Connection, Db, is_outage
 from slipstream.store.events import log_changes
 
 log = structlog.get_logger()
-
-MOVING_START = (
-    "start_date changes each time the file is executed. No run is made for a time before it, so runs "
-    "may be skipped or never come. Use a fixed date."
-)
 
 
 class Finding(NamedTuple):
@@ -69,7 +64,8 @@ class Publisher:
                     [await self._write({file: found}, complete) for file, found in sorted(findings.items())]
                 )
             refused = Problem(cause=f"the database cannot store what it defines: {error.args[0]}")
-            await self._set_error(self._context.database.work, next(iter(findings)), refused)
+            pool = self._context.database.work
+            await log_changes(pool, await self._set_error(pool, next(iter(findings)), refused))
             return False
 
     async def _write_files(
@@ -98,7 +94,7 @@ class Publisher:
                         problem = Problem(cause=cause, line=spec.line)
                     else:
                         changes += await self._save(connection, spec, result, seconds, old, folder, complete)
-            await self._set_error(connection, file, problem)
+            changes += await self._set_error(connection, file, problem)
         return changes
 
     async def _save(
@@ -146,13 +142,14 @@ class Publisher:
         states = ["updated" if old else "added"] + (["paused"] if old and definition.pause_reason else [])
         return [Change("dag", SCHEDULER, spec.dag_id, state) for state in states]
 
-    async def _set_error(self, db: Db, file: str, problem: Problem | None) -> None:
-        await dags.set_import_error(db, file, problem)
+    async def _set_error(self, db: Db, file: str, problem: Problem | None) -> list[Change]:
+        changes = await dags.set_import_error(db, file, problem)
         if problem is None:
             self._logged.pop(file, None)
         elif self._logged.get(file) != problem.cause:
             self._logged[file] = problem.cause
             log.warning("import error", file=problem.file or file, line=problem.line, cause=problem.cause)
+        return changes
 
 
 def _is_scheduled(spec: DagSpec, dialect: Dialect) -> bool:

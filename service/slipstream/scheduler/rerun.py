@@ -1,6 +1,6 @@
 """Clearing and marking task instances. Each has a preview that runs the same code and changes nothing."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slipstream.core.dag import Dag
-from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
+from slipstream.core.errors import ConflictError, InvalidError, NotFoundError, did_you_mean
 from slipstream.core.graph import Graph
 from slipstream.core.states import ENDED, FAILURES, RunState, TaskState
 from slipstream.scheduler.context import Context
@@ -88,6 +88,12 @@ async def find_run(db: Db, dag_id: str, run_id: str) -> RunRow:
         return run
     await dags.get_dag(db, dag_id)
     raise NotFoundError(f"{dag_id} has no run {run_id!r}")
+
+
+async def lock_run(connection: Connection, dag_id: str, run_id: str) -> RunRow:
+    for run in await edits.lock_runs(connection, [(await find_run(connection, dag_id, run_id)).key]):
+        return run
+    raise NotFoundError(f"the run {run_id!r} has just been deleted")
 
 
 async def clear(
@@ -248,4 +254,8 @@ def _check_tasks_exist(
 ) -> None:
     unknown = set(selection.task_ids or ()).difference(*(graph.tasks for graph in graphs))
     if unknown and graphs and (unknown := unknown - {i.task_id for run in instances for i in run}):
-        raise NotFoundError(f"{selection.dag_id} has no task {min(unknown)!r}")
+        raise no_such_task(selection.dag_id, min(unknown), (name for graph in graphs for name in graph.tasks))
+
+
+def no_such_task(owner: str, task_id: str, known: Iterable[str]) -> NotFoundError:
+    return NotFoundError(f"{owner} has no task {task_id!r}{did_you_mean(task_id, known)}")

@@ -1,5 +1,6 @@
 """A DAG as the plain data that the server works from."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -26,6 +27,20 @@ from slipstream.sdk.reporting import storable
 from slipstream.sdk.templating import field_names
 from slipstream.sdk.timetables import Timetable
 from slipstream.sdk.usage import reads_interval
+
+_COMMON_DEFAULTS = (
+    *("owner", "retries", "retry_delay", "retry_exponential_backoff", "max_retry_delay", "execution_timeout"),
+    *(
+        "depends_on_past",
+        "wait_for_downstream",
+        "trigger_rule",
+        "pool",
+        "pool_slots",
+        "queue",
+        "priority_weight",
+    ),
+    *("email_on_failure", "email_on_retry"),
+)
 
 # The two things that a file can show which outweigh a DAG's arguments.
 IMPORTS_NATIVE = Choice(Dialect.NATIVE, "it imports DAG from slipstream")
@@ -102,7 +117,18 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
         description=_text(dag.description),
         doc_md=_text(_documentation(dag)),
         tags=tuple(sorted(set(map(storable, dag.tags)))),
+        default_args=_shown_defaults(dag),
+        native_templates=bool(dag.render_template_as_native_obj),
+        template_searchpath=tuple(storable(str(path)) for path in dag.template_searchpath),
         warnings=tuple(map(storable, warnings)),
+    )
+
+
+def _shown_defaults(dag: DAG) -> str:
+    """Only those that every operator has: a provider's own may hold a password."""
+    shown = {name: dag.default_args[name] for name in _COMMON_DEFAULTS if name in dag.default_args}
+    return json.dumps(
+        {name: value if isinstance(value, int | None) else str(value) for name, value in shown.items()}
     )
 
 

@@ -11,7 +11,7 @@ from slipstream.core.assets import keys_of
 from slipstream.core.dag import Dag
 from slipstream.core.dialects import Dialect
 from slipstream.core.errors import NotFoundError, did_you_mean
-from slipstream.core.events import Change
+from slipstream.core.events import SCHEDULER, Change, about
 from slipstream.core.jobs import Problem, Program
 from slipstream.core.schedules import Dropped, Tick
 from slipstream.core.spec import DagSpec
@@ -86,23 +86,22 @@ async def lock_free_dags(connection: Connection, dag_ids: Collection[str]) -> se
 
 async def set_paused(
     connection: Connection,
-    dag_id: str,
-    *,
+    *dag_ids: str,
     paused: bool,
     actor: str,
     reason: str | None = None,
     skip_due_at: datetime | None = None,
 ) -> None:
     async with connection.transaction():
-        changed = await connection.fetchval(
+        changed = await connection.fetch(
             """
             UPDATE dag SET is_paused = $2, pause_reason = $3, skip_due_at = $4
-            WHERE dag_id = $1 AND is_paused <> $2 RETURNING true
+            WHERE dag_id = ANY($1) AND is_paused <> $2 RETURNING dag_id
             """,
-            *(dag_id, paused, reason, skip_due_at),
+            *(dag_ids, paused, reason, skip_due_at),
         )
-        if changed:
-            await log_changes(connection, [Change("dag", actor, dag_id, "paused" if paused else "unpaused")])
+        state = "paused" if paused else "unpaused"
+        await log_changes(connection, [Change("dag", actor, row["dag_id"], state) for row in changed])
 
 
 # What parses write.
@@ -141,6 +140,7 @@ async def save_definition(connection: Connection, definition: Definition) -> int
             """,
             *(spec.dag_id, definition.fingerprint, to_json(spec), to_json(definition.program)),
         )
+        await connection.execute("SELECT list_tasks(id, spec) FROM dag_version WHERE id = $1", version)
     await connection.execute(
         """
         INSERT INTO dag (
@@ -191,23 +191,24 @@ async def known_files(db: Db) -> set[str]:
     return {row["file"] for row in rows}
 
 
-async def set_import_error(db: Db, file: str, problem: Problem | None, dag_id: str = "") -> None:
+async def set_import_error(db: Db, file: str, problem: Problem | None, dag_id: str = "") -> list[Change]:
     """Record or clear a file's error or, with `dag_id`, that of one DAG's timetable."""
+    this = "import_error WHERE file = $1 AND coalesce(dag_id, '') = $2"
     if problem is None:
-        await db.execute(
-            "DELETE FROM import_error WHERE file = $1 AND coalesce(dag_id, '') = $2", file, dag_id
-        )
-        return
-    await db.execute(
-        """
+        mended = await db.fetchval(f"DELETE FROM {this} RETURNING true", file, dag_id)
+        return [about("import_error", SCHEDULER, "mended", file)] if mended else []
+    is_news = await db.fetchval(
+        f"""
         INSERT INTO import_error (file, dag_id, cause, cause_file, cause_line, traceback)
         VALUES ($1, nullif($2, ''), $3, $4, $5, $6)
         ON CONFLICT (file, coalesce(dag_id, '')) DO UPDATE
         SET cause = $3, cause_file = $4, cause_line = $5, traceback = $6, at = now()
+        RETURNING NOT EXISTS (SELECT FROM {this} AND cause_file = $4 AND cause_line IS NOT DISTINCT FROM $5)
         """,
         *(file, dag_id, storable(problem.cause), storable(problem.file or file)),
         *(problem.line, storable(problem.traceback)),
     )
+    return [about("import_error", SCHEDULER, "found", file)] if is_news else []
 
 
 # What the scheduler writes.

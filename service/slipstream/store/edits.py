@@ -11,6 +11,7 @@ from slipstream.core.dialects import Dialect
 from slipstream.core.events import Change, Detail, EventType
 from slipstream.core.states import RunState, TaskState
 from slipstream.store.db import Connection, Db, to_json
+from slipstream.store.events import log_changes
 
 
 class RunRow(NamedTuple):
@@ -225,9 +226,25 @@ async def _edit_instances(
     )
 
 
-async def set_run_note(db: Db, run: int, note: str | None) -> None:
-    await db.execute("UPDATE run SET note = $2 WHERE id = $1", run, note)
+async def set_run_note(connection: Connection, run: RunRow, note: str | None, actor: str) -> None:
+    async with connection.transaction():
+        await connection.execute("UPDATE run SET note = $2 WHERE id = $1", run.key, note)
+        await log_changes(connection, [Change("note", actor, run.dag_id, "changed", run.key, run.run_id)])
 
 
-async def set_instance_note(db: Db, instance: int, note: str | None) -> None:
-    await db.execute("UPDATE task_instance SET note = $2 WHERE id = $1", instance, note)
+async def set_instance_notes(
+    connection: Connection, instances: Sequence[asyncpg.Record], note: str | None, actor: str
+) -> None:
+    async with connection.transaction():
+        await connection.execute(
+            "UPDATE task_instance SET note = $2 WHERE id = ANY($1)", [row["id"] for row in instances], note
+        )
+        await log_changes(
+            connection, [of_instance(Change("note", actor, "", "changed"), row) for row in instances]
+        )
+
+
+def of_instance(change: Change, row: asyncpg.Record) -> Change:
+    return change._replace(
+        **{name: row[name] for name in ("dag_id", "run", "run_id", "task_id", "map_index")}
+    )

@@ -1,67 +1,23 @@
-"""What the API reads: each listing with the filters and orders that it offers, under Airflow's names."""
+"""What the API reads of runs: each listing with its filters and orders, under Airflow's names."""
 
 from datetime import datetime
 from typing import Any, Literal
 
 from slipstream.core.states import RunState, RunType, TaskState
-from slipstream.store.querying import Filter, Listing, like, ranges
-
-_HAS_IMPORT_ERROR = """
-    EXISTS (SELECT FROM import_error e
-    WHERE e.file = dag.file AND coalesce(e.dag_id, dag.dag_id) = dag.dag_id)
-"""
-_LAST_RUN = "(SELECT {} FROM run WHERE run.dag_id = dag.dag_id ORDER BY date DESC, id DESC LIMIT 1)"
-
-DAGS = Listing(
-    columns=f"""
-        dag.*, {_HAS_IMPORT_ERROR} AS has_import_errors,
-        ARRAY(SELECT unnest(pools) EXCEPT SELECT name FROM pool ORDER BY 1) AS missing_pools
-    """,
-    source="dag",
-    filters={
-        "dag_id": Filter(str, "dag_id = $"),
-        "dag_id_pattern": like("dag_id"),
-        "dag_display_name_pattern": like("display_name"),
-        "tags": Filter(list[str], "tags && $"),
-        "all_tags": Filter(list[str], "tags @> $"),
-        "owners": Filter(list[str], "owners && $"),
-        "paused": Filter(bool, "is_paused = $"),
-        "exclude_stale": Filter(bool, "NOT (is_stale AND $)"),
-        "has_import_errors": Filter(bool, f"{_HAS_IMPORT_ERROR} = $"),
-        "last_dag_run_state": Filter(RunState, f"{_LAST_RUN.format('state')} = $"),
-    },
-    orders={
-        "dag_id": "dag_id",
-        "dag_display_name": "display_name",
-        "next_dagrun": "next_run_after",
-        "last_run_state": _LAST_RUN.format("state"),
-        "last_run_start_date": _LAST_RUN.format("started_at"),
-    },
-    identity="dag_id",
-)
-
-IMPORT_ERRORS = Listing(
-    columns="*",
-    source="import_error",
-    filters={
-        "id": Filter(int, "id = $"),
-        "filename": Filter(str, "file = $"),
-        "filename_pattern": like("file"),
-    },
-    orders={"id": "id", "import_error_id": "id", "timestamp": "at", "filename": "file"},
-    identity="id",
-)
-
-DROPPED_TICKS = Listing(
-    columns="*",
-    source="dropped_ticks",
-    filters={"dag_id": Filter(str, "dag_id = $")},
-    orders={"id": "id", "first": "first"},
-    identity="id",
-)
+from slipstream.store.dag_listings import VERSION
+from slipstream.store.querying import Filter, Listing, Scope, Tally, bundled, like, patterns, ranges
 
 _OF_RUN = {"dag_id": Filter(str, "run.dag_id = $"), "dag_run_id": Filter(str, "run.run_id = $")}
 _RUN_DATES = {"logical_date": "run.logical_date", "run_after": "run.run_after"}
+_ABOUT_RUN = (
+    _OF_RUN
+    | ranges(datetime, **_RUN_DATES)
+    | patterns(dag_id="run.dag_id", run_id="run.run_id")
+    | {
+        "dag_ids": Filter(list[str], "run.dag_id = ANY($)"),
+        "dag_run_ids": Filter(list[str], "run.run_id = ANY($)"),
+    }
+)
 _RUN_ORDERS = _RUN_DATES | {
     "dag_id": "run.dag_id",
     "run_id": "run.run_id",
@@ -69,25 +25,35 @@ _RUN_ORDERS = _RUN_DATES | {
     "data_interval_start": "run.interval_start",
     "data_interval_end": "run.interval_end",
 }
-_VERSION = "run.version, dag_version.number AS version_number, dag_version.created_at AS version_created_at"
+_VERSION = f"run.version, {VERSION}"
 _RUN_DETAILS = "JOIN dag ON dag.dag_id = run.dag_id JOIN dag_version ON dag_version.id = run.version"
+_VERSION_NUMBER = Filter(list[int], "run.version IN (SELECT id FROM dag_version WHERE number = ANY($))")
 _RUN_DURATION = "date_part('epoch', run.ended_at - run.started_at)"
+_RUN_UPDATED = "greatest(run.queued_at, run.started_at, run.ended_at)"
+RUN_RANGES = ranges(datetime, **_RUN_DATES, start_date="run.started_at", end_date="run.ended_at") | ranges(
+    float, duration=_RUN_DURATION
+)
+_CONSUMED = """
+    EXISTS (SELECT FROM asset_delivery JOIN asset_event ON asset_event.id = event
+    WHERE asset_delivery.run = run.id AND ({}))
+"""
 
 RUNS = Listing(
     columns=f"run.*, dag.display_name, dag.is_paused, {_VERSION}",
     source="run",
     details=_RUN_DETAILS,
-    filters=_OF_RUN
-    | ranges(datetime, **_RUN_DATES, start_date="run.started_at", end_date="run.ended_at")
-    | ranges(float, duration=_RUN_DURATION)
+    filters=_ABOUT_RUN
+    | RUN_RANGES
+    | ranges(datetime, updated_at=_RUN_UPDATED)
+    | patterns(triggering_user_name="run.created_by")
+    | bundled()
     | {
         "id": Filter(int, "run.id = $"),
         "state": Filter(list[RunState], "run.state = ANY($)"),
         "run_type": Filter(list[RunType], "run.run_type = ANY($)"),
-        "run_id_pattern": like("run.run_id"),
-        "dag_id_pattern": like("run.dag_id"),
-        "triggering_user_name_pattern": like("run.created_by"),
+        "dag_version": _VERSION_NUMBER,
         "conf_contains": Filter(str, "strpos(run.conf, $) > 0"),
+        "consuming_asset_pattern": Filter(str, _CONSUMED.format(like("(name || ' ' || uri)").sql)),
     },
     orders=_RUN_ORDERS
     | {
@@ -97,9 +63,11 @@ RUNS = Listing(
         "start_date": "run.started_at",
         "end_date": "run.ended_at",
         "duration": _RUN_DURATION,
-        "updated_at": "greatest(run.queued_at, run.started_at, run.ended_at)",
+        "updated_at": _RUN_UPDATED,
+        "conf": "run.conf",
     },
     identity="run.id",
+    has_cursors=True,
 )
 
 _OF_INSTANCE = _OF_RUN | {
@@ -112,34 +80,60 @@ _ABOUT_INSTANCE = f"""
 """
 _ANY_STATE: Any = Literal["none", *(state.value for state in TaskState)]
 _INSTANCE_DURATION = "date_part('epoch', ti.ended_at - ti.started_at)"
+_INSTANCE_UPDATED = "greatest(run.queued_at, ti.started_at, ti.ended_at)"
+_MAP_LABEL = "coalesce(ti.map_label, nullif(ti.map_index, -1)::text)"
+_OF_INSTANCE_ALONE = (
+    ranges(datetime, start_date="ti.started_at", end_date="ti.ended_at")
+    | ranges(float, duration=_INSTANCE_DURATION)
+    | patterns(rendered_map_index=_MAP_LABEL)
+    | {
+        "id": Filter(list[int], "ti.id = ANY($)"),
+        "task_id": _OF_INSTANCE["task_id"],
+        "task_ids": Filter(list[str], "ti.task_id = ANY($)"),
+        "map_index": Filter(list[int], "ti.map_index = ANY($)"),
+        "state": Filter(list[_ANY_STATE], "coalesce(ti.state, 'none') = ANY($)"),
+        "try_number": Filter(list[int], "ti.try_number = ANY($)"),
+    }
+)
+_OF_TASK = patterns(
+    task_display_name="task.display_name", pool_name="pool", queue_name="queue", operator_name="operator"
+) | {
+    "pool": Filter(list[str], "pool = ANY($)"),
+    "queue": Filter(list[str], "queue = ANY($)"),
+    "operator": Filter(list[str], "operator = ANY($) OR class_name = ANY($)"),
+    "task_group_id": Filter(str, "group_id = $ OR group_id ^@ ($ || '.')"),
+}
+_TASK = "FROM version_task task WHERE task.version = run.version AND task.task_id = ti.task_id"
 
 INSTANCES = Listing(
     columns=f"ti.*, {_ABOUT_INSTANCE}",
     source="task_instance ti JOIN run ON run.id = ti.run",
     details=_RUN_DETAILS,
-    filters=_OF_INSTANCE
-    | ranges(datetime, **_RUN_DATES, start_date="ti.started_at", end_date="ti.ended_at")
-    | ranges(float, duration=_INSTANCE_DURATION)
-    | {
-        "id": Filter(list[int], "ti.id = ANY($)"),
-        "state": Filter(list[_ANY_STATE], "coalesce(ti.state, 'none') = ANY($)"),
-        "try_number": Filter(list[int], "ti.try_number = ANY($)"),
-        "task_display_name_pattern": like("ti.task_id"),
-        "dag_id_pattern": like("run.dag_id"),
-        "run_id_pattern": like("run.run_id"),
-    },
+    filters=_ABOUT_RUN
+    | _OF_INSTANCE_ALONE
+    | _OF_TASK
+    | ranges(datetime, updated_at=_INSTANCE_UPDATED)
+    | {"version_number": _VERSION_NUMBER, "executor": Filter(list[str], "$::text[] IS NULL")},
+    scopes=[Scope(frozenset(_OF_TASK), f"EXISTS (SELECT {_TASK} AND {{}})")],
     orders=_RUN_ORDERS
     | {
         "id": "ti.id",
         "task_id": "ti.task_id",
         "state": "ti.state",
         "map_index": "ti.map_index",
+        "rendered_map_index": _MAP_LABEL,
         "try_number": "ti.try_number",
         "start_date": "ti.started_at",
         "end_date": "ti.ended_at",
         "duration": _INSTANCE_DURATION,
+        "operator": f"(SELECT class_name {_TASK})",
     },
     identity="ti.id",
+    tallies=[
+        Tally(frozenset({*_ABOUT_RUN, "version_number"}), "SELECT sum(instances) FROM run"),
+        Tally(frozenset(_OF_INSTANCE_ALONE), "SELECT count(*) FROM task_instance ti"),
+    ],
+    has_cursors=True,
 )
 
 TRIES = Listing(
@@ -163,8 +157,13 @@ XCOMS = Listing(
     source="xcom JOIN task_instance ti ON ti.id = xcom.instance JOIN run ON run.id = ti.run",
     details=_RUN_DETAILS,
     filters=_OF_INSTANCE
-    | ranges(datetime, **_RUN_DATES)
-    | {"xcom_key": Filter(str, "xcom.key = $"), "xcom_key_pattern": like("xcom.key")},
+    | _ABOUT_RUN
+    | patterns(
+        xcom_key="xcom.key",
+        task_id="ti.task_id",
+        dag_display_name="(SELECT display_name FROM dag WHERE dag.dag_id = run.dag_id)",
+    )
+    | {"xcom_key": Filter(str, "xcom.key = $"), "map_index_filter": _OF_INSTANCE["map_index"]},
     orders=_RUN_ORDERS
     | {"key": "xcom.key", "task_id": "ti.task_id", "map_index": "ti.map_index", "timestamp": "xcom.at"},
     identity="(xcom.instance, xcom.key)",
@@ -208,15 +207,13 @@ QUESTIONS = Listing(
     """,
     details=_RUN_DETAILS,
     filters=_OF_INSTANCE
-    | {"state": INSTANCES.filters["state"], "response_received": Filter(bool, "(answer IS NOT NULL) = $")},
+    | _ABOUT_RUN
+    | patterns(task_id="ti.task_id")
+    | ranges(datetime, created_at="asked_at")
+    | {
+        "state": INSTANCES.filters["state"],
+        "response_received": Filter(bool, "(answer IS NOT NULL) = $"),
+    },
     orders=_RUN_ORDERS | {"created_at": "asked_at"},
     identity="ti.id",
-)
-
-POOLS = Listing(
-    columns="*",
-    source="pool",
-    filters={"name": Filter(str, "name = $"), "pool_name_pattern": like("name")},
-    orders={"id": "name", "name": "name", "pool": "name", "slots": "slots"},
-    identity="name",
 )

@@ -8,6 +8,8 @@ import asyncpg
 
 from slipstream.store.db import Db
 
+BUNDLE = "dags-folder"
+
 
 class Filter(NamedTuple):
     type: Any  # of its value
@@ -19,6 +21,13 @@ class Tally(NamedTuple):
 
     filters: frozenset[str]
     sql: str  # up to its WHERE
+
+
+class Scope(NamedTuple):
+    """Filters that must hold together for one row of another table."""
+
+    filters: frozenset[str]
+    sql: str  # with {} for their conditions
 
 
 class _Key(NamedTuple):
@@ -34,12 +43,19 @@ class Listing:
     filters: Mapping[str, Filter]
     orders: Mapping[str, str]
     identity: str  # ends every order, so that pages neither repeat nor miss a row
+    scopes: Sequence[Scope] = ()
     tallies: Sequence[Tally] = ()
     has_cursors: bool = False
+    page_size: int = 50
 
     def _where(self, values: Mapping[str, object]) -> str:
-        conditions = [self.filters[name].sql.replace("$", f"${n}") for n, name in enumerate(values, 1)]
-        return " AND ".join(f"({condition})" for condition in conditions) or "true"
+        each = {name: f"({self.filters[name].sql})".replace("$", f"${n}") for n, name in enumerate(values, 1)}
+        scoped = [
+            scope.sql.format(" AND ".join(within))
+            for scope in self.scopes
+            if (within := [each.pop(name) for name in values if name in scope.filters])
+        ]
+        return " AND ".join([*each.values(), *scoped]) or "true"
 
     def _keys(self, order_by: Sequence[str]) -> list[_Key]:
         keys = [_Key(self.orders[name.removeprefix("-")], name[0] == "-") for name in order_by]
@@ -149,3 +165,8 @@ def patterns(**columns: str) -> dict[str, Filter]:
         for name, column in columns.items()
         for suffix, search in (("pattern", like), ("prefix_pattern", _prefixed))
     }
+
+
+def bundled() -> dict[str, Filter]:
+    """Airflow can have several bundles of DAG files. Here there is one, with no version."""
+    return {"bundle_name": Filter(str, f"$ = '{BUNDLE}'"), "bundle_version": Filter(str, "$::text IS NULL")}

@@ -1,5 +1,7 @@
 """XComs, as tasks push and pull them."""
 
+from collections.abc import Sequence
+
 from slipstream.core.jobs import PullItem, PullXComs, PushXCom, XComValue
 from slipstream.store.db import Db
 
@@ -88,3 +90,34 @@ async def read_resume(db: Db, attempt: str) -> str | None:
         attempt,
     )
     return resume
+
+
+async def add_xcom(db: Db, instance: int, key: str, value: str) -> bool:
+    statement = (
+        "INSERT INTO xcom (instance, key, value) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING true"
+    )
+    return bool(await db.fetchval(statement, instance, key, value))
+
+
+async def set_xcom(db: Db, instance: int, key: str, value: str) -> bool:
+    statement = "UPDATE xcom SET value = $3, at = DEFAULT WHERE instance = $1 AND key = $2 RETURNING true"
+    return bool(await db.fetchval(statement, instance, key, value))
+
+
+async def delete_xcom(db: Db, instance: int, key: str) -> bool:
+    return bool(
+        await db.fetchval("DELETE FROM xcom WHERE instance = $1 AND key = $2 RETURNING true", instance, key)
+    )
+
+
+async def return_values(db: Db, run: int, task_ids: Sequence[str]) -> dict[str, str]:
+    """By task. A mapped task's are joined into a list."""
+    rows = await db.fetch(
+        """
+        SELECT task_id, min(map_index) >= 0 AS is_mapped, string_agg(value, ',' ORDER BY map_index) AS joined
+        FROM task_instance JOIN xcom ON instance = id AND key = 'return_value'
+        WHERE run = $1 AND task_id = ANY($2) AND state IS DISTINCT FROM 'removed' GROUP BY task_id
+        """,
+        *(run, task_ids),
+    )
+    return {task_id: f"[{joined}]" if is_mapped else joined for task_id, is_mapped, joined in rows}

@@ -1,0 +1,260 @@
+"""What the DAG files define: tasks, schedules, source, versions and import errors."""
+
+from datetime import datetime
+from importlib.util import decode_source
+from typing import Annotated, Literal, TypedDict, cast, get_args
+
+import asyncpg
+from aiohttp import web
+from msgspec import Meta
+from orjson import Fragment
+
+from slipstream.api import http
+from slipstream.api.dag_shapes import (
+    ComingRun,
+    DagName,
+    DagVersion,
+    TaskResponse,
+    dag_name,
+    schedule_in_words,
+    show_task,
+    show_tick,
+    show_version,
+    token_of,
+)
+from slipstream.api.http import Int64
+from slipstream.api.paging import Counted, Page
+from slipstream.api.paths import DAG, check_exists
+from slipstream.api.routing import Routes
+from slipstream.core import timetables
+from slipstream.core.dialects import Dialect
+from slipstream.core.errors import InvalidError, NotFoundError
+from slipstream.core.events import about
+from slipstream.core.roles import Role, User
+from slipstream.core.states import RunType
+from slipstream.scheduler.context import Context
+from slipstream.scheduler.preview import preview
+from slipstream.scheduler.rerun import no_such_task
+from slipstream.store import code, dag_listings, dags
+from slipstream.store.events import log_changes
+from slipstream.store.querying import BUNDLE
+
+routes = Routes()
+
+_TaskOrder = Literal[
+    "task_id", "task_display_name", "owner", "operator_name", "priority_weight", "retries", "start_date"
+]
+
+
+class TaskList(Counted):
+    tasks: list[TaskResponse]
+
+
+@routes.get(DAG + "/tasks", Role.VIEWER)
+async def list_tasks(context: Context, dag_id: str, order_by: str = "task_id") -> TaskList:
+    dag = await dags.get_dag(context.database.api, dag_id)
+    if (field := order_by.removeprefix("-")) not in get_args(_TaskOrder):
+        raise InvalidError("order_by", f"cannot order by {order_by!r}; use {', '.join(get_args(_TaskOrder))}")
+    version = await context.versions.get(context.database.api, dag.version)
+    params, key = Fragment(context.secrets.mask_json(dag.spec.params)), cast(_TaskOrder, field)
+    tasks = [show_task(task, dag.spec, params) for task in version.spec.tasks]
+    tasks.sort(key=lambda task: (task[key] is None, task[key], task["task_id"]), reverse=field != order_by)
+    return {"tasks": tasks, "total_entries": len(tasks)}
+
+
+@routes.get(DAG + "/tasks/{task_id}", Role.VIEWER)
+async def get_task(context: Context, dag_id: str, task_id: str) -> TaskResponse:
+    dag = await dags.get_dag(context.database.api, dag_id)
+    tasks = (await context.versions.get(context.database.api, dag.version)).graph.tasks
+    if task_id not in tasks:
+        raise no_such_task(dag_id, task_id, tasks)
+    return show_task(tasks[task_id], dag.spec, Fragment(context.secrets.mask_json(dag.spec.params)))
+
+
+class ScheduleResponse(TypedDict):
+    dag_id: str
+    summary: str | None
+    description: str
+    timezone: str
+    dialect: Dialect
+    dialect_reason: str
+    catchup: bool
+    is_paused: bool
+    pause_reason: str | None
+    use_job_schedule: bool
+    warnings: tuple[str, ...]
+    next_runs: list[ComingRun]
+    runs_due: int
+    more_runs_due: bool
+    runs_at_once: int
+    next_tick: ComingRun | None
+
+
+@routes.get(DAG + "/schedule", Role.VIEWER)
+async def get_schedule(
+    context: Context, dag_id: str, count: Annotated[int, Meta(ge=1, le=1000)] = 5
+) -> ScheduleResponse:
+    """The schedule in words, the next runs, and what unpausing would start."""
+    dag = await dags.get_dag(context.database.api, dag_id)
+    coming = await preview(context, dag, count)
+    return {
+        "dag_id": dag.dag_id,
+        "summary": timetables.summary(dag.schedule),
+        "description": schedule_in_words(dag),
+        "timezone": dag.spec.timezone,
+        "dialect": dag.dialect,
+        "dialect_reason": dag.dialect_reason,
+        "catchup": dag.catchup(context.settings),
+        "is_paused": dag.is_paused,
+        "pause_reason": dag.pause_reason,
+        "use_job_schedule": context.settings.use_job_schedule,
+        "warnings": dag.warnings(context.settings),
+        "next_runs": [show_tick(dag, tick, RunType.SCHEDULED) for tick in coming.next_runs],
+        "runs_due": coming.due,
+        "more_runs_due": coming.more_due,
+        "runs_at_once": min(coming.due, dag.spec.max_active_runs),
+        "next_tick": show_tick(dag, coming.first_not_due, RunType.SCHEDULED)
+        if coming.first_not_due
+        else None,
+    }
+
+
+class DroppedTicks(TypedDict):
+    id: int
+    dag_id: str
+    first: datetime
+    last: datetime
+    reason: str
+    at: datetime
+
+
+class DroppedTicksList(Counted):
+    dropped_ticks: list[DroppedTicks]
+
+
+@routes.get(DAG + "/droppedTicks", Role.VIEWER)
+async def list_dropped_ticks(
+    context: Context, dag_id: str, page: Annotated[Page, dag_listings.DROPPED_TICKS]
+) -> DroppedTicksList:
+    """Ranges of logical dates that got no run, and why."""
+    await check_exists(context, dag_id)
+    shown, total = await page.show(lambda row: cast(DroppedTicks, dict(row)))
+    return {"dropped_ticks": shown, "total_entries": total}
+
+
+class DagVersionList(Counted):
+    dag_versions: list[DagVersion]
+
+
+@routes.get(DAG + "/dagVersions", Role.VIEWER)
+async def list_versions(
+    context: Context, dag_id: str, page: Annotated[Page, dag_listings.VERSIONS]
+) -> DagVersionList:
+    await check_exists(context, dag_id)
+    shown, total = await page.show(show_version)
+    return {"dag_versions": shown, "total_entries": total}
+
+
+async def find_version(context: Context, dag_id: str, number: int | None) -> asyncpg.Record:
+    """With no number, the newest."""
+    filters = {"dag_id": dag_id} if number is None else {"dag_id": dag_id, "version_number": number}
+    for row in await dag_listings.VERSIONS.rows(context.database.api, filters, ["-version_number"], 1):
+        return row
+    await dags.get_dag(context.database.api, dag_id)
+    raise NotFoundError(f"{dag_id} has no version {number}")
+
+
+@routes.get(DAG + "/dagVersions/{version_number}", Role.VIEWER)
+async def get_version(context: Context, dag_id: str, version_number: int) -> DagVersion:
+    return show_version(await find_version(context, dag_id, version_number))
+
+
+class DagSource(DagName):
+    content: str
+    version_number: int
+    file: str
+    files: list[str]
+
+
+@routes.get("/api/v2/dagSources/{dag_id}", Role.VIEWER, media=[http.TEXT])
+async def get_source(
+    request: web.Request,
+    context: Context,
+    dag_id: str,
+    version_number: int | None = None,
+    file: str | None = None,
+) -> DagSource | web.Response:
+    """A version's DAG file, or another of its `files`: the local modules that it imported."""
+    pool, row = context.database.api, await find_version(context, dag_id, version_number)
+    program = (await context.versions.get(pool, row["version"])).program
+    file = file or program.file
+    if file not in program.sources:
+        raise NotFoundError(f"version {row['version_number']} of {dag_id} has no file {file!r}")
+    content = context.secrets.mask(decode_source(await code.read_code(pool, program.sources[file]) or b""))
+    if http.preferred(request, http.JSON, http.TEXT) == http.TEXT:
+        return web.Response(text=content)
+    return {
+        **dag_name(row),
+        "content": content,
+        "version_number": row["version_number"],
+        "file": file,
+        "files": sorted(program.sources),
+    }
+
+
+class ParseRequest(TypedDict):
+    filename: str
+
+
+@routes.put("/api/v2/parseDagFile/{file_token}", Role.OPERATOR, status=201)
+async def parse_again(context: Context, user: User, file_token: str) -> ParseRequest:
+    """Have a file executed again now. An edit needs no such request."""
+    for file in await dags.known_files(context.database.api):
+        if token_of(file) == file_token:
+            await log_changes(context.database.api, [about("parse", user.name, "requested", file)])
+            return {"filename": file}
+    raise NotFoundError("there is no such DAG file")
+
+
+class ImportErrorResponse(TypedDict):
+    import_error_id: int
+    timestamp: datetime
+    filename: str
+    bundle_name: str
+    stack_trace: str
+    cause: str
+    file: str
+    line: int | None
+    file_token: str
+
+
+def _show_import_error(row: asyncpg.Record) -> ImportErrorResponse:
+    place = row["cause_file"] + (f", line {row['cause_line']}" if row["cause_line"] else "")
+    return {
+        "import_error_id": row["id"],
+        "timestamp": row["at"],
+        "filename": row["file"],
+        "bundle_name": BUNDLE,
+        "stack_trace": "\n".join(filter(None, [row["traceback"].rstrip(), f"{place}: {row['cause']}"])),
+        "cause": row["cause"],
+        "file": row["cause_file"],
+        "line": row["cause_line"],
+        "file_token": token_of(row["file"]),
+    }
+
+
+class ImportErrorList(Counted):
+    import_errors: list[ImportErrorResponse]
+
+
+@routes.get("/api/v2/importErrors", Role.VIEWER)
+async def list_import_errors(page: Annotated[Page, dag_listings.IMPORT_ERRORS]) -> ImportErrorList:
+    shown, total = await page.show(_show_import_error)
+    return {"import_errors": shown, "total_entries": total}
+
+
+@routes.get("/api/v2/importErrors/{import_error_id}", Role.VIEWER)
+async def get_import_error(context: Context, import_error_id: Int64) -> ImportErrorResponse:
+    for row in await dag_listings.IMPORT_ERRORS.rows(context.database.api, {"id": import_error_id}):
+        return _show_import_error(row)
+    raise NotFoundError(f"there is no import error {import_error_id}")

@@ -1,0 +1,159 @@
+"""XComs."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Annotated
+
+import asyncpg
+from msgspec import Meta, Raw
+from msgspec.structs import replace
+from orjson import Fragment
+
+from slipstream.api.http import WITHOUT_NUL, Int32, JsonValue, Model
+from slipstream.api.paging import Counted, Page
+from slipstream.api.paths import INSTANCE, InstancePath, RunPath, check_exists, find_instance
+from slipstream.api.routing import Routes
+from slipstream.api.run_shapes import OfRun, of_run
+from slipstream.core import values
+from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
+from slipstream.core.events import about
+from slipstream.core.roles import Role, User
+from slipstream.scheduler.context import Context
+from slipstream.store import edits, listings, xcoms
+from slipstream.store.db import Db
+from slipstream.store.events import log_changes
+
+routes = Routes()
+XCOM = INSTANCE + "/xcomEntries/{xcom_key:.+}"
+
+
+class XComEntry(OfRun):
+    run_id: str
+    task_id: str
+    task_display_name: str
+    map_index: int
+    key: str
+    timestamp: datetime
+
+
+class XComResponse(XComEntry):
+    value: JsonValue
+
+
+def _show(context: Context, row: asyncpg.Record) -> XComEntry:
+    return {
+        **of_run(row),
+        "run_id": row["run_id"],
+        "task_id": row["task_id"],
+        "task_display_name": row["task_id"],
+        "map_index": row["map_index"],
+        "key": context.secrets.mask(row["key"]),
+        "timestamp": row["at"],
+    }
+
+
+def _shown_value(context: Context, stored: str, *, stringify: bool = False) -> Fragment:
+    plain = context.secrets.mask_json(values.plain(stored))
+    # The standard library, since orjson would turn a huge integer into a float.
+    return Fragment(json.dumps(str(json.loads(plain))) if stringify else plain)
+
+
+async def returned_by(context: Context, run: int, task_ids: Sequence[str]) -> dict[str, Fragment]:
+    """Each task's return value, or a list of them if it is mapped. Null if it has none."""
+    found = dict.fromkeys(task_ids, "null") | await xcoms.return_values(context.database.api, run, task_ids)
+    return {name: await asyncio.to_thread(_shown_value, context, stored) for name, stored in found.items()}
+
+
+class XComList(Counted):
+    xcom_entries: list[XComEntry]
+
+
+@routes.get(INSTANCE + "/xcomEntries", Role.VIEWER)
+async def list_xcoms(context: Context, path: RunPath, page: Annotated[Page, listings.XCOMS]) -> XComList:
+    shown, total = await page.show(partial(_show, context))
+    if not shown:
+        await check_exists(context, path.dag_id, path.dag_run_id)
+    return {"xcom_entries": shown, "total_entries": total}
+
+
+@routes.get(XCOM, Role.VIEWER)
+async def get_xcom(
+    context: Context, path: InstancePath, xcom_key: str, stringify: bool = False, deserialize: bool = False
+) -> XComResponse:
+    """The value is plain JSON whatever `deserialize` says, since the server loads no user's class."""
+    pool = context.database.api
+    for row in await listings.XCOMS.rows(pool, path.filters | {"xcom_key": xcom_key}):
+        if (stored := await xcoms.read_xcom(pool, row["instance"], xcom_key)) is not None:
+            value = await asyncio.to_thread(_shown_value, context, stored, stringify=stringify)
+            return {**_show(context, row), "value": value}
+    await find_instance(context, path)
+    raise _missing(path, xcom_key)
+
+
+def _missing(path: InstancePath, key: str) -> NotFoundError:
+    return NotFoundError(f"{path.task_id} has no XCom {key!r} in this run")
+
+
+class XComChange(Model, kw_only=True):
+    value: Raw
+    map_index: Int32 | None = None
+
+    def stored(self) -> str:
+        try:
+            return values.encode(json.loads(bytes(self.value)))
+        except (ValueError, RecursionError) as error:
+            raise InvalidError("value", str(error)) from None
+
+    def of(self, path: InstancePath) -> InstancePath:
+        return path if self.map_index is None else replace(path, map_index=self.map_index)
+
+
+class NewXCom(XComChange, kw_only=True):
+    key: Annotated[str, Meta(min_length=1, max_length=512, pattern=WITHOUT_NUL)]
+
+
+async def _write(
+    context: Context,
+    user: User,
+    path: InstancePath,
+    key: str,
+    verb: str,
+    write: Callable[[Db, int], Awaitable[bool]],
+) -> bool:
+    instance = await find_instance(context, path)
+    if key == "return_value" and instance["length"] is not None:
+        raise ConflictError(
+            f"other tasks are mapped over this value; clear {path.task_id} to have it made anew"
+        )
+    async with context.database.api.acquire() as connection, connection.transaction():
+        if written := await write(connection, instance["id"]):
+            change = about("xcom", user.name, verb, context.secrets.mask(key))
+            await log_changes(connection, [edits.of_instance(change, instance)])
+    return written
+
+
+@routes.post(INSTANCE + "/xcomEntries", Role.ADMIN, status=201)
+async def add_xcom(context: Context, user: User, path: InstancePath, body: NewXCom) -> XComResponse:
+    path, write = body.of(path), partial(xcoms.add_xcom, key=body.key, value=body.stored())
+    if not await _write(context, user, path, body.key, "created", write):
+        raise ConflictError(f"{path.task_id} has an XCom {body.key!r} in this run already")
+    return await get_xcom(context, path, body.key)
+
+
+@routes.patch(XCOM, Role.ADMIN)
+async def change_xcom(
+    context: Context, user: User, path: InstancePath, xcom_key: str, body: XComChange
+) -> XComResponse:
+    path, write = body.of(path), partial(xcoms.set_xcom, key=xcom_key, value=body.stored())
+    if not await _write(context, user, path, xcom_key, "changed", write):
+        raise _missing(path, xcom_key)
+    return await get_xcom(context, path, xcom_key)
+
+
+@routes.delete(XCOM, Role.ADMIN)
+async def delete_xcom(context: Context, user: User, path: InstancePath, xcom_key: str) -> None:
+    if not await _write(context, user, path, xcom_key, "deleted", partial(xcoms.delete_xcom, key=xcom_key)):
+        raise _missing(path, xcom_key)

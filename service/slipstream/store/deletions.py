@@ -1,0 +1,48 @@
+"""Deleting runs and DAGs. Their transaction has locked the runs."""
+
+from collections.abc import Collection
+
+from slipstream.store.db import Connection
+from slipstream.store.edits import lock_runs
+
+
+async def lock_dag(connection: Connection, dag_id: str) -> list[int]:
+    """Locks it against new runs, and then its runs. Returns their keys."""
+    await connection.execute("SELECT FROM dag WHERE dag_id = $1 FOR UPDATE", dag_id)
+    rows = await connection.fetch("SELECT id FROM run WHERE dag_id = $1", dag_id)
+    return [run.key for run in await lock_runs(connection, [row["id"] for row in rows])]
+
+
+async def busy_run(connection: Connection, runs: Collection[int]) -> str | None:
+    """The id of one that is running, has processes left or belongs to an active backfill."""
+    run_id: str | None = await connection.fetchval(
+        """
+        SELECT run_id FROM run WHERE id = ANY($1) AND (
+            state = 'running' OR backfill IS NOT NULL OR id IN (SELECT run FROM attempt WHERE state IS NULL)
+        ) LIMIT 1
+        """,
+        runs,
+    )
+    return run_id
+
+
+async def delete_runs(connection: Connection, runs: Collection[int]) -> list[str]:
+    """Returns the ids of their logs."""
+    logs: list[str] = await connection.fetchval(
+        """
+        SELECT ARRAY(
+            SELECT log::text FROM task_instance JOIN attempt ON instance = task_instance.id
+            WHERE task_instance.run = ANY($1)
+        )
+        """,
+        runs,
+    )
+    # In one statement, since a cascade would be one for each run.
+    await connection.execute("DELETE FROM task_instance WHERE run = ANY($1)", runs)
+    await connection.execute("DELETE FROM run WHERE id = ANY($1)", runs)
+    return logs
+
+
+async def delete_dag(connection: Connection, dag_id: str) -> None:
+    for table in ("asset_delivery", "import_error", "dag", "dag_version"):
+        await connection.execute(f"DELETE FROM {table} WHERE dag_id = $1", dag_id)
