@@ -1,49 +1,115 @@
 """The events websocket. Each client has only a position in the log, so a slow one costs no memory."""
 
 import asyncio
-import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from functools import cached_property
 from itertools import islice
+from typing import Any, Literal, NamedTuple
 
-from aiohttp import WSCloseCode, WSMsgType, web
+from aiohttp import web
+from msgspec import field
 
-from slipstream.api.http import CONTEXT, Int64, Model, dump, read_query
+from slipstream.api import sockets
+from slipstream.api.http import CONTEXT, Int64, Model, dump
+from slipstream.api.routing import ALL, Routes
 from slipstream.core.errors import InvalidError
 from slipstream.core.events import PUBLIC_TYPES, Event
+from slipstream.core.roles import Role, User
 from slipstream.scheduler.context import Context
 from slipstream.store import events
 from slipstream.store.db import patiently
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 RECENT = 5_000  # events kept in memory; a client further behind reads from the database
-PING_SECONDS = 30
-SEND_SECONDS = 30
 _FIELDS = ("id", "at", "type", "dag_id", "run_id", "task_id", "map_index", "try_number", "state")
+_ROLES = {
+    **dict.fromkeys(PUBLIC_TYPES, Role.VIEWER),
+    **dict.fromkeys(("backfill", "pool", "asset", "answer", "import_error", "note", "xcom"), Role.VIEWER),
+    "variable": Role.OPERATOR,
+    **dict.fromkeys(("connection", "user", "token"), Role.ADMIN),
+}
+_Type: Any = Literal[*_ROLES]
+
+
+class Message:
+    """An event, which is encoded when the first client wants it."""
+
+    def __init__(self, event: Event) -> None:
+        self.event = event
+
+    @cached_property
+    def frame(self) -> bytes:
+        fields = {name: getattr(self.event, name) for name in _FIELDS}
+        if self.event.type not in PUBLIC_TYPES:
+            fields |= {"dag_id": self.event.dag_id or None, "subject": self.event.subject}
+        return sockets.frame(dump(fields))
+
+
+class Interest(NamedTuple):
+    types: frozenset[str]
+    states: frozenset[str]
+    dag_id: str | None
+    run_id: str | None
+    task_id: str | None
+
+    def covers(self, event: Event) -> bool:
+        return (
+            event.type in self.types
+            and (not self.states or (event.state or "none") in self.states)
+            and self.dag_id in (None, event.dag_id)
+            and self.run_id in (None, event.run_id)
+            and self.task_id in (None, event.task_id)
+        )
+
+
+class Batch(NamedTuple):
+    frames: bytes
+    last_id: int
+
+    @classmethod
+    def of(cls, messages: Sequence[Message], interest: Interest) -> "Batch":
+        frames = b"".join(message.frame for message in messages if interest.covers(message.event))
+        return cls(frames, messages[-1].event.id)
 
 
 class Hub:
     def __init__(self, context: Context) -> None:
-        self.context = context
-        self.sockets: set[web.WebSocketResponse] = set()
-        self._recent: deque[Event] = deque(maxlen=RECENT)
+        self._context = context
+        self._recent: deque[Message] = deque(maxlen=RECENT)
         self._grown = asyncio.Event()
+        # For the clients that keep up, most of which want the same as some other.
+        self._newest: Sequence[Message] = ()
+        self._newest_for: dict[Interest, Batch] = {}
+        self._catching_up = asyncio.Lock()  # a crowd that resumes takes one connection, not all
 
     def receive(self, arrived: Sequence[Event]) -> None:
-        self._recent += arrived
+        self._newest, self._newest_for = [*map(Message, arrived)], {}
+        self._recent += self._newest
         self._grown.set()
         self._grown.clear()
 
-    async def after(self, position: int) -> Sequence[Event]:
-        """The next events, waiting for some if need be."""
-        while (behind := self.context.feed.position - position) <= 0:
+    async def wait_beyond(self, position: int) -> None:
+        while self._context.feed.position <= position:
             await self._grown.wait()
-        if behind <= len(self._recent):  # ids have no gaps
-            return list(islice(reversed(self._recent), behind))[::-1]
-        return await patiently(
-            "send events", lambda: events.events_after(self.context.database.api, position)
-        )
+
+    async def after(self, position: int, interest: Interest) -> Batch:
+        """There must be a later event. Ids have no gaps, so a count gives a place."""
+        behind = self._context.feed.position - position
+        if behind == len(self._newest):
+            if interest not in self._newest_for:
+                self._newest_for[interest] = Batch.of(self._newest, interest)
+            return self._newest_for[interest]
+        if behind <= len(self._recent):
+            start = len(self._recent) - behind
+            return Batch.of([*islice(self._recent, start, start + events.PAGE)], interest)
+        async with self._catching_up:
+            pool = self._context.database.api
+            stored = await patiently("send events", lambda: events.events_after(pool, position))
+        if not stored or stored[-1].id != position + len(stored):
+            raise sockets.GoneError(_no_longer_kept(position))
+        return Batch.of([*map(Message, stored)], interest)
 
 
 HUB = web.AppKey("hub", Hub)
@@ -53,66 +119,64 @@ def set_up(app: web.Application) -> None:
     hub = app[HUB] = Hub(app[CONTEXT])
 
     async def follow(_: web.Application) -> AsyncIterator[None]:
-        with hub.context.feed.subscribed(hub.receive):
+        with app[CONTEXT].feed.subscribed(hub.receive):
             yield
 
-    async def say_goodbye(_: web.Application) -> None:
-        closing = [socket.close(code=WSCloseCode.GOING_AWAY, drain=False) for socket in hub.sockets]
-        await asyncio.gather(*closing)
-
     app.cleanup_ctx.append(follow)
-    app.on_shutdown.append(say_goodbye)
 
 
-class Interest(Model):
-    dag_id: str = ""
-    run_id: str = ""
+def _no_longer_kept(position: int) -> str:
+    return f"the events after {position} are no longer kept; connect without after, and read the state anew"
+
+
+class Wanted(Model):
+    dag_id: str = ALL
+    run_id: str = ALL
+    task_id: str = ALL
+    type: list[_Type] = field(default_factory=list)
+    state: list[str] = field(default_factory=list)
     after: Int64 | None = None
-
-    def covers(self, event: Event) -> bool:
-        return (
-            event.type in PUBLIC_TYPES
-            and self.dag_id in ("", "~", event.dag_id)
-            and self.run_id in ("", "~", event.run_id)
-        )
+    keepalive: sockets.KeepAlive | None = None
 
 
-@routes.get("/api/v2/events")
-async def stream_events(request: web.Request) -> web.WebSocketResponse:
-    hub, interest = request.app[HUB], read_query(request, Interest)
-    newest = await events.last_event_id(hub.context.database.api)
-    if interest.after is not None and interest.after > newest:
+@routes.get("/api/v2/events", Role.VIEWER)
+async def stream_events(
+    request: web.Request, context: Context, user: User, wanted: Wanted
+) -> web.WebSocketResponse:
+    """A websocket that sends each change as one JSON message."""
+    for kind in wanted.type:
+        if not user.role.covers(_ROLES[kind]):
+            raise web.HTTPForbidden(text=f"events of the type {kind} need the role {_ROLES[kind]}")
+    newest = await events.last_event_id(context.database.api)
+    position = newest if wanted.after is None else wanted.after
+    if position > newest:
         raise InvalidError("after", f"there is no such event yet; the newest is {newest}")
-    socket = web.WebSocketResponse(heartbeat=PING_SECONDS, timeout=1, max_msg_size=4096, compress=False)
-    await socket.prepare(request)
-    hub.sockets.add(socket)
-    sending = asyncio.create_task(
-        _send(request, socket, interest, newest if interest.after is None else interest.after)
+    if position < newest and not await events.has_event(context.database.api, position + 1):
+        raise web.HTTPGone(text=_no_longer_kept(position))
+    ids = (None if name in ("", ALL) else name for name in (wanted.dag_id, wanted.run_id, wanted.task_id))
+    interest = Interest(frozenset(wanted.type or PUBLIC_TYPES), frozenset(wanted.state), *ids)
+    return await sockets.serve_websocket(
+        request, _frames(request.app[HUB], interest, position, wanted.keepalive)
     )
-    try:
-        async for _ in socket:  # reading answers pings, and notices the close
-            pass
-    finally:
-        hub.sockets.discard(socket)
-        sending.cancel()
-    return socket
 
 
-async def _send(
-    request: web.Request, socket: web.WebSocketResponse, interest: Interest, position: int
-) -> None:
-    try:
-        with contextlib.suppress(ConnectionError, TimeoutError):
-            while True:
-                batch = await request.app[HUB].after(position)
-                position = batch[-1].id
-                async with asyncio.timeout(SEND_SECONDS):
-                    for event in filter(interest.covers, batch):
-                        await socket.send_frame(
-                            dump({name: getattr(event, name) for name in _FIELDS}), WSMsgType.TEXT
-                        )
-    except Exception:
-        await socket.close(code=WSCloseCode.INTERNAL_ERROR)
-        raise
-    if request.transport:
-        request.transport.abort()
+async def _frames(
+    hub: Hub, interest: Interest, position: int, keepalive: int | None
+) -> AsyncGenerator[bytes]:
+    pulse = sockets.Pulse(keepalive)
+    while True:
+        if pulse.is_due():
+            yield sockets.frame(dump({"type": "keepalive", "id": position}))
+            pulse.put_off()
+        try:
+            async with asyncio.timeout(pulse.seconds_left()):
+                await hub.wait_beyond(position)
+        except TimeoutError:
+            continue
+        before = position
+        frames, position = await hub.after(position, interest)
+        if frames:
+            yield frames
+            pulse.put_off()
+        if position - before >= events.PAGE:
+            await asyncio.sleep(0)  # there is more, but others get a turn

@@ -24,6 +24,10 @@ async def last_event_id(db: Db) -> int:
     return last_id
 
 
+async def has_event(db: Db, event_id: int) -> bool:
+    return bool(await db.fetchval("SELECT true FROM event WHERE id = $1", event_id))
+
+
 async def events_after(db: Db, after: int) -> list[Event]:
     rows = await db.fetch(
         f"""
