@@ -1,28 +1,35 @@
 """Connections."""
 
 import json
-from typing import Annotated, Any
+import re
+from typing import Annotated, Any, TypedDict, cast
 
-from aiohttp import web
 from msgspec import UNSET, Meta, UnsetType
 
-from slipstream.api import http
-from slipstream.api.http import Model, Name, Note, Patching, context_of, respond
-from slipstream.api.settings import Resource, restored, shown
+from slipstream.api import bulk, http
+from slipstream.api.http import Model, Name, Note, Patching
+from slipstream.api.paging import Counted, Page
+from slipstream.api.routing import Routes
+from slipstream.api.settings import ExportBody, Settings, restored, shown
 from slipstream.core.connections import FIELDS
 from slipstream.core.errors import InvalidError
 from slipstream.core.jobs import ConnectionJob, Problem, Tested
 from slipstream.core.masking import MASK, structure_of
-from slipstream.scheduler.secrets import Secrets, Setting
+from slipstream.core.roles import Role, User
+from slipstream.scheduler.context import Context
+from slipstream.scheduler.secrets import Setting, checked
 from slipstream.store.secrets import CONNECTIONS
 
-routes = web.RouteTableDef()
-ALL, ONE = "/api/v2/connections", "/api/v2/connections/{key}"
+routes = Routes()
+ALL, ONE = "/api/v2/connections", "/api/v2/connections/{connection_id}"
 TEST_SECONDS = 30
+_ID = re.compile(r"[\w.-]{1,200}")
 
 
 class ConnectionBody(Model):
-    connection_id: Annotated[str, Meta(max_length=200, pattern=r"^[\w.-]+\Z")] | UnsetType = UNSET
+    """A new connection needs its `connection_id` and `conn_type`."""
+
+    connection_id: Name | UnsetType = UNSET
     conn_type: Name | UnsetType = UNSET
     description: Note | UnsetType | None = UNSET
     host: str | UnsetType | None = UNSET
@@ -34,6 +41,55 @@ class ConnectionBody(Model):
     team_name: None = None
 
 
+class ConnectionResponse(TypedDict):
+    connection_id: str
+    conn_type: str
+    description: str | None
+    host: str | None
+    login: str | None
+    password: str | None
+    schema: str | None
+    port: int | None
+    extra: str | None
+    team_name: None
+
+
+class ConnectionList(Counted):
+    connections: list[ConnectionResponse]
+
+
+class ConnectionTest(TypedDict):
+    status: bool
+    message: str
+
+
+class _Connections(Settings[ConnectionBody]):
+    kind = "connection"
+
+    def key_of(self, body: ConnectionBody) -> str:
+        if body.connection_id is UNSET:
+            raise InvalidError("connection_id", "it is required")
+        return body.connection_id
+
+    def made(self, context: Context, key: str, body: ConnectionBody, old: Setting | None) -> Setting:
+        if not _ID.fullmatch(key):
+            raise InvalidError("connection_id", "an id has 1 to 200 letters, digits, dots, - and _")
+        if body.conn_type is UNSET:
+            raise InvalidError("conn_type", "it is required")
+        given = _given(body, [])
+        return _setting(key, _unmasked(context, key, old, given) if old else given)
+
+    def patched(
+        self, context: Context, key: str, body: ConnectionBody, old: Setting, update_mask: list[str]
+    ) -> Setting:
+        if body.connection_id not in (UNSET, key):
+            raise InvalidError("connection_id", "it differs from the id in the path")
+        return _setting(key, json.loads(old.text) | _unmasked(context, key, old, _given(body, update_mask)))
+
+
+_connections = _Connections()
+
+
 def _given(body: ConnectionBody, update_mask: list[str]) -> dict[str, Any]:
     given = {name: getattr(body, name) for name in http.masked(update_mask, body) if name in FIELDS}
     if isinstance(extra := given.get("extra"), dict):
@@ -43,66 +99,85 @@ def _given(body: ConnectionBody, update_mask: list[str]) -> dict[str, Any]:
     return given
 
 
-def _setting(fields: dict[str, Any]) -> Setting:
-    return Setting(json.dumps({name: fields.get(name) for name in FIELDS}), fields.get("description"))
+def _setting(key: str, fields: dict[str, Any]) -> Setting:
+    text = json.dumps({name: fields.get(name) for name in FIELDS})
+    return checked("connection", key, Setting(text, fields.get("description")))
 
 
-def _show(secrets: Secrets, key: str, setting: Setting) -> dict[str, Any]:
-    fields = json.loads(setting.text)
-    masked = {"password": fields["password"] and MASK}
-    masked["extra"] = fields["extra"] and shown(secrets, fields["extra"], sensitive=False)
-    return {"connection_id": key, **fields, **masked, "team_name": None}
+def _real(key: str, setting: Setting) -> ConnectionResponse:
+    return cast(ConnectionResponse, {"connection_id": key, **json.loads(setting.text), "team_name": None})
 
 
-def _unmasked(secrets: Secrets, key: str, stored: Setting, given: dict[str, Any]) -> dict[str, Any]:
-    fields, as_shown = json.loads(stored.text), _show(secrets, key, stored)
-    return {
-        name: restored(name, value, fields[name], as_shown[name]) if isinstance(value, str) else value
-        for name, value in given.items()
-    }
+def _masked(context: Context, key: str, setting: Setting) -> ConnectionResponse:
+    real = _real(key, setting)
+    extra = real["extra"] and shown(context.secrets, real["extra"], sensitive=False)
+    return {**real, "password": real["password"] and MASK, "extra": extra}
 
 
-def _key_of_new(body: ConnectionBody) -> str:
-    if body.connection_id is UNSET or body.conn_type is UNSET:
-        raise InvalidError("connection_id" if body.connection_id is UNSET else "conn_type", "it is required")
-    return body.connection_id
+def _unmasked(context: Context, key: str, stored: Setting, given: dict[str, Any]) -> dict[str, Any]:
+    if not (hiding := {name for name, value in given.items() if isinstance(value, str) and MASK in value}):
+        return given
+    fields, as_shown = json.loads(stored.text), dict[str, Any](_masked(context, key, stored))
+    return given | {name: restored(name, given[name], fields[name], as_shown[name]) for name in hiding}
 
 
-_connections = Resource("connection", CONNECTIONS, _show)
-routes.get(ALL)(_connections.list)
-routes.get(ONE)(_connections.get)
-routes.delete(ONE)(_connections.delete)
+@routes.get(ALL, Role.ADMIN)
+async def get_connections(context: Context, page: Annotated[Page, CONNECTIONS]) -> ConnectionList:
+    """List the connections, with secrets masked."""
+    found, total = await _connections.read_page(context, page)
+    return {"connections": [_masked(context, *each) for each in found], "total_entries": total}
 
 
-@routes.post(ALL)
-async def create_connection(request: web.Request) -> web.StreamResponse:
-    body = await http.read_body(request, ConnectionBody)
-    return await _connections.create(request, _key_of_new(body), _setting(_given(body, [])))
+@routes.get(ONE, Role.ADMIN)
+async def get_connection(context: Context, connection_id: str) -> ConnectionResponse:
+    """Get a connection, with secrets masked."""
+    return _masked(context, connection_id, await _connections.read(context, connection_id))
 
 
-@routes.post(f"{ALL}/test")
-async def test_connection(request: web.Request) -> web.StreamResponse:
-    """What the body has still masked is taken from the stored connection of that id."""
-    context, body = context_of(request), await http.read_body(request, ConnectionBody)
-    key, fields = _key_of_new(body), _given(body, [])
-    if stored := await context.secrets.read(context.database.api, "connection", key):
-        fields = _unmasked(context.secrets, key, stored, fields)
-    job = ConnectionJob(id=context.new_job_id(), conn_id=key, fields=json.dumps(fields), timeout=TEST_SECONDS)
-    result = await context.runner.ask(job)
+@routes.post(ALL, Role.ADMIN, status=201)
+async def post_connection(context: Context, user: User, body: ConnectionBody) -> ConnectionResponse:
+    """Create a connection."""
+    return _masked(context, *await _connections.create(context, user, body))
+
+
+@routes.patch(ONE, Role.ADMIN)
+async def patch_connection(
+    context: Context, user: User, connection_id: str, body: ConnectionBody, query: Patching
+) -> ConnectionResponse:
+    """Change a connection. A *** that is sent back keeps the real value."""
+    setting = await _connections.update(context, user, connection_id, body, query.update_mask)
+    return _masked(context, connection_id, setting)
+
+
+@routes.delete(ONE, Role.ADMIN)
+async def delete_connection(context: Context, user: User, connection_id: str) -> None:
+    """Delete a connection."""
+    await _connections.delete(context, user, connection_id)
+
+
+@routes.patch(ALL, Role.ADMIN)
+async def bulk_connections(context: Context, user: User, body: bulk.Bulk[ConnectionBody]) -> bulk.BulkResult:
+    """Create, change and delete connections, all or none."""
+    return await bulk.apply(_connections, context, user, body)
+
+
+@routes.post(f"{ALL}/test", Role.ADMIN)
+async def test_connection(context: Context, body: ConnectionBody) -> ConnectionTest:
+    """Try a connection with its provider's hook. A *** is taken from the stored connection of that id."""
+    key = _connections.key_of(body)
+    stored = await context.secrets.read(context.database.api, "connection", key)
+    fields = _connections.made(context, key, body, stored).text
+    result = await context.runner.ask(
+        ConnectionJob(id=context.new_job_id(), conn_id=key, fields=fields, timeout=TEST_SECONDS)
+    )
     assert isinstance(result, Tested | Problem)
     if isinstance(result, Problem):
         result = Tested(works=False, message=f"the test failed: {result.cause}")
-    return respond({"status": result.works, "message": context.secrets.mask(result.message)})
+    return {"status": result.works, "message": context.secrets.mask(result.message)}
 
 
-@routes.patch(ONE)
-async def change_connection(request: web.Request) -> web.StreamResponse:
-    body, key = await http.read_body(request, ConnectionBody), request.match_info["key"]
-    given = _given(body, http.read_query(request, Patching).update_mask)
-    if body.connection_id not in (UNSET, key):
-        raise InvalidError("connection_id", "it differs from the id in the path")
-
-    def edit(old: Setting) -> Setting:
-        return _setting(json.loads(old.text) | _unmasked(context_of(request).secrets, key, old, given))
-
-    return await _connections.update(request, edit)
+@routes.post("/api/v2/exports/connections", Role.ADMIN)
+async def export_connections(context: Context, user: User, body: ExportBody) -> ConnectionList:
+    """Get some connections, or all, with their real passwords and extras. The audit log records it."""
+    found = await _connections.export(context, user, body)
+    return {"connections": [_real(*each) for each in found.items()], "total_entries": len(found)}

@@ -1,27 +1,105 @@
 """Pools."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from collections.abc import Collection, Mapping
+from typing import Annotated, TypedDict
 
-import asyncpg
-from aiohttp import web
 from msgspec import UNSET, Meta, UnsetType
 
-from slipstream.api import http, shapes
-from slipstream.api.http import USER, Model, Note, Patching, context_of, read_query, respond
-from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
-from slipstream.store import listings, pools
+from slipstream.api import bulk, http
+from slipstream.api.http import Model, Note, Patching
+from slipstream.api.paging import Counted, Page
+from slipstream.api.resources import Resource
+from slipstream.api.routing import Routes
+from slipstream.core.entries import Edit
+from slipstream.core.errors import InvalidError
+from slipstream.core.roles import Role, User
+from slipstream.scheduler.context import Context
+from slipstream.store import pools
+from slipstream.store.pools import DEFAULT_POOL, POOLS, PoolEntry
 
-routes = web.RouteTableDef()
-POOL = "/api/v2/pools/{pool_name:.+}"
+routes = Routes()
+ALL, ONE = "/api/v2/pools", "/api/v2/pools/{pool_name:.+}"
 
-PoolName = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00]*\Z")]
-Slots = Annotated[int, Meta(ge=-1, lt=2**31)]
+PoolName = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
+Slots = Annotated[int, Meta(ge=-1, lt=2**31, description="-1 is no limit.")]
 
 
-async def _shown(request: web.Request, rows: Sequence[asyncpg.Record]) -> list[shapes.Json]:
-    context = context_of(request)
+class PoolBody(Model):
+    """A new pool needs its `name` and `slots`. `pool` is another spelling of `name`."""
+
+    name: PoolName | None = None
+    pool: PoolName | None = None
+    slots: Slots | None = None
+    description: Note | UnsetType | None = UNSET
+    include_deferred: Annotated[bool, Meta(description="Only false is supported.")] | None = None
+    team_name: None = None
+
+
+class PoolResponse(TypedDict):
+    name: str
+    slots: int
+    description: str | None
+    include_deferred: bool
+    team_name: None
+    occupied_slots: int
+    open_slots: int
+    running_slots: int
+    queued_slots: int
+    scheduled_slots: int
+    deferred_slots: int
+
+
+class PoolList(Counted):
+    pools: list[PoolResponse]
+
+
+class _Pools(Resource[PoolBody, PoolEntry]):
+    kind = "pool"
+
+    def key_of(self, body: PoolBody) -> str:
+        if not (name := body.name or body.pool):
+            raise InvalidError("name", "it is required")
+        return name
+
+    def made(self, context: Context, key: str, body: PoolBody, old: PoolEntry | None) -> PoolEntry:
+        if body.slots is None:
+            raise InvalidError("slots", "it is required")
+        return self.patched(context, key, body, old or PoolEntry(body.slots, None), [])
+
+    def patched(
+        self, context: Context, key: str, body: PoolBody, old: PoolEntry, update_mask: list[str]
+    ) -> PoolEntry:
+        given, (slots, description) = http.masked(update_mask, body), old
+        if {body.pool, body.name} - {None, key}:
+            raise InvalidError("pool", "a pool cannot be renamed, since DAG files name it")
+        if "include_deferred" in given and body.include_deferred:
+            raise InvalidError("include_deferred", "it must be false: a task that waits never holds a slot")
+        if "slots" in given and body.slots is not None:
+            slots = body.slots
+        if "description" in given and body.description is not UNSET:
+            description = body.description
+        return PoolEntry(slots, description)
+
+    async def change(
+        self, context: Context, actor: str, keys: Collection[str], edit: Edit[PoolEntry]
+    ) -> dict[str, PoolEntry]:
+        def keeping_the_default(entries: dict[str, PoolEntry]) -> None:
+            edit(entries)
+            if DEFAULT_POOL in keys and DEFAULT_POOL not in entries:
+                raise InvalidError("pool_name", "the default pool cannot be deleted")
+
+        async with context.database.api.acquire() as connection:
+            return await pools.change_pools(connection, actor, keys, keeping_the_default)
+
+    async def names(self, context: Context, beginning: str, limit: int) -> list[str]:
+        return await pools.pool_names(context.database.api, beginning, limit)
+
+
+_pools = _Pools()
+
+
+async def _shown(context: Context, found: Mapping[str, PoolEntry]) -> list[PoolResponse]:
     active = await pools.active_tasks(context.database.api)
     versions = await context.versions.get_many(context.database.api, (version for version, *_ in active))
     used = Counter[tuple[str, str]]()
@@ -30,89 +108,61 @@ async def _shown(request: web.Request, rows: Sequence[asyncpg.Record]) -> list[s
             used[task.pool, state] += count * task.pool_slots
     return [
         {
-            **row,
+            "name": name,
+            "slots": slots,
+            "description": description,
             "include_deferred": False,
             "team_name": None,
-            "occupied_slots": used[row["name"], "running"],
-            "open_slots": row["slots"] if row["slots"] < 0 else row["slots"] - used[row["name"], "running"],
-            **{
-                f"{state}_slots": used[row["name"], state]
-                for state in ("running", "queued", "scheduled", "deferred")
-            },
+            "occupied_slots": used[name, "running"],
+            "open_slots": slots if slots < 0 else slots - used[name, "running"],
+            "running_slots": used[name, "running"],
+            "queued_slots": used[name, "queued"],
+            "scheduled_slots": used[name, "scheduled"],
+            "deferred_slots": used[name, "deferred"],
         }
-        for row in rows
+        for name, (slots, description) in found.items()
     ]
 
 
-async def _find(request: web.Request, name: str) -> asyncpg.Record:
-    for row in await listings.POOLS.rows(context_of(request).database.api, {"name": name}):
-        return row
-    raise NotFoundError(f"there is no pool {name!r}")
+@routes.get(ALL, Role.VIEWER)
+async def get_pools(context: Context, page: Annotated[Page, POOLS]) -> PoolList:
+    """List the pools, and the use of their slots."""
+    rows, total = await page.read()
+    found = {name: PoolEntry(*rest) for name, *rest in rows}
+    return {"pools": await _shown(context, found), "total_entries": total}
 
 
-async def _respond_with(request: web.Request, name: str, status: int = 200) -> web.Response:
-    return respond((await _shown(request, [await _find(request, name)]))[0], status)
+@routes.get(ONE, Role.VIEWER)
+async def get_pool(context: Context, pool_name: str) -> PoolResponse:
+    """Get a pool."""
+    for name, *rest in await POOLS.rows(context.database.api, {"name": pool_name}):
+        return (await _shown(context, {name: PoolEntry(*rest)}))[0]
+    raise await _pools.missing(context, pool_name)
 
 
-@routes.get("/api/v2/pools")
-async def list_pools(request: web.Request) -> web.Response:
-    rows, total = await http.read_page(request, listings.POOLS, http.read_filters(request, listings.POOLS))
-    return respond({"pools": await _shown(request, rows), "total_entries": total})
+@routes.post(ALL, Role.OPERATOR, status=201)
+async def post_pool(context: Context, user: User, body: PoolBody) -> PoolResponse:
+    """Create a pool."""
+    name, pool = await _pools.create(context, user, body)
+    return (await _shown(context, {name: pool}))[0]
 
 
-@routes.get(POOL)
-async def get_pool(request: web.Request) -> web.Response:
-    return await _respond_with(request, request.match_info["pool_name"])
+@routes.patch(ONE, Role.OPERATOR)
+async def patch_pool(
+    context: Context, user: User, pool_name: str, body: PoolBody, query: Patching
+) -> PoolResponse:
+    """Change a pool's slots or description."""
+    pool = await _pools.update(context, user, pool_name, body, query.update_mask)
+    return (await _shown(context, {pool_name: pool}))[0]
 
 
-class PoolBody(Model):
-    name: PoolName
-    slots: Slots
-    description: Note | None = None
-    include_deferred: Literal[False] = False  # a task that waits never holds a slot
-    team_name: None = None
+@routes.delete(ONE, Role.OPERATOR)
+async def delete_pool(context: Context, user: User, pool_name: str) -> None:
+    """Delete a pool. Tasks that name it wait until it exists again."""
+    await _pools.delete(context, user, pool_name)
 
 
-@routes.post("/api/v2/pools")
-async def add_pool(request: web.Request) -> web.Response:
-    body = await http.read_body(request, PoolBody)
-    async with context_of(request).database.api.acquire() as connection:
-        if not await pools.add_pool(connection, request[USER].name, body.name, body.slots, body.description):
-            raise ConflictError(f"the pool {body.name!r} exists already")
-    return await _respond_with(request, body.name, 201)
-
-
-class PoolPatch(Model):
-    pool: PoolName | UnsetType | None = UNSET
-    name: PoolName | UnsetType | None = UNSET
-    slots: Slots | UnsetType | None = UNSET
-    description: Note | UnsetType | None = UNSET
-    include_deferred: Literal[False] | UnsetType | None = UNSET
-    team_name: UnsetType | None = UNSET
-
-
-@routes.patch(POOL)
-async def patch_pool(request: web.Request) -> web.Response:
-    patch, name = await http.read_body(request, PoolPatch), request.match_info["pool_name"]
-    fields, old = http.masked(read_query(request, Patching).update_mask, patch), await _find(request, name)
-    if (patch.pool or patch.name or name) != name:
-        raise InvalidError("pool", "a pool cannot be renamed, since DAG files name it")
-    slots = patch.slots if "slots" in fields and isinstance(patch.slots, int) else old["slots"]
-    description = (
-        patch.description
-        if "description" in fields and patch.description is not UNSET
-        else old["description"]
-    )
-    async with context_of(request).database.api.acquire() as connection:
-        await pools.set_pool(connection, request[USER].name, name, slots, description)
-    return await _respond_with(request, name)
-
-
-@routes.delete(POOL)
-async def delete_pool(request: web.Request) -> web.Response:
-    if (name := request.match_info["pool_name"]) == pools.DEFAULT_POOL:
-        raise InvalidError("pool_name", "the default pool cannot be deleted")
-    async with context_of(request).database.api.acquire() as connection:
-        if not await pools.delete_pool(connection, request[USER].name, name):
-            raise NotFoundError(f"there is no pool {name!r}")
-    return web.Response(status=204)
+@routes.patch(ALL, Role.OPERATOR)
+async def bulk_pools(context: Context, user: User, body: bulk.Bulk[PoolBody]) -> bulk.BulkResult:
+    """Create, change and delete pools, all or none."""
+    return await bulk.apply(_pools, context, user, body)

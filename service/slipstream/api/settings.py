@@ -1,18 +1,19 @@
 """What the routes of variables and connections share."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Collection
 from typing import Any
 
-from aiohttp import web
-
-from slipstream.api import http
-from slipstream.api.http import USER, context_of, respond
-from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
+from slipstream.api.http import Model, Name
+from slipstream.api.paging import Page
+from slipstream.api.resources import Body, Resource
+from slipstream.core.entries import Edit
+from slipstream.core.errors import InvalidError
 from slipstream.core.masking import MASK, is_sensitive, structure_of
-from slipstream.scheduler.secrets import Edit, Kind, Secrets, Setting
-from slipstream.store.querying import Listing
-from slipstream.store.secrets import Row
+from slipstream.core.roles import User
+from slipstream.scheduler.context import Context
+from slipstream.scheduler.secrets import Kind, Secrets, Setting
+from slipstream.store.secrets import Row, setting_keys
 
 
 def shown(secrets: Secrets, text: str, *, sensitive: bool) -> str:
@@ -71,56 +72,32 @@ def _unplaceable(field: str) -> InvalidError:
     return InvalidError(field, f"it holds {MASK} where no masked value was; send the real value there")
 
 
-class Resource:
-    """One kind of setting. `show` makes the answer for one of them."""
+class ExportBody(Model):
+    keys: list[Name] | None = None  # all of them
 
-    def __init__(self, kind: Kind, listing: Listing, show: Callable[[Secrets, str, Setting], object]) -> None:
-        self._kind, self._listing, self._show = kind, listing, show
 
-    async def list(self, request: web.Request) -> web.StreamResponse:
-        secrets = context_of(request).secrets
-        return await http.respond_with_page(
-            request,
-            self._listing,
-            f"{self._kind}s",
-            lambda row: self._show(secrets, row["key"], secrets.opened(Row(*row))),
-        )
+class Settings(Resource[Body, Setting]):
+    kind: Kind
 
-    async def get(self, request: web.Request) -> web.StreamResponse:
-        context, key = context_of(request), request.match_info["key"]
-        setting = self._existing(key, await context.secrets.read(context.database.api, self._kind, key))
-        return respond(self._show(context.secrets, key, setting))
+    async def change(
+        self, context: Context, actor: str, keys: Collection[str], edit: Edit[Setting]
+    ) -> dict[str, Setting]:
+        return (await context.secrets.change(context.database.api, self.kind, keys, actor, edit))[1]
 
-    async def create(self, request: web.Request, key: str, setting: Setting) -> web.StreamResponse:
-        def add(old: Setting | None) -> Setting:
-            if old:
-                raise ConflictError(f"there is a {self._kind} {key!r} already")
+    async def names(self, context: Context, beginning: str, limit: int) -> list[str]:
+        return await setting_keys(context.database.api, self.kind, beginning, limit)
+
+    async def read(self, context: Context, key: str) -> Setting:
+        if setting := await context.secrets.read(context.database.api, self.kind, key):
             return setting
+        raise await self.missing(context, key)
 
-        await self._change(request, key, add)
-        return respond(self._show(context_of(request).secrets, key, setting), 201)
+    async def read_page(self, context: Context, page: Page) -> tuple[list[tuple[str, Setting]], int]:
+        return await page.show(lambda row: (row["key"], context.secrets.opened(Row(*row))))
 
-    async def update(self, request: web.Request, edit: Callable[[Setting], Setting]) -> web.StreamResponse:
-        key = request.match_info["key"]
-        new = await self._change(request, key, lambda old: edit(self._existing(key, old)))
-        return respond(self._show(context_of(request).secrets, key, self._existing(key, new)))
-
-    async def delete(self, request: web.Request) -> web.StreamResponse:
-        key = request.match_info["key"]
-
-        def remove(old: Setting | None) -> None:
-            self._existing(key, old)
-
-        await self._change(request, key, remove)
-        return web.Response(status=204)
-
-    async def _change(self, request: web.Request, key: str, edit: Edit) -> Setting | None:
-        context = context_of(request)
-        return (
-            await context.secrets.change(context.database.api, self._kind, key, request[USER].name, edit)
-        )[1]
-
-    def _existing(self, key: str, setting: Setting | None) -> Setting:
-        if setting is None:
-            raise NotFoundError(f"there is no {self._kind} {key!r}")
-        return setting
+    async def export(self, context: Context, user: User, body: ExportBody) -> dict[str, Setting]:
+        found = await context.secrets.export(context.database.api, self.kind, body.keys, user.name)
+        for key in body.keys or ():
+            if key not in found:
+                raise await self.missing(context, key)
+        return found

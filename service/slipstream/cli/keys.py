@@ -49,7 +49,7 @@ async def unlock(database: Database, db: Db, key: Key, of_environment: Sequence[
             if not key.forget_unreadable:
                 source = "SLIPSTREAM_SECRET_KEY" if key.given else f"the key in {path}"
                 raise _refusal(f"{source} is not their key", path) from None
-            await stored.delete_setting(db, row.kind, row.key)
+            await stored.delete_settings(db, row.kind, [row.key])
             log.warning(f"deleted a {row.kind} whose key was lost", key=row.key)
     await secrets.load(db)
     return secrets

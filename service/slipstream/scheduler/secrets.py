@@ -2,14 +2,15 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Literal, NamedTuple, NoReturn
 
 import structlog
 from cryptography.fernet import Fernet, InvalidToken
 
-from slipstream.core import connections
+from slipstream.core import connections, entries
 from slipstream.core.airflow_config import secrets_of_variable
 from slipstream.core.errors import ConflictError, InvalidError, SlipstreamError
 from slipstream.core.events import SCHEDULER, SETTING_TYPES, Event, about
@@ -24,6 +25,7 @@ log = structlog.get_logger()
 Kind = Literal["variable", "connection"]
 LONGEST_KEY = 250
 LONGEST_VALUE = 1 << 20
+_LEARNT_AT_ONCE = 200  # secrets, between which the event loop goes on
 _FORMER_SECRETS = 1000  # stay masked, since XComs may still hold them
 
 
@@ -37,9 +39,6 @@ class WrongKeyError(ConflictError, ValueError):
 class Setting(NamedTuple):
     text: str  # a variable's value, or a connection's fields as JSON
     description: str | None
-
-
-Edit = Callable[[Setting | None], Setting | None]
 
 
 class Secrets:
@@ -73,7 +72,8 @@ class Secrets:
 
     async def load(self, db: Db) -> None:
         """Raises WrongKeyError unless all that is stored can be read."""
-        self._masker = Masker([*self._of_environment, *self._secrets_of(await stored.all_settings(db))])
+        known = chain(self._of_environment, self._secrets_of(await stored.all_settings(db)))
+        self._masker = await asyncio.to_thread(Masker, known)
         self._room = len(self._masker) + _FORMER_SECRETS
 
     async def follow(self, feed: Feed) -> NoReturn:
@@ -82,7 +82,7 @@ class Secrets:
         news = asyncio.Event()
 
         def receive(events: Sequence[Event]) -> None:
-            changed.update(event.subject or "" for event in events if event.type in SETTING_TYPES)
+            changed.update(changed_settings(events))
             if changed:
                 news.set()
 
@@ -101,25 +101,31 @@ class Secrets:
         row = await stored.read_setting(db, kind, key) if storable(key) == key else None
         return self.opened(row) if row else None
 
+    async def export(
+        self, pool: Pool, kind: Kind, keys: Collection[str] | None, actor: str
+    ) -> dict[str, Setting]:
+        """Real values for a person, which the audit log records. With no keys, all of them."""
+        found = await asyncio.to_thread(self._all_opened, await stored.read_settings(pool, kind, keys))
+        subjects = ["*"] if keys is None else found
+        await log_changes(pool, [about(kind, actor, entries.EXPORTED, subject) for subject in subjects])
+        return found
+
     async def change(
-        self, pool: Pool, kind: Kind, key: str, actor: str, edit: Edit
-    ) -> tuple[Setting | None, Setting | None]:
-        """Replace a setting with what `edit` makes of it, where None is none. Returns the old and the new."""
+        self, pool: Pool, kind: Kind, keys: Collection[str], actor: str, edit: entries.Edit[Setting]
+    ) -> tuple[dict[str, Setting], dict[str, Setting]]:
+        """Returns these settings as they were, and as `edit` left them."""
         async with pool.acquire() as connection, connection.transaction():
             if sample := await stored.take_turn_to_write(connection):
                 self.unseal(sample)  # so that a database never holds values under two keys
-            old = await self.read(connection, kind, key)
-            new = edit(old)
-            if new != old:
-                if new is None:
-                    await stored.delete_setting(connection, kind, key)
-                else:
-                    row = self._row(kind, key, new)
-                    self._masker.add(self._secrets_of([row]))
-                    await stored.write_setting(connection, row)
-                verb = "created" if old is None else "deleted" if new is None else "changed"
-                await log_changes(connection, [about(kind, actor, verb, key)])
-        return old, new
+            rows = await stored.read_settings(connection, kind, [key for key in keys if storable(key) == key])
+            before = await asyncio.to_thread(self._all_opened, rows)
+            edit(after := dict(before))
+            rows = await asyncio.to_thread(self._sealed, kind, entries.written(before, after))
+            await self._mask_also(rows)
+            await stored.write_settings(connection, rows)
+            await stored.delete_settings(connection, kind, before.keys() - after.keys())
+            await log_changes(connection, entries.changes(kind, actor, before, after))
+        return before, after
 
     async def answer(self, call: GetSetting | SetVariable) -> Reply:
         """To a change, the reply's text is the variable's key if it existed before."""
@@ -128,7 +134,7 @@ class Secrets:
                 found = await self.read(self._database.work, call.kind, call.key)
                 return Reply(text=found.text if found else None)
             edit = partial(_as_asked, call)
-            old, _ = await self.change(self._database.work, "variable", call.key, SCHEDULER, edit)
+            old, _ = await self.change(self._database.work, "variable", [call.key], SCHEDULER, edit)
             return Reply(text=call.key if old else None)
         except SlipstreamError as error:
             return Reply(refused=str(error))
@@ -137,7 +143,19 @@ class Secrets:
         if len(self._masker) > self._room:
             await self.load(self._database.work)
         else:
-            self._masker.add(self._secrets_of(await stored.settings_named(self._database.work, keys)))
+            await self._mask_also(await stored.settings_named(self._database.work, keys))
+
+    async def _mask_also(self, rows: Sequence[stored.Row]) -> None:
+        found = await asyncio.to_thread(list, self._secrets_of(rows))
+        for start in range(0, len(found), _LEARNT_AT_ONCE):
+            self._masker.add(found[start : start + _LEARNT_AT_ONCE])
+            await asyncio.sleep(0)
+
+    def _all_opened(self, rows: Iterable[stored.Row]) -> dict[str, Setting]:
+        return {row.key: self.opened(row) for row in rows}
+
+    def _sealed(self, kind: Kind, settings: dict[str, Setting]) -> list[stored.Row]:
+        return [self._row(kind, key, setting) for key, setting in settings.items()]
 
     def _secrets_of(self, rows: Iterable[stored.Row]) -> Iterable[str]:
         for row in rows:
@@ -148,16 +166,27 @@ class Secrets:
                 yield from connections.secrets_of(json.loads(text))
 
     def _row(self, kind: Kind, key: str, setting: Setting) -> stored.Row:
-        if not (0 < len(key) <= LONGEST_KEY and key.isprintable()):
-            raise InvalidError("key", f"it must be printable text of 1 to {LONGEST_KEY} characters")
-        if len(setting.text) > LONGEST_VALUE:
-            field = "value" if kind == "variable" else "body"
-            raise InvalidError(field, f"it is over the limit of {LONGEST_VALUE:,} characters for a {kind}")
         conn_type = json.loads(setting.text)["conn_type"] if kind == "connection" else None
         return stored.Row(kind, key, conn_type, setting.description, self.seal(setting.text))
 
 
-def _as_asked(call: SetVariable, old: Setting | None) -> Setting | None:
-    if call.value is None:
-        return None
-    return Setting(call.value, old.description if old and call.description is None else call.description)
+def changed_settings(events: Iterable[Event]) -> set[str]:
+    """The keys of the variables and connections that these events changed."""
+    changes = (event for event in events if event.type in SETTING_TYPES and event.state != entries.EXPORTED)
+    return {event.subject or "" for event in changes}
+
+
+def checked(kind: Kind, key: str, setting: Setting) -> Setting:
+    if not (0 < len(key) <= LONGEST_KEY and key.isprintable()):
+        raise InvalidError("key", f"it must be printable text of 1 to {LONGEST_KEY} characters")
+    if len(setting.text) > LONGEST_VALUE:
+        field = "value" if kind == "variable" else "body"
+        raise InvalidError(field, f"it is over the limit of {LONGEST_VALUE:,} characters for a {kind}")
+    return setting
+
+
+def _as_asked(call: SetVariable, variables: dict[str, Setting]) -> None:
+    old = variables.pop(call.key, None)
+    if call.value is not None:
+        description = old.description if old and call.description is None else call.description
+        variables[call.key] = checked("variable", call.key, Setting(call.value, description))

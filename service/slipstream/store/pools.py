@@ -1,43 +1,58 @@
 """Pools."""
 
-from slipstream.core.events import about
+from collections.abc import Collection
+from typing import NamedTuple
+
+from slipstream.core import entries
 from slipstream.store.db import Connection, Db
 from slipstream.store.events import log_changes
+from slipstream.store.querying import Filter, Listing, patterns
 
 DEFAULT_POOL = "default_pool"
+
+POOLS = Listing(
+    columns="name, slots, description",
+    source="pool",
+    filters={"name": Filter(str, "name = $"), **patterns(pool_name="name")},
+    orders={"id": "name", "name": "name", "pool": "name", "slots": "slots"},
+    identity="name",
+)
+
+
+class PoolEntry(NamedTuple):
+    slots: int
+    description: str | None
 
 
 async def pool_sizes(db: Db) -> dict[str, int]:
     return {row["name"]: row["slots"] for row in await db.fetch("SELECT name, slots FROM pool")}
 
 
-async def add_pool(
-    connection: Connection, actor: str, name: str, slots: int, description: str | None
-) -> bool:
-    statement = "INSERT INTO pool VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING true"
-    return await _change(connection, actor, "created", statement, name, slots, description)
+async def pool_names(db: Db, beginning: str, limit: int) -> list[str]:
+    rows = await db.fetch("SELECT name FROM pool ORDER BY NOT name ^@ $1 LIMIT $2", beginning, limit)
+    return [row["name"] for row in rows]
 
 
-async def set_pool(
-    connection: Connection, actor: str, name: str, slots: int, description: str | None
-) -> bool:
-    statement = "UPDATE pool SET slots = $2, description = $3 WHERE name = $1 RETURNING true"
-    return await _change(connection, actor, "changed", statement, name, slots, description)
-
-
-async def delete_pool(connection: Connection, actor: str, name: str) -> bool:
-    return await _change(
-        connection, actor, "deleted", "DELETE FROM pool WHERE name = $1 RETURNING true", name
-    )
-
-
-async def _change(
-    connection: Connection, actor: str, verb: str, statement: str, name: str, *values: object
-) -> bool:
+async def change_pools(
+    connection: Connection, actor: str, names: Collection[str], edit: entries.Edit[PoolEntry]
+) -> dict[str, PoolEntry]:
     async with connection.transaction():
-        if changed := bool(await connection.fetchval(statement, name, *values)):
-            await log_changes(connection, [about("pool", actor, verb, name)])
-    return changed
+        await connection.execute("LOCK pool IN SHARE ROW EXCLUSIVE MODE")  # writers take turns; readers go on
+        rows = await connection.fetch("SELECT name, slots, description FROM pool WHERE name = ANY($1)", names)
+        before = {name: PoolEntry(*rest) for name, *rest in rows}
+        edit(after := dict(before))
+        if written := entries.written(before, after):
+            await connection.execute(
+                """
+                INSERT INTO pool SELECT * FROM unnest($1::text[], $2::integer[], $3::text[])
+                ON CONFLICT (name) DO UPDATE SET slots = excluded.slots, description = excluded.description
+                """,
+                written.keys(),
+                *zip(*written.values(), strict=True),
+            )
+        await connection.execute("DELETE FROM pool WHERE name = ANY($1)", before.keys() - after.keys())
+        await log_changes(connection, entries.changes("pool", actor, before, after))
+    return after
 
 
 async def active_tasks(db: Db) -> list[tuple[int, str, str, int]]:

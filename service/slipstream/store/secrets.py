@@ -1,10 +1,10 @@
 """Variables and connections, as they are stored: encrypted."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from slipstream.store.db import Connection, Db
-from slipstream.store.querying import Filter, Listing, like
+from slipstream.store.querying import Listing, patterns
 
 _WRITE_LOCK = 0x511B_5EC2
 _COLUMNS = "kind, key, conn_type, description, sealed"
@@ -22,16 +22,13 @@ def _listing(kind: str, pattern: str, **orders: str) -> Listing:
     return Listing(
         columns=_COLUMNS,
         source=f"(SELECT * FROM setting WHERE kind = '{kind}') setting",
-        filters={
-            f"{pattern}_pattern": like("key"),
-            f"{pattern}_prefix_pattern": Filter(str, "starts_with(key, $)"),
-        },
-        orders={"id": "id", "description": "description", **orders},
+        filters=patterns(**{pattern: "key"}),
+        orders={"id": "id", "description": "description", "team_name": "id", **orders},
         identity="id",
     )
 
 
-VARIABLES = _listing("variable", "variable_key", key="key")
+VARIABLES = _listing("variable", "variable_key", key="key", is_encrypted="id")
 CONNECTIONS = _listing(
     "connection", "connection_id", connection_id="key", conn_id="key", conn_type="conn_type"
 )
@@ -40,6 +37,20 @@ CONNECTIONS = _listing(
 async def read_setting(db: Db, kind: str, key: str) -> Row | None:
     row = await db.fetchrow(f"SELECT {_COLUMNS} FROM setting WHERE kind = $1 AND key = $2", kind, key)
     return Row(*row) if row else None
+
+
+async def read_settings(db: Db, kind: str, keys: Collection[str] | None) -> list[Row]:
+    """With no keys, all of them."""
+    if keys is None:
+        rows = await db.fetch(f"SELECT {_COLUMNS} FROM setting WHERE kind = $1 ORDER BY key", kind)
+    else:
+        rows = await db.fetch(f"SELECT {_COLUMNS} FROM setting WHERE kind = $1 AND key = ANY($2)", kind, keys)
+    return [Row(*row) for row in rows]
+
+
+async def setting_keys(db: Db, kind: str, beginning: str, limit: int) -> list[str]:
+    query = "SELECT key FROM setting WHERE kind = $1 ORDER BY NOT key ^@ $2 LIMIT $3"
+    return [row["key"] for row in await db.fetch(query, kind, beginning, limit)]
 
 
 async def settings_named(db: Db, keys: Collection[str]) -> list[Row]:
@@ -57,15 +68,19 @@ async def take_turn_to_write(connection: Connection) -> str | None:
     return sealed
 
 
-async def write_setting(db: Db, row: Row) -> None:
-    await db.execute(
-        f"""
-        INSERT INTO setting ({_COLUMNS}) VALUES ($1, $2, $3, $4, $5)
-        ON CONFLICT (key, kind) DO UPDATE SET conn_type = $3, description = $4, sealed = $5
-        """,
-        *row,
-    )
+async def write_settings(db: Db, rows: Sequence[Row]) -> None:
+    if rows:
+        await db.execute(
+            f"""
+            INSERT INTO setting ({_COLUMNS})
+            SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[])
+            ON CONFLICT (key, kind) DO UPDATE
+            SET (conn_type, description, sealed) = (excluded.conn_type, excluded.description, excluded.sealed)
+            """,
+            *zip(*rows, strict=True),
+        )
 
 
-async def delete_setting(db: Db, kind: str, key: str) -> None:
-    await db.execute("DELETE FROM setting WHERE kind = $1 AND key = $2", kind, key)
+async def delete_settings(db: Db, kind: str, keys: Collection[str]) -> None:
+    if keys:
+        await db.execute("DELETE FROM setting WHERE kind = $1 AND key = ANY($2)", kind, keys)

@@ -1,0 +1,21 @@
+"""Changing a set of named things, such as variables or pools, in one step."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from slipstream.core.events import Change, EventType, about
+
+T = TypeVar("T")
+# Is given those of the named entries that exist, and changes that in place. If it raises, nothing changes.
+Edit = Callable[[dict[str, T]], None]
+EXPORTED = "exported"  # the verb for showing real values, which changes nothing
+
+
+def written(before: Mapping[str, T], after: Mapping[str, T]) -> dict[str, T]:
+    return {key: entry for key, entry in after.items() if entry != before.get(key)}
+
+
+def changes(kind: EventType, actor: str, before: Mapping[str, T], after: Mapping[str, T]) -> list[Change]:
+    verbs = {key: "changed" if key in before else "created" for key in written(before, after)}
+    verbs |= {key: "deleted" for key in before if key not in after}
+    return [about(kind, actor, verb, key) for key, verb in verbs.items()]
