@@ -5,4 +5,3 @@ CREATE TABLE leader (
 );
 
 CREATE INDEX event_pauses ON event (dag_id, id) WHERE type = 'dag' AND state IN ('paused', 'unpaused');
-CREATE INDEX run_running_by_dag ON run (dag_id, date) WHERE state = 'running';

@@ -190,6 +190,8 @@ class Run:
         node = self.nodes[instance.task.task_id]
         if node.scope is None or (node.is_open and instance.map_index >= 0):
             return self._ruling(node, instance)
+        if node.scope.count and not node.is_open:  # its instances are being stored
+            return Verdict.RUN, Link.SOURCE
         ruling, _ = self._sizing(node.scope)
         if node.is_open and ruling[0] is Verdict.RUN:  # a stand-in that had nothing to map over
             ruling = self._ruling(node, instance)

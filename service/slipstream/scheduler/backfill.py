@@ -66,7 +66,7 @@ async def _ticks(context: Context, dag: Dag, order: Order) -> list[Tick]:
     check_values("dag_run_conf", dag.spec.params, order.conf or "{}")
     now, ticks = context.now(), list[Tick]()
     most = min(RUNS_AT_MOST, INSTANCES_AT_MOST // max(1, len(order.task_ids or graph.tasks)))
-    earliest = await _first_on_grid(context.database.api, dag, order)
+    earliest = await first_on_grid(context.database.api, dag, order.from_date)
     while True:
         question = Between(
             earliest=earliest,
@@ -88,9 +88,9 @@ async def _ticks(context: Context, dag: Dag, order: Order) -> list[Tick]:
     return due
 
 
-async def _first_on_grid(db: Db, dag: Dag, order: Order) -> datetime:
+async def first_on_grid(db: Db, dag: Dag, from_date: datetime) -> datetime:
     """A delta counts from wherever it is started, so start it where it meets the runs that exist."""
-    schedule, from_date = dag.schedule, order.from_date
+    schedule = dag.schedule
     if not isinstance(schedule, Every):
         return from_date
     if not schedule.delta.seconds:  # months and the like can only be stepped through

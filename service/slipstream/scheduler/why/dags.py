@@ -9,14 +9,16 @@ from slipstream.core.admission import free_places
 from slipstream.core.dag import Dag
 from slipstream.core.explanation import Subject
 from slipstream.core.reasons import Reason
-from slipstream.core.schedules import Between, Continuous, Dropped, Never, Tick
+from slipstream.core.schedules import Between, Continuous, Dropped, Never, Once, Tick
 from slipstream.core.states import RunState
+from slipstream.scheduler.backfill import first_on_grid
 from slipstream.scheduler.timetables import ask
-from slipstream.scheduler.why.inquiry import Inquiry, listed
+from slipstream.scheduler.why.inquiry import NAMES_SHOWN, Inquiry, listed
 from slipstream.store import why
 from slipstream.store.assets import pending_events
 
 _RUNS_OF_A_DAY = 1500
+_TICKS_TO_A_DATE = 1000  # a delta of months is stepped through from the start date
 _MOST_TELLING_FIRST = (RunState.RUNNING, RunState.QUEUED, RunState.FAILED, RunState.SUCCESS)
 
 
@@ -68,11 +70,10 @@ async def tell_paused(inquiry: Inquiry, dag: Dag) -> None:
         text = f"{dag.dag_id} was paused by {pause[0]} at {inquiry.when(dag.dag_id, pause[1])}."
     elif dag.last_tick:
         text = f"{dag.dag_id} is paused."
+    elif dag.spec.paused_upon_creation:
+        text = f"{dag.dag_id} is paused, as it has is_paused_upon_creation=True."
     else:
-        rule = "its is_paused_upon_creation" if dag.spec.paused_upon_creation else "a new DAG with a schedule"
-        text = (
-            f"{dag.dag_id} is paused, as {rule} {'says' if dag.spec.paused_upon_creation else 'is at first'}."
-        )
+        text = f"{dag.dag_id} is paused, as a new DAG with a schedule is until somebody unpauses it."
     inquiry.tell(Reason.PAUSED, Subject(dag.dag_id), text, act.unpause(dag.dag_id))
 
 
@@ -94,7 +95,7 @@ async def _tell_hold(inquiry: Inquiry, dag: Dag, hold: Reason) -> Subject | None
             hold,
             subject,
             "The server starts no runs from schedules or assets, as --use-job-schedule is off.",
-            act.restart_server("Restart the server with --use-job-schedule."),
+            act.restart_server("Restart the server with --use-job-schedule=true."),
             act.trigger(dag_id, f"Trigger {dag_id} by hand."),
         )
     return None
@@ -108,9 +109,8 @@ def tell_full(
     text = f"{what}, but {dag.dag_id} has max_active_runs={limit}"
     more = act.edit_file(dag.file, f"Raise max_active_runs in {dag.file}.")
     if not holding:
-        inquiry.tell(
-            Reason.MAX_ACTIVE_RUNS, subject, f"{text}{', and earlier runs go first' * bool(limit)}.", more
-        )
+        text += ", and earlier runs go first." if limit else "."
+        inquiry.tell(Reason.MAX_ACTIVE_RUNS, subject, text, more)
         return None
     holder = inquiry.least_told(holding)
     text += f", held by {listed([run.run_id for run in holding])}."
@@ -185,7 +185,9 @@ async def _about_assets(
         return None
     missing = list(dict.fromkeys(_missing(condition, arrived)))
     producers = await why.producers(inquiry.db, missing)
-    makers = {key: [f"{p.dag_id}/{p.task_id}" for p in producers if p.key == key] for key in missing[:3]}
+    makers = {
+        key: [f"{p.dag_id}/{p.task_id}" for p in producers if p.key == key] for key in missing[:NAMES_SHOWN]
+    }
 
     def source(key: str) -> str:
         if makers.get(key):
@@ -241,6 +243,8 @@ async def about_dates(inquiry: Inquiry, dag: Dag, first: datetime, last: datetim
         if not dag.catchup(inquiry.context.settings):
             cause = f"catch-up is off{', or its run was deleted' if dag.last_tick else ''}"
         fill = act.backfill(dag_id, tick.start, last)
+        if isinstance(dag.schedule, Once):
+            fill = act.trigger(dag_id, f"Trigger {dag_id} for that date.", tick.start)
         inquiry.tell(
             Reason.DROPPED_TICK, subject, f"{lacking}, and its schedule is past that: {cause}.", fill
         )
@@ -255,8 +259,13 @@ async def _first_tick(inquiry: Inquiry, dag: Dag, first: datetime, last: datetim
     first, last = max(first, dag.spec.start_date or first), min(last, dag.spec.end_date or last)
     if first > last or dag.is_stale:
         return None
-    plan = await ask(inquiry.context, dag, Between(earliest=first, latest=last, limit=1))
-    return next(iter(plan.ticks), None)
+    try:
+        start = await first_on_grid(inquiry.db, dag, first)
+    except OverflowError:  # the grid has no point that early
+        return None
+    most = 1 if start == first else _TICKS_TO_A_DATE
+    plan = await ask(inquiry.context, dag, Between(earliest=start, latest=last, limit=most))
+    return next((tick for tick in plan.ticks if tick.start >= first), None)
 
 
 def _no_tick(inquiry: Inquiry, dag: Dag, date: datetime) -> str:

@@ -97,7 +97,7 @@ class Inquiry:
         self.actions.append([action | {"text": mask(action["text"])} for action in actions])
 
     def quote(self, text: str) -> str:
-        """Other people's text, on one short line. It is masked before it is cut, which could split a secret."""
+        """Other people's text, on one short line. It is masked first, as a cut could split a secret."""
         line = " ".join(self.context.secrets.mask(text).split()).rstrip(".")
         return line if len(line) <= LONGEST_QUOTE else f"{line[:LONGEST_QUOTE]}.."
 

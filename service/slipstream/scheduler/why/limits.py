@@ -70,7 +70,7 @@ def _about_pool(
     pool, needed, size = task.pool, task.pool_slots, load.pool_sizes.get(task.pool, 0)
     holding = [slot for slot in load.slots if slot.task and slot.task.pool == pool]
     used = sum(slot.task.pool_slots for slot in holding if slot.task)
-    enough = max(used + needed, size + 1)
+    enough, in_use = max(used + needed, size + 1), f"has {used} of {size} in use{_held_by(holding)}."
     text, change = (
         f"{subject.task_name} needs {needed} of the pool {pool!r}, which",
         f"Raise its slots to {enough}.",
@@ -83,10 +83,10 @@ def _about_pool(
     elif reason is Reason.POOL_TOO_SMALL:
         text = f"{text} has only {size} in all."
     elif reason is Reason.POOL_FULL:
-        text = f"{text} has {used} of {size} in use{_held_by(holding)}."
+        text = f"{text} {in_use}"
     else:
         reserver = load.capacity.dispatcher.reservations()[pool]
-        text = f"{text} keeps its free slots for a wider task of {reserver}. It has {used} of {size} in use{_held_by(holding)}."
+        text = f"{text} keeps its free slots for a wider task of {reserver}. It {in_use}"
         enough = used + size + needed  # the wider task needs no more than there is now
         change = f"Raise its slots to {enough}, so that both fit."
     inquiry.tell(reason, subject, text, act.set_pool(pool, enough, change), pool=pool)

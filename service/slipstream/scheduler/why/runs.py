@@ -12,7 +12,7 @@ from slipstream.core.run import Run
 from slipstream.core.states import RunState, TaskState
 from slipstream.scheduler.why.dags import tell_full, tell_paused
 from slipstream.scheduler.why.inquiry import Inquiry, listed, think
-from slipstream.scheduler.why.tasks import subject_of
+from slipstream.scheduler.why.tasks import first_failure, subject_of
 from slipstream.store import backfills, runs, why
 
 
@@ -95,11 +95,10 @@ async def _about_running(inquiry: Inquiry, dag: Dag, subject: Subject, run: Run)
 
 async def _about_ended(inquiry: Inquiry, subject: Subject, facts: why.RunFacts, run: Run) -> Subject | None:
     states = await think(lambda: Counter(instance.state for instance in run.all_instances()))
-    first = await why.first_failure(inquiry.db, facts.key)
-    first_failed = first and Subject(subject.dag_id, subject.run_id, *first)
+    first_failed = await first_failure(inquiry, run)
     if facts.state == RunState.SUCCESS:
         cause = f": {inquiry.quote(facts.end_reason)}" if facts.end_reason else ""
-        hidden = ", although a task failed: only a run's last tasks decide" if first else ""
+        hidden = ", although a task failed: only a run's last tasks decide" if first_failed else ""
         inquiry.tell(Reason.SUCCEEDED, subject, f"{subject} succeeded{cause or hidden}.")
         return first_failed
     if facts.end_reason:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from slipstream.core import explanation as act
 from slipstream.core import holds
@@ -13,13 +14,25 @@ from slipstream.core.instances import Instance
 from slipstream.core.reasons import Reason
 from slipstream.core.rules import Verdict
 from slipstream.core.run import Run
-from slipstream.core.states import FAILURES, TaskState
+from slipstream.core.states import FAILURES, RunState, TaskState
 from slipstream.scheduler.why import limits, waits
 from slipstream.scheduler.why.inquiry import Inquiry, think
 from slipstream.store import why
 
 _HOPS_SHOWN = 2  # at each end of a long path
 _MOST_TELLING_FIRST = (TaskState.FAILED, TaskState.UPSTREAM_FAILED, TaskState.SUCCESS, TaskState.SKIPPED)
+
+
+class _Hop(NamedTuple):
+    kind: Reason
+    subject: Subject
+    text: str
+    actions: tuple[act.Action, ...] = ()
+
+
+async def first_failure(inquiry: Inquiry, run: Run) -> Subject | None:
+    first = await why.first_failure(inquiry.db, run.key)
+    return first and Subject(run.info.dag_id, run.info.run_id, *first)
 
 
 def subject_of(run: Run, instance: Instance) -> Subject:
@@ -39,15 +52,14 @@ async def about_task(inquiry: Inquiry, dag: Dag, subject: Subject) -> Subject | 
         raise NotFoundError(
             f"{subject.task_id} has no instance with map_index {subject.map_index} in {subject.run_id}"
         )
-    # A finished instance stands in the way of others for as long as its map is not settled.
-    left = [each for each in instances if not each.finished] or (instances if not node.is_open else [])
-    if not left:
-        return await _about_ended(
-            inquiry, run, min(instances, key=lambda i: _MOST_TELLING_FIRST.index(i.state))
-        )
+    # What has ended only in the replay of a queued run has yet to wait for that run.
+    foreseen = run.moved if run.info.state is RunState.QUEUED else {}
+    if not (left := [each for each in instances if not each.finished or each in foreseen]):
+        worst = min(instances, key=lambda each: _MOST_TELLING_FIRST.index(each.state))
+        return await _about_ended(inquiry, run, worst)
     capacity = (await inquiry.load(dag)).capacity
     path = await think(lambda: holds.path_to_hold(run, left, capacity))
-    await think(lambda: _tell_path(inquiry, run, path, _tell_wait))
+    await _tell_path(inquiry, run, path, _wait_for)
     if (root := subject_of(run, path[-1])) != subject:
         return root
     return await _about_held(inquiry, dag, run, path[-1], holds.hold_of(run, path[-1], capacity))
@@ -90,25 +102,25 @@ async def _about_held(
     return None
 
 
-def _tell_path(
-    inquiry: Inquiry,
-    run: Run,
-    path: Sequence[Instance],
-    tell_hop: Callable[[Inquiry, Run, Instance, Instance], None],
+async def _tell_path(
+    inquiry: Inquiry, run: Run, path: Sequence[Instance], word: Callable[[Run, Instance, Instance], _Hop]
 ) -> None:
-    hops = list(pairwise(path))
-    hidden = hops[_HOPS_SHOWN:-_HOPS_SHOWN] if len(hops) > 2 * _HOPS_SHOWN + 1 else []
-    for hop in hops[:_HOPS_SHOWN] if hidden else hops:
-        tell_hop(inquiry, run, *hop)
-    if hidden:
-        inquiry.tell(
-            Reason.OMITTED, subject_of(run, hidden[0][0]), f"And so on, through {len(hidden):,} tasks."
+    def worded(stretch: Sequence[Instance]) -> list[_Hop]:
+        return [word(run, *hop) for hop in pairwise(stretch)]
+
+    def shown() -> list[_Hop]:
+        if (hidden := len(path) - 1 - 2 * _HOPS_SHOWN) <= 1:
+            return worded(path)
+        gap = _Hop(
+            Reason.OMITTED, subject_of(run, path[_HOPS_SHOWN]), f"And so on, through {hidden:,} tasks."
         )
-        for hop in hops[-_HOPS_SHOWN:]:
-            tell_hop(inquiry, run, *hop)
+        return [*worded(path[: _HOPS_SHOWN + 1]), gap, *worded(path[-_HOPS_SHOWN - 1 :])]
+
+    for kind, subject, text, actions in await think(shown):
+        inquiry.tell(kind, subject, text, *actions)
 
 
-def _tell_wait(inquiry: Inquiry, run: Run, instance: Instance, awaited: Instance) -> None:
+def _wait_for(run: Run, instance: Instance, awaited: Instance) -> _Hop:
     subject, other = subject_of(run, instance), subject_of(run, awaited).task_name
     others = len(holds.awaited_by(run, instance)) - 1
     because = {
@@ -118,26 +130,18 @@ def _tell_wait(inquiry: Inquiry, run: Run, instance: Instance, awaited: Instance
         Link.SOURCE: "it is mapped over that output",
     }[run.ruling(instance)[1]]
     text = f"{subject.task_name} waits for {other}{f' and {others:,} more' if others else ''}: {because}."
-    inquiry.tell(Reason.UPSTREAM, subject, text)
+    return _Hop(Reason.UPSTREAM, subject, text)
 
 
-def _tell_ending(inquiry: Inquiry, run: Run, instance: Instance, cause: Instance) -> None:
+def _ending_by(run: Run, instance: Instance, cause: Instance) -> _Hop:
     subject, other = subject_of(run, instance), subject_of(run, cause)
     name, (verdict, link) = subject.task_name, run.ruling(instance)
     if link is Link.HOLD:
-        how = (
-            "short-circuited what follows it"
-            if cause.task.may_skip == "descendants"
-            else "chose not to follow it"
-        )
+        how = "short-circuited" if cause.task.may_skip == "descendants" else "chose not to follow it"
         again = act.clear_task(other, f"Let {other.task_id} choose again.")
-        inquiry.tell(Reason.BRANCH, subject, f"{name} was skipped, as {other.task_name} {how}.", again)
-        return
-    kind, fate = (
-        (Reason.SKIPPED, "was skipped")
-        if verdict is Verdict.SKIP
-        else (Reason.UPSTREAM_FAILED, "did not run")
-    )
+        return _Hop(Reason.BRANCH, subject, f"{name} was skipped, as {other.task_name} {how}.", (again,))
+    kind = Reason.SKIPPED if verdict is Verdict.SKIP else Reason.UPSTREAM_FAILED
+    fate = "was skipped" if verdict is Verdict.SKIP else "did not run"
     outcome = f"{other.task_name} ended as {cause.state}"
     if link is Link.UPSTREAM:
         text = f"{name} {fate}: {outcome}, and its trigger rule is {instance.task.trigger_rule}."
@@ -146,7 +150,7 @@ def _tell_ending(inquiry: Inquiry, run: Run, instance: Instance, cause: Instance
     else:
         kind = Reason.EMPTY_MAP if verdict is Verdict.SKIP else kind
         text = f"{name} {fate}: {outcome}, and gave it nothing to map over."
-    inquiry.tell(kind, subject, text)
+    return _Hop(kind, subject, text)
 
 
 async def _about_ended(inquiry: Inquiry, run: Run, instance: Instance) -> Subject | None:
@@ -161,19 +165,12 @@ async def _about_ended(inquiry: Inquiry, run: Run, instance: Instance) -> Subjec
     if stored.overruled:
         text = f"{subject} ended as {instance.state}: {inquiry.quote(stored.overruled)}."
         again = act.clear_task(subject, f"Run {subject.task_id} and the tasks after it.")
-        inquiry.tell(
-            Reason.OVERRULED,
-            subject,
-            text,
-            act.clear_run(Subject(*subject[:2])) if stored.cut_short else again,
-        )
-        first = (
-            await why.first_failure(inquiry.db, run.key) if stored.cut_short and run.spec.fail_fast else None
-        )
-        return first and Subject(subject.dag_id, subject.run_id, *first)
+        whole = Subject(subject.dag_id, subject.run_id)
+        inquiry.tell(Reason.OVERRULED, subject, text, act.clear_run(whole) if stored.cut_short else again)
+        return await first_failure(inquiry, run) if stored.cut_short and run.spec.fail_fast else None
     path = await think(lambda: holds.path_to_ending(run, instance))
     if len(path) > 1:
-        _tell_path(inquiry, run, path, _tell_ending)
+        await _tell_path(inquiry, run, path, _ending_by)
         return None if path[-1].state is TaskState.SUCCESS else subject_of(run, path[-1])
     _tell_own_ending(inquiry, run, instance, f": {inquiry.quote(stored.error)}" if stored.error else "")
     return None

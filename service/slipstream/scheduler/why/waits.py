@@ -1,4 +1,4 @@
-"""What a task waits for besides its upstream tasks: an earlier run, a retry, a sensor, a trigger, a person."""
+"""What a task waits for besides upstream tasks: an earlier run, a retry, a sensor, a trigger, a person."""
 
 from msgspec.structs import replace
 
@@ -26,7 +26,8 @@ async def about_wait(
     if hold is Reason.RETRY_DELAY:
         stored = await why.instance_facts(inquiry.db, run.key, instance.task.task_id, instance.map_index)
         error = f": {inquiry.quote(stored.error)}" if stored and stored.error else ""
-        text = f"{subject} will be retried at {until}. Try {instance.try_number} of {instance.max_tries + 1} failed{error}."
+        tries = f"{instance.try_number} of {instance.max_tries + 1}"
+        text = f"{subject} will be retried at {until}. Try {tries} failed{error}."
         now = act.clear_task(subject, f"Try {subject.task_id} again now.", downstream=False)
         # The command would clear all of a mapped task's instances, also those that are done.
         inquiry.tell(hold, subject, text, act.read_log(subject), *([now] if instance.map_index < 0 else []))
@@ -40,7 +41,7 @@ async def about_wait(
             f" That has not started: {TRIGGERS_PER_DAG} run at once for a DAG, and {TRIGGERS_AT_ONCE} in all."
         )
     elif until and hold is not Reason.EXTERNAL:
-        text += f" It looks again at {until}, if not before."
+        text += f" It is woken at {until} at the latest."
     inquiry.tell(hold, subject, text, act.mark_success(subject, f"Stop waiting: mark {name} as a success."))
     return await _awaited(inquiry, wait.query) if isinstance(wait, ForStates) else None
 
@@ -69,11 +70,10 @@ async def _tell_question(inquiry: Inquiry, subject: Subject, instance: Instance)
     if (asked := await why.open_question(inquiry.db, instance.key, instance.try_number)) is None:
         inquiry.tell(Reason.READY, subject, f"{subject} has its answer, and is about to go on.")
         return
-    who = listed(asked.assigned_users) if len(asked.assigned_users) == 1 else "somebody"
-    if len(asked.assigned_users) > 1:
-        who = f"one of {listed(asked.assigned_users)}"
+    who = ("one of " if len(asked.assigned_users) > 1 else "") + (listed(asked.assigned_users) or "somebody")
     options = [inquiry.quote(option) for option in asked.options]
-    text = f"{subject} waits for {who} to answer {inquiry.quote(asked.subject)!r}. The options are {listed(options)}."
+    question = inquiry.quote(asked.subject)
+    text = f"{subject} waits for {who} to answer {question!r}. The options are {listed(options)}."
     mask = inquiry.context.secrets.mask
     open_options = [option for option in asked.options[:NAMES_SHOWN] if mask(option) == option]
     inquiry.tell(Reason.APPROVAL, subject, text, *(act.answer(subject, option) for option in open_options))
