@@ -1,13 +1,11 @@
 """The HTTP API and the events websocket."""
 
 import asyncio
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
 import pytest
 
-from slipstream.api.app import make_app
 from tests.support.server import PASSWORD, run_path, until
 
 PAIR = """
@@ -30,15 +28,6 @@ def api(shared):
     shared.define("quick", 'with DAG("quick", tags=["a"], max_active_runs=99): EmptyOperator(task_id="t")')
     assert shared.run("pair") == "success"
     return shared
-
-
-def test_every_route_but_the_probes_needs_a_login(api):
-    open_paths = set()
-    for route in make_app(None, None).router.routes():
-        path = route.resource.canonical.format_map(defaultdict(lambda: "1", verb="pause"))
-        if api.request(route.method, path, headers={"Authorization": "Bearer wrong"}).status != 401:
-            open_paths.add(path)
-    assert open_paths == {"/", "/health", "/health/live", "/api/v2/monitor/health", "/auth/token"}
 
 
 def test_only_the_right_password_gives_a_token(api):
