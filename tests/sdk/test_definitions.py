@@ -272,7 +272,7 @@ def one_argument(x):
         (lambda: one_argument(), "'one_argument' is missing the argument 'x'"),
         (lambda: one_argument(1, y=2), "unexpected keyword argument 'y'"),
         (lambda: list(one_argument(1)), "cannot be iterated"),
-        (lambda: DAG("x").test(), "dag.test is not supported by Slipstream"),
+        (lambda: DAG("x").pickle(), "dag.pickle is not supported by Slipstream"),
         (lambda: task.docker, "@task.docker needs .* `slipstream providers add docker`"),
         (lambda: task.nothing, "@task.nothing is not supported by Slipstream"),
     ],

@@ -34,13 +34,17 @@ SOURCE = """
         ("columns[0] < 1", "Log.dttm"),
         ("DagRun.dag_id == 'd'", "DagRun.dag_id"),
         ("TaskFail.task_id.in_([])", "TaskFail.task_id"),
-        ("DagBag()", "DagBag"),
     ],
 )
 def test_a_real_use_fails_by_name(rig, use, named):
     assert f"querying Airflow's database ({named}) is not supported" in rig.error(
         *rig.load(SOURCE % use), "t"
     )
+
+
+def test_a_task_cannot_make_a_dagbag(rig):
+    error = rig.error(*rig.load(SOURCE % "DagBag()"), "t")
+    assert "DagBag in a file or a task that is being run is not supported" in error
 
 
 def test_settings_follow_the_configuration(rig, monkeypatch):

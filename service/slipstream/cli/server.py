@@ -1,4 +1,4 @@
-"""Wires the store, the scheduler and the API into one running server."""
+"""Wires the scheduler and the API into one running server."""
 
 import asyncio
 import contextlib
@@ -6,8 +6,7 @@ import gc
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
-from datetime import datetime
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import structlog
@@ -17,13 +16,10 @@ from slipstream.api.app import make_app
 from slipstream.cli import keys, login
 from slipstream.cli.environment import Surroundings
 from slipstream.cli.logs import set_up_logging
+from slipstream.cli.wiring import connected, scheduling
 from slipstream.core.settings import Settings
-from slipstream.executors.local import LocalExecutor
-from slipstream.scheduler.context import Context, utc_now
+from slipstream.scheduler.context import Context
 from slipstream.scheduler.service import Scheduler
-from slipstream.store.db import Database
-from slipstream.store.events import Feed, last_event_id
-from slipstream.store.migrate import migrate
 
 log = structlog.get_logger()
 
@@ -37,47 +33,6 @@ def stop_signals_as_interrupts() -> Iterator[None]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         yield
-
-
-@contextlib.asynccontextmanager
-async def connected(
-    settings: Settings,
-    url: str,
-    key: keys.Key,
-    surroundings: Surroundings,
-    now: Callable[[], datetime] = utc_now,
-) -> AsyncIterator[Context]:
-    database = Database(url)
-    session = await database.first_session()
-    try:
-        await migrate(session)
-        feed = Feed(database, await last_event_id(session))
-        secrets = await keys.unlock(database, session, key, surroundings.secrets)
-    finally:
-        session.terminate()
-    runner = LocalExecutor(
-        settings.home,
-        settings.dags,
-        surroundings.for_tasks(settings),
-        settings.parallelism,
-        surroundings.secrets,
-        secrets.found_in,
-    )
-    async with database:
-        yield Context(
-            settings=settings, database=database, feed=feed, runner=runner, secrets=secrets, now=now
-        )
-
-
-@contextlib.asynccontextmanager
-async def scheduling(context: Context) -> AsyncIterator[Scheduler]:
-    scheduler = Scheduler(context)
-    async with asyncio.TaskGroup() as tasks:
-        following = tasks.create_task(context.secrets.follow(context.feed))
-        running = tasks.create_task(scheduler.run())
-        yield scheduler
-        following.cancel()
-        running.cancel()
 
 
 @contextlib.asynccontextmanager

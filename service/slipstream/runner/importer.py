@@ -15,9 +15,16 @@ from importlib.machinery import (
 from importlib.util import module_from_spec, source_hash, spec_from_file_location
 from types import CodeType, ModuleType
 
+from slipstream.core.settings import IMPORT_PATH_VARIABLE
 from slipstream.runner.sources import Sources
 
 _NOT_A_WORD = re.compile(r"\W")
+
+
+def module_name_of(file: str) -> str:
+    """Of a DAG file, in the form of Airflow's."""
+    stem = _NOT_A_WORD.sub("_", os.path.basename(file).removesuffix(".py"))
+    return f"unusual_prefix_{source_hash(os.fsencode(file)).hex()}_{stem}"
 
 
 class Importer:
@@ -28,15 +35,14 @@ class Importer:
         sys.path_hooks.insert(-1, self._finder)  # after the hook for zip files
         for entry in [entry for entry in sys.path_importer_cache if self._sources.name_of(entry) is not None]:
             del sys.path_importer_cache[entry]
-        for folder in (self._sources.folder, self._sources.plugins):
+        further = os.environ.get(IMPORT_PATH_VARIABLE, "").split(os.pathsep)
+        for folder in (self._sources.folder, self._sources.plugins, *further):
             if folder and folder not in sys.path:
                 sys.path.append(folder)  # last, as in Airflow
 
     def run_file(self, name: str) -> ModuleType:
-        """Execute a DAG file, as a module that pickle can find. Its name has the form of Airflow's."""
-        path = f"{self._sources.folder}/{name}"
-        stem = _NOT_A_WORD.sub("_", os.path.basename(name).removesuffix(".py"))
-        module_name = f"unusual_prefix_{source_hash(os.fsencode(name)).hex()}_{stem}"
+        """Execute a DAG file, as a module that pickle can find."""
+        path, module_name = f"{self._sources.folder}/{name}", module_name_of(name)
         loader = _Loader(self._sources, module_name, path)
         module = sys.modules[module_name] = module_from_spec(loader.spec())
         loader.exec_module(module)

@@ -59,7 +59,7 @@ def scan(settings: Settings, before: Mapping[str, File], *, deep: bool = True) -
             else:
                 content = Path(entry.path).read_bytes()
                 contents[digest := digest_of(content)] = content
-                files[name] = File(stamp, digest, is_python and _mentions_dags(content))
+                files[name] = File(stamp, digest, is_python and mentions_dags(content))
         except FileNotFoundError:
             continue
         except OSError as error:
@@ -69,7 +69,7 @@ def scan(settings: Settings, before: Mapping[str, File], *, deep: bool = True) -
     return Scan(files, contents)
 
 
-def _mentions_dags(content: bytes) -> bool:
+def mentions_dags(content: bytes) -> bool:
     """Airflow's rule. Folders also hold scripts that do real work when they are imported."""
     text = content.lower().replace(b"\0", b"")  # a file saved as UTF-16 gets an error, not silence
     return (b"airflow" in text or b"slipstream" in text) and (b"dag" in text or b"asset" in text)

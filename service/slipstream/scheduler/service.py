@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import NoReturn
 
@@ -26,8 +27,9 @@ BEATS_KEPT = timedelta(days=1)
 
 
 class Scheduler:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, prepare: Callable[[], Awaitable[None]] | None = None) -> None:
+        """`prepare` supplies the DAGs before it leads. Without that, it follows the DAG folder."""
+        self._context, self._prepare = context, prepare
         self._term: Term | None = None
         self._stopping = False
         self._idle_seconds = IDLE_SECONDS
@@ -44,6 +46,8 @@ class Scheduler:
                 tasks.create_task(completions.run())
                 tasks.create_task(context.feed.run())
                 tasks.create_task(self._do_chores(clock))
+                if self._prepare:
+                    await self._prepare()
                 await self._lead_when_possible(clock)
         raise AssertionError("the services run until cancelled")
 
@@ -87,7 +91,8 @@ class Scheduler:
     async def _lead(self, session: Session, clock: Clock) -> None:
         async with asyncio.TaskGroup() as tasks:
             self._term = Term(self._context, session, clock, tasks)
-            tasks.create_task(Folder(self._context, clock, tasks).run())
+            if not self._prepare:
+                tasks.create_task(Folder(self._context, clock, tasks).run())
             self._cpu_at_beat = time.process_time()
             await self._term.run(beaten=self._beaten)
 

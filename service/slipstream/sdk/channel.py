@@ -26,8 +26,11 @@ def connect(channel: Channel) -> None:
 
 
 def current() -> Channel:
-    if _channel is None:
-        raise RuntimeError("this works only in a process that Slipstream started")
+    global _channel
+    if _channel is None:  # Slipstream did not start this process
+        from slipstream.sdk.offline import Offline
+
+        _channel = Offline()
     return _channel
 
 

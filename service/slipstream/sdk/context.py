@@ -1,5 +1,6 @@
 """The task context. Each value is computed when it is first read."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from datetime import datetime, timedelta
 from functools import cache
@@ -155,7 +156,7 @@ _OF_RUN: dict[str, _Maker] = {
     "run_id": lambda run, _: run.run_id,
     "params": lambda run, ti: params_of(run, ti).dump(),
     "macros": lambda *_: _module("macros"),
-    "test_mode": lambda *_: False,
+    "test_mode": lambda *_: os.environ.get("AIRFLOW_TEST_MODE") == "True",
     "triggering_asset_events": events.triggering_asset_events,
     "prev_start_date_success": _as_pendulum(_last_success("start_date")),
     "prev_end_date_success": _as_pendulum(_last_success("end_date")),

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from jinja2 import Environment
     from pendulum import DateTime
 
+    from slipstream.sdk.instances import DagRun
     from slipstream.sdk.operator import BaseOperator
 
 _Error = TypeVar("_Error", bound=BaseException)
@@ -247,6 +248,9 @@ class DAG(LoggingMixin):
     def has_task(self, task_id: str) -> bool:
         return task_id in self.task_dict
 
+    def has_task_group(self, task_group_id: str) -> bool:
+        return task_group_id in self.task_group_dict
+
     def set_dependency(self, upstream_task_id: str, downstream_task_id: str) -> None:
         self.get_task(upstream_task_id).set_downstream(self.get_task(downstream_task_id))
 
@@ -257,6 +261,10 @@ class DAG(LoggingMixin):
     @property
     def task_ids(self) -> list[str]:
         return list(self.task_dict)
+
+    @property
+    def task_count(self) -> int:
+        return len(self.task_dict)
 
     @property
     def roots(self) -> list["BaseOperator"]:
@@ -317,6 +325,42 @@ class DAG(LoggingMixin):
 
         return get_last_dagrun(self.dag_id, *args, **kwargs)
 
+    # For tests.
+
+    def test(self, *args: Any, **kwargs: Any) -> "DagRun":
+        """Run this DAG once, with no server. It takes the arguments of Airflow 2 and of Airflow 3."""
+        from slipstream.sdk import trying
+
+        return trying.test(self, *args, **kwargs)
+
+    def cli(self) -> NoReturn:
+        from slipstream.sdk import trying
+
+        trying.cli(self)
+
+    def clear(self, *_args: Any, **_kwargs: Any) -> int:
+        """How many task instances were cleared: none, since each test has a new database."""
+        from slipstream.sdk import trying
+
+        trying.outside_a_run("dag.clear()")
+        return 0
+
+    def validate(self) -> None:
+        """Raises what would keep the DAG from loading."""
+        from slipstream.sdk.describe import describe
+
+        describe(self, self.fileloc, None)
+
+    def topological_sort(self) -> tuple["BaseOperator", ...]:
+        from slipstream.sdk.graph import in_order
+
+        return tuple(in_order(self.task_dict))
+
+    def check_cycle(self) -> None:
+        self.topological_sort()
+
+    test_cycle = check_cycle
+
     if not TYPE_CHECKING:  # or a type checker would let any misspelt attribute pass
 
         def __getattr__(self, name: str) -> NoReturn:
@@ -328,6 +372,12 @@ class _Tags(list[str]):
 
     add = list.append
     update = list.extend
+
+    def __eq__(self, other: object) -> bool:
+        return set(self) == other if isinstance(other, set) else list(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 def _split_suffix(task_id: str) -> tuple[str, int]:

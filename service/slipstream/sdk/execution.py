@@ -48,7 +48,9 @@ _STATES: dict[CallbackKind, TaskState] = {
 }
 
 
-def execute(dag: DAG, job: TaskJob) -> tuple[Outcome, Callable[[], None] | None]:
+def execute(
+    dag: DAG, job: TaskJob, on_error: Callable[[BaseException], None] | None = None
+) -> tuple[Outcome, Callable[[], None] | None]:
     """Run a try. Returns how it ended, and the callbacks to call once that has been reported."""
     try:
         ti = _instance(DagRun(dag, job.run), job.task)
@@ -65,6 +67,8 @@ def execute(dag: DAG, job: TaskJob) -> tuple[Outcome, Callable[[], None] | None]
         say(f"Skipped: {skip}")
         kind, outcome = "skipped", Outcome(state="skipped")
     except BaseException as error:
+        if on_error:
+            on_error(error)
         final = isinstance(error, AirflowFailException | AirflowSensorTimeout)
         kind = "retry" if not final and ti.is_eligible_to_retry() else "failure"
         outcome = Outcome(state="failed", error=report(error), final=final)

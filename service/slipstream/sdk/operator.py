@@ -295,5 +295,19 @@ class BaseOperator(Node, Templater, LoggingMixin):
         vars(twin).update(vars(self))
         return twin
 
+    def run(
+        self,
+        start_date: datetime | None = None,
+        end_date: datetime | None = None,
+        ignore_first_depends_on_past: bool = True,
+        wait_for_past_depends_before_skipping: bool = False,
+        ignore_ti_state: bool = False,
+        mark_success: bool = False,
+    ) -> None:
+        """For tests: run this task alone. With no earlier run or state, the other flags have no say."""
+        from slipstream.sdk.trying import run_task
+
+        run_task(self, start_date, end_date, mark_success=mark_success)
+
     def __repr__(self) -> str:
         return f"<Task({self.task_type}): {self.task_id}>"

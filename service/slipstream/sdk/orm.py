@@ -55,7 +55,7 @@ class _Absent(metaclass=Table):
 
 
 _ABSENT = (
-    "AssetEventModel AssetModel BaseJob DagBag DagPickle DagTag DagWarning DatasetEvent DatasetModel Job Log"
+    "AssetEventModel AssetModel BaseJob DagPickle DagTag DagWarning DatasetEvent DatasetModel Job Log"
     " ParseImportError Pool RenderedTaskInstanceFields SerializedDagModel TaskFail TaskReschedule Trigger"
 )
 

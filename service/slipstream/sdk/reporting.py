@@ -4,7 +4,7 @@ import os
 import sys
 from traceback import TracebackException
 
-_OWN_CODE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OWN_CODE = os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen runpy>"
 _MAX_SUMMARY = 2_000
 
 
@@ -15,16 +15,25 @@ def storable(text: object) -> str:
 
 def report(error: BaseException) -> str:
     """Print the traceback to the log, without Slipstream's frames, and return a short account."""
+    trace = _without_own_frames(error)
+    say("".join(trace.format()).rstrip("\n"))
+    headline = ": ".join(filter(None, [type(error).__name__, str(trace)]))
+    notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
+    return storable(headline + notes)[:_MAX_SUMMARY]
+
+
+def account_in_full(error: BaseException) -> str:
+    return "".join(_without_own_frames(error).format())
+
+
+def _without_own_frames(error: BaseException) -> TracebackException:
     trace = TracebackException.from_exception(error)
     pending = [trace]
     while pending:
         each = pending.pop()
         each.stack[:] = [frame for frame in each.stack if not frame.filename.startswith(_OWN_CODE)]
         pending += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
-    say("".join(trace.format()).rstrip("\n"))
-    headline = ": ".join(filter(None, [type(error).__name__, str(trace)]))
-    notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
-    return storable(headline + notes)[:_MAX_SUMMARY]
+    return trace
 
 
 def say(text: str) -> None:

@@ -49,6 +49,7 @@ jit = off
 max_logical_replication_workers = 0
 log_checkpoints = off
 """
+_NOT_DURABLE = "fsync = off\nfull_page_writes = off\nautovacuum = off\n"
 
 
 @contextmanager
@@ -68,10 +69,11 @@ def try_lock(path: Path) -> Iterator[int | None]:
 class Postmaster:
     """The server of one data folder. The caller makes sure that nobody else manages it meanwhile."""
 
-    def __init__(self, data: Path, programs: Path, account: Account) -> None:
+    def __init__(self, data: Path, programs: Path, account: Account, *, durable: bool = True) -> None:
         self._data = data
         self._programs = programs
         self._account = account
+        self._durable = durable
         self._processes_lock = data.with_name("processes.lock")
         self._log = data.with_name("postgres.log")
         self._child: subprocess.Popen[bytes] | None = None
@@ -89,7 +91,7 @@ class Postmaster:
                     self._run_initdb(draft, lock)
                     break
         with (draft / "postgresql.conf").open("a") as settings:
-            settings.write(_SETTINGS)
+            settings.write(_SETTINGS if self._durable else _SETTINGS + _NOT_DURABLE)
             settings.flush()
             os.fsync(settings.fileno())
         draft.rename(self._data)
@@ -116,7 +118,7 @@ class Postmaster:
     def stop(self) -> None:
         """Ask for a fast shutdown, which ends sessions and writes a checkpoint, and wait for it."""
         if self._child is not None and self._child.poll() is None:
-            self._child.send_signal(signal.SIGINT)
+            self._child.send_signal(signal.SIGINT if self._durable else signal.SIGQUIT)  # no checkpoint
         elif self._is_listening() and (pid := self._pid_file_line(_PID)):
             with suppress(ProcessLookupError):
                 os.kill(int(pid), signal.SIGINT)
@@ -148,6 +150,7 @@ class Postmaster:
                 *("--pgdata", draft, "--username", _USER, "--encoding=UTF8", "--locale=C"),
                 # Safe because only the account can enter the socket's folder.
                 *("--auth-local=trust", "--auth-host=reject", "--no-instructions"),
+                *(() if self._durable else ("--no-sync", "--wal-segsize=1")),
                 output=log,
                 inherit=(lock,),
                 env=env,

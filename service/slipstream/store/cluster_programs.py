@@ -114,9 +114,8 @@ def install_command() -> str | None:
     return None
 
 
-def not_installed() -> SlipstreamError:
+def not_installed(*, or_url: bool = True) -> SlipstreamError:
     command = install_command()
     remedy = f"Install it with `{command}`" if command else "Install it and put its initdb on PATH"
-    return SlipstreamError(
-        f"PostgreSQL {OLDEST_MAJOR} or later is not installed. {remedy}, or set SLIPSTREAM_DATABASE_URL."
-    )
+    other = ", or set SLIPSTREAM_DATABASE_URL" if or_url else ""
+    return SlipstreamError(f"PostgreSQL {OLDEST_MAJOR} or later is not installed. {remedy}{other}.")

@@ -15,8 +15,7 @@ HOMES = {
 
 _EMAIL = "build_mime_message get_email_address_list send_email_smtp send_mime_email"
 _TABLES = (
-    "DagBag DagPickle DagTag DagWarning Log Pool RenderedTaskInstanceFields SlaMiss TaskFail"
-    " TaskReschedule Trigger"
+    "DagPickle DagTag DagWarning Log Pool RenderedTaskInstanceFields SlaMiss TaskFail TaskReschedule Trigger"
 )
 _REFERENCES = "AssetNameRef AssetRef AssetUriRef BaseAsset Model"
 _ACCESSORS = "InletEventsAccessors OutletEventAccessor OutletEventAccessors"
@@ -54,7 +53,6 @@ OFFERS = {
     "models": f"{_TABLES} DagModel ImportError=ParseImportError XCom",
     "models.asset": "AssetEvent=AssetEventModel AssetModel",
     "models.dag": "DagModel DagTag get_last_dagrun",
-    "models.dagbag": "DagBag",
     "models.dagwarning": "DagWarning",
     "models.dataset": "Dataset DatasetEvent DatasetModel",
     "models.errors": "ImportError=ParseImportError ParseImportError",

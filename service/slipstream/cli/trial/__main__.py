@@ -1,0 +1,43 @@
+"""`python -m slipstream.cli.trial FD` is the engine that `dag.test()` starts. FD is its line to the host."""
+
+import contextlib
+import socket
+import sys
+from typing import Any
+
+import click
+
+from slipstream.cli.trial.command import engine_options
+from slipstream.cli.trial.host import Host
+from slipstream.cli.trial.session import Trial, conduct
+from slipstream.core.errors import SlipstreamError
+from slipstream.core.trials import Refusal, Say
+
+
+@click.command()
+@engine_options
+@click.pass_obj
+def engine(host: Host, /, **settings: Any) -> None:
+    report = conduct(Trial(host.request(), say=lambda line: host.send(Say(line=line)), host=host, **settings))
+
+    from slipstream.cli.trial.story import summary
+
+    for line in summary(report):
+        host.send(Say(line=line))
+    host.send_last(report)
+
+
+def main(descriptor: str) -> None:
+    with socket.socket(fileno=int(descriptor)) as line, contextlib.suppress(ConnectionError):
+        line.set_inheritable(False)
+        host = Host(line)
+        try:
+            engine([], obj=host, standalone_mode=False)
+        except SlipstreamError as error:
+            host.send_last(Refusal(cause=str(error)))
+        except click.ClickException as error:  # a setting in the environment
+            host.send_last(Refusal(cause=error.format_message()))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,127 @@
+"""Stands between a trial's scheduler and its executor, to see each job and each call."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from slipstream.cli.trial.catalogue import Catalogue
+from slipstream.cli.trial.host import Host
+from slipstream.cli.trial.story import Story
+from slipstream.core.jobs import (
+    Call,
+    CallbackJob,
+    FindDag,
+    InquiryJob,
+    InquiryResult,
+    Outcome,
+    Reply,
+    SetVariable,
+    TaskJob,
+    TimetableJob,
+    TriggerRun,
+)
+from slipstream.core.trials import Request
+from slipstream.executors.base import Census, Server
+from slipstream.scheduler.context import Runner
+
+_NEVER = datetime(9999, 1, 1, tzinfo=UTC)
+
+
+class TrialRunner:
+    """It is the scheduler's executor, and the server of the real one and of the host."""
+
+    _server: Server
+    _tasks: asyncio.TaskGroup
+
+    def __init__(
+        self, local: Runner, catalogue: Catalogue, story: Story, request: Request, host: Host | None
+    ) -> None:
+        self._local, self._catalogue, self._story, self._request = local, catalogue, story, request
+        self._host = host
+        self._jobs: dict[str, TaskJob | CallbackJob] = {}
+        self._in_processes: set[str] = set()
+        self._ancestors: dict[tuple[str, str], frozenset[str]] = {}  # the DAGs whose runs led to a run
+        self._stopping = False
+        self.writes: list[SetVariable] = []
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._in_processes)
+
+    def stop_all(self, reason: str) -> None:
+        self._stopping = True
+        for job_id in self._in_processes:
+            self._local.stop(job_id, reason)
+
+    def _host_of(self, dag_id: str) -> Host | None:
+        return self._host if self._request.hosted and dag_id == self._request.dag_id else None
+
+    # The executor.
+
+    async def run(self, server: Server) -> NoReturn:
+        self._server = server
+        async with asyncio.TaskGroup() as self._tasks:
+            if self._host:
+                self._tasks.create_task(self._host.serve(self))
+            await self._local.run(self)
+        raise AssertionError("an executor runs until cancelled")
+
+    async def census(self) -> Census:
+        held = self._jobs.keys() - self._in_processes
+        census = await self._local.census()
+        return replace(census, jobs=census.jobs | held)
+
+    def submit(self, job: TaskJob | CallbackJob) -> None:
+        if self._stopping:
+            return
+        self._jobs[job.id] = job
+        if self._story.is_left_out(job.run.dag_id, job.task.map_index if job.task else None):
+            self._tasks.create_task(self.finish(job.id, Outcome(state="skipped", callbacks_done=True)))
+        elif host := self._host_of(job.run.dag_id):
+            self._story.started(job)
+            host.send(job)
+        else:
+            self._story.started(job)
+            self._in_processes.add(job.id)
+            self._local.submit(job)
+
+    def stop(self, job_id: str, reason: str) -> None:
+        self._local.stop(job_id, reason)
+
+    async def ask(self, job: InquiryJob, on_call: Callable[[Call], None] | None = None) -> InquiryResult:
+        if isinstance(job, TimetableJob) and (host := self._host_of(job.dag_id)):
+            return await host.ask(job)
+        return await self._local.ask(job, on_call)
+
+    # The server.
+
+    async def finish(self, job_id: str, outcome: Outcome) -> None:
+        self._story.ended(job_id, outcome)
+        await self._server.finish(job_id, outcome)
+        self._jobs.pop(job_id, None)
+        self._in_processes.discard(job_id)
+
+    async def answer(self, job_id: str, call: Call) -> Reply:
+        if isinstance(call, FindDag | TriggerRun) and job_id in self._jobs:  # and not for a parse
+            await self._catalogue.provide(call.dag_id)
+            if isinstance(call, TriggerRun):
+                call = self._without_loop(self._jobs[job_id], call)
+        reply = await self._server.answer(job_id, call)
+        if isinstance(call, SetVariable) and not reply.refused:
+            self.writes.append(call)
+        return reply
+
+    def reconnected(self) -> None:
+        self._server.reconnected()
+
+    def _without_loop(self, job: TaskJob | CallbackJob, call: TriggerRun) -> TriggerRun:
+        """DAGs that trigger themselves or each other would never let the trial end."""
+        chain = self._ancestors.get((job.run.dag_id, job.run.run_id), frozenset()) | {job.run.dag_id}
+        self._ancestors[call.dag_id, call.run_id] = chain
+        if call.dag_id not in chain:
+            return call
+        self._story.remark(f"The new run of {call.dag_id} stays queued, since a run of that DAG led to it.")
+        return replace(call, run_after=_NEVER, reset=False)

@@ -1,0 +1,59 @@
+"""Wires the store, the executor and the scheduler together, for a server or a trial."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import datetime
+
+from slipstream.cli import keys
+from slipstream.cli.environment import Surroundings
+from slipstream.core.settings import Settings
+from slipstream.executors.local import LocalExecutor
+from slipstream.scheduler.context import Context, utc_now
+from slipstream.scheduler.service import Scheduler
+from slipstream.store.db import Database
+from slipstream.store.events import Feed, last_event_id
+from slipstream.store.migrate import migrate
+
+
+@contextlib.asynccontextmanager
+async def connected(
+    settings: Settings,
+    url: str,
+    key: keys.Key,
+    surroundings: Surroundings,
+    now: Callable[[], datetime] = utc_now,
+) -> AsyncIterator[Context]:
+    database = Database(url)
+    session = await database.first_session()
+    try:
+        await migrate(session)
+        feed = Feed(database, await last_event_id(session))
+        secrets = await keys.unlock(database, session, key, surroundings.secrets)
+    finally:
+        session.terminate()
+    runner = LocalExecutor(
+        settings.home,
+        settings.dags,
+        surroundings.for_tasks(settings),
+        settings.parallelism,
+        surroundings.secrets,
+        secrets.found_in,
+    )
+    async with database:
+        yield Context(
+            settings=settings, database=database, feed=feed, runner=runner, secrets=secrets, now=now
+        )
+
+
+@contextlib.asynccontextmanager
+async def scheduling(
+    context: Context, prepare: Callable[[], Awaitable[None]] | None = None
+) -> AsyncIterator[Scheduler]:
+    scheduler = Scheduler(context, prepare)
+    async with asyncio.TaskGroup() as tasks:
+        following = tasks.create_task(context.secrets.follow(context.feed))
+        running = tasks.create_task(scheduler.run())
+        yield scheduler
+        following.cancel()
+        running.cancel()

@@ -1,0 +1,172 @@
+"""Hosting a trial: the engine runs in a subprocess, and this process runs the tasks that it hands over.
+
+So tasks see the caller's mocks and stop at its breakpoints, as they do in Airflow.
+"""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from bdb import BdbQuit
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from msgspec.structs import replace
+
+from slipstream.core import trials, wire
+from slipstream.core.jobs import Call, CallbackJob, Problem, Reply, Result, TaskJob, TimetableJob
+from slipstream.core.timetables import answer
+from slipstream.sdk import channel, context, execution, masking
+from slipstream.sdk.dag import DAG
+from slipstream.sdk.describe import describe
+from slipstream.sdk.exceptions import AirflowException, AirflowTaskTerminated
+from slipstream.sdk.offline import Offline
+from slipstream.sdk.reporting import report
+from slipstream.sdk.timetables import as_core
+
+_READ_BYTES = 1 << 20
+_ENGINE = sys.executable, "-P", "-m", "slipstream.cli.trial"
+
+
+class Hosting(Offline):
+    """One trial. While it lasts, this is the process's channel."""
+
+    _line: socket.socket
+
+    def __init__(self, dag: DAG) -> None:
+        super().__init__()
+        self._dag = dag
+        self._frames = wire.Frames(trials.TO_HOST)
+        self._put_aside: deque[trials.ToHost] = deque()  # what came while a call awaited its reply
+        self._turn = threading.Lock()
+        self._job_id, self._serial = "", 0
+        self.last_error: BaseException | None = None
+
+    def conduct(self, request: trials.Request) -> trials.Report:
+        self._line, theirs = socket.socketpair()
+        with _environment_restored(), self._line:
+            for setting in request.settings:
+                os.environ.pop(setting.overriding_variable, None)
+            with theirs:
+                # In a session of its own: after Ctrl-C it is told by the closing of the line.
+                engine = subprocess.Popen(
+                    [*_ENGINE, str(theirs.fileno())],
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,
+                )
+            before = channel.current()
+            channel.connect(self)
+            try:
+                self._line.setblocking(True)  # whatever default timeout a library has set
+                self._line.sendall(wire.frame(request))
+                return self._serve()
+            finally:
+                channel.connect(before)
+                context.active.clear()
+                with contextlib.suppress(OSError):
+                    self._line.shutdown(socket.SHUT_RDWR)  # a task's fork may hold a copy
+                engine.wait()
+
+    def call(self, call: Call) -> Reply:
+        with self._turn:
+            self._serial += 1
+            self._line.sendall(wire.frame(wire.Asked(serial=self._serial, job_id=self._job_id, call=call)))
+            while True:
+                message = self._receive()
+                if not isinstance(message, wire.Answered):
+                    self._put_aside.append(message)
+                elif message.serial == self._serial:  # another is of a call that a timeout cut short
+                    return message.reply
+
+    def _serve(self) -> trials.Report:
+        while True:
+            match message := self._put_aside.popleft() if self._put_aside else self._receive():
+                case trials.Report():
+                    return message
+                case trials.Refusal():
+                    raise AirflowException(message.cause)
+                case trials.Describe():
+                    spec = describe(self._dag, self._dag.fileloc, message.shown)
+                    self._line.sendall(wire.frame(trials.Described(spec=spec)))
+                case TaskJob() | CallbackJob() | TimetableJob():
+                    self._job_id = message.id
+                    with _environment_restored(), _output_of_a_task():
+                        result = self._run(message)
+                    self._line.sendall(wire.frame(wire.Ended(job_id=message.id, result=result)))
+
+    def _receive(self) -> trials.ToHost:
+        while True:
+            while (message := self._frames.take()) is None:
+                if not (data := self._line.recv(_READ_BYTES)):
+                    raise AirflowException("Slipstream's engine ended before the run did")
+                self._frames.feed(data)
+            if not isinstance(message, trials.Say):
+                return message
+            print(message.line, flush=True)
+
+    def _run(self, job: trials.HostedJob) -> Result:
+        if isinstance(job, CallbackJob):
+            return execution.run_callbacks(self._dag, job)
+        if isinstance(job, TimetableJob):
+            try:
+                return answer(as_core(self._dag), job.question)
+            except Exception as error:
+                return Problem(cause=report(error))
+        outcome, callbacks = execution.execute(self._dag, job, self._failed)
+        if callbacks:
+            callbacks()
+        return replace(outcome, callbacks_done=True, error=masking.mask(outcome.error))
+
+    def _failed(self, error: BaseException) -> None:
+        """What is meant for the whole process must not pass for one task's failure."""
+        if isinstance(error, KeyboardInterrupt | BdbQuit):
+            raise error
+        if isinstance(error, AirflowTaskTerminated):
+            signal.raise_signal(signal.SIGTERM)
+        self.last_error = error
+
+
+@contextlib.contextmanager
+def _environment_restored() -> Iterator[None]:
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before.items() - os.environ.items())
+
+
+class _Masked:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(masking.known.mask(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextlib.contextmanager
+def _output_of_a_task() -> Iterator[None]:
+    """Masked, and with what is logged from INFO up, unless the caller has set logging up itself."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.redirect_stdout(_Masked(sys.stdout)))
+        stack.enter_context(contextlib.redirect_stderr(_Masked(sys.stderr)))
+        root = logging.getLogger()
+        stack.callback(root.setLevel, root.level)
+        root.setLevel(min(root.level, logging.INFO))
+        if not root.handlers:
+            handler = logging.StreamHandler()
+            handler.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))
+            root.addHandler(handler)
+            stack.callback(root.removeHandler, handler)
+        yield

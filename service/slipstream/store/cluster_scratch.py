@@ -1,0 +1,34 @@
+"""A PostgreSQL cluster that is thrown away, and so trades durability for a quick start and stop."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from slipstream.core.errors import SlipstreamError
+from slipstream.store.cluster_process import Postmaster
+from slipstream.store.cluster_programs import Account, installed_versions, not_installed
+
+
+@contextmanager
+def scratch_cluster() -> Iterator[str]:
+    """Yields its URL. Afterwards nothing is left of it."""
+    account = Account.default()
+    versions = installed_versions(account)
+    if not versions:
+        raise not_installed(or_url=False)
+    with ExitStack() as stack:
+        try:
+            # Root's own temporary folder may be closed to the account that PostgreSQL runs as.
+            parent = None if account.can_enter(Path(tempfile.gettempdir())) else "/tmp"
+            folder = Path(tempfile.mkdtemp(prefix="slipstream-scratch-", dir=parent))
+            stack.callback(shutil.rmtree, folder)
+            folder.chmod(0o711)
+            postmaster = Postmaster(folder / "data", versions[max(versions)], account, durable=False)
+            postmaster.initialise()
+            stack.callback(postmaster.stop)
+            postmaster.start()
+        except OSError as error:
+            raise SlipstreamError(f"Cannot set up a temporary database: {error}.") from error
+        yield postmaster.url

@@ -1,0 +1,31 @@
+"""Gives a process what `import airflow` would."""
+
+import os
+import sys
+from pathlib import Path
+
+from slipstream import compat
+from slipstream.core import airflow_config
+
+
+def stand_in_for_airflow() -> None:
+    compat.install()
+    make_importable(dags_folder())
+
+
+def dags_folder() -> Path:
+    """Where Airflow's settings put it, and otherwise `dags` here."""
+    home = Path(os.environ.get("AIRFLOW_HOME") or ".").expanduser()
+    return _configured("SLIPSTREAM_DAGS", "dags_folder") or (home / "dags").absolute()
+
+
+def make_importable(dags: Path) -> None:
+    """Last, as in Airflow."""
+    for folder in (dags, _configured("SLIPSTREAM_PLUGINS", "plugins_folder") or dags.parent / "plugins"):
+        if folder.is_dir() and str(folder) not in sys.path:
+            sys.path.append(str(folder))
+
+
+def _configured(own_variable: str, key: str) -> Path | None:
+    named = os.environ.get(own_variable) or os.environ.get(airflow_config.variable_name("core", key))
+    return Path(os.path.abspath(os.path.expanduser(named))) if named else None
