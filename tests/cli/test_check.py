@@ -240,3 +240,20 @@ def test_a_stopped_check_leaves_no_process_and_no_file(tmp_path, stop):
     assert process.pid not in pids
     assert not any(map(is_running, pids))
     assert os.listdir(scratch) == []
+
+
+def test_files_as_people_save_them_give_the_same_findings(tmp_path):
+    text = "# \n" + sound("NAME").replace("{{ ds }}", "caf\xe9 {{ dss }}")
+    (folder := tmp_path / "real").mkdir()
+    (tmp_path / "dags").symlink_to(folder)
+    (folder / "bom.py").write_bytes(text.replace("NAME", "bom").replace("\n", "\r\n").encode("utf-8-sig"))
+    (folder / "latin.py").write_bytes(text.replace("# ", "# coding: latin-1").encode("latin-1"))
+    (folder / "with spac\xe9.py").write_text("print('noise')" + text.replace("NAME", "noisy"))
+    found = [(each["file"], each["line"], each["kind"]) for each in report(tmp_path)["findings"]]
+    assert found == [(f"dags/{name}.py", 8, "undefined-name") for name in ("bom", "latin", "with spac\xe9")]
+
+
+def test_its_parses_share_a_warm_parent(tmp_path):
+    text = "import sys\nfrom airflow import DAG\nd = DAG(str('slipstream.runner.inspection.warm_up' in sys.modules))"
+    found = report(write(tmp_path, {f"f{n}.py": text for n in range(8)}))
+    assert "True" in by_id(found)

@@ -43,6 +43,7 @@ BESIDE = {
                 self.sql = sql
     """,
     "sql/sound.sql": "{% set day = ds %}{% from 'sql/macros.sql' import cut %}{% include 'sql/part.sql' %}{{ cut(1) }}",
+    "lib/zendesk.py": "import airflow.providers.zendesk",
     "sql/part.sql": "SELECT '{{ day }}'",
     "sql/macros.sql": "{% macro cut(n) %}LIMIT {{ n }}{% endmacro %}",
     "sql/outer.sql": "{% include 'sql/outer.sql' %}{% include 'sql/faulty.sql' %}",
@@ -301,6 +302,7 @@ CASES = {
         None, "try:\n    import airflow.providers.zendesk\nexcept ImportError:\n    pass"
     ),
     "provider_elsewhere": case(None, "@task.virtualenv\ndef f():\n    import airflow.providers.zendesk"),
+    "optional_module": case(None, "try:\n    import lib.zendesk\nexcept ImportError:\n    pass"),
     "own_provider": case(None, "def f():\n    import airflow.providers.standard.operators.bash"),
 }
 

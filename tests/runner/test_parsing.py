@@ -76,6 +76,12 @@ async def test_a_parse_gives_the_dags_and_the_files_that_were_read(rig):
     assert (parsed.program.file, list(parsed.program.sources)) == ("dag.py", ["dag.py"])
 
 
+async def test_the_servers_parse_loads_nothing_that_only_a_check_needs(rig):
+    unused = "import sys\nassert not any('.inspection' in name for name in sys.modules)"
+    parsed = await rig.parse(dag_file(top=unused))
+    assert ([dag.dag_id for dag in parsed.dags], parsed.remarks) == (["d"], ())
+
+
 async def test_a_broken_file_is_a_problem_with_its_cause_and_line(rig):
     for line, cause in BROKEN.items():
         seconds = 1 if "within" in cause else 30

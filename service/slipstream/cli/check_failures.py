@@ -18,6 +18,7 @@ _FIXES = {
     "Or raise --parse-seconds.",
     r"^it called sys\.exit|^the process exited": 'Put what exits under `if __name__ == "__main__":`, '
     "or list the file in .airflowignore.",
+    r"^SyntaxError: .*(null bytes|codec can't decode)": "Save it as UTF-8.",
     r"asks about runs as it loads": "Move the query into a task.",
     r"^the file (cannot be read|is over the limit)": "Correct that, or list the file in .airflowignore.",
     r"": "Until that is corrected, the file does not load. --verbose shows the traceback.",

@@ -203,7 +203,7 @@ class _Examination:
             yield warning(
                 Kind.DEFINITION,
                 text,
-                "The DAG loads, but this part does not do what it says: change or remove it.",
+                "The DAG still loads. Correct this, or remove what has no effect.",
             )
 
     async def _next_runs(self, dag: Dag, program: Program) -> list[Tick]:

@@ -1,7 +1,7 @@
 """A DAG version's tasks, indexed for the questions that the scheduler asks."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
 from functools import cached_property
@@ -115,6 +115,14 @@ class Graph:
             | _summed_weights(tasks[::-1], WeightRule.DOWNSTREAM, self.upstream)
             | _summed_weights(tasks, WeightRule.UPSTREAM, self.downstream)
         )
+
+
+def deciding(tasks: Collection[TaskSpec], *, fail_fast: bool) -> set[str]:
+    """The tasks whose failure is the run's. As in Airflow, those are its last, teardowns aside."""
+    counted = {task.task_id for task in tasks if task.role != "teardown" or task.fails_run}
+    return (
+        counted if fail_fast else counted - {t.task_id for t in tasks if not counted.isdisjoint(t.downstream)}
+    )
 
 
 def _reachable(start: set[str], edges: Mapping[str, Sequence[str]]) -> set[str]:

@@ -6,7 +6,7 @@ from dataclasses import InitVar, dataclass, field
 from datetime import datetime, timedelta
 
 from slipstream.core import mapping
-from slipstream.core.graph import Graph, Link
+from slipstream.core.graph import Graph, Link, deciding
 from slipstream.core.instances import Ending, Instance, Live, Node, Scope, new_tallies
 from slipstream.core.jobs import Code, RunInfo
 from slipstream.core.rules import Ruling, Verdict, judge
@@ -175,15 +175,9 @@ class Run:
         return self.ends_as or (RunState.FAILED if any(self.failures()) else RunState.SUCCESS)
 
     def failures(self) -> Iterator[Instance]:
-        """The instances that make it fail. As in Airflow, its last tasks decide, teardowns aside."""
-        counted = {name for name, n in self.nodes.items() if n.task.role != "teardown" or n.task.fails_run}
-        return (
-            instance
-            for instance in self.all_instances()
-            if instance.state in FAILURES
-            and instance.task.task_id in counted
-            and (self.spec.fail_fast or counted.isdisjoint(instance.task.downstream))
-        )
+        """The instances that make it fail."""
+        last = deciding([node.task for node in self.nodes.values()], fail_fast=self.spec.fail_fast)
+        return (each for each in self.all_instances() if each.state in FAILURES and each.task.task_id in last)
 
     def ruling(self, instance: Instance) -> Ruling:
         """What other tasks' outcomes mean for it, as things stand. This changes nothing."""

@@ -7,10 +7,9 @@ import heapq
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from slipstream.core.graph import Graph
+from slipstream.core.graph import Graph, deciding
 from slipstream.core.rules import Tally, judge
 from slipstream.core.run import ENDS
-from slipstream.core.spec import TaskSpec
 from slipstream.core.states import FAILURES, TaskState, TriggerRule
 
 MOST_CHOICES = 300  # of a branch; the work grows with their square
@@ -47,7 +46,7 @@ class Rehearsal:
     def hiding_leaves(self, *, fail_fast: bool) -> Iterator[tuple[str, str]]:
         """Each all_done leaf, with a task before it that can fail in a run that succeeds."""
         tasks = self._graph.tasks
-        leaves = _deciding(tasks.values(), fail_fast=fail_fast)
+        leaves = deciding(tasks.values(), fail_fast=fail_fast)
         hidden: dict[str, bool] = {}
 
         def is_hidden(name: str) -> bool:
@@ -105,11 +104,3 @@ class Rehearsal:
     def _end_of(self, name: str, heard: Counter[TaskState]) -> TaskState:
         verdict, _ = judge(self._graph.tasks[name].trigger_rule, Tally(seen=frozenset(+heard)), Tally())
         return ENDS.get(verdict, TaskState.SUCCESS)
-
-
-def _deciding(tasks: Collection[TaskSpec], *, fail_fast: bool) -> set[str]:
-    """The tasks whose failure is the run's. As in Airflow, those are its last, teardowns aside."""
-    counted = {task.task_id for task in tasks if task.role != "teardown" or task.fails_run}
-    return (
-        counted if fail_fast else counted - {t.task_id for t in tasks if not counted.isdisjoint(t.downstream)}
-    )

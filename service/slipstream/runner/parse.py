@@ -62,7 +62,7 @@ def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
         file=job.file,
         sources=pinned,
         plain=plain and libraries.all_preloadable and len(pinned) == len(sources.loaded),
-        preload=libraries.to_preload(texts),
+        preload=libraries.to_preload(() if job.inspects else texts),
         sets_environment=libraries.environment_set,
     )
     reads = {name for path in opened.copy() if (name := sources.name_of(path))} - pinned.keys()

@@ -8,11 +8,11 @@ import structlog
 from msgspec.structs import replace
 
 from slipstream.core import dialects
-from slipstream.core.dag import Dag, schedule_of
+from slipstream.core.adoption import id_taken, is_scheduled, reason_to_pause, versions_shown
+from slipstream.core.dag import Dag
 from slipstream.core.dialects import Choice, Dialect
 from slipstream.core.events import SCHEDULER, Change
 from slipstream.core.jobs import Parsed, Problem
-from slipstream.core.schedules import Never
 from slipstream.core.spec import DagSpec
 from slipstream.core.versions import MOVING_START, fingerprint
 from slipstream.scheduler.context import Context
@@ -43,9 +43,7 @@ class Publisher:
             self._unsettled.discard(file)
             self._displaced.discard(file)
             if not isinstance(result, Problem):
-                specs = result.dags if result else ()
-                shown = {spec.dialect.dialect for spec in specs if spec.dialect and not spec.dialect_declared}
-                self._shown[file] = shown - {Dialect.NATIVE}
+                self._shown[file] = versions_shown(result.dags if result else ())
         again = self._displaced.copy() if await self._write(findings, complete) else set()
         return again | self._unsettled if complete else again
 
@@ -90,8 +88,7 @@ class Publisher:
                     old = known.get(spec.dag_id)
                     if old and old.file != file and not old.is_stale:
                         self._displaced.add(file)
-                        cause = f"the DAG id {spec.dag_id!r} in {file} is already used by {old.file}"
-                        problem = Problem(cause=cause, line=spec.line)
+                        problem = id_taken(spec, file, old.file)
                     else:
                         changes += await self._save(connection, spec, result, seconds, old, folder, complete)
             changes += await self._set_error(connection, file, problem)
@@ -126,8 +123,8 @@ class Publisher:
             dialect=choice.dialect,
             dialect_reason=choice.reason,
             dialect_settled=settled,
-            starts_paused=_is_scheduled(spec, choice.dialect) if starts_paused is None else starts_paused,
-            pause_reason=_reason_to_pause(spec, choice, before),
+            starts_paused=is_scheduled(spec, choice.dialect) if starts_paused is None else starts_paused,
+            pause_reason=reason_to_pause(spec, choice, before),
             parse_seconds=seconds,
         )
         version = await dags.save_definition(connection, definition)
@@ -150,18 +147,3 @@ class Publisher:
             self._logged[file] = problem.cause
             log.warning("import error", file=problem.file or file, line=problem.line, cause=problem.cause)
         return changes
-
-
-def _is_scheduled(spec: DagSpec, dialect: Dialect) -> bool:
-    return not isinstance(schedule_of(spec, dialect), Never)
-
-
-def _reason_to_pause(spec: DagSpec, choice: Choice, before: Dialect | None) -> str | None:
-    """A dialect decides which day a run processes, so it never changes, or is guessed, unnoticed."""
-    if not any(_is_scheduled(spec, dialect) for dialect in (choice.dialect, before or choice.dialect)):
-        return None
-    if before and before is not choice.dialect:
-        return f"its dialect changed from {before} to {choice.dialect}, because {choice.reason}"
-    if choice.doubtful:
-        return f"{choice.reason}; give it a dialect= argument, or unpause it to run it as {choice.dialect}"
-    return None

@@ -29,14 +29,14 @@ def inspect(workspace: Workspace, job: ParseJob) -> Parsed | Problem:
             parsed, dags = load(workspace, job)
     except BaseException as error:
         problem = problem_of(error, workspace.sources, job.file)
-        return replace(problem, remarks=tuple(providers.inspect(places)))
-    remarks = [*providers.inspect(places)]
+        return replace(problem, remarks=tuple(providers.inspect(places, loaded=False)))
+    remarks = [*providers.inspect(places, loaded=True)]
     for dag, spec in zip(dags, parsed.dags, strict=True):
-        remarks += _about(dag, spec, places)
+        remarks += remarks_about(dag, spec, places)
     return replace(parsed, remarks=tuple(map(_masked, remarks)))
 
 
-def _about(dag: DAG, spec: DagSpec, places: Places) -> Iterator[Remark]:
+def remarks_about(dag: DAG, spec: DagSpec, places: Places) -> Iterator[Remark]:
     subject = Subject(dag, spec, places)
     said = set()
     for name, inspection in _INSPECTIONS.items():

@@ -14,13 +14,16 @@ _RUNS_ELSEWHERE = re.compile(r"(?i)virtualenv|external_?python|docker|kubernetes
 _CATCHES = re.compile(r"ImportError|ModuleNotFoundError|Exception")
 
 
-def inspect(places: Places) -> Iterator[Remark]:
+def inspect(places: Places, *, loaded: bool) -> Iterator[Remark]:
+    """If the file has `loaded`, it can do without whatever it failed to import so far."""
     for file in list(places.sources.loaded):
         if not any(map(_missing, _MENTION.findall("".join(places.lines(file))))):
             continue
         tree = places.tree(file)
         said = set()
         for line, module, in_function in _imports(tree, _sent_elsewhere(tree), in_function=False):
+            if loaded and not in_function:
+                continue
             if (mention := _MENTION.match(module)) and (name := _missing(mention[0])) and name not in said:
                 said.add(name)
                 yield missing_provider(name, file, line, in_function=in_function)
@@ -34,7 +37,7 @@ def _missing(module: str) -> str | None:
         for length in range(3, len(parts) + 1):
             if (spec := find_spec(".".join(parts[:length]))) is None or spec.origin != "slipstream":
                 break
-    except ImportError as error:
+    except (ImportError, ValueError) as error:  # the second, for a stand-in that a file put in sys.modules
         return provider_named_in(str(error))
     return None
 

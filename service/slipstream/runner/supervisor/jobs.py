@@ -253,7 +253,7 @@ class Inquiry(Running):
         self._tail = Tail(MaskedStream(family.masker, self.masker))
         self._began = self._asked = 0.0
         if isinstance(job, ParseJob) and job.inspects:
-            family.note_parse(("slipstream.runner.inspection",))
+            family.note_parse(("slipstream.runner.inspection.warm_up",))
 
     def moved_in(self, process: Process) -> None:
         super().moved_in(process)
