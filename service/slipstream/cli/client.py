@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
+from typing import NamedTuple
 from urllib import request
 from urllib.parse import urlencode, urlsplit
 
@@ -15,7 +16,7 @@ import msgspec
 
 from slipstream.cli.access import ACCESS_FILE, Access, read_access
 from slipstream.cli.remote import Json
-from slipstream.core.errors import SlipstreamError
+from slipstream.core.errors import NotFoundError, SlipstreamError
 
 _ANSWER_SECONDS = 120
 _PAGE_SIZE = 1000
@@ -26,10 +27,19 @@ class UnavailableError(SlipstreamError):
     """The server is down, or cannot answer for now."""
 
 
+class SocketAddress(NamedTuple):
+    url: str
+    headers: dict[str, str]
+    may_use_proxy: bool
+
+
 class Client:
     """Without `url` it speaks to the server of `home`. `flags` maps the API's fields to what people type."""
 
-    def __init__(self, home: Path, url: str | None, flags: Mapping[str, str]) -> None:
+    def __init__(
+        self, home: Path, url: str | None, flags: Mapping[str, str], *, patience: float = _ANSWER_SECONDS
+    ) -> None:
+        self._patience = patience
         self._home, self._url, self._flags = home.expanduser(), url and _checked(url), flags
         self._given_token = os.environ.get("SLIPSTREAM_TOKEN", "").strip()
         self._login_token: str | None = None
@@ -57,6 +67,17 @@ class Client:
         with self._call("GET", path, None, media_type) as response:
             for line in response:
                 yield line.decode().removesuffix("\n")
+
+    def socket_address(self, path: str, **query: object) -> SocketAddress:
+        """For a websocket. It is good just after another call, which has renewed the login if need be."""
+        access = self._access()
+        url = f"{access.url}/api/v2{path}?{urlencode(query)}"
+        return SocketAddress(
+            url, {"Authorization": f"Bearer {access.token}"}, self._may_use_proxy(access.url)
+        )
+
+    def _may_use_proxy(self, url: str) -> bool:
+        return bool(self._url) and not _is_loopback(url)
 
     @contextlib.contextmanager
     def _call(self, method: str, path: str, body: Json | None, accept: str) -> Iterator[HTTPResponse]:
@@ -113,14 +134,14 @@ class Client:
         # With only these handlers no redirect is followed, which would hand the token to another address.
         opener = request.OpenerDirector()
         opener.add_handler(request.HTTPSHandler() if url.startswith("https:") else request.HTTPHandler())
-        if self._url and not _is_loopback(url):
+        if self._may_use_proxy(url):
             opener.add_handler(request.ProxyHandler())
         data = None if body is None else msgspec.json.encode(body)
         asked = request.Request(
             url + path, data, headers | {"Content-Type": "application/json"}, method=method
         )
         try:
-            with opener.open(asked, timeout=_ANSWER_SECONDS) as response:
+            with opener.open(asked, timeout=self._patience) as response:
                 yield response
         except (OSError, HTTPException) as error:
             cause = getattr(error, "reason", None) or error
@@ -137,6 +158,8 @@ class Client:
         detail = is_json and _decode(response).get("detail")
         if isinstance(detail, list):
             raise SlipstreamError("; ".join(self._in_flags(problem["msg"]) for problem in detail))
+        if response.status == 404 and detail:
+            raise NotFoundError(detail)
         kind = UnavailableError if response.status in _GATEWAY_OR_DATABASE_DOWN else SlipstreamError
         raise kind(detail or _not_the_api(response))
 

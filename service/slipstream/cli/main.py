@@ -10,16 +10,24 @@ from slipstream.core.errors import SlipstreamError
 
 COMMANDS = [
     Listed("answer", "answer", "Answer a task that waits for a person."),
+    Listed("assets", "assets", "List assets, and run the DAGs that make them."),
     Listed("backfill", "backfills", "Run a DAG for a range of past dates."),
     Listed("backfills", "backfills", "List, watch, pause or cancel backfills."),
     Listed("check", "check", "Load DAG files, and report what will go wrong."),
+    Listed("completion", "completion", "Print the script that completes commands in a shell."),
+    Listed("connections", "connections", "Add, test, import and export connections."),
     Listed("dags", "dags", "List, trigger and pause DAGs, and see their runs."),
+    Listed("pools", "pools", "Set, import and export pools."),
     Listed("providers", "providers", "Manage Apache's provider packages."),
+    Listed("python", "python", "Run Python, with `import airflow` answered by Slipstream."),
+    Listed("run", "run", "Run a DAG once, with no server set up."),
     Listed("runs", "runs", "Rerun, mark or cancel a whole run."),
     Listed("serve", "serve", "Run the scheduler and the API."),
     Listed("tasks", "tasks", "See tasks' states and logs, rerun them, or mark them."),
     Listed("tokens", "tokens", "Make, list and revoke API tokens."),
     Listed("users", "users", "Manage who may log in, and their roles."),
+    Listed("variables", "variables", "Read, set, import and export variables."),
+    Listed("version", "version", "Print Slipstream's version."),
     Listed("why", "why", "Say why something is not running, and what would free it."),
 ]
 

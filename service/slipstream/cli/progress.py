@@ -47,14 +47,23 @@ class Pace:
 class Progress:
     """On a terminal a bar. Elsewhere a line now and then, and whenever the work stops or goes on."""
 
-    def __init__(self) -> None:
-        self._on_terminal, self._pace = sys.stderr.isatty(), Pace()
+    def __init__(self, *, steps_are_alike: bool = True) -> None:
+        self._on_terminal, self._pace, self._estimates = sys.stderr.isatty(), Pace(), steps_are_alike
         self._printed_at, self._printed_line, self._printed_hold = -float("inf"), "", ""
 
     def __enter__(self) -> "Progress":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._erase()
+
+    def tell(self, line: str, *, is_routine: bool) -> None:
+        """A line that stays, above the bar. Routine ones are for a terminal only."""
+        if self._on_terminal or not is_routine:
+            self._erase()
+            output.note(line)
+
+    def _erase(self) -> None:
         if self._on_terminal:
             click.echo(_ERASE_LINE, err=True, nl=False)
 
@@ -63,11 +72,11 @@ class Progress:
         if held_by:
             self._pace.hold()
             details = [*details, held_by]
-        else:
+        elif self._estimates:
             self._pace.observe(now, done)
             if left := self._pace.seconds_for(total - done):
                 details = [*details, f"about {words.duration(max(1, round(left)))} left"]
-        line = ", ".join([f"{done:,}/{total:,} done", *details])
+        line = output.inert(", ".join([f"{done:,}/{total:,} done", *details]))
         if self._on_terminal:
             bar = ("#" * (_BAR_WIDTH * done // max(total, 1))).ljust(_BAR_WIDTH, "-")
             room = shutil.get_terminal_size().columns - 1  # a line that wraps cannot be redrawn

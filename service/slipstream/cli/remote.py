@@ -1,8 +1,9 @@
 """What the commands that speak to a server have in common."""
 
 import functools
+import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -10,8 +11,8 @@ from urllib.parse import quote
 import click
 from click.core import ParameterSource
 
-from slipstream.cli import options, output
-from slipstream.core.errors import SlipstreamError
+from slipstream.cli import names, options, output
+from slipstream.core.errors import NotFoundError, SlipstreamError
 
 if TYPE_CHECKING:
     from msgspec import Raw
@@ -21,17 +22,25 @@ Json = dict[str, Any]
 
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
     """Passes a Client first. An option that is named as a field of the API stands for it in errors."""
+    return options.as_json(with_client_only(command))
 
-    @options.as_json
+
+def with_client_only(command: Callable[..., None]) -> Callable[..., None]:
+    """Without --json, for the commands in which Airflow gives that flag another meaning."""
+
+    @click.option("--verbose", "-v", is_flag=True, hidden=True, expose_value=False)  # Airflow's log level
     @options.home
     @options.setting(
         "--server-url",
         help="A server elsewhere. Set SLIPSTREAM_TOKEN too, or SLIPSTREAM_USERNAME and SLIPSTREAM_PASSWORD.",
     )
     @functools.wraps(command)
-    def connected(*, as_json: bool, home: Path, server_url: str | None, **given: Any) -> None:
+    def connected(*, home: Path, server_url: str | None, **given: Any) -> None:
         from slipstream.cli.client import Client  # not at the top, where --help would wait for it
 
+        as_json, airflow_format = given.pop("as_json", False), given.pop("airflow_format", "table")
+        if as_json and airflow_format != "table":
+            raise click.UsageError("give either --json or --output")
         parameters = click.get_current_context().command.params
         flags = {str(each.name): each.opts[0] for each in parameters if isinstance(each, click.Option)}
         try:
@@ -58,10 +67,26 @@ def conf(field: str) -> Callable[[options.F], options.F]:
     return click.option("--conf", "-c", field, metavar="JSON", callback=read_json, help="The run's conf.")
 
 
-dag_argument = click.argument("dag_id", metavar="DAG")
-run_argument = click.argument("dag_run_id", metavar="RUN")
-task_argument = click.argument("task_id", metavar="TASK")
-tasks = click.option("--task", "task_ids", metavar="TASK", multiple=True, help="Only this task. Repeatable.")
+dag_argument = click.argument("dag_id", metavar="DAG", shell_complete=names.of_dags)
+run_argument = click.argument("dag_run_id", metavar="RUN", shell_complete=names.of_runs)
+task_argument = click.argument("task_id", metavar="TASK", shell_complete=names.of_tasks)
+tasks = click.option(
+    "--task",
+    "task_ids",
+    metavar="TASK",
+    multiple=True,
+    shell_complete=names.of_tasks,
+    help="Only this task. Repeatable.",
+)
+airflow_output = click.option(
+    "--output",
+    "-o",
+    "airflow_format",
+    type=click.Choice(["table", "json", "yaml", "plain"]),
+    default="table",
+    help="Other than table, Airflow's columns in Airflow's form.",
+)
+columns = click.option("--columns", metavar="A,B", help="Show just these fields of the API's objects.")
 upstream = click.option("--upstream", "-u", "include_upstream", is_flag=True, help="Also the tasks before.")
 downstream = click.option("--downstream", "-d", "include_downstream", is_flag=True, help="Also those after.")
 original_code = click.option(
@@ -93,6 +118,23 @@ def _segment(name: str) -> str:
     if name in ("", "~"):  # in a path, these would mean all of them
         raise SlipstreamError(f"{name!r} is not the id of a DAG, a run or a task")
     return quote(name, safe="")
+
+
+def named_path(collection: str, name: str) -> str:
+    if not name:
+        raise SlipstreamError("the name is empty")
+    return f"/{collection}/{quote(name, safe='')}"
+
+
+def matching(pattern: str, candidates: Iterable[str], noun: str) -> list[str]:
+    """Those in which a regular expression is found. There is at least one."""
+    try:
+        found = list(filter(re.compile(pattern).search, candidates))
+    except re.error as error:
+        raise click.UsageError(f"{pattern!r} is not a regular expression: {error}") from None
+    if not found:
+        raise NotFoundError(f"no {noun} matches {pattern!r}")
+    return found
 
 
 def command_line(*words: object) -> str:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import sys
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli import output, remote, reruns, words
+from slipstream.cli import lookup, names, output, remote, reruns, words
 from slipstream.cli.lazy import LazyGroup, Listed
 from slipstream.cli.output import say
-from slipstream.cli.remote import Json, command_line, dag_path, run_path, with_client
+from slipstream.cli.remote import Json, command_line, dag_path, run_path, task_path, with_client
 
 if TYPE_CHECKING:
     from slipstream.cli.client import Client
@@ -20,17 +22,57 @@ def tasks() -> None:
     """See tasks' states and logs, rerun them, or mark them."""
 
 
+@tasks.command("list")
+@remote.dag_argument
+@with_client
+def list_tasks(client: Client, dag_id: str) -> None:
+    """List a DAG's tasks. In a pipe, just their ids."""
+    found = _tasks_of(client, dag_id)
+    output.result(found)
+    if sys.stdout.isatty():
+        output.table(
+            ["Task", "Operator", "Then"],
+            (
+                [t["task_id"], t["operator_name"], words.shortened(", ".join(t["downstream_task_ids"]))]
+                for t in found
+            ),
+        )
+    elif found:
+        say(*(task["task_id"] for task in found))
+
+
+def _tasks_of(client: Client, dag_id: str) -> list[Json]:
+    return list(client.get(f"{dag_path(dag_id)}/tasks")["tasks"])
+
+
 @tasks.command()
 @remote.dag_argument
-@click.option("--run", "dag_run_id", metavar="RUN", help="Only in this run.")
+@remote.task_argument
+@lookup.run_or_date
+@click.option("--map-index", type=click.IntRange(-1), default=-1, help="Which instance of a mapped task.")
+@with_client
+def state(client: Client, dag_id: str, task_id: str, run_or_date: str, map_index: int) -> None:
+    """Print a task's state. RUN is an id or a logical date."""
+    run_id = lookup.find_run(client, dag_id, run_or_date)["dag_run_id"]
+    instance = client.get(task_path(dag_id, run_id, task_id), map_index=map_index)
+    output.result(instance)
+    say(str(instance["state"]))
+
+
+@tasks.command()
+@remote.dag_argument
+@click.option("--run", "dag_run_id", metavar="RUN", shell_complete=names.of_runs, help="Only in this run.")
 @click.option("--from", "--start-date", "-s", "start_date", metavar="DATE", help="In runs from this date on.")
 @click.option(
     "--to", "--end-date", "-e", "end_date", metavar="DATE", help="In runs up to this date, inclusive."
 )
 @remote.tasks
+@click.option("--task-regex", "-t", metavar="REGEX", help="Only the tasks whose id has this in it.")
+@click.option("--dag-regex", "-R", is_flag=True, help="Take DAG as a regular expression too.")
 @remote.upstream
 @remote.downstream
 @reruns.only_failed
+@click.option("--only-running", "-r", is_flag=True, help="Only tasks that are running.")
 @remote.original_code
 @remote.dry_run
 @remote.yes
@@ -40,6 +82,8 @@ def clear(
     dag_id: str,
     *,
     task_ids: tuple[str, ...],
+    task_regex: str | None,
+    dag_regex: bool,
     include_upstream: bool,
     include_downstream: bool,
     original_code: bool,
@@ -51,8 +95,18 @@ def clear(
 
     Shows what would be cleared, then asks. Earlier tries and their logs stay.
     """
-    which = fields | remote.chosen_tasks(task_ids, upstream=include_upstream, downstream=include_downstream)
-    reruns.clear(client, dag_id, which, original_code=original_code, dry_run=dry_run, yes=yes)
+    dag_ids = [dag["dag_id"] for dag in lookup.dags_matching(client, dag_id)] if dag_regex else [dag_id]
+    chosen = dict.fromkeys(dag_ids, task_ids)
+    if task_regex is not None:
+        known = {each: [task["task_id"] for task in _tasks_of(client, each)] for each in dag_ids}
+        matched = set(remote.matching(task_regex, chain(*known.values()), "task"))
+        chosen = {each: (*task_ids, *(name for name in known[each] if name in matched)) for each in dag_ids}
+        chosen = {each: ids for each, ids in chosen.items() if ids}  # no task would mean every task
+    for each, ids in chosen.items():
+        if dag_regex:
+            output.note(f"{each}:")
+        which = fields | remote.chosen_tasks(ids, upstream=include_upstream, downstream=include_downstream)
+        reruns.clear(client, each, which, original_code=original_code, dry_run=dry_run, yes=yes)
 
 
 @tasks.command()
@@ -78,14 +132,17 @@ def mark(
 
 @tasks.command()
 @remote.dag_argument
-@remote.run_argument
+@lookup.run_or_date
+@remote.airflow_output
 @with_client
-def states(client: Client, dag_id: str, dag_run_id: str) -> None:
-    """List the tasks of a run, with the reason for each failure."""
-    zone, path = client.get(dag_path(dag_id))["timezone"], run_path(dag_id, dag_run_id)
-    run = client.get(path)
-    instances = client.get_all(f"{path}/taskInstances", "task_instances")
+def states(client: Client, dag_id: str, run_or_date: str) -> None:
+    """List the tasks of a run, with the reason for each failure. RUN is an id or a logical date."""
+    zone, run = client.get(dag_path(dag_id))["timezone"], lookup.find_run(client, dag_id, run_or_date)
+    dag_run_id = run["dag_run_id"]
+    instances = client.get_all(f"{run_path(dag_id, dag_run_id)}/taskInstances", "task_instances")
     output.result(instances)
+    listed = ("dag_id", "logical_date", "task_id", "state", "start_date", "end_date", "map_index")
+    output.records({name: instance[name] for name in listed} for instance in instances)
     say(f"{dag_run_id} of {dag_id}: {run['state']}" + (f" ({run['reason']})" if run["reason"] else ""), "")
     output.table(
         ["Task", "State", "Tries", f"Started ({zone})", "Took", "Retries at", "Reason"],
@@ -101,7 +158,7 @@ tasks.add_command(states, "states-for-dag-run")
 def _instance_row(instance: Json, zone: str) -> list[object]:
     has_run = instance["try_number"] > 0
     return [
-        instance["task_id"],
+        words.instance_name(instance["task_id"], instance["map_index"]),
         instance["state"] or "none",
         instance["try_number"],
         words.when(instance["start_date"], zone) if has_run else None,
@@ -112,3 +169,4 @@ def _instance_row(instance: Json, zone: str) -> list[object]:
 
 
 tasks.add_command(Listed("log", "task_log", "Print a task's log, or follow it."))
+tasks.add_command(Listed("test", "try_task", "Run one task alone, with no server."))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 INTERRUPTED = 130  # as shells report a Ctrl-C
 _POLL_SECONDS = 0.25
-_OUTAGE_SECONDS = 600
+OUTAGE_SECONDS = 600
 _FAILURES_NAMED = 10
 
 
@@ -74,7 +74,7 @@ def _show(progress: Progress, backfill: Json, *, held_by: str) -> None:
 def _next_report(client: Client, progress: Progress, backfill: Json) -> Json:
     from slipstream.cli.client import UnavailableError
 
-    deadline = time.monotonic() + _OUTAGE_SECONDS
+    deadline = time.monotonic() + OUTAGE_SECONDS
     while True:
         time.sleep(_POLL_SECONDS)
         try:
