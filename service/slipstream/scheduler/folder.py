@@ -13,12 +13,13 @@ import msgspec
 import structlog
 import watchfiles
 
-from slipstream.core.events import SETTING_TYPES, Event
+from slipstream.core.events import Event
 from slipstream.core.jobs import Call, GetSetting, Parsed, ParseJob, Problem, SetVariable
 from slipstream.scheduler.clock import Clock
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.publish import Finding, Publisher
 from slipstream.scheduler.scan import File, digest_of, scan
+from slipstream.scheduler.secrets import changed_settings
 from slipstream.store import code, dags
 
 log = structlog.get_logger()
@@ -94,7 +95,7 @@ class Folder:
         for asked in {event.subject for event in events if event.type == "parse"}:
             if asked in self._parses:
                 self._start(asked)
-        if keys := {event.subject for event in events if event.type in SETTING_TYPES}:
+        if keys := changed_settings(events):
             for name, used in self._settings_used.items():
                 if not used.read.isdisjoint(keys):
                     used.changed = True
