@@ -12,6 +12,7 @@ def test_airflows_command_lines_manage_a_user(shared):
         succeeds(shared, "users", "create", *flags, "--password", PASSWORD) == "Created the operator ada.\n"
     )
     assert "ada operator Ada Kim ada@example.com" in rows(succeeds(shared, "users", "list"))
+    assert json.loads(succeeds(shared, "users", "list", "-o", "json"))[0]["roles"] == ["Op"]
     assert data(shared, "users", "set-role", "-e", "ADA@example.com", "-r", "Viewer")["role"] == "viewer"
     password = data(shared, "users", "reset-password", "-u", "ada", "--use-random-password")["password"]
     assert Visitor(shared.port).log_in("ada", password).role() == "viewer"

@@ -127,6 +127,7 @@ def test_a_token_leads_to_no_stronger_one(shared):
         ({"role": "operator"}, "above viewer"),
         ({"expires_at": in_hours(49)}, "ends before"),
         ({"expires_at": in_hours(-1)}, "in the past"),
+        ({"expires_at": "9999-12-31T23:59:59.999999Z"}, "100 years"),
     ]:
         assert cause in problem(weak.ask("POST", "/api/v2/tokens", {"name": "n", **fields}))
     _, child = weak.make_token()

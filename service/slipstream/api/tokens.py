@@ -1,6 +1,6 @@
 """Tokens: one's own, and for an admin everybody's. No token can be used to get a stronger one."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, TypedDict
 
 import asyncpg
@@ -22,6 +22,7 @@ from slipstream.store.tokens import Login
 routes = Routes()
 
 NAMED_TOKEN_MARK = "slip_"  # for secret scanners, and so that no token is taken for a command's flag
+_CENTURY = timedelta(days=36_525)
 
 
 class Token(TypedDict):
@@ -102,8 +103,10 @@ def _expiry(asked: str | None, maker: Login) -> datetime | None:
     if asked is None:
         return latest
     expires_at = read_date("expires_at", asked, "UTC", end=True)
-    if expires_at <= datetime.now(UTC):
+    if expires_at <= (now := datetime.now(UTC)):
         raise InvalidError("expires_at", "it is in the past")
+    if expires_at > now + _CENTURY:
+        raise InvalidError("expires_at", "it is over 100 years away; leave it out for a token with no end")
     if latest and expires_at > latest:
         raise InvalidError("expires_at", f"the token that asks ends before that, at {latest.isoformat()}")
     return expires_at

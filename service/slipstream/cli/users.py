@@ -5,11 +5,10 @@ from __future__ import annotations
 import secrets
 import sys
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 import click
 
-from slipstream.cli import options, output, words
+from slipstream.cli import options, output, remote, words
 from slipstream.cli.output import say
 from slipstream.cli.remote import Json, with_client
 from slipstream.core.errors import SlipstreamError
@@ -51,12 +50,19 @@ def users() -> None:
 
 
 @users.command("list")
+@remote.airflow_output
 @with_client
 def list_users(client: Client) -> None:
     """List the users."""
     found = client.get_all("/users", "users")
     output.result(found)
+    output.records(map(_record, found))
     output.table(["User", "Role", "Name", "E-mail", "Last login (UTC)"], map(_row, found))
+
+
+def _record(user: Json) -> Json:
+    role = "Op" if user["role"] == Role.OPERATOR else user["role"].capitalize()
+    return {name: user[name] for name in ("username", "email", "first_name", "last_name")} | {"roles": [role]}
 
 
 def _row(user: Json) -> list[str]:
@@ -117,7 +123,7 @@ def set_role(client: Client, username: str | None, email: str | None, role: str)
 
 
 def _path(username: str) -> str:
-    return f"/users/{quote(username, safe='')}"
+    return remote.named_path("users", username)
 
 
 def _find(client: Client, username: str | None, email: str | None) -> Json:
