@@ -23,9 +23,10 @@ def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
     sources = workspace.sources
     sources.pin({}, job.snapshot)
     purity = Purity(sources)
-    if job.inspects:
-        purity.refute()  # no task will run, so nothing needs to watch
-    libraries = Libraries(purity, inherited=sys.modules.keys() - workspace.modules_of_root)
+    if job.inspects:  # no task will run, so it matters neither if the file is plain nor what it inherits
+        purity.refute()
+    inherited = set() if job.inspects else sys.modules.keys() - workspace.modules_of_root
+    libraries = Libraries(purity, inherited)
     opened: set[str] = set()
 
     def on_load() -> None:
@@ -62,7 +63,7 @@ def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
         file=job.file,
         sources=pinned,
         plain=plain and libraries.all_preloadable and len(pinned) == len(sources.loaded),
-        preload=libraries.to_preload(() if job.inspects else texts),
+        preload=libraries.to_preload(texts),
         sets_environment=libraries.environment_set,
     )
     reads = {name for path in opened.copy() if (name := sources.name_of(path))} - pinned.keys()
