@@ -180,6 +180,19 @@ class Server:
 
         return asyncio.run(fetch())
 
+    @contextlib.contextmanager
+    def holding(self, statement):
+        """Keep a transaction open in which a statement has run."""
+        with asyncio.Runner() as runner:
+            connection = runner.run(
+                asyncpg.connect(self.database_url, server_settings={"search_path": "slipstream"})
+            )
+            runner.run(connection.execute(f"BEGIN; {statement}"))
+            try:
+                yield
+            finally:
+                runner.run(connection.close())
+
     # HTTP.
 
     def request(self, method, path, body=None, headers=None):

@@ -32,7 +32,7 @@ Name = Annotated[str, Meta(max_length=1000, pattern=WITHOUT_NUL)]
 Note = Annotated[str, Meta(max_length=10_000, pattern=WITHOUT_NUL)]
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Int64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-NULL = Raw(b"null")
+NULL: Raw = msgspec.field(default_factory=lambda: Raw(b"null"))  # a schema cannot show a Raw default
 # JSON that is passed on as it is stored.
 JsonValue = Annotated[orjson.Fragment, Meta(extra_json_schema={"description": "Any JSON value."})]
 JsonObject = Annotated[orjson.Fragment, Meta(extra_json_schema={"type": "object"})]

@@ -1,7 +1,7 @@
 """Clearing, marking and cancelling."""
 
 from collections.abc import Sequence
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from msgspec import UNSET, UnsetType
 
@@ -82,7 +82,7 @@ class ClearTasksBody(Reach, kw_only=True):
     start_date: Name | None = None
     end_date: Name | None = None
     # A pair is a list: msgspec 0.23 crashes the process on a union of a constrained string and a tuple.
-    task_ids: list[Name | list[object]] | None = None
+    task_ids: list[Name | list[Any]] | None = None
     only_failed: bool | None = None  # on, unless only_running is
     only_running: bool = False
     prevent_running_task: bool = False

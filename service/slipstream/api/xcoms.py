@@ -20,6 +20,7 @@ from slipstream.api.run_shapes import OfRun, of_run
 from slipstream.core import values
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
 from slipstream.core.events import about
+from slipstream.core.mapping import sources
 from slipstream.core.roles import Role, User
 from slipstream.scheduler.context import Context
 from slipstream.store import edits, listings, xcoms
@@ -124,7 +125,9 @@ async def _write(
     write: Callable[[Db, int], Awaitable[bool]],
 ) -> bool:
     instance = await find_instance(context, path)
-    if key == "return_value" and instance["length"] is not None:
+    tasks = (await context.versions.get(context.database.api, instance["version"])).spec.tasks
+    mapped_over = (name for task in tasks if task.expansion for name in sources(task.expansion.length))
+    if key == "return_value" and path.task_id in mapped_over:
         raise ConflictError(
             f"other tasks are mapped over this value; clear {path.task_id} to have it made anew"
         )
