@@ -19,6 +19,7 @@ import uvloop
 from engines import Engine, engine
 from overhead import DAGS, report
 
+WANTED = "dag_id=single&state=paused&state=unpaused&keepalive=15"
 WARM_UP = 10  # changes that are not counted
 
 
@@ -34,7 +35,7 @@ async def measure(e: Engine, clients: int, changes: int) -> dict[str, float]:
             )
         )
         sockets = [
-            await stack.enter_async_context(session.ws_connect(f"{api}/events?dag_id=single&keepalive=15"))
+            await stack.enter_async_context(session.ws_connect(f"{api}/events?{WANTED}"))
             for _ in range(clients)
         ]
 

@@ -83,7 +83,7 @@ def test_materializing_runs_the_producer_whose_events_lead_to_the_consumers_run(
             @task(outlets=[flour, daily])
             def grind(outlet_events=None):
                 outlet_events[flour].extra = {"on": datetime(2024, 1, 2).date(), "key": "hush-hush-hush"}
-                outlet_events[daily].add(Asset("bran"))
+                outlet_events[daily].add(Asset("bran", "s3://b/hush-hush-hush"))
             grind()
         with DAG("bakery", schedule=flour & daily):
             task(lambda: 1, task_id="bake")()
@@ -93,7 +93,7 @@ def test_materializing_runs_the_producer_whose_events_lead_to_the_consumers_run(
     flour = named(api, "flour")
     with Socket(shared, "/events?type=asset&state=updated") as socket:
         made = api.materialize_asset(flour.id, airflow.MaterializeAssetBody(dag_run_id="by_hand"))
-        assert {socket.read()["subject"] for _ in range(2)} == {"flour", "bran"}
+        assert {socket.read()["subject"] for _ in range(2)} == {"flour", "s3://b/***"}
     assert (made.dag_id, made.dag_run_id) == ("mill", "by_hand")
     (run,) = shared.finish_runs("bakery", 1)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any, Literal, NamedTuple
@@ -36,14 +36,15 @@ _Type: Any = Literal[*_ROLES]
 class Message:
     """An event, which is encoded when the first client wants it."""
 
-    def __init__(self, event: Event) -> None:
-        self.event = event
+    def __init__(self, event: Event, mask: Callable[[str], str]) -> None:
+        self.event, self._mask = event, mask
 
     @cached_property
     def frame(self) -> bytes:
         fields = {name: getattr(self.event, name) for name in _FIELDS}
         if self.event.type not in PUBLIC_TYPES:
-            fields |= {"dag_id": self.event.dag_id or None, "subject": self.event.subject}
+            subject = self.event.subject  # a task may put anything in an asset's URI
+            fields |= {"dag_id": self.event.dag_id or None, "subject": subject and self._mask(subject)}
         return sockets.frame(dump(fields))
 
 
@@ -78,23 +79,42 @@ class Hub:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._recent: deque[Message] = deque(maxlen=RECENT)
-        self._grown = asyncio.Event()
+        self._clients: set[asyncio.Event] = set()
         # For the clients that keep up, most of which want the same as some other.
         self._newest: Sequence[Message] = ()
         self._newest_for: dict[Interest, Batch] = {}
         self._catching_up = asyncio.Lock()  # a crowd that resumes takes one connection, not all
 
+    def _messages(self, logged: Sequence[Event]) -> list[Message]:
+        return [Message(event, self._context.secrets.mask) for event in logged]
+
     def receive(self, arrived: Sequence[Event]) -> None:
-        self._newest, self._newest_for = [*map(Message, arrived)], {}
+        self._newest, self._newest_for = self._messages(arrived), {}
         self._recent += self._newest
-        self._grown.set()
-        self._grown.clear()
+        for woken in self._clients:
+            woken.set()
 
-    async def wait_beyond(self, position: int) -> None:
-        while self._context.feed.position <= position:
-            await self._grown.wait()
+    async def frames(self, interest: Interest, position: int, pulse: sockets.Pulse) -> AsyncGenerator[bytes]:
+        self._clients.add(woken := asyncio.Event())
+        try:
+            while True:
+                if pulse.is_due():
+                    yield sockets.frame(dump({"type": "keepalive", "id": position}))
+                    pulse.put_off()
+                if self._context.feed.position <= position:
+                    woken.clear()
+                    await pulse.wait(woken)
+                    continue
+                frames, position = await self._after(position, interest)
+                if frames:
+                    yield frames
+                    pulse.put_off()
+                if self._context.feed.position > position:
+                    await asyncio.sleep(0)  # others get a turn
+        finally:
+            self._clients.remove(woken)
 
-    async def after(self, position: int, interest: Interest) -> Batch:
+    async def _after(self, position: int, interest: Interest) -> Batch:
         """There must be a later event. Ids have no gaps, so a count gives a place."""
         behind = self._context.feed.position - position
         if behind == len(self._newest):
@@ -109,7 +129,7 @@ class Hub:
             stored = await patiently("send events", lambda: events.events_after(pool, position))
         if not stored or stored[-1].id != position + len(stored):
             raise sockets.GoneError(_no_longer_kept(position))
-        return Batch.of([*map(Message, stored)], interest)
+        return Batch.of(self._messages(stored), interest)
 
 
 HUB = web.AppKey("hub", Hub)
@@ -155,28 +175,5 @@ async def stream_events(
         raise web.HTTPGone(text=_no_longer_kept(position))
     ids = (None if name in ("", ALL) else name for name in (wanted.dag_id, wanted.run_id, wanted.task_id))
     interest = Interest(frozenset(wanted.type or PUBLIC_TYPES), frozenset(wanted.state), *ids)
-    return await sockets.serve_websocket(
-        request, _frames(request.app[HUB], interest, position, wanted.keepalive)
-    )
-
-
-async def _frames(
-    hub: Hub, interest: Interest, position: int, keepalive: int | None
-) -> AsyncGenerator[bytes]:
-    pulse = sockets.Pulse(keepalive)
-    while True:
-        if pulse.is_due():
-            yield sockets.frame(dump({"type": "keepalive", "id": position}))
-            pulse.put_off()
-        try:
-            async with asyncio.timeout(pulse.seconds_left()):
-                await hub.wait_beyond(position)
-        except TimeoutError:
-            continue
-        before = position
-        frames, position = await hub.after(position, interest)
-        if frames:
-            yield frames
-            pulse.put_off()
-        if position - before >= events.PAGE:
-            await asyncio.sleep(0)  # there is more, but others get a turn
+    frames = request.app[HUB].frames(interest, position, sockets.Pulse(wanted.keepalive))
+    return await sockets.serve_websocket(request, frames)

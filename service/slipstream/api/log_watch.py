@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,12 +33,6 @@ class Follower:
             and event.map_index in (None, -1, self.map_index)
         )
 
-    async def wait(self, seconds: float | None) -> None:
-        limits = [limit for limit in (seconds, LOOK_SECONDS if self.path else None) if limit is not None]
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(min(limits, default=None)):
-                await self.woken.wait()
-
 
 class LogWatch:
     """One watch for each day's folder, for as long as somebody follows a log in it."""
@@ -46,7 +40,7 @@ class LogWatch:
     def __init__(self) -> None:
         self._by_dag: dict[str, set[Follower]] = defaultdict(set)
         self._by_folder: dict[Path, set[Follower]] = defaultdict(set)
-        self._watches: dict[Path, asyncio.Task[None]] = {}
+        self._watches: dict[Path, list[asyncio.Task[None]]] = {}
 
     def receive(self, events: Sequence[Event]) -> None:
         for event in events if self._by_dag else ():
@@ -71,25 +65,38 @@ class LogWatch:
         follower.path, folder = path, path.parent
         self._by_folder[folder].add(follower)
         if folder not in self._watches:
-            self._watches[folder] = asyncio.create_task(self._watch(folder, self._by_folder[folder]))
+            followers = self._by_folder[folder]
+            parts = (self._watch(folder, followers), self._look_now_and_then(followers))
+            self._watches[folder] = [*map(asyncio.create_task, parts)]
 
     def _leave(self, follower: Follower, folder: Path) -> None:
         self._by_folder[folder].remove(follower)
         if not self._by_folder[folder]:
             del self._by_folder[folder]
-            self._watches.pop(folder).cancel()
+            for task in self._watches.pop(folder):
+                task.cancel()
 
     async def _watch(self, folder: Path, followers: set[Follower]) -> None:
         while True:
-            # The folder comes with the day's first line, and the system may have no watches left.
-            with contextlib.suppress(OSError, RuntimeError):
+            with contextlib.suppress(OSError, RuntimeError):  # the system may have no watches left
+                # Otherwise it would come only with the day's first line.
+                await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
+                _wake(followers)  # they run once the watch has begun, and find what came before
                 changes = watchfiles.awatch(
                     folder, watch_filter=None, recursive=False, debounce=GATHER_MS, step=GATHER_MS // 2
                 )
                 async with contextlib.aclosing(changes):
                     async for changed in changes:
                         names = {name.rpartition("/")[2] for _, name in changed}
-                        for follower in followers:
-                            if follower.path and follower.path.name in names:
-                                follower.woken.set()
+                        _wake(each for each in followers if each.path and each.path.name in names)
             await asyncio.sleep(LOOK_SECONDS)
+
+    async def _look_now_and_then(self, followers: set[Follower]) -> None:
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            _wake(followers)
+
+
+def _wake(followers: Iterable[Follower]) -> None:
+    for follower in followers:
+        follower.woken.set()

@@ -288,7 +288,7 @@ async def _tail(
             if found.is_over:
                 yield wrap(dump({"type": "end", "state": found.state}))
                 return
-            await follower.wait(pulse.seconds_left())
+            await pulse.wait(follower.woken)
 
 
 @routes.get(_LINK, Role.VIEWER)

@@ -18,7 +18,7 @@ routes = Routes()
 
 LABELS_AT_MOST = 1_000  # of DAGs, and of pools
 OTHER_DAGS = "~"
-EVENTS_AT_MOST = 200_000  # counted in one scrape
+EVENTS_AT_MOST = 100_000  # counted in one scrape
 BOUNDS = [0.1, 0.5, 1, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400]
 
 

@@ -44,15 +44,24 @@ class Pulse:
 
     def __init__(self, period: int | None) -> None:
         self._period, self._due = period, 0.0
-
-    def seconds_left(self) -> float | None:
-        return self._due - time.monotonic() if self._period else None
+        self._alarm: asyncio.TimerHandle | None = None
 
     def is_due(self) -> bool:
         return self._period is not None and self._due <= time.monotonic()
 
     def put_off(self) -> None:
         self._due = time.monotonic() + (self._period or 0)
+
+    async def wait(self, woken: asyncio.Event) -> None:
+        """Until it is set or a keep-alive may be due. One timer lasts through many waits."""
+        if self._period and not self._alarm:
+            left = max(self._due - time.monotonic(), 0.01)
+            self._alarm = asyncio.get_running_loop().call_later(left, self._ring, woken)
+        await woken.wait()
+
+    def _ring(self, woken: asyncio.Event) -> None:
+        self._alarm = None
+        woken.set()
 
 
 class Clients:
@@ -122,7 +131,7 @@ async def serve_websocket(request: web.Request, frames: AsyncGenerator[bytes]) -
 
         ending = Ending(WSCloseCode.INTERNAL_ERROR)
         try:
-            ending = await _first_ending(request, _send(request, frames, write), listen())
+            ending = await _first_ending(request, _Sender(frames, write), listen())
         finally:
             if ending is not _LOST:
                 with contextlib.suppress(TimeoutError):
@@ -139,32 +148,47 @@ async def serve_lines(request: web.Request, lines: AsyncGenerator[bytes]) -> web
         response = web.StreamResponse(headers={"Content-Type": LINES, "X-Accel-Buffering": "no"})
         await response.prepare(request)
         if request.method != "HEAD":
-            ending = await _first_ending(request, _send(request, lines, response.write))
+            ending = await _first_ending(request, _Sender(lines, response.write))
             if ending is not _DONE and request.transport:
                 request.transport.abort()  # so that the answer does not look whole
     return response
 
 
-async def _send(
-    request: web.Request, chunks: AsyncGenerator[bytes], write: Callable[[bytes], Awaitable[None]]
+class _Sender:
+    def __init__(self, chunks: AsyncGenerator[bytes], write: Callable[[bytes], Awaitable[None]]) -> None:
+        self._chunks, self._write = chunks, write
+        self._writing_since: float | None = None
+
+    async def send(self) -> Ending:
+        async with contextlib.aclosing(self._chunks):
+            try:
+                async for chunk in self._chunks:
+                    self._writing_since = time.monotonic()
+                    await self._write(chunk)
+                    self._writing_since = None
+            except ConnectionError:
+                return _LOST
+            except GoneError as error:
+                return Ending(4410, str(error))
+        return _DONE
+
+    async def until_stuck(self) -> None:
+        """A timeout around each write would cost more than the write."""
+        while True:
+            waited = time.monotonic() - self._writing_since if self._writing_since else 0
+            if waited >= SEND_SECONDS:
+                return
+            await asyncio.sleep(SEND_SECONDS - waited)
+
+
+async def _first_ending(
+    request: web.Request, sender: _Sender, *others: Coroutine[None, None, Ending]
 ) -> Ending:
-    async with contextlib.aclosing(chunks):
-        try:
-            async for chunk in chunks:
-                try:
-                    async with asyncio.timeout(SEND_SECONDS):
-                        await write(chunk)
-                except ConnectionError:
-                    return _LOST
-                except TimeoutError:
-                    request.app[CLIENTS].dropped += 1
-                    return _LOST
-        except GoneError as error:
-            return Ending(4410, str(error))
-    return _DONE
+    async def stuck() -> Ending:
+        await sender.until_stuck()
+        request.app[CLIENTS].dropped += 1
+        return _LOST
 
-
-async def _first_ending(request: web.Request, *parts: Coroutine[None, None, Ending]) -> Ending:
     async def revoked() -> Ending:
         await auth.until_revoked(request)
         return _REVOKED
@@ -173,7 +197,7 @@ async def _first_ending(request: web.Request, *parts: Coroutine[None, None, Endi
         await request.app[CLIENTS].stopping.wait()
         return _STOPPING
 
-    tasks = [asyncio.create_task(part) for part in (*parts, revoked(), stopping())]
+    tasks = [asyncio.create_task(part) for part in (sender.send(), *others, stuck(), revoked(), stopping())]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -72,16 +72,22 @@ async def declare(connection: Connection, dag_id: str, uses: Sequence[AssetUse])
 
 
 _LIVE_USES = "asset_use JOIN dag ON dag.dag_id = asset_use.dag_id AND NOT is_stale"
-# A hash index answers one key at a time.
+# OFFSET keeps these as look-ups by key, which is all that a hash index can do.
 _USES_OF_ASSET = f"""
-    unnest(ARRAY['uri:' || asset.uri, 'name:' || asset.name]) spelling, {_LIVE_USES} WHERE key = spelling
+    unnest(ARRAY['uri:' || asset.uri, 'name:' || asset.name]) spelling,
+    LATERAL (SELECT asset_use.* FROM {_LIVE_USES} WHERE key = spelling OFFSET 0) used
 """
-_IS_ACTIVE = f"""(
-    asset.uri IN (
-        SELECT substr(key, 5) FROM {_LIVE_USES} WHERE key LIKE 'uri:%'
-        UNION ALL SELECT uri FROM asset_alias_member, {_LIVE_USES} WHERE key = 'alias:' || alias
-    ) OR 'name:' || asset.name IN (SELECT key FROM {_LIVE_USES})
-)"""
+_IS_ACTIVE = """
+    asset.id IN (
+        WITH live AS (
+            SELECT key FROM asset_use WHERE dag_id NOT IN (SELECT dag_id FROM dag WHERE is_stale)
+        )
+        SELECT id FROM asset, live WHERE key LIKE 'uri:%' AND uri = substr(key, 5)
+        UNION ALL SELECT id FROM asset, live WHERE key LIKE 'name:%' AND name = substr(key, 6)
+        UNION ALL SELECT id FROM asset JOIN asset_alias_member USING (uri), live
+        WHERE key LIKE 'alias:%' AND alias = substr(key, 7)
+    )
+"""
 _EVENTS_OF_ASSET = key_is("'uri:' || asset.uri")
 
 ASSETS = Listing(
@@ -124,6 +130,13 @@ _SOURCE = {
     "source_map_index": "coalesce(ti.map_index, -1)",
 }
 
+
+def _of_assets(which: Filter) -> Filter:
+    events = f"LATERAL (SELECT event FROM asset_event_key WHERE {_EVENTS_OF_ASSET} OFFSET 0) events"
+    ids = f"ARRAY(SELECT event FROM asset, {events} WHERE {which.sql})"
+    return Filter(which.type, f"asset_event.id = ANY({ids})")
+
+
 EVENTS = Listing(
     columns="asset_event.*, asset.id AS asset_id, asset.name AS asset_name, asset_group, "
     + ", ".join(f"{column} AS {name}" for name, column in _SOURCE.items()),
@@ -133,22 +146,12 @@ EVENTS = Listing(
     details="JOIN asset ON asset.uri = asset_event.uri",
     filters={
         "id": Filter(list[_Id], "asset_event.id = ANY($)"),
-        "asset_id": Filter(
-            _Id,
-            f"""
-            asset_event.id IN (
-                SELECT event FROM asset, asset_event_key WHERE asset.id = $ AND {_EVENTS_OF_ASSET}
-            )
-            """,
-        ),
+        "asset_id": _of_assets(ASSETS.filters["id"]),
         **{
             name: Filter(int if name == "source_map_index" else str, f"{column} = $")
             for name, column in _SOURCE.items()
         },
-        **{
-            name: Filter(str, f"asset_event.uri IN (SELECT uri FROM asset WHERE {ASSETS.filters[name].sql})")
-            for name in ("name_pattern", "name_prefix_pattern")
-        },
+        **{name: _of_assets(search) for name, search in patterns(name="asset.name").items()},
         **ranges(datetime, timestamp="asset_event.at"),
     },
     orders={"id": "asset_event.id", "timestamp": "asset_event.at", **_SOURCE},
@@ -160,8 +163,8 @@ async def uses_of(db: Db, assets: Sequence[int]) -> list[asyncpg.Record]:
     """By the DAGs that are still defined."""
     return await db.fetch(
         f"""
-        SELECT asset.id AS asset, asset_use.* FROM asset, {_USES_OF_ASSET} AND asset.id = ANY($1)
-        ORDER BY asset_use.dag_id, key
+        SELECT asset.id AS asset, used.* FROM asset, {_USES_OF_ASSET} WHERE asset.id = ANY($1)
+        ORDER BY dag_id, key
         """,
         assets,
     )
@@ -181,9 +184,10 @@ async def aliases_of(db: Db, assets: Sequence[int]) -> list[asyncpg.Record]:
 async def last_events_of(db: Db, assets: Sequence[int]) -> list[asyncpg.Record]:
     return await db.fetch(
         f"""
-        SELECT asset.id AS asset, asset_event.id, at FROM asset JOIN asset_event ON asset_event.id = (
+        SELECT asset.id AS asset, event AS id, (SELECT at FROM asset_event WHERE id = event)
+        FROM asset, LATERAL (
             SELECT event FROM asset_event_key WHERE {_EVENTS_OF_ASSET} ORDER BY event DESC LIMIT 1
-        )
+        ) newest
         WHERE asset.id = ANY($1)
         """,
         assets,

@@ -54,8 +54,11 @@ DELIVERIES_AS_CHANGES = _changes("'scheduler'")
 
 
 def key_is(key: str) -> str:
-    """The condition on `asset_event_key` that its index answers."""
-    return f"hashtextextended(key, 0) = hashtextextended({key}, 0) AND key = {key}"
+    """The condition on `asset_event_key` that its index answers.
+
+    CASE keeps the planner from taking the two tests for independent, and so expecting almost no rows.
+    """
+    return f"hashtextextended(key, 0) = hashtextextended({key}, 0) AND CASE WHEN key = {key} THEN true END"
 
 
 def as_rows(updates: Iterable[AssetUpdate]) -> list[dict[str, object]]:
