@@ -90,7 +90,8 @@ async def grow_slipstream(db: asyncpg.Connection) -> None:
     dates = dict.fromkeys(["logical_date", "interval_start", "interval_end", "run_after", "queued_at"], WHEN)
     await copy_rows(
         db, "run", f"run old, {EACH_RUN} ORDER BY n", dag_id="dag.dag_id", version="dag.version",
-        run_id="'run_' || n", state=FAILS, started_at=WHEN, ended_at=f"{WHEN} + '1 min'", instances=None, **dates,
+        run_id="'run_' || n", state=FAILS, started_at=WHEN, ended_at=f"{WHEN} + '1 min'",
+        instances=None, **dates,
     )  # fmt: skip
     times = {"started_at": "run.started_at + old.id * interval '1 s'", "ended_at": "run.ended_at"}
     await copy_rows(

@@ -5,6 +5,7 @@ import sys
 
 import orjson
 import structlog
+from aiohttp.http import HttpProcessingError
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from slipstream.store.db import storable
@@ -13,6 +14,11 @@ from slipstream.store.db import storable
 def _as_json(_logger: WrappedLogger, _method: str, event: EventDict) -> str:
     fields = {name: storable(value) if isinstance(value, str) else value for name, value in event.items()}
     return orjson.dumps(fields, default=repr).decode()
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A client that sends no proper HTTP has had its 400. Its bytes may hold a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 def set_up_logging() -> None:
@@ -32,3 +38,4 @@ def set_up_logging() -> None:
     own_keys = structlog.stdlib.ProcessorFormatter.remove_processors_meta
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processors=[own_keys, *processors]))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
