@@ -10,7 +10,7 @@ from slipstream.api import bulk, http
 from slipstream.api.http import Model, Name, Note, Patching
 from slipstream.api.paging import Counted, Page
 from slipstream.api.routing import Routes
-from slipstream.api.settings import ExportBody, Settings, restored, shown
+from slipstream.api.settings import ExportBody, Settings, as_text, restored, shown
 from slipstream.core.connections import FIELDS
 from slipstream.core.errors import InvalidError
 from slipstream.core.jobs import ConnectionJob, Problem, Tested
@@ -93,7 +93,7 @@ _connections = _Connections()
 def _given(body: ConnectionBody, update_mask: list[str]) -> dict[str, Any]:
     given = {name: getattr(body, name) for name in http.masked(update_mask, body) if name in FIELDS}
     if isinstance(extra := given.get("extra"), dict):
-        given["extra"] = json.dumps(extra)
+        given["extra"] = as_text("extra", extra)
     elif extra and not isinstance(structure_of(extra), dict):
         raise InvalidError("extra", "it must be a JSON object")
     return given

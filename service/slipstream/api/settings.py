@@ -16,6 +16,14 @@ from slipstream.scheduler.secrets import Kind, Secrets, Setting
 from slipstream.store.secrets import Row, setting_keys
 
 
+def as_text(field: str, value: object, indent: int | None = None) -> str:
+    """What is not text becomes JSON."""
+    try:
+        return value if isinstance(value, str) else json.dumps(value, indent=indent)
+    except RecursionError:
+        raise InvalidError(field, "it is nested too deeply") from None
+
+
 def shown(secrets: Secrets, text: str, *, sensitive: bool) -> str:
     """Text with no secret in it stays exactly as it is."""
     structure = structure_of(text)

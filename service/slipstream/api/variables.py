@@ -1,6 +1,5 @@
 """Variables."""
 
-import json
 from typing import Annotated, Any, TypedDict
 
 from msgspec import UNSET, UnsetType
@@ -9,7 +8,7 @@ from slipstream.api import bulk, http
 from slipstream.api.http import Model, Name, Note, Patching
 from slipstream.api.paging import Counted, Page
 from slipstream.api.routing import Routes
-from slipstream.api.settings import ExportBody, Settings, restored, shown
+from slipstream.api.settings import ExportBody, Settings, as_text, restored, shown
 from slipstream.core.errors import InvalidError
 from slipstream.core.masking import MASK, is_sensitive
 from slipstream.core.roles import Role, User
@@ -73,10 +72,7 @@ _variables = _Variables()
 
 
 def _text(value: object) -> str:
-    try:
-        return value if isinstance(value, str) else json.dumps(value, indent=2)
-    except RecursionError:
-        raise InvalidError("value", "it is nested too deeply") from None
+    return as_text("value", value, indent=2)
 
 
 def _real(key: str, setting: Setting) -> VariableResponse:
