@@ -46,6 +46,12 @@ def test_listings_have_airflows_columns(sales):
     assert "Time zone Asia/Seoul" in rows(succeeds(sales, "dags", "details", "sales"))
 
 
+def test_a_trigger_answers_in_airflows_form(sales):
+    pipeline(sales, "other", "schedule=None")
+    (run,) = records(sales, "dags", "trigger", "other", "-r", "r", "-c", '{"n": 1}', "-e", "2024-03-02", "-v")
+    assert (run["dag_run_id"], run["conf"]) == ("r", {"n": "1"})
+
+
 def test_regular_expressions_choose_tasks_and_dags(sales):
     found = data(sales, "tasks", "clear", "^sal", "-R", "-t", "oa", "-d", "-e", "2024-03-03", "--dry-run")
     assert sorted(each["task_id"] for each in found["task_instances"]) == ["load", "report"]

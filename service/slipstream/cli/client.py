@@ -30,7 +30,7 @@ class UnavailableError(SlipstreamError):
 class SocketAddress(NamedTuple):
     url: str
     headers: dict[str, str]
-    may_use_proxy: bool
+    proxy: str | None
 
 
 class Client:
@@ -72,9 +72,10 @@ class Client:
         """For a websocket. It is good just after another call, which has renewed the login if need be."""
         access = self._access()
         url = f"{access.url}/api/v2{path}?{urlencode(query)}"
-        return SocketAddress(
-            url, {"Authorization": f"Bearer {access.token}"}, self._may_use_proxy(access.url)
-        )
+        parts = urlsplit(url)
+        is_direct = not self._may_use_proxy(url) or request.proxy_bypass(parts.netloc)
+        proxy = None if is_direct else request.getproxies().get(parts.scheme)
+        return SocketAddress(url, {"Authorization": f"Bearer {access.token}"}, proxy)
 
     def _may_use_proxy(self, url: str) -> bool:
         return bool(self._url) and not _is_loopback(url)

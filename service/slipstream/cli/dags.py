@@ -182,7 +182,7 @@ def report_triggered(client: Client, run: Json, *, follow: bool) -> None:
         follow_run(client, run)
     else:
         output.result(run)
-        output.records([run])
+        output.records([remote.triggered_record(run)])
 
 
 def note_if_paused(client: Client, dag_id: str, consequence: str) -> None:

@@ -17,7 +17,7 @@ from slipstream.cli import output, words
 from slipstream.cli.client import UnavailableError
 from slipstream.cli.output import note, say
 from slipstream.cli.progress import Progress
-from slipstream.cli.remote import Json, command_line, run_path, task_path
+from slipstream.cli.remote import Json, command_line, run_path, task_path, triggered_record
 from slipstream.cli.watch import INTERRUPTED, OUTAGE_SECONDS
 from slipstream.core.errors import SlipstreamError
 
@@ -93,7 +93,7 @@ def follow(client: Client, run: Json) -> None:
         raise SlipstreamError(f"{error} The run is kept; see it with: {look}") from None
     failed = client.get_all(f"{path}/taskInstances", "task_instances", state="failed", order_by="end_date")
     output.result(run | {"failed_tasks": failed})
-    output.records([run])
+    output.records([triggered_record(run)])
     took = f" after {words.duration(run['duration'])}" if run["duration"] is not None else ""
     outcome = "succeeded" if run["state"] == "success" else "failed"
     say(f"{run_id} of {dag_id} {outcome}{took}" + (f": {run['reason']}" if run["reason"] else "."))
@@ -132,7 +132,7 @@ async def _listen(client: Client, run: Json, board: _Board) -> Json | None:
     address = client.socket_address("/events", dag_id=run["dag_id"], run_id=run["dag_run_id"])
     timeout = aiohttp.ClientTimeout(total=_CONNECT_SECONDS)
     async with (
-        aiohttp.ClientSession(trust_env=address.may_use_proxy, timeout=timeout) as session,
+        aiohttp.ClientSession(proxy=address.proxy, timeout=timeout) as session,
         session.ws_connect(address.url, headers=address.headers, heartbeat=_PING_SECONDS) as socket,
     ):
         # From the handshake on no event is missed, so reading the present state now leaves no gap.

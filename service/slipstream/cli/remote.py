@@ -102,6 +102,19 @@ def chosen_tasks(task_ids: tuple[str, ...], *, upstream: bool, downstream: bool)
     return {"task_ids": task_ids or None, "include_upstream": upstream, "include_downstream": downstream}
 
 
+def triggered_record(run: Json) -> Json:
+    """The columns of Airflow's `dags trigger`."""
+    dates = (
+        "data_interval_start",
+        "data_interval_end",
+        "end_date",
+        "last_scheduling_decision",
+        "logical_date",
+    )
+    rest = ("run_type", "start_date", "state", "triggering_user_name")
+    return {name: run[name] for name in ("conf", "dag_id", "dag_run_id", *dates, *rest)}
+
+
 def dag_path(dag_id: str) -> str:
     return f"/dags/{_segment(dag_id)}"
 
