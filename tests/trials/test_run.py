@@ -178,6 +178,17 @@ def test_a_signal_stops_the_tasks_and_leaves_nothing(project, command, number, s
     until(lambda: not project.leftovers(), "the engine to end")
 
 
+def test_a_reader_that_leaves_ends_the_run(project):
+    project.define(
+        "loud.py", 'with DAG("loud"): BashOperator(task_id="a", bash_command="seq 99999; sleep 600")'
+    )
+    with project.start(SLIPSTREAM, "run", "loud.py") as process:
+        assert "a | 7\n" in process.stdout
+        process.stdout.close()
+        assert process.stderr.read() == ""
+    assert process.returncode == 128 + signal.SIGPIPE
+
+
 def test_a_signal_during_the_start_leaves_nothing(project):
     project.define("stuck.py", STUCK)
     process = project.start(SLIPSTREAM, "run", "stuck.py", PROJECT=str(project.folder))

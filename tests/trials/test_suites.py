@@ -116,6 +116,20 @@ def test_a_task_alone_raises_its_own_error():
     with pytest.raises(KeyError, match="2024-03-01"):
         task.run(start_date=DATE, end_date=DATE, ignore_ti_state=True)
 
+def test_instances_that_are_run_by_hand():
+    with DAG("staged", schedule="@daily", start_date=DATE) as dag:
+        given = PythonOperator(task_id="given", python_callable=lambda: 1 / 0)
+        PythonOperator(task_id="add", python_callable=lambda n, at, dag_run: [n + dag_run.conf["n"], at],
+                       op_args=[given.output, "{{ data_interval_end | ds }}"])
+    run = dag.create_dagrun(state=DagRunState.RUNNING, execution_date=DATE, conf={"n": 2}, run_type="manual",
+                            data_interval=(DATE, DATE + timedelta(3)))
+    run.get_task_instance("given").xcom_push("return_value", 5)
+    ti = run.get_task_instance(task_id="add")
+    ti.task = dag.get_task("add")
+    assert ti.get_template_context()["ds"] == "2024-03-01"
+    ti.run(ignore_ti_state=True)
+    assert (ti.state, ti.xcom_pull(task_ids="add")) == (TaskInstanceState.SUCCESS, [7, "2024-03-04"])
+
 def test_an_interruption_is_no_failure():
     with DAG("interrupted") as dag:
         PythonOperator(task_id="t", python_callable=mock.Mock(side_effect=KeyboardInterrupt), retries=5)
@@ -167,7 +181,7 @@ def test_a_suite_that_loads_dags(project):
 def test_a_suite_that_runs_dags(project):
     project.define("dags/pids.py", PIDS)
     project.write("test_runs.py", RUNNING_SUITE)
-    assert "5 passed" in project.pytest().stdout
+    assert "6 passed" in project.pytest().stdout
 
 
 def test_the_plugin_loads_nothing_unasked_and_yields_to_a_real_airflow(project):

@@ -54,7 +54,9 @@ def test(
     **request: Any,
 ) -> None:
     """Run one task alone and once, with no server. Its dependencies are ignored, and nothing is recorded."""
-    os.environ["AIRFLOW_TEST_MODE"] = "True"
+    from slipstream.core.settings import TEST_MODE_VARIABLE
+
+    os.environ[TEST_MODE_VARIABLE] = "True"
     try:
         os.environ.update({name: v if isinstance(v, str) else json.dumps(v) for name, v in env_vars.items()})
     except (ValueError, OSError) as error:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from slipstream.core.dialects import Dialect
 
 PLUGINS = ".plugins"  # the plugins folder's name in a version of the code; no hidden folder is part of one
+TEST_MODE_VARIABLE = "AIRFLOW_TEST_MODE"  # "True" for the context's `test_mode`
 IMPORT_PATH_VARIABLE = "SLIPSTREAM_TRIAL_IMPORT_PATH"  # further folders that a trial's files import from
 
 

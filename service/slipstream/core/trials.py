@@ -24,6 +24,7 @@ from slipstream.core.jobs import (
     TimetableJob,
     XComValue,
 )
+from slipstream.core.schedules import Interval
 from slipstream.core.spec import DagSpec
 
 Kind = Literal["variable", "connection"]
@@ -55,6 +56,8 @@ class Request(Message, frozen=True, kw_only=True):
     hosted: bool = False
     import_path: tuple[str, ...] = ()  # further folders for the runner's processes to import from
     settings: tuple[Setting, ...] = ()
+    run_id: str | None = None
+    interval: Interval | None = None
     conf: str = "{}"
     logical_date: datetime | None = None
     typed_date: str | None = None  # the logical date as a person wrote it, in the DAG's time zone
@@ -103,6 +106,7 @@ class Describe(Message, frozen=True, kw_only=True):
     """Asks the host for its DAG's spec."""
 
     shown: Choice | None
+    environment: dict[str, str]  # what a server would add for its tasks
 
 
 class Described(Message, frozen=True, kw_only=True):

@@ -32,7 +32,7 @@ class Scheduler:
         self._context, self._prepare = context, prepare
         self._term: Term | None = None
         self._stopping = False
-        self._idle_seconds = IDLE_SECONDS
+        self._idle_seconds = 0 if prepare else IDLE_SECONDS  # no limit, where nobody could take over
         self._cpu_at_beat = time.process_time()
         self.ready = asyncio.Event()  # it has beaten, or found that another server leads
 

@@ -7,6 +7,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from slipstream.core.settings import TEST_MODE_VARIABLE
 from slipstream.sdk import waiting
 from slipstream.sdk.assets import events
 from slipstream.sdk.dates import rich
@@ -156,7 +157,7 @@ _OF_RUN: dict[str, _Maker] = {
     "run_id": lambda run, _: run.run_id,
     "params": lambda run, ti: params_of(run, ti).dump(),
     "macros": lambda *_: _module("macros"),
-    "test_mode": lambda *_: os.environ.get("AIRFLOW_TEST_MODE") == "True",
+    "test_mode": lambda *_: os.environ.get(TEST_MODE_VARIABLE) == "True",
     "triggering_asset_events": events.triggering_asset_events,
     "prev_start_date_success": _as_pendulum(_last_success("start_date")),
     "prev_end_date_success": _as_pendulum(_last_success("end_date")),

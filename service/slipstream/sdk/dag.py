@@ -35,6 +35,7 @@ class DAG(LoggingMixin):
     end_date = dates.DateAttribute()
     start_utc: datetime | None
     end_utc: datetime | None
+    is_subdag = False
 
     def __init__(
         self,
@@ -332,6 +333,11 @@ class DAG(LoggingMixin):
         from slipstream.sdk import trying
 
         return trying.test(self, *args, **kwargs)
+
+    def create_dagrun(self, *args: Any, **kwargs: Any) -> "DagRun":
+        from slipstream.sdk.staged import create_dagrun
+
+        return create_dagrun(self, *args, **kwargs)
 
     def cli(self) -> NoReturn:
         from slipstream.sdk import trying

@@ -13,13 +13,13 @@ import sys
 import threading
 from bdb import BdbQuit
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TextIO
 
 from msgspec.structs import replace
 
 from slipstream.core import trials, wire
-from slipstream.core.jobs import Call, CallbackJob, Problem, Reply, Result, TaskJob, TimetableJob
+from slipstream.core.jobs import Call, CallbackJob, Problem, PullXComs, Reply, Result, TaskJob, TimetableJob
 from slipstream.core.timetables import answer
 from slipstream.sdk import channel, context, execution, masking
 from slipstream.sdk.dag import DAG
@@ -38,18 +38,20 @@ class Hosting(Offline):
 
     _line: socket.socket
 
-    def __init__(self, dag: DAG) -> None:
+    def __init__(self, dag: DAG, earlier: Offline | None = None) -> None:
+        """`earlier` has the XComs of those tasks of the run that are not part of this trial."""
         super().__init__()
-        self._dag = dag
+        self._dag, self._earlier = dag, earlier
         self._frames = wire.Frames(trials.TO_HOST)
         self._put_aside: deque[trials.ToHost] = deque()  # what came while a call awaited its reply
         self._turn = threading.Lock()
         self._job_id, self._serial = "", 0
         self.last_error: BaseException | None = None
 
-    def conduct(self, request: trials.Request) -> trials.Report:
+    def conduct(self, request: trials.Request, environment: Mapping[str, str]) -> trials.Report:
         self._line, theirs = socket.socketpair()
         with _environment_restored(), self._line:
+            os.environ.update(environment)
             for setting in request.settings:
                 os.environ.pop(setting.overriding_variable, None)
             with theirs:
@@ -74,6 +76,12 @@ class Hosting(Offline):
                 engine.wait()
 
     def call(self, call: Call) -> Reply:
+        reply = self._ask(call)
+        if self._earlier and isinstance(call, PullXComs):
+            return replace(reply, xcoms=reply.xcoms + self._earlier.call(call).xcoms)
+        return reply
+
+    def _ask(self, call: Call) -> Reply:
         with self._turn:
             self._serial += 1
             self._line.sendall(wire.frame(wire.Asked(serial=self._serial, job_id=self._job_id, call=call)))
@@ -92,6 +100,7 @@ class Hosting(Offline):
                 case trials.Refusal():
                     raise AirflowException(message.cause)
                 case trials.Describe():
+                    os.environ.update(message.environment)
                     spec = describe(self._dag, self._dag.fileloc, message.shown)
                     self._line.sendall(wire.frame(trials.Described(spec=spec)))
                 case TaskJob() | CallbackJob() | TimetableJob():

@@ -5,19 +5,40 @@ It keeps variables in memory, and remembers the runs that `dag.test()` has made.
 
 from collections.abc import Collection
 
-from slipstream.core.jobs import Call, FindStates, GetSetting, PullXComs, Reply, SetVariable
+from slipstream.core.jobs import (
+    Call,
+    FindStates,
+    GetSetting,
+    PullXComs,
+    Reply,
+    SetVariable,
+    StateRow,
+    XComValue,
+)
 from slipstream.core.trials import Kind, Report
 
 
 class Offline:
     def __init__(self) -> None:
         self.settings: dict[tuple[Kind, str], str] = {}
-        self._reports: dict[tuple[str, str], Report] = {}
+        # By DAG id and run id.
+        self._instances: dict[tuple[str, str], list[StateRow]] = {}
+        self._xcoms: dict[tuple[str, str], list[XComValue]] = {}  # newest first
+
+    def forget(self, dag_id: str, run_id: str) -> None:
+        self._xcoms.pop((dag_id, run_id), None)
 
     def remember(self, report: Report) -> None:
-        self._reports[report.account.run.dag_id, report.account.run.run_id] = report
+        """What the run's other tasks have pushed before stays."""
+        run = report.account.run.dag_id, report.account.run.run_id
+        self._instances[run] = [instance.row for instance in report.account.instances]
+        ran = {row.task_id for row in self._instances[run]}
+        self._xcoms[run] = [*report.xcoms, *(x for x in self._xcoms.get(run, ()) if x.task_id not in ran)]
         for write in report.writes:
             self.call(write)
+
+    def add_xcom(self, dag_id: str, run_id: str, xcom: XComValue) -> None:
+        self._xcoms.setdefault((dag_id, run_id), []).insert(0, xcom)
 
     def call(self, call: Call) -> Reply:
         match call:
@@ -28,23 +49,21 @@ class Offline:
                 if call.value is not None:
                     self.settings["variable", call.key] = call.value
                 return Reply(text=call.key if existed else None)
-            case PullXComs() if report := self._reports.get((call.dag_id, call.run_id)):
+            case PullXComs():
                 xcoms = (
                     xcom
-                    for xcom in report.xcoms
+                    for xcom in self._xcoms.get((call.dag_id, call.run_id), ())
                     if _among(xcom.task_id, call.task_ids)
                     and _among(xcom.map_index, call.map_indexes)
                     and call.key in (None, xcom.key)
                 )
                 return Reply(xcoms=tuple(xcoms))
             case FindStates(query=query) if query.task_ids is not None and query.run_ids:
-                reports = filter(None, (self._reports.get((query.dag_id, run)) for run in query.run_ids))
                 rows = (
-                    instance.row
-                    for report in reports
-                    for instance in report.account.instances
-                    if instance.row.task_id in query.task_ids
-                    and _among(instance.row.state or "none", query.states)
+                    row
+                    for run_id in query.run_ids
+                    for row in self._instances.get((query.dag_id, run_id), ())
+                    if row.task_id in query.task_ids and _among(row.state or "none", query.states)
                 )
                 return Reply(states=tuple(rows))
         return Reply(refused=f"this needs a run, as dag.test() makes ({type(call).__name__})")

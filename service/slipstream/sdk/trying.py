@@ -10,6 +10,8 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from slipstream.core.errors import SlipstreamError
+from slipstream.core.settings import TEST_MODE_VARIABLE
+from slipstream.core.states import TaskState
 from slipstream.core.trials import Kind, Request, Setting, settings_in
 from slipstream.sdk import channel
 from slipstream.sdk.basics import NOTSET
@@ -55,38 +57,49 @@ def test(dag: DAG, *positional: Any, **named: Any) -> DagRun:
         hosted=hosted,
         import_path=tuple(map(str, sys.path)),
         settings=settings,
-        conf=_conf_text(given.get("run_conf")),
-        logical_date=_date("the logical date", given.get("execution_date") or date),
+        conf=conf_text(given.get("run_conf")),
+        logical_date=utc("the logical date", given.get("execution_date") or date),
         undated=date is None,
-        run_after=_date("run_after", given.get("run_after")),
-        first_argument=_date("the date", given.get("first")),
+        run_after=utc("run_after", given.get("run_after")),
+        first_argument=utc("the date", given.get("first")),
         mark_success=_pattern_text(given.get("mark_success_pattern")),
     )
-    report = Hosting(dag).conduct(request)
+    report = Hosting(dag).conduct(request, {})
+    offline.forget(dag.dag_id, report.account.run.run_id)
     offline.remember(report)
     return DagRun(dag, report.account.run)
 
 
 def run_task(task: BaseOperator, start: datetime | None, end: datetime | None, *, mark_success: bool) -> None:
     """Raises what the task raised."""
-    offline = outside_a_run("task.run()")
-    date = _date("start_date", start or task.start_utc)
-    if end is None or _date("end_date", end) != date:
+    date = utc("start_date", start or task.start_utc)
+    if end is None or utc("end_date", end) != date:
         raise UnsupportedError("task.run() with an end_date other than its start_date")
+    _, error = run_alone(task, mark_success=mark_success, test_mode=False, logical_date=date)
+    if error:
+        raise error
+
+
+def run_alone(
+    task: BaseOperator, *, mark_success: bool, test_mode: bool, **of_run: Any
+) -> tuple[str, BaseException | None]:
+    """One try's state and error. It sees the XComs of the run's other tasks that have run so."""
+    offline = outside_a_run("running a task alone")
     request = Request(
         file=os.path.abspath(task.dag.fileloc),
         dag_id=task.dag_id,
         hosted=True,
         settings=_settings_of(offline),
-        logical_date=date,
         only_task=task.task_id,
         mark_success=".*" if mark_success else None,
+        **of_run,
     )
-    hosting = Hosting(task.dag)
-    report = hosting.conduct(request)
+    hosting = Hosting(task.dag, earlier=offline)
+    report = hosting.conduct(request, {TEST_MODE_VARIABLE: str(test_mode)})
     offline.remember(report)
     for failure in report.account.failures:
-        raise hosting.last_error or AirflowException(failure.error)
+        return TaskState.FAILED, hosting.last_error or AirflowException(failure.error)
+    return report.account.instances[-1].row.state or TaskState.SKIPPED, None
 
 
 def cli(dag: DAG) -> NoReturn:
@@ -95,7 +108,7 @@ def cli(dag: DAG) -> NoReturn:
     words, rest = sys.argv[1:3], sys.argv[3:]
     if len(words) < 2 or words[0] not in ("dags", "tasks"):
         sys.exit(f"usage: {sys.argv[0]} dags test [DATE] | tasks test TASK [DATE] | dags|tasks COMMAND ...")
-    file = ["--dagfile-path", dag.fileloc] if words[1] == "test" else []
+    file = ["--dagfile-path", sys.argv[0]] if words[1] == "test" else []
     sys.exit(subprocess.call([sys.executable, "-P", "-m", "slipstream", *words, dag.dag_id, *rest, *file]))
 
 
@@ -134,17 +147,17 @@ def _read(kind: Kind, path: str | os.PathLike[str] | None) -> list[Setting]:
             raise AirflowException(str(error)) from None
 
 
-def _date(name: str, given: Any) -> datetime | None:
+def utc(name: str, given: Any) -> datetime | None:
     return None if given is None or given is NOTSET else in_utc(aware(given, name))
 
 
-def _conf_text(conf: Any) -> str:
+def conf_text(conf: Any) -> str:
     if not isinstance(conf, Mapping | None):
-        raise TypeError(f"run_conf must be a dict, not {conf!r:.100}")
+        raise TypeError(f"the conf must be a dict, not {conf!r:.100}")
     try:
         return json.dumps(dict(conf or {}), allow_nan=False)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"run_conf must be valid as JSON: {error}") from None
+        raise ValueError(f"the conf must be valid as JSON: {error}") from None
 
 
 def _pattern_text(pattern: str | re.Pattern[str] | None) -> str | None:

@@ -67,7 +67,9 @@ class Catalogue:
         assert self._trial.host
         await self._pin({})
         path = self._folder.path / name
-        spec = await self._trial.host.describe(_shown(path.read_bytes()) if path.is_file() else None)
+        of_tasks = self._trial.loading.surroundings.for_tasks(self._context.settings)
+        ours = {name: of_tasks[name] for name in of_tasks if name.startswith(("AIRFLOW__", "AIRFLOW_CONFIG"))}
+        spec = await self._trial.host.describe(_shown(path.read_bytes()) if path.is_file() else None, ours)
         return Parsed(dags=(spec,), program=Program(file=name, sources={}))
 
     async def _parse_subject(self, name: str) -> Parsed:

@@ -50,14 +50,14 @@ async def run(trial: Trial, home: Path, url: str, stops: list[int]) -> Report | 
         use_job_schedule=False,
     )
     _let_files_import_from([*filter(None, [file and file.parent, trial.dags]), *request.import_path])
-    story = Story(trial.say, home / "logs", request, trial.retry_delay)
+    story = Story(trial, home / "logs", stops)
     async with connected(settings, url, keys.Key(None, home, False), trial.loading.surroundings) as context:
         catalogue = Catalogue(context, trial, folder, story)
         context.runner = runner = TrialRunner(context.runner, catalogue, story, request, trial.host)
         try:
             async with scheduling(context, lambda: _prepare(context, catalogue, request, story)):
                 try:
-                    await _follow(context, story, lambda: _is_stopped(trial, story, stops))
+                    await _follow(context, story, lambda: _is_stopped(trial, stops))
                 finally:
                     await _stop_jobs(runner, stops)
         except* SlipstreamError as errors:
@@ -99,11 +99,18 @@ def _trigger(request: Request, dag: Dag) -> Trigger:
             logical_date = parse_when(request.typed_date, dag.spec.timezone)
         except ValueError as error:
             raise SlipstreamError(str(error)) from None
-    return Trigger(logical_date=logical_date, undated=request.undated, run_after=run_after, conf=request.conf)
+    return Trigger(
+        run_id=request.run_id,
+        interval=request.interval,
+        logical_date=logical_date,
+        undated=request.undated,
+        run_after=run_after,
+        conf=request.conf,
+    )
 
 
-def _is_stopped(trial: Trial, story: Story, stops: list[int]) -> bool:
-    if not stops and (story.is_unheard or (trial.host and trial.host.has_left)):
+def _is_stopped(trial: Trial, stops: list[int]) -> bool:
+    if not stops and trial.host and trial.host.has_left:
         stops.append(signal.SIGPIPE)
     return bool(stops)
 

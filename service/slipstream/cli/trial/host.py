@@ -40,8 +40,8 @@ class Host:
         self._line.setblocking(True)
         self._line.sendall(self._unsent + wire.frame(message))
 
-    async def describe(self, shown: Choice | None) -> DagSpec:
-        self.send(trials.Describe(shown=shown))
+    async def describe(self, shown: Choice | None, environment: dict[str, str]) -> DagSpec:
+        self.send(trials.Describe(shown=shown, environment=environment))
         return await self._specs.get()
 
     async def ask(self, job: TimetableJob) -> InquiryResult:

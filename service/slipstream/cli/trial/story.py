@@ -1,9 +1,9 @@
 """What a person sees of a trial: the tasks' logs and states as they come, and a summary."""
 
-import contextlib
 import re
+import signal
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,18 +11,20 @@ from typing import Any
 
 from slipstream.cli import words
 from slipstream.cli.output import inert
+from slipstream.cli.trial.session import Trial
 from slipstream.core.dag import Dag
 from slipstream.core.events import Event
 from slipstream.core.ids import log_path
 from slipstream.core.jobs import CallbackJob, Outcome, RunInfo, StateRow, TaskJob
 from slipstream.core.states import ENDED, TaskState
-from slipstream.core.trials import Account, Instance, Report, Request, instance_name
+from slipstream.core.trials import Account, Instance, Report, instance_name
 from slipstream.core.waits import ForAnswer, ForStates
 
 _STAMP = len("2027-01-02T03:04:05.678Z ")
 # The supervisor's first and last lines say what the states do.
 _FRAMING = re.compile(r"(Starting|Resuming) .*DAG .* \(pid \d+\)$|Ended: (success$|skipped$|failed: )")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_PIECE_BYTES = 1 << 20  # well over the longest line of a log
 _FAILURES_SHOWN = 10
 
 
@@ -33,21 +35,22 @@ class _Log:
 
 
 class Story:
-    def __init__(self, say: Callable[[str], None], logs: Path, request: Request, retry_delay: float) -> None:
-        self._say, self._folder, self._request, self._retry_delay = say, logs, request, retry_delay
+    def __init__(self, trial: Trial, logs: Path, stops: list[int]) -> None:
+        self._say, self._request, self._retry_delay = trial.say, trial.request, trial.retry_delay
+        self._folder, self._stops = logs, stops
         self._dag_id = ""
         self._run: int | None = None
         self._logs: dict[str, _Log] = {}  # by job
         self._read: dict[Path, int] = {}  # a try that has waited adds to the same file
         self.has_ended = False  # the run that the trial is of
-        self.is_unheard = False  # as when `head` has had enough
 
     def remark(self, *lines: str) -> None:
         try:
-            for line in lines:
-                self._say(inert(line))
-        except OSError:
-            self.is_unheard = True
+            if lines:
+                self._say("\n".join(map(inert, lines)))
+        except OSError:  # as when `head` has had enough
+            if not self._stops:
+                self._stops.append(signal.SIGPIPE)
 
     def begin(self, dag: Dag) -> None:
         self._dag_id = dag.dag_id
@@ -72,7 +75,8 @@ class Story:
 
     def ended(self, job_id: str, outcome: Outcome) -> None:
         if log := self._logs.pop(job_id, None):
-            self._read_log(log)
+            while self._read_log(log) and not self._stops:
+                pass
             wait = outcome.wait
             if wait and log.path not in self._read:  # a host keeps no log, which would say so
                 self.remark(f"{log.name}: waits for {wait.about or 'its trigger'}")
@@ -104,16 +108,18 @@ class Story:
     def _name(self, dag_id: str, task: str) -> str:
         return task if dag_id == self._dag_id else f"{dag_id}.{task}"
 
-    def _read_log(self, log: _Log) -> None:
-        with contextlib.suppress(FileNotFoundError), log.path.open("rb") as file:
-            file.seek(self._read.get(log.path, 0))
-            for line in file:
-                if not line.endswith(b"\n"):
-                    break
-                self._read[log.path] = self._read.get(log.path, 0) + len(line)
-                text = line[_STAMP:].decode(errors="replace").rstrip("\r\n")
-                if not _FRAMING.match(text):
-                    self.remark(f"{log.name} | {_COLOURS.sub('', text)}")
+    def _read_log(self, log: _Log) -> bool:
+        """One piece, so that a flood of output holds nothing else up. False if there was none."""
+        try:
+            with log.path.open("rb") as file:
+                file.seek(start := self._read.get(log.path, 0))
+                piece, newline, _ = file.read(_PIECE_BYTES).rpartition(b"\n")
+        except FileNotFoundError:
+            return False
+        self._read[log.path] = start + len(piece) + len(newline)
+        lines = (line[_STAMP:].rstrip("\r") for line in piece.decode(errors="replace").split("\n") if line)
+        self.remark(*(f"{log.name} | {_COLOURS.sub('', line)}" for line in lines if not _FRAMING.match(line)))
+        return bool(newline)
 
 
 def summary(report: Report) -> Iterator[str]:
