@@ -14,7 +14,7 @@ CREATE INDEX event_by_time ON event USING brin (at) WITH (autosummarize = on);
 
 CREATE INDEX run_by_time ON run (run_after, id);
 CREATE INDEX run_by_start ON run (started_at, id);
-CREATE INDEX run_by_state ON run (dag_id, state);
+CREATE INDEX run_by_state ON run (dag_id, state, ended_at);
 CREATE INDEX run_by_version ON run (version);
 
 CREATE INDEX task_instance_by_start ON task_instance (started_at, id);
