@@ -1,11 +1,14 @@
 # PYTHON chooses the interpreter. ARGS goes to the server or to pytest: make run ARGS="--port 9000"
 BIN := .venv/bin
 LARGE := .venv/large
+NODE := .venv/node
+NODE_BIN := $(NODE)/node_modules/.bin
+UI := service/slipstream/ui
 PROVIDERS := sql postgres mysql sqlite http smtp slack amazon
 LARGE_PROVIDERS := mysql trino presto 'spark[pyspark]' google snowflake docker kubernetes ssh
 PROVIDER_TABLE := service/slipstream/core/providers.py
 
-.PHONY: run test test-large lint postgres mariadb
+.PHONY: run test test-large lint lint-ui postgres mariadb
 
 run: .venv/.runtime $(if $(SLIPSTREAM_DATABASE_URL),,postgres)
 	exec $(BIN)/slipstream serve --dags dags $(ARGS)
@@ -16,11 +19,18 @@ test: .venv/.providers postgres mariadb
 test-large: $(LARGE)/.providers $(LARGE)/trino postgres mariadb
 	$(LARGE)/bin/pytest -m large tests/providers/large $(ARGS)
 
-lint: .venv/.dev
+lint: .venv/.dev lint-ui
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The pages' calls are checked against the API's own document. Only this needs Node.js.
+lint-ui: .venv/.dev $(NODE)/.tools
+	$(BIN)/python scripts/print_openapi.py > $(NODE)/openapi.json
+	$(NODE_BIN)/openapi-typescript $(NODE)/openapi.json --default-non-nullable=false --output $(NODE)/api.d.ts
+	$(NODE_BIN)/tsc --project $(UI)
+	$(NODE_BIN)/biome check --error-on-warnings $(ARGS) $(UI)
 
 postgres: .venv/.runtime
 	@$(BIN)/python scripts/install_postgres.py
@@ -35,6 +45,10 @@ mariadb: .venv/.runtime
 
 .venv/.dev: .venv/.runtime
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@
+
+$(NODE)/.tools: | .venv/.runtime
+	npm install --silent --prefix $(NODE) typescript@5.9 openapi-typescript@7 @biomejs/biome@2.3
 	@touch $@
 
 # MariaDB comes first, since its driver is built against its headers.

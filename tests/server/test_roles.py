@@ -10,6 +10,7 @@ from aiohttp.test_utils import make_mocked_request
 
 from slipstream.api.app import make_app
 from slipstream.core.settings import Settings
+from slipstream.ui import pages
 from tests.support.visitors import Visitor, add_user, basic, bearer
 
 ROLES = ["nobody", "viewer", "operator", "admin"]
@@ -18,6 +19,13 @@ SHORT = {"TASK": "RUN/taskInstances/*", "RUN": "DAG/dagRuns/*", "DAG": "dags/*"}
 TABLE = {
     "nobody": """
         GET /
+        GET /*
+        GET /DAG
+        GET /DAG/runs/*/tasks/*
+        GET /DAG/runs/*/tasks/*/mapped/*
+        GET /assets/*
+        GET /dags
+        GET /static/*/*
         GET /api/v1/health
         GET /api/v2/monitor/health
         GET /api/v2/version
@@ -29,8 +37,8 @@ TABLE = {
         GET /openapi.json
     """,
     "viewer": """
-        GET /DAG/runs/*/tasks/*
-        GET /DAG/runs/*/tasks/*/mapped/*
+        GET /api/v2/overview
+        GET /api/v2/overview/dags
         GET /api/v1/DAG
         GET /api/v1/DAG/dagRuns
         GET /api/v1/DAG/tasks
@@ -178,7 +186,9 @@ def expected_roles():
 
 @pytest.fixture(scope="module")
 def router():
-    return make_app(Mock(settings=Settings(dags=Path(), home=Path(), parallelism=1)), None).router
+    return make_app(
+        Mock(settings=Settings(dags=Path(), home=Path(), parallelism=1)), None, pages.routes
+    ).router
 
 
 def entry_of(route):
@@ -187,7 +197,7 @@ def entry_of(route):
 
 async def address_of(router, route):
     """One that names nothing which exists, and that no other route takes."""
-    for value in ("999999", "pause"):
+    for value in ("999999", "pools"):
         path = re.sub(r"\{\w+\}", value, route.resource.canonical)
         if (await router.resolve(make_mocked_request(route.method, path))).route is route:
             return path

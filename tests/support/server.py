@@ -12,6 +12,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -178,7 +179,8 @@ class Server:
             finally:
                 await connection.close()
 
-        return asyncio.run(fetch())
+        with ThreadPoolExecutor(1) as thread:  # Playwright has a loop running in this one
+            return thread.submit(asyncio.run, fetch()).result()
 
     @contextlib.contextmanager
     def holding(self, statement):

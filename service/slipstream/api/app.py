@@ -23,6 +23,7 @@ from slipstream.api import (
     metrics,
     monitor,
     openapi,
+    overview,
     pools,
     prefix,
     reruns,
@@ -37,44 +38,48 @@ from slipstream.api import (
     xcoms,
 )
 from slipstream.api.http import CONTEXT, REQUEST_BYTES, respond
+from slipstream.api.routing import Routes
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
 from slipstream.scheduler.context import Context
 from slipstream.store.db import is_outage, storable
 
 log = structlog.get_logger()
 
+_MODULES = (
+    logins,
+    users,
+    tokens,
+    monitor,
+    metrics,
+    events,
+    dags,
+    definitions,
+    runs,
+    reruns,
+    instances,
+    xcoms,
+    logs,
+    backfills,
+    assets,
+    pools,
+    approvals,
+    variables,
+    connections,
+    why,
+    audit,
+    v1,
+    openapi,
+    overview,
+)
+ROUTES = [route for module in _MODULES for route in module.routes]
 
-def make_app(context: Context, scheduler_ready: asyncio.Event) -> web.Application:
+
+def make_app(context: Context, scheduler_ready: asyncio.Event, pages: Routes) -> web.Application:
     app = web.Application(middlewares=[_explain_errors, auth.require_login], client_max_size=REQUEST_BYTES)
     app[CONTEXT] = context
     app[monitor.SCHEDULER_READY] = scheduler_ready
     auth.set_up(app)
-    for module in (
-        logins,
-        users,
-        tokens,
-        monitor,
-        metrics,
-        events,
-        dags,
-        definitions,
-        runs,
-        reruns,
-        instances,
-        xcoms,
-        logs,
-        backfills,
-        assets,
-        pools,
-        approvals,
-        variables,
-        connections,
-        why,
-        audit,
-        v1,
-        openapi,
-    ):
-        app.add_routes(module.routes)
+    app.add_routes([*ROUTES, *pages])
     for module in (sockets, waiting, events, logs, metrics):
         module.set_up(app)
     prefix.mount(app)

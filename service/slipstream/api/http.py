@@ -35,8 +35,10 @@ Int64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 NULL: Raw = msgspec.field(default_factory=lambda: Raw(b"null"))  # a schema cannot show a Raw default
 # JSON that is passed on as it is stored.
 JsonValue = Annotated[orjson.Fragment, Meta(extra_json_schema={"description": "Any JSON value."})]
-JsonObject = Annotated[orjson.Fragment, Meta(extra_json_schema={"type": "object"})]
-RawObject = Annotated[Raw, Meta(extra_json_schema={"type": ["object", "null"]})]
+JsonObject = Annotated[
+    orjson.Fragment, Meta(extra_json_schema={"type": "object", "additionalProperties": True})
+]
+RawObject = Annotated[Raw, Meta(extra_json_schema={"type": ["object", "null"], "additionalProperties": True})]
 _NOTATION = {
     "`int` <=": "a whole number up to",
     "`int` >=": "a whole number from",

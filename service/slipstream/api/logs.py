@@ -33,7 +33,6 @@ RANGE_BYTES_AT_MOST = 1 << 20
 SEARCH_SECONDS = 2
 SEARCHES_AT_ONCE = 2
 PLAIN_KEEPALIVE = 15
-_LINK = "/dags/{dag_id}/runs/{dag_run_id}/tasks/{task_id}"
 
 WATCH = web.AppKey("log_watch", LogWatch)
 SEARCH_TURN = web.AppKey("search_turn", asyncio.Semaphore)
@@ -291,10 +290,7 @@ async def _tail(
             await pulse.wait(follower.woken)
 
 
-@routes.get(_LINK, Role.VIEWER)
-@routes.get(_LINK + r"/mapped/{map_index:\d+}", Role.VIEWER)
-async def follow_log_url(request: web.Request, which: WhichTry) -> web.Response:
-    """Where `ti.log_url` points."""
+def redirect_to_log(request: web.Request, which: WhichTry) -> web.Response:
     path = LOG.format_map(
         {name: quote(str(getattr(which, name)), safe="") for name in which.__struct_fields__}
     )

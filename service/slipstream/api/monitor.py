@@ -35,8 +35,7 @@ class Welcome(TypedDict):
     health: str
 
 
-@routes.get("/", None)
-async def welcome(request: web.Request) -> Welcome:
+def welcome(request: web.Request) -> Welcome:
     """What this is, and where to begin."""
     return {
         "name": "Slipstream",

@@ -79,8 +79,12 @@ class _Schemas:
 
 @cache
 def _document(app: web.Application) -> dict[str, Any]:
+    return document(routes_of(app))
+
+
+def document(described: Sequence[Route]) -> dict[str, Any]:
     schemas, paths, names = _Schemas(), dict[str, dict[str, Any]](), list[str]()
-    for route in routes_of(app):
+    for route in described:
         if route.path.startswith(("/api/", "/auth/", "/health", "/metrics")):
             names.append(name := route.function.__name__)
             operation = {"operationId": name + "_" * (names.count(name) - 1), **_operation(route, schemas)}

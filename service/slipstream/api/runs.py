@@ -10,7 +10,7 @@ import asyncpg
 from aiohttp import web
 from msgspec import UNSET, Meta, UnsetType
 
-from slipstream.api import batches, http
+from slipstream.api import auth, batches, http, sockets
 from slipstream.api.http import NULL, JsonValue, Model, Name, Note, RawObject
 from slipstream.api.paging import Framed, Page
 from slipstream.api.paths import DAG, RUN, RunPath, check_exists
@@ -31,7 +31,7 @@ from slipstream.store import listings
 routes = Routes()
 Seconds = Annotated[float, Meta(gt=0, le=24 * 3600)]
 LOOK_SECONDS = 10  # how soon a client that has left is noticed
-QUICKEST_REPORTS = 0.1
+QUICKEST_REPORTS, SLOWEST_REPORTS = 0.1, 60
 
 
 class TriggerBody(Model):
@@ -95,6 +95,10 @@ async def trigger_run(
             ):
                 async for newer in rows:
                     row = newer
+        if not await auth.identify(request):
+            raise web.HTTPUnauthorized(
+                text=f"the run {row['run_id']} was made, but this login has ended since"
+            )
     results = await returned_by(context, key, result) if result and row["state"] in ENDED else None
     return {**show_run(context, row), "results": results}
 
@@ -134,16 +138,18 @@ async def wait_for_run(
     """A line with the run's `state` at each change and each interval. The last has the `results`."""
     run = await find_run(context.database.api, path.dag_id, path.dag_run_id)
     await _check_tasks(context, run.dag_id, run.version, result or ())
-    response = web.StreamResponse(headers={"Content-Type": http.LINES})
-    await response.prepare(request)
-    with contextlib.suppress(ConnectionError, NotFoundError):
-        async with contextlib.aclosing(_follow(request, run.key, max(interval, QUICKEST_REPORTS))) as rows:
-            async for row in rows:
-                line = {"state": row["state"]}
-                if result and row["state"] in ENDED:
-                    line["results"] = await returned_by(context, run.key, result)
-                await response.write(http.dump(line) + b"\n")
-    return response
+
+    async def lines() -> AsyncGenerator[bytes]:
+        seconds = min(max(interval, QUICKEST_REPORTS), SLOWEST_REPORTS)
+        with contextlib.suppress(NotFoundError):
+            async with contextlib.aclosing(_follow(request, run.key, seconds)) as rows:
+                async for row in rows:
+                    line = {"state": row["state"]}
+                    if result and row["state"] in ENDED:
+                        line["results"] = await returned_by(context, run.key, result)
+                    yield http.dump(line) + b"\n"
+
+    return await sockets.serve_lines(request, lines())
 
 
 class RunList(Framed):

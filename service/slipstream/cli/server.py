@@ -20,6 +20,7 @@ from slipstream.cli.wiring import connected, scheduling
 from slipstream.core.settings import Settings
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.service import Scheduler
+from slipstream.ui import pages
 
 log = structlog.get_logger()
 
@@ -38,7 +39,9 @@ def stop_signals_as_interrupts() -> Iterator[None]:
 @contextlib.asynccontextmanager
 async def answering(context: Context, scheduler: Scheduler, listener: socket.socket) -> AsyncIterator[None]:
     runner = web.AppRunner(
-        make_app(context, scheduler.ready), access_log=None, shutdown_timeout=REQUEST_GRACE_SECONDS
+        make_app(context, scheduler.ready, pages.routes),
+        access_log=None,
+        shutdown_timeout=REQUEST_GRACE_SECONDS,
     )
     await runner.setup()
     try:

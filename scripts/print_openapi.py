@@ -1,0 +1,8 @@
+"""Print the API's OpenAPI document, with no server."""
+
+import json
+
+from slipstream.api.app import ROUTES
+from slipstream.api.openapi import document
+
+print(json.dumps(document(ROUTES)))

@@ -1,0 +1,85 @@
+"""Every view's URL answers with the same page, whose script draws the view."""
+
+from html import escape
+
+from aiohttp import web
+
+from slipstream.api import auth, http, logs, monitor
+from slipstream.api.proxies import link
+from slipstream.api.routing import Routes
+from slipstream.core.errors import NotFoundError
+from slipstream.scheduler.context import Context
+from slipstream.store.events import last_event_id
+from slipstream.ui import files
+
+routes = Routes()
+HTML = "text/html"
+_SECTIONS = "assets|audit|connections|pools|status|tokens|users|variables"
+_TASK = "/dags/{dag_id}/runs/{dag_run_id}/tasks/{task_id}"
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="slipstream" content="{facts}">
+<title>Slipstream</title>
+<link rel="icon" href="{static}/icon.svg">
+<link rel="stylesheet" href="{static}/styles.css">
+<script type="module" src="{static}/main.js"></script>
+{preloads}
+<body><noscript>Slipstream's pages need JavaScript.</noscript></body>
+</html>
+"""
+
+
+def _wants_page(request: web.Request) -> bool:
+    return http.preferred(request, http.JSON, HTML) == HTML
+
+
+@routes.get("/dags", None, media=[HTML])
+@routes.get("/dags/{rest:.*}", None, media=[HTML])
+@routes.get(f"/{{section:{_SECTIONS}}}", None, media=[HTML])
+@routes.get("/assets/{rest:.*}", None, media=[HTML])
+async def page(request: web.Request, context: Context) -> web.Response:
+    """It says who is logged in and where the event log stands, which saves the script two round trips."""
+    login = await auth.identify(request)
+    facts = {
+        "root": link(request, ""),
+        "user": login and {"username": login.user.name, "role": login.user.role},
+        "lastEvent": login and await last_event_id(context.database.api),
+    }
+    bundle = files.bundle()
+    static = escape(link(request, f"/static/{bundle.digest}"))
+    scripts = (name for name in bundle.files if name.endswith(".js"))
+    preloads = "\n".join(f'<link rel="modulepreload" href="{static}/{name}">' for name in scripts)
+    text = _PAGE.format(facts=escape(http.dump(facts).decode()), static=static, preloads=preloads)
+    return web.Response(text=text, content_type=HTML, headers={"Content-Security-Policy": _POLICY})
+
+
+@routes.get("/", None, media=[HTML])
+async def home(request: web.Request, context: Context) -> monitor.Welcome | web.Response:
+    return await page(request, context) if _wants_page(request) else monitor.welcome(request)
+
+
+@routes.get(_TASK, None, media=[HTML])
+@routes.get(_TASK + r"/mapped/{map_index:\d+}", None, media=[HTML])
+async def task_page(request: web.Request, context: Context, which: logs.WhichTry) -> web.Response:
+    """Where `ti.log_url` points. A program is sent on to the log itself."""
+    return await page(request, context) if _wants_page(request) else logs.redirect_to_log(request, which)
+
+
+@routes.get("/static/{digest}/{name:.+}", None)
+async def static_file(request: web.Request, digest: str, name: str) -> web.Response:
+    bundle = files.bundle()
+    if digest != bundle.digest or name not in bundle.files:
+        raise NotFoundError("there is no such file; reload the page")
+    file = bundle.files[name]
+    headers = {"Cache-Control": "public, max-age=31536000, immutable", "Vary": "Accept-Encoding"}
+    if zipped := "gzip" in request.headers.get("Accept-Encoding", ""):
+        headers["Content-Encoding"] = "gzip"
+    body = files.compressed(name) if zipped else file.content
+    return web.Response(body=body, content_type=file.media_type, charset="utf-8", headers=headers)

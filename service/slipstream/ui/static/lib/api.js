@@ -1,0 +1,91 @@
+// Calls to the API. A route is named as the OpenAPI document names it, which gives each answer its type.
+
+import { session } from "./session.js";
+
+export const DAG = "/api/v2/dags/{dag_id}";
+export const RUN = /** @type {const} */ (`${DAG}/dagRuns/{dag_run_id}`);
+export const TASK = /** @type {const} */ (`${RUN}/taskInstances/{task_id}`);
+export const LOG = /** @type {const} */ (`${TASK}/logs/{try_number}`);
+
+/** @typedef {Record<string, string | number | boolean | null | undefined | (string | number)[]>} Values */
+
+export class ApiError extends Error {
+  /**
+   * @param {number} status 0 if there was no answer
+   * @param {Api["Refusal"]["detail"]} detail
+   */
+  constructor(status, detail) {
+    const text = typeof detail === "string" ? detail : detail.map((mistake) => mistake.msg).join("; ");
+    super(text);
+    this.status = status;
+  }
+}
+
+/**
+ * `values` fill the route's variables, and the rest make the query, less those that are null or undefined.
+ * @param {keyof Routes} route
+ * @param {Values} values
+ */
+export function urlOf(route, values = {}) {
+  const query = new URLSearchParams();
+  for (const [name, value] of Object.entries(values)) {
+    if (value == null || route.includes(`{${name}}`)) continue;
+    for (const one of [value].flat()) query.append(name, String(one));
+  }
+  const path = route.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(String(values[name])));
+  return session.root + path + (query.size ? `?${query}` : "");
+}
+
+/**
+ * @param {keyof Routes} route
+ * @param {Values} values
+ */
+export function socketTo(route, values) {
+  return new WebSocket(location.origin.replace(/^http/, "ws") + urlOf(route, values));
+}
+
+/** The browser's own JSON would round a number such as a 64-bit id in a conf. */
+const exactly = /** @type {{rawJSON?: (text: string) => unknown}} */ (/** @type {unknown} */ (JSON)).rawJSON;
+const LONG_NUMBER = /[:,[]\s*-?\d{16,}\s*[,}\]]/;
+
+/**
+ * JSON in which a huge whole number stays as it was written, for `JSON.stringify` to write again.
+ * @param {string} text
+ */
+export function parseJson(text) {
+  if (!exactly || !LONG_NUMBER.test(`[${text}]`)) return JSON.parse(text);
+  /** @type {(key: string, value: unknown, context?: {source: string}) => unknown} */
+  const keep = (_, value, context) =>
+    context && Number.isInteger(value) && !Number.isSafeInteger(value) ? exactly(context.source) : value;
+  return JSON.parse(text, keep);
+}
+
+/**
+ * @template {keyof Routes} R
+ * @template {"get" | "post" | "put" | "patch" | "delete"} M
+ * @param {M} method
+ * @param {R} route
+ * @param {Values} [values]
+ * @param {Sent<R, M>} [body]
+ * @returns {Promise<Answer<R, M>>}
+ */
+export async function call(method, route, values, body) {
+  let response, text;
+  try {
+    response = await fetch(urlOf(route, values), {
+      method: method.toUpperCase(),
+      headers: { Accept: "application/json", "Content-Type": "application/json" },
+      body: body && JSON.stringify(body),
+    });
+    text = await response.text();
+  } catch {
+    throw new ApiError(0, "the server is not answering");
+  }
+  if (response.status === 401 && session.user) location.reload(); // which shows the login form, at this URL
+  const answer = response.headers.get("Content-Type")?.startsWith("application/json")
+    ? parseJson(text)
+    : null;
+  if (!response.ok)
+    throw new ApiError(response.status, answer?.detail ?? `the answer was ${response.status}`);
+  return answer;
+}

@@ -1,0 +1,60 @@
+// Picks the page for the address, and starts drawing.
+
+import { ApiError } from "./lib/api.js";
+import { h, redraw, start } from "./lib/dom.js";
+import { sentence } from "./lib/format.js";
+import { connect } from "./lib/live.js";
+import { followLinks, linkTo, segments } from "./lib/router.js";
+import { prefer, session } from "./lib/session.js";
+import { ADMIN_PAGES, Admin } from "./pages/admin.js";
+import { Assets } from "./pages/assets.js";
+import { DagPage } from "./pages/dag.js";
+import { Health } from "./pages/health.js";
+import { Home } from "./pages/home.js";
+import { Login } from "./pages/login.js";
+import { RunPage } from "./pages/run.js";
+import { TaskPage } from "./pages/task.js";
+import { empty } from "./parts/basics.js";
+import { frame } from "./parts/frame.js";
+import { closeMenusWhenDone, overlays, toast } from "./parts/overlays.js";
+import { listenForPalette } from "./parts/palette.js";
+
+/** @param {string[]} parts what follows "dags" in the path */
+function dagPage([dag_id, runs = "", dag_run_id, tasks = "", task_id, ...rest]) {
+  if (runs !== "runs" || !dag_run_id) return DagPage({ key: dag_id, dag_id, tab: runs });
+  if (tasks !== "tasks" || !task_id) {
+    return RunPage({ key: `${dag_id}/${dag_run_id}`, run: { dag_id, dag_run_id }, tab: tasks });
+  }
+  const [map_index, tab = ""] = rest[0] === "mapped" ? [Number(rest[1]), rest[2]] : [-1, rest[0]];
+  const task = { dag_id, dag_run_id, task_id, map_index };
+  return TaskPage({ key: Object.values(task).join("/"), task, tab });
+}
+
+function page() {
+  const [section = "dags", ...rest] = segments();
+  if (section === "dags") return rest.length ? dagPage(rest) : Home({});
+  if (section === "assets") return Assets({ key: rest[0], asset_id: rest[0] });
+  if (section === "status") return Health({});
+  if (ADMIN_PAGES.some(({ path }) => path === section)) return Admin({ section });
+  return empty("There is no such page.", h("a", { href: linkTo([]) }, "Go to the DAGs"));
+}
+
+// So an action needs no handling of its own to say that it was refused.
+addEventListener("unhandledrejection", (event) => {
+  if (!(event.reason instanceof ApiError)) return;
+  event.preventDefault();
+  toast(sentence(event.reason.message), "error");
+});
+
+prefer({});
+document.body.replaceChildren();
+if (session.user) {
+  followLinks();
+  closeMenusWhenDone();
+  listenForPalette();
+  connect();
+  start(document.body, () => [frame(page()), overlays()]);
+  setInterval(redraw, 1000); // for clocks and durations; it asks the server nothing
+} else {
+  start(document.body, () => Login({}));
+}

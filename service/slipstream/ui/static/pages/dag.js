@@ -1,0 +1,159 @@
+// One DAG, with a tab for each way to look at it.
+
+import { backfillDag } from "../actions/backfill.js";
+import { deleteDag } from "../actions/delete.js";
+import { pauseSwitch } from "../actions/pause.js";
+import { triggerDag } from "../actions/trigger.js";
+import { DAG } from "../lib/api.js";
+import { component, h } from "../lib/dom.js";
+import { period, sentence } from "../lib/format.js";
+import { about, watch } from "../lib/live.js";
+import { linkOf, linkTo, queried, setTitle } from "../lib/router.js";
+import { may } from "../lib/session.js";
+import {
+  button,
+  card,
+  empty,
+  facts,
+  loaded,
+  notice,
+  pageHeader,
+  pager,
+  paging,
+  tabs,
+  time,
+} from "../parts/basics.js";
+import { searched, searchFilter, selectFilter } from "../parts/forms.js";
+import { importErrors } from "../parts/import-errors.js";
+import { menu } from "../parts/overlays.js";
+import { runTable } from "../parts/runs.js";
+import { askWhy } from "../parts/why.js";
+import { Backfills } from "../views/backfills.js";
+import { Calendar } from "../views/calendar.js";
+import { Code } from "../views/code.js";
+import { Docs } from "../views/docs.js";
+import { Durations } from "../views/durations.js";
+import { Graph } from "../views/graph.js";
+import { Grid } from "../views/grid.js";
+
+/** @typedef {import("../lib/dom.js").Self<{dag: Api["DagDetails"]}>} OfDag */
+
+const Runs = component((/** @type {OfDag} */ self) => {
+  const { dag_id } = self.props.dag;
+  const filters = () => ({
+    dag_id,
+    order_by: "-run_after",
+    run_id_pattern: searched(),
+    state: queried("state") || null,
+    ...paging(),
+  });
+  const runs = watch(self, `${DAG}/dagRuns`, filters, about({ dag_id }, "run", "note", "dag"));
+  const states = ["queued", "running", "success", "failed"].map(
+    (state) => /** @type {[string, string]} */ ([state, state]),
+  );
+  return () =>
+    card(
+      ["Runs", h("span.count", null, runs.data?.total_entries?.toLocaleString("en"))],
+      [searchFilter("Search run ids"), selectFilter("State", "state", [["", "Any state"], ...states])],
+      loaded(runs, (page) => [
+        page.dag_runs.length ? runTable(page.dag_runs) : empty("No runs."),
+        pager(page.total_entries),
+      ]),
+    );
+});
+
+/** @type {Record<string, [label: string, show: (dag: Api["DagDetails"]) => import("../lib/dom.js").Child]>} */
+const TABS = {
+  "": ["Grid", (dag) => Grid({ dag })],
+  graph: ["Graph", ({ dag_id }) => Graph({ dag_id })],
+  runs: ["Runs", (dag) => Runs({ dag })],
+  calendar: ["Calendar", (dag) => Calendar({ dag })],
+  durations: ["Durations", (dag) => Durations({ dag })],
+  backfills: ["Backfills", (dag) => Backfills({ dag })],
+  code: ["Code", (dag) => Code({ dag })],
+  docs: ["Docs", (dag) => Docs({ dag })],
+};
+
+/** @param {Api["DagDetails"]} dag */
+function actions(dag) {
+  const acts = may("operator") && !dag.is_stale;
+  return [
+    button("Why is it not running?", { class: "quiet", onclick: () => askWhy({ dag_id: dag.dag_id }) }),
+    acts &&
+      dag.is_backfillable &&
+      button("Backfill", { icon: "calendar", onclick: () => backfillDag(dag.dag_id) }),
+    acts && button("Trigger", { icon: "play", class: "primary", onclick: () => triggerDag(dag.dag_id) }),
+    may("admin") && menu("More", h("button", { onclick: () => deleteDag(dag.dag_id) }, "Delete this DAG…")),
+  ];
+}
+
+/** @param {Api["DagDetails"]} dag */
+function summary(dag) {
+  const due = dag.next_dagrun_run_after;
+  return facts([
+    ["Schedule", dag.timetable_description],
+    [
+      "Next run starts at",
+      due && [time(due), h("span.muted", null, " (", dag.is_paused ? "paused" : time(due, "relative"), ")")],
+    ],
+    ["It covers", period(dag.next_dagrun_data_interval_start, dag.next_dagrun_data_interval_end)],
+    ["Owner", dag.owners.join(", ")],
+    ["File", h("code", null, dag.relative_fileloc)],
+    ["Dialect", h("span", { title: sentence(dag.dialect_reason) }, dag.dialect)],
+  ]);
+}
+
+/** @param {Api["DagDetails"]} dag */
+function troubles(dag) {
+  return [
+    dag.is_stale &&
+      notice(
+        "warning",
+        `${dag.relative_fileloc} no longer defines this DAG. Its history stays until you delete it.`,
+      ),
+    dag.pause_reason && notice("warning", `It was paused because ${dag.pause_reason}.`),
+    dag.schedule_error && notice("error", sentence(dag.schedule_error)),
+    dag.warnings.map((warning) => notice("warning", sentence(warning))),
+  ];
+}
+
+export const DagPage = component(
+  (/** @type {import("../lib/dom.js").Self<{dag_id: string, tab: string}>} */ self) => {
+    const { dag_id } = self.props;
+    const concerns = about({ dag_id }, "dag", "run");
+    const details = watch(
+      self,
+      `${DAG}/details`,
+      () => ({ dag_id }),
+      (change) => concerns(change) || ["import_error", "pool"].includes(change.type),
+    );
+    const ofFile = () =>
+      details.data?.has_import_errors ? { filename: details.data.relative_fileloc } : null;
+    const errors = watch(self, "/api/v2/importErrors", ofFile, (change) => change.type === "import_error");
+
+    return () => {
+      const tab = Object.hasOwn(TABS, self.props.tab) ? self.props.tab : "";
+      setTitle(tab && TABS[tab][0], dag_id);
+      const content = loaded(details, (dag) => [
+        pageHeader({
+          trail: [["DAGs", linkTo([])]],
+          title: dag.dag_display_name,
+          beside: [
+            !dag.is_stale && pauseSwitch(dag),
+            dag.tags.map(({ name }) => h("a.tag", { href: linkTo([], { tag: name }) }, name)),
+          ],
+          actions: actions(dag),
+        }),
+        dag.description && h("p.muted", null, dag.description),
+        summary(dag),
+        h(".stack.optional", null, troubles(dag), errors.data && importErrors(errors.data)),
+        tabs(
+          "Views of this DAG",
+          Object.entries(TABS).map(([name, [label]]) => [label, linkOf({ dag_id }, name), name === tab]),
+        ),
+        TABS[tab][1](dag),
+      ]);
+      return h(".stack", null, content);
+    };
+  },
+);

@@ -1,0 +1,196 @@
+// One run. If it has failed, it opens on the task that failed first.
+
+import { cancelRun } from "../actions/cancel.js";
+import { clear } from "../actions/clear.js";
+import { deleteRun } from "../actions/delete.js";
+import { mark } from "../actions/mark.js";
+import { editNote } from "../actions/note.js";
+import { triggerDag } from "../actions/trigger.js";
+import { RUN } from "../lib/api.js";
+import { component, h } from "../lib/dom.js";
+import { sentence, stateName, took } from "../lib/format.js";
+import { about, watch } from "../lib/live.js";
+import { linkOf, linkTo, queried, setTitle } from "../lib/router.js";
+import { may } from "../lib/session.js";
+import {
+  button,
+  card,
+  empty,
+  facts,
+  loaded,
+  notice,
+  pageHeader,
+  pager,
+  paging,
+  stateBadge,
+  tabs,
+  time,
+  verbatim,
+} from "../parts/basics.js";
+import { Failure } from "../parts/failure.js";
+import { searched, searchFilter, selectFilter } from "../parts/forms.js";
+import { menu } from "../parts/overlays.js";
+import { Questions } from "../parts/questions.js";
+import { covers, instanceTable, runName } from "../parts/runs.js";
+import { askWhy, Why } from "../parts/why.js";
+import { Gantt } from "../views/gantt.js";
+import { Graph } from "../views/graph.js";
+
+/** @typedef {import("../parts/runs.js").RunRef} RunRef */
+
+const STATES =
+  "failed upstream_failed running up_for_retry deferred up_for_reschedule scheduled success skipped none";
+
+/** A run's task instances, or those of one mapped task. */
+export const Instances = component(
+  (/** @type {import("../lib/dom.js").Self<{of: RunRef & {task_id?: string}}>} */ self) => {
+    const { of } = self.props;
+    const filters = () => ({
+      ...of,
+      [of.task_id ? "rendered_map_index_pattern" : "task_display_name_pattern"]: searched(),
+      state: queried("state") || null,
+      order_by: of.task_id ? "map_index" : "start_date",
+      ...paging(),
+    });
+    const instances = watch(self, `${RUN}/taskInstances`, filters, about(of));
+    const states = STATES.split(" ").map(
+      (state) => /** @type {[string, string]} */ ([state, stateName(state === "none" ? null : state)]),
+    );
+    return () =>
+      card(
+        [
+          of.task_id ? "Instances" : "Tasks",
+          h("span.count", null, instances.data?.total_entries?.toLocaleString("en")),
+        ],
+        [
+          searchFilter(of.task_id ? "Search indexes" : "Search tasks"),
+          selectFilter("State", "state", [["", "Any state"], ...states]),
+        ],
+        loaded(instances, (page) => [
+          page.task_instances.length ? instanceTable(page.task_instances) : empty("No task matches."),
+          pager(page.total_entries),
+        ]),
+      );
+  },
+);
+
+/** @param {Api["RunResponse"]} run */
+function details(run) {
+  const [{ version_number }] = run.dag_versions;
+  const pairs = facts(
+    [
+      ["Run id", h("code", null, run.dag_run_id)],
+      ["Kind", run.run_type.replace("_", " ")],
+      ["Logical date", time(run.logical_date, "second")],
+      ["Queued", time(run.queued_at, "second")],
+      ["Started", time(run.start_date, "second")],
+      ["Ended", time(run.end_date, "second")],
+      [
+        "Code",
+        h(
+          "a",
+          { href: linkOf({ dag_id: run.dag_id }, "code", { version: version_number }) },
+          `Version ${version_number}`,
+        ),
+      ],
+      ["Conf", verbatim(run.conf)],
+    ],
+    "details",
+  );
+  return card("Details", null, pairs);
+}
+
+/**
+ * @param {RunRef} ref
+ * @param {Api["RunResponse"]} run
+ */
+function actions(ref, run) {
+  const item = (/** @type {string} */ label, /** @type {() => unknown} */ onclick) =>
+    h("button", { onclick }, label);
+  return [
+    run.state === "running" && button("Why is it not done?", { class: "quiet", onclick: () => askWhy(ref) }),
+    may("operator") && [
+      !run.end_date && button("Cancel run", { icon: "stop", onclick: () => cancelRun(ref) }),
+      button("Clear", { icon: "retry", onclick: () => clear(ref, { onlyFailed: run.state === "failed" }) }),
+      menu(
+        "More",
+        run.state !== "success" && item("Mark as success…", () => mark(ref, "success")),
+        run.state !== "failed" && item("Mark as failed…", () => mark(ref, "failed")),
+        item(run.note ? "Edit the note…" : "Add a note…", () => editNote(ref, run.note)),
+        item("Trigger with this conf…", () => triggerDag(ref.dag_id, { conf: run.conf })),
+        run.state !== "running" && item("Delete this run…", () => deleteRun(ref)),
+      ),
+    ],
+  ];
+}
+
+export const RunPage = component(
+  (/** @type {import("../lib/dom.js").Self<{run: RunRef, tab: string}>} */ self) => {
+    const ref = self.props.run;
+    const watched = watch(self, RUN, () => ref, about(ref, "run", "dag", "note"));
+    const failed = watch(
+      self,
+      `${RUN}/taskInstances`,
+      () => ({ ...ref, state: "failed", order_by: "end_date", limit: 1 }),
+      about(ref, "task", "run"),
+    );
+
+    /** @type {Record<string, [label: string, show: (run: Api["RunResponse"]) => import("../lib/dom.js").Child]>} */
+    const TABS = {
+      "": ["Tasks", () => Instances({ of: ref })],
+      graph: ["Graph", () => Graph(ref)],
+      gantt: ["Gantt", (run) => Gantt({ run })],
+      details: ["Details", details],
+    };
+
+    function failure() {
+      const task = failed.data?.task_instances[0];
+      return (
+        task &&
+        Failure({ key: `${task.id}/${task.try_number}`, task, others: (failed.data?.total_entries ?? 1) - 1 })
+      );
+    }
+
+    return () => {
+      const tab = Object.hasOwn(TABS, self.props.tab) ? self.props.tab : "";
+      setTitle(runName(ref.dag_run_id), ref.dag_id);
+      const content = loaded(watched, (run) => [
+        pageHeader({
+          trail: [
+            ["DAGs", linkTo([])],
+            [run.dag_display_name, linkOf({ dag_id: ref.dag_id })],
+          ],
+          title: runName(run.dag_run_id),
+          beside: stateBadge(run.state),
+          actions: actions(ref, run),
+        }),
+        facts([
+          ["Starts at", time(run.run_after)],
+          ["Covers", covers(run) || h("span.muted", null, "No period")],
+          ["Duration", took(run)],
+          [
+            "Triggered by",
+            run.triggering_user_name ??
+              (run.triggered_by === "timetable" ? "its schedule" : run.triggered_by),
+          ],
+        ]),
+        h(
+          ".stack.optional",
+          null,
+          run.note && notice("info", h("span.note", null, run.note)),
+          run.state === "queued"
+            ? Why({ subject: ref })
+            : run.reason && notice("warning", sentence(run.reason)),
+          !run.end_date && Questions({ of: ref }),
+          !tab && failure(),
+        ),
+        tabs(
+          "Views of this run",
+          Object.entries(TABS).map(([name, [label]]) => [label, linkOf(ref, name), name === tab]),
+        ),
+        TABS[tab][1](run),
+      ]);
+      return h(".stack", null, content);
+    };
+  },
+);

@@ -1,0 +1,157 @@
+// What lies over the page: a dialog, menus, and passing messages.
+
+import { ApiError } from "../lib/api.js";
+import { component, h, redraw } from "../lib/dom.js";
+import { sentence } from "../lib/format.js";
+import { button, iconButton, notice } from "./basics.js";
+import { icon } from "./icons.js";
+
+/** @typedef {import("../lib/dom.js").Child} Child */
+/** @typedef {import("../lib/dom.js").Self<any>} Self */
+
+const TOAST_MS = 5000;
+/** @type {{id: number, tone: string, content: Child}[]} */
+let toasts = [];
+/** @type {{id: number, draw: (props: {key: number}) => Child} | null} */
+let shown = null;
+let ids = 0;
+
+/**
+ * @param {Child} content
+ * @param {"done" | "error"} tone
+ */
+export function toast(content, tone = "done") {
+  const id = ++ids;
+  toasts = [...toasts.slice(-2), { id, tone, content }];
+  setTimeout(
+    () => {
+      toasts = toasts.filter((one) => one.id !== id);
+      redraw();
+    },
+    tone === "error" ? 2 * TOAST_MS : TOAST_MS,
+  );
+  redraw();
+}
+
+/**
+ * Shows a modal dialog, in place of any other. `setUp` is as a component's.
+ * @param {string} label
+ * @param {(self: Self, close: () => void) => () => Child} setUp
+ */
+export function openModal(label, setUp, look = "") {
+  const id = ++ids;
+  const draw = component((self) => {
+    /** @type {HTMLDialogElement} */
+    let element;
+    const close = () => element.close();
+    const render = setUp(self, close);
+    addEventListener("popstate", close);
+    self.onRemove(() => removeEventListener("popstate", close));
+    const ref = (/** @type {HTMLDialogElement} */ made) => {
+      element = made;
+      element.showModal();
+    };
+    const onclose = () => {
+      if (shown?.id === id) shown = null;
+    };
+    return () => h("dialog", { class: look, "aria-label": label, ref, onclose }, render());
+  });
+  shown = { id, draw };
+  redraw();
+}
+
+/**
+ * @typedef {object} Form
+ * @property {() => Child} body
+ * @property {() => string | null} confirm the button's label, or null while there is nothing to confirm
+ * @property {() => Promise<unknown>} submit the dialog closes unless this throws, and then shows why
+ * @property {boolean} [isDangerous]
+ */
+
+/**
+ * A dialog that asks before it acts.
+ * @param {string} title
+ * @param {(self: Self, close: () => void) => Form} setUp
+ * @param {"" | "wide"} look
+ */
+export function openDialog(title, setUp, look = "") {
+  openModal(
+    title,
+    (self, close) => {
+      const form = setUp(self, close);
+      let isBusy = false;
+      let problem = "";
+
+      async function onsubmit(/** @type {Event} */ event) {
+        event.preventDefault();
+        if (isBusy || !form.confirm()) return;
+        [isBusy, problem] = [true, ""];
+        try {
+          await form.submit();
+          close();
+        } catch (error) {
+          if (!(error instanceof ApiError)) throw error;
+          problem = sentence(error.message);
+        } finally {
+          isBusy = false;
+        }
+      }
+
+      return () => {
+        const label = form.confirm();
+        return h(
+          "form",
+          { onsubmit },
+          h("h2", null, title),
+          h(".stack.body", null, form.body()),
+          problem && notice("error", problem),
+          h(
+            ".row.choices",
+            null,
+            button(label ? "Cancel" : "Close", { onclick: close }),
+            label &&
+              button(label, {
+                type: "submit",
+                class: form.isDangerous ? "danger" : "primary",
+                "aria-busy": isBusy,
+              }),
+          ),
+          iconButton("close", "Close the dialog", { class: "dismiss", onclick: close, tabindex: -1 }),
+        );
+      };
+    },
+    look,
+  );
+}
+
+/**
+ * A button that opens a short list of links and buttons.
+ * @param {Child} label
+ * @param {Child[]} items
+ */
+export function menu(label, ...items) {
+  return h("details.menu", null, h("summary.button", null, label, icon("down")), h(".items", null, items));
+}
+
+export function closeMenusWhenDone() {
+  const close = (/** @type {Element | null} */ spared) => {
+    for (const open of document.querySelectorAll("details.menu[open]"))
+      if (open !== spared) open.removeAttribute("open");
+  };
+  addEventListener("click", ({ target }) =>
+    close(target instanceof Element ? (target.closest("summary, .stays")?.closest("details") ?? null) : null),
+  );
+  addEventListener("keydown", ({ key }) => key === "Escape" && close(null));
+}
+
+export function overlays() {
+  const messages = toasts.map(({ id, tone, content }) =>
+    h(
+      ".toast",
+      { key: id, class: tone },
+      icon(tone === "error" ? "warning" : "check"),
+      h("span", null, content),
+    ),
+  );
+  return [h(".toasts", { role: "status" }, messages), shown?.draw({ key: shown.id })];
+}
