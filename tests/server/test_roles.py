@@ -105,6 +105,7 @@ TABLE = {
         GET /api/v2/events
         GET /api/v2/importErrors
         GET /api/v2/importErrors/*
+        POST /api/v2/markdown
         GET /api/v2/me
         PUT /api/v2/me/password
         GET /api/v2/monitor/heartbeats
