@@ -106,9 +106,9 @@ class Server:
 
     # The process.
 
-    def start(self, *flags, clock=None, **variables):
+    def start(self, *flags, clock=None, port=None, **variables):
         """`clock` is the time at which the server believes that it starts."""
-        self.port = free_port()
+        self.port = port or free_port()
         environment = {
             name: value for name, value in os.environ.items() if not name.startswith("SLIPSTREAM_")
         }
