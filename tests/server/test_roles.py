@@ -39,6 +39,9 @@ TABLE = {
     "viewer": """
         GET /api/v2/overview
         GET /api/v2/overview/dags
+        GET /api/v2/DAG/structure
+        GET /api/v2/RUN/progress
+        GET /api/v2/RUN/timeline
         GET /api/v1/DAG
         GET /api/v1/DAG/dagRuns
         GET /api/v1/DAG/tasks
@@ -131,7 +134,9 @@ TABLE = {
         POST /api/v2/DAG/dagRuns
         DELETE PATCH /api/v2/RUN
         POST /api/v2/RUN/cancel
+        POST /api/v2/RUN/cancel/dry_run
         POST /api/v2/RUN/clear
+        PATCH /api/v2/RUN/dry_run
         PATCH /api/v2/RUN/taskGroupInstances/*
         PATCH /api/v2/RUN/taskGroupInstances/*/dry_run
         PATCH /api/v2/TASK

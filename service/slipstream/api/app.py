@@ -27,6 +27,7 @@ from slipstream.api import (
     overview,
     pools,
     prefix,
+    progress,
     reruns,
     runs,
     sockets,
@@ -72,6 +73,7 @@ _MODULES = (
     v1,
     openapi,
     overview,
+    progress,
 )
 ROUTES = [route for module in _MODULES for route in module.routes]
 
