@@ -62,7 +62,10 @@ TABLE = {
         GET /api/v2/DAG/dagVersions
         GET /api/v2/DAG/dagVersions/*
         GET /api/v2/DAG/details
+        GET /api/v2/DAG/calendar
         GET /api/v2/DAG/droppedTicks
+        GET /api/v2/DAG/durations
+        GET /api/v2/DAG/grid
         GET /api/v2/DAG/schedule
         GET /api/v2/DAG/tasks
         GET /api/v2/DAG/tasks/*

@@ -44,7 +44,7 @@ RUNS = Listing(
     details=_RUN_DETAILS,
     filters=_ABOUT_RUN
     | RUN_RANGES
-    | ranges(datetime, updated_at=_RUN_UPDATED)
+    | ranges(datetime, updated_at=_RUN_UPDATED, date="run.date")
     | patterns(triggering_user_name="run.created_by")
     | bundled()
     | {

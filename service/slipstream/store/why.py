@@ -78,13 +78,15 @@ async def last_pause(db: Db, dag_id: str) -> tuple[str, datetime] | None:
     return (row["actor"], row["at"]) if row else None
 
 
-async def dropped_between(db: Db, dag_id: str, first: datetime, last: datetime) -> list[Dropped]:
+async def dropped_between(
+    db: Db, dag_id: str, first: datetime, last: datetime, most: int = 100
+) -> list[Dropped]:
     rows = await db.fetch(
         """
         SELECT first, last, reason FROM dropped_ticks WHERE dag_id = $1 AND first <= $3 AND last >= $2
-        ORDER BY first LIMIT 100
+        ORDER BY first LIMIT $4
         """,
-        *(dag_id, first, last),
+        *(dag_id, first, last, most),
     )
     return [Dropped(*row) for row in rows]
 
