@@ -83,6 +83,16 @@ def test_masked_json_is_json_and_otherwise_as_it_was():
     assert json.loads(masked) == {"a": ["<***>", "***"], "***": 1}
 
 
+@given(
+    st.lists(st.sampled_from(["a\n", 'q"', -1, 1.5, float("-inf"), None, [], {}]), max_size=5),
+    st.integers(0, 450),
+)
+def test_a_secret_is_found_at_any_place_in_long_json(others, place):
+    before, after = ["\n"] * place + others, others * 100
+    masked = Masker([AWKWARD, "123456"]).mask_json(json.dumps([*before, AWKWARD, *after, -1234567]))
+    assert masked == json.dumps([*before, "***", *after, "-***7"])
+
+
 def test_only_what_lies_below_a_sensitive_key_is_a_secret():
     value = {"host": "open", "Api-Key": "one", "inner": json.dumps({"proxies": {"http": "two"}, "b": "open"})}
     assert set(secrets_in(json.dumps(value))) == {"one", "two"}

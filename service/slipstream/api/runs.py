@@ -161,7 +161,8 @@ async def list_runs(context: Context, dag_id: str, page: Annotated[Page, listing
     rows, frame = await page.read_framed()
     if not rows:
         await check_exists(context, dag_id)
-    return {"dag_runs": [show_run(context, row) for row in rows], **frame}
+    # In a thread, since masking a page of large confs takes seconds.
+    return {"dag_runs": await asyncio.to_thread(list, (show_run(context, row) for row in rows)), **frame}
 
 
 @routes.post(DAG + "/dagRuns/list", Role.VIEWER)

@@ -140,7 +140,10 @@ async def _write(
 
 @routes.post(INSTANCE + "/xcomEntries", Role.ADMIN, status=201)
 async def add_xcom(context: Context, user: User, path: InstancePath, body: NewXCom) -> XComResponse:
-    path, write = body.of(path), partial(xcoms.add_xcom, key=body.key, value=body.stored())
+    path, write = (
+        body.of(path),
+        partial(xcoms.add_xcom, key=body.key, value=await asyncio.to_thread(body.stored)),
+    )
     if not await _write(context, user, path, body.key, "created", write):
         raise ConflictError(f"{path.task_id} has an XCom {body.key!r} in this run already")
     return await get_xcom(context, path, body.key)
@@ -150,7 +153,10 @@ async def add_xcom(context: Context, user: User, path: InstancePath, body: NewXC
 async def change_xcom(
     context: Context, user: User, path: InstancePath, xcom_key: str, body: XComChange
 ) -> XComResponse:
-    path, write = body.of(path), partial(xcoms.set_xcom, key=xcom_key, value=body.stored())
+    path, write = (
+        body.of(path),
+        partial(xcoms.set_xcom, key=xcom_key, value=await asyncio.to_thread(body.stored)),
+    )
     if not await _write(context, user, path, xcom_key, "changed", write):
         raise _missing(path, xcom_key)
     return await get_xcom(context, path, xcom_key)

@@ -24,6 +24,8 @@ _PUNCTUATION = re.compile(r"\W+")
 _BREAKS = b"\r\n"
 _BREAK = re.compile(rb"[\r\n]")
 _JSON_SCALAR = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.eE+-]*')
+# Up to 200 scalars, with what lies between them.
+_JSON_STRETCH = re.compile(rf'(?:[^"\d-]*+(?:{_JSON_SCALAR.pattern}|-)){{1,200}}+|[^"\d-]++')
 
 
 def is_sensitive(name: object) -> bool:
@@ -124,7 +126,7 @@ class Masker:
         """The result is JSON too, and the same text if it holds no secret."""
         if not self._secrets or ("\\" not in text and not self.found_in(text.encode(errors="replace"))):
             return text
-        return _JSON_SCALAR.sub(self._mask_scalar, text)
+        return _JSON_STRETCH.sub(self._mask_stretch, text)
 
     def found_in(self, data: bytes) -> set[str]:
         if not self._secrets:
@@ -166,6 +168,15 @@ class Masker:
                     yield start, start + length, spellings[piece]
                 elif len(piece) < length and any(spelling.startswith(piece) for spelling in spellings):
                     yield start, len(data), None
+
+    def _mask_stretch(self, stretch: re.Match[str]) -> str:
+        """Most hold no secret, which one search shows far sooner than a search of each scalar."""
+        scalars = json.loads(
+            f"[{','.join(_JSON_SCALAR.findall(stretch[0]))}]", parse_int=str, parse_float=str
+        )
+        if not self.found_in("\0".join(scalars).encode(errors="surrogatepass")):
+            return stretch[0]
+        return _JSON_SCALAR.sub(self._mask_scalar, stretch[0])
 
     def _mask_scalar(self, scalar: re.Match[str]) -> str:
         text = json.loads(scalar[0]) if scalar[0].startswith('"') else scalar[0]
