@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from typing import Annotated, TypedDict
 
 import asyncpg
@@ -54,7 +55,7 @@ class QuestionResponse(TypedDict):
     task_instance: InstanceResponse
 
 
-def _show(row: asyncpg.Record, instance: InstanceResponse) -> QuestionResponse:
+def _show(context: Context, row: asyncpg.Record, instance: InstanceResponse) -> QuestionResponse:
     asked = msgspec.json.decode(row["asked"], type=AskPerson)
     answer = msgspec.json.decode(row["answer"], type=Answer) if row["answer"] else None
     return {
@@ -70,13 +71,13 @@ def _show(row: asyncpg.Record, instance: InstanceResponse) -> QuestionResponse:
         "responded_by_user": _person(answer.by) if answer else None,
         "responded_at": answer.at if answer else None,
         "chosen_options": answer.chosen if answer else None,
-        "params_input": Fragment(answer.params if answer else "{}"),
+        "params_input": Fragment(context.secrets.mask_json(answer.params) if answer else "{}"),
         "task_instance": instance,
     }
 
 
 async def _show_all(context: Context, rows: Sequence[asyncpg.Record]) -> list[QuestionResponse]:
-    return list(map(_show, rows, await show_instances(context, rows)))
+    return list(map(partial(_show, context), rows, await show_instances(context, rows)))
 
 
 class QuestionList(Counted):

@@ -14,7 +14,6 @@ from slipstream.core import assets, timetables
 from slipstream.core.dag import Dag
 from slipstream.core.dialects import Dialect
 from slipstream.core.schedules import Continuous, Never, Once, Tick
-from slipstream.core.settings import Settings
 from slipstream.core.spec import DagSpec, TaskSpec
 from slipstream.core.states import RunType
 from slipstream.scheduler.context import Context
@@ -89,8 +88,8 @@ class DagResponse(DagName):
     warnings: list[str]
 
 
-def show_dag(row: asyncpg.Record, settings: Settings) -> DagResponse:
-    stored, names = dag_from(row), dag_name(row)
+def show_dag(row: asyncpg.Record, context: Context) -> DagResponse:
+    stored, names, settings = dag_from(row), dag_name(row), context.settings
     spec, upcoming = stored.spec, stored.next_tick
     periodic = not isinstance(stored.schedule, Never | Once | Continuous)
     return {
@@ -105,7 +104,7 @@ def show_dag(row: asyncpg.Record, settings: Settings) -> DagResponse:
         "relative_fileloc": stored.file,
         "fileloc": str(settings.dags / stored.file),
         "file_token": token_of(stored.file),
-        "description": spec.description,
+        "description": context.secrets.mask_if_any(spec.description),
         "timetable_summary": timetables.summary(stored.schedule) or ("Asset" if spec.assets else None),
         "timetable_description": schedule_in_words(stored),
         "timetable_partitioned": False,
@@ -185,10 +184,10 @@ def show_details(row: asyncpg.Record, context: Context) -> DagDetails:
     spec = dag_from(row).spec
     timeout = None if spec.run_timeout is None else msgspec.to_builtins(timedelta(seconds=spec.run_timeout))
     return {
-        **show_dag(row, context.settings),
+        **show_dag(row, context),
         "dag_run_timeout": timeout,
         "asset_expression": _asset_expression(spec.assets) if spec.assets else None,
-        "doc_md": spec.doc_md and context.secrets.mask(spec.doc_md),
+        "doc_md": context.secrets.mask_if_any(spec.doc_md),
         "start_date": spec.start_date,
         "end_date": spec.end_date,
         "is_paused_upon_creation": spec.paused_upon_creation,
@@ -256,7 +255,7 @@ class TaskResponse(TypedDict):
     group_id: str | None
 
 
-def show_task(spec: TaskSpec, of: DagSpec, params: Fragment) -> TaskResponse:
+def show_task(context: Context, spec: TaskSpec, of: DagSpec, params: Fragment) -> TaskResponse:
     module, _, name = spec.class_path.rpartition(".")
     return {
         "task_id": spec.task_id,
@@ -280,7 +279,7 @@ def show_task(spec: TaskSpec, of: DagSpec, params: Fragment) -> TaskResponse:
         "ui_fgcolor": spec.ui_fgcolor,
         "template_fields": spec.template_fields,
         "downstream_task_ids": spec.downstream,
-        "doc_md": spec.doc_md,
+        "doc_md": context.secrets.mask_if_any(spec.doc_md),
         "operator_name": spec.operator,
         "params": params,
         "class_ref": {"module_path": module, "class_name": name},

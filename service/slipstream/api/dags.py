@@ -49,14 +49,14 @@ async def list_dags(
 ) -> DagList:
     """DAGs that no file defines any longer are left out, unless `exclude_stale` is false."""
     complete_filters(page, tags_match_mode)
-    shown, total = await page.show(lambda row: show_dag(row, context.settings))
+    shown, total = await page.show(lambda row: show_dag(row, context))
     return {"dags": shown, "total_entries": total}
 
 
 @routes.get(DAG, Role.VIEWER)
 async def get_dag(context: Context, dag_id: str) -> DagResponse:
     for row in await dag_listings.DAGS.rows(context.database.api, {"dag_id": dag_id}):
-        return show_dag(row, context.settings)
+        return show_dag(row, context)
     raise await dags.no_such_dag(context.database.api, dag_id)
 
 

@@ -57,7 +57,7 @@ async def list_tasks(context: Context, dag_id: str, order_by: str = "task_id") -
         raise InvalidError("order_by", f"cannot order by {order_by!r}; use {', '.join(get_args(_TaskOrder))}")
     version = await context.versions.get(context.database.api, dag.version)
     params, key = Fragment(context.secrets.mask_json(dag.spec.params)), cast(_TaskOrder, field)
-    tasks = [show_task(task, dag.spec, params) for task in version.spec.tasks]
+    tasks = [show_task(context, task, dag.spec, params) for task in version.spec.tasks]
     tasks.sort(key=lambda task: (task[key] is None, task[key], task["task_id"]), reverse=field != order_by)
     return {"tasks": tasks, "total_entries": len(tasks)}
 
@@ -68,7 +68,7 @@ async def get_task(context: Context, dag_id: str, task_id: str) -> TaskResponse:
     tasks = (await context.versions.get(context.database.api, dag.version)).graph.tasks
     if task_id not in tasks:
         raise no_such_task(dag_id, task_id, tasks)
-    return show_task(tasks[task_id], dag.spec, Fragment(context.secrets.mask_json(dag.spec.params)))
+    return show_task(context, tasks[task_id], dag.spec, Fragment(context.secrets.mask_json(dag.spec.params)))
 
 
 class ScheduleResponse(TypedDict):

@@ -159,7 +159,5 @@ async def list_dag_summaries(context: Context, page: Annotated[Page, overview.SU
                 **times_of(run),
             }
         )
-    shown: list[DagSummary] = [
-        {**show_dag(row, context.settings), "recent_runs": runs[row["dag_id"]]} for row in rows
-    ]
+    shown: list[DagSummary] = [{**show_dag(row, context), "recent_runs": runs[row["dag_id"]]} for row in rows]
     return {"dags": shown, "total_entries": total}

@@ -61,6 +61,9 @@ class Secrets:
     def mask(self, text: str) -> str:
         return self._masker.mask(text)
 
+    def mask_if_any(self, text: str | None) -> str | None:
+        return text and self.mask(text)
+
     def mask_json(self, text: str) -> str:
         return self._masker.mask_json(text)
 

@@ -1,0 +1,38 @@
+"""A viewer gets no stored secret, wherever it has been written and however they ask."""
+
+import json
+
+import pytest
+
+from tests.support.server import run_path, until
+from tests.support.visitors import Visitor, add_user
+
+SECRET = "hunter2-of-the-warehouse"
+CARELESS = f"""
+from airflow.providers.standard.operators.hitl import HITLEntryOperator
+with DAG("careless", description="Uses {SECRET}"):
+    HITLEntryOperator(task_id="ask", subject="Which?", params={{"p": "none"}}, doc_md="Type {SECRET}")
+"""
+RUN = run_path("careless", "r")
+
+
+@pytest.fixture(scope="module")
+def read(shared):
+    shared.call("POST", "/variables", {"key": "db_password", "value": SECRET}, 201)
+    shared.define("careless", CARELESS)
+    shared.trigger("careless", conf={"db": SECRET}, note=f"with {SECRET}")
+    until(lambda: shared.get(RUN + "/hitlDetails")["hitl_details"])
+    answer = {"chosen_options": ["OK"], "params_input": {"p": SECRET}}
+    shared.call("PATCH", RUN + "/taskInstances/ask/-1/hitlDetails", answer)
+    shared.call("PATCH", RUN + "/taskInstances/ask", {"note": f"typed {SECRET}"})
+    viewer = Visitor(shared.port).log_in(add_user(shared, "viewer"))
+    return lambda path: viewer.ask("GET", "/api/v2" + path)
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["/dags", "/overview/dags", "/dags/careless/tasks", RUN, RUN + "/taskInstances", RUN + "/hitlDetails"],
+)
+def test_a_secret_is_masked_in_what_people_wrote(read, path):
+    shown = json.dumps(read(path).body)
+    assert SECRET not in shown and "***" in shown
