@@ -36,3 +36,11 @@ def read(shared):
 def test_a_secret_is_masked_in_what_people_wrote(read, path):
     shown = json.dumps(read(path).body)
     assert SECRET not in shown and "***" in shown
+
+
+def test_a_masked_conf_cannot_be_spelt_out_by_a_filter_or_read_from_a_cursor(read):
+    def matches(text):
+        return read(f"/dags/careless/dagRuns?limit=0&conf_contains={text}").body["total_entries"]
+
+    assert [matches(text) for text in ("db", SECRET[:2], SECRET[:9], SECRET)] == [1, 0, 0, 0]
+    assert read("/dags/careless/dagRuns?order_by=conf&cursor=").status == 422

@@ -31,6 +31,7 @@ from slipstream.store import listings
 routes = Routes()
 Seconds = Annotated[float, Meta(gt=0, le=24 * 3600)]
 LOOK_SECONDS = 10  # how soon a client that has left is noticed
+CONFS_AT_ONCE = 1000
 QUICKEST_REPORTS, SLOWEST_REPORTS = 0.1, 60
 
 
@@ -152,12 +153,30 @@ async def wait_for_run(
     return await sockets.serve_lines(request, lines())
 
 
+async def _masked_matches(context: Context, page: Page) -> list[int]:
+    """The runs that have the text only where it is masked. They would spell a secret out."""
+    text, mask = page.filters["conf_contains"], context.secrets.mask_json
+    filters = {name: value for name, value in page.filters.items() if name in listings.CONFS.filters}
+    found, place = list[int](), tuple[object, ...]()
+    while rows := await listings.CONFS.rows_after(
+        page.db, filters, (), CONFS_AT_ONCE, place, backwards=False
+    ):
+        found += await asyncio.to_thread(list, (row["id"] for row in rows if text not in mask(row["conf"])))
+        place = listings.CONFS.place_of(rows[-1], ())
+    return found
+
+
 class RunList(Framed):
     dag_runs: list[RunResponse]
 
 
 @routes.get(DAG + "/dagRuns", Role.VIEWER)
 async def list_runs(context: Context, dag_id: str, page: Annotated[Page, listings.RUNS]) -> RunList:
+    if page.filters.get("conf_contains"):
+        page.filters["excluded_ids"] = [
+            *page.filters.get("excluded_ids", ()),
+            *await _masked_matches(context, page),
+        ]
     rows, frame = await page.read_framed()
     if not rows:
         await check_exists(context, dag_id)

@@ -1,5 +1,6 @@
 """What the API reads of runs: each listing with its filters and orders, under Airflow's names."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -52,6 +53,7 @@ RUNS = Listing(
         "state": Filter(list[RunState], "run.state = ANY($)"),
         "run_type": Filter(list[RunType], "run.run_type = ANY($)"),
         "dag_version": _VERSION_NUMBER,
+        "excluded_ids": Filter(list[int], "run.id <> ALL($)"),
         "conf_contains": Filter(str, "strpos(run.conf, $) > 0"),
         "consuming_asset_pattern": Filter(str, _CONSUMED.format(like("(name || ' ' || uri)").sql)),
     },
@@ -64,11 +66,11 @@ RUNS = Listing(
         "end_date": "run.ended_at",
         "duration": _RUN_DURATION,
         "updated_at": _RUN_UPDATED,
-        "conf": "run.conf",
     },
     identity="run.id",
     has_cursors=True,
 )
+CONFS = replace(RUNS, columns="run.id, run.conf", details="")
 
 _OF_INSTANCE = _OF_RUN | {
     "task_id": Filter(str, "ti.task_id = $"),
@@ -113,6 +115,7 @@ INSTANCES = Listing(
     | _OF_INSTANCE_ALONE
     | _OF_TASK
     | ranges(datetime, updated_at=_INSTANCE_UPDATED)
+    | {"dag_run_state": RUNS.filters["state"]}
     | {"version_number": _VERSION_NUMBER, "executor": Filter(list[str], "$::text[] IS NULL")},
     scopes=[Scope(frozenset(_OF_TASK), f"EXISTS (SELECT {_TASK} AND {{}})")],
     orders=_RUN_ORDERS
