@@ -99,6 +99,12 @@ def test_totals_are_those_of_the_rows(api, query, total):
     assert len(api.get(path)["task_instances"]) == api.get(f"{path}&limit=0")["total_entries"] == total
 
 
+@pytest.mark.parametrize("query", ["", "dag_id_pattern=", "dag_id_prefix_pattern=&exclude_stale=true"])
+def test_an_empty_filter_does_not_unpause_every_dag(api, query):
+    api.call("PATCH", f"/dags?{query}", {"is_paused": False}, 422)
+    assert api.dag("mixed")["is_paused"]
+
+
 def test_a_mistyped_name_gets_a_suggestion(api):
     for path, close in [
         ("/dags/Mixd", "mixed"),

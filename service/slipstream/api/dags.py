@@ -103,7 +103,8 @@ async def patch_dags(
     update_mask: list[str] | None = None,
 ) -> DagList:
     """Pause or unpause all the DAGs that match. The answer shows a page of them."""
-    if not page.filters.keys() - {"exclude_stale"}:
+    # An empty pattern is most likely a script's unset variable.
+    if all(value == "" for name, value in page.filters.items() if name != "exclude_stale"):
         raise InvalidError("dag_id_pattern", "say which DAGs are meant; ~ means all")
     complete_filters(page, tags_match_mode)
     dag_ids = [row["dag_id"] for row in await page.listing.rows(page.db, page.filters)]
