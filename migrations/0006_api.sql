@@ -1,9 +1,10 @@
 -- What the API's filters, orders and totals need to stay quick on a long history.
 
 -- Events about variables, connections and pools had the name in `state`, and no verb.
+-- Variables and connections shared a type, which stays where the name no longer tells them apart.
 UPDATE event SET
     type = CASE WHEN type = 'pool' THEN type
-        ELSE coalesce((SELECT max(kind) FROM setting WHERE key = event.state), 'variable') END,
+        ELSE coalesce((SELECT max(kind) FROM setting WHERE key = event.state HAVING count(*) = 1), type) END,
     state = 'changed',
     detail = json_build_object('subject', state)
 WHERE type IN ('setting', 'pool');

@@ -5,19 +5,13 @@ import hashlib
 import json
 import signal
 
-import asyncpg
-
-from slipstream.store.migrate import FOLDER
+from tests.support.released import released_database
 from tests.support.server import PASSWORD
 from tests.support.visitors import Visitor, add_user, bearer
 
 
 async def store_as_released(url):
-    connection = await asyncpg.connect(url, server_settings={"search_path": "slipstream"})
-    await connection.execute("CREATE SCHEMA slipstream; CREATE TABLE migration (name text PRIMARY KEY)")
-    for name in ("0001_initial", "0002_secrets"):
-        await connection.execute((FOLDER / f"{name}.sql").read_text())
-        await connection.execute("INSERT INTO migration VALUES ($1)", name)
+    connection = await released_database(url)
     key = hashlib.scrypt(b"short", salt=b"\x01", n=16384, r=8, p=1).hex()
     await connection.execute("INSERT INTO account VALUES ('admin', $1)", f"scrypt$16384$8$1$01${key}")
     await connection.execute(

@@ -4,11 +4,10 @@ import asyncio
 import json
 import random
 
-import asyncpg
 import pytest
 from airflow_client import client as airflow
 
-from slipstream.store.migrate import FOLDER
+from tests.support.released import released_database
 from tests.support.server import until
 from tests.support.streams import Socket
 
@@ -172,11 +171,7 @@ def test_the_longest_uri_and_odd_extras_do_no_harm(shared, api):
 
 
 async def store_as_released(url):
-    connection = await asyncpg.connect(url, server_settings={"search_path": "slipstream"})
-    await connection.execute("CREATE SCHEMA slipstream; CREATE TABLE migration (name text PRIMARY KEY)")
-    for name in ("0001_initial", "0002_secrets"):
-        await connection.execute((FOLDER / f"{name}.sql").read_text())
-        await connection.execute("INSERT INTO migration VALUES ($1)", name)
+    connection = await released_database(url)
     task = {"task_id": "t", "operator": "o", "class_path": "c", "outlets": ["alias:any", "uri:made"]}
     spec = {"dag_id": "old", "assets": "uri:awaited", "doc_md": "\0"}
     await connection.execute(

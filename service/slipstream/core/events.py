@@ -24,6 +24,7 @@ EventType = Literal[
     "answer",
     "variable",
     "connection",
+    "setting",  # one of those two, from before the log told them apart
     "user",
     "token",
     "note",
