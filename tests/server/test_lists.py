@@ -105,6 +105,12 @@ def test_an_empty_filter_does_not_unpause_every_dag(api, query):
     assert api.dag("mixed")["is_paused"]
 
 
+def test_a_list_in_a_body_has_a_limit(api):
+    assert api.call("POST", ALL + "/list", {"task_ids": ["numbers"] * 100_000})["total_entries"] == 4
+    refusal = api.call("POST", ALL + "/list", {"task_ids": ["numbers"] * 100_001}, 422)["detail"][0]
+    assert refusal["loc"] == ["body", "task_ids"] and "100000" in refusal["msg"]
+
+
 def test_a_mistyped_name_gets_a_suggestion(api):
     for path, close in [
         ("/dags/Mixd", "mixed"),

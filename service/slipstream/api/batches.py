@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from slipstream.api import http
-from slipstream.api.http import Int64, Model, Name
+from slipstream.api.http import Int64, Model, Name, Several
 from slipstream.api.paging import Limit, Page
 from slipstream.api.routing import ALL
 from slipstream.core.states import RunState, TaskState
@@ -29,7 +29,7 @@ else:
 
 
 class _BatchBody(_Ranges):
-    dag_ids: list[Name] | None = None
+    dag_ids: Several[Name] | None = None
     order_by: Name | None = None
     page_limit: Limit = 100
     page_offset: Int64 = 0
@@ -47,14 +47,14 @@ class _BatchBody(_Ranges):
 
 
 class RunsBody(_BatchBody):
-    states: list[RunState | None] | None = None
+    states: Several[RunState | None] | None = None
     conf_contains: Name | None = None
 
 
 class InstancesBody(_BatchBody):
-    dag_run_ids: list[Name] | None = None
-    task_ids: list[Name] | None = None
-    state: list[TaskState | None] | None = None
-    pool: list[Name] | None = None
-    queue: list[Name] | None = None
-    executor: list[Name] | None = None
+    dag_run_ids: Several[Name] | None = None
+    task_ids: Several[Name] | None = None
+    state: Several[TaskState | None] | None = None
+    pool: Several[Name] | None = None
+    queue: Several[Name] | None = None
+    executor: Several[Name] | None = None

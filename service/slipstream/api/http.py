@@ -30,6 +30,7 @@ CONF_DEPTH = 100
 WITHOUT_NUL = r"^[^\x00]*$"
 Name = Annotated[str, Meta(max_length=1000, pattern=WITHOUT_NUL)]
 Note = Annotated[str, Meta(max_length=10_000, pattern=WITHOUT_NUL)]
+Several = Annotated[list[T], Meta(max_length=100_000)]  # the event loop goes through them
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Int64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 NULL: Raw = msgspec.field(default_factory=lambda: Raw(b"null"))  # a schema cannot show a Raw default

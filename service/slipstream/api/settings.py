@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from slipstream.api.http import Model, Name
+from slipstream.api.http import Model, Name, Several
 from slipstream.api.paging import Page
 from slipstream.api.resources import Body, Resource
 from slipstream.core.entries import Edit
@@ -81,7 +81,7 @@ def _unplaceable(field: str) -> InvalidError:
 
 
 class ExportBody(Model):
-    keys: list[Name] | None = None  # all of them
+    keys: Several[Name] | None = None  # all of them
 
 
 class Settings(Resource[Body, Setting]):
