@@ -67,6 +67,7 @@ TABLE = {
         GET /api/v2/DAG/durations
         GET /api/v2/DAG/grid
         GET /api/v2/DAG/schedule
+        GET /api/v2/DAG/taskDocs
         GET /api/v2/DAG/tasks
         GET /api/v2/DAG/tasks/*
         GET /api/v2/DAG/why
@@ -95,6 +96,7 @@ TABLE = {
         GET /api/v2/TASK/why
         GET /api/v2/TASK/xcomEntries
         GET /api/v2/TASK/xcomEntries/*
+        GET /api/v2/TASK/xcomPreviews
         GET /api/v2/assets
         GET /api/v2/assets/*
         GET /api/v2/assets/*/queuedEvents
@@ -104,6 +106,8 @@ TABLE = {
         GET /api/v2/backfills
         GET /api/v2/backfills/*
         GET /api/v2/dagSources/*
+        GET /api/v2/dagSources/*/diff
+        GET /api/v2/dagSources/*/highlighted
         GET /api/v2/dagStats
         GET /api/v2/dagTags
         GET /api/v2/dagWarnings

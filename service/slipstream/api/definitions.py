@@ -185,17 +185,27 @@ async def get_source(
     file: str | None = None,
 ) -> DagSource | web.Response:
     """A version's DAG file, or another of its `files`: the local modules that it imported."""
+    source = await find_source(context, dag_id, version_number, file)
+    if http.preferred(request, http.JSON, http.TEXT) == http.TEXT:
+        return web.Response(text=source["content"])
+    return source
+
+
+async def read_masked(context: Context, digest: str) -> str:
+    return context.secrets.mask(decode_source(await code.read_code(context.database.api, digest) or b""))
+
+
+async def find_source(
+    context: Context, dag_id: str, version_number: int | None, file: str | None
+) -> DagSource:
     pool, row = context.database.api, await find_version(context, dag_id, version_number)
     program = (await context.versions.get(pool, row["version"])).program
     file = file or program.file
     if file not in program.sources:
         raise NotFoundError(f"version {row['version_number']} of {dag_id} has no file {file!r}")
-    content = context.secrets.mask(decode_source(await code.read_code(pool, program.sources[file]) or b""))
-    if http.preferred(request, http.JSON, http.TEXT) == http.TEXT:
-        return web.Response(text=content)
     return {
         **dag_name(row),
-        "content": content,
+        "content": await read_masked(context, program.sources[file]),
         "version_number": row["version_number"],
         "file": file,
         "files": sorted(program.sources),

@@ -153,6 +153,7 @@ class LogRange(TypedDict):
     start: int
     end: int
     size: int
+    has_process: bool
 
 
 @routes.get(LOG + "/range", Role.VIEWER)
@@ -172,7 +173,13 @@ async def get_log_range(
         with log_files.opened(path) as log:
             end = log.size if before is None else before
             piece = log.before(end, size) if after is None else log.after(after, size)
-        return {"content": piece.lines(), "start": piece.start, "end": piece.end, "size": log.size}
+        return {
+            "content": piece.lines(),
+            "start": piece.start,
+            "end": piece.end,
+            "size": log.size,
+            "has_process": path is not None,
+        }
 
     return await asyncio.to_thread(read)
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NotRequired
 
 import asyncpg
 from msgspec import Meta, Raw
@@ -29,6 +29,7 @@ from slipstream.store.events import log_changes
 
 routes = Routes()
 XCOM = INSTANCE + "/xcomEntries/{xcom_key:.+}"
+PREVIEW_BYTES, PREVIEWS_BYTES = 20_000, 1_000_000
 
 
 class XComEntry(OfRun):
@@ -77,6 +78,37 @@ async def list_xcoms(context: Context, path: RunPath, page: Annotated[Page, list
     shown, total = await page.show(partial(_show, context))
     if not shown:
         await check_exists(context, path.dag_id, path.dag_run_id)
+    return {"xcom_entries": shown, "total_entries": total}
+
+
+class XComPreview(XComEntry):
+    size: int
+    value: NotRequired[JsonValue]
+
+
+class XComPreviewList(Counted):
+    xcom_entries: list[XComPreview]
+
+
+@routes.get(INSTANCE + "/xcomPreviews", Role.VIEWER)
+async def list_xcom_previews(
+    context: Context, path: RunPath, page: Annotated[Page, listings.XCOMS]
+) -> XComPreviewList:
+    """XComs with their stored sizes in bytes, and the values of up to 20 kB, to 1 MB in all."""
+    rows, total = await page.read()
+    if not rows:
+        await check_exists(context, path.dag_id, path.dag_run_id)
+    by_key = {(row["instance"], row["key"]): row for row in rows}
+    found = await xcoms.read_small_xcoms(context.database.api, list(by_key), PREVIEW_BYTES, PREVIEWS_BYTES)
+
+    def show(key: tuple[int, str]) -> XComPreview:
+        size, stored = found[key]
+        preview: XComPreview = {**_show(context, by_key[key]), "size": size}
+        if stored is not None:
+            preview["value"] = _shown_value(context, stored)
+        return preview
+
+    shown = await asyncio.to_thread(lambda: [show(key) for key in by_key if key in found])
     return {"xcom_entries": shown, "total_entries": total}
 
 

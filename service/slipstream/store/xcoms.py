@@ -58,6 +58,23 @@ async def read_xcom(db: Db, instance: int, key: str) -> str | None:
     return value
 
 
+async def read_small_xcoms(
+    db: Db, keys: Sequence[tuple[int, str]], each_bytes: int, all_bytes: int
+) -> dict[tuple[int, str], tuple[int, str | None]]:
+    """By instance and key: each one's size, and its value if that is within both limits."""
+    rows = await db.fetch(
+        """
+        SELECT instance, key, size, CASE
+            WHEN size <= $3 AND sum(size) FILTER (WHERE size <= $3) OVER (ORDER BY place) <= $4 THEN value
+        END
+        FROM unnest($1::bigint[], $2::text[]) WITH ORDINALITY wanted (instance, key, place)
+        JOIN xcom USING (instance, key), octet_length(value) size
+        """,
+        *([instance for instance, _ in keys], [key for _, key in keys], each_bytes, all_bytes),
+    )
+    return {(instance, key): (size, value) for instance, key, size, value in rows}
+
+
 async def pull_item(db: Db, attempt: str, pull: PullItem) -> str | None:
     """An element of a task's stored list, or else the return value of one of its mapped instances."""
     value: str | None = await db.fetchval(

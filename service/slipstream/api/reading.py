@@ -1,0 +1,142 @@
+"""A DAG's code and docs, made ready for people to read."""
+
+import time
+from collections.abc import Iterator
+from typing import Literal, TypedDict
+
+from slipstream.api.comparing import DiffLine, hunks, lines_of
+from slipstream.api.definitions import find_source, find_version, read_masked
+from slipstream.api.paths import DAG
+from slipstream.api.routing import Routes
+from slipstream.api.typesetting import in_turn
+from slipstream.core.roles import Role
+from slipstream.scheduler.context import Context
+from slipstream.store import dags
+
+routes = Routes()
+
+LONGEST_HIGHLIGHTED = 200_000  # characters
+LONGEST_COMPARED = 20_000  # lines of a file
+LONGEST_DIFF = 5000  # lines, of all files
+DIFF_SECONDS = 2
+
+_KINDS = {
+    "Comment": "comment",
+    "Keyword": "keyword",
+    "Operator.Word": "keyword",
+    "Literal.String": "string",
+    "Literal.Number": "number",
+    "Name.Decorator": "decorator",
+    "Name.Function": "definition",
+    "Name.Class": "definition",
+}
+
+
+class CodeToken(TypedDict):
+    kind: str
+    text: str
+
+
+class HighlightedSource(TypedDict):
+    version_number: int
+    file: str
+    files: list[str]
+    lines: list[list[CodeToken]]
+
+
+def _tokens(source: str) -> Iterator[tuple[str, str]]:
+    from pygments.lexers.python import PythonLexer
+
+    for _, token_type, text in PythonLexer().get_tokens_unprocessed(source):
+        name = ".".join(token_type)
+        yield next((kind for prefix, kind in _KINDS.items() if name.startswith(prefix)), "plain"), text
+
+
+def highlight(source: str) -> list[list[CodeToken]]:
+    lines: list[list[CodeToken]] = [[]]
+    for kind, text in _tokens(source) if len(source) <= LONGEST_HIGHLIGHTED else [("plain", source)]:
+        for number, part in enumerate(text.split("\n")):
+            if number:
+                lines.append([])
+            if (line := lines[-1]) and line[-1]["kind"] == kind:
+                line[-1]["text"] += part
+            elif part:
+                line.append({"kind": kind, "text": part})
+    return lines if lines[-1] else lines[:-1]
+
+
+@routes.get("/api/v2/dagSources/{dag_id}/highlighted", Role.VIEWER)
+async def get_highlighted_source(
+    context: Context, dag_id: str, version_number: int | None = None, file: str | None = None
+) -> HighlightedSource:
+    """A file of a version, as lines of tokens. In one of over 200,000 characters, all are `plain`."""
+    source = await find_source(context, dag_id, version_number, file)
+    return {
+        "version_number": source["version_number"],
+        "file": source["file"],
+        "files": source["files"],
+        "lines": await in_turn(highlight, source["content"]),
+    }
+
+
+class FileDiff(TypedDict):
+    file: str
+    change: Literal["added", "removed", "changed"]
+    hunks: list[list[DiffLine]]
+    is_cut: bool
+
+
+class SourceDiff(TypedDict):
+    from_version: int
+    to_version: int
+    files: list[FileDiff]
+
+
+def _compare(texts: dict[str, tuple[str | None, str | None]]) -> Iterator[FileDiff]:
+    deadline, room = time.monotonic() + DIFF_SECONDS, LONGEST_DIFF
+    for file, (before, after) in texts.items():
+        old, new = lines_of(before or ""), lines_of(after or "")
+        diff: FileDiff = {
+            "file": file,
+            "change": "added" if before is None else "removed" if after is None else "changed",
+            "hunks": [],
+            "is_cut": not room or max(len(old), len(new)) > LONGEST_COMPARED,
+        }
+        for hunk in [] if diff["is_cut"] else hunks(old, new, deadline):
+            if shown := hunk[:room]:
+                diff["hunks"].append(shown)
+            diff["is_cut"] = len(shown) < len(hunk)
+            room -= len(shown)
+        yield diff
+
+
+@routes.get("/api/v2/dagSources/{dag_id}/diff", Role.VIEWER)
+async def compare_sources(
+    context: Context, dag_id: str, from_version: int, to_version: int | None = None
+) -> SourceDiff:
+    """The files that differ between two versions; by default the second is the newest."""
+    rows = [await find_version(context, dag_id, number) for number in (from_version, to_version)]
+    old, new = [
+        (await context.versions.get(context.database.api, row["version"])).program.sources for row in rows
+    ]
+
+    async def read(digest: str | None) -> str | None:
+        return digest and await read_masked(context, digest)
+
+    changed = sorted(file for file in old.keys() | new.keys() if old.get(file) != new.get(file))
+    texts = {file: (await read(old.get(file)), await read(new.get(file))) for file in changed}
+    files = await in_turn(lambda: list(_compare(texts)))
+    return {"from_version": from_version, "to_version": rows[1]["version_number"], "files": files}
+
+
+class TaskDocs(TypedDict):
+    docs: dict[str, str]
+
+
+@routes.get(DAG + "/taskDocs", Role.VIEWER)
+async def list_task_docs(context: Context, dag_id: str, task_id: str | None = None) -> TaskDocs:
+    """By task, the `doc_md` of those in the newest version that have one."""
+    dag = await dags.get_dag(context.database.api, dag_id)
+    tasks = (await context.versions.get(context.database.api, dag.version)).spec.tasks
+    wanted = (task for task in tasks if task_id in (None, task.task_id))
+    return {"docs": {task.task_id: context.secrets.mask(task.doc_md) for task in wanted if task.doc_md}}
