@@ -104,3 +104,9 @@ export const sentence = (text) => (/^[a-z]+ /.test(text) ? text[0].toUpperCase()
 
 /** @param {string | null | undefined} state */
 export const stateName = (state) => (state ?? "not started").replaceAll("_", " ");
+
+/** @param {number} count */
+export function bytes(count) {
+  const power = [999.5, 999_500, 999_500_000].filter((least) => count >= least).length;
+  return `${Number((count / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB"][power]}`;
+}
