@@ -141,10 +141,6 @@ async def run_named(db: Db, dag_id: str, run_id: str) -> RunFacts | None:
     return next(iter(await _runs(db, "dag_id = $1 AND run_id = $2", dag_id, run_id)), None)
 
 
-async def runs_keyed(db: Db, keys: Sequence[int]) -> list[RunFacts]:
-    return await _runs(db, "id = ANY($1) ORDER BY date, id", keys)
-
-
 async def newest_runs(db: Db, dag_id: str, most: int) -> list[RunFacts]:
     return await _runs(db, "dag_id = $1 ORDER BY date DESC, id DESC LIMIT $2", dag_id, most)
 
