@@ -18,6 +18,8 @@ export class ApiError extends Error {
     const text = typeof detail === "string" ? detail : detail.map((mistake) => mistake.msg).join("; ");
     super(text);
     this.status = status;
+    /** The part of the request that was wrong, such as "conf.size", if the answer names one. */
+    this.field = typeof detail === "string" ? "" : (detail[0]?.loc.slice(1).join(".") ?? "");
   }
 }
 
@@ -61,6 +63,19 @@ export function parseJson(text) {
 }
 
 /**
+ * JSON in which every number stays as it was written, for values that go to a task: to Python, 1.0 is not 1.
+ * @param {string} text
+ */
+export function parseExactly(text) {
+  /** @type {(key: string, value: unknown, context?: {source: string}) => unknown} */
+  const keep = (_, value, context) =>
+    exactly && context && typeof value === "number" && String(value) !== context.source
+      ? exactly(context.source)
+      : value;
+  return JSON.parse(text, keep);
+}
+
+/**
  * @template {keyof Routes} R
  * @template {"get" | "post" | "put" | "patch" | "delete"} M
  * @param {M} method
@@ -69,7 +84,7 @@ export function parseJson(text) {
  * @param {Sent<R, M>} [body]
  * @returns {Promise<Answer<R, M>>}
  */
-export async function call(method, route, values, body) {
+export async function call(method, route, values, body, parse = parseJson) {
   let response, text;
   try {
     response = await fetch(urlOf(route, values), {
@@ -83,7 +98,7 @@ export async function call(method, route, values, body) {
   }
   if (response.status === 401 && session.user) location.reload(); // which shows the login form, at this URL
   const answer = response.headers.get("Content-Type")?.startsWith("application/json")
-    ? parseJson(text)
+    ? parse(text)
     : null;
   if (!response.ok)
     throw new ApiError(response.status, answer?.detail ?? `the answer was ${response.status}`);

@@ -64,8 +64,10 @@ export function openModal(label, setUp, look = "") {
  * @typedef {object} Form
  * @property {() => Child} body
  * @property {() => string | null} confirm the button's label, or null while there is nothing to confirm
- * @property {() => Promise<unknown>} submit the dialog closes unless this throws, and then shows why
+ * @property {() => Promise<unknown>} submit the dialog closes unless this gives false, or throws an error to show
+ * @property {() => boolean} [isHeld] while true, the button keeps its place and its focus but does nothing
  * @property {boolean} [isDangerous]
+ * @property {boolean} [confirmsOnEnter] the button has the focus at first
  */
 
 /**
@@ -84,11 +86,10 @@ export function openDialog(title, setUp, look = "") {
 
       async function onsubmit(/** @type {Event} */ event) {
         event.preventDefault();
-        if (isBusy || !form.confirm()) return;
+        if (isBusy || !form.confirm() || form.isHeld?.()) return;
         [isBusy, problem] = [true, ""];
         try {
-          await form.submit();
-          close();
+          if ((await form.submit()) !== false) close();
         } catch (error) {
           if (!(error instanceof ApiError)) throw error;
           problem = sentence(error.message);
@@ -114,6 +115,8 @@ export function openDialog(title, setUp, look = "") {
                 type: "submit",
                 class: form.isDangerous ? "danger" : "primary",
                 "aria-busy": isBusy,
+                "aria-disabled": form.isHeld?.(),
+                autofocus: form.confirmsOnEnter,
               }),
           ),
           iconButton("close", "Close the dialog", { class: "dismiss", onclick: close, tabindex: -1 }),
