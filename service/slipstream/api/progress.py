@@ -86,7 +86,7 @@ async def get_structure(context: Context, dag_id: str, version_number: int | Non
     return await asyncio.to_thread(_structure, (await context.versions.get(pool, version)).spec)
 
 
-class Progress(TypedDict):
+class TaskProgress(TypedDict):
     id: str
     state: TaskState | None
     counts: dict[str, int]
@@ -96,11 +96,11 @@ class Progress(TypedDict):
 
 
 class RunProgress(TypedDict):
-    tasks: list[Progress]
-    groups: list[Progress]
+    tasks: list[TaskProgress]
+    groups: list[TaskProgress]
 
 
-def _summed(name: str, rows: Sequence[asyncpg.Record]) -> Progress:
+def _summed(name: str, rows: Sequence[asyncpg.Record]) -> TaskProgress:
     counts: Counter[str] = Counter()
     for row in rows:
         counts[row["state"] or "none"] += row["count"]

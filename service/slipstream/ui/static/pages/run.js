@@ -138,7 +138,7 @@ export const RunPage = component(
     /** @type {Record<string, [label: string, show: (run: Api["RunResponse"]) => import("../lib/dom.js").Child]>} */
     const TABS = {
       "": ["Tasks", () => Instances({ of: ref })],
-      graph: ["Graph", () => Graph(ref)],
+      graph: ["Graph", (run) => Graph({ ...ref, version_number: run.dag_versions[0].version_number })],
       gantt: ["Gantt", (run) => Gantt({ run })],
       details: ["Details", details],
     };

@@ -1,0 +1,254 @@
+// When each task instance of a run was at work. Only the rows in view are drawn.
+
+import { RUN } from "../lib/api.js";
+import { component, h, redraw } from "../lib/dom.js";
+import { counted, span, stamp, zoneName } from "../lib/format.js";
+import { about, watch } from "../lib/live.js";
+import { remembered } from "../lib/remembered.js";
+import { go, linkHere, queried } from "../lib/router.js";
+import { card, empty, iconButton, loaded, notice } from "../parts/basics.js";
+import { searchFilter } from "../parts/forms.js";
+import { ticks } from "./gantt/axis.js";
+import { placed, ROW_HEIGHT, row } from "./gantt/rows.js";
+
+/** @typedef {import("./gantt/rows.js").Period} Period */
+/** @typedef {Api["TimelineInstance"][]} Instances */
+
+const SPARE_ROWS = 8;
+const TICK_WIDTH = 110;
+const SHORTEST_PERIOD = 0.01;
+const SHORTEST_DRAG = 6;
+const SMALLEST_GAP_SHOWN = 0.01; // of the period
+
+/**
+ * The stretches in which at least one try was under way. One that is not over ends at Infinity.
+ * @param {Instances} instances
+ */
+function busyTimes(instances) {
+  /** @type {{start: number, end: number}[]} */
+  const stretches = [];
+  for (const { start, end } of instances.flatMap(({ tries }) => tries).sort((a, b) => a.start - b.start)) {
+    const last = stretches.at(-1);
+    if (last && start <= last.end) last.end = Math.max(last.end, end ?? Infinity);
+    else stretches.push({ start, end: end ?? Infinity });
+  }
+  return stretches;
+}
+
+/**
+ * @param {{start: number, end: number}[]} busy
+ * @param {Period} period
+ */
+function gaps(busy, period) {
+  return busy.slice(1).flatMap(({ start }, index) => {
+    const { end } = busy[index];
+    const style = start - end > SMALLEST_GAP_SHOWN * (period.to - period.from) && placed(period, end, start);
+    return style ? h(".gantt-gap", { style, title: `Nothing here ran for ${span(start - end)}` }) : [];
+  });
+}
+
+/**
+ * @param {number} from
+ * @param {number} to
+ * @param {Period} whole
+ */
+function zoomTo(from, to, whole) {
+  const length = Math.max(to - from, SHORTEST_PERIOD);
+  const start = Math.max(Math.min(from, whole.to - length), whole.from);
+  const isAll = length >= whole.to - whole.from;
+  go(
+    linkHere(isAll ? { from: null, to: null } : { from: start.toFixed(3), to: (start + length).toFixed(3) }),
+  );
+}
+
+/**
+ * @param {Period} whole
+ * @returns {Period}
+ */
+function chosen(whole) {
+  const [from, to] = [
+    Math.max(Number(queried("from")), whole.from),
+    Math.min(Number(queried("to")), whole.to),
+  ];
+  return to - from >= SHORTEST_PERIOD / 2 ? { ...whole, from, to } : whole;
+}
+
+/**
+ * @param {Period} period
+ * @param {Period} whole
+ * @param {number} middle where to zoom in
+ */
+function zoomButtons(period, whole, middle) {
+  const { from, to } = period;
+  const half = (to - from) / 2;
+  const disabled = period === whole;
+  const showing = (/** @type {number} */ start, /** @type {number} */ end) => () => zoomTo(start, end, whole);
+  return h(
+    ".row.tight",
+    null,
+    iconButton("left", "Earlier", { disabled, onclick: showing(from - half, to - half) }),
+    iconButton("right", "Later", { disabled, onclick: showing(from + half, to + half) }),
+    iconButton("plus", "Zoom in", { onclick: showing(middle - half / 2, middle + half / 2) }),
+    iconButton("minus", "Zoom out", { disabled, onclick: showing(from - half, to + half) }),
+    iconButton("fit", "Show the whole run", { disabled, onclick: showing(whole.from, whole.to) }),
+  );
+}
+
+export const Gantt = component(
+  (/** @type {import("../lib/dom.js").Self<{run: Api["RunResponse"]}>} */ self) => {
+    const { dag_id, dag_run_id } = self.props.run;
+    const ref = { dag_id, dag_run_id };
+    const timeline = watch(
+      self,
+      `${RUN}/timeline`,
+      () => ({ ...ref, search: queried("q").trim() }),
+      about(ref, "task", "run"),
+    );
+    const busyOf = remembered(busyTimes);
+    let scrolled = 0;
+    /** @type {HTMLElement | undefined} */
+    let axis;
+    let axisWidth = 0;
+    /** @type {{start: number, end: number} | null} a drag across the chart, in the window's pixels */
+    let drag = null;
+
+    const observer = new ResizeObserver(([{ contentRect }]) => {
+      axisWidth = contentRect.width;
+      redraw();
+    });
+    self.onRemove(() => observer.disconnect());
+
+    /**
+     * Dragging with a mouse picks the period to zoom in on.
+     * @param {Period} period
+     * @param {Period} whole
+     */
+    function picking({ from, to }, whole) {
+      const left = () => axis?.getBoundingClientRect().left ?? 0;
+      const picked = () =>
+        drag && Math.abs(drag.end - drag.start) >= SHORTEST_DRAG
+          ? [drag.start, drag.end]
+              .map((x) => from + ((x - left()) / axisWidth) * (to - from))
+              .sort((a, b) => a - b)
+          : null;
+      const props = {
+        ondragstart: (/** @type {Event} */ event) => event.preventDefault(),
+        onpointerdown: (/** @type {PointerEvent} */ { x, button, pointerType }) => {
+          drag = pointerType === "mouse" && !button && x >= left() ? { start: x, end: x } : null;
+        },
+        onpointermove: (/** @type {PointerEvent} */ { x, buttons, pointerId, currentTarget }) => {
+          drag = drag && buttons ? { ...drag, end: x } : null;
+          if (picked()) /** @type {Element} */ (currentTarget).setPointerCapture(pointerId); // so no link is clicked
+        },
+        onpointerup: () => {
+          const times = picked();
+          if (times) zoomTo(Math.max(times[0], from), Math.min(times[1], to), whole);
+          drag = null;
+        },
+      };
+      return { props, times: picked() };
+    }
+
+    const parts = remembered(
+      (
+        /** @type {Instances} */ instances,
+        /** @type {number} */ now,
+        /** @type {number} */ first,
+        /** @type {unknown[]} */ ..._inputs
+      ) => {
+        const { end_date } = self.props.run;
+        const busy = busyOf(instances);
+        const start = busy[0]?.start ?? now;
+        const last = busy.at(-1)?.end ?? now;
+        const end = Math.max(
+          end_date && last < Infinity ? last : Math.max(now, last < Infinity ? last : now),
+          start + SHORTEST_PERIOD,
+        );
+        const whole = { from: start, to: end, now };
+        const period = chosen(whole);
+        const shown = instances.slice(first, first + Math.ceil(innerHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
+        const marks = busy.length ? ticks(period.from, period.to, Math.max(axisWidth / TICK_WIDTH, 2)) : [];
+        const pick = picking(period, whole);
+        const starts = shown
+          .flatMap(({ tries }) => tries.map((one) => one.start))
+          .filter((at) => at >= period.from && at <= period.to);
+        const measure = (/** @type {HTMLElement} */ element) => {
+          axis = element;
+          observer.observe(element);
+        };
+        const chart = h(
+          ".gantt-chart",
+          pick.props,
+          h(
+            ".gantt-head",
+            null,
+            h(
+              ".gantt-name",
+              null,
+              busy.length > 0 && `${stamp(1000 * period.from).slice(0, 10)} ${zoneName()}`,
+            ),
+            h(".gantt-took", null, "Duration"),
+            h(
+              ".gantt-track",
+              { ref: measure },
+              marks.map(({ at, label }) => h("span", { style: placed(period, at, at) }, label)),
+            ),
+          ),
+          h(
+            ".gantt-body",
+            { style: { height: `${instances.length * ROW_HEIGHT}px` } },
+            h(
+              ".gantt-backdrop",
+              null,
+              gaps(busy, period),
+              marks.map(({ at }) => h(".gantt-tick", { style: placed(period, at, at) })),
+              pick.times && h(".gantt-picked", { style: placed(period, pick.times[0], pick.times[1]) }),
+            ),
+            h(
+              "div",
+              { role: "list" },
+              shown.map((instance, index) => row(ref, instance, first + index, period)),
+            ),
+          ),
+        );
+        const middle = starts[starts.length >> 1] ?? (period.from + period.to) / 2;
+        return { chart, tools: busy.length > 0 && zoomButtons(period, whole, middle) };
+      },
+    );
+
+    /** @param {{target: Element}} event */
+    function onscroll({ target }) {
+      scrolled = target.scrollTop;
+    }
+
+    return () => {
+      const { data } = timeline;
+      const instances = data?.task_instances ?? [];
+      const { end_date } = self.props.run;
+      const isOver = end_date && busyOf(data?.task_instances ?? instances).at(-1)?.end !== Infinity;
+      const now = isOver ? Date.parse(end_date) / 1000 : Math.floor(Date.now() / 250) / 4;
+      const first = Math.max(
+        Math.min(Math.floor(scrolled / ROW_HEIGHT), instances.length - 1) - SPARE_ROWS,
+        0,
+      );
+      const made = instances.length
+        ? parts(instances, now, first, location.search, zoneName(), axisWidth, innerHeight, drag)
+        : null;
+      if (!made) scrolled = 0;
+      return card(
+        ["Gantt", h("span.count", null, data && counted(data.total_entries, "task"))],
+        [searchFilter("Search tasks"), made?.tools],
+        loaded(timeline, ({ total_entries }) => [
+          total_entries > instances.length &&
+            notice(
+              "info",
+              `These are the first ${counted(instances.length, "task")} to start. Search to see others.`,
+            ),
+          made
+            ? h(".gantt", { onscroll }, made.chart)
+            : empty(queried("q") ? "No task matches." : "This run has no tasks."),
+        ]),
+      );
+    };
+  },
+);
