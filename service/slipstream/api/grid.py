@@ -130,7 +130,7 @@ async def get_durations(
     offset: Int64 = 0,
 ) -> Durations:
     """The last runs that have ended, oldest first, and a page of their tasks, slowest first. `seconds` and
-    `failed_in` go by position in `runs`. `growth` is `recent_median`, of the last five runs, less `median`."""
+    `failed_in` go by position in `runs`. `growth` is `recent_median` (of five runs) less `median`."""
     db = context.database.api
     await check_exists(context, dag_id)
     ended = (await grid.newest_runs(db, dag_id, ENDED, runs))[::-1]

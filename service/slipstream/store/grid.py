@@ -63,7 +63,8 @@ async def task_durations(
     return await db.fetch(
         f"""
         SELECT *, count(*) OVER () AS total FROM (
-            SELECT task_id, array_agg(run) AS runs, array_agg(seconds) AS seconds, array_agg(failed) AS failed,
+            SELECT task_id, array_agg(run) AS runs, array_agg(seconds) AS seconds,
+                array_agg(failed) AS failed,
                 coalesce({median} FILTER (WHERE NOT failed), {median}) AS median,
                 {median} FILTER (WHERE NOT failed AND run = ANY($2)) AS recent_median
             FROM unnest($1::bigint[]) wanted(run), LATERAL (
