@@ -134,6 +134,7 @@ TABLE = {
         POST /api/v1/RUN/clear
         PATCH /api/v1/TASK
         PATCH /api/v1/TASK/*
+        PATCH /api/v1/dags
         PATCH /api/v2/DAG
         DELETE /api/v2/DAG/assets/*/queuedEvents
         DELETE /api/v2/DAG/assets/queuedEvents

@@ -137,20 +137,31 @@ class PlannedRun(ComingRun):
 class BackfillPlan(Counted):
     backfills: list[PlannedRun]
     left_as_they_are: int
+    run_again: int
 
 
 @routes.post("/api/v2/backfills/dry_run", Role.OPERATOR)
-async def preview_backfill(context: Context, user: User, body: BackfillBody) -> BackfillPlan:
+async def preview_backfill(
+    context: Context,
+    user: User,
+    body: BackfillBody,
+    limit: Annotated[int, Meta(ge=0, le=backfill.RUNS_AT_MOST)] = backfill.RUNS_AT_MOST,
+) -> BackfillPlan:
     """The runs that a backfill would make or run again."""
     dag, order = await _read_order(context, user, body)
     steps, runs = await backfill.plan(context, dag, order), list[PlannedRun]()
-    for step in steps:
-        if step.action != "leave":
-            coming = show_tick(dag, step.tick, RunType.BACKFILL)
-            if step.existing:
-                coming["dag_run_id"] = step.existing.run_id
-            runs.append({**coming, "action": step.action, "partition_key": None, "partition_date": None})
-    return {"backfills": runs, "total_entries": len(runs), "left_as_they_are": len(steps) - len(runs)}
+    taken = [step for step in steps if step.action != "leave"]
+    for step in taken[:limit]:
+        coming = show_tick(dag, step.tick, RunType.BACKFILL)
+        if step.existing:
+            coming["dag_run_id"] = step.existing.run_id
+        runs.append({**coming, "action": step.action, "partition_key": None, "partition_date": None})
+    return {
+        "backfills": runs,
+        "total_entries": len(taken),
+        "left_as_they_are": len(steps) - len(taken),
+        "run_again": sum(step.action == "rerun" for step in taken),
+    }
 
 
 class BackfillList(Counted):

@@ -1,9 +1,10 @@
 """Clearing, marking and cancelling."""
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Meta, UnsetType
 
 from slipstream.api import http
 from slipstream.api.http import Model, Name, Note
@@ -17,11 +18,13 @@ from slipstream.core.roles import Role, User
 from slipstream.core.states import RunState, TaskState
 from slipstream.scheduler import endings, rerun
 from slipstream.scheduler.context import Context
-from slipstream.scheduler.rerun import Clearing, Selection
+from slipstream.scheduler.rerun import Clearing, Marked, Selection
 from slipstream.store import dags, edits, listings
+from slipstream.store.edits import RunEdit
 
 routes = Routes()
 GROUP = RUN + "/taskGroupInstances/{group_id}"
+Listed = Annotated[int, Meta(ge=0, le=PAGE_SIZE_AT_MOST)]  # how many to show of those that are counted
 
 
 class AddedTask(TypedDict):
@@ -35,18 +38,19 @@ class Affected(Counted):
     total_added: int
 
 
+async def _show_instances(context: Context, keys: list[int]) -> list[InstanceResponse]:
+    rows = await listings.INSTANCES.rows(context.database.api, {"id": keys}, ["run_after", "id"])
+    return await show_instances(context, rows)
+
+
 async def _show_affected(
-    context: Context, keys: list[int], added: Sequence[tuple[str, str]] = ()
+    context: Context, keys: list[int], added: Sequence[tuple[str, str]] = (), limit: int = PAGE_SIZE_AT_MOST
 ) -> Affected:
     """Shows the first of them, and counts all."""
-    first = {"id": keys[:PAGE_SIZE_AT_MOST]}
-    rows = await listings.INSTANCES.rows(context.database.api, first, ["run_after", "id"])
     return {
-        "task_instances": await show_instances(context, rows),
+        "task_instances": await _show_instances(context, keys[:limit]),
         "total_entries": len(keys),
-        "added": [
-            {"dag_run_id": run_id, "task_id": task_id} for run_id, task_id in added[:PAGE_SIZE_AT_MOST]
-        ],
+        "added": [{"dag_run_id": run_id, "task_id": task_id} for run_id, task_id in added[:limit]],
         "total_added": len(added),
     }
 
@@ -92,7 +96,9 @@ class ClearTasksBody(Reach, kw_only=True):
 
 
 @routes.post(DAG + "/clearTaskInstances", Role.OPERATOR)
-async def clear_tasks(context: Context, user: User, dag_id: str, body: ClearTasksBody) -> Affected:
+async def clear_tasks(
+    context: Context, user: User, dag_id: str, body: ClearTasksBody, limit: Listed = PAGE_SIZE_AT_MOST
+) -> Affected:
     """Have task instances run again. As in Airflow, `dry_run` and `only_failed` are on by default."""
     dag = await dags.get_dag(context.database.api, dag_id)
     if body.only_failed and body.only_running:
@@ -115,7 +121,7 @@ async def clear_tasks(context: Context, user: User, dag_id: str, body: ClearTask
         on_latest_version=body.run_on_latest_version is not False,
     )
     cleared = await rerun.clear(context, selection, how, user.name, dry_run=body.dry_run, note=body.note)
-    return await _show_affected(context, *cleared)
+    return await _show_affected(context, *cleared, limit)
 
 
 class ClearRunBody(Model):
@@ -172,6 +178,57 @@ async def cancel_run(context: Context, user: User, path: RunPath) -> RunResponse
     return await get_run(context, path)
 
 
+class RunEnding(Counted):
+    task_instances: list[InstanceResponse]
+    becoming: dict[str, int]  # how many of them get each state
+    awaits_teardowns: bool
+
+
+async def _show_ending(context: Context, edit: RunEdit, limit: int) -> RunEnding:
+    return {
+        "task_instances": await _show_instances(context, [i.instance for i in edit.instances[:limit]]),
+        "total_entries": len(edit.instances),
+        "becoming": Counter(str(i.state) for i in edit.instances),
+        "awaits_teardowns": edit.ends_as is not None,
+    }
+
+
+class RunMark(Model):
+    state: Literal["success", "failed"]
+
+
+@routes.patch(RUN + "/dry_run", Role.OPERATOR)
+async def preview_run_mark(
+    context: Context, user: User, path: RunPath, body: RunMark, limit: Listed = PAGE_SIZE_AT_MOST
+) -> RunEnding:
+    """The task instances that marking a run would change."""
+    state = RunState(body.state)
+    edit = await endings.mark_run(context, path.dag_id, path.dag_run_id, state, user.name, dry_run=True)
+    return await _show_ending(context, edit, limit)
+
+
+@routes.post(RUN + "/cancel/dry_run", Role.OPERATOR)
+async def preview_run_cancel(
+    context: Context, user: User, path: RunPath, limit: Listed = PAGE_SIZE_AT_MOST
+) -> RunEnding:
+    """The task instances that cancelling a run would stop or skip."""
+    edit = await endings.cancel_run(context, path.dag_id, path.dag_run_id, user.name, dry_run=True)
+    return await _show_ending(context, edit, limit)
+
+
+class Marking(Affected):
+    resumed: list[InstanceResponse]
+    total_resumed: int
+
+
+async def _show_marking(context: Context, marked: Marked, limit: int) -> Marking:
+    return {
+        **await _show_affected(context, marked.instances, limit=limit),
+        "resumed": await _show_instances(context, marked.resumed[:limit]),
+        "total_resumed": len(marked.resumed),
+    }
+
+
 class InstancePatch(Reach, kw_only=True):
     new_state: Literal["success", "failed", "skipped"] | UnsetType | None = UNSET
     note: Note | UnsetType | None = UNSET
@@ -185,7 +242,7 @@ async def patch_instance(
     path: InstancePath,
     body: InstancePatch,
     update_mask: list[str] | None = None,
-) -> Affected:
+) -> Marking:
     """Mark a task instance, or set its note. With no index, a mapped task is meant whole."""
     tasks = [(path.task_id, path.map_index)]
     await find_instance(context, path, any_index=path.map_index == -1)
@@ -200,10 +257,11 @@ async def preview_instance_patch(
     path: InstancePath,
     body: InstancePatch,
     update_mask: list[str] | None = None,
-) -> Affected:
+    limit: Listed = PAGE_SIZE_AT_MOST,
+) -> Marking:
     tasks = [(path.task_id, path.map_index)]
     await find_instance(context, path, any_index=path.map_index == -1)
-    return await _patch_tasks(context, user, path, tasks, body, update_mask, dry_run=True)
+    return await _patch_tasks(context, user, path, tasks, body, update_mask, dry_run=True, limit=limit)
 
 
 @routes.patch(GROUP, Role.OPERATOR)
@@ -214,7 +272,7 @@ async def patch_group(
     group_id: str,
     body: InstancePatch,
     update_mask: list[str] | None = None,
-) -> Affected:
+) -> Marking:
     """Mark all the tasks of a group, or set their notes."""
     tasks = await _tasks_of_group(context, path, group_id)
     return await _patch_tasks(context, user, path, tasks, body, update_mask, dry_run=False)
@@ -223,7 +281,7 @@ async def patch_group(
 @routes.patch(GROUP + "/dry_run", Role.OPERATOR)
 async def preview_group_patch(
     context: Context, user: User, path: RunPath, group_id: str, body: InstancePatch
-) -> Affected:
+) -> Marking:
     tasks = await _tasks_of_group(context, path, group_id)
     return await _patch_tasks(context, user, path, tasks, body, None, dry_run=True)
 
@@ -246,15 +304,16 @@ async def _patch_tasks(
     update_mask: list[str] | None,
     *,
     dry_run: bool,
-) -> Affected:
-    fields, marked = http.masked(update_mask or [], patch), []
+    limit: int = PAGE_SIZE_AT_MOST,
+) -> Marking:
+    fields, marked = http.masked(update_mask or [], patch), Marked([], [])
     if "new_state" in fields and isinstance(patch.new_state, str):
         selection = patch.selection(path.dag_id, path.dag_run_id, tasks)
         marked = await rerun.mark_tasks(
             context, selection, TaskState(patch.new_state), user.name, dry_run=dry_run
         )
     if dry_run:
-        return await _show_affected(context, marked)
+        return await _show_marking(context, marked, limit)
     filters = {"dag_id": path.dag_id, "dag_run_id": path.dag_run_id, "task_ids": [name for name, _ in tasks]}
     indexes = [index for _, index in tasks if index >= 0]
     async with context.database.api.acquire() as connection:
@@ -263,4 +322,5 @@ async def _patch_tasks(
         )
         if "note" in fields and patch.note is not UNSET:
             await edits.set_instance_notes(connection, named, patch.note, user.name)
-    return await _show_affected(context, marked or [row["id"] for row in named])
+    shown = marked.instances or [row["id"] for row in named]
+    return await _show_marking(context, Marked(shown, marked.resumed), limit)

@@ -8,23 +8,29 @@ from slipstream.core.graph import Graph
 from slipstream.core.run import Run
 from slipstream.core.states import ENDED, FINISHED, RunState, TaskState
 from slipstream.scheduler.context import Context
-from slipstream.scheduler.rerun import lock_run
+from slipstream.scheduler.rerun import find_run, lock_run
 from slipstream.store import edits
 from slipstream.store.db import Connection
 from slipstream.store.edits import InstanceEdit, InstanceRow, RunEdit, RunRow
 from slipstream.store.events import log_changes
 
 
-async def mark_run(context: Context, dag_id: str, run_id: str, state: RunState, actor: str) -> None:
-    await _change_run(context, dag_id, run_id, actor, state, f"the run was marked {state} by {actor}")
+async def mark_run(
+    context: Context, dag_id: str, run_id: str, state: RunState, actor: str, *, dry_run: bool = False
+) -> RunEdit:
+    reason = f"the run was marked {state} by {actor}"
+    return await _change_run(context, dag_id, run_id, actor, state, reason, dry_run=dry_run)
 
 
-async def cancel_run(context: Context, dag_id: str, run_id: str, actor: str) -> None:
+async def cancel_run(
+    context: Context, dag_id: str, run_id: str, actor: str, *, dry_run: bool = False
+) -> RunEdit:
     def check(run: RunRow) -> None:
         if run.state in ENDED:
             raise ConflictError(f"{run_id} has already ended as {run.state}")
 
-    await _change_run(context, dag_id, run_id, actor, RunState.FAILED, f"cancelled by {actor}", check)
+    reason = f"cancelled by {actor}"
+    return await _change_run(context, dag_id, run_id, actor, RunState.FAILED, reason, check, dry_run=dry_run)
 
 
 async def _change_run(
@@ -35,22 +41,32 @@ async def _change_run(
     state: RunState,
     reason: str,
     check: Callable[[RunRow], None] = lambda run: None,
-) -> None:
+    *,
+    dry_run: bool,
+) -> RunEdit:
     async with context.database.api.acquire() as connection, connection.transaction():
-        run = await lock_run(connection, dag_id, run_id)
+        run = await (find_run if dry_run else lock_run)(connection, dag_id, run_id)
         check(run)
         if run.state == state or (state is RunState.QUEUED and run.state == RunState.RUNNING):
-            return
+            return RunEdit(run=run, instances=[], only_tasks=run.only_tasks)
         instances = (await edits.instances_of(connection, [run.key]))[run.key]
         work = _without_teardowns(instances, (await context.versions.get(connection, run.version)).graph)
         must_tear_down = any(instance.state not in FINISHED for instance in set(instances).difference(work))
         if run.state == RunState.RUNNING and must_tear_down:
             stopped = _ended_tasks(work, state, running_become=TaskState.FAILED)
             edit = RunEdit(run=run, instances=stopped, ends_as=state, only_tasks=run.only_tasks)
-            changes = await edits.apply_edits(connection, [edit], actor=actor, reason=reason)
         else:
-            changes = await end_runs(connection, [run], state, actor, reason)
-        await log_changes(connection, changes)
+            edit = _ending(run, instances, state)
+        if not dry_run:
+            await log_changes(
+                connection, await edits.apply_edits(connection, [edit], actor=actor, reason=reason)
+            )
+    return edit
+
+
+def _ending(run: RunRow, instances: list[InstanceRow], state: RunState) -> RunEdit:
+    ended = _ended_tasks(instances, state, running_become=TaskState.FAILED)
+    return RunEdit(run=run, instances=ended, state=state, only_tasks=run.only_tasks)
 
 
 def _without_teardowns(instances: list[InstanceRow], graph: Graph) -> list[InstanceRow]:
@@ -62,15 +78,7 @@ async def end_runs(
     connection: Connection, runs: Sequence[RunRow], state: RunState, actor: str, reason: str
 ) -> list[Change]:
     instances = await edits.instances_of(connection, [run.key for run in runs])
-    planned = [
-        RunEdit(
-            run=run,
-            instances=_ended_tasks(instances[run.key], state, running_become=TaskState.FAILED),
-            state=state,
-            only_tasks=run.only_tasks,
-        )
-        for run in runs
-    ]
+    planned = [_ending(run, instances[run.key], state) for run in runs]
     return await edits.apply_edits(connection, planned, actor=actor, reason=reason)
 
 

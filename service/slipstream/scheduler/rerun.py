@@ -83,6 +83,11 @@ class Cleared(NamedTuple):
     added: list[tuple[str, str]]  # (run id, task id) of tasks that the newest code brings in
 
 
+class Marked(NamedTuple):
+    instances: list[int]
+    resumed: list[int]  # cleared, since only the failure of those had stopped them
+
+
 async def find_run(db: Db, dag_id: str, run_id: str) -> RunRow:
     if run := await edits.find_run(db, dag_id, run_id):
         return run
@@ -179,8 +184,8 @@ def _belongs(instance: InstanceRow, graph: Graph) -> bool:
 
 async def mark_tasks(
     context: Context, selection: Selection, state: TaskState, actor: str, *, dry_run: bool
-) -> list[int]:
-    """Set task instances' state. What their failure had stopped is then free to run. Returns their keys."""
+) -> Marked:
+    """Set task instances' state. What their failure had stopped is then free to run."""
     async with context.database.api.acquire() as connection, connection.transaction():
         runs = await lock_selected(connection, selection, only_look=dry_run)
         versions = await context.versions.get_many(connection, [run.version for run in runs])
@@ -196,7 +201,10 @@ async def mark_tasks(
             await log_changes(
                 connection, await edits.apply_edits(connection, planned, actor=actor, reason=reason)
             )
-    return [i.instance for edit in planned for i in edit.instances if i.state is state]
+    return Marked(
+        [i.instance for edit in planned for i in edit.instances if i.state is state],
+        [i.instance for edit in planned for i in edit.instances if i.state is None],
+    )
 
 
 def _mark_in_run(
