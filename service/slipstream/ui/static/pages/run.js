@@ -5,7 +5,7 @@ import { clear } from "../actions/clear.js";
 import { deleteRun } from "../actions/delete.js";
 import { mark } from "../actions/mark.js";
 import { editNote } from "../actions/note.js";
-import { triggerDag } from "../actions/trigger.js";
+import { triggerLike } from "../actions/trigger.js";
 import { RUN } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { sentence, stateName, took } from "../lib/format.js";
@@ -117,7 +117,7 @@ function actions(ref, run) {
         run.state !== "success" && item("Mark as success…", () => mark(ref, "success")),
         run.state !== "failed" && item("Mark as failed…", () => mark(ref, "failed")),
         item(run.note ? "Edit the note…" : "Add a note…", () => editNote(ref, run.note)),
-        item("Trigger with this conf…", () => triggerDag(ref.dag_id, { conf: run.conf })),
+        item("Trigger with this conf…", () => triggerLike(ref)),
         run.state !== "running" && item("Delete this run…", () => deleteRun(ref)),
       ),
     ],

@@ -1,0 +1,234 @@
+// Making, or running again, the runs of a range of dates.
+
+import { call, DAG, parseExactly } from "../lib/api.js";
+import { component, h } from "../lib/dom.js";
+import { counted } from "../lib/format.js";
+import { about, watch } from "../lib/live.js";
+import { go, linkOf } from "../lib/router.js";
+import { loaded } from "../parts/basics.js";
+import { bound, checkbox, field, select } from "../parts/forms.js";
+import { openDialog, toast } from "../parts/overlays.js";
+import { checkedField, problemIn } from "../parts/param-field.js";
+import { paramsForm } from "../parts/params.js";
+import { atOnce } from "./direct.js";
+import { comingRuns, LISTED, previewOf, scrolling, toggle } from "./preview.js";
+
+/** @type {[Api["BackfillResponse"]["reprocess_behavior"], string][]} */
+export const REPROCESSING = [
+  ["none", "Only missing runs"],
+  ["failed", "Missing and failed runs"],
+  ["completed", "All runs"],
+];
+
+/**
+ * @param {string} dag_id
+ * @param {{from?: string, to?: string}} [range] dates in the DAG's zone, or moments
+ */
+export function backfillDag(dag_id, { from = "", to = "" } = {}) {
+  return atOnce(`backfill ${dag_id}`, async () => {
+    const dag = await call("get", `${DAG}/details`, { dag_id }, undefined, parseExactly);
+    openDialog(`Backfill ${dag.dag_display_name}`, (self) => backfillForm(self, dag, from, to), "wide");
+  });
+}
+
+const TaskPicker = component(
+  (/** @type {import("../lib/dom.js").Self<{dag_id: string, chosen: Set<string>}>} */ self) => {
+    const { dag_id, chosen } = self.props;
+    const all = watch(self, `${DAG}/tasks`, () => ({ dag_id }));
+    const search = { text: "" };
+    const box = (/** @type {string} */ id) =>
+      h(
+        "li",
+        { key: id },
+        checkbox(id, chosen.has(id), (checked) => (checked ? chosen.add(id) : chosen.delete(id))),
+      );
+    return () =>
+      loaded(all, ({ tasks }) => {
+        const found = tasks
+          .map((task) => task.task_id)
+          .filter((id) => id.toLowerCase().includes(search.text.toLowerCase()));
+        return [
+          field(
+            "Find tasks",
+            h("input", { type: "search", ...bound(search, "text") }),
+            `${chosen.size} of ${tasks.length} chosen.`,
+          ),
+          found.length > 0 &&
+            scrolling("Tasks", h("ul", null, found.slice(0, LISTED).map(box)), found.length - LISTED),
+        ];
+      });
+  },
+);
+
+/** @param {Api["BackfillPlan"]} plan */
+function show({ backfills, total_entries, run_again, left_as_they_are }) {
+  const parts = [
+    total_entries > run_again && `Makes ${counted(total_entries - run_again, "new run")}. `,
+    run_again > 0 && `Clears ${counted(run_again, "existing run")} to run again. `,
+    left_as_they_are > 0 && `Leaves ${counted(left_as_they_are, "existing run")} alone. `,
+    !total_entries && "There is nothing to run: choose other dates, or other runs.",
+  ];
+  return [h("p", null, parts), comingRuns(backfills, total_entries)];
+}
+
+/**
+ * @param {import("../lib/live.js").Owner} self
+ * @param {Api["DagDetails"]} dag
+ * @param {string} from_date
+ * @param {string} to_date
+ * @returns {import("../parts/overlays.js").Form}
+ */
+function backfillForm(self, dag, from_date, to_date) {
+  const { dag_id } = dag;
+  const texts = { from_date, to_date, max_active_runs: "", reprocess: REPROCESSING[0][0] };
+  const flags = {
+    run_backwards: false,
+    run_on_latest_version: true,
+    include_upstream: false,
+    include_downstream: false,
+  };
+  const view = { hasTimes: `${from_date}${to_date}`.includes("T"), picksTasks: false, hasConf: false };
+  /** @type {Set<string>} */
+  const chosen = new Set();
+  const form = paramsForm(dag.params, { label: "Conf", field: "dag_run_conf" });
+  form.insist();
+  view.hasConf = !form.values();
+
+  /** What keeps the order from being asked about. */
+  function lack() {
+    // A date control passes through the years 2, 20 and 202 as 2024 is typed.
+    if ([texts.from_date, texts.to_date].some((date) => /^(00|0\d{3}-|$)/.test(date)))
+      return "Choose the dates to see the runs.";
+    if (!/^\d*$/.test(texts.max_active_runs)) return "Type a whole number of runs at once.";
+    if (view.picksTasks && !chosen.size) return "Choose at least one task.";
+    return view.hasConf && !form.values() ? "Complete the conf." : "";
+  }
+
+  const order = () => ({
+    dag_id,
+    from_date: texts.from_date,
+    to_date: texts.to_date,
+    reprocess_behavior: texts.reprocess,
+    max_active_runs: texts.max_active_runs ? Number(texts.max_active_runs) : null,
+    task_ids: view.picksTasks ? [...chosen] : null,
+    dag_run_conf: (view.hasConf && form.values()) || {},
+    ...flags,
+  });
+  const dryRun = () => call("post", "/api/v2/backfills/dry_run", { limit: LISTED }, order());
+  const preview = previewOf(self, () => (lack() ? null : order()), dryRun, about({ dag_id }, "run", "dag"));
+
+  /** @type {(label: string, name: keyof texts, props: import("../lib/dom.js").Props) => import("../lib/dom.js").Child} */
+  const input = (label, name, props) =>
+    checkedField(label, "input", { ...props, ...bound(texts, name) }, problemIn(preview.refusal(), name));
+
+  /** @param {boolean} hasTimes */
+  function setHasTimes(hasTimes) {
+    view.hasTimes = hasTimes;
+    for (const name of /** @type {const} */ (["from_date", "to_date"]))
+      if (!hasTimes) texts[name] = /^\d{4}-\d\d-\d\d/.exec(texts[name])?.[0] ?? "";
+  }
+
+  function outcome() {
+    const refusal = preview.refusal();
+    const isShownAbove = refusal && (refusal.field in texts || (view.hasConf && form.concerns(refusal)));
+    const advice = lack() || (isShownAbove && "Correct the field above to see the runs.");
+    return advice ? h("p.muted", null, advice) : preview.draw(show);
+  }
+
+  function body() {
+    const date = view.hasTimes ? { type: "text", placeholder: "2024-03-01 14:30" } : { type: "date" };
+    return [
+      h(
+        ".action-columns",
+        null,
+        input("From", "from_date", date),
+        input("To", "to_date", date),
+        field("Which runs", select(REPROCESSING, bound(texts, "reprocess"))),
+        input("Runs at once", "max_active_runs", { inputmode: "numeric", placeholder: "Automatic" }),
+      ),
+      h("p.hint", null, `These are logical dates in ${dag.timezone}, and both are included.`),
+      h(
+        ".row.action-options",
+        null,
+        checkbox("With times of day", view.hasTimes, setHasTimes),
+        toggle("Newest first", flags, "run_backwards"),
+        toggle("Only some tasks", view, "picksTasks"),
+        toggle("With a conf", view, "hasConf"),
+        texts.reprocess !== "none" && toggle("Rerun on the newest code", flags, "run_on_latest_version"),
+      ),
+      view.picksTasks &&
+        h(
+          ".stack.action-extras",
+          null,
+          TaskPicker({ dag_id, chosen }),
+          h(
+            ".row.action-options",
+            null,
+            toggle("Upstream too", flags, "include_upstream"),
+            toggle("Downstream too", flags, "include_downstream"),
+          ),
+        ),
+      view.hasConf && h(".action-extras", null, form.draw(preview.refusal())),
+      h(".action-extras", null, outcome()),
+    ];
+  }
+
+  return {
+    body,
+    confirm() {
+      const plan = preview.latest();
+      return plan ? `Backfill ${counted(plan.total_entries, "run")}` : "Backfill";
+    },
+    isHeld: () => !preview.current()?.total_entries,
+    async submit() {
+      const { progress } = await call("post", "/api/v2/backfills", {}, order());
+      toast(`Started a backfill of ${counted(progress.total, "run")}.`);
+      go(linkOf({ dag_id }, "backfills"));
+    },
+  };
+}
+
+/**
+ * @param {number} backfill_id
+ * @param {boolean} isPaused
+ */
+export function setBackfillPaused(backfill_id, isPaused) {
+  return atOnce(`backfill #${backfill_id}`, async () => {
+    await call("put", `/api/v2/backfills/{backfill_id}/${isPaused ? "pause" : "unpause"}`, { backfill_id });
+    toast(
+      isPaused
+        ? `Paused backfill ${backfill_id}. Runs that have started go on.`
+        : `Resumed backfill ${backfill_id}.`,
+    );
+  });
+}
+
+/** @param {{id: number, dag_id: string}} backfill */
+export function cancelBackfill({ id: backfill_id, dag_id }) {
+  openDialog(`Cancel backfill ${backfill_id}`, (self) => {
+    const now = watch(
+      self,
+      "/api/v2/backfills/{backfill_id}",
+      () => ({ backfill_id }),
+      about({ dag_id }, "run", "backfill"),
+    );
+    return {
+      body: () =>
+        loaded(now, ({ progress: { total, succeeded, failed, running } }) => [
+          h(
+            "p",
+            null,
+            `${counted(total - succeeded - failed - running, "run")} will not start. New ones are marked as failed, and those that were to run again stay as they were.`,
+          ),
+          running > 0 && h("p", null, `${counted(running, "run")} that started will go on.`),
+        ]),
+      confirm: () => "Stop the backfill",
+      isHeld: () => !now.data,
+      isDangerous: true,
+      async submit() {
+        await call("put", "/api/v2/backfills/{backfill_id}/cancel", { backfill_id });
+        toast(`Cancelled backfill ${backfill_id}.`);
+      },
+    };
+  });
+}

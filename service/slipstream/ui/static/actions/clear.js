@@ -1,0 +1,101 @@
+// Having tasks run again.
+
+import { call, DAG } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { about } from "../lib/live.js";
+import { openDialog, toast } from "../parts/overlays.js";
+import {
+  instanceList,
+  LISTED,
+  nameOf,
+  noReach,
+  previewOf,
+  reachToggles,
+  stopWarning,
+  tasks,
+  toggle,
+} from "./preview.js";
+
+/** @param {Api["Affected"]} affected */
+const countOf = (affected) => affected.total_entries + affected.total_added;
+
+/**
+ * @param {Api["Affected"]} affected
+ * @param {boolean} onlyFailed
+ */
+function show(affected, onlyFailed) {
+  const { task_instances, total_entries, added, total_added } = affected;
+  if (!countOf(affected))
+    return h(
+      "p.muted",
+      null,
+      onlyFailed
+        ? "None of these tasks has failed. Untick “Only failed” to clear them."
+        : "There is nothing to clear.",
+    );
+  const names = [...new Set(added.map((task) => task.task_id))].join(", ");
+  return [
+    total_entries > 0 &&
+      h("p", null, `${tasks(total_entries)} will run again. The logs of earlier tries are kept.`),
+    instanceList("Tasks to clear", task_instances, total_entries),
+    total_added > 0 &&
+      h(
+        "p",
+        null,
+        `The newest code adds ${tasks(total_added)}: ${names}${total_added > added.length ? "…" : "."}`,
+      ),
+    stopWarning(task_instances),
+  ];
+}
+
+/**
+ * @param {import("../parts/runs.js").RunRef | import("../parts/runs.js").TaskRef} ref an index of -1 means all
+ * @param {{downstream?: boolean, onlyFailed?: boolean}} [atFirst]
+ */
+export function clear(ref, { downstream = false, onlyFailed = false } = {}) {
+  const { dag_id, dag_run_id } = ref;
+  const task_ids = "task_id" in ref ? [[ref.task_id, ref.map_index]] : null;
+  openDialog(`Clear ${nameOf(ref)}`, (self) => {
+    const options = {
+      ...noReach(),
+      include_downstream: downstream,
+      only_failed: onlyFailed,
+      run_on_latest_version: true,
+    };
+    const send = (/** @type {boolean} */ dry_run) =>
+      call(
+        "post",
+        `${DAG}/clearTaskInstances`,
+        { dag_id, limit: dry_run ? LISTED : 0 },
+        { ...options, dag_run_id, task_ids, dry_run },
+      );
+    const preview = previewOf(
+      self,
+      () => options,
+      () => send(true),
+      about({ dag_id, dag_run_id }),
+    );
+    return {
+      body: () => [
+        h(
+          ".row.action-options",
+          null,
+          reachToggles(options, task_ids !== null),
+          toggle("Only failed", options, "only_failed"),
+        ),
+        toggle("Use the newest code, not the version that the run has", options, "run_on_latest_version"),
+        preview.draw((affected) => show(affected, options.only_failed)),
+      ],
+      confirm() {
+        const affected = preview.latest();
+        return affected ? `Clear ${tasks(countOf(affected))}` : "Clear";
+      },
+      isHeld() {
+        const affected = preview.current();
+        return !affected || !countOf(affected);
+      },
+      confirmsOnEnter: true,
+      submit: async () => toast(`Cleared ${tasks(countOf(await send(false)))}.`),
+    };
+  });
+}

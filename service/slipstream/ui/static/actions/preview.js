@@ -1,0 +1,159 @@
+// What an action would touch, as the server's dry run tells it.
+
+import { ApiError } from "../lib/api.js";
+import { h, redraw } from "../lib/dom.js";
+import { counted, period, sentence } from "../lib/format.js";
+import { coalesced, onChange } from "../lib/live.js";
+import { loading, notice, stateBadge, table, time } from "../parts/basics.js";
+import { checkbox } from "../parts/forms.js";
+import { runName, taskName } from "../parts/runs.js";
+
+/** @typedef {import("../lib/dom.js").Child} Child */
+
+/** A preview lists this many, and counts all. */
+export const LISTED = 100;
+
+/**
+ * Asks again whenever the options differ, or a change that `concerns` it arrives.
+ * @template O, T
+ * @param {import("../lib/live.js").Owner} owner
+ * @param {() => O | null} options null while they are incomplete
+ * @param {(options: O) => Promise<T>} ask
+ * @param {(change: import("../lib/live.js").Change) => boolean} concerns
+ */
+export function previewOf(owner, options, ask, concerns) {
+  /** @type {{of?: string, data?: T, error?: ApiError}} */
+  let last = {};
+  let wanted = "";
+
+  const refresh = coalesced(owner, async () => {
+    const given = options();
+    const of = JSON.stringify(given);
+    try {
+      last = given === null ? { of } : { of, data: await ask(given) };
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      last = { of, error };
+    }
+    redraw();
+  });
+  onChange(owner, (change) => (!change || concerns(change)) && refresh());
+
+  function isCurrent() {
+    const now = JSON.stringify(options());
+    if (now !== wanted) refresh();
+    wanted = now;
+    return last.of === now;
+  }
+
+  return {
+    /** The answer for the options as they are now, which alone may be confirmed. */
+    current: () => (isCurrent() ? last.data : undefined),
+    refusal: () => (isCurrent() ? last.error : undefined),
+    /** The last answer, which stays in view until the next one comes. */
+    latest: () => last.data,
+    /** @param {(data: T) => Child} show */
+    draw(show) {
+      const props = { role: "group", "aria-label": "Preview", "aria-busy": !isCurrent() };
+      const { data, error } = last;
+      const content = error ? notice("error", sentence(error.message)) : data ? show(data) : loading();
+      return h(".stack.action-preview", props, content);
+    },
+  };
+}
+
+/**
+ * @param {string} label
+ * @param {Child} content
+ * @param {number} unlisted how many more there are
+ */
+export function scrolling(label, content, unlisted) {
+  const more = unlisted > 0 && h("p.hint", null, `and ${unlisted.toLocaleString("en")} more`);
+  return h(".action-list", { tabindex: 0, role: "group", "aria-label": label }, content, more);
+}
+
+/**
+ * @param {string} label
+ * @param {Api["InstanceResponse"][]} instances
+ * @param {number} total
+ */
+export function instanceList(label, instances, total) {
+  const spansRuns = instances.some((task) => task.dag_run_id !== instances[0].dag_run_id);
+  const rows = instances.map((task) =>
+    h(
+      "li",
+      { key: task.id },
+      h("span", null, taskName(task), spansRuns && h("span.muted", null, ` in ${runName(task.dag_run_id)}`)),
+      stateBadge(task.state),
+    ),
+  );
+  return total > 0 && scrolling(label, h("ul", null, rows), total - instances.length);
+}
+
+/**
+ * @param {(Api["ComingRun"] & {action?: string})[]} runs
+ * @param {number} total
+ */
+export function comingRuns(runs, total) {
+  const rows = table(
+    [
+      { title: "Starts at", show: (run) => time(run.starts_at) },
+      {
+        title: "Covers",
+        show: (run) => period(run.covers_from, run.covers_to) || h("span.muted", null, "No period"),
+      },
+      runs.some((run) => run.action) && {
+        title: "Run",
+        class: "muted",
+        show: (run) => (run.action === "rerun" ? "again" : "new"),
+      },
+    ],
+    runs,
+    (run) => run.logical_date,
+  );
+  return total > 0 && scrolling("Runs", rows, total - runs.length);
+}
+
+/** @param {Api["InstanceResponse"][]} instances */
+export const stopWarning = (instances) =>
+  instances.some((task) => task.state === "running") && notice("warning", "Running tasks will be stopped.");
+
+/** @param {number} count */
+export const tasks = (count) => counted(count, "task");
+
+/** @param {import("../parts/runs.js").RunRef | import("../parts/runs.js").TaskRef} ref */
+export const nameOf = (ref) => ("task_id" in ref ? taskName(ref) : runName(ref.dag_run_id));
+
+/**
+ * @template {string} K
+ * @param {string} label
+ * @param {Record<NoInfer<K>, boolean>} options
+ * @param {K} name
+ */
+export function toggle(label, options, name) {
+  return checkbox(label, options[name], (checked) => {
+    options[name] = checked;
+  });
+}
+
+export const noReach = () => ({
+  include_upstream: false,
+  include_downstream: false,
+  include_past: false,
+  include_future: false,
+});
+
+/**
+ * @param {ReturnType<typeof noReach>} reach
+ * @param {boolean} isOfTask a whole run has no upstream or downstream
+ */
+export function reachToggles(reach, isOfTask) {
+  return [
+    isOfTask && [
+      toggle("Upstream", reach, "include_upstream"),
+      toggle("Downstream", reach, "include_downstream"),
+    ],
+    toggle("Past runs", reach, "include_past"),
+    toggle("Future runs", reach, "include_future"),
+  ];
+}

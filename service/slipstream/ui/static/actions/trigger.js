@@ -1,0 +1,144 @@
+// Starting a run by hand.
+
+import { ApiError, call, DAG, parseExactly, RUN } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { about } from "../lib/live.js";
+import { go, linkOf } from "../lib/router.js";
+import { notice } from "../parts/basics.js";
+import { bound } from "../parts/forms.js";
+import { openDialog, toast } from "../parts/overlays.js";
+import { checkedField, problemIn } from "../parts/param-field.js";
+import { focusProblem, paramsForm } from "../parts/params.js";
+import { runName } from "../parts/runs.js";
+import { atOnce } from "./direct.js";
+import { backlogOf, setPaused, showBacklog } from "./pause.js";
+import { previewOf, toggle } from "./preview.js";
+
+/** @typedef {{conf?: Record<string, unknown>, logical_date?: string}} Start */
+
+/**
+ * @param {string} dag_id
+ * @param {Start} [start]
+ */
+export function triggerDag(dag_id, start = {}) {
+  return atOnce(`trigger ${dag_id}`, async () => {
+    const dag = await call("get", `${DAG}/details`, { dag_id }, undefined, parseExactly);
+    const othersWouldStart = dag.is_paused && !(await backlogOf(dag_id)).isEmpty;
+    openDialog(`Trigger ${dag.dag_display_name}`, (self) => triggerForm(self, dag, start, othersWouldStart));
+  });
+}
+
+/**
+ * Reads the run's conf anew, with its numbers as they were written.
+ * @param {import("../parts/runs.js").RunRef} run
+ */
+export function triggerLike(run) {
+  return atOnce(`read ${run.dag_run_id}`, async () => {
+    const { conf } = await call("get", RUN, run, undefined, parseExactly);
+    await triggerDag(run.dag_id, { conf });
+  });
+}
+
+/**
+ * @param {import("../lib/live.js").Owner} self
+ * @param {Api["DagDetails"]} dag
+ * @param {Start} start
+ * @param {boolean} othersWouldStart
+ * @returns {import("../parts/overlays.js").Form}
+ */
+function triggerForm(self, dag, { conf, logical_date = "" }, othersWouldStart) {
+  const { dag_id } = dag;
+  // As in Airflow, the conf holds every param, since DAGs read them from `dag_run.conf` too.
+  const form = paramsForm(dag.params, { label: "Conf", field: "conf", given: conf, withDefaults: true });
+  const texts = { logical_date, dag_run_id: "", note: "" };
+  const options = { unpause: dag.is_paused && !othersWouldStart, wait_for_next_tick: false };
+  const backlog = previewOf(
+    self,
+    () => (options.unpause ? dag_id : null),
+    backlogOf,
+    about({ dag_id }, "dag", "run"),
+  );
+  /** @type {ApiError | undefined} */
+  let refusal;
+
+  /** @type {(label: string, name: keyof texts, placeholder: string | null, hint?: string) => import("../lib/dom.js").Child} */
+  const optional = (label, name, placeholder, hint) =>
+    checkedField(
+      label,
+      "input",
+      { ...bound(texts, name), placeholder, autocomplete: "off" },
+      problemIn(refusal, name),
+      hint,
+    );
+  const oninput = () => {
+    refusal = undefined;
+  };
+
+  const paused = () =>
+    notice(
+      "warning",
+      h(
+        ".stack.action-paused",
+        null,
+        h("p", null, "This DAG is paused, so the run waits until it is unpaused."),
+        toggle("Unpause it too", options, "unpause"),
+        options.unpause && backlog.draw((found) => showBacklog(found, options)),
+      ),
+    );
+
+  /** @param {Record<string, unknown>} values */
+  async function send(values) {
+    const run = await call(
+      "post",
+      `${DAG}/dagRuns`,
+      { dag_id },
+      {
+        conf: values,
+        dag_run_id: texts.dag_run_id.trim() || undefined,
+        logical_date: texts.logical_date.trim() || undefined,
+        note: texts.note || undefined,
+      },
+    );
+    toast(`Triggered ${runName(run.dag_run_id)}.`);
+    // Only now, so that a refused trigger changes nothing. The run exists, whatever becomes of this.
+    const { unpause, wait_for_next_tick } = options;
+    if (unpause) await atOnce(dag_id, () => setPaused(dag_id, { is_paused: false, wait_for_next_tick }));
+    go(linkOf(run));
+  }
+
+  return {
+    body: () =>
+      h(
+        ".stack",
+        { oninput },
+        dag.is_paused && paused(),
+        form.draw(refusal),
+        h(
+          ".stack.action-extras",
+          null,
+          h(
+            ".action-columns",
+            null,
+            optional("Logical date", "logical_date", "Now", `Such as 2024-03-01 14:30, in ${dag.timezone}.`),
+            optional("Run id", "dag_run_id", "Made from the time"),
+          ),
+          optional("Note", "note", null),
+        ),
+      ),
+    confirm: () => (options.unpause ? "Trigger and unpause" : "Trigger"),
+    isHeld: () => options.unpause && !backlog.current(),
+    confirmsOnEnter: !Object.keys(dag.params).length,
+    async submit() {
+      form.insist();
+      const values = form.values();
+      try {
+        if (values) return await send(values);
+      } catch (error) {
+        if (!(error instanceof ApiError && (form.concerns(error) || error.field in texts))) throw error;
+        refusal = error;
+      }
+      focusProblem();
+      return false;
+    },
+  };
+}
