@@ -33,6 +33,12 @@ def test_states_are_found_by_id_or_date(sales):
     assert [each["state"] for each in found] == ["success"] * 3
 
 
+def test_airflow_2s_backfill_is_ours(shared):
+    pipeline(shared, "nightly")
+    planned = data(shared, "dags", "backfill", "nightly", "-s", "2024-03-01", "-e", "2024-03-02", "--dry-run")
+    assert [run["action"] for run in planned] == ["create"] * 2
+
+
 def test_listings_have_airflows_columns(sales):
     assert succeeds(sales, "tasks", "list", "sales") == "extract\nload\nreport\n"
     assert {"dag_id": "sales", "is_paused": "False"} in records(

@@ -279,6 +279,7 @@ def next_execution(client: Client, dag_id: str, count: int) -> None:
 
 
 dags.add_command(next_execution, "schedule")
+dags.add_command(Listed("backfill", "backfills", "Run a DAG for a range of past dates."))
 dags.add_command(Listed("test", "try_dag", "Run a DAG of the DAG folder once, with no server."))
 
 
