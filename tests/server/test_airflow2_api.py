@@ -24,6 +24,10 @@ def test_a_script_unpauses_triggers_polls_reads_and_marks(shared):
     assert [
         (dag["is_active"], dag["is_paused"]) for dag in call("GET", "/dags?only_active=true")["dags"]
     ] == [(True, True)]
+    call("PATCH", "/dags?only_active=true", {"is_paused": False}, 422)
+    for paused in (False, True):
+        changed = call("PATCH", "/dags?dag_id_pattern=ol&update_mask=is_paused", {"is_paused": paused})
+        assert [(dag["is_active"], dag["is_paused"]) for dag in changed["dags"]] == [(True, paused)]
     assert not call("PATCH", "/dags/old?update_mask=is_paused", {"is_paused": False})["is_paused"]
     order = {"dag_run_id": "r", "execution_date": "2024-03-01T00:00:00+00:00", "conf": {"a": 1}}
     run = call("POST", "/dags/old/dagRuns", order)

@@ -66,11 +66,26 @@ class DagListV1(Counted):
     dags: list[DagV1]
 
 
+def _dags(listed: dags.DagList) -> DagListV1:
+    return {"dags": [*map(_dag, listed["dags"])], "total_entries": listed["total_entries"]}
+
+
 @routes.get("/api/v1/dags", Role.VIEWER)
 async def list_dags_v1(context: Context, page: Annotated[Page, _DAGS]) -> DagListV1:
     page.filters["exclude_stale"] = page.filters.pop("only_active", True)
-    listed = await dags.list_dags(context, page)
-    return {"dags": [*map(_dag, listed["dags"])], "total_entries": listed["total_entries"]}
+    return _dags(await dags.list_dags(context, page))
+
+
+@routes.patch("/api/v1/dags", Role.OPERATOR)
+async def patch_dags_v1(
+    context: Context,
+    user: User,
+    page: Annotated[Page, _DAGS],
+    body: dags.DagPatch,
+    update_mask: list[str] | None = None,
+) -> DagListV1:
+    page.filters["exclude_stale"] = page.filters.pop("only_active", True)
+    return _dags(await dags.patch_dags(context, user, page, body, update_mask=update_mask))
 
 
 @routes.get(DAG, Role.VIEWER)
