@@ -92,7 +92,7 @@ class SourceDiff(TypedDict):
     files: list[FileDiff]
 
 
-def _compare(texts: dict[str, tuple[str | None, str | None]]) -> Iterator[FileDiff]:
+def compare(texts: dict[str, tuple[str | None, str | None]]) -> Iterator[FileDiff]:
     deadline, room = time.monotonic() + DIFF_SECONDS, LONGEST_DIFF
     for file, (before, after) in texts.items():
         old, new = lines_of(before or ""), lines_of(after or "")
@@ -125,7 +125,7 @@ async def compare_sources(
 
     changed = sorted(file for file in old.keys() | new.keys() if old.get(file) != new.get(file))
     texts = {file: (await read(old.get(file)), await read(new.get(file))) for file in changed}
-    files = await in_turn(lambda: list(_compare(texts)))
+    files = await in_turn(lambda: list(compare(texts)))
     return {"from_version": from_version, "to_version": rows[1]["version_number"], "files": files}
 
 

@@ -1,0 +1,32 @@
+import { iconButton } from "./basics.js";
+import { toast } from "./overlays.js";
+
+/** @param {string} text */
+async function write(text) {
+  if (isSecureContext)
+    return navigator.clipboard.writeText(text).then(
+      () => true,
+      () => false,
+    );
+  // Over plain HTTP a page has no `navigator.clipboard`.
+  const fill = (/** @type {ClipboardEvent} */ event) => {
+    event.clipboardData?.setData("text/plain", text);
+    event.preventDefault();
+  };
+  document.addEventListener("copy", fill);
+  const isDone = document.execCommand("copy");
+  document.removeEventListener("copy", fill);
+  return isDone;
+}
+
+/**
+ * @param {string} what as in "Copy the log"
+ * @param {() => string | Promise<string>} read
+ */
+export function copyButton(what, read) {
+  const onclick = async () => {
+    if (await write(await read())) toast(`Copied ${what}.`);
+    else toast("The browser did not allow copying.", "error");
+  };
+  return iconButton("copy", `Copy ${what}`, { onclick });
+}
