@@ -109,6 +109,9 @@ def test_a_list_in_a_body_has_a_limit(api):
     assert api.call("POST", ALL + "/list", {"task_ids": ["numbers"] * 100_000})["total_entries"] == 4
     refusal = api.call("POST", ALL + "/list", {"task_ids": ["numbers"] * 100_001}, 422)["detail"][0]
     assert refusal["loc"] == ["body", "task_ids"] and "100000" in refusal["msg"]
+    backfill = {"dag_id": "mixed", "from_date": "2024-01-01", "to_date": "2024-01-01"}
+    for path, rest in (("/dags/mixed/clearTaskInstances", {}), ("/backfills", backfill)):
+        assert "100000" in str(api.call("POST", path, rest | {"task_ids": ["numbers"] * 100_001}, 422))
 
 
 def test_a_mistyped_name_gets_a_suggestion(api):

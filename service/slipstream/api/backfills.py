@@ -10,7 +10,7 @@ from orjson import Fragment
 
 from slipstream.api import http
 from slipstream.api.dag_shapes import ComingRun, DagName, dag_name, show_tick
-from slipstream.api.http import NULL, Int64, JsonObject, Model, Name, RawObject
+from slipstream.api.http import NULL, Int64, JsonObject, Model, Name, RawObject, Several
 from slipstream.api.paging import Counted, Page
 from slipstream.api.routing import Routes
 from slipstream.core.dag import Dag
@@ -37,7 +37,7 @@ class BackfillBody(Model):
     reprocess_behavior: Reprocess = "none"
     max_active_runs: Annotated[int, Meta(ge=1, le=10_000)] | None = None
     run_on_latest_version: bool | None = None
-    task_ids: Annotated[list[Name], Meta(min_length=1)] | None = None
+    task_ids: Annotated[Several[Name], Meta(min_length=1)] | None = None
     include_upstream: bool = False
     include_downstream: bool = False
 

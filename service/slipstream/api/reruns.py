@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypedDict
 from msgspec import UNSET, Meta, UnsetType
 
 from slipstream.api import http
-from slipstream.api.http import Model, Name, Note
+from slipstream.api.http import Model, Name, Note, Several
 from slipstream.api.paging import PAGE_SIZE_AT_MOST, Counted
 from slipstream.api.paths import DAG, INSTANCE, MAP_INDEX, RUN, InstancePath, RunPath, find_instance
 from slipstream.api.routing import Routes
@@ -86,7 +86,7 @@ class ClearTasksBody(Reach, kw_only=True):
     start_date: Name | None = None
     end_date: Name | None = None
     # A pair is a list: msgspec 0.23 crashes the process on a union of a constrained string and a tuple.
-    task_ids: list[Name | list[Any]] | None = None
+    task_ids: Several[Name | list[Any]] | None = None
     only_failed: bool | None = None  # on, unless only_running is
     only_running: bool = False
     prevent_running_task: bool = False
