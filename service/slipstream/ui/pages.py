@@ -40,6 +40,13 @@ def _wants_page(request: web.Request) -> bool:
     return http.preferred(request, http.JSON, HTML) == HTML
 
 
+@routes.get(_TASK, None, media=[HTML])
+@routes.get(_TASK + r"/mapped/{map_index:\d+}", None, media=[HTML])
+async def task_page(request: web.Request, context: Context, which: logs.WhichTry) -> web.Response:
+    """Where `ti.log_url` points. A program is sent on to the log itself."""
+    return await page(request, context) if _wants_page(request) else logs.redirect_to_log(request, which)
+
+
 @routes.get("/dags", None, media=[HTML])
 @routes.get("/dags/{rest:.*}", None, media=[HTML])
 @routes.get(f"/{{section:{_SECTIONS}}}", None, media=[HTML])
@@ -63,13 +70,6 @@ async def page(request: web.Request, context: Context) -> web.Response:
 @routes.get("/", None, media=[HTML])
 async def home(request: web.Request, context: Context) -> monitor.Welcome | web.Response:
     return await page(request, context) if _wants_page(request) else monitor.welcome(request)
-
-
-@routes.get(_TASK, None, media=[HTML])
-@routes.get(_TASK + r"/mapped/{map_index:\d+}", None, media=[HTML])
-async def task_page(request: web.Request, context: Context, which: logs.WhichTry) -> web.Response:
-    """Where `ti.log_url` points. A program is sent on to the log itself."""
-    return await page(request, context) if _wants_page(request) else logs.redirect_to_log(request, which)
 
 
 @routes.get("/static/{digest}/{name:.+}", None)
