@@ -1,6 +1,7 @@
 """The events websocket. Each client has only a position in the log, so a slow one costs no memory."""
 
 import asyncio
+import contextlib
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from functools import cached_property
@@ -13,6 +14,7 @@ from msgspec import field
 from slipstream.api import sockets
 from slipstream.api.http import CONTEXT, Int64, Model, dump
 from slipstream.api.routing import ALL, Routes
+from slipstream.api.vitals import Vitals
 from slipstream.core.errors import InvalidError
 from slipstream.core.events import PUBLIC_TYPES, Event
 from slipstream.core.roles import Role, User
@@ -76,8 +78,8 @@ class Batch(NamedTuple):
 
 
 class Hub:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, vitals: Vitals) -> None:
+        self._context, self._vitals = context, vitals
         self._recent: deque[Message] = deque(maxlen=RECENT)
         self._clients: set[asyncio.Event] = set()
         # For the clients that keep up, most of which want the same as some other.
@@ -94,13 +96,21 @@ class Hub:
         for woken in self._clients:
             woken.set()
 
-    async def frames(self, interest: Interest, position: int, pulse: sockets.Pulse) -> AsyncGenerator[bytes]:
-        self._clients.add(woken := asyncio.Event())
-        try:
+    async def frames(
+        self, interest: Interest, position: int, pulse: sockets.Pulse, *, with_health: bool
+    ) -> AsyncGenerator[bytes]:
+        woken, health = asyncio.Event(), None
+        with contextlib.ExitStack() as leaving:
+            self._clients.add(woken)
+            leaving.callback(self._clients.remove, woken)
+            if with_health:
+                leaving.enter_context(self._vitals.waking(woken))
             while True:
                 if pulse.is_due():
                     yield sockets.frame(dump({"type": "keepalive", "id": position}))
                     pulse.put_off()
+                if with_health and (latest := self._vitals.frame) and latest is not health:
+                    yield (health := latest)
                 if self._context.feed.position <= position:
                     woken.clear()
                     await pulse.wait(woken)
@@ -111,8 +121,6 @@ class Hub:
                     pulse.put_off()
                 if self._context.feed.position > position:
                     await asyncio.sleep(0)  # others get a turn
-        finally:
-            self._clients.remove(woken)
 
     async def _after(self, position: int, interest: Interest) -> Batch:
         """There must be a later event. Ids have no gaps, so a count gives a place."""
@@ -136,7 +144,7 @@ HUB = web.AppKey("hub", Hub)
 
 
 def set_up(app: web.Application) -> None:
-    hub = app[HUB] = Hub(app[CONTEXT])
+    hub = app[HUB] = Hub(app[CONTEXT], Vitals(app))
 
     async def follow(_: web.Application) -> AsyncIterator[None]:
         with app[CONTEXT].feed.subscribed(hub.receive):
@@ -157,6 +165,7 @@ class Wanted(Model):
     state: list[str] = field(default_factory=list)
     after: Int64 | None = None
     keepalive: sockets.KeepAlive | None = None
+    health: bool = False
 
 
 @routes.get("/api/v2/events", Role.VIEWER)
@@ -175,5 +184,6 @@ async def stream_events(
         raise web.HTTPGone(text=_no_longer_kept(position))
     ids = (None if name in ("", ALL) else name for name in (wanted.dag_id, wanted.run_id, wanted.task_id))
     interest = Interest(frozenset(wanted.type or PUBLIC_TYPES), frozenset(wanted.state), *ids)
-    frames = request.app[HUB].frames(interest, position, sockets.Pulse(wanted.keepalive))
+    pulse = sockets.Pulse(wanted.keepalive)
+    frames = request.app[HUB].frames(interest, position, pulse, with_health=wanted.health)
     return await sockets.serve_websocket(request, frames)

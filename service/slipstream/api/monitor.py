@@ -3,11 +3,12 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
-from typing import Literal, TypedDict
+from typing import Annotated, Literal, NamedTuple, TypedDict
 
 from aiohttp import web
+from msgspec import Meta
 
-from slipstream.api.http import respond
+from slipstream.api.http import CONTEXT, respond
 from slipstream.api.paging import Limit
 from slipstream.api.proxies import link
 from slipstream.api.routing import Routes
@@ -23,8 +24,10 @@ STALE_AFTER = timedelta(seconds=15)
 GAP = timedelta(seconds=3)
 PROBE_SECONDS = 3
 _EARLIEST = datetime.min.replace(tzinfo=UTC) + timedelta(days=1)
+_Seconds = Annotated[int, Meta(ge=1, le=86_400)]
 
 Status = Literal["healthy", "unhealthy"]
+Condition = Literal["healthy", "starting", "silent", "no_database"]
 
 
 class Welcome(TypedDict):
@@ -83,24 +86,40 @@ class Health(TypedDict):
     reason: str | None
 
 
-@routes.get("/health", None)
-@routes.get("/api/v2/monitor/health", None)
-async def health(request: web.Request, context: Context) -> Health | web.Response:
-    """503, with the same body, while starting, when the database is gone, or when the scheduler is silent."""
-    beat, reachable, reason = None, True, None
+class Finding(NamedTuple):
+    condition: Condition
+    beat: leadership.Beat | None = None
+    silence: timedelta = timedelta(0)
+
+
+async def probe(app: web.Application) -> Finding:
     try:
         async with asyncio.timeout(PROBE_SECONDS):
-            beat = await leadership.last_beat(context.database.work)
+            newest = await leadership.newest_beat(app[CONTEXT].database.work)
     except OUTAGES:
-        reachable, reason = False, "the database is not answering"
-    if reachable and not (beat and request.app[SCHEDULER_READY].is_set()):
-        reason = "the scheduler is starting"
-    elif beat and beat[1] > STALE_AFTER:
-        reason = f"the scheduler's last heartbeat was {beat[1].total_seconds():.0f} s ago"
+        return Finding("no_database")
+    if not newest:
+        return Finding("starting")
+    if not app[SCHEDULER_READY].is_set():
+        return Finding("starting", *newest)
+    return Finding("silent" if newest[1] > STALE_AFTER else "healthy", *newest)
+
+
+@routes.get("/health", None)
+@routes.get("/api/v2/monitor/health", None)
+async def health(request: web.Request) -> Health | web.Response:
+    """503, with the same body, while starting, when the database is gone, or when the scheduler is silent."""
+    condition, beat, silence = await probe(request.app)
+    reason = {
+        "healthy": None,
+        "starting": "the scheduler is starting",
+        "silent": f"the scheduler's last heartbeat was {silence.total_seconds():.0f} s ago",
+        "no_database": "the database is not answering",
+    }[condition]
     status: Status = "unhealthy" if reason else "healthy"
-    at = beat[0] if beat else None
+    at = beat.at if beat else None
     body: Health = {
-        "metadatabase": {"status": "healthy" if reachable else "unhealthy"},
+        "metadatabase": {"status": "unhealthy" if condition == "no_database" else "healthy"},
         "scheduler": {"status": status, "latest_scheduler_heartbeat": at},
         "dag_processor": {"status": status, "latest_dag_processor_heartbeat": at},
         "triggerer": {"status": None, "latest_triggerer_heartbeat": None},
@@ -113,6 +132,10 @@ class Heartbeat(TypedDict):
     at: datetime
     loop_lag_seconds: float
     running_tasks: int
+
+
+def show_beat(beat: leadership.Beat) -> Heartbeat:
+    return {"at": beat.at, "loop_lag_seconds": beat.lag_seconds, "running_tasks": beat.running}
 
 
 class Gap(TypedDict):
@@ -128,23 +151,25 @@ class Timeline(TypedDict):
 
 @routes.get("/api/v2/monitor/heartbeats", Role.VIEWER)
 async def heartbeats(
-    context: Context, since: datetime | None = None, until: datetime | None = None, limit: Limit = 600
+    context: Context,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    limit: Limit = 600,
+    last_seconds: _Seconds = 3600,
+    step_seconds: _Seconds | None = None,
 ) -> Timeline:
-    """The newest beats of a period, by default the last hour, and all of its gaps."""
+    """The newest beats of a period, and all of its gaps. `step_seconds` gives the peaks of each step."""
     pool = context.database.api
     until = until or datetime.now(UTC) + GAP  # the database's clock may be ahead
-    since = since or max(until, _EARLIEST) - timedelta(hours=1)
-    beats = await leadership.beats_between(pool, since, until, limit)
+    since = since or max(until, _EARLIEST) - timedelta(seconds=last_seconds)
+    if step_seconds:
+        beats = await leadership.peaks_between(pool, since, until, limit, timedelta(seconds=step_seconds))
+    else:
+        beats = await leadership.beats_between(pool, since, until, limit)
     gaps: list[Gap] = [
         {"start": start, "end": end, "seconds": (end - start).total_seconds()}
         for start, end in await leadership.gaps_between(pool, since, until, GAP)
     ]
     if (last := await leadership.last_beat(pool)) and last[1] > GAP and last[0] <= until:
         gaps.append({"start": last[0], "end": None, "seconds": last[1].total_seconds()})
-    return {
-        "heartbeats": [
-            {"at": beat.at, "loop_lag_seconds": beat.lag_seconds, "running_tasks": beat.running}
-            for beat in beats
-        ],
-        "gaps": gaps,
-    }
+    return {"heartbeats": [*map(show_beat, beats)], "gaps": gaps}

@@ -33,10 +33,18 @@ async def beat(db: Db, lag_seconds: float, running: int) -> None:
     )
 
 
+async def newest_beat(db: Db) -> tuple[Beat, timedelta] | None:
+    """With its age by the database's clock."""
+    row = await db.fetchrow(
+        "SELECT at, lag_seconds, running, clock_timestamp() - at FROM heartbeat ORDER BY at DESC LIMIT 1"
+    )
+    return (Beat(row[0], row[1], row[2]), row[3]) if row else None
+
+
 async def last_beat(db: Db) -> tuple[datetime, timedelta] | None:
-    """When the scheduler last beat, and how long ago that is by the database's clock."""
-    row = await db.fetchrow("SELECT at, clock_timestamp() - at FROM heartbeat ORDER BY at DESC LIMIT 1")
-    return (row[0], row[1]) if row else None
+    """When the scheduler last beat, and how long ago that is."""
+    newest = await newest_beat(db)
+    return (newest[0].at, newest[1]) if newest else None
 
 
 async def beats_between(db: Db, since: datetime, until: datetime, most: int) -> list[Beat]:
@@ -44,6 +52,18 @@ async def beats_between(db: Db, since: datetime, until: datetime, most: int) -> 
     rows = await db.fetch(
         "SELECT at, lag_seconds, running FROM heartbeat WHERE at BETWEEN $1 AND $2 ORDER BY at DESC LIMIT $3",
         *(since, until, most),
+    )
+    return [Beat(*row) for row in reversed(rows)]
+
+
+async def peaks_between(db: Db, since: datetime, until: datetime, most: int, step: timedelta) -> list[Beat]:
+    """As `beats_between`, with one for each step since 1970: its last time, and its highest figures."""
+    rows = await db.fetch(
+        """
+        SELECT max(at), max(lag_seconds), max(running) FROM heartbeat WHERE at BETWEEN $1 AND $2
+        GROUP BY date_bin($4, at, 'epoch') ORDER BY 1 DESC LIMIT $3
+        """,
+        *(since, until, most, step),
     )
     return [Beat(*row) for row in reversed(rows)]
 

@@ -15,6 +15,12 @@ import { may, session } from "./session.js";
  * @property {string | null} state
  * @property {string | null} [subject]
  */
+/**
+ * @typedef {object} Health
+ * @property {string} at
+ * @property {"healthy" | "starting" | "silent" | "no_database"} condition
+ * @property {Api["Heartbeat"] | null} heartbeat
+ */
 /** @typedef {import("./dom.js").Self<any>} Owner */
 
 const KEEPALIVE_SECONDS = 5;
@@ -24,7 +30,10 @@ const REST_MS = 100;
 
 /** @type {Set<(change: Change | null) => void>} */
 const listeners = new Set();
+/** @type {{isLost: boolean, health?: Health}} */
 export const connection = { isLost: false };
+/** @type {Set<(health: Health) => void>} */
+export const healthListeners = new Set();
 
 function typesAllowed() {
   return [
@@ -35,7 +44,12 @@ function typesAllowed() {
 }
 
 export function connect(after = session.lastEvent, pause = 250) {
-  const socket = socketTo("/api/v2/events", { type: typesAllowed(), after, keepalive: KEEPALIVE_SECONDS });
+  const socket = socketTo("/api/v2/events", {
+    type: typesAllowed(),
+    after,
+    keepalive: KEEPALIVE_SECONDS,
+    health: true,
+  });
   let watchdog = setTimeout(giveUp, SILENCE_MS);
 
   function giveUp() {
@@ -45,7 +59,8 @@ export function connect(after = session.lastEvent, pause = 250) {
     connection.isLost = true;
     redraw();
     setTimeout(async () => {
-      await call("get", "/api/v2/me").catch(() => {}); // a login that has ended leads to the form
+      const me = await call("get", "/api/v2/me").catch(() => {}); // a login that has ended leads to the form
+      if (me && me.role !== session.user?.role) location.reload();
       connect(null, Math.min(2 * pause, LONGEST_PAUSE_MS));
     }, pause);
   }
@@ -61,8 +76,20 @@ export function connect(after = session.lastEvent, pause = 250) {
       for (const listener of listeners) listener(null);
       redraw();
     }
-    if (change.type !== "keepalive") for (const listener of listeners) listener(change);
+    if (change.type === "health") noteHealth(change);
+    else if (change.type !== "keepalive") for (const listener of listeners) listener(change);
   };
+}
+
+/**
+ * It comes each second. When the condition is a new one, every answer is read again.
+ * @param {Health} health
+ */
+function noteHealth(health) {
+  const isNews = health.condition !== (connection.health?.condition ?? "healthy");
+  connection.health = health;
+  for (const listener of healthListeners) listener(health);
+  if (isNews && health.condition !== "no_database") for (const listener of listeners) listener(null);
 }
 
 /**
