@@ -10,7 +10,7 @@ from msgspec import Meta
 from slipstream.core.assets import AssetUse
 from slipstream.store.assets import key_is
 from slipstream.store.db import Connection, Db, to_json
-from slipstream.store.querying import Filter, Listing, patterns, ranges
+from slipstream.store.querying import Filter, Listing, like, patterns, ranges
 
 _Id = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
@@ -96,6 +96,7 @@ ASSETS = Listing(
     filters={
         "id": Filter(_Id, "asset.id = $"),
         **patterns(name="asset.name", uri="asset.uri"),
+        "search": like("(asset.name || ' ' || asset.uri)"),
         "dag_ids": Filter(
             list[str],
             f"""

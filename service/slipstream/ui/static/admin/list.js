@@ -1,0 +1,71 @@
+// What the lists of settings share: their card, their rows' buttons, and the question before a deletion.
+
+import { h } from "../lib/dom.js";
+import { queried } from "../lib/router.js";
+import { card, empty, iconButton, loaded, pager } from "../parts/basics.js";
+import { openDialog, toast } from "../parts/overlays.js";
+
+/** @typedef {import("../lib/dom.js").Child} Child */
+
+const CLIPPED_LENGTH = 200;
+
+/**
+ * @template {{total_entries: number}} T
+ * @param {string} title a plural
+ * @param {import("../lib/live.js").Resource<T>} resource
+ * @param {{tools: Child, advice: Child, show: (page: T) => Child}} parts `advice` is for an empty list
+ */
+export function listCard(title, resource, { tools, advice, show }) {
+  const things = title.toLowerCase();
+  const nothing = () => (queried("q") ? empty(`No ${things} match.`) : empty(`No ${things}.`, advice));
+  return card(
+    [title, h("span.count", null, resource.data?.total_entries.toLocaleString("en"))],
+    tools,
+    loaded(resource, (page) => [page.total_entries ? show(page) : nothing(), pager(page.total_entries)]),
+  );
+}
+
+/** @param {string | null} text */
+export const clipped = (text) =>
+  h(".clip", { title: text?.slice(0, CLIPPED_LENGTH) }, text?.slice(0, CLIPPED_LENGTH));
+
+/**
+ * @param {string} name
+ * @param {() => void} edit
+ * @param {(() => void) | false} remove
+ */
+export function rowButtons(name, edit, remove) {
+  return h(
+    ".row.tight.nowrap",
+    null,
+    iconButton("edit", `Edit ${name}`, { onclick: edit }),
+    remove && iconButton("trash", `Delete ${name}`, { onclick: remove }),
+  );
+}
+
+/**
+ * @param {{verb?: string, kind: string, name: string, effect: Child, act: () => Promise<unknown>}} removal
+ */
+export function confirmRemoval({ verb = "Delete", kind, name, effect, act }) {
+  openDialog(`${verb} this ${kind}?`, () => ({
+    body: () => [h("p.strong", null, name), h("p", null, effect)],
+    confirm: () => verb,
+    isDangerous: true,
+    submit: () => act().then(() => toast(`${verb}d ${name}.`)),
+  }));
+}
+
+/**
+ * The fields that differ. Sending only these keeps masked values, and what somebody else has changed meanwhile.
+ * @template {object} T
+ * @param {T} before
+ * @param {T} after
+ */
+export function changed(before, after) {
+  const entries = Object.entries(after).filter(([name, value]) => value !== Reflect.get(before, name));
+  return /** @type {Partial<T>} */ (Object.fromEntries(entries));
+}
+
+/** For a field that holds a name, which a phone must not correct. */
+export const LITERAL = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
+export const MASK = "***";
