@@ -134,7 +134,7 @@ def _run_progress(spec: DagSpec, rows: Sequence[asyncpg.Record]) -> RunProgress:
 
 @routes.get(RUN + "/progress", Role.VIEWER)
 async def get_progress(context: Context, dag_id: str, dag_run_id: str) -> RunProgress:
-    """For each task and group: its instances' combined state, their `counts` by state, and how many are `mapped`."""
+    """For each task and group: its instances' combined state, `counts` by state, and number `mapped`."""
     pool = context.database.api
     run = await find_run(pool, dag_id, dag_run_id)
     spec = (await context.versions.get(pool, run.version)).spec

@@ -25,8 +25,8 @@ async def timeline(db: Db, run: int, search: str, most: int) -> tuple[str, int]:
     [row] = await db.fetch(
         """
         WITH found AS (
-            SELECT ti.task_id, task.display_name, map_index, map_label, state, first, count(*) OVER () AS total,
-                coalesce(tries, '[]') AS tries
+            SELECT ti.task_id, task.display_name, map_index, map_label, state, first,
+                count(*) OVER () AS total, coalesce(tries, '[]') AS tries
             FROM task_instance ti
             LEFT JOIN LATERAL (
                 SELECT display_name FROM version_task
@@ -40,17 +40,19 @@ async def timeline(db: Db, run: int, search: str, most: int) -> tuple[str, int]:
                 FROM (
                     SELECT try_number, started_at,
                         CASE WHEN try_number = ti.try_number AND ti.resume IS NOT NULL
-                            THEN coalesce(ti.state, state, 'running') ELSE coalesce(state, 'running') END AS state,
-                        CASE WHEN try_number < ti.try_number OR ti.resume IS NULL THEN ended_at END AS ended_at
+                            THEN coalesce(ti.state, state, 'running') ELSE coalesce(state, 'running')
+                        END AS state,
+                        CASE WHEN try_number < ti.try_number OR ti.resume IS NULL THEN ended_at
+                        END AS ended_at
                     FROM attempt WHERE instance = ti.id
                     UNION ALL
                     SELECT ti.try_number, ti.started_at, ti.state, ti.ended_at
-                    WHERE ti.try_number > 0 AND ti.state = 'success' AND ti.started_at IS NOT NULL
-                        AND NOT EXISTS (SELECT FROM attempt WHERE instance = ti.id AND try_number = ti.try_number)
+                    WHERE ti.try_number > 0 AND ti.state = 'success' AND ti.started_at IS NOT NULL AND NOT EXISTS (
+                        SELECT FROM attempt WHERE instance = ti.id AND try_number = ti.try_number
+                    )
                 ) try
             ) tried
-            WHERE run = $1
-                AND ($2 = '' OR strpos(lower(concat_ws(' ', task_id, display_name, map_label)), lower($2)) > 0)
+            WHERE run = $1 AND strpos(lower(concat_ws(' ', task_id, display_name, map_label)), lower($2)) > 0
             ORDER BY first, ti.id LIMIT $3
         )
         SELECT coalesce(max(total), 0) AS total, coalesce(json_agg(json_build_object(

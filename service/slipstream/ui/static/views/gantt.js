@@ -43,7 +43,7 @@ function gaps(busy, period) {
   return busy.slice(1).flatMap(({ start }, index) => {
     const { end } = busy[index];
     const style = start - end > SMALLEST_GAP_SHOWN * (period.to - period.from) && placed(period, end, start);
-    return style ? h(".gantt-gap", { style, title: `Nothing here ran for ${span(start - end)}` }) : [];
+    return style ? h(".gantt-gap", { style }, h("span", null, `idle ${span(start - end)}`)) : [];
   });
 }
 

@@ -15,7 +15,7 @@
 /** @typedef {"before" | "after"} Side */
 
 const MOST_SWEEPS = 24;
-const SWEEP_BUDGET = 400_000; // slots sorted in all, so a huge graph gets fewer sweeps
+const SWEEP_BUDGET = 100_000; // slots sorted in all, so a huge graph gets fewer sweeps
 const BALANCING_ROUNDS = 4;
 
 /** @param {Slot[]} column */
@@ -26,17 +26,29 @@ function number(column) {
 }
 
 /**
+ * Where in its column a link arrives. The fraction tells a group's ports apart.
+ * @param {Link} link
+ */
+const arrival = ({ slot, there }) => slot.index + (there + 1) / (slot.height + 2);
+
+/**
  * Counts inversions with a Fenwick tree.
  * @param {Slot[][]} columns
  */
 function crossings(columns) {
   let count = 0;
-  for (let at = 1; at < columns.length; at++) {
-    const size = columns[at].length;
-    const tree = new Int32Array(size + 1);
-    for (const { after } of columns[at - 1]) {
-      for (const { slot } of after) for (let i = size - slot.index - 1; i > 0; i -= i & -i) count += tree[i];
-      for (const { slot } of after) for (let i = size - slot.index; i <= size; i += i & -i) tree[i]++;
+  for (const column of columns) {
+    const inOrder = (/** @type {Link} */ a, /** @type {Link} */ b) =>
+      a.here - b.here || arrival(a) - arrival(b);
+    const ends = column.flatMap(({ after }) => after.sort(inOrder)).map(arrival);
+    const fromBottom = new Map(
+      [...Float64Array.from(new Set(ends)).sort().reverse()].map((end, i) => [end, i]),
+    );
+    const tree = new Int32Array(fromBottom.size + 1);
+    for (const end of ends) {
+      const below = fromBottom.get(end) ?? 0;
+      for (let i = below; i > 0; i -= i & -i) count += tree[i];
+      for (let i = below + 1; i < tree.length; i += i & -i) tree[i]++;
     }
   }
   return count;
@@ -50,8 +62,7 @@ function crossings(columns) {
  */
 function sortByNeighbours(column, side, swapsTies) {
   const mean = (/** @type {Link[]} */ links) =>
-    links.reduce((sum, { slot, there }) => sum + slot.index + (there + 1) / (slot.height + 2), 0) /
-    links.length;
+    links.reduce((sum, link) => sum + arrival(link), 0) / links.length;
   const linked = column
     .filter((slot) => slot[side].length)
     .map((slot) => ({ slot, place: mean(slot[side]) }));
