@@ -242,11 +242,12 @@ async def patch_instance(
     path: InstancePath,
     body: InstancePatch,
     update_mask: list[str] | None = None,
+    limit: Listed = PAGE_SIZE_AT_MOST,
 ) -> Marking:
     """Mark a task instance, or set its note. With no index, a mapped task is meant whole."""
     tasks = [(path.task_id, path.map_index)]
     await find_instance(context, path, any_index=path.map_index == -1)
-    return await _patch_tasks(context, user, path, tasks, body, update_mask, dry_run=False)
+    return await _patch_tasks(context, user, path, tasks, body, update_mask, dry_run=False, limit=limit)
 
 
 @routes.patch(INSTANCE + MAP_INDEX + "/dry_run", Role.OPERATOR)

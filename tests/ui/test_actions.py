@@ -1,0 +1,211 @@
+"""Each action shows what it will touch, and then touches that."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.support.server import until
+from tests.ui.kit import MARKUP, PHONE
+
+
+def choose(page, item):
+    page.get_by_text("More", exact=True).click()
+    page.get_by_role("button", name=item).click()
+    return page.get_by_role("dialog")
+
+
+def define_chain(server, dag_id):
+    source = f"""
+        with DAG("{dag_id}", schedule=None):
+            @task(task_display_name={MARKUP!r})
+            def load():
+                assert is_open("{dag_id}")
+            task(lambda: None, task_id="fetch")() >> load() >> task(lambda: None, task_id="send")()
+    """
+    server.define(dag_id, source)
+
+
+def test_a_clear_follows_its_options_and_never_confirms_a_stale_preview(shared, visit):
+    define_chain(shared, "clearing")
+    assert shared.run("clearing") == "failed"
+    window = visit(shared, "operator")
+    page = window.open("/dags/clearing/runs/r")
+    page.get_by_role("button", name="Retry").click()
+    dialog = page.get_by_role("dialog")
+    expect(dialog.get_by_role("button", name="Clear 2 tasks")).to_be_focused()
+    expect(dialog.get_by_role("listitem")).to_contain_text([MARKUP, "send"])
+    window.check()
+
+    held = []
+    page.route("**/clearTaskInstances*", lambda route: held.append(route))
+    dialog.get_by_label("Downstream").uncheck()
+    page.keyboard.press("Enter")
+    expect(dialog.get_by_role("button", name="Clear 2 tasks")).to_be_disabled()
+    until(lambda: page.evaluate("1") and held)
+    assert [route.request.post_data_json["dry_run"] for route in held] == [True]
+    held[0].continue_()
+    page.unroute("**/clearTaskInstances*")
+    expect(dialog.get_by_role("button", name="Clear 1 task")).to_be_enabled()
+
+    for option in ("Downstream", "Upstream", "Only failed"):
+        dialog.get_by_label(option).click()
+    expect(dialog.get_by_role("button", name="Clear 3 tasks")).to_be_enabled()
+    shared.open_gate("clearing")
+    page.keyboard.press("Enter")
+    expect(page.locator(".toast")).to_have_text("Cleared 3 tasks.")
+    expect(page.locator(".page-header .badge")).to_have_text("success")
+    tries = {name: task["try_number"] for name, task in shared.instances("clearing").items()}
+    assert tries == {"fetch": 2, "load": 2, "send": 1}
+
+
+def test_marking_a_task_shows_what_that_frees_and_notes_and_deletions_follow(shared, visit):
+    define_chain(shared, "marking")
+    shared.run("marking")
+    window = visit(shared)
+    window.allow("status of 404")  # a page may hear of its deletion before it has left
+    page = window.open("/dags/marking/runs/r/tasks/load")
+    dialog = choose(page, "Mark as success")
+    expect(dialog.get_by_label("Tasks that are freed")).to_contain_text("send")
+    dialog.get_by_role("button", name="Mark 1 task as success").click()
+    until(lambda: set(shared.states("marking").values()) == {"success"})
+
+    choose(page, "Add a note").get_by_label("Note", exact=True).fill(MARKUP)
+    dialog.get_by_role("button", name="Save").click()
+    expect(page.locator(".note")).to_have_text(MARKUP)
+    choose(page, "Edit the note").get_by_label("Note", exact=True).clear()
+    dialog.get_by_role("button", name="Remove the note").click()
+    expect(page.locator(".note")).to_have_count(0)
+
+    assert shared.finish("marking") == "success"
+    window.open("/dags/marking/runs/r")
+    expect(choose(page, "Delete this run")).to_contain_text("its 3 tasks")
+    dialog.get_by_role("button", name="Delete the run").click()
+    expect(page).to_have_url(re.compile("/dags/marking$"))
+    assert not shared.runs("marking")
+
+    (shared.dags / "marking.py").unlink()
+    expect(page.get_by_text("no longer defines this DAG")).to_be_visible()
+    choose(page, "Delete this DAG").get_by_label("Type the DAG's id").fill("markin")
+    expect(dialog.get_by_role("button", name="Delete the DAG")).to_be_disabled()
+    dialog.get_by_label("Type the DAG's id").fill("marking")
+    dialog.get_by_role("button", name="Delete the DAG").click()
+    expect(page).to_have_url(window.url + "/")
+    assert not shared.dag("marking")
+
+
+def test_why_leads_to_the_run_in_the_way_and_cancels_it(shared, visit):
+    source = """
+        with DAG("narrow", schedule=None, max_active_runs=1):
+            wait = task(lambda run_id=None: run_id == "first" and gate("never"), task_id="wait")()
+            wait >> EmptyOperator(task_id="after")
+    """
+    shared.define("narrow", source)
+    shared.trigger("narrow", "first")
+    until(lambda: shared.states("narrow", "first")["wait"] == "running")
+    shared.trigger("narrow", "second")
+
+    viewer = visit(shared, "viewer", viewport=PHONE, timezone_id="Asia/Seoul")
+    viewer.open("/dags/narrow/runs/second")
+    expect(viewer.page.locator(".why-remedies")).to_contain_text("slipstream runs cancel narrow first")
+    expect(viewer.page.get_by_role("button", name="Cancel run")).to_have_count(0)
+    viewer.check()
+
+    page = visit(shared, "operator").open("/dags/narrow/runs/second")
+    expect(page.locator(".why-steps")).to_contain_text("max_active_runs=1")
+    expect(page.get_by_role("link", name="Open wait")).to_have_attribute(
+        "href", "/dags/narrow/runs/first/tasks/wait"
+    )
+    page.locator(".why-remedies").get_by_role("button", name="Cancel run").click()
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("1 task will be marked as failed")
+    expect(dialog).to_contain_text("1 task will be marked as skipped")
+    assert shared.states("narrow", "first") == {"wait": "running", "after": None}
+    dialog.get_by_role("button", name="Stop the run").click()
+    expect(page.locator(".page-header .badge")).to_have_text("success")
+    assert shared.states("narrow", "first") == {"wait": "failed", "after": "skipped"}
+
+    page.goto("/dags/narrow/runs/first")
+    expect(choose(page, "Mark as success")).to_contain_text("2 tasks will be marked as success")
+    dialog.get_by_role("button", name="Mark the run as success").click()
+    expect(page.locator(".page-header .badge")).to_have_text("success")
+
+
+def test_unpausing_asks_only_when_it_would_start_something(shared, visit):
+    source = """
+        with DAG("behind", schedule="@yearly", start_date=datetime(2020, 1, 1), end_date=datetime(2022, 6, 1),
+                 catchup=True, max_active_runs=2):
+            EmptyOperator(task_id="work")
+    """
+    shared.define("behind", source)
+    window = visit(shared, "operator")
+    page = window.open("/dags/behind/runs")
+    switch, dialog = page.get_by_role("switch"), page.get_by_role("dialog")
+    page.get_by_role("button", name="Why is it not running?").click()
+    dialog.get_by_role("button", name="Unpause").click()
+    expect(dialog).to_contain_text("Unpausing starts 3 runs that the schedule has due, 2 at a time")
+    window.check()
+    assert shared.dag("behind")["is_paused"]
+    dialog.get_by_role("button", name="Unpause").click()
+    expect(switch).to_be_checked()
+    assert len(shared.finish_runs("behind", 3)) == 3
+
+    switch.dblclick(delay=200)
+    expect(switch).not_to_be_checked()
+    assert shared.dag("behind")["is_paused"]
+    viewer = visit(shared, "viewer").open("/dags/behind/runs")
+    expect(viewer.locator(".page-header .tag")).to_have_text("paused")
+    expect(viewer.get_by_role("switch")).to_have_count(0)
+    switch.click()
+    expect(viewer.locator(".page-header .tag")).to_have_text("active")
+
+
+def test_a_backfill_is_previewed_and_then_followed_paused_and_cancelled(shared, visit):
+    source = """
+        with DAG("daily", schedule="@daily", start_date=datetime(2024, 1, 1), params={"size": 1}):
+            task(lambda ds=None: gate(ds), task_id="work")() >> EmptyOperator(task_id="after")
+    """
+    shared.define("daily", source, "from airflow import DAG\nfrom slipstream import EmptyOperator, task\n")
+    window = visit(shared, "operator")
+    window.allow("status of 422")
+    page = window.open("/dags/daily/backfills")
+    page.get_by_role("button", name="Choose dates").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("From", exact=True).fill("2024-03-01")
+    dialog.get_by_label("To", exact=True).fill("2024-02-01")
+    expect(dialog.get_by_role("alert")).to_contain_text("before")
+    dialog.get_by_label("To", exact=True).fill("2024-03-04")
+    expect(dialog.get_by_role("row")).to_have_count(5)
+    expect(dialog.get_by_role("columnheader")).to_contain_text(["Starts at", "Covers"])
+    dialog.get_by_label("Runs at once").fill("1")
+    dialog.get_by_label("Newest first").check()
+    dialog.get_by_label("Only some tasks").check()
+    dialog.get_by_label("work").check()
+    dialog.get_by_label("With a conf").check()
+    dialog.get_by_label("size").fill("7")
+    expect(dialog.get_by_role("row").nth(1)).to_contain_text("2024-03-04")
+    expect(dialog.get_by_role("button", name="Backfill 4 runs")).to_be_enabled()
+    window.check()
+    dialog.get_by_role("button", name="Backfill 4 runs").dblclick()
+
+    row = page.locator(".backfill")
+    expect(row).to_contain_text("0 of 4 runs succeeded, 1 running")
+    row.get_by_role("button", name="Pause").click()
+    expect(row.locator(".badge")).to_have_text("paused")
+    shared.open_gate("2024-03-04")
+    expect(row.locator(".backfill-progress")).to_have_text("1 of 4 runs succeeded")
+    viewer = visit(shared, "viewer", viewport=PHONE)
+    expect(viewer.open("/dags/daily/backfills").locator(".backfill")).to_contain_text("only work")
+    expect(viewer.page.locator(".backfill button")).to_have_count(0)
+    viewer.check()
+
+    row.get_by_role("button", name="Resume").click()
+    expect(row).to_contain_text("1 running")
+    row.get_by_role("button", name="Cancel").click()
+    expect(dialog).to_contain_text("2 runs will not start")
+    dialog.get_by_role("button", name="Stop the backfill").click()
+    expect(row.locator(".badge")).to_have_text("cancelled")
+    shared.open_gate("2024-03-03")
+    runs = shared.finish_runs("daily", 4)
+    assert [run["state"] for run in runs] == ["failed", "failed", "success", "success"]
+    assert [run["conf"] for run in runs] == [{"size": 7}] * 4
+    assert shared.states("daily", runs[-1]["dag_run_id"]) == {"work": "success"}
