@@ -62,7 +62,7 @@ function choice(dag, range, days) {
       { role: "status" },
       h("span.strong", null, range.from === range.to ? range.from : `${range.from} to ${range.to}`),
       tally(days).map(({ look, text }) => badge(look, text)),
-      reasons.length > 0 && h("span.muted", null, `No run was made because ${reasons.join("; ")}.`),
+      reasons.length > 0 && h("span.muted", null, `Why missing: ${reasons.join("; ")}.`),
       days.some((day) => !day.is_checked) &&
         h("span.muted", null, "Choose fewer days to count all that are missing."),
     ),

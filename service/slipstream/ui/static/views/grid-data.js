@@ -39,7 +39,7 @@ export function watchGrid(owner, dag_id, values) {
   }
 
   async function read() {
-    const ids = [...(changed ?? [])];
+    const ids = [...(changed ?? [])]; // with none named, all are read
     const areFew = encodeURIComponent(ids.join("&changed=")).length < LONGEST_QUERY;
     const request = ++requests;
     changed = new Set();

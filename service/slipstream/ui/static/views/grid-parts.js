@@ -44,7 +44,8 @@ function dateLabels(runs, width) {
   const isDaily = new Set(dates.map(([day]) => day)).size > runs.length / 2;
   let lastDay = "";
   return dates.map(([day, time], at) => {
-    if ((runs.length - 1 - at) % every) return null;
+    const fromNewest = runs.length - 1 - at;
+    if (fromNewest % every || (fromNewest && at < every - 1)) return null;
     const lines = [day !== lastDay && day, !isDaily && time].filter(Boolean);
     lastDay = day;
     return lines.join("\n") || time;
@@ -72,7 +73,7 @@ export function gridHeader({ runs }, width, tabStop) {
     return h(
       ".grid-run",
       { key: run.dag_run_id, role: "columnheader", "data-column": at, class: isNew && "new-version" },
-      labels[at] && h("span.grid-date", null, labels[at]),
+      labels[at] && h("span.grid-date", { class: (at + 1) * width < LABEL_WIDTH && "rightward" }, labels[at]),
       isNew && h("span.grid-version", null, `v${run.version_number}`),
       h("a", props, h("span.grid-bar"), h("span.grid-kind", null, kind && icon(kind))),
     );
