@@ -47,9 +47,8 @@ async def timeline(db: Db, run: int, search: str, most: int) -> tuple[str, int]:
                     FROM attempt WHERE instance = ti.id
                     UNION ALL
                     SELECT ti.try_number, ti.started_at, ti.state, ti.ended_at
-                    WHERE ti.try_number > 0 AND ti.state = 'success' AND ti.started_at IS NOT NULL AND NOT EXISTS (
-                        SELECT FROM attempt WHERE instance = ti.id AND try_number = ti.try_number
-                    )
+                    WHERE ti.try_number > 0 AND ti.state = 'success' AND ti.started_at IS NOT NULL
+                        AND ti.try_number NOT IN (SELECT try_number FROM attempt WHERE instance = ti.id)
                 ) try
             ) tried
             WHERE run = $1 AND strpos(lower(concat_ws(' ', task_id, display_name, map_label)), lower($2)) > 0

@@ -2,13 +2,14 @@
 
 import { RUN } from "../lib/api.js";
 import { component, h, redraw } from "../lib/dom.js";
-import { counted, span, stamp, zoneName } from "../lib/format.js";
+import { counted, stamp, zoneName } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { remembered } from "../lib/remembered.js";
-import { go, linkHere, queried } from "../lib/router.js";
-import { card, empty, iconButton, loaded, notice } from "../parts/basics.js";
+import { queried } from "../lib/router.js";
+import { card, empty, loaded, notice } from "../parts/basics.js";
 import { searchFilter } from "../parts/forms.js";
 import { ticks } from "./gantt/axis.js";
+import { busyTimes, chosen, gaps, wholeOf, zoomButtons, zoomTo } from "./gantt/period.js";
 import { placed, ROW_HEIGHT, row } from "./gantt/rows.js";
 
 /** @typedef {import("./gantt/rows.js").Period} Period */
@@ -16,83 +17,7 @@ import { placed, ROW_HEIGHT, row } from "./gantt/rows.js";
 
 const SPARE_ROWS = 8;
 const TICK_WIDTH = 110;
-const SHORTEST_PERIOD = 0.01;
 const SHORTEST_DRAG = 6;
-const SMALLEST_GAP_SHOWN = 0.01; // of the period
-
-/**
- * The stretches in which at least one try was under way. One that is not over ends at Infinity.
- * @param {Instances} instances
- */
-function busyTimes(instances) {
-  /** @type {{start: number, end: number}[]} */
-  const stretches = [];
-  for (const { start, end } of instances.flatMap(({ tries }) => tries).sort((a, b) => a.start - b.start)) {
-    const last = stretches.at(-1);
-    if (last && start <= last.end) last.end = Math.max(last.end, end ?? Infinity);
-    else stretches.push({ start, end: end ?? Infinity });
-  }
-  return stretches;
-}
-
-/**
- * @param {{start: number, end: number}[]} busy
- * @param {Period} period
- */
-function gaps(busy, period) {
-  return busy.slice(1).flatMap(({ start }, index) => {
-    const { end } = busy[index];
-    const style = start - end > SMALLEST_GAP_SHOWN * (period.to - period.from) && placed(period, end, start);
-    return style ? h(".gantt-gap", { style }, h("span", null, `idle ${span(start - end)}`)) : [];
-  });
-}
-
-/**
- * @param {number} from
- * @param {number} to
- * @param {Period} whole
- */
-function zoomTo(from, to, whole) {
-  const length = Math.max(to - from, SHORTEST_PERIOD);
-  const start = Math.max(Math.min(from, whole.to - length), whole.from);
-  const isAll = length >= whole.to - whole.from;
-  go(
-    linkHere(isAll ? { from: null, to: null } : { from: start.toFixed(3), to: (start + length).toFixed(3) }),
-  );
-}
-
-/**
- * @param {Period} whole
- * @returns {Period}
- */
-function chosen(whole) {
-  const [from, to] = [
-    Math.max(Number(queried("from")), whole.from),
-    Math.min(Number(queried("to")), whole.to),
-  ];
-  return to - from >= SHORTEST_PERIOD / 2 ? { ...whole, from, to } : whole;
-}
-
-/**
- * @param {Period} period
- * @param {Period} whole
- * @param {number} middle where to zoom in
- */
-function zoomButtons(period, whole, middle) {
-  const { from, to } = period;
-  const half = (to - from) / 2;
-  const disabled = period === whole;
-  const showing = (/** @type {number} */ start, /** @type {number} */ end) => () => zoomTo(start, end, whole);
-  return h(
-    ".row.tight",
-    null,
-    iconButton("left", "Earlier", { disabled, onclick: showing(from - half, to - half) }),
-    iconButton("right", "Later", { disabled, onclick: showing(from + half, to + half) }),
-    iconButton("plus", "Zoom in", { onclick: showing(middle - half / 2, middle + half / 2) }),
-    iconButton("minus", "Zoom out", { disabled, onclick: showing(from - half, to + half) }),
-    iconButton("fit", "Show the whole run", { disabled, onclick: showing(whole.from, whole.to) }),
-  );
-}
 
 export const Gantt = component(
   (/** @type {import("../lib/dom.js").Self<{run: Api["RunResponse"]}>} */ self) => {
@@ -138,7 +63,8 @@ export const Gantt = component(
         },
         onpointermove: (/** @type {PointerEvent} */ { x, buttons, pointerId, currentTarget }) => {
           drag = drag && buttons ? { ...drag, end: x } : null;
-          if (picked()) /** @type {Element} */ (currentTarget).setPointerCapture(pointerId); // so no link is clicked
+          // So that no link is clicked.
+          if (picked()) /** @type {Element} */ (currentTarget).setPointerCapture(pointerId);
         },
         onpointerup: () => {
           const times = picked();
@@ -152,19 +78,12 @@ export const Gantt = component(
     const parts = remembered(
       (
         /** @type {Instances} */ instances,
-        /** @type {number} */ now,
+        /** @type {number | null} */ clock,
         /** @type {number} */ first,
         /** @type {unknown[]} */ ..._inputs
       ) => {
-        const { end_date } = self.props.run;
         const busy = busyOf(instances);
-        const start = busy[0]?.start ?? now;
-        const last = busy.at(-1)?.end ?? now;
-        const end = Math.max(
-          end_date && last < Infinity ? last : Math.max(now, last < Infinity ? last : now),
-          start + SHORTEST_PERIOD,
-        );
-        const whole = { from: start, to: end, now };
+        const whole = wholeOf(busy, clock);
         const period = chosen(whole);
         const shown = instances.slice(first, first + Math.ceil(innerHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
         const marks = busy.length ? ticks(period.from, period.to, Math.max(axisWidth / TICK_WIDTH, 2)) : [];
@@ -224,15 +143,14 @@ export const Gantt = component(
     return () => {
       const { data } = timeline;
       const instances = data?.task_instances ?? [];
-      const { end_date } = self.props.run;
-      const isOver = end_date && busyOf(data?.task_instances ?? instances).at(-1)?.end !== Infinity;
-      const now = isOver ? Date.parse(end_date) / 1000 : Math.floor(Date.now() / 250) / 4;
+      const isOver = self.props.run.end_date && busyOf(instances).at(-1)?.end !== Infinity;
+      const clock = isOver ? null : Math.floor(Date.now() / 250) / 4;
       const first = Math.max(
         Math.min(Math.floor(scrolled / ROW_HEIGHT), instances.length - 1) - SPARE_ROWS,
         0,
       );
       const made = instances.length
-        ? parts(instances, now, first, location.search, zoneName(), axisWidth, innerHeight, drag)
+        ? parts(instances, clock, first, location.search, zoneName(), axisWidth, innerHeight, drag)
         : null;
       if (!made) scrolled = 0;
       return card(

@@ -76,6 +76,8 @@ export const Graph = component((/** @type {import("../lib/dom.js").Self<Props>} 
   let toggled = null;
   let [searched, step] = [camera.isSteered ? queried("q") : "", 0];
   let isFindDue = false;
+  /** @type {Api["Structure"] | undefined} */
+  let structureSeen;
 
   const progressOf = remembered(lookUp);
   const find = remembered((/** @type {Model} */ model, /** @type {string} */ text) => {
@@ -97,8 +99,6 @@ export const Graph = component((/** @type {import("../lib/dom.js").Self<Props>} 
     [toggled, structureSeen] = [null, data];
     return model;
   });
-  /** @type {Api["Structure"] | undefined} */
-  let structureSeen;
 
   // Once for each layout and size of window: it must not move with each change of state.
   const frame = remembered((/** @type {Model} */ model, /** @type {unknown[]} */ ..._inputs) => {
