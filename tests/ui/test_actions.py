@@ -93,6 +93,42 @@ def test_marking_a_task_shows_what_that_frees_and_notes_and_deletions_follow(sha
     assert not shared.dag("marking")
 
 
+def test_one_instance_of_a_mapped_task_or_all_are_marked_and_cleared_across_runs(shared, visit):
+    source = """
+        with DAG("fanned", schedule=None):
+            task(lambda n: n, task_id="each").expand(n=[0, 1, 2])
+    """
+    shared.define("fanned", source)
+    shared.run("fanned", "earlier")
+    shared.run("fanned")
+    page = visit(shared, "operator").open("/dags/fanned/runs/r/tasks/each/mapped/1")
+    dialog = choose(page, "Mark as skipped")
+    dialog.get_by_role("button", name="Mark 1 task as skipped").click()
+    expect(page.locator(".page-header .badge")).to_have_text("skipped")
+    listed = shared.get("/dags/fanned/dagRuns/r/taskInstances?order_by=map_index")["task_instances"]
+    assert [task["state"] for task in listed] == ["success", "skipped", "success"]
+    page.get_by_role("button", name="Clear", exact=True).click()
+    expect(dialog.get_by_role("listitem")).to_contain_text(["each [1]"])
+    expect(dialog.get_by_role("button", name="Clear 1 task")).to_be_enabled()
+
+    page.goto("/dags/fanned/runs/r/tasks/each")
+    page.get_by_role("button", name="Clear", exact=True).click()
+    expect(dialog.get_by_role("button", name="Clear 3 tasks")).to_be_enabled()
+    dialog.get_by_label("Past runs").check()
+    expect(dialog).to_contain_text("each [0] in earlier")
+    dialog.get_by_role("button", name="Clear 6 tasks").click()
+    expect(page.locator(".toast")).to_have_text("Cleared 6 tasks.")
+
+
+def test_why_shows_times_in_the_chosen_zone(shared, visit):
+    shared.define("later", 'with DAG("later", schedule=None): EmptyOperator(task_id="work")')
+    shared.trigger("later", logical_date="2099-01-01T00:00:00Z")
+    window = visit(shared, "viewer", timezone_id="Asia/Seoul")
+    window.context.add_init_script("""localStorage.slipstream = '{"zone": "local"}'""")
+    steps = window.open("/dags/later/runs/r").locator(".why-steps")
+    expect(steps).to_contain_text("2099-01-01 09:00:00 Asia/Seoul")
+
+
 def test_why_leads_to_the_run_in_the_way_and_cancels_it(shared, visit):
     source = """
         with DAG("narrow", schedule=None, max_active_runs=1):
@@ -104,7 +140,7 @@ def test_why_leads_to_the_run_in_the_way_and_cancels_it(shared, visit):
     until(lambda: shared.states("narrow", "first")["wait"] == "running")
     shared.trigger("narrow", "second")
 
-    viewer = visit(shared, "viewer", viewport=PHONE, timezone_id="Asia/Seoul")
+    viewer = visit(shared, "viewer", viewport=PHONE)
     viewer.open("/dags/narrow/runs/second")
     expect(viewer.page.locator(".why-remedies")).to_contain_text("slipstream runs cancel narrow first")
     expect(viewer.page.get_by_role("button", name="Cancel run")).to_have_count(0)

@@ -36,7 +36,8 @@ def hunks(old: list[str], new: list[str], deadline: float) -> list[list[DiffLine
     matcher, found = _Matcher(None, old, new), list[list[DiffLine]]()
     matcher.deadline = deadline
     for group in matcher.get_grouped_opcodes(CONTEXT_LINES):
-        found.append(hunk := [])
+        hunk: list[DiffLine] = []
+        found.append(hunk)
         for kind, old_start, old_end, new_start, new_end in group:
             before, after = range(old_start, old_end), range(new_start, new_end)
             if kind == "equal":

@@ -5,7 +5,7 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Annotated, NotRequired
+from typing import Annotated, NotRequired, cast
 
 import asyncpg
 from msgspec import Meta, Raw
@@ -103,7 +103,7 @@ async def list_xcom_previews(
 
     def show(key: tuple[int, str]) -> XComPreview:
         size, stored = found[key]
-        preview: XComPreview = {**_show(context, by_key[key]), "size": size}
+        preview = cast(XComPreview, {**_show(context, by_key[key]), "size": size})
         if stored is not None:
             preview["value"] = _shown_value(context, stored)
         return preview

@@ -15,9 +15,9 @@ import { comingRuns, LISTED, previewOf, scrolling, toggle } from "./preview.js";
 
 /** @type {[Api["BackfillResponse"]["reprocess_behavior"], string][]} */
 export const REPROCESSING = [
-  ["none", "Only missing runs"],
-  ["failed", "Missing and failed runs"],
-  ["completed", "All runs"],
+  ["none", "Missing"],
+  ["failed", "Missing or failed"],
+  ["completed", "All"],
 ];
 
 /**

@@ -48,7 +48,7 @@ export function showBacklog({ schedule, due, waiting, updates, isEmpty }, option
         null,
         isDropping
           ? `The schedule skips ${runs}, which you can backfill later.`
-          : `Unpausing starts ${runs} that the schedule has due${pace}.`,
+          : `Unpausing starts ${runs} that the schedule has due${pace}, less any that a backfill has made.`,
       ),
       toggle(`Skip what is due, and wait for the next tick${next}`, options, "wait_for_next_tick"),
       !isDropping && comingRuns(schedule.next_runs.slice(0, due), due),

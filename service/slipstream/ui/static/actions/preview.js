@@ -6,6 +6,7 @@ import { counted, period, sentence } from "../lib/format.js";
 import { coalesced, onChange } from "../lib/live.js";
 import { loading, notice, stateBadge, table, time } from "../parts/basics.js";
 import { checkbox } from "../parts/forms.js";
+import { hasSubmitted } from "../parts/overlays.js";
 import { runName, taskName } from "../parts/runs.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */
@@ -27,6 +28,7 @@ export function previewOf(owner, options, ask, concerns) {
   let wanted = "";
 
   const refresh = coalesced(owner, async () => {
+    if (await hasSubmitted()) return; // the action's own changes would have its dry run refused
     const given = options();
     const of = JSON.stringify(given);
     try {

@@ -106,6 +106,9 @@ export function inWords(entry) {
     before,
     thing,
     after,
-    owners.map((owner) => [h("span.muted", null, " in "), owner]),
+    owners.map((owner, place) => [
+      h("span.muted", null, place < owners.length - 1 ? " in the run " : place ? " of " : " in "),
+      owner,
+    ]),
   );
 }

@@ -75,7 +75,7 @@ function remove({ name, occupied_slots }) {
 
 /** @param {Pool} pool */
 function use({ slots, occupied_slots: used }) {
-  if (slots === NO_LIMIT) return h("span.nowrap", null, used, h("span.muted", null, " of no limit"));
+  if (slots === NO_LIMIT) return h("span.nowrap", null, used, h("span.muted", null, ", with no limit"));
   return h(
     ".row.nowrap.admin-use",
     null,

@@ -97,9 +97,7 @@ export async function call(method, route, values, body, parse = parseJson) {
     throw new ApiError(0, "the server is not answering");
   }
   if (response.status === 401 && session.user) location.reload(); // which shows the login form, at this URL
-  const answer = response.headers.get("Content-Type")?.startsWith("application/json")
-    ? parse(text)
-    : null;
+  const answer = response.headers.get("Content-Type")?.startsWith("application/json") ? parse(text) : null;
   if (!response.ok)
     throw new ApiError(response.status, answer?.detail ?? `the answer was ${response.status}`);
   return answer;

@@ -27,7 +27,7 @@ export function Admin({ section }) {
   const allowed = ADMIN_PAGES.filter((page) => may(page.role));
   setTitle(label);
   return h(
-    ".stack",
+    ".stack.admin-page",
     null,
     pageHeader({ title: "Admin" }),
     tabs(

@@ -15,6 +15,11 @@ let toasts = [];
 /** @type {{id: number, draw: (props: {key: number}) => Child} | null} */
 let shown = null;
 let ids = 0;
+/** @type {Promise<boolean> | null} */
+let submission = null;
+
+/** Waits while the dialog's action is under way. True if that has been done, and the dialog closes. */
+export const hasSubmitted = async () => !!(await submission);
 
 /**
  * @param {Child} content
@@ -40,6 +45,7 @@ export function toast(content, tone = "done") {
  */
 export function openModal(label, setUp, look = "") {
   const id = ++ids;
+  submission = null;
   const draw = component((self) => {
     /** @type {HTMLDialogElement} */
     let element;
@@ -84,17 +90,25 @@ export function openDialog(title, setUp, look = "") {
       let isBusy = false;
       let problem = "";
 
-      async function onsubmit(/** @type {Event} */ event) {
+      function onsubmit(/** @type {Event} */ event) {
         event.preventDefault();
         if (isBusy || !form.confirm() || form.isHeld?.()) return;
         [isBusy, problem] = [true, ""];
+        submission = submit();
+      }
+
+      async function submit() {
         try {
-          if ((await form.submit()) !== false) close();
+          const isDone = (await form.submit()) !== false;
+          if (isDone) close();
+          return isDone;
         } catch (error) {
           if (!(error instanceof ApiError)) throw error;
           problem = sentence(error.message);
+          return false;
         } finally {
           isBusy = false;
+          redraw();
         }
       }
 

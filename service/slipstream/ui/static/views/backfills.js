@@ -47,7 +47,7 @@ function row(backfill) {
   const [word, state] = standing(backfill);
   const isActive = !backfill.completed_at && !backfill.is_cancelled;
   const settings = [
-    new Map(REPROCESSING).get(backfill.reprocess_behavior),
+    `${new Map(REPROCESSING).get(backfill.reprocess_behavior)} runs`,
     `${backfill.max_active_runs} at once`,
     backfill.run_backwards && "newest first",
     task_ids && `only ${task_ids.length > 3 ? counted(task_ids.length, "task") : task_ids.join(", ")}`,
@@ -103,7 +103,8 @@ export const Backfills = component(
   (/** @type {import("../lib/dom.js").Self<{dag: Api["DagDetails"]}>} */ self) => {
     const { dag_id } = self.props.dag;
     const [ofRuns, ofTasks] = [about({ dag_id }, "backfill", "run"), about({ dag_id }, "task")];
-    /** A task's end can leave a backfill blocked. @type {() => boolean} */
+    // A task's end can leave a backfill blocked.
+    /** @type {() => boolean} */
     const isAnyActive = () => !!list.data?.backfills.some((backfill) => !backfill.completed_at);
     const list = watch(
       self,

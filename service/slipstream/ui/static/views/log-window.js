@@ -8,11 +8,12 @@ import { redraw } from "../lib/dom.js";
 /** @typedef {({type: "lines"} & Piece) | {type: "end", state: string | null} | {type: "keepalive"}} Message */
 
 const MOST_LINES = 2000;
+const FOLLOWED_LINES = 600;
 const MOST_BYTES = 400_000;
 const PAGE_BYTES = 20_000;
 const TAIL_BYTES = 66_000; // more than the longest line, so that a tail is never empty
-const FLOOD_BYTES = 150_000; // in a second
-const FLOOD_REST_MS = 400;
+const BURST_BYTES = 150_000;
+const REST_MS = 400;
 const KEEPALIVE_SECONDS = 5;
 const SILENCE_MS = 12_000;
 const RETRY_MS = 1000;
@@ -100,7 +101,7 @@ export class LogWindow {
     // A follower that has fallen far behind skips ahead. What it skipped is read when it scrolls up.
     const from = { offset: this.end, tail_bytes: this.isFollowing ? TAIL_BYTES : null };
     const socket = socketTo(`${LOG}/follow`, { ...this.which, ...from, keepalive: KEEPALIVE_SECONDS });
-    let burst = { began: performance.now(), from: -1 };
+    let heard = 0;
     const lose = () => {
       this.isLost = true;
       this.#listenIn(RETRY_MS);
@@ -119,10 +120,10 @@ export class LogWindow {
         this.outcome = message;
         this.#hangUp();
       } else if (message.type === "lines") {
-        const now = performance.now();
-        if (burst.from < 0 || now - burst.began > 1000) burst = { began: now, from: message.start };
         this.#hear(message);
-        if (message.end - burst.from > FLOOD_BYTES) this.#listenIn(FLOOD_REST_MS);
+        heard += message.end - message.start;
+        // Starting anew after each burst bounds both the work and the lag, however fast the task prints.
+        if (heard > BURST_BYTES) this.#listenIn(REST_MS);
       }
       redraw();
     };
@@ -185,7 +186,10 @@ export class LogWindow {
   /** @param {Piece} piece */
   #append({ content, end }) {
     const lines = this.lines.concat(content);
-    const first = lines.findIndex((line, at) => !isTooMuch(lines.length - at, end - line.offset));
+    const least = this.isFollowing ? lines.length - FOLLOWED_LINES : 0;
+    const first = lines.findIndex(
+      (line, at) => at >= least && !isTooMuch(lines.length - at, end - line.offset),
+    );
     this.#replace({ content: lines.slice(first), start: lines[first]?.offset ?? end, end });
   }
 

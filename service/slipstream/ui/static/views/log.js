@@ -54,7 +54,7 @@ const Blank = component((/** @type {import("../lib/dom.js").Self<{log: LogWindow
     if (log.outcome?.state) {
       return loaded(file, ({ has_process }) =>
         has_process
-          ? empty("There is no log.", "This try printed nothing, or its file has been removed.")
+          ? empty("There is no log.", "Its file has been removed, or is not on this server's disk.")
           : empty("There is no log.", "This try needed no process."),
       );
     }
@@ -98,6 +98,11 @@ export const Log = component((/** @type {import("../lib/dom.js").Self<Props>} */
     if (!log.outcome || log.lines.length || (change && !concerns(change))) return;
     log.outcome = null;
     log.toEnd();
+  });
+  // The page moves on to a new try, in whose log the chosen place would mean nothing.
+  onChange(self, (change) => {
+    const isNewTry = change && concerns(change) && (change.try_number ?? 0) > try_number;
+    if (isNewTry && change.map_index === task.map_index && !queried("try_number")) setQuery({ at: null });
   });
   self.onRemove(() => {
     log.close();
