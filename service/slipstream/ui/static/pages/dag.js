@@ -27,7 +27,7 @@ import { searched, searchFilter, selectFilter } from "../parts/forms.js";
 import { importErrors } from "../parts/import-errors.js";
 import { menu } from "../parts/overlays.js";
 import { runTable } from "../parts/runs.js";
-import { askWhy } from "../parts/why.js";
+import { whyButton } from "../parts/why.js";
 import { Backfills } from "../views/backfills.js";
 import { Calendar } from "../views/calendar.js";
 import { Code } from "../views/code.js";
@@ -78,7 +78,7 @@ const TABS = {
 function actions(dag) {
   const acts = may("operator") && !dag.is_stale;
   return [
-    button("Why is it not running?", { class: "quiet", onclick: () => askWhy({ dag_id: dag.dag_id }) }),
+    whyButton("is it not running", { dag_id: dag.dag_id }),
     acts &&
       dag.is_backfillable &&
       button("Backfill", { icon: "calendar", onclick: () => backfillDag(dag.dag_id) }),
@@ -97,9 +97,9 @@ function summary(dag) {
       due && [time(due), h("span.muted", null, " (", dag.is_paused ? "paused" : time(due, "relative"), ")")],
     ],
     ["It covers", period(dag.next_dagrun_data_interval_start, dag.next_dagrun_data_interval_end)],
-    ["Owner", dag.owners.join(", ")],
-    ["File", h("code", null, dag.relative_fileloc)],
-    ["Dialect", h("span", { title: sentence(dag.dialect_reason) }, dag.dialect)],
+    ["Owner", dag.owners.join(", "), "wide"],
+    ["File", h("code", null, dag.relative_fileloc), "wide"],
+    ["Dialect", h("span", { title: sentence(dag.dialect_reason) }, dag.dialect), "wide"],
   ]);
 }
 

@@ -8,6 +8,7 @@ import { ofType, watch } from "../lib/live.js";
 import { linkHere, linkOf, linkTo, queried, setTitle } from "../lib/router.js";
 import { may } from "../lib/session.js";
 import {
+  breakable,
   card,
   empty,
   iconButton,
@@ -273,7 +274,7 @@ function nameCell(dag) {
     : dag.schedule_error
       ? "schedule error"
       : dag.warnings.length > 0 && counted(dag.warnings.length, "warning");
-  const name = h("a.strong", { href: linkOf(dag), title: dag.description }, dag.dag_display_name);
+  const name = h("a.strong", { href: linkOf(dag), title: dag.description }, breakable(dag.dag_display_name));
   return h(
     ".row.tight",
     null,

@@ -32,7 +32,7 @@ import { searched, searchFilter, selectFilter } from "../parts/forms.js";
 import { menu } from "../parts/overlays.js";
 import { Questions } from "../parts/questions.js";
 import { covers, instanceTable, runName } from "../parts/runs.js";
-import { askWhy, Why } from "../parts/why.js";
+import { Why, whyButton } from "../parts/why.js";
 import { Gantt } from "../views/gantt.js";
 import { Graph } from "../views/graph.js";
 
@@ -108,7 +108,7 @@ function actions(ref, run) {
   const item = (/** @type {string} */ label, /** @type {() => unknown} */ onclick) =>
     h("button", { onclick }, label);
   return [
-    run.state === "running" && button("Why is it not done?", { class: "quiet", onclick: () => askWhy(ref) }),
+    run.state === "running" && whyButton("is it not done", ref),
     may("operator") && [
       !run.end_date && button("Cancel run", { icon: "stop", onclick: () => cancelRun(ref) }),
       button("Clear", { icon: "retry", onclick: () => clear(ref, { onlyFailed: run.state === "failed" }) }),

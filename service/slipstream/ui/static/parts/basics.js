@@ -33,7 +33,7 @@ export function time(when, form = "minute") {
 }
 
 /**
- * @param {string} label
+ * @param {Child} label
  * @param {Props & {icon?: import("./icons.js").IconName}} props its `class` may be primary, danger, quiet, small
  */
 export function button(label, { icon: name, ...props }) {
@@ -105,6 +105,16 @@ export function pageHeader({ trail = [], title, beside, actions }) {
   );
 }
 
+/** On a phone, the current tab may lie beyond the edge. @param {HTMLElement} tab */
+function reveal(tab) {
+  const beyond = tab.getBoundingClientRect().right - innerWidth;
+  if (beyond > 0) tab.parentElement?.scrollBy(beyond + tab.offsetWidth, 0);
+}
+
+/** A name that may break after an underscore or a dot. @param {string} name */
+export const breakable = (name) =>
+  name.split(/(?<=[_.])/).map((part, place) => [place > 0 && h("wbr"), part]);
+
 /**
  * @param {string} label
  * @param {([name: Child, link: string, isCurrent: boolean] | false)[]} choices
@@ -112,14 +122,20 @@ export function pageHeader({ trail = [], title, beside, actions }) {
  */
 export function tabs(label, choices, look = "tabs") {
   const links = choices.map(
-    (one) => one && h("a", { href: one[1], "aria-current": one[2] ? "page" : null }, one[0]),
+    (one) =>
+      one &&
+      h(
+        "a",
+        { href: one[1], "aria-current": one[2] ? "page" : null, ref: one[2] ? reveal : undefined },
+        one[0],
+      ),
   );
   return h("nav", { class: look, "aria-label": label }, links);
 }
 
 /**
  * Names and values. Those with no value are left out.
- * @param {[name: string, value: Child][]} pairs
+ * @param {[name: string, value: Child, shown?: "wide"][]} pairs "wide" ones are hidden on a phone
  * @param {"facts" | "details"} look in a line, or one below another
  */
 export function facts(pairs, look = "facts") {
@@ -127,7 +143,9 @@ export function facts(pairs, look = "facts") {
   return h(
     "dl",
     { class: look },
-    given.map(([name, value]) => h("div", { key: name }, h("dt", null, name), h("dd", null, value))),
+    given.map(([name, value, shown]) =>
+      h("div", { key: name, class: shown }, h("dt", null, name), h("dd", null, value)),
+    ),
   );
 }
 

@@ -162,6 +162,15 @@ export const Why = component((/** @type {import("../lib/dom.js").Self<{subject: 
   return () => card("Why", null, h(".stack.padded", null, loaded(answer, show)));
 });
 
+/**
+ * @param {string} rest what follows "Why", where there is room
+ * @param {Subject} subject
+ */
+export function whyButton(rest, subject) {
+  const label = h("span", null, "Why", h("span.wide", null, ` ${rest}`), "?");
+  return button(label, { class: "quiet", onclick: () => askWhy(subject) });
+}
+
 /** @param {Subject} subject */
 export function askWhy(subject) {
   const { dag_id, dag_run_id, task_id } = subject;

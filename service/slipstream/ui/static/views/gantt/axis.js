@@ -28,7 +28,8 @@ export function ticks(from, to, most) {
       .padStart(3, "0")
       .slice(0, step < 0.01 ? 3 : step < 0.1 ? 2 : 1);
     const time = step < 1 ? `${clock}.${fraction}` : step < MINUTE ? clock : clock.slice(0, 5);
-    marks.push({ at, label: step >= DAY || (step >= MINUTE && time === "00:00") ? day : time });
+    const isNewDay = step >= MINUTE && time === "00:00" && !stamp(1000 * from).startsWith(day);
+    marks.push({ at, label: step >= DAY || isNewDay ? day : time });
   }
   return marks;
 }
