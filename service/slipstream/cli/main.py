@@ -17,6 +17,7 @@ COMMANDS = [
     Listed("completion", "completion", "Print the script that completes commands in a shell."),
     Listed("connections", "connections", "Add, test, import and export connections."),
     Listed("dags", "dags", "List, trigger and pause DAGs, and see their runs."),
+    Listed("db", "db", "Clean, back up and restore the database."),
     Listed("pools", "pools", "Set, import and export pools."),
     Listed("providers", "providers", "Manage Apache's provider packages."),
     Listed("python", "python", "Run Python, with `import airflow` answered by Slipstream."),
