@@ -83,7 +83,7 @@ def shown_ms(context: BrowserContext, url: str, selector: str) -> float | None:
         for _ in range(1 + LOADS):
             page.goto("about:blank")
             page.goto(url, wait_until="commit")
-            shown = page.wait_for_function("window.shownAt", timeout=PATIENCE_SECONDS * 1000)
+            shown = page.wait_for_function("() => window.shownAt", timeout=PATIENCE_SECONDS * 1000)
             times.append(shown.json_value())
     except TimeoutError:
         return None

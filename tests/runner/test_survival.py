@@ -127,6 +127,19 @@ async def test_a_job_that_is_sent_again_runs_once(rig):
     assert rig.log(job).count("Starting") == 1
 
 
+async def test_a_job_from_a_leader_that_has_been_replaced_is_not_run(rig):
+    new, old = rig.start_server(), rig.start_server()
+    await old.executor.census()
+    await new.executor.census()
+    await old.executor.home()  # which claims nothing
+    job = await rig.start(WAITS)
+    assert job.id not in (await old.executor.census()).jobs
+    old.executor.submit(job)
+    assert job.id in (await old.executor.census()).jobs
+    rig.release("go")
+    await old.outcome(job)
+
+
 async def test_results_go_to_the_server_with_the_latest_census_and_then_to_the_other(rig):
     standby, leader = rig.start_server(WHO="standby"), rig.start_server(WHO="leader")
     assert await standby.executor.census() == await leader.executor.census()

@@ -26,9 +26,9 @@ with DAG("long", default_args={"retries": 1, "retry_delay": 0}):
 """
 
 
-def start_long_run(server, *flags):
+def start_long_run(server, *flags, **variables):
     """Returns the id of the task's process."""
-    server.start(*flags).define("long", LONG)
+    server.start(*flags, **variables).define("long", LONG)
     server.trigger("long")
     return int(until(server.journal)[0].split()[2])
 

@@ -106,7 +106,13 @@ class Server:
 
     # The process.
 
-    def start(self, *flags, clock=None, port=None, **variables):
+    def start(self, *flags, **options):
+        self.launch(*flags, **options)
+        until(self._healthy, "a healthy server")
+        self.token = json.loads((self.home / "access.json").read_text())["token"]
+        return self
+
+    def launch(self, *flags, clock=None, port=None, **variables):
         """`clock` is the time at which the server believes that it starts."""
         self.port = port or free_port()
         environment = {
@@ -129,9 +135,6 @@ class Server:
         ]
         with self.output.open("ab") as output:
             self.process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
-        until(self._healthy, "a healthy server")
-        self.token = json.loads((self.home / "access.json").read_text())["token"]
-        return self
 
     def _healthy(self):
         assert self.process.poll() is None, self.output.read_text()

@@ -1,6 +1,8 @@
 """The probes, and the scheduler's heartbeat timeline."""
 
 import asyncio
+import contextlib
+import shutil
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from typing import Annotated, Literal, NamedTuple, TypedDict
@@ -14,7 +16,7 @@ from slipstream.api.proxies import link
 from slipstream.api.routing import Routes
 from slipstream.core.roles import Role
 from slipstream.scheduler.context import Context
-from slipstream.store import leadership
+from slipstream.store import leadership, why
 from slipstream.store.db import OUTAGES
 
 routes = Routes()
@@ -23,11 +25,12 @@ SCHEDULER_READY = web.AppKey("scheduler_ready", asyncio.Event)
 STALE_AFTER = timedelta(seconds=15)
 GAP = timedelta(seconds=3)
 PROBE_SECONDS = 3
+FULL_BELOW_BYTES = 1 << 20
 _EARLIEST = datetime.min.replace(tzinfo=UTC) + timedelta(days=1)
 _Seconds = Annotated[int, Meta(ge=1, le=86_400)]
 
 Status = Literal["healthy", "unhealthy"]
-Condition = Literal["healthy", "starting", "silent", "no_database"]
+Condition = Literal["healthy", "starting", "silent", "no_database", "no_supervisor", "disk_full"]
 
 
 class Welcome(TypedDict):
@@ -93,33 +96,48 @@ class Finding(NamedTuple):
 
 
 async def probe(app: web.Application) -> Finding:
+    looking = asyncio.create_task(_look(app))
+    # Not cancelled, since that waits for a connection which may be dead.
+    await asyncio.wait([looking], timeout=PROBE_SECONDS)
+    finding = looking.result() if looking.done() else Finding("no_database")
+    with contextlib.suppress(OSError):
+        if shutil.disk_usage(app[CONTEXT].settings.home).free < FULL_BELOW_BYTES:
+            return finding._replace(condition="disk_full")
+    return finding
+
+
+async def _look(app: web.Application) -> Finding:
     try:
-        async with asyncio.timeout(PROBE_SECONDS):
-            newest = await leadership.newest_beat(app[CONTEXT].database.work)
+        async with app[CONTEXT].database.work.acquire(timeout=PROBE_SECONDS) as connection:
+            newest, stance = await leadership.newest_beat(connection), await why.read_stance(connection)
     except OUTAGES:
         return Finding("no_database")
     if not newest:
         return Finding("starting")
     if not app[SCHEDULER_READY].is_set():
         return Finding("starting", *newest)
-    return Finding("silent" if newest[1] > STALE_AFTER else "healthy", *newest)
+    if newest[1] > STALE_AFTER:
+        return Finding("silent", *newest)
+    return Finding("no_supervisor" if stance and stance.supervisor_is_lost else "healthy", *newest)
 
 
 @routes.get("/health", None)
 @routes.get("/api/v2/monitor/health", None)
 async def health(request: web.Request) -> Health | web.Response:
-    """503, with the same body, while starting, when the database is gone, or when the scheduler is silent."""
+    """503, with the same body and a `reason`, whenever tasks cannot be run as they should."""
     condition, beat, silence = await probe(request.app)
     reason = {
         "healthy": None,
         "starting": "the scheduler is starting",
         "silent": f"the scheduler's last heartbeat was {silence.total_seconds():.0f} s ago",
         "no_database": "the database is not answering",
+        "no_supervisor": "the task supervisor is not answering, so no task can start; see the server's log",
+        "disk_full": "the disk that holds the home is full",
     }[condition]
     status: Status = "unhealthy" if reason else "healthy"
     at = beat.at if beat else None
     body: Health = {
-        "metadatabase": {"status": "unhealthy" if condition == "no_database" else "healthy"},
+        "metadatabase": {"status": "healthy" if beat or condition == "starting" else "unhealthy"},
         "scheduler": {"status": status, "latest_scheduler_heartbeat": at},
         "dag_processor": {"status": status, "latest_dag_processor_heartbeat": at},
         "triggerer": {"status": None, "latest_triggerer_heartbeat": None},

@@ -48,7 +48,9 @@ class Stop(Message, frozen=True, kw_only=True):
 
 
 class CallRoll(Message, frozen=True):
-    """Asks for a census, and for the results and calls of task jobs from now on."""
+    """Asks for a census. After a leader's, task jobs are taken from it alone, and results go to it."""
+
+    leads: bool = True
 
 
 class Committed(Message, frozen=True, kw_only=True):

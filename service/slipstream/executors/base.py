@@ -32,7 +32,10 @@ class Executor(Protocol):
         """Carry jobs, calls and results until cancelled. Running jobs outlive this."""
 
     async def census(self) -> Census:
-        """Wait until jobs can be run. The answer covers every job submitted before."""
+        """Wait until jobs can be run. The answer covers every job submitted before.
+
+        Only the leader asks. What another server submits afterwards is not run.
+        """
 
     def submit(self, job: TaskJob | CallbackJob) -> None:
         """Start a job, unless it is known already. If it gets lost, `reconnected` follows."""

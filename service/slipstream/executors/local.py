@@ -84,12 +84,19 @@ class LocalExecutor:
                 server.reconnected()
 
     async def census(self) -> Census:
+        roll = await self._call_roll(wire.CallRoll())
+        return Census(roll.home, roll.supervisor, roll.jobs)
+
+    async def home(self) -> str:
+        return (await self._call_roll(wire.CallRoll(leads=False))).home
+
+    async def _call_roll(self, call: wire.CallRoll) -> wire.Roll:
         while True:
             answer: asyncio.Future[wire.Roll | None] = asyncio.get_running_loop().create_future()
             self._rolls.append(answer)
-            self._send(wire.CallRoll())
+            self._send(call)
             if roll := await answer:
-                return Census(roll.home, roll.supervisor, roll.jobs)
+                return roll
 
     def submit(self, job: TaskJob | CallbackJob) -> None:
         if job.run.conf != "{}" and (secrets := self._find_secrets(job.run.conf.encode())):

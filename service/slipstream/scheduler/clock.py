@@ -1,12 +1,29 @@
 """APScheduler wakes the loop at due times and runs the chores. What is due follows from the database."""
 
+import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
+import structlog
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from apscheduler.triggers.base import BaseTrigger
 from apscheduler.triggers.date import DateTrigger
-from apscheduler.triggers.interval import IntervalTrigger
+
+log = structlog.get_logger()
+
+JUMP_SECONDS = 1
+
+
+class _After(BaseTrigger):  # type: ignore[misc]
+    """IntervalTrigger would count through each time that a jump of the clock has passed over."""
+
+    def __init__(self, seconds: float) -> None:
+        self._pause = timedelta(seconds=seconds)
+
+    def get_next_fire_time(self, _previous: datetime | None, now: datetime) -> datetime:
+        return now + self._pause
 
 
 async def _ring(bell: Callable[[], None]) -> None:
@@ -23,10 +40,22 @@ class Clock:
 
     def __enter__(self) -> "Clock":
         self._scheduler.start()
+        self._watching = asyncio.create_task(self._watch_for_jumps())
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._watching.cancel()
         self._scheduler.shutdown(wait=False)
+
+    async def _watch_for_jumps(self) -> None:
+        """APScheduler goes by the wall clock: if that is set back a day, every chore would wait a day."""
+        while True:
+            offset = time.time() - time.monotonic()
+            await asyncio.sleep(JUMP_SECONDS)
+            if abs(jump := time.time() - time.monotonic() - offset) > JUMP_SECONDS:
+                log.warning("the clock has jumped", seconds=round(jump))
+                for job in self._scheduler.get_jobs():
+                    job.modify(next_run_time=datetime.now(UTC))
 
     def set_alarm(self, when: datetime | None, bell: Callable[[], None]) -> None:
         """Replaces the alarm that was set before."""
@@ -43,7 +72,7 @@ class Clock:
 
     @contextlib.contextmanager
     def every(self, seconds: float, bell: Callable[[], None]) -> Iterator[None]:
-        job = self._scheduler.add_job(_ring, IntervalTrigger(seconds=seconds, timezone=UTC), args=[bell])
+        job = self._scheduler.add_job(_ring, _After(seconds), args=[bell])
         try:
             yield
         finally:

@@ -21,6 +21,9 @@ class Runner(Executor, Protocol):
 
     async def ask(self, job: InquiryJob, on_call: Callable[[Call], None] | None = None) -> InquiryResult: ...
 
+    async def home(self) -> str:
+        """The id that its censuses give."""
+
 
 def utc_now() -> datetime:
     return datetime.now(UTC)

@@ -20,7 +20,8 @@ from slipstream.scheduler.context import Context
 from slipstream.scheduler.publish import Finding, Publisher
 from slipstream.scheduler.scan import File, digest_of, scan
 from slipstream.scheduler.secrets import changed_settings
-from slipstream.store import code, dags
+from slipstream.store import code, dags, leadership
+from slipstream.store.db import Session
 
 log = structlog.get_logger()
 
@@ -63,10 +64,10 @@ class _Parse(NamedTuple):
 
 
 class Folder:
-    def __init__(self, context: Context, clock: Clock, tasks: asyncio.TaskGroup) -> None:
-        self._context, self._clock, self._tasks = context, clock, tasks
+    def __init__(self, context: Context, leader: Session, clock: Clock, tasks: asyncio.TaskGroup) -> None:
+        self._context, self._leader, self._clock, self._tasks = context, leader, clock, tasks
         self._pool = context.database.work
-        self._publisher = Publisher(context)
+        self._publisher = Publisher(context, leader)
         self._files: dict[str, File] = {}
         self._snapshot = ""
         self._parses: dict[str, _Parse] = {}
@@ -179,7 +180,9 @@ class Folder:
         contents[snapshot := digest_of(manifest)] = manifest
         missing = await code.missing_digests(self._pool, contents)
         await code.save_code(self._pool, {digest: contents[digest] for digest in missing})
-        await code.set_snapshot(self._pool, snapshot)
+        async with self._pool.acquire() as connection, connection.transaction():
+            await code.set_snapshot(connection, snapshot)
+            await leadership.check_lead(connection, self._leader)
         return snapshot
 
     def _consider(self, name: str, *, folder_edited: bool) -> None:

@@ -16,9 +16,9 @@ from slipstream.core.jobs import Parsed, Problem
 from slipstream.core.spec import DagSpec
 from slipstream.core.versions import MOVING_START, fingerprint
 from slipstream.scheduler.context import Context
-from slipstream.store import asset_catalogue, dags
+from slipstream.store import asset_catalogue, dags, leadership
 from slipstream.store.code import program_of
-from slipstream.store.db import Connection, Db, is_outage
+from slipstream.store.db import Connection, Db, Session, is_outage
 from slipstream.store.events import log_changes
 
 log = structlog.get_logger()
@@ -30,8 +30,9 @@ class Finding(NamedTuple):
 
 
 class Publisher:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, leader: Session | None = None) -> None:
+        """With a `leader`, it writes only for as long as that session leads."""
+        self._context, self._leader = context, leader
         self._shown: dict[str, set[Dialect]] = {}  # the Airflow versions that each file shows
         self._unsettled: set[str] = set()  # files with a DAG whose dialect awaits the rest of the scan
         self._displaced: set[str] = set()  # files with a DAG id that another file owns
@@ -52,6 +53,8 @@ class Publisher:
         try:
             async with self._context.database.work.acquire() as connection, connection.transaction():
                 changes = await self._write_files(connection, findings, complete)
+                if self._leader:
+                    await leadership.check_lead(connection, self._leader)
                 await log_changes(connection, changes)
             return any(change.state == "removed" for change in changes)
         except (asyncpg.PostgresError, ValueError) as error:

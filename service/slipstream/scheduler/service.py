@@ -86,13 +86,14 @@ class Scheduler:
             if not self.ready.is_set():
                 log.info("standing by: another server leads")
                 self.ready.set()
+            await leadership.depose_stuck_leader(session)
             await asyncio.sleep(ELECTION_SECONDS)
 
     async def _lead(self, session: Session, clock: Clock) -> None:
         async with asyncio.TaskGroup() as tasks:
             self._term = Term(self._context, session, clock, tasks)
             if not self._prepare:
-                tasks.create_task(Folder(self._context, clock, tasks).run())
+                tasks.create_task(Folder(self._context, session, clock, tasks).run())
             self._cpu_at_beat = time.process_time()
             await self._term.run(beaten=self._beaten)
 
@@ -102,7 +103,7 @@ class Scheduler:
 
     async def _do_chores(self, clock: Clock) -> NoReturn:
         pool, due = self._context.database.work, asyncio.Event()
-        home = (await self._context.runner.census()).home
+        home = await self._context.runner.home()
 
         async def chores() -> None:
             await attempts.renew_home(pool, home)

@@ -34,6 +34,7 @@ log = structlog.get_logger()
 BEAT_SECONDS = 1
 SWEEP_SECONDS = 5
 CENSUS_SECONDS = 1  # well within the time for which the leader's session may be silent
+SUPERVISOR_LOST_SECONDS = 15
 _DETAIL = msgspec.json.Decoder(Detail)
 
 
@@ -47,6 +48,7 @@ class Term:
         self._waits = Waits(session, self._engine, self._wakeup.set, context.secrets.unseal)
         self._tasks = tasks
         self._census: Census | None = None
+        self._census_at = time.monotonic()
         self._events: list[Event] = []
         # What the next step has to read again.
         self._stale_dags: set[str] = set()
@@ -110,6 +112,8 @@ class Term:
             create_cron_data_intervals=settings.create_cron_data_intervals,
             launch_hold=self._launch_hold,
             reservations=self._engine.dispatcher.reservations(),
+            supervisor_is_lost=not self._census
+            and time.monotonic() - self._census_at > SUPERVISOR_LOST_SECONDS,
         )
         if stance != self._stance:
             await why.save_stance(self._session, stance)
@@ -256,6 +260,7 @@ class Term:
             self._wakeup.set()
             return
         self._census, self._census_due, self._callbacks_due = census, False, True
+        self._census_at = time.monotonic()
         await reconcile(self._context, self._session, self._engine, census)
 
     async def _carry_out(self, decisions: list[Decision], now: datetime, census: Census | None) -> None:

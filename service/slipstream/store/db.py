@@ -1,6 +1,7 @@
 """Connections to Postgres, and what to do when they break."""
 
 import asyncio
+import os
 import re
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -11,6 +12,7 @@ import structlog
 from asyncpg.pool import PoolConnectionProxy
 
 from slipstream.core.errors import SlipstreamError
+from slipstream.store.watchdog import Watchdog, Watched
 
 if TYPE_CHECKING:
     Session: TypeAlias = asyncpg.Connection[asyncpg.Record]
@@ -33,10 +35,17 @@ OUTAGES = (
     asyncpg.InsufficientResourcesError,
     asyncpg.PostgresSystemError,
     asyncpg.TransactionRollbackError,
-    asyncpg.InvalidTransactionStateError,
+    asyncpg.InvalidTransactionStateError,  # among them, a database that has turned read-only
 )
 
-_EVERYWHERE = {"search_path": "slipstream", "jit": "off", "application_name": "slipstream"}
+_EVERYWHERE = {
+    "search_path": "slipstream",
+    "jit": "off",
+    # So that the connections of a host that has vanished are gone in a minute, and not in two hours.
+    "tcp_keepalives_idle": "30",
+    "tcp_keepalives_interval": "10",
+    "tcp_keepalives_count": "3",
+}
 # The engine's statements are prepared once, often on empty tables, and always start from keys.
 # These settings keep them on indexes, whatever the statistics said at the time.
 _BY_KEY = {
@@ -49,7 +58,7 @@ _BY_KEY = {
     "random_page_cost": "0.1",
     "cpu_index_tuple_cost": "1",
 }
-CONNECT_SECONDS = 10
+CONNECT_SECONDS = 5
 # Plans for foreign keys are kept too, and one made on an empty table would scan it ever after.
 _FOR_REQUESTS = {"statement_timeout": "60s", "enable_seqscan": "off"}
 
@@ -62,20 +71,27 @@ class Database:
 
     def __init__(self, url: str) -> None:
         self._url = re.sub(r"^postgresql\+\w+:", "postgresql:", url)  # as SQLAlchemy writes it
+        self._settings = _EVERYWHERE | {"application_name": f"slipstream {os.urandom(4).hex()}"}
+        self._watchdog = Watchdog(self.session)
 
     async def __aenter__(self) -> "Database":
         self.work = await self._pool(4, _BY_KEY)
         self.api = await self._pool(8, _FOR_REQUESTS)
+        self._watching = asyncio.create_task(self._watchdog.run())
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._watching.cancel()
         self.work.terminate()
         self.api.terminate()
 
     async def session(self, **settings: str) -> Session:
         """A connection of one's own, for LISTEN or a lock."""
-        return await _connect(
-            self._url, timeout=CONNECT_SECONDS, server_settings=_EVERYWHERE | _BY_KEY | settings
+        return await self._connect(
+            self._url,
+            timeout=CONNECT_SECONDS,
+            server_settings=self._settings | _BY_KEY | settings,
+            connection_class=Watched,
         )
 
     async def first_session(self) -> Session:
@@ -93,23 +109,26 @@ class Database:
             min_size=0,
             max_size=size,
             timeout=CONNECT_SECONDS,
-            server_settings=_EVERYWHERE | settings,
-            connect=_connect,
+            server_settings=self._settings | settings,
+            connection_class=Watched,
+            connect=self._connect,
             reset=_leave_as_is,
         )
 
+    async def _connect(self, *arguments: Any, **options: Any) -> Watched:
+        """Whatever the reason for a refusal, the database may take connections again later."""
+        try:
+            session: Watched = await asyncpg.connect(*arguments, **options)
+        except asyncpg.PostgresError as error:
+            raise ConnectionRefusedError(error.args[0]) from error
+        self._watchdog.watched.add(session)
+        return session
 
-async def _connect(*arguments: Any, **options: Any) -> Session:
-    """Whatever the reason for a refusal, the database may take connections again later."""
-    try:
-        session: Session = await asyncpg.connect(*arguments, **options)
-    except asyncpg.PostgresError as error:
-        raise ConnectionRefusedError(error.args[0]) from error
-    return session
 
-
-async def _leave_as_is(_: Session) -> None:
+async def _leave_as_is(session: Session) -> None:
     """Pooled connections hold no session state, so they need no round trip to clear it."""
+    assert isinstance(session, Watched)
+    session.answer_due = None
 
 
 def is_outage(error: BaseException) -> bool:

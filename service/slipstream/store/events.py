@@ -10,7 +10,6 @@ from slipstream.store.db import Database, Db, Session, patiently
 
 PAGE = 1000
 POLL_SECONDS = 2
-ANSWER_SECONDS = 10
 
 
 async def log_changes(db: Db, changes: Sequence[Change]) -> None:
@@ -77,8 +76,7 @@ class Feed:
 
     async def _catch_up(self, session: Session) -> None:
         while True:
-            async with asyncio.timeout(ANSWER_SECONDS):
-                events = await events_after(session, self.position)
+            events = await events_after(session, self.position)
             if events:
                 self.position = events[-1].id
                 for receive in self._subscribers:

@@ -3,9 +3,14 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from slipstream.store.db import Database, Db, Session
+from slipstream.store.db import Connection, Database, Db, Session
+from slipstream.store.watchdog import ABANDONED
 
 _LOCK = 0x511B_0002
+_HOLDER = f"""
+SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND classid = 0 AND objid = {_LOCK} AND granted
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
 
 
 async def leader_session(database: Database, idle_seconds: int) -> Session:
@@ -17,6 +22,20 @@ async def leader_session(database: Database, idle_seconds: int) -> Session:
 async def try_to_lead(session: Session) -> bool:
     won: bool = await session.fetchval("SELECT pg_try_advisory_lock($1)", _LOCK)
     return won
+
+
+async def depose_stuck_leader(session: Session) -> None:
+    """A leader that froze in the middle of a statement is not idle, so Postgres would wait for ever."""
+    await session.execute(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+        f"WHERE pid = ({_HOLDER}) AND state = 'active' AND {ABANDONED}"
+    )
+
+
+async def check_lead(connection: Connection, leader: Session) -> None:
+    """The fence for what a leader writes through another connection. Call it after the writes."""
+    if leader.is_closed() or await connection.fetchval(_HOLDER) != leader.get_server_pid():
+        raise ConnectionAbortedError("this server no longer leads")
 
 
 class Beat(NamedTuple):
@@ -36,7 +55,10 @@ async def beat(db: Db, lag_seconds: float, running: int) -> None:
 async def newest_beat(db: Db) -> tuple[Beat, timedelta] | None:
     """With its age by the database's clock."""
     row = await db.fetchrow(
-        "SELECT at, lag_seconds, running, clock_timestamp() - at FROM heartbeat ORDER BY at DESC LIMIT 1"
+        """
+        SELECT at, lag_seconds, running, clock_timestamp() - at FROM heartbeat
+        WHERE at < now() + interval '2 s' ORDER BY at DESC LIMIT 1
+        """
     )
     return (Beat(row[0], row[1], row[2]), row[3]) if row else None
 
@@ -85,8 +107,14 @@ async def gaps_between(
 
 
 async def forget_beats(db: Db, older_than: timedelta) -> None:
-    """Keeps the last of the old beats, which marks where a long outage began."""
+    """Keeps the last of the old beats, which marks where a long outage began.
+
+    Beats in the future are from before the clock was set back.
+    """
     await db.execute(
-        "DELETE FROM heartbeat WHERE at < (SELECT max(at) FROM heartbeat WHERE at < now() - $1::interval)",
+        """
+        DELETE FROM heartbeat WHERE at > now() + interval '2 s'
+            OR at < (SELECT max(at) FROM heartbeat WHERE at < now() - $1::interval)
+        """,
         older_than,
     )

@@ -34,6 +34,7 @@ class Stance(Struct, frozen=True, kw_only=True):
     create_cron_data_intervals: bool | None
     launch_hold: Reason | None
     reservations: dict[str, str]  # pool -> DAG
+    supervisor_is_lost: bool = False
 
 
 async def save_stance(db: Db, stance: Stance) -> None:

@@ -74,6 +74,9 @@ class TrialRunner:
         census = await self._local.census()
         return replace(census, jobs=census.jobs | held)
 
+    async def home(self) -> str:
+        return await self._local.home()
+
     def submit(self, job: TaskJob | CallbackJob) -> None:
         if self._stopping:
             return

@@ -44,6 +44,7 @@ class Office:
         self._reaper = Reaper(self._loop)
         self._families: dict[Server, Family] = {}
         self._servers: list[Server] = []  # the first gets the results and calls of attempts
+        self._leader: Server | None = None
         self._connections = 0
         self._expecting_server = True
         self._jobs: dict[str, Running] = {}
@@ -125,7 +126,9 @@ class Office:
                 if job := self._jobs.get(message.job_id):
                     job.stop(message.reason)
             case wire.CallRoll():
-                self._rank([server, *(other for other in self._servers if other is not server)])
+                if message.leads:
+                    self._leader = server
+                    self._rank([server, *(other for other in self._servers if other is not server)])
                 running = (job_id for job_id, job in self._jobs.items() if isinstance(job, Attempt))
                 jobs = frozenset((*running, *self._results.held))
                 identity = self._identity
@@ -143,6 +146,8 @@ class Office:
             return
         running: Running
         if isinstance(job, TaskJob | CallbackJob):
+            if self._leader not in (None, server):  # one that was frozen; its successor has seen to the job
+                return
             running = Attempt(self, self._families[server], job, f"{self._identity.home}/logs")
         else:
             running = Inquiry(self, self._families[server], job)

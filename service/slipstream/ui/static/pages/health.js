@@ -36,6 +36,18 @@ function verdict(report) {
   if (!report) return;
   const silence = span(silenceOf(report) / 1000);
   switch (report.condition) {
+    case "disk_full":
+      return [
+        "failed",
+        "The disk is full",
+        "Tasks' output is being dropped. Make room on the disk that holds the home.",
+      ];
+    case "no_supervisor":
+      return [
+        "failed",
+        "The task supervisor is not answering",
+        "No task can start. The server's log says why.",
+      ];
     case "no_database":
       return [
         "failed",

@@ -1,0 +1,162 @@
+"""One fault at a time, at its worst moment. tests/chaos mixes them."""
+
+import contextlib
+import itertools
+import os
+import signal
+import tempfile
+import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from slipstream.store.cluster import data_folder
+from tests.server.test_lifecycle import start_long_run, tries
+from tests.support import commits
+from tests.support.clocks import WallClock
+from tests.support.server import NATIVE, PRELUDE, Server, family, is_alive, until
+from tests.support.wire import Wire
+
+DAY = 86_400
+
+
+def health(server):
+    return server.request("GET", "/health").body["reason"] or "well"
+
+
+def test_a_kill_just_before_or_after_each_commit_loses_nothing_and_repeats_nothing(server):
+    source = """
+        with DAG("pair"):
+            task(note, task_id="second")(task(lambda: note("first") or "its value", task_id="first")())
+    """
+    server.start().define("pair", source)
+    server.set_paused("pair", True)
+    server.trigger("pair")
+    commits.install_gate(server)
+    server.stop(signal.SIGKILL)
+    server.sql("UPDATE dag SET is_paused = false")
+    for kills in itertools.count():
+        if server.sql("SELECT FROM run WHERE ended_at IS NOT NULL"):
+            break
+        with commits.commits_held(server) as held:
+            server.launch()
+            backend = until(held, "a commit")
+            server.stop(signal.SIGKILL)
+            if kills % 2 == 0:
+                commits.abort(server, backend)
+        commits.wait_until_gone(server, backend)
+    assert kills >= 10  # two launches, two outcomes and the run's end
+    assert server.start().finish("pair") == "success"
+    assert server.journal() == ["first", "its value"]
+    assert [one["try_number"] for one in server.instances("pair").values()] == [1, 1]
+
+
+def test_a_trigger_is_answered_only_after_its_commit(server):
+    server.start().define("one", 'with DAG("one"): task(note)("ran")')
+    commits.install_gate(server)
+    with ThreadPoolExecutor(1) as client, commits.commits_held(server) as held:
+        answer = client.submit(server.request, "POST", "/api/v2/dags/one/dagRuns", {})
+        commits.abort(server, until(held))
+        assert answer.result().status == 503
+    assert server.runs("one") == []
+
+
+@pytest.mark.parametrize("new_too", [False, True])
+def test_connections_that_die_in_silence_are_replaced(server, new_too):
+    with Wire(server.database_url) as wire:
+        start_long_run(server, f"--database-url={wire.url}")
+        wire.swallow(new_too=new_too)
+        server.open_gate("work")
+        assert health(server) == "the database is not answering"
+        assert server.request("GET", "/health/live").status == 200
+        wire.heal()
+        until(lambda: health(server) == "well" and server.dag("long"))
+        assert server.finish("long") == "success"
+    assert tries(server) == ["work 1", "done"]
+
+
+def test_a_slow_statement_is_not_taken_for_a_dead_connection(server):
+    server.start().define("one", 'with DAG("one"): task(note)("ran")')
+    has_waited = "SELECT FROM pg_locks WHERE waitstart < now() - interval '4.5 s'"
+    with ThreadPoolExecutor(1) as client, server.holding("SELECT FROM event_counter FOR UPDATE"):
+        answer = client.submit(server.trigger, "one")
+        until(lambda: server.sql(has_waited))
+    assert answer.result() and server.finish("one") == "success"
+    assert "made anew" not in server.output.read_text()
+
+
+def test_a_server_that_froze_with_locks_holds_up_no_other(server, tmp_path):
+    start_long_run(server)
+    with Server(tmp_path, server.database_url) as standby:
+        standby.output = tmp_path / "standby.log"
+        standby.start()
+        # An API call has locked the run, and its next statement will be answered to a frozen server.
+        with ThreadPoolExecutor(1) as client:
+            with server.holding("SELECT FROM event_counter FOR UPDATE"):
+                answer = client.submit(server.request, "POST", "/api/v2/dags/long/dagRuns/r/cancel")
+                until(lambda: server.sql("SELECT FROM pg_locks WHERE NOT granted"))
+                os.kill(server.process.pid, signal.SIGSTOP)
+            server.open_gate("work")
+            try:
+                assert standby.finish("long") == "success"
+            finally:
+                os.kill(server.process.pid, signal.SIGCONT)
+            assert answer.result().status == 503
+        assert server.finish("long") == "success"
+    assert tries(server) == ["work 1", "done"]
+
+
+def test_running_tasks_survive_a_crash_of_postgres():
+    with (
+        tempfile.TemporaryDirectory(prefix="slipstream-test-") as folder,
+        Server(Path(folder), None) as server,
+    ):
+        Path(folder).chmod(0o711)
+        server.home.mkdir(0o711)
+        source = """
+            with DAG("calls"):
+                @task
+                def work(ti=None):
+                    note(f"try {ti.try_number}")
+                    gate("work")
+                    ti.xcom_push("key", "pushed meanwhile")
+                work()
+        """
+        server.start().write("calls.py", PRELUDE + NATIVE + textwrap.dedent(source))
+        until(lambda: server.dag("calls"))
+        server.trigger("calls")
+        until(server.journal)
+        postgres = family(int((data_folder(server.home) / "postmaster.pid").read_text().split()[0]))
+        for pid in postgres:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        server.open_gate("work")
+        until(lambda: not any(map(is_alive, postgres)) and health(server) == "well")
+        assert server.finish("calls") == "success"
+        assert server.xcom("calls", "work", key="key") == "pushed meanwhile"
+        assert server.journal() == ["try 1"]
+        assert server.stop() == 0
+
+
+def test_a_clock_that_jumps_ends_no_task_repeats_no_run_and_stops_no_chore(server, tmp_path):
+    clock = WallClock(tmp_path)
+    start_long_run(server, **clock.variables)
+    source = """
+        with DAG("daily", schedule=timedelta(days=1), start_date=datetime.fromtimestamp(START), catchup=True,
+                 is_paused_upon_creation=False):
+            EmptyOperator(task_id="nothing")
+    """
+    server.define("daily", source.replace("START", str(int(time.time()) - 3600)))
+    clock.set_off_by(3 * DAY)
+    made = [run["dag_run_id"] for run in server.finish_runs("daily", 3)]
+    for jumps, shift in enumerate((-DAY, 3 * DAY, 0), 1):
+        until(lambda seen=jumps: server.output.read_text().count("the clock has jumped") == seen)
+        server.sql("INSERT INTO heartbeat (at, lag_seconds, running) VALUES (now() + '1 day', 0, 0)")
+        clock.set_off_by(shift)
+    until(lambda: not server.sql("SELECT FROM heartbeat WHERE at > now() + '1 hour'"), "a chore")
+    server.open_gate("work")
+    assert server.finish("long") == "success"
+    assert tries(server) == ["work 1", "done"]
+    assert [run["dag_run_id"] for run in server.runs("daily")] == made and len(made) == 3

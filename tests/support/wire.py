@@ -1,0 +1,83 @@
+"""A way to Postgres, on loopback, that can break as networks do."""
+
+import contextlib
+import select
+import socket
+import socketserver
+import threading
+from urllib.parse import unquote, urlsplit
+
+
+class Wire:
+    """`url` leads to the database of a private cluster."""
+
+    def __init__(self, database_url):
+        parts = urlsplit(database_url)
+        self._socket_path = (
+            f"{unquote(parts.netloc.partition('@')[2].rpartition(':')[0])}/.s.PGSQL.{parts.port}"
+        )
+        self._open, self._swallowed = set(), set()
+        self._swallows_new = self._refuses_new = False
+        self._listener = socketserver.ThreadingTCPServer(("127.0.0.1", 0), self._carry)
+        self._listener.daemon_threads = True
+        port = self._listener.server_address[1]
+        self.url = parts._replace(
+            netloc=f"{parts.username}@127.0.0.1:{port}", query="sslmode=disable"
+        ).geturl()
+
+    def __enter__(self):
+        threading.Thread(target=self._listener.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown()
+        self._listener.server_close()
+        self.cut()
+
+    def cut(self, *, new_too=False):
+        """Both ends notice."""
+        self._refuses_new = new_too
+        for ends in self._open.copy():
+            for end in ends:
+                with contextlib.suppress(OSError):
+                    end.shutdown(socket.SHUT_RDWR)
+
+    def swallow(self, *, new_too=False):
+        """Nothing gets through the connections ever again, and neither end learns if the other closes."""
+        self._swallows_new = new_too
+        self._swallowed |= self._open.copy()
+
+    def heal(self):
+        """For new connections."""
+        self._swallows_new = self._refuses_new = False
+
+    def _carry(self, client, *_):
+        with socket.socket(socket.AF_UNIX) as postgres, contextlib.suppress(OSError):
+            if self._refuses_new:
+                return
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            postgres.connect(self._socket_path)
+            self._open.add(ends := (client, postgres))
+            if self._swallows_new:
+                self._swallowed.add(ends)
+            try:
+                self._relay(ends)
+            finally:
+                self._open.discard(ends)
+                self._swallowed.discard(ends)
+
+    def _relay(self, ends):
+        listening = list(ends)
+        while listening:
+            for source in select.select(listening, [], [])[0]:
+                try:
+                    data = source.recv(1 << 16)
+                except ConnectionError:
+                    data = b""
+                if ends in self._swallowed:
+                    if not data:
+                        listening.remove(source)
+                elif data:
+                    ends[source is ends[0]].sendall(data)
+                else:
+                    return
