@@ -1,0 +1,101 @@
+"""Random DAGs under random faults. A long one: python -m tests.chaos.ordeal --seed 1 --faults 500
+
+The seed fixes the DAGs and the order of the faults. Timing decides where they strike.
+"""
+
+import argparse
+import contextlib
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from slipstream.store.cluster import private_cluster
+from tests.chaos.judge import Judge
+from tests.chaos.site import FAULTS, NO_DATABASE, UNREACHABLE, Site
+from tests.chaos.users import Users
+from tests.support.server import until
+
+USERS = 2
+
+
+def strike(site, chance, count):
+    """Each kind comes once before any comes again. Most come only once work has gone on since the last."""
+    struck, journal = Counter(), site.first.scratch / "journal"
+    until(journal.exists)
+    while struck.total() < count:
+        for fault in chance.sample(FAULTS, min(len(FAULTS), count - struck.total())):
+            size = journal.stat().st_size
+            if chance.random() < 0.8:
+                until(lambda size=size: journal.stat().st_size > size + 1000, "work to go on", seconds=120)
+            time.sleep(chance.uniform(0, 0.3))
+            struck[fault.__name__] += bool(fault(site))
+    return struck
+
+
+def settle(site):
+    def is_calm():
+        with contextlib.suppress(*UNREACHABLE, *NO_DATABASE):
+            return all(
+                server.request("GET", "/api/v2/dags").status == 200 for server in site.servers
+            ) and not site.first.sql(
+                """
+                SELECT FROM attempt WHERE state IS NULL
+                UNION ALL SELECT FROM asset_delivery WHERE run IS NULL
+                UNION ALL SELECT FROM run WHERE ended_at IS NULL
+                UNION ALL SELECT FROM dag WHERE dag_id = 'ticking' AND strpos(spec, '"end_date"') = 0
+                """
+            )
+
+    site.clock.set_off_by(10)  # no earlier than it has ever been
+    standing = site.first.dags / "standing.py"
+    ended = f"end_date=datetime.fromtimestamp({int(time.time()) - 10}, UTC), catchup"
+    site.first.write(standing.name, standing.read_text().replace("catchup", ended))
+    until(is_calm, "every run to end", seconds=180)
+
+
+def undergo(seed, faults):
+    """Returns figures and complaints. If there are any, the folder is kept."""
+    folder = Path(tempfile.mkdtemp(prefix="slipstream-chaos-"))
+    folder.chmod(0o711)
+    print("in", folder)
+    with private_cluster(folder) as url, Site(folder, url, random.Random(f"{seed} site")) as site:
+        users = Users(site, random.Random(f"{seed} users"))
+        users.set_up()
+        with ThreadPoolExecutor(USERS) as threads:
+            acting = [threads.submit(users.act) for _ in range(USERS)]
+            try:
+                struck = strike(site, random.Random(seed), faults)
+            finally:
+                users.leaving.set()
+        for each in acting:
+            each.result()
+        settle(site)
+        judge = Judge(site, users)
+        complaints = list(judge.complaints())
+        site.stop_restarting()
+        for server in site.servers:
+            server.process.send_signal(signal.SIGTERM)
+            server.process.wait(60)
+        until(lambda: not site.processes(), "every process to end")
+    logs = [*folder.glob("server-*.log"), *folder.glob("home/*/supervisor.log")]
+    complaints += [f"{log} has a traceback" for log in logs if "Traceback" in log.read_text()]
+    if not complaints:
+        shutil.rmtree(folder)
+    figures = {"faults": struck.total(), "runs": len(judge.runs), "clears": len(users.clears)}
+    figures["tries"] = sum(entry["what"] == "began" for entry in judge.entries)
+    return figures | struck, complaints
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--faults", type=int, default=500)
+    figures, complaints = undergo(**vars(parser.parse_args()))
+    print(figures, *complaints, sep="\n")
+    sys.exit(bool(complaints))
