@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from slipstream.core import rules
 from slipstream.core.engine import TRIGGERS_PER_DAG
-from slipstream.core.mapping import LONGEST_MAP, Combined, Expansion
+from slipstream.core.limits import MAP_LENGTH
+from slipstream.core.mapping import Combined, Expansion
 from slipstream.core.states import TaskState, TriggerRule
 from slipstream.core.waits import ForTime, ForTrigger
 from tests.core.engine_kit import NOON, Bench, make_run, name_of, reloaded, states, task
@@ -118,7 +119,7 @@ def test_a_map_follows_its_source_when_both_are_cleared():
 
 
 def test_a_map_over_the_limit_fails_and_says_so():
-    bench = Bench(make_run(task("each", **over("each", Combined("product", (LONGEST_MAP, 2))))))
+    bench = Bench(make_run(task("each", **over("each", Combined("product", (MAP_LENGTH, 2))))))
     bench.step()
     (move,) = bench.decisions[0].write.moves
     assert move.state is FAILED and "200,000 instances" in move.error

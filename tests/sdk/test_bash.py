@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from slipstream import DAG, BashOperator
+from slipstream.core import limits
 from slipstream.sdk.operators import shell
 
 
@@ -81,7 +82,7 @@ def test_a_timeout_stops_the_command_and_its_children(rig, capsys):
 
 
 def test_a_last_line_too_long_to_store_fails_only_if_it_is_wanted(rig, monkeypatch):
-    monkeypatch.setattr(shell, "MAX_BYTES", 100)
+    monkeypatch.setattr(limits, "XCOM_BYTES", 100)
     flood = "printf '%0999d\n' 0"
     assert "do_xcom_push=False" in rig.error(bash(flood), "t")
     assert rig.result(bash(flood, do_xcom_push=False), "t") is None

@@ -18,7 +18,7 @@ from slipstream import (
     cross_downstream,
     task,
 )
-from slipstream.sdk import checks
+from slipstream.core import limits
 from tests.sdk.rig import edges, spec_of
 
 
@@ -283,7 +283,7 @@ def test_a_mistake_is_named_where_it_is_made(mistake, message):
 
 
 def test_a_dag_refuses_tasks_past_the_limit(monkeypatch):
-    monkeypatch.setattr(checks, "MAX_TASKS", 3)
+    monkeypatch.setattr(limits, "TASKS", 3)
     with DAG("d"):
         empties("abc")
         with pytest.raises(Exception, match="limit of 3 tasks"):
@@ -291,8 +291,8 @@ def test_a_dag_refuses_tasks_past_the_limit(monkeypatch):
 
 
 def test_a_dag_with_too_many_dependencies_is_refused(monkeypatch):
-    monkeypatch.setattr(checks, "MAX_EDGES", 3)
+    monkeypatch.setattr(limits, "EDGES", 3)
     with DAG("d") as dag:
-        cross_downstream(empties("ab"), empties("cd"))
-    with pytest.raises(ValueError, match="it has 4 dependencies, and the limit is 3"):
+        chain(*empties("abcde"))
+    with pytest.raises(ValueError, match="the DAG has 4 dependencies, and the limit is 3"):
         spec_of(dag)

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from slipstream import DAG, BaseOperator, BashOperator, get_current_context, task, task_group
 from slipstream.core import values
 from slipstream.core.jobs import PullItem, PullXComs, Reply, TaskJob, XComValue
-from slipstream.core.mapping import LONGEST_MAP, Combined, Expansion, measure, sources
+from slipstream.core.limits import MAP_LENGTH
+from slipstream.core.mapping import Combined, Expansion, measure, sources
 from slipstream.sdk import channel
 from slipstream.sdk.execution import execute
 from tests.sdk.rig import CODE, edges, run_info, spec_of, try_info
@@ -146,7 +147,7 @@ def test_expand_kwargs_refuses_to_override_partial_unless_told(run):
         (lambda: "abc", "a list or a dict, not a str"),
         (lambda: None, "a list or a dict, not None"),
         (lambda: {1}, "a list or a dict, not a set"),
-        (lambda: [0] * (LONGEST_MAP + 1), "at most 100,000 elements, not 100,001"),
+        (lambda: [0] * (MAP_LENGTH + 1), "at most 100,000 elements, not 100,001"),
     ],
 )
 def test_a_producer_of_what_cannot_be_mapped_over_fails(rig, make, message):
@@ -214,7 +215,7 @@ def mapping_inside(value):
         (lambda: give.expand(valeu=[1]), "takes no argument 'valeu'; did you mean 'value'"),
         (lambda: give.partial(value=1).expand(value=[1]), "given to both"),
         (lambda: give.expand(value=give(1)["key"]), "not the XCom 'key'"),
-        (lambda: give.expand(value=range(LONGEST_MAP + 1)), "exceeds the limit"),
+        (lambda: give.expand(value=range(MAP_LENGTH + 1)), "exceeds the limit"),
         (lambda: give(1).map(give), "map takes a plain function"),
         (lambda: BashOperator.partial(task_id="a", comand=1), "takes no argument 'comand'"),
         (lambda: mapping_inside.expand(value=[[1]]), "inside the mapped group 'mapping_inside'"),

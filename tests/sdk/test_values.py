@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slipstream.core import values
+from slipstream.core import limits
 from slipstream.core.values import UnstorableError, decode, encode, plain
 
 
@@ -155,6 +155,6 @@ def test_a_value_that_contains_itself_is_refused():
     "value", ["x" * 1001, "é" * 200, [[[0] * 1000] * 1000] * 1000], ids=["long", "escaped", "shared"]
 )
 def test_an_oversized_value_is_refused(monkeypatch, value):
-    monkeypatch.setattr(values, "MAX_BYTES", 1000)
+    monkeypatch.setattr(limits, "XCOM_BYTES", 1000)
     with pytest.raises(UnstorableError, match="larger than the limit"):
         encode(value)

@@ -42,9 +42,10 @@ from slipstream.api import (
     why,
     xcoms,
 )
-from slipstream.api.http import CONTEXT, REQUEST_BYTES, respond
+from slipstream.api.http import CONTEXT, respond
 from slipstream.api.routing import Routes
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
+from slipstream.core.limits import REQUEST_BYTES
 from slipstream.scheduler.context import Context
 from slipstream.store.db import is_outage, storable
 

@@ -125,7 +125,7 @@ async def answer_question(
     if not chosen or not set(chosen) <= set(asked.options) or (len(chosen) > 1 and not asked.multiple):
         how_many = "one or more" if asked.multiple else "one"
         raise InvalidError("chosen_options", f"choose {how_many} of {', '.join(asked.options)}")
-    params = http.read_conf("params_input", body.params_input) or "{}"
+    params = await http.read_conf("params_input", body.params_input) or "{}"
     check_values("params_input", asked.params, params)
     answer = Answer(chosen=chosen, params=params, by=user.name, at=context.now())
     async with context.database.api.acquire() as connection, connection.transaction():

@@ -1,5 +1,6 @@
 """Assets, their aliases and events, and the events that wait in DAGs' queues."""
 
+import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -209,6 +210,7 @@ def _created_run(row: asyncpg.Record) -> CreatedRun:
 
 async def _show_events(context: Context, rows: Sequence[asyncpg.Record]) -> list[AssetEvent]:
     runs = _grouped(await catalogue.runs_made_by(context.database.api, [row["id"] for row in rows]), "event")
+    extras = await asyncio.to_thread(list, (_extra(context, row["extra"]) for row in rows))
     return [
         {
             "id": row["id"],
@@ -216,7 +218,7 @@ async def _show_events(context: Context, rows: Sequence[asyncpg.Record]) -> list
             "uri": context.secrets.mask(row["uri"]),
             "name": context.secrets.mask(row["asset_name"]),
             "group": row["asset_group"],
-            "extra": _extra(context, row["extra"]),
+            "extra": extra,
             "source_dag_id": row["source_dag_id"],
             "source_run_id": row["source_run_id"],
             "source_task_id": row["source_task_id"],
@@ -225,7 +227,7 @@ async def _show_events(context: Context, rows: Sequence[asyncpg.Record]) -> list
             "timestamp": row["at"],
             "partition_key": None,
         }
-        for row in rows
+        for row, extra in zip(rows, extras, strict=True)
     ]
 
 
@@ -293,11 +295,12 @@ class AssetEventBody(Model):
 async def add_asset_event(context: Context, user: User, body: AssetEventBody) -> AssetEvent:
     """Say that an asset was updated. The DAGs that wait for it get the event as they would a task's."""
     asset = await _find_asset(context, body.asset_id)
-    extra = json.loads(http.read_conf("extra", body.extra) or "{}") | {"from_rest_api": True}
+    given = await http.read_conf("extra", body.extra) or "{}"
     try:
-        update = AssetUpdate(name=asset["name"], uri=asset["uri"], extra=values.encode(extra))
+        extra = await asyncio.to_thread(lambda: values.encode(json.loads(given) | {"from_rest_api": True}))
     except values.UnstorableError as error:
         raise InvalidError("extra", str(error)) from None
+    update = AssetUpdate(name=asset["name"], uri=asset["uri"], extra=extra)
     event = await assets.add_event(context.database.api, update, user.name)
     return (await _events_with_ids(context, [event]))[0]
 

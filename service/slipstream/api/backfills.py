@@ -13,6 +13,7 @@ from slipstream.api.dag_shapes import ComingRun, DagName, dag_name, show_tick
 from slipstream.api.http import NULL, Int64, JsonObject, Model, Name, RawObject, Several
 from slipstream.api.paging import Counted, Page
 from slipstream.api.routing import Routes
+from slipstream.core import limits
 from slipstream.core.dag import Dag
 from slipstream.core.errors import InvalidError, NotFoundError
 from slipstream.core.roles import Role, User
@@ -53,7 +54,7 @@ async def _read_order(context: Context, user: User, body: BackfillBody) -> tuple
         )
         if len(chosen) < len(graph.tasks):
             task_ids = [task_id for task_id in graph.tasks if task_id in chosen]
-    conf = http.read_conf("dag_run_conf", body.dag_run_conf)
+    conf = await http.read_conf("dag_run_conf", body.dag_run_conf)
     return dag, Order(
         dag_id=dag.dag_id,
         from_date=http.read_date("from_date", body.from_date, dag.spec.timezone),
@@ -145,7 +146,7 @@ async def preview_backfill(
     context: Context,
     user: User,
     body: BackfillBody,
-    limit: Annotated[int, Meta(ge=0, le=backfill.RUNS_AT_MOST)] = backfill.RUNS_AT_MOST,
+    limit: Annotated[int, Meta(ge=0, le=limits.BACKFILL_RUNS)] = limits.BACKFILL_RUNS,
 ) -> BackfillPlan:
     """The runs that a backfill would make or run again."""
     dag, order = await _read_order(context, user, body)

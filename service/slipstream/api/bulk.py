@@ -6,6 +6,7 @@ from typing import Generic, Literal, TypedDict
 
 from slipstream.api.http import Model, Name
 from slipstream.api.resources import Body, Entry, Resource
+from slipstream.core import limits
 from slipstream.core.errors import InvalidError
 from slipstream.core.roles import User
 from slipstream.scheduler.context import Context
@@ -58,6 +59,10 @@ class _RefusedError(Exception):
 async def apply(
     resource: Resource[Body, Entry], context: Context, user: User, bulk: Bulk[Body]
 ) -> BulkResult:
+    if sum(len(action.entities) or 1 for action in bulk.actions) > limits.LIST_LENGTH:
+        raise InvalidError(
+            "actions", f"they are over the limit of {limits.LIST_LENGTH:,} entities; split the request"
+        )
     results: dict[type, ActionResult] = {type(each): {"success": [], "errors": []} for each in bulk.actions}
     keys = [
         [entity if isinstance(entity, str) else resource.key_of(entity) for entity in action.entities]

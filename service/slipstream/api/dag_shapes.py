@@ -247,7 +247,7 @@ class TaskResponse(TypedDict):
     downstream_task_ids: tuple[str, ...]
     doc_md: str | None
     operator_name: str
-    params: JsonObject
+    params: JsonObject | None
     class_ref: ClassRef
     is_mapped: bool
     extra_links: list[str]
@@ -255,7 +255,7 @@ class TaskResponse(TypedDict):
     group_id: str | None
 
 
-def show_task(context: Context, spec: TaskSpec, of: DagSpec, params: Fragment) -> TaskResponse:
+def show_task(context: Context, spec: TaskSpec, of: DagSpec, params: Fragment | None) -> TaskResponse:
     module, _, name = spec.class_path.rpartition(".")
     return {
         "task_id": spec.task_id,

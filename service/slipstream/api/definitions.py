@@ -1,5 +1,6 @@
 """What the DAG files define: tasks, schedules, source, versions and import errors."""
 
+import asyncio
 from datetime import datetime
 from importlib.util import decode_source
 from typing import Annotated, Literal, TypedDict, cast, get_args
@@ -26,7 +27,7 @@ from slipstream.api.http import Int64
 from slipstream.api.paging import Counted, Page
 from slipstream.api.paths import DAG, check_exists
 from slipstream.api.routing import Routes
-from slipstream.core import timetables
+from slipstream.core import limits, timetables
 from slipstream.core.dialects import Dialect
 from slipstream.core.errors import InvalidError, NotFoundError
 from slipstream.core.events import about
@@ -56,8 +57,10 @@ async def list_tasks(context: Context, dag_id: str, order_by: str = "task_id") -
     if (field := order_by.removeprefix("-")) not in get_args(_TaskOrder):
         raise InvalidError("order_by", f"cannot order by {order_by!r}; use {', '.join(get_args(_TaskOrder))}")
     version = await context.versions.get(context.database.api, dag.version)
-    params, key = Fragment(context.secrets.mask_json(dag.spec.params)), cast(_TaskOrder, field)
-    tasks = [show_task(context, task, dag.spec, params) for task in version.spec.tasks]
+    specs, key = version.spec.tasks, cast(_TaskOrder, field)
+    fits = len(specs) * len(dag.spec.params) <= limits.LISTED_PARAMS_BYTES
+    params = Fragment(context.secrets.mask_json(dag.spec.params)) if fits else None
+    tasks = await asyncio.to_thread(list, (show_task(context, task, dag.spec, params) for task in specs))
     tasks.sort(key=lambda task: (task[key] is None, task[key], task["task_id"]), reverse=field != order_by)
     return {"tasks": tasks, "total_entries": len(tasks)}
 

@@ -1,11 +1,12 @@
 """Reading requests and writing responses."""
 
+import asyncio
 import codecs
-import json
 import operator
 import re
+from collections.abc import Callable
 from datetime import datetime
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
@@ -14,6 +15,7 @@ import orjson
 from aiohttp import web
 from msgspec import Meta, Raw, Struct
 
+from slipstream.core import conf, limits
 from slipstream.core.dates import parse_when
 from slipstream.core.errors import InvalidError
 from slipstream.core.roles import User
@@ -24,13 +26,12 @@ CONTEXT = web.AppKey("context", Context)
 USER = web.RequestKey("user", User)
 
 JSON, LINES, TEXT = "application/json", "application/x-ndjson", "text/plain"
-REQUEST_BYTES = 8 << 20
-CONF_DEPTH = 100
+_QUICK_BYTES = 1 << 16
 
 WITHOUT_NUL = r"^[^\x00]*$"
 Name = Annotated[str, Meta(max_length=1000, pattern=WITHOUT_NUL)]
-Note = Annotated[str, Meta(max_length=10_000, pattern=WITHOUT_NUL)]
-Several = Annotated[list[T], Meta(max_length=100_000)]  # the event loop goes through them
+Note = Annotated[str, Meta(max_length=limits.NOTE_LENGTH, pattern=WITHOUT_NUL)]
+Several = Annotated[list[T], Meta(max_length=limits.LIST_LENGTH)]  # the event loop goes through them
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Int64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 NULL: Raw = msgspec.field(default_factory=lambda: Raw(b"null"))  # a schema cannot show a Raw default
@@ -45,6 +46,8 @@ _NOTATION = {
     "`int` >=": "a whole number from",
     "`int`": "a whole number",
     "`str` matching regex " + repr(WITHOUT_NUL): "text without NUL",
+    "`str` of length <=": "text of a length up to",
+    "`array` of length <=": "a list of a length up to",
     "`str`": "text",
     "`bool`": "true or false",
 }
@@ -90,14 +93,17 @@ async def read_body(request: web.Request, model: type[T]) -> T:
         return msgspec.json.decode((await request.read()).removeprefix(codecs.BOM_UTF8) or b"{}", type=model)
     except web.HTTPRequestEntityTooLarge:
         raise web.HTTPRequestEntityTooLarge(
-            REQUEST_BYTES, 0, text=f"body: it is over the limit of {REQUEST_BYTES >> 20} MB"
+            limits.REQUEST_BYTES,
+            0,
+            text=f"body: it is over the limit of {limits.REQUEST_BYTES // limits.MB} MB;"
+            " split it, or pass the address of the data",
         ) from None
     except msgspec.ValidationError as error:
         raise _invalid(error, "body") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InvalidError("body", str(error)) from None
     except RecursionError:
-        raise InvalidError("body", "it is nested too deeply") from None
+        raise InvalidError("body", conf.TOO_DEEP) from None
 
 
 def convert(name: str, value: object, kind: Any) -> Any:
@@ -130,22 +136,21 @@ def read_date(field: str, text: str, zone: str, *, end: bool = False) -> datetim
         raise InvalidError(field, str(error)) from None
 
 
-def read_conf(field: str, raw: Raw) -> str | None:
+async def in_proportion(size: int, work: Callable[[], T]) -> T:
+    """Does work on so many bytes of JSON: in a thread, if that could hold up the event loop."""
+    return work() if size <= _QUICK_BYTES else await asyncio.to_thread(work)
+
+
+async def read_conf(field: str, raw: Raw) -> str | None:
     """The JSON text as it was sent, so that no number or key order changes."""
     try:
         text = bytes(raw).decode()
-        level = [json.loads(text)]
-    except (ValueError, RecursionError) as error:
+    except UnicodeDecodeError as error:
         raise InvalidError(field, str(error)) from None
-    if level[0] is None:
+    if text == "null":
         return None
-    if not isinstance(level[0], dict):
-        raise InvalidError(field, "it must be a JSON object")
-    for _ in range(CONF_DEPTH):
-        inner = (value for held in level for value in (held.values() if isinstance(held, dict) else held))
-        if not (level := [value for value in inner if isinstance(value, dict | list)]):
-            return text
-    raise InvalidError(field, f"it is nested more than {CONF_DEPTH} deep")
+    await in_proportion(len(text), partial(conf.check_text, field, text))
+    return text
 
 
 def masked(update_mask: list[str], body: Struct) -> set[str]:

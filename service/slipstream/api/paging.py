@@ -11,13 +11,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from slipstream.api.http import Int64
+from slipstream.core import limits
 from slipstream.core.errors import InvalidError
 from slipstream.store.db import Db
 from slipstream.store.querying import Listing
 
 T = TypeVar("T")
-PAGE_SIZE_AT_MOST = 10_000
-Limit = Annotated[int, Meta(ge=0, le=PAGE_SIZE_AT_MOST)]
+Limit = Annotated[int, Meta(ge=0, le=limits.PAGE_LENGTH)]
 _Cursor = Annotated[
     str, Meta(description="Empty for the first page, and then a `next_cursor` or `previous_cursor`.")
 ]

@@ -8,12 +8,13 @@ from msgspec import UNSET, Meta, UnsetType
 
 from slipstream.api import http
 from slipstream.api.http import Model, Name, Note, Several
-from slipstream.api.paging import PAGE_SIZE_AT_MOST, Counted
+from slipstream.api.paging import Counted
 from slipstream.api.paths import DAG, INSTANCE, MAP_INDEX, RUN, InstancePath, RunPath, find_instance
 from slipstream.api.routing import Routes
 from slipstream.api.run_shapes import InstanceResponse, RunResponse, show_instances
 from slipstream.api.runs import get_run
 from slipstream.core.errors import InvalidError, NotFoundError, did_you_mean
+from slipstream.core.limits import PAGE_LENGTH
 from slipstream.core.roles import Role, User
 from slipstream.core.states import RunState, TaskState
 from slipstream.scheduler import endings, rerun
@@ -24,7 +25,7 @@ from slipstream.store.edits import RunEdit
 
 routes = Routes()
 GROUP = RUN + "/taskGroupInstances/{group_id}"
-Listed = Annotated[int, Meta(ge=0, le=PAGE_SIZE_AT_MOST)]  # how many to show of those that are counted
+Listed = Annotated[int, Meta(ge=0, le=PAGE_LENGTH)]  # how many to show of those that are counted
 
 
 class AddedTask(TypedDict):
@@ -44,7 +45,7 @@ async def _show_instances(context: Context, keys: list[int]) -> list[InstanceRes
 
 
 async def _show_affected(
-    context: Context, keys: list[int], added: Sequence[tuple[str, str]] = (), limit: int = PAGE_SIZE_AT_MOST
+    context: Context, keys: list[int], added: Sequence[tuple[str, str]] = (), limit: int = PAGE_LENGTH
 ) -> Affected:
     """Shows the first of them, and counts all."""
     return {
@@ -97,7 +98,7 @@ class ClearTasksBody(Reach, kw_only=True):
 
 @routes.post(DAG + "/clearTaskInstances", Role.OPERATOR)
 async def clear_tasks(
-    context: Context, user: User, dag_id: str, body: ClearTasksBody, limit: Listed = PAGE_SIZE_AT_MOST
+    context: Context, user: User, dag_id: str, body: ClearTasksBody, limit: Listed = PAGE_LENGTH
 ) -> Affected:
     """Have task instances run again. As in Airflow, `dry_run` and `only_failed` are on by default."""
     dag = await dags.get_dag(context.database.api, dag_id)
@@ -199,7 +200,7 @@ class RunMark(Model):
 
 @routes.patch(RUN + "/dry_run", Role.OPERATOR)
 async def preview_run_mark(
-    context: Context, user: User, path: RunPath, body: RunMark, limit: Listed = PAGE_SIZE_AT_MOST
+    context: Context, user: User, path: RunPath, body: RunMark, limit: Listed = PAGE_LENGTH
 ) -> RunEnding:
     """The task instances that marking a run would change."""
     state = RunState(body.state)
@@ -209,7 +210,7 @@ async def preview_run_mark(
 
 @routes.post(RUN + "/cancel/dry_run", Role.OPERATOR)
 async def preview_run_cancel(
-    context: Context, user: User, path: RunPath, limit: Listed = PAGE_SIZE_AT_MOST
+    context: Context, user: User, path: RunPath, limit: Listed = PAGE_LENGTH
 ) -> RunEnding:
     """The task instances that cancelling a run would stop or skip."""
     edit = await endings.cancel_run(context, path.dag_id, path.dag_run_id, user.name, dry_run=True)
@@ -242,7 +243,7 @@ async def patch_instance(
     path: InstancePath,
     body: InstancePatch,
     update_mask: list[str] | None = None,
-    limit: Listed = PAGE_SIZE_AT_MOST,
+    limit: Listed = PAGE_LENGTH,
 ) -> Marking:
     """Mark a task instance, or set its note. With no index, a mapped task is meant whole."""
     tasks = [(path.task_id, path.map_index)]
@@ -258,7 +259,7 @@ async def preview_instance_patch(
     path: InstancePath,
     body: InstancePatch,
     update_mask: list[str] | None = None,
-    limit: Listed = PAGE_SIZE_AT_MOST,
+    limit: Listed = PAGE_LENGTH,
 ) -> Marking:
     tasks = [(path.task_id, path.map_index)]
     await find_instance(context, path, any_index=path.map_index == -1)
@@ -305,7 +306,7 @@ async def _patch_tasks(
     update_mask: list[str] | None,
     *,
     dry_run: bool,
-    limit: int = PAGE_SIZE_AT_MOST,
+    limit: int = PAGE_LENGTH,
 ) -> Marking:
     fields, marked = http.masked(update_mask or [], patch), Marked([], [])
     if "new_state" in fields and isinstance(patch.new_state, str):

@@ -46,7 +46,7 @@ class TriggerBody(Model):
     partition_key: None = None
 
 
-def _as_trigger(body: TriggerBody, zone: str) -> Trigger:
+async def _as_trigger(body: TriggerBody, zone: str) -> Trigger:
     def date(field: str) -> datetime | None:
         text = getattr(body, field)
         return http.read_date(field, text, zone) if isinstance(text, str) else None
@@ -62,7 +62,7 @@ def _as_trigger(body: TriggerBody, zone: str) -> Trigger:
         undated=body.logical_date is None,
         interval=Interval(start, end) if start and end else None,
         run_after=date("run_after"),
-        conf=http.read_conf("conf", body.conf) or "{}",
+        conf=await http.read_conf("conf", body.conf) or "{}",
         note=body.note,
     )
 
@@ -86,7 +86,7 @@ async def trigger_run(
     if result and wait is None:
         raise InvalidError("result", "it needs wait")
     await _check_tasks(context, dag_id, dag.version, result or ())
-    key = await trigger(context, dag, _as_trigger(body, dag.spec.timezone), user.name)
+    key = await trigger(context, dag, await _as_trigger(body, dag.spec.timezone), user.name)
     row = await _run_row(context, key)
     if wait:
         with contextlib.suppress(TimeoutError):
@@ -101,7 +101,11 @@ async def trigger_run(
                 text=f"the run {row['run_id']} was made, but this login has ended since"
             )
     results = await returned_by(context, key, result) if result and row["state"] in ENDED else None
-    return {**show_run(context, row), "results": results}
+    return {**await _shown(context, row), "results": results}
+
+
+async def _shown(context: Context, row: asyncpg.Record) -> RunResponse:
+    return await http.in_proportion(len(row["conf"]), lambda: show_run(context, row))
 
 
 async def _check_tasks(context: Context, dag_id: str, version: int, task_ids: Sequence[str]) -> None:
@@ -193,7 +197,7 @@ async def list_runs_by_body(context: Context, dag_id: str, body: batches.RunsBod
 @routes.get(RUN, Role.VIEWER)
 async def get_run(context: Context, path: RunPath) -> RunResponse:
     for row in await listings.RUNS.rows(context.database.api, path.filters):
-        return show_run(context, row)
+        return await _shown(context, row)
     await check_exists(context, path.dag_id)
     raise NotFoundError(f"{path.dag_id} has no run {path.dag_run_id!r}")
 

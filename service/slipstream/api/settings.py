@@ -2,26 +2,34 @@
 
 import json
 from collections.abc import Collection
+from io import StringIO
 from typing import Any
 
 from slipstream.api.http import Model, Name, Several
 from slipstream.api.paging import Page
 from slipstream.api.resources import Body, Resource
+from slipstream.core.conf import TOO_DEEP
 from slipstream.core.entries import Edit
 from slipstream.core.errors import InvalidError
 from slipstream.core.masking import MASK, is_sensitive, structure_of
 from slipstream.core.roles import User
 from slipstream.scheduler.context import Context
-from slipstream.scheduler.secrets import Kind, Secrets, Setting
+from slipstream.scheduler.secrets import Kind, Secrets, Setting, check_length
 from slipstream.store.secrets import Row, setting_keys
 
 
 def as_text(field: str, value: object, indent: int | None = None) -> str:
-    """What is not text becomes JSON."""
+    """What is not text becomes JSON. Indented, that can be a thousand times the request's size."""
+    if isinstance(value, str):
+        return value
+    text = StringIO()
     try:
-        return value if isinstance(value, str) else json.dumps(value, indent=indent)
+        for piece in json.JSONEncoder(indent=indent).iterencode(value):
+            text.write(piece)
+            check_length(field, text.tell())
     except RecursionError:
-        raise InvalidError(field, "it is nested too deeply") from None
+        raise InvalidError(field, TOO_DEEP) from None
+    return text.getvalue()
 
 
 def shown(secrets: Secrets, text: str, *, sensitive: bool) -> str:

@@ -17,7 +17,7 @@ from slipstream.api.paging import Counted, Page
 from slipstream.api.paths import INSTANCE, InstancePath, RunPath, check_exists, find_instance
 from slipstream.api.routing import Routes
 from slipstream.api.run_shapes import OfRun, of_run
-from slipstream.core import values
+from slipstream.core import limits, values
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
 from slipstream.core.events import about
 from slipstream.core.mapping import sources
@@ -145,7 +145,7 @@ class XComChange(Model, kw_only=True):
 
 
 class NewXCom(XComChange, kw_only=True):
-    key: Annotated[str, Meta(min_length=1, max_length=512, pattern=WITHOUT_NUL)]
+    key: Annotated[str, Meta(min_length=1, max_length=limits.XCOM_KEY_LENGTH, pattern=WITHOUT_NUL)]
 
 
 async def _write(

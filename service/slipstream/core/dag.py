@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from slipstream.core import limits
 from slipstream.core.dialects import HABITS, Dialect
 from slipstream.core.errors import InvalidError
 from slipstream.core.reasons import Reason
@@ -14,7 +15,7 @@ from slipstream.core.spec import DagSpec
 from slipstream.core.states import RunType
 
 # Run ids end up in commands and paths, so they hold nothing that a shell reads as code.
-_RUN_ID = re.compile(r"[\w.~:+-]{1,250}")
+_RUN_ID = re.compile(rf"[\w.~:+-]{{1,{limits.ID_LENGTH}}}")
 _ZERO_WIDTH = (
     "its tasks read data_interval_start and data_interval_end, but its intervals have zero width, so a load "
     "between the two selects nothing. Use CronDataIntervalTimetable or DeltaDataIntervalTimetable."
@@ -127,6 +128,8 @@ def schedule_of(spec: DagSpec, dialect: Dialect) -> Schedule:
 
 def check_run_id(run_id: str) -> None:
     if not _RUN_ID.fullmatch(run_id) or ".." in run_id or run_id in (".", "~"):
-        raise InvalidError("dag_run_id", "use 1 to 250 letters, digits and _ . ~ : + -, without '..'")
+        raise InvalidError(
+            "dag_run_id", f"use 1 to {limits.ID_LENGTH} letters, digits and _ . ~ : + -, without '..'"
+        )
     if run_id.startswith((f"{RunType.SCHEDULED}__", f"{RunType.BACKFILL}__")):
         raise InvalidError("dag_run_id", f"ids that begin with {run_id.partition('__')[0]}__ are reserved")

@@ -20,6 +20,7 @@ from slipstream.core.states import RunState, TaskState
 from slipstream.core.waits import ForTrigger
 
 TRIGGERS_AT_ONCE, TRIGGERS_PER_DAG = 512, 256  # each is a process
+CARRIED_CONF = 1 << 16  # a longer conf goes only to the tasks that read it
 
 
 class Move(Struct, omit_defaults=True):
@@ -238,4 +239,5 @@ def task_job(run: Run, instance: Instance, attempt: str) -> TaskJob:
         watching=run.attempts[attempt].watching,
     )
     log = instance.log if instance.resuming else None
-    return TaskJob(id=attempt, code=run.code, run=run.info, task=task, log=log)
+    info = run.info if len(run.info.conf) <= CARRIED_CONF else replace(run.info, conf="")
+    return TaskJob(id=attempt, code=run.code, run=info, task=task, log=log)

@@ -47,7 +47,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     run_after: datetime
     start_date: datetime | None
     end_date: datetime | None
-    conf: str  # JSON, as it was sent
+    conf: str  # JSON, as it was sent. In a task's job a large one is left empty: `FindRuns` gives it
 
 
 class TryInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -342,7 +342,7 @@ class XComValue(Struct, frozen=True):
     task_id: str
     map_index: int
     key: str
-    value: str
+    value: str  # empty if the reply had no room for it: ask for it again
 
 
 class Reply(Message, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-LONGEST_MAP = 100_000  # instances of one mapped task, or of all the tasks of a mapped group
+IN_BATCHES = "let each instance take a batch"  # what to do about a map that is too long
 
 
 class Combined(Struct, frozen=True):

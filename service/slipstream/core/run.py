@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import InitVar, dataclass, field
 from datetime import datetime, timedelta
 
-from slipstream.core import mapping
+from slipstream.core import limits, mapping
 from slipstream.core.graph import Graph, Link, deciding
 from slipstream.core.instances import Ending, Instance, Live, Node, Scope, new_tallies
 from slipstream.core.jobs import Code, RunInfo
@@ -322,9 +322,10 @@ class Run:
             return
         if verdict is not Verdict.RUN:
             self._end_scope(scope, ENDS[verdict])
-        elif (count := mapping.measure(expansion.length, lengths)) * len(scope.nodes) > mapping.LONGEST_MAP:
+        elif (count := mapping.measure(expansion.length, lengths)) * len(scope.nodes) > limits.MAP_LENGTH:
             error = (
-                f"it would have {count * len(scope.nodes):,} instances; the limit is {mapping.LONGEST_MAP:,}"
+                f"it would have {count * len(scope.nodes):,} instances; the limit is {limits.MAP_LENGTH:,},"
+                f" so {mapping.IN_BATCHES}"
             )
             self._end_scope(scope, TaskState.FAILED, error)
         else:

@@ -12,14 +12,16 @@ from importlib import import_module
 from io import BytesIO
 from typing import Any
 
-MAX_BYTES = 64 * 1024 * 1024
-MAX_DEPTH = 100
+from slipstream.core import limits
 
 _TAG = "__slipstream__"
 _TAG_OPENING = f'{{"{_TAG}":'  # cannot occur inside a JSON string, where quotes are escaped
 _MAX_DECIMAL_BITS = 14_000  # Python refuses to convert integers of over 4,300 digits
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_TOO_LARGE = f"the value is larger than the limit of {MAX_BYTES // 2**20} MB"
+_TOO_LARGE = (
+    f"the value is larger than the limit of {limits.XCOM_BYTES // limits.MB} MB;"
+    " store it elsewhere, and pass its address"
+)
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -38,7 +40,7 @@ class UnstorableError(ValueError):
 def encode(value: object) -> str:
     """ASCII JSON text from which `decode` gives the value back."""
     text = _dumps(_Flattener().flatten(value, 0))
-    if len(text) > MAX_BYTES:
+    if len(text) > limits.XCOM_BYTES:
         raise UnstorableError(_TOO_LARGE)
     return text
 
@@ -71,14 +73,14 @@ def _is(value: object, module: str, name: str) -> bool:
 
 class _Flattener:
     def __init__(self) -> None:
-        self._room = MAX_BYTES  # counted down by a low estimate, to refuse before all is copied
+        self._room = limits.XCOM_BYTES  # counted down by a low estimate, to refuse before all is copied
 
     def flatten(self, value: Any, depth: int) -> object:
         self._room -= len(value) if isinstance(value, str | bytes) else 1
         if self._room < 0:
             raise UnstorableError(_TOO_LARGE)
-        if depth > MAX_DEPTH:
-            raise UnstorableError(f"the value contains itself, or is nested over {MAX_DEPTH} deep")
+        if depth > limits.NESTING:
+            raise UnstorableError(f"the value contains itself, or is nested over {limits.NESTING} deep")
         if value is None:
             return None
         if isinstance(value, Enum):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
+from slipstream.core import limits
 from slipstream.core.dag import Dag
 from slipstream.core.errors import ConflictError, InvalidError
 from slipstream.core.events import SCHEDULER, Change
@@ -19,8 +20,6 @@ from slipstream.store.backfills import Backfill, Existing, Order
 from slipstream.store.db import Connection, Db
 from slipstream.store.events import log_changes
 
-RUNS_AT_MOST = 100_000
-INSTANCES_AT_MOST = 2_000_000
 _TICKS_AT_ONCE = 500  # between which the event loop gets its turn
 _INSTANCES_AT_ONCE = 5_000
 _BYTES_AT_ONCE = 4 << 20
@@ -65,7 +64,7 @@ async def _ticks(context: Context, dag: Dag, order: Order) -> list[Tick]:
     _check(dag, graph, order)
     check_values("dag_run_conf", dag.spec.params, order.conf or "{}")
     now, ticks = context.now(), list[Tick]()
-    most = min(RUNS_AT_MOST, INSTANCES_AT_MOST // max(1, len(order.task_ids or graph.tasks)))
+    most = min(limits.BACKFILL_RUNS, limits.BACKFILL_INSTANCES // max(1, len(order.task_ids or graph.tasks)))
     earliest = await first_on_grid(context.database.api, dag, order.from_date)
     while True:
         question = Between(

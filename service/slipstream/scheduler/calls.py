@@ -1,10 +1,11 @@
 """Answers to the calls that running jobs make. A call may come twice, when its reply was lost."""
 
+import asyncio
 from typing import assert_never
 
 from msgspec.structs import replace
 
-from slipstream.core import jobs
+from slipstream.core import conf, jobs
 from slipstream.core.errors import ConflictError, SlipstreamError
 from slipstream.core.jobs import Call, DagFacts, Reply
 from slipstream.core.spec import DagSpec
@@ -14,6 +15,7 @@ from slipstream.scheduler.trigger import Trigger, runnable_dag, trigger
 from slipstream.store import assets, code, dags, edits, history, questions, runs, xcoms
 
 _ACTOR = "task"
+_PULLED_AT_ONCE = 32 << 20  # bytes, so that the server never holds all that a wide map has returned
 
 
 async def answer(context: Context, job_id: str, call: Call) -> Reply:
@@ -24,7 +26,7 @@ async def answer(context: Context, job_id: str, call: Call) -> Reply:
             stored = await xcoms.push_xcom(pool, job_id, call)
             return Reply(refused=None if stored else "only a task's current attempt may push an XCom")
         case jobs.PullXComs():
-            return Reply(xcoms=await xcoms.pull_xcoms(pool, call))
+            return Reply(xcoms=await xcoms.pull_xcoms(pool, call, _PULLED_AT_ONCE))
         case jobs.PullItem():
             if (item := await xcoms.pull_item(pool, job_id, call)) is None:
                 raise SlipstreamError(f"the output of {call.task_id} has no element {call.position}")
@@ -85,6 +87,8 @@ def _groups_by_task(spec: DagSpec) -> dict[str, tuple[str, ...]]:
 
 
 async def _trigger_run(context: Context, job_id: str, call: jobs.TriggerRun) -> Reply:
+    conf.check_note("note", call.note)
+    await asyncio.to_thread(conf.check_text, "conf", call.conf)
     pool, dag = context.database.work, await runnable_dag(context, call.dag_id)
     wanted = Trigger(
         run_id=call.run_id,

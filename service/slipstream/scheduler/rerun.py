@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from slipstream.core.dag import Dag
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError, did_you_mean
 from slipstream.core.graph import Graph
+from slipstream.core.limits import CLEARED_INSTANCES, CLEARED_RUNS
 from slipstream.core.states import ENDED, FAILURES, RunState, TaskState
 from slipstream.scheduler.context import Context
 from slipstream.store import dags, edits
@@ -18,8 +19,6 @@ from slipstream.store.edits import InstanceEdit, InstanceRow, RunEdit, RunRow
 from slipstream.store.events import log_changes
 
 # What one action may span. Its runs stay locked meanwhile.
-RUNS_AT_MOST = 10_000
-INSTANCES_AT_MOST = 200_000
 
 
 class Selection(Struct, kw_only=True):
@@ -238,9 +237,9 @@ async def lock_selected(
 ) -> list[RunRow]:
     keys = await _selected_runs(connection, selection)
     if len(keys) > 1 and (
-        len(keys) > RUNS_AT_MOST or await edits.have_more_instances(connection, keys, INSTANCES_AT_MOST)
+        len(keys) > CLEARED_RUNS or await edits.have_more_instances(connection, keys, CLEARED_INSTANCES)
     ):
-        limits = f"{RUNS_AT_MOST:,} runs or {INSTANCES_AT_MOST:,} task instances"
+        limits = f"{CLEARED_RUNS:,} runs or {CLEARED_INSTANCES:,} task instances"
         raise InvalidError("start_date", f"the range holds over {limits}; narrow it, or backfill it")
     return sorted(await edits.lock_runs(connection, keys, only_look=only_look), key=lambda run: run.date)
 
@@ -254,7 +253,7 @@ async def _selected_runs(db: Db, selection: Selection) -> list[int]:
         if not selection.past and not selection.future:
             return [run.key]
         first, last = None if selection.past else run.date, None if selection.future else run.date
-    return await edits.runs_dated(db, selection.dag_id, first, last, RUNS_AT_MOST + 1)
+    return await edits.runs_dated(db, selection.dag_id, first, last, CLEARED_RUNS + 1)
 
 
 def _check_tasks_exist(

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from slipstream.core.limits import FILE_BYTES, MB
 from slipstream.core.settings import PLUGINS, Settings
 from slipstream.scheduler.ignore import IGNORE_FILE, Rule, is_ignored, rules_of
 
-MB = 1 << 20
 # What a code version holds, by file ending, with the size above which a file is read from disk instead.
 _PINNED = (
-    {".py": 32 * MB}
+    {".py": FILE_BYTES}
     | dict.fromkeys((".sql", ".hql", ".sh", ".bash", ".j2", ".jinja", ".jinja2", ".tpl", ".html"), 4 * MB)
     | dict.fromkeys((".yaml", ".yml", ".json", ".toml", ".ini", ".cfg"), MB // 4)
 )

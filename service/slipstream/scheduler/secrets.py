@@ -10,8 +10,9 @@ from typing import Literal, NamedTuple, NoReturn
 import structlog
 from cryptography.fernet import Fernet, InvalidToken
 
-from slipstream.core import connections, entries
+from slipstream.core import connections, entries, limits
 from slipstream.core.airflow_config import secrets_of_variable
+from slipstream.core.conf import check_note
 from slipstream.core.errors import ConflictError, InvalidError, SlipstreamError
 from slipstream.core.events import SCHEDULER, SETTING_TYPES, Event, about
 from slipstream.core.jobs import GetSetting, Reply, SetVariable
@@ -23,8 +24,6 @@ from slipstream.store.events import Feed, log_changes
 log = structlog.get_logger()
 
 Kind = Literal["variable", "connection"]
-LONGEST_KEY = 250
-LONGEST_VALUE = 1 << 20
 _LEARNT_AT_ONCE = 200  # secrets, between which the event loop goes on
 _FORMER_SECRETS = 1000  # stay masked, since XComs may still hold them
 
@@ -122,7 +121,7 @@ class Secrets:
                 self.unseal(sample)  # so that a database never holds values under two keys
             rows = await stored.read_settings(connection, kind, [key for key in keys if storable(key) == key])
             before = await asyncio.to_thread(self._all_opened, rows)
-            edit(after := dict(before))
+            await asyncio.to_thread(edit, after := dict(before))
             rows = await asyncio.to_thread(self._sealed, kind, entries.written(before, after))
             await self._mask_also(rows)
             await stored.write_settings(connection, rows)
@@ -180,15 +179,23 @@ def changed_settings(events: Iterable[Event]) -> set[str]:
 
 
 def checked(kind: Kind, key: str, setting: Setting) -> Setting:
-    if not (0 < len(key) <= LONGEST_KEY and key.isprintable()):
-        raise InvalidError("key", f"it must be printable text of 1 to {LONGEST_KEY} characters")
-    if len(setting.text) > LONGEST_VALUE:
-        field = "value" if kind == "variable" else "body"
-        raise InvalidError(field, f"it is over the limit of {LONGEST_VALUE:,} characters for a {kind}")
+    if not (0 < len(key) <= limits.SETTING_KEY_LENGTH and key.isprintable()):
+        raise InvalidError("key", f"it must be printable text of 1 to {limits.SETTING_KEY_LENGTH} characters")
+    check_length("value" if kind == "variable" else "body", len(setting.text))
     return setting
 
 
+def check_length(field: str, length: int) -> None:
+    if length > limits.SETTING_LENGTH:
+        raise InvalidError(
+            field,
+            f"it is over the limit of {limits.SETTING_LENGTH:,} characters for a variable or connection;"
+            " keep the data in a file",
+        )
+
+
 def _as_asked(call: SetVariable, variables: dict[str, Setting]) -> None:
+    check_note("description", call.description)
     old = variables.pop(call.key, None)
     if call.value is not None:
         description = old.description if old and call.description is None else call.description

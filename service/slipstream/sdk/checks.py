@@ -6,6 +6,7 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from slipstream.core import limits
 from slipstream.core.states import TriggerRule, WeightRule
 from slipstream.sdk.basics import listed
 from slipstream.sdk.unsupported import UnsupportedError
@@ -14,10 +15,6 @@ if TYPE_CHECKING:
     from slipstream.sdk.dag import DAG
     from slipstream.sdk.operator import BaseOperator
 
-MAX_ID_LENGTH = 250
-MAX_TAG_LENGTH = 100
-MAX_TASKS = 50_000
-MAX_EDGES = 1_000_000
 MAX_INTEGER = 2**31 - 1
 MAX_DURATION = timedelta(days=36_500)
 
@@ -28,7 +25,7 @@ _ZERO = timedelta()
 _Rule = TypeVar("_Rule", bound=StrEnum)
 
 
-def identifier(value: object, name: str, longest: int = MAX_ID_LENGTH) -> str:
+def identifier(value: object, name: str, longest: int = limits.ID_LENGTH) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a string, not {value!r:.100}")
     if len(value) > longest:
@@ -117,8 +114,16 @@ def check_dag(dag: "DAG") -> None:
     if dag.dagrun_timeout is not None:
         dag.dagrun_timeout = _duration(dag.dagrun_timeout, "dagrun_timeout")
     for tag in dag.tags:
-        if not isinstance(tag, str) or len(tag) > MAX_TAG_LENGTH:
-            raise ValueError(f"a tag is a string of at most {MAX_TAG_LENGTH} characters, not {tag!r:.120}")
+        if not isinstance(tag, str) or len(tag) > limits.TAG_LENGTH:
+            raise ValueError(f"a tag is a string of at most {limits.TAG_LENGTH} characters, not {tag!r:.120}")
+
+
+def check_edges(count: int) -> None:
+    if count > limits.EDGES:
+        raise ValueError(
+            f"the DAG has {count:,} dependencies, and the limit is {limits.EDGES:,}; where many tasks "
+            "wait for many others, put one EmptyOperator between them"
+        )
 
 
 def uncallable_callbacks(holder: object) -> list[str]:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta, tzinfo
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
 
+from slipstream.core import limits
 from slipstream.core.assets import Condition
 from slipstream.core.dialects import Choice, Dialect
 from slipstream.core.schedules import Schedule
@@ -216,8 +217,11 @@ class DAG(LoggingMixin):
     def admit(self, task: "BaseOperator") -> None:
         """Called by a task that joins this DAG. It may run only between the DAG's dates."""
         self.claim_id(task.task_id)
-        if len(self.task_dict) >= checks.MAX_TASKS:
-            raise AirflowException(f"the DAG {self.dag_id!r} exceeds the limit of {checks.MAX_TASKS:,} tasks")
+        if len(self.task_dict) >= limits.TASKS:
+            raise AirflowException(
+                f"the DAG {self.dag_id!r} exceeds the limit of {limits.TASKS:,} tasks;"
+                " split it, or map one task with expand()"
+            )
         task.task_group = task.task_group or self.task_group
         self.task_dict[task.task_id] = task.task_group.children[task.task_id] = task
         if self.start_utc:

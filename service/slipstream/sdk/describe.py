@@ -71,11 +71,7 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
         except Exception as error:
             error.add_note(f"in the task {name!r}")
             raise
-    if (edges := sum(len(task.downstream_task_ids) for task in dag.task_dict.values())) > checks.MAX_EDGES:
-        raise ValueError(
-            f"it has {edges:,} dependencies, and the limit is {checks.MAX_EDGES:,}; where many tasks "
-            "wait for many others, put one EmptyOperator between them"
-        )
+    checks.check_edges(sum(len(task.downstream_task_ids) for task in dag.task_dict.values()))
     tasks = in_order(dag.task_dict)
     choice = _dialect(dag, tasks, shown)
     dialect = choice.dialect if choice else None

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from slipstream.core import values
 from slipstream.core.jobs import CallbackJob, Outcome, TaskJob, TryInfo
-from slipstream.core.mapping import LONGEST_MAP
+from slipstream.core.limits import MAP_LENGTH
+from slipstream.core.mapping import IN_BATCHES
 from slipstream.core.spec import CallbackKind
 from slipstream.core.states import TaskState
 from slipstream.sdk import alerts, rendered, waiting
@@ -222,9 +223,9 @@ def _items(task: BaseOperator, result: Any) -> tuple[str, ...]:
     if not isinstance(result, list | tuple | Mapping):
         given = "None" if result is None else f"a {type(result).__name__}"
         raise UnmappableXComTypePushed(f"{wanted} return a list or a dict, not {given}")
-    if len(result) > LONGEST_MAP:
+    if len(result) > MAP_LENGTH:
         raise UnmappableXComLengthPushed(
-            f"{wanted} return at most {LONGEST_MAP:,} elements, not {len(result):,}"
+            f"{wanted} return at most {MAP_LENGTH:,} elements, not {len(result):,}; {IN_BATCHES}"
         )
     if isinstance(result, Mapping):  # with the keys as they are stored
         result = values.decode(encode_xcom(XCOM_RETURN_KEY, result)).items()

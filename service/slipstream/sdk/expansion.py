@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from slipstream.core.mapping import LONGEST_MAP, Combined, Length, measure, sources
+from slipstream.core import limits
+from slipstream.core.mapping import IN_BATCHES, Combined, Length, measure, sources
 from slipstream.sdk.instances import TaskInstance
 from slipstream.sdk.xcom_arg import Reference, XComArg, elements_of
 
@@ -38,8 +39,10 @@ class ExpandInput:
         lengths = tuple(map(_length, parts))
         self.length = lengths[0] if len(lengths) == 1 else Combined("product", lengths)
         self.from_tasks = any(sources(self.length))
-        if not self.from_tasks and (count := measure(self.length, {})) > LONGEST_MAP:
-            raise ValueError(f"mapping over {count:,} elements exceeds the limit of {LONGEST_MAP:,}")
+        if not self.from_tasks and (count := measure(self.length, {})) > limits.MAP_LENGTH:
+            raise ValueError(
+                f"mapping over {count:,} elements exceeds the limit of {limits.MAP_LENGTH:,}; {IN_BATCHES}"
+            )
         self.producers = [task for part in parts if isinstance(part, XComArg) for task in part.roots]
         for task in self.producers:
             task.is_mapped_over = True

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from slipstream.core import limits
 from slipstream.sdk import checks, scope
 from slipstream.sdk.exceptions import AirflowException, TaskNotFound
 from slipstream.sdk.wiring import Linkable
@@ -38,6 +39,12 @@ class TaskGroup(Linkable):
             raise AirflowException(f"the group {group_id!r} must be made in `with DAG(...)`, or given dag=")
         if not isinstance(default_args, Mapping | None):
             raise TypeError(f"default_args must be a dict, not {default_args!r:.100}")
+        self._nesting: int = parent._nesting + 1 if parent else 0
+        if self._nesting > limits.GROUP_NESTING:
+            raise AirflowException(
+                f"the group {group_id!r} is nested over the limit of {limits.GROUP_NESTING} deep;"
+                " put some groups side by side"
+            )
         self.dag = dag
         self.parent_group = self.task_group = parent
         self.prefix_group_id = prefix_group_id

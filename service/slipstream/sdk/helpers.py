@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, TypeVar
 
+from slipstream.core import limits
 from slipstream.sdk import checks
 from slipstream.sdk.basics import NOTSET
 
@@ -65,7 +66,7 @@ def prune_dict(val: Any, mode: str = "strict") -> Any:
     return val
 
 
-def validate_key(k: str, max_length: int = checks.MAX_ID_LENGTH) -> None:
+def validate_key(k: str, max_length: int = limits.ID_LENGTH) -> None:
     checks.identifier(k, "the key", max_length)
 
 

@@ -7,10 +7,11 @@ from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from slipstream.core import values
+from slipstream.core import limits, values
 from slipstream.core.dialects import HABITS
 from slipstream.core.jobs import (
     FindPreviousRun,
+    FindRuns,
     PushXCom,
     RunInfo,
     TryInfo,
@@ -19,6 +20,7 @@ from slipstream.core.states import RunState, RunType, TaskState
 from slipstream.sdk import pulling
 from slipstream.sdk.basics import LoggingMixin
 from slipstream.sdk.channel import ask as ask
+from slipstream.sdk.exceptions import AirflowException
 from slipstream.sdk.orm import Table
 from slipstream.sdk.unsupported import refusal
 
@@ -28,13 +30,11 @@ if TYPE_CHECKING:
     from slipstream.sdk.mapped import MappedOperator
     from slipstream.sdk.operator import BaseOperator
 
-MAX_KEY_LENGTH = 512
-
 
 def encode_xcom(key: object, value: object) -> str:
-    if not (isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
+    if not (isinstance(key, str) and 0 < len(key) <= limits.XCOM_KEY_LENGTH and key.isprintable()):
         raise ValueError(
-            f"an XCom key is printable text of 1 to {MAX_KEY_LENGTH} characters, not {key!r:.100}"
+            f"an XCom key is printable text of 1 to {limits.XCOM_KEY_LENGTH} characters, not {key!r:.100}"
         )
     try:
         return values.encode(value)
@@ -62,7 +62,15 @@ class DagRun(metaclass=Table):
 
     @cached_property
     def conf(self) -> dict[str, Any]:
-        return json.loads(self.info.conf) or {}
+        return json.loads(self.conf_text) or {}
+
+    @cached_property
+    def conf_text(self) -> str:
+        if self.info.conf:
+            return self.info.conf
+        for run in ask(FindRuns(dag_ids=(self.dag_id,), run_ids=(self.run_id,))).runs:
+            return run.conf
+        raise AirflowException(f"the run {self.run_id!r} has been deleted, and its conf with it")
 
     @cached_property
     def previous_success(self) -> "DagRun | None":

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from slipstream.core.jobs import PullXComs, XComValue
 from slipstream.sdk.basics import NOTSET, XCOM_RETURN_KEY, ArgNotSet
 from slipstream.sdk.channel import ask
@@ -40,7 +42,7 @@ def xcom_pull(
         map_indexes=indexes,
         include_prior_dates=bool(include_prior_dates),
     )
-    found = ask(pull).xcoms
+    found = fetch(pull)
     single = (task_ids is None or isinstance(task_ids, str)) and not isinstance(map_indexes, Iterable)
     if single and not found:
         return default
@@ -52,8 +54,27 @@ def xcom_pull(
 
 def pull_instances(ti: "TaskInstance", task_id: str, key: str) -> list[Any]:
     """The values of those instances of a mapped task that have one."""
-    found = ask(PullXComs(dag_id=ti.dag_id, run_id=ti.run_id, task_ids=(task_id,), key=key)).xcoms
+    found = fetch(PullXComs(dag_id=ti.dag_id, run_id=ti.run_id, task_ids=(task_id,), key=key))
     return [ti.read_xcom(xcom.value) for xcom in sorted(found, key=lambda xcom: xcom.map_index)]
+
+
+def fetch(pull: PullXComs) -> Sequence[XComValue]:
+    """All that match, newest first, in as many replies as they take."""
+    found = ask(pull).xcoms
+    missing: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for xcom in found:
+        if not xcom.value:
+            missing[xcom.task_id, xcom.key].append(xcom.map_index)
+    if not missing:
+        return found
+    later: dict[tuple[str, str, int], XComValue] = {}
+    for (task_id, key), indexes in missing.items():
+        while indexes:
+            more = ask(replace(pull, task_ids=(task_id,), key=key, map_indexes=tuple(indexes))).xcoms
+            later |= {(task_id, key, xcom.map_index): xcom for xcom in reversed(more) if xcom.value}
+            indexes = [xcom.map_index for xcom in more if not xcom.value]
+    whole = (xcom if xcom.value else later.get((xcom.task_id, xcom.key, xcom.map_index)) for xcom in found)
+    return [xcom for xcom in whole if xcom]  # one may have been deleted meanwhile
 
 
 def _in_order(

@@ -4,13 +4,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from slipstream.core import limits
 from slipstream.sdk.instances import TaskInstance
 from slipstream.sdk.masking import mask
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.reporting import storable
 from slipstream.sdk.templating import field_names
 
-LONGEST_FIELD = 4_096
 LONGEST_LABEL = 250
 _DEEPEST = 20
 
@@ -19,7 +19,7 @@ class _Copier:
     """Copies a value as JSON, until it has more than can be shown. Text stays whole, to be masked."""
 
     def __init__(self) -> None:
-        self._room = 2 * LONGEST_FIELD
+        self._room = 2 * limits.RENDERED_LENGTH
 
     def copy(self, value: Any, depth: int = 0) -> Any:
         self._room -= 2
@@ -69,7 +69,7 @@ def shown(fields: Mapping[str, Any]) -> str | None:
 
 def _shortened(value: Any) -> Any:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return value if len(text) <= LONGEST_FIELD else f"{text[: LONGEST_FIELD - 3]}..."
+    return value if len(text) <= limits.RENDERED_LENGTH else f"{text[: limits.RENDERED_LENGTH - 3]}..."
 
 
 def map_label(ti: TaskInstance) -> str | None:

@@ -4,8 +4,9 @@ import os
 import sys
 from traceback import TracebackException
 
+from slipstream.core import limits
+
 _OWN_CODE = os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen runpy>"
-_MAX_SUMMARY = 2_000
 
 
 def storable(text: object) -> str:
@@ -19,7 +20,7 @@ def report(error: BaseException) -> str:
     say("".join(trace.format()).rstrip("\n"))
     headline = ": ".join(filter(None, [type(error).__name__, str(trace)]))
     notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
-    return storable(headline + notes)[:_MAX_SUMMARY]
+    return storable(headline + notes)[: limits.ERROR_LENGTH]
 
 
 def account_in_full(error: BaseException) -> str:

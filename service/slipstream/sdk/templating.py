@@ -223,8 +223,8 @@ class Templater:
                 again = partial(self.render_template, template, context, jinja_env)
                 is_template = any(isinstance(leaf, str) for leaf in _leaves([template]))
                 Guard(name, language, context).check(result, again if is_template else None)
-        if _MAY_HOLD_TAG.search(context["dag_run"].info.conf):
-            texts = {id(leaf): leaf for leaf in _leaves([rendered]) if isinstance(leaf, str)}
+        texts = {id(leaf): leaf for leaf in _leaves([rendered]) if isinstance(leaf, str)}
+        if texts and _MAY_HOLD_TAG.search(context["dag_run"].conf_text):
             self._from_conf = {**self._from_conf, **texts}
 
     def _is_own_text(self, source: Any) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise, product
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from slipstream.sdk.checks import check_edges
 from slipstream.sdk.exceptions import AirflowException
 
 if TYPE_CHECKING:
@@ -96,8 +97,9 @@ def _members(side: object) -> Sequence[Linkable]:
 
 
 def _connect(upstream: Linkables, downstream: Linkables, modifier: EdgeModifier | None = None) -> None:
-    downs = _members(downstream)
-    for up in _members(upstream):
+    ups, downs = _members(upstream), _members(downstream)
+    check_edges(len(set(map(id, ups))) * len(set(map(id, downs))))  # drawing that many could fill the memory
+    for up in ups:
         if isinstance(up, EdgeModifier):
             up.after += downs
             _connect(up.widened(up.before), downs, up)
@@ -108,7 +110,9 @@ def _connect(upstream: Linkables, downstream: Linkables, modifier: EdgeModifier 
                 down.before.append(up)
                 _connect(up, down.widened(down.after), down)
             else:
-                for leaf, root in product(leaves, down.edges_arrive_at(leaves)):
+                roots = down.edges_arrive_at(leaves)
+                check_edges(len(leaves) * len(roots))
+                for leaf, root in product(leaves, roots):
                     _add_edge(leaf, root, modifier)
 
 

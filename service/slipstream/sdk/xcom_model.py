@@ -7,9 +7,9 @@ from typing import Any
 from slipstream.core import values
 from slipstream.core.jobs import PullXComs
 from slipstream.sdk.basics import XCOM_RETURN_KEY
-from slipstream.sdk.channel import ask
 from slipstream.sdk.models import Texts, as_filter, find_runs
 from slipstream.sdk.orm import Table
+from slipstream.sdk.pulling import fetch
 
 
 class _Rows(list["XCom"]):
@@ -59,7 +59,7 @@ class XCom(metaclass=Table):
                 map_indexes=map_indexes,
                 include_prior_dates=include_prior_dates,
             )
-            for found in ask(pull).xcoms[: limit and limit - len(rows)]:
+            for found in fetch(pull)[: limit and limit - len(rows)]:
                 rows.append(
                     cls(run.dag_id, found.task_id, found.map_index, found.key, values.decode(found.value))
                 )

@@ -1,5 +1,6 @@
 """Pools."""
 
+import asyncio
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ async def change_pools(
         await connection.execute("LOCK pool IN SHARE ROW EXCLUSIVE MODE")  # writers take turns; readers go on
         rows = await connection.fetch("SELECT name, slots, description FROM pool WHERE name = ANY($1)", names)
         before = {name: PoolEntry(*rest) for name, *rest in rows}
-        edit(after := dict(before))
+        await asyncio.to_thread(edit, after := dict(before))
         if written := entries.written(before, after):
             await connection.execute(
                 """

@@ -24,7 +24,8 @@ async def push_xcom(db: Db, attempt: str, push: PushXCom) -> bool:
     return bool(stored)
 
 
-async def pull_xcoms(db: Db, pull: PullXComs) -> tuple[XComValue, ...]:
+async def pull_xcoms(db: Db, pull: PullXComs, room: int | None = None) -> tuple[XComValue, ...]:
+    """Once the values have filled so many bytes of `room`, the rest are left empty."""
     # Separate statements, so that naming the tasks costs nothing for the run's other tasks.
     tasks = "task_id = ANY($3)" if pull.task_ids is not None else "$3::text[] IS NULL"
     runs = (
@@ -34,7 +35,9 @@ async def pull_xcoms(db: Db, pull: PullXComs) -> tuple[XComValue, ...]:
     )
     rows = await db.fetch(
         f"""
-        SELECT task_id, map_index, xcom.key, xcom.value FROM (
+        SELECT task_id, map_index, xcom.key, CASE
+            WHEN sum(octet_length(value)) OVER so_far - octet_length(value) >= $6::bigint THEN '' ELSE value
+        END FROM (
             SELECT DISTINCT ON (task_id, map_index, key) task_id, map_index, instance, key, run.date
             FROM run this JOIN run ON {runs}
             JOIN task_instance ON task_instance.run = run.id
@@ -44,9 +47,10 @@ async def pull_xcoms(db: Db, pull: PullXComs) -> tuple[XComValue, ...]:
                 AND ($4::text IS NULL OR key = $4) AND ($5::integer[] IS NULL OR map_index = ANY($5))
             ORDER BY task_id, map_index, key, run.date DESC, run.id = this.id DESC, at DESC
         ) newest JOIN xcom USING (instance, key)
+        WINDOW so_far AS (ORDER BY date DESC, at DESC ROWS UNBOUNDED PRECEDING)
         ORDER BY date DESC, at DESC
         """,
-        *(pull.dag_id, pull.run_id, pull.task_ids, pull.key, pull.map_indexes),
+        *(pull.dag_id, pull.run_id, pull.task_ids, pull.key, pull.map_indexes, room),
     )
     return tuple(XComValue(*row) for row in rows)
 

@@ -6,18 +6,24 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 
+from slipstream.core import limits
 from slipstream.core.assets import Condition, Joined
 from slipstream.sdk.unsupported import UnsupportedError
 
 if TYPE_CHECKING:
     from slipstream.sdk.assets.watchers import AssetWatcher
 
-MAX_LENGTH = 1500
-
 
 def _checked(text: object, what: str) -> str:
-    if not (isinstance(text, str) and text.strip() and len(text) <= MAX_LENGTH and text.isprintable()):
-        raise ValueError(f"{what} is printable text of 1 to {MAX_LENGTH:,} characters, not {text!r:.100}")
+    if not (
+        isinstance(text, str)
+        and text.strip()
+        and len(text) <= limits.ASSET_NAME_LENGTH
+        and text.isprintable()
+    ):
+        raise ValueError(
+            f"{what} is printable text of 1 to {limits.ASSET_NAME_LENGTH:,} characters, not {text!r:.100}"
+        )
     return str(text)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from slipstream.core import values
+from slipstream.core import limits, values
 from slipstream.core.assets import AssetUpdate
 from slipstream.core.states import RunType
 from slipstream.sdk.assets.definitions import (
@@ -222,13 +222,20 @@ def updates(ti: "TaskInstance") -> tuple[AssetUpdate, ...]:
             asset = _whole(outlet, ti)
             extra_text = _encoded(said[outlet].extra, outlet)
             direct.append(AssetUpdate(name=asset.name, uri=asset.uri, extra=extra_text))
-    return (
+    made = (
         *direct,
         *(
             AssetUpdate(name=asset.name, uri=asset.uri, aliases=tuple(aliases), extra=extra)
             for (asset, extra), aliases in aliased.items()
         ),
     )
+    if sum(len(update.extra) for update in made) > limits.XCOM_BYTES:
+        raise ValueError(
+            f"the extras of its asset events are together over the limit"
+            f" of {limits.XCOM_BYTES // limits.MB} MB;"
+            " store the data elsewhere, and pass its address"
+        )
+    return made
 
 
 def _whole(subject: Keyed, ti: "TaskInstance") -> Asset:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 
-from slipstream.core.values import MAX_BYTES
+from slipstream.core import limits
 
 # Looked up on import, so that a warm parent does it once for all its tasks.
 _BASH = shutil.which("bash") or "bash"
@@ -45,14 +45,14 @@ class _Output:
             self._pieces, self._length = [], 0
         self._line_ended = text.endswith("\n")
         self._length += len(text) - start
-        if self._length <= MAX_BYTES:
+        if self._length <= limits.XCOM_BYTES:
             self._pieces.append(text[start:])
 
     def finish(self) -> str | None:
         self.add(b"")
         if not self._line_ended:
             print()
-        return "".join(self._pieces).rstrip() if self._length <= MAX_BYTES else None
+        return "".join(self._pieces).rstrip() if self._length <= limits.XCOM_BYTES else None
 
 
 def run(
@@ -86,8 +86,18 @@ def run(
         except BaseException:
             with suppress(ProcessLookupError):
                 os.killpg(bash.pid, signal.SIGTERM)
+                os.killpg(bash.pid, signal.SIGCONT)
             _relay(reader, bash, output, deadline=time.monotonic() + _STOP_SECONDS)
             raise
+
+
+def account_of(code: int) -> str:
+    """Completes "Bash command failed"."""
+    names = {number.value: number.name for number in signal.Signals}
+    if code < 0:
+        return f": it was ended by {names.get(-code, f'signal {-code}')}"
+    meaning = f", which is how a shell reports {names[code - 128]}" if code - 128 in names else ""
+    return f" with exit code {code}{meaning}"
 
 
 def _relay(reader: int, bash: "subprocess.Popen[bytes]", output: _Output, deadline: float | None) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from slipstream.core.conf import TOO_DEEP
 from slipstream.core.dialects import Dialect
 from slipstream.core.jobs import DagFacts, FindDag, RunInfo, TriggerRun
 from slipstream.core.states import RunState
@@ -69,6 +70,8 @@ def _conf_text(conf: _Conf) -> str:
         value = json.loads(conf) if conf and isinstance(conf, str) else conf or {}
         if isinstance(value, Mapping):
             return json.dumps(dict(value), allow_nan=False)
+    except RecursionError:
+        raise ValueError(f"conf: {TOO_DEEP}") from None
     except (TypeError, ValueError) as error:
         raise ValueError(f"conf must be valid as JSON: {error}") from None
     raise ValueError(f"conf must be a dict, not {conf!r:.100}")
