@@ -4,6 +4,7 @@ in the engine's own tables, to each DAG named dag_NNN. In one copy in fifty, the
 import asyncio
 import os
 import signal
+from datetime import UTC, datetime
 
 import asyncpg
 from engines import Engine, wait_for
@@ -98,7 +99,13 @@ def start_with_history(made: Engine, dags: int, runs: int) -> int:
     assert made.finish("dag_000", "real", 900) == "success"
     made.kill()
     instances = asyncio.run(grow(made, runs))
+    restarted = datetime.now(UTC).isoformat()
     made.start()
     for process in made.processes[:-1]:
         os.killpg(process.pid, signal.SIGKILL)
+
+    def is_parsed() -> bool:
+        return all(dag["last_parsed_time"] > restarted for dag in made.collect("/dags", "dags"))
+
+    wait_for("end of the parses", lambda: made.name != "slipstream" or is_parsed(), 600)
     return instances

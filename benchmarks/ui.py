@@ -2,8 +2,9 @@
 
     python benchmarks/ui.py .venv/bin/slipstream [path/to/airflow]
 
-A time runs from the start of a page's load to the first frame that holds the view's data. It is the median
-of three loads, after one that fills the browser's cache. It needs Playwright, and Chromium on the PATH.
+A time runs from the start of a page's load, or from a move within the open page, to the first frame that holds
+the view's data. It is the median of three, after one that fills the browser's cache.
+It needs Playwright, and Chromium on the PATH.
 """
 
 import os
@@ -11,14 +12,16 @@ import shutil
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urljoin
 
 from engines import PASSWORD, Engine, engine
 from history import start_with_history
-from playwright.sync_api import BrowserContext, TimeoutError, sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
-RUNS, LOG_BYTES, LOADS, PATIENCE_SECONDS = 100, 1 << 30, 3, 60
+RUNS, LOG_BYTES, LOADS = 100, 1 << 30, 3
 OFFLINE = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 LAYERED = """
 import random
@@ -67,29 +70,35 @@ VIEWS = {
     "Audit log": ("/audit", "tbody tr"),
     "Health": ("/status", ".health-bars"),
 }
-WATCH = """
-const look = () => {
-  if (!document.querySelector(SELECTOR)) requestAnimationFrame(look);
-  else setTimeout(() => (window.shownAt = performance.now()));  // once this frame has been painted
-};
-look();
-"""
+# Gives the time once a frame with the selector has been painted.
+SHOWN = """(selector) => new Promise((resolve) => {
+  const look = () => {
+    if (document.querySelector(selector)) setTimeout(() => resolve(performance.now()));
+    else requestAnimationFrame(look);
+  };
+  requestAnimationFrame(look);
+})"""
+MOVE = f"""async ([url, selector]) => {{
+  const began = performance.now();
+  history.pushState(null, "", url);
+  dispatchEvent(new PopStateEvent("popstate"));
+  return (await ({SHOWN})(selector)) - began;
+}}"""
 
 
-def shown_ms(context: BrowserContext, url: str, selector: str) -> float | None:
-    page, times = context.new_page(), []
-    page.add_init_script(WATCH.replace("SELECTOR", repr(selector)))
-    try:
-        for _ in range(1 + LOADS):
-            page.goto("about:blank")
-            page.goto(url, wait_until="commit")
-            shown = page.wait_for_function("() => window.shownAt", timeout=PATIENCE_SECONDS * 1000)
-            times.append(shown.json_value())
-    except TimeoutError:
-        return None
-    finally:
-        page.close()
-    return statistics.median(times[1:])
+def loaded_ms(page: Page, url: str, selector: str) -> float:
+    page.goto("about:blank")
+    page.goto(url, wait_until="commit")
+    return page.evaluate(SHOWN, selector)
+
+
+def moved_ms(page: Page, url: str, selector: str) -> float:
+    loaded_ms(page, urljoin(url, "/tokens"), "main .empty")
+    return page.evaluate(MOVE, [url, selector])
+
+
+def median_ms(measure: Callable[[Page, str, str], float], page: Page, url: str, selector: str) -> str:
+    return f"{statistics.median([measure(page, url, selector) for _ in range(1 + LOADS)][1:]):.0f}"
 
 
 def grow_log(made: Engine) -> None:
@@ -101,20 +110,22 @@ def grow_log(made: Engine) -> None:
         os.fsync(file.fileno())
 
 
-def time_slipstream(made: Engine, context: BrowserContext, url: str) -> dict[str, float | None]:
+def time_slipstream(made: Engine, page: Page, url: str) -> Iterator[list[str]]:
     made.unpause("usual")
     made.trigger("usual", "r")
     made.finish("usual", "r", 60)
     grow_log(made)
-    context.request.post(f"{url}/auth/login", data={"username": "admin", "password": PASSWORD})
-    return {name: shown_ms(context, url + path, selector) for name, (path, selector) in VIEWS.items()}
+    page.request.post(f"{url}/auth/login", data={"username": "admin", "password": PASSWORD})
+    for name, (path, selector) in VIEWS.items():
+        yield [name, *(median_ms(measure, page, url + path, selector) for measure in (loaded_ms, moved_ms))]
 
 
-def time_airflow(made: Engine, context: BrowserContext, url: str) -> dict[str, float | None]:
-    """Its grid fills run by run. This waits for a cell of the oldest run."""
-    context.add_cookies([{"name": "_token", "value": made.authorization.split()[1], "url": url}])
-    context.add_init_script(f"localStorage.setItem('dag_runs_limit-dag_000', '{RUNS}')")
-    return {next(iter(VIEWS)): shown_ms(context, f"{url}/dags/dag_000", '[id^="grid-run_1-step_"]')}
+def time_airflow(made: Engine, page: Page, url: str) -> Iterator[list[str]]:
+    """Its grid fills run by run, so this waits for a cell of the oldest. By default it shows ten."""
+    page.context.add_cookies([{"name": "_token", "value": made.authorization.split()[1], "url": url}])
+    for runs in (10, RUNS):
+        address, oldest = f"{url}/dags/dag_000?limit={runs}", f'[id^="grid-run_{RUNS + 1 - runs}-step_"]'
+        yield [f"Grid of 500 tasks by {runs} runs", median_ms(loaded_ms, page, address, oldest)]
 
 
 def main(programs: list[str]) -> None:
@@ -126,11 +137,11 @@ def main(programs: list[str]) -> None:
             with engine(program, Path(folder)) as made, ThreadPoolExecutor(1) as thread:
                 thread.submit(start_with_history, made, 3, RUNS - 1).result()  # Playwright has a loop here
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-                context = browser.new_context(viewport={"width": 1920, "height": 1080})
+                page = browser.new_page(viewport={"width": 1920, "height": 1080})
                 measure = time_slipstream if made.name == "slipstream" else time_airflow
-                for view, ms in measure(made, context, f"http://127.0.0.1:{made.port}").items():
-                    took = f"{ms:.0f} ms" if ms else f"over {PATIENCE_SECONDS} s"
-                    print(f"| {made.name} | {view} | {took} |", flush=True)
+                print(f"| {made.name} | load, ms | move, ms |")
+                for row in measure(made, page, f"http://127.0.0.1:{made.port}"):
+                    print("|", " | ".join(row), "|", flush=True)
                 browser.close()
 
 
