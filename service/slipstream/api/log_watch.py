@@ -83,7 +83,12 @@ class LogWatch:
                 await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
                 _wake(followers)  # they run once the watch has begun, and find what came before
                 changes = watchfiles.awatch(
-                    folder, watch_filter=None, recursive=False, debounce=GATHER_MS, step=GATHER_MS // 2
+                    folder,
+                    watch_filter=None,
+                    recursive=False,
+                    debounce=GATHER_MS,
+                    step=GATHER_MS // 2,
+                    rust_timeout=500,  # a stop of the server waits this long
                 )
                 async with contextlib.aclosing(changes):
                     async for changed in changes:

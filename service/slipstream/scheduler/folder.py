@@ -135,7 +135,8 @@ class Folder:
         """A file that failed may have lacked a package. Without a watch, it waits for its turn."""
         folders = filter(os.path.isdir, [*site.getsitepackages(), site.getusersitepackages()])
         with contextlib.suppress(OSError, RuntimeError):
-            changes = watchfiles.awatch(*folders, recursive=False, step=INSTALL_QUIET_MS)
+            # Cancelling this waits for its thread, until `rust_timeout` has passed.
+            changes = watchfiles.awatch(*folders, recursive=False, step=INSTALL_QUIET_MS, rust_timeout=500)
             async with contextlib.aclosing(changes):
                 async for _ in changes:
                     for name, parse in self._parses.items():
