@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 
-from axe_playwright_python.sync_playwright import Axe
+from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.server import PASSWORD
@@ -64,7 +64,12 @@ class Visit:
     def check(self):
         """That what is shown is accessible, fits the window, and has made no markup of MARKUP."""
         self.settle()
-        violations = Axe().run(self.page).response["violations"]
+        if not self.page.evaluate("'axe' in window"):
+            self.page.evaluate(AXE_SCRIPT)
+        # Carrying what passed out of the browser takes nearly as long as the check.
+        violations = self.page.evaluate(
+            "axe.run({resultTypes: ['violations']}).then((all) => all.violations)"
+        )
         serious = [
             f"{violation['id']}: {node['html']} {node['failureSummary']}"
             for violation in violations

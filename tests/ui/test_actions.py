@@ -93,6 +93,26 @@ def test_marking_a_task_shows_what_that_frees_and_notes_and_deletions_follow(sha
     assert not shared.dag("marking")
 
 
+def test_a_note_is_not_saved_with_stars_in_place_of_its_secret(shared, visit):
+    shared.call("POST", "/variables", {"key": "shop_token", "value": "made-up-token"}, 201)
+    shared.define("noted", 'with DAG("noted"): EmptyOperator(task_id="t")')
+    shared.run("noted", note="used made-up-token")
+    window = visit(shared)
+    page = window.open("/dags/noted/runs/r")
+    note = choose(page, "Edit the note").get_by_label("Note", exact=True)
+    expect(note).to_have_value("used ***")
+    note.fill("used *** twice")
+    expect(page.get_by_role("alert")).to_contain_text("stands for a secret")
+    expect(page.get_by_role("button", name="Save")).to_be_disabled()
+    note.fill("used the token twice")
+    page.get_by_role("button", name="Save").click()
+    expect(page.locator(".note")).to_have_text("used the token twice")
+
+    window.allow("status of 404")
+    shared.call("DELETE", "/dags/noted/dagRuns/r", status=204)
+    expect(page.get_by_role("alert")).to_have_text("noted has no run 'r'")  # the id keeps its case
+
+
 def test_one_instance_of_a_mapped_task_or_all_are_marked_and_cleared_across_runs(shared, visit):
     source = """
         with DAG("fanned", schedule=None):
@@ -142,7 +162,8 @@ def test_why_leads_to_the_run_in_the_way_and_cancels_it(shared, visit):
 
     viewer = visit(shared, "viewer", viewport=PHONE)
     viewer.open("/dags/narrow/runs/second")
-    expect(viewer.page.locator(".why-remedies")).to_contain_text("slipstream runs cancel narrow first")
+    expect(viewer.page.locator(".why-remedies")).to_contain_text("Ask an operator.")
+    expect(viewer.page.locator(".why-command")).to_have_count(0)
     expect(viewer.page.get_by_role("button", name="Cancel run")).to_have_count(0)
     viewer.check()
 

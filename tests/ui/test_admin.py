@@ -52,6 +52,26 @@ def test_a_variable_is_added_edited_with_its_secret_kept_and_deleted(visit, shar
     expect(page.get_by_text("No variables.")).to_be_visible()
 
 
+def test_a_hidden_variable_offers_no_stars_to_edit_and_odd_keys_reach_no_other_route(visit, shared):
+    secret = "a/b%2F+#? 한글 token"
+    for key in (secret, ".."):
+        shared.call("POST", "/variables", {"key": key, "value": "made-up-token"}, 201)
+    page = visit(shared).open("/variables")
+    press(page, f"Edit {secret}")
+    expect(page.get_by_label("Value")).to_have_value("")
+    save(page, "Save", Description="For the shop")
+    stored = exported(shared, "variables", secret)
+    assert (stored["value"], stored["description"]) == ("made-up-token", "For the shop")
+    press(page, "Delete ..")
+    submit(page, "Delete")
+    expect(page.get_by_role("alert")).to_contain_text("use the command line")
+    assert shared.command("variables", "delete", "..").returncode == 0
+    save(page, "Cancel")
+    press(page, f"Delete {secret}")
+    save(page, "Delete")
+    expect(page.get_by_text("No variables.")).to_be_visible()
+
+
 def test_a_connection_is_tested_and_keeps_its_password_until_told_otherwise(visit, shared):
     admin = visit(shared, viewport=PHONE)
     page = admin.open("/connections")
@@ -118,7 +138,7 @@ def test_a_user_is_added_promoted_reset_and_deleted(visit, shared):
 
 
 def test_a_viewer_has_only_pools_and_their_own_tokens_and_password(visit, shared):
-    viewer = visit(shared, "viewer", permissions=["clipboard-read"])
+    viewer = visit(shared, "viewer", permissions=["clipboard-read", "clipboard-write"])
     page = viewer.open("/connections")
     expect(page.get_by_text("This page needs the admin role.")).to_be_visible()
     tabs = page.get_by_role("navigation", name="Admin pages").get_by_role("link")
@@ -131,6 +151,7 @@ def test_a_viewer_has_only_pools_and_their_own_tokens_and_password(visit, shared
     press(page, "Create a token")
     submit(page, "Create", Name=MARKUP)
     press(page, "Copy")
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
     bearer = {"Authorization": "Bearer " + page.evaluate("navigator.clipboard.readText()")}
     assert shared.request("GET", "/api/v2/me", headers=bearer).body["username"] == "viewer"
     viewer.check()

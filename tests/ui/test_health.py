@@ -45,14 +45,20 @@ def test_it_says_so_while_the_database_is_gone(visit, tmp_path, new_database, sh
     with Server(tmp_path, new_database()) as server:
         viewer = visit(server.start(), "viewer")
         viewer.allow("status of 503")
-        page = viewer.open("/status")
+        page, other = viewer.open("/status"), viewer.context.new_page()
         name = server.sql("SELECT current_database()")[0][0]
         shared.sql(f'ALTER DATABASE "{name}" ALLOW_CONNECTIONS false')
         try:
             shared.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1", name)
             expect(page.get_by_role("heading", name="The database is not answering")).to_be_visible()
             expect(page.get_by_role("img", name="Loop lag")).to_be_visible()
+            expect(page.locator(".connection")).to_contain_text("The server has lost its database")
+            assert other.goto("/pools").status == 503
+            expect(other.get_by_role("heading", name="The database is not answering")).to_be_visible()
         finally:
             shared.sql(f'ALTER DATABASE "{name}" ALLOW_CONNECTIONS true')
         expect(page.get_by_role("heading", name="All is well")).to_be_visible()
+        expect(page.locator(".connection")).to_be_empty()
+        expect(other.get_by_role("link", name="default_pool")).to_be_visible()
+        other.close()
         page.close()

@@ -9,6 +9,7 @@ from slipstream.api.proxies import link
 from slipstream.api.routing import Routes
 from slipstream.core.errors import NotFoundError
 from slipstream.scheduler.context import Context
+from slipstream.store.db import is_outage
 from slipstream.store.events import last_event_id
 from slipstream.ui import files
 
@@ -34,6 +35,15 @@ _PAGE = """<!doctype html>
 <body><noscript>Slipstream's pages need JavaScript.</noscript></body>
 </html>
 """
+_OUTAGE = """<!doctype html>
+<html lang="en">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Slipstream</title>
+<link rel="icon" href="{static}/icon.svg">
+<link rel="stylesheet" href="{static}/styles.css">
+<main class="empty"><h1>The database is not answering</h1><p>This page tries again by itself.</p></main>
+</html>
+"""
 
 
 def _wants_page(request: web.Request) -> bool:
@@ -53,18 +63,25 @@ async def task_page(request: web.Request, context: Context, which: logs.WhichTry
 @routes.get("/assets/{rest:.*}", None, media=[HTML])
 async def page(request: web.Request, context: Context) -> web.Response:
     """It says who is logged in and where the event log stands, which saves the script two round trips."""
-    login = await auth.identify(request)
+    bundle, headers = files.bundle(), {"Content-Security-Policy": _POLICY}
+    static = escape(link(request, f"/static/{bundle.digest}"))
+    try:
+        login = await auth.identify(request)
+        last_event = login and await last_event_id(context.database.api)
+    except Exception as error:
+        if not is_outage(error):
+            raise
+        text = _OUTAGE.format(static=static)
+        return web.Response(status=503, text=text, content_type=HTML, headers=headers | {"Refresh": "2"})
     facts = {
         "root": link(request, ""),
         "user": login and {"username": login.user.name, "role": login.user.role},
-        "lastEvent": login and await last_event_id(context.database.api),
+        "lastEvent": last_event,
     }
-    bundle = files.bundle()
-    static = escape(link(request, f"/static/{bundle.digest}"))
     scripts = (name for name in bundle.files if name.endswith(".js"))
     preloads = "\n".join(f'<link rel="modulepreload" href="{static}/{name}">' for name in scripts)
     text = _PAGE.format(facts=escape(http.dump(facts).decode()), static=static, preloads=preloads)
-    return web.Response(text=text, content_type=HTML, headers={"Content-Security-Policy": _POLICY})
+    return web.Response(text=text, content_type=HTML, headers=headers)
 
 
 @routes.get("/", None, media=[HTML])

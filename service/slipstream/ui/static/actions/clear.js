@@ -2,7 +2,6 @@
 
 import { call, DAG } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { about } from "../lib/live.js";
 import { openDialog, toast } from "../parts/overlays.js";
 import {
   instanceList,
@@ -14,6 +13,7 @@ import {
   stopWarning,
   tasks,
   toggle,
+  withinReach,
 } from "./preview.js";
 
 /** @param {Api["Affected"]} affected */
@@ -73,7 +73,7 @@ export function clear(ref, { downstream = false, onlyFailed = false } = {}) {
       self,
       () => options,
       () => send(true),
-      about({ dag_id, dag_run_id }),
+      withinReach(ref, options),
     );
     return {
       body: () => [

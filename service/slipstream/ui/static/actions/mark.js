@@ -2,7 +2,6 @@
 
 import { call, RUN, TASK } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { about } from "../lib/live.js";
 import { openDialog, toast } from "../parts/overlays.js";
 import { refOf } from "../parts/runs.js";
 import { endRun } from "./ending.js";
@@ -15,6 +14,7 @@ import {
   reachToggles,
   stopWarning,
   tasks,
+  withinReach,
 } from "./preview.js";
 
 /** @typedef {import("../parts/runs.js").RunRef} RunRef */
@@ -68,7 +68,7 @@ function markTask(task, new_state) {
   openDialog(`Mark ${nameOf(task)} as ${new_state}`, (self) => {
     const options = { ...noReach(), new_state };
     const dryRun = () => call("patch", `${TASK}/dry_run`, { ...task, limit: LISTED }, options);
-    const preview = previewOf(self, () => options, dryRun, about({ ...task, task_id: undefined }));
+    const preview = previewOf(self, () => options, dryRun, withinReach(task, options));
     return {
       body: () => [
         h(".row.action-options", null, reachToggles(options, true)),

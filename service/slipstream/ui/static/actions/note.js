@@ -1,9 +1,9 @@
 // The note on a run or a task.
 
-import { call, RUN, TASK } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { bound, field } from "../parts/forms.js";
+import { call, MASK, RUN, TASK } from "../lib/api.js";
+import { bound } from "../parts/forms.js";
 import { openDialog, toast } from "../parts/overlays.js";
+import { checkedField, MASKED } from "../parts/param-field.js";
 import { refOf } from "../parts/runs.js";
 import { nameOf } from "./preview.js";
 
@@ -14,10 +14,14 @@ import { nameOf } from "./preview.js";
 export function editNote(ref, before) {
   openDialog(`Note on ${nameOf(ref)}`, () => {
     const draft = { note: before ?? "" };
+    const isChanged = () => draft.note.trim() !== (before ?? "").trim();
+    // A note is stored as it is sent, so the stars would take the secret's place.
+    const isMasked = () => !!before?.includes(MASK) && draft.note.includes(MASK);
     return {
-      body: () => field("Note", h("textarea", { rows: 5, ...bound(draft, "note") })),
+      body: () =>
+        checkedField("Note", "textarea", { rows: 5, ...bound(draft, "note") }, isMasked() ? MASKED : ""),
       confirm: () => (before && !draft.note.trim() ? "Remove the note" : "Save"),
-      isHeld: () => !before && !draft.note.trim(),
+      isHeld: () => !isChanged() || isMasked(),
       async submit() {
         const note = draft.note.trim() ? draft.note : null;
         if ("task_id" in ref) await call("patch", TASK, refOf(ref), { note });

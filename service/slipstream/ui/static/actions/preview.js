@@ -3,7 +3,7 @@
 import { ApiError } from "../lib/api.js";
 import { h, redraw } from "../lib/dom.js";
 import { counted, period, sentence } from "../lib/format.js";
-import { coalesced, onChange } from "../lib/live.js";
+import { about, coalesced, onChange } from "../lib/live.js";
 import { loading, notice, stateBadge, table, time } from "../parts/basics.js";
 import { checkbox } from "../parts/forms.js";
 import { hasSubmitted } from "../parts/overlays.js";
@@ -144,6 +144,16 @@ export const noReach = () => ({
   include_past: false,
   include_future: false,
 });
+
+/**
+ * For `previewOf`: changes to the run, or to any of the DAG's while the action reaches others.
+ * @param {import("../parts/runs.js").RunRef} run
+ * @param {ReturnType<typeof noReach>} reach
+ */
+export function withinReach({ dag_id, dag_run_id }, reach) {
+  return (/** @type {import("../lib/live.js").Change} */ change) =>
+    about(reach.include_past || reach.include_future ? { dag_id } : { dag_id, dag_run_id })(change);
+}
 
 /**
  * @param {ReturnType<typeof noReach>} reach

@@ -1,11 +1,11 @@
-import { ApiError, call } from "../lib/api.js";
+import { ApiError, call, MASK } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { ofType, watch } from "../lib/live.js";
 import { button, notice, paging, stateMark, table } from "../parts/basics.js";
 import { bound, checkbox, field, searched, searchFilter } from "../parts/forms.js";
 import { openDialog, toast } from "../parts/overlays.js";
-import { changed, clipped, confirmRemoval, LITERAL, listCard, MASK, rowButtons } from "./list.js";
+import { changed, clipped, confirmRemoval, LITERAL, listCard, rowButtons } from "./list.js";
 
 /** @typedef {Api["ConnectionResponse"]} Connection */
 

@@ -68,4 +68,3 @@ export function changed(before, after) {
 
 /** For a field that holds a name, which a phone must not correct. */
 export const LITERAL = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
-export const MASK = "***";

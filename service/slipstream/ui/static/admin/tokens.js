@@ -6,6 +6,7 @@ import { ofType, watch } from "../lib/live.js";
 import { linkHere, queried } from "../lib/router.js";
 import { may, session } from "../lib/session.js";
 import { button, card, notice, paging, table, tabs, time } from "../parts/basics.js";
+import { copy } from "../parts/copy.js";
 import { bound, field, select } from "../parts/forms.js";
 import { openDialog, toast } from "../parts/overlays.js";
 import { confirmRemoval, LITERAL, listCard } from "./list.js";
@@ -26,15 +27,9 @@ const KINDS = { session: "Browser session", login: "API login" };
 
 /** @param {Api["CreatedToken"]} made */
 function showOnce({ name, token }) {
-  /** @type {HTMLInputElement} */
-  let input;
   let isCopied = false;
-  const ref = (/** @type {HTMLInputElement} */ element) => {
-    input = element;
-  };
-  function copy() {
-    input.select();
-    isCopied = document.execCommand("copy"); // navigator.clipboard is absent over plain HTTP
+  async function onclick() {
+    isCopied = await copy(token);
   }
   openDialog(`The token ${name}`, () => ({
     body: () => [
@@ -42,11 +37,11 @@ function showOnce({ name, token }) {
       h(
         ".row.admin-token",
         null,
-        field("Token", h("input", { value: token, readonly: true, ref })),
+        field("Token", h("input", { value: token, readonly: true })),
         button(isCopied ? "Copied" : "Copy", {
           icon: isCopied ? "check" : "copy",
           class: "primary",
-          onclick: copy,
+          onclick,
         }),
       ),
       h(

@@ -1,11 +1,11 @@
-import { call } from "../lib/api.js";
+import { call, MASK } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { ofType, watch } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { button, iconButton, notice, paging, table, verbatim } from "../parts/basics.js";
 import { bound, field, searched, searchFilter } from "../parts/forms.js";
 import { openDialog, toast } from "../parts/overlays.js";
-import { changed, clipped, confirmRemoval, LITERAL, listCard, MASK, rowButtons } from "./list.js";
+import { changed, clipped, confirmRemoval, LITERAL, listCard, rowButtons } from "./list.js";
 
 const ALL = "/api/v2/variables";
 const ONE = "/api/v2/variables/{variable_key}";
@@ -23,7 +23,10 @@ function isBrokenJson(text) {
 
 /** @param {Api["VariableResponse"]} [old] */
 function edit(old) {
-  const form = { key: old?.key ?? "", value: old?.value ?? "", description: old?.description ?? "" };
+  // Stars that could be typed after would be stored with what was typed.
+  const isHidden = old?.value === MASK;
+  const value = isHidden ? "" : (old?.value ?? "");
+  const form = { key: old?.key ?? "", value, description: old?.description ?? "" };
   const fields = () => ({ ...form, description: form.description || null });
   const before = fields();
   openDialog(old ? "Edit the variable" : "Add a variable", () => ({
@@ -31,8 +34,14 @@ function edit(old) {
       field("Key", h("input", { ...bound(form, "key"), ...LITERAL, required: true, disabled: !!old })),
       field(
         "Value",
-        h("textarea.code", { ...bound(form, "value"), ...LITERAL, rows: 8 }),
-        old?.value.includes(MASK) &&
+        h("textarea.code", {
+          ...bound(form, "value"),
+          ...LITERAL,
+          rows: 8,
+          placeholder: isHidden && "Hidden. Leave empty to keep it.",
+        }),
+        old &&
+          value.includes(MASK) &&
           `Each ${MASK} stands for a secret, which stays as it is unless you replace it.`,
       ),
       isBrokenJson(form.value) && notice("warning", "This is not valid JSON. It can be saved as plain text."),

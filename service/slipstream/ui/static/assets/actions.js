@@ -1,7 +1,7 @@
 // What an operator can do to an asset. Each says first which DAGs it touches.
 
 import { triggerDag } from "../actions/trigger.js";
-import { ApiError, call, DAG, parseJson } from "../lib/api.js";
+import { ApiError, call, DAG, parseExactly } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { ofType, watch } from "../lib/live.js";
@@ -45,7 +45,7 @@ function dagList(self, ids) {
 /** @param {string} text */
 function readExtra(text) {
   try {
-    return parseJson(text.trim() || "{}");
+    return parseExactly(text.trim() || "{}");
   } catch (error) {
     throw new ApiError(422, `the extra is not valid JSON: ${/** @type {Error} */ (error).message}`);
   }

@@ -7,6 +7,9 @@ export const RUN = /** @type {const} */ (`${DAG}/dagRuns/{dag_run_id}`);
 export const TASK = /** @type {const} */ (`${RUN}/taskInstances/{task_id}`);
 export const LOG = /** @type {const} */ (`${TASK}/logs/{try_number}`);
 
+/** What the API shows in place of a secret. */
+export const MASK = "***";
+
 /** @typedef {Record<string, string | number | boolean | null | undefined | (string | number)[]>} Values */
 
 export class ApiError extends Error {
@@ -54,7 +57,7 @@ const LONG_NUMBER = /[:,[]\s*-?\d{16,}\s*[,}\]]/;
  * JSON in which a huge whole number stays as it was written, for `JSON.stringify` to write again.
  * @param {string} text
  */
-export function parseJson(text) {
+function parseJson(text) {
   if (!exactly || !LONG_NUMBER.test(`[${text}]`)) return JSON.parse(text);
   /** @type {(key: string, value: unknown, context?: {source: string}) => unknown} */
   const keep = (_, value, context) =>
@@ -85,6 +88,9 @@ export function parseExactly(text) {
  * @returns {Promise<Answer<R, M>>}
  */
 export async function call(method, route, values, body, parse = parseJson) {
+  // A browser reads these as folders however they are escaped, and so would call another route.
+  const dots = [...route.matchAll(/\{(\w+)\}/g)].some(([, name]) => /^\.\.?$/.test(String(values?.[name])));
+  if (dots) throw new ApiError(422, "a browser cannot ask for the name . or ..; use the command line");
   let response, text;
   try {
     response = await fetch(urlOf(route, values), {

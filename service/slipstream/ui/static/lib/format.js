@@ -96,11 +96,14 @@ export function counted(count, noun, plural = `${noun}s`) {
   return `${count.toLocaleString("en")} ${count === 1 ? noun : plural}`;
 }
 
+const NAME_FIRST = /^(?!(it|there|this|that|nothing) )\w+ (has|is|was|does|cannot) /;
+
 /**
- * The API's messages begin in lower case, to follow a command's name.
+ * The API's messages begin in lower case, to follow a command's name. A name, as in "orders has no run", stays so.
  * @param {string} text
  */
-export const sentence = (text) => (/^[a-z]+ /.test(text) ? text[0].toUpperCase() + text.slice(1) : text);
+export const sentence = (text) =>
+  /^[a-z]+ /.test(text) && !NAME_FIRST.test(text) ? text[0].toUpperCase() + text.slice(1) : text;
 
 /** @param {string | null | undefined} state */
 export const stateName = (state) => (state ?? "not started").replaceAll("_", " ");

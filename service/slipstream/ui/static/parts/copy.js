@@ -19,14 +19,20 @@ async function write(text) {
   return isDone;
 }
 
+/** @param {string} text */
+export async function copy(text) {
+  const isDone = await write(text);
+  if (!isDone) toast("The browser did not allow copying.", "error");
+  return isDone;
+}
+
 /**
  * @param {string} what as in "Copy the log"
  * @param {() => string | Promise<string>} read
  */
 export function copyButton(what, read) {
   const onclick = async () => {
-    if (await write(await read())) toast(`Copied ${what}.`);
-    else toast("The browser did not allow copying.", "error");
+    if (await copy(await read())) toast(`Copied ${what}.`);
   };
   return iconButton("copy", `Copy ${what}`, { onclick });
 }

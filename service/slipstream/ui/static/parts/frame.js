@@ -87,14 +87,14 @@ function topBar() {
 
 /** @param {import("../lib/dom.js").Child} page */
 export function frame(page) {
-  const lost = connection.isLost && [
-    icon("warning"),
-    "Connection lost. What you see may be out of date. Reconnecting…",
-  ];
+  const trouble = connection.isLost
+    ? "Connection lost. What you see may be out of date. Reconnecting…"
+    : connection.health?.condition === "no_database" &&
+      "The server has lost its database. What you see may be out of date.";
   return [
     h("a.skip", { href: "#main" }, "Skip to the content"),
     topBar(),
-    h(".connection", { role: "status" }, lost),
+    h(".connection", { role: "status" }, trouble && [icon("warning"), trouble]),
     h("main", { id: "main", tabindex: -1 }, page),
   ];
 }

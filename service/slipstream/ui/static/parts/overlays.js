@@ -89,6 +89,10 @@ export function openDialog(title, setUp, look = "") {
       const form = setUp(self, close);
       let isBusy = false;
       let problem = "";
+      let isShown = true;
+      self.onRemove(() => {
+        isShown = false;
+      });
 
       function onsubmit(/** @type {Event} */ event) {
         event.preventDefault();
@@ -105,6 +109,7 @@ export function openDialog(title, setUp, look = "") {
         } catch (error) {
           if (!(error instanceof ApiError)) throw error;
           problem = sentence(error.message);
+          if (!isShown) toast(problem, "error");
           return false;
         } finally {
           isBusy = false;

@@ -1,6 +1,6 @@
 // The control for one param.
 
-import { parseExactly } from "../lib/api.js";
+import { MASK, parseExactly } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { bound, checkbox, field, select } from "./forms.js";
@@ -10,6 +10,8 @@ import { json, plain } from "./param-kinds.js";
 /** @typedef {import("../lib/dom.js").Child} Child */
 /** @typedef {import("../lib/dom.js").Props} Props */
 /** @typedef {import("./params.js").Draft} Draft */
+
+export const MASKED = `${MASK} stands for a secret that is not shown. Type the real value in its place.`;
 
 /**
  * What the server found wrong with a field, if it was that one.

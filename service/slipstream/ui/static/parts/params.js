@@ -1,9 +1,9 @@
 // A form made from params, with JSON as its other view. Triggers, backfills and approvals use it.
 
-import { parseExactly } from "../lib/api.js";
+import { MASK, parseExactly } from "../lib/api.js";
 import { afterDraw, h, redraw } from "../lib/dom.js";
 import { bound } from "./forms.js";
-import { checkedField, paramField, problemIn } from "./param-field.js";
+import { checkedField, MASKED, paramField, problemIn } from "./param-field.js";
 import { json, kindOf, plain, typeOf, typesOf } from "./param-kinds.js";
 
 /** @typedef {import("./param-kinds.js").Param} Param */
@@ -11,8 +11,6 @@ import { json, kindOf, plain, typeOf, typesOf } from "./param-kinds.js";
 /** @typedef {Record<string, unknown>} Values */
 /** @typedef {ReturnType<typeof draftOf>} Draft */
 
-const MASK = "***";
-const MASKED = `${MASK} stands for a secret that is not shown. Type the real value in its place.`;
 const UNSTORABLE = /^"<\w+>"$/; // how the API shows a default that JSON cannot hold
 let drafts = 0;
 

@@ -13,8 +13,9 @@ import { zoneName } from "../lib/format.js";
 import { onChange, watch } from "../lib/live.js";
 import { linkOf } from "../lib/router.js";
 import { may } from "../lib/session.js";
-import { button, card, iconButton, loaded, time } from "./basics.js";
-import { openDialog, toast } from "./overlays.js";
+import { button, card, loaded, time } from "./basics.js";
+import { copyButton } from "./copy.js";
+import { openDialog } from "./overlays.js";
 import { runName, taskName } from "./runs.js";
 
 /** @typedef {{dag_id: string, dag_run_id?: string, task_id?: string, map_index?: number, date?: string}} Subject */
@@ -113,13 +114,11 @@ function changeFor({ kind, target }) {
 
 /** @param {string} command */
 function copyable(command) {
-  const onclick = () => navigator.clipboard.writeText(command).then(() => toast("Copied the command."));
-  // Browsers give the clipboard only to HTTPS and localhost. One click selects the text anywhere.
   return h(
     ".row.nowrap.why-command",
     null,
     h("code", null, command),
-    isSecureContext && iconButton("copy", "Copy the command", { onclick }),
+    copyButton("the command", () => command),
   );
 }
 
@@ -141,7 +140,8 @@ function remedyOf(action) {
   }
   if (kind === "ask_why")
     return item(button("Ask why", { class: "small", onclick: () => askWhy({ dag_id, date, ...rest }) }));
-  const change = may("operator") && changeFor(action);
+  const change = changeFor(action);
+  if (change && !may("operator")) return item(h("span.hint", null, "Ask an operator."));
   return item(
     change ? button(change[0], { class: "small", onclick: single(change[1]) }) : command && copyable(command),
   );

@@ -1,6 +1,7 @@
 // Months of days, from which a range is chosen by pointer, touch or keyboard.
 
 import { afterDraw, component, h } from "../lib/dom.js";
+import { remembered } from "../lib/remembered.js";
 import { queried, setQuery } from "../lib/router.js";
 
 /** @typedef {Api["CalendarDay"]} Day */
@@ -68,8 +69,6 @@ export const Months = component(
   (/** @type {import("../lib/dom.js").Self<{calendar: Api["Calendar"]}>} */ self) => {
     let [anchor, focused, pointerType] = ["", "", ""];
     let isDragging = false;
-    /** @type {{calendar: Api["Calendar"], look: string, tree: import("../lib/dom.js").Tree} | undefined} */
-    let drawn;
 
     /** @param {Event} event */
     const dateOf = ({ target }) =>
@@ -146,10 +145,7 @@ export const Months = component(
       return h(".calendar-months", handlers, months);
     }
 
-    return () => {
-      const [{ calendar }, look] = [self.props, location.search + focused];
-      if (drawn?.calendar !== calendar || drawn.look !== look) drawn = { calendar, look, tree: draw() };
-      return drawn.tree;
-    };
+    const drawn = remembered((/** @type {unknown[]} */ ..._inputs) => draw());
+    return () => drawn(self.props.calendar, location.search, focused);
   },
 );

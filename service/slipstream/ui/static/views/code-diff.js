@@ -2,6 +2,7 @@
 
 import { component, h } from "../lib/dom.js";
 import { watch } from "../lib/live.js";
+import { remembered } from "../lib/remembered.js";
 import { empty, loaded, notice } from "../parts/basics.js";
 
 const SIGNS = { same: " ", removed: "−", added: "+" };
@@ -44,14 +45,14 @@ function fileDiff({ file, change, hunks, is_cut }) {
 
 export const CodeDiff = component((/** @type {import("../lib/dom.js").Self<Props>} */ self) => {
   const diff = watch(self, "/api/v2/dagSources/{dag_id}/diff", () => self.props);
-  /** @type {{of?: Api["SourceDiff"], tree?: import("../lib/dom.js").Child}} */
-  let drawn = {};
+  const drawn = remembered((/** @type {Api["SourceDiff"]} */ { files }) =>
+    h("div", null, files.map(fileDiff)),
+  );
   return () =>
     loaded(diff, (data) => {
       if (!data.files.length) {
         return empty("The code is the same.", "A version is also made when the same code gives another DAG.");
       }
-      if (drawn.of !== data) drawn = { of: data, tree: h("div", null, data.files.map(fileDiff)) };
-      return drawn.tree;
+      return drawn(data);
     });
 });

@@ -4,6 +4,7 @@ import { DAG } from "../lib/api.js";
 import { afterDraw, component, h } from "../lib/dom.js";
 import { minute } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
+import { remembered } from "../lib/remembered.js";
 import { go, linkHere, queried } from "../lib/router.js";
 import { empty, loaded, tabs } from "../parts/basics.js";
 import { copyButton } from "../parts/copy.js";
@@ -88,17 +89,11 @@ export const Code = component(
     const source = watch(self, "/api/v2/dagSources/{dag_id}/highlighted", () =>
       numberQueried("from") ? null : { dag_id, version_number: version(), file: queried("file") || null },
     );
-    /** @type {{of?: Source, search?: string, tree?: import("../lib/dom.js").Child}} */
-    let drawn = {};
-
-    /** @param {Source} data */
-    function shown(data) {
-      if (drawn.of !== data || drawn.search !== location.search) {
-        drawn = { of: data, search: location.search, tree: listing(data, numberQueried("line")) };
-        afterDraw(revealChosen);
-      }
-      return drawn.tree;
-    }
+    const drawn = remembered((/** @type {Source} */ data, /** @type {string} */ _search) => {
+      afterDraw(revealChosen);
+      return listing(data, numberQueried("line"));
+    });
+    const shown = (/** @type {Source} */ data) => drawn(data, location.search);
 
     /**
      * @param {number} current which is offered even if it is too old to be listed

@@ -4,6 +4,7 @@ import { DAG } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { counted, minute, span } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
+import { remembered } from "../lib/remembered.js";
 import { linkOf, queried } from "../lib/router.js";
 import { preferences } from "../lib/session.js";
 import { card, empty, facts, loaded, pager, paging, table } from "../parts/basics.js";
@@ -126,15 +127,14 @@ export const Durations = component((/** @type {import("../pages/dag.js").OfDag} 
     ...paging(),
   });
   const durations = watch(self, `${DAG}/durations`, values, about({ dag_id }, "run"));
-  /** @type {{data: Api["Durations"], zone: string, trees: import("../lib/dom.js").Child[]} | undefined} */
-  let drawn;
+  const trends = remembered((/** @type {Api["Durations"]} */ data, /** @type {string} */ _zone) => [
+    runTrend(dag_id, data.runs),
+    taskTrends(dag_id, data),
+  ]);
 
   return () =>
     loaded(durations, (data) => {
-      const { zone } = preferences;
-      if (drawn?.data !== data || drawn.zone !== zone)
-        drawn = { data, zone, trees: [runTrend(dag_id, data.runs), taskTrends(dag_id, data)] };
-      const [ofRuns, ofTasks] = drawn.trees;
+      const [ofRuns, ofTasks] = trends(data, preferences.zone);
       const tools = [
         searchFilter("Search tasks"),
         selectFilter("Order", "order", [

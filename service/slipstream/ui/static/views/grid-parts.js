@@ -23,7 +23,7 @@ export const columnWidth = (runs) => (runs > 50 ? 16 : runs > 25 ? 20 : 26);
  * @param {Run[]} runs
  * @param {number} at
  */
-export const startsVersion = (runs, at) => at > 0 && runs[at].version_number !== runs[at - 1].version_number;
+const startsVersion = (runs, at) => at > 0 && runs[at].version_number !== runs[at - 1].version_number;
 
 /**
  * Null if the task has not started, and undefined if the run lacks it.

@@ -1,6 +1,7 @@
 // The grid itself: it draws only the rows in view, and follows the pointer and the arrow keys.
 
 import { afterDraw, component, h } from "../lib/dom.js";
+import { remembered } from "../lib/remembered.js";
 import { preferences } from "../lib/session.js";
 import { columnWidth, gridHeader, gridRow, NAMES, stateAt } from "./grid-parts.js";
 import { gridLegend, SpotStatus } from "./grid-status.js";
@@ -132,17 +133,15 @@ export const GridTable = component((/** @type {import("../lib/dom.js").Self<Prop
     return [...drawn.values()].map(({ tree }) => tree);
   }
 
-  /** @type {{inputs: unknown[], tree: import("../lib/dom.js").Tree} | undefined} */
-  let head;
+  const head = remembered((/** @type {number | null} */ stop, /** @type {unknown[]} */ ..._inputs) =>
+    gridHeader(self.props.data, columnWidth(self.props.count), stop),
+  );
 
   /** @param {number | null} stop */
   function header(stop) {
     const { data, count } = self.props;
     const second = data.runs.some((run) => run.state === "running") && Math.floor(Date.now() / 1000);
-    const inputs = [data, count, stop, second, preferences.zone];
-    if (!head || inputs.some((input, at) => input !== head?.inputs[at]))
-      head = { inputs, tree: gridHeader(data, columnWidth(count), stop) };
-    return head.tree;
+    return head(stop, data, count, second, preferences.zone);
   }
 
   return () => {

@@ -1,6 +1,7 @@
 // A DAG's last runs side by side, with the state of each task in each.
 
 import { component, h } from "../lib/dom.js";
+import { remembered } from "../lib/remembered.js";
 import { linkHere, queried } from "../lib/router.js";
 import { may } from "../lib/session.js";
 import { button, card, empty, loaded, notice, PAGE_SIZE, paging, time } from "../parts/basics.js";
@@ -57,15 +58,9 @@ export const Grid = component((/** @type {import("../pages/dag.js").OfDag} */ se
     offset: runCount() * pagesBack(),
     state: queried("state") || null,
   }));
-  /** @type {{all: Api["GridRow"][], search: string, rows: import("./grid-rows.js").Row[]} | undefined} */
-  let shown;
-
-  /** @param {Api["GridRow"][]} all */
-  function rowsOf(all) {
-    if (shown?.all !== all || shown.search !== location.search)
-      shown = { all, search: location.search, rows: shownRows(all) };
-    return shown.rows;
-  }
+  const rowsOf = remembered((/** @type {Api["GridRow"][]} */ all, /** @type {string} */ _search) =>
+    shownRows(all),
+  );
 
   return () => {
     const grid = current();
@@ -79,7 +74,7 @@ export const Grid = component((/** @type {import("../pages/dag.js").OfDag} */ se
       pages(grid.data?.has_older ?? false),
     ];
     const content = loaded(grid, (data) => {
-      const rows = rowsOf(data.rows);
+      const rows = rowsOf(data.rows, location.search);
       return [
         !data.runs.length && noRuns(self.props.dag),
         rows.length + data.runs.length > 0 && GridTable({ dag_id, data, rows, count: runCount() }),

@@ -7,7 +7,7 @@ import { isNode, isPort, join, newShape, part } from "./shapes.js";
 /** @typedef {import("./order.js").Slot & {shape: Shape, rank: number, up: Item[], down: Item[]}} Item */
 /** @typedef {{from: Shape, to: Shape, tail: Item, head: Item}} Edge */
 
-export const GROUP_HEADER = 34;
+const GROUP_HEADER = 34;
 const GROUP_FOOTER = 14;
 const MOST_LOOSE_IN_A_COLUMN = 10;
 
