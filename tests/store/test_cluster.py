@@ -333,7 +333,7 @@ def test_a_cluster_of_another_major_version_is_refused_untouched(home):
         return {path: path.stat().st_mtime_ns for path in data_folder(home).rglob("*")}
 
     before = snapshot()
-    with pytest.raises(SlipstreamError, match=r"made by PostgreSQL 99.*pg_dump"), private_cluster(home):
+    with pytest.raises(SlipstreamError, match=r"made by PostgreSQL 99.*db backup"), private_cluster(home):
         pass
     assert snapshot() == before
 

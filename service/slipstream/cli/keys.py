@@ -1,25 +1,29 @@
-"""The key that encrypts variables and connections: finding it, making one, and refusing a wrong one."""
+"""The key that encrypts what is stored: finding it, making one, and refusing a wrong one."""
 
 import base64
 import fcntl
+import functools
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import structlog
-from cryptography.fernet import Fernet
+from cryptography.fernet import Fernet, InvalidToken
 
+from slipstream.cli.words import count
 from slipstream.core.errors import SlipstreamError
 from slipstream.runner.files import read_if_there
-from slipstream.scheduler.secrets import Secrets, WrongKeyError
-from slipstream.store import secrets as stored
-from slipstream.store.db import Database, Db
+from slipstream.scheduler.secrets import Secrets
+from slipstream.store.db import Connection, Database
+from slipstream.store.sealed import Sealed, all_sealed, forget
 
 log = structlog.get_logger()
 
 KEY_FILE = "secret-key"
+FORGETTING = "which deletes such variables and connections, and fails such tasks when they wake"
 
 
 class Key(NamedTuple):
@@ -27,43 +31,74 @@ class Key(NamedTuple):
     home: Path
     forget_unreadable: bool
 
+    @property
+    def path(self) -> Path:
+        return self.home / KEY_FILE
 
-async def unlock(database: Database, db: Db, key: Key, of_environment: Sequence[str]) -> Secrets:
-    path = key.home / KEY_FILE
-    try:
-        text = os.fsencode(key.given) if key.given else read_if_there(str(path))
-        rows = await stored.all_settings(db)
-        if not (text and text.strip()):
-            if rows and not key.forget_unreadable:
-                raise _refusal(
-                    f"there is no key: SLIPSTREAM_SECRET_KEY is not set, and {path} is missing", path
-                )
-            text = _generate(path)
-    except OSError as error:
-        raise SlipstreamError(f"cannot keep the secret key in {path}: {error.strerror}") from error
-    secrets = Secrets(database, _cipher(text.strip()), of_environment)
-    for row in rows:
+    @property
+    def source(self) -> str:
+        return "SLIPSTREAM_SECRET_KEY" if self.given else f"the key in {self.path}"
+
+    def cipher(self) -> Fernet | None:
+        """None if there is no key yet."""
         try:
-            secrets.unseal(row.sealed)
-        except WrongKeyError:
-            if not key.forget_unreadable:
-                source = "SLIPSTREAM_SECRET_KEY" if key.given else f"the key in {path}"
-                raise _refusal(f"{source} is not their key", path) from None
-            await stored.delete_settings(db, row.kind, [row.key])
-            log.warning(f"deleted a {row.kind} whose key was lost", key=row.key)
-    await secrets.load(db)
+            text = os.fsencode(self.given) if self.given else read_if_there(str(self.path))
+        except OSError as error:
+            raise SlipstreamError(f"cannot read the secret key in {self.path}: {error.strerror}") from error
+        return _cipher(text.strip()) if text and text.strip() else None
+
+    def why_unfit(self) -> str:
+        if self.cipher():
+            return f"{self.source} is not their key"
+        return f"there is no key: SLIPSTREAM_SECRET_KEY is not set, and {self.path} is missing"
+
+
+def opens(cipher: Fernet | None, text: str) -> bool:
+    try:
+        return cipher is not None and cipher.decrypt(text) is not None
+    except (InvalidToken, ValueError):
+        return False
+
+
+async def unreadable(connection: Connection, key: Key) -> list[Sealed]:
+    """What the key does not open. Unless that is to be forgotten, it is a refusal. Nothing is changed."""
+    cipher = key.cipher()
+    lost = [one for one in await all_sealed(connection) if not opens(cipher, one.text)]
+    if lost and not key.forget_unreadable:
+        raise SlipstreamError(
+            f"the database holds encrypted values ({tally(lost)}), but {key.why_unfit()}. Nothing was "
+            "changed. Set SLIPSTREAM_SECRET_KEY to the key that they were stored with, or unset it and "
+            f"restore {key.path} from the earlier home. If the key is lost for good, start once with "
+            f"--forget-unreadable-secrets, {FORGETTING}"
+        )
+    return lost
+
+
+def tally(values: Sequence[Sealed]) -> str:
+    return ", ".join(count(number, kind) for kind, number in Counter(one.kind for one in values).items())
+
+
+async def unlock(
+    database: Database,
+    connection: Connection,
+    key: Key,
+    lost: Sequence[Sealed],
+    of_environment: Sequence[str],
+) -> Secrets:
+    """`lost` is what `unreadable` gave."""
+    try:
+        cipher = key.cipher() or _cipher(_generate(key.path))
+    except OSError as error:
+        raise SlipstreamError(f"cannot keep the secret key in {key.path}: {error.strerror}") from error
+    await forget(connection, lost)
+    for one in lost:
+        log.warning(f"forgot the value of a {one.kind} whose key was lost", key=one.name)
+    secrets = Secrets(database, cipher, of_environment)
+    await secrets.load(connection)
     return secrets
 
 
-def _refusal(cause: str, path: Path) -> SlipstreamError:
-    return SlipstreamError(
-        f"the database holds encrypted variables or connections, but {cause}. Nothing was changed. "
-        f"Set SLIPSTREAM_SECRET_KEY to the key that they were stored with, or unset it and restore {path} "
-        "from the earlier home. If the key is lost for good, start once with --forget-unreadable-secrets, "
-        "which deletes them, and enter them again"
-    )
-
-
+@functools.cache  # a passphrase is slow on purpose
 def _cipher(text: bytes) -> Fernet:
     """A key in Fernet's own form is used as it is, and any other text as a passphrase."""
     try:

@@ -5,15 +5,18 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import datetime
 
+import asyncpg
+
 from slipstream.cli import keys
 from slipstream.cli.environment import Surroundings
+from slipstream.core.errors import SlipstreamError
 from slipstream.core.settings import Settings
 from slipstream.executors.local import LocalExecutor
 from slipstream.scheduler.context import Context, utc_now
 from slipstream.scheduler.service import Scheduler
 from slipstream.store.db import Database
 from slipstream.store.events import Feed, last_event_id
-from slipstream.store.migrate import migrate
+from slipstream.store.migrate import applied_migrations, migrate
 
 
 @contextlib.asynccontextmanager
@@ -27,9 +30,14 @@ async def connected(
     database = Database(url)
     session = await database.first_session()
     try:
+        # Both refusals come first, so that the release that last used the database can still do so.
+        await applied_migrations(session)
+        lost = await keys.unreadable(session, key)
         await migrate(session)
         feed = Feed(database, await last_event_id(session))
-        secrets = await keys.unlock(database, session, key, surroundings.secrets)
+        secrets = await keys.unlock(database, session, key, lost, surroundings.secrets)
+    except asyncpg.PostgresError as error:
+        raise SlipstreamError(f"cannot set up the database: {error.args[0]}") from error
     finally:
         session.terminate()
     runner = LocalExecutor(

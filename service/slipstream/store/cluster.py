@@ -23,6 +23,10 @@ WATCH_SECONDS = 1.0
 log = structlog.get_logger()
 
 
+class InUseError(SlipstreamError):
+    """Another process is in charge of the cluster."""
+
+
 def data_folder(home: Path) -> Path:
     """Where the home's cluster keeps its data, once it has been started."""
     return (home / "postgres").resolve() / "data"
@@ -40,6 +44,24 @@ def private_cluster(home: Path) -> Iterator[str]:
         yield postmaster.url
 
 
+@contextmanager
+def existing_cluster(home: Path) -> Iterator[str]:
+    """Yield the URL of the cluster that the home's server runs. With no server, run it meanwhile."""
+    with ExitStack() as stack:
+        try:
+            data = data_folder(home)
+            if not data.exists():
+                raise SlipstreamError(
+                    f"There is no database in {home}. Give the server's --home, or its --database-url."
+                )
+            url = stack.enter_context(private_cluster(home))
+        except InUseError:
+            url = Postmaster(data, Path(), _account_for(data)).url
+        except OSError as error:
+            raise SlipstreamError(f"Cannot reach the database of {home}: {error}.") from error
+        yield url
+
+
 def _take_charge(home: Path, stack: ExitStack) -> Postmaster:
     account = _account_for(data_folder(home))
     versions = installed_versions(account)
@@ -48,8 +70,9 @@ def _take_charge(home: Path, stack: ExitStack) -> Postmaster:
     _make_cluster_folder(home, account)
     data = data_folder(home)
     if stack.enter_context(try_lock(data.with_name("server.lock"))) is None:
-        raise SlipstreamError(
-            f"Another Slipstream server is using {home}. Stop it, or give this one a home of its own."
+        raise InUseError(
+            f"Another Slipstream server, or a `slipstream db` command, is using {home}. "
+            "Stop it, or give this one a home of its own."
         )
     if not account.can_enter(data.parent):
         raise SlipstreamError(
@@ -117,8 +140,8 @@ def _programs_for(data: Path, versions: dict[int, Path]) -> Path:
             return programs
     raise SlipstreamError(
         f"The database in {data} was made by PostgreSQL {major}, but {max(versions)} is installed. It is "
-        f"untouched. Install {major} beside it and start again; to change version, pg_dump it under {major}, "
-        "move that folder aside, and restore the dump into the new cluster."
+        f"untouched. Install {major} beside it and start again. To move to {max(versions)}, install {major} "
+        f"too, run `slipstream db backup FILE`, move {data} aside, and run `slipstream db restore FILE`."
     )
 
 

@@ -1,0 +1,48 @@
+"""All that is stored encrypted. It is found in any release's schema, so a key is tried before migrating."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from slipstream.store.db import Connection
+from slipstream.store.migrate import has_table
+
+# No key opens it, so the try fails when it wakes. An empty value would start the task again from the top.
+_FORGOTTEN = "forgotten"
+
+_SETTINGS = "SELECT kind, id, key, sealed FROM setting"
+# Each branch has a partial index, so that a long history is not read.
+_WAITS = f"""
+SELECT 'waiting task', ti.id, concat_ws('/', dag_id, run_id, task_id), resume FROM (
+    SELECT id, dag_id, run_id FROM run WHERE state = 'running'
+    UNION ALL SELECT id, dag_id, run_id FROM run WHERE state = 'queued' AND backfill IS NULL
+    UNION ALL SELECT id, dag_id, run_id FROM run WHERE state = 'queued' AND backfill IS NOT NULL
+) active, LATERAL (
+    SELECT id, task_id, resume FROM task_instance WHERE run = active.id AND resume <> '{_FORGOTTEN}' OFFSET 0
+) ti
+"""
+
+
+class Sealed(NamedTuple):
+    kind: Literal["variable", "connection", "waiting task"]
+    id: int
+    name: str
+    text: str
+
+
+async def all_sealed(connection: Connection) -> list[Sealed]:
+    found: list[Sealed] = []
+    for table, query in (("setting", _SETTINGS), ("task_instance", _WAITS)):
+        if await has_table(connection, table):
+            found += (Sealed(*row) for row in await connection.fetch(query))
+    return found
+
+
+async def forget(connection: Connection, lost: Sequence[Sealed]) -> None:
+    """What has been written anew since it was read is kept."""
+    for one in lost:
+        await connection.execute(
+            f"UPDATE task_instance SET resume = '{_FORGOTTEN}' WHERE id = $1 AND resume = $2"
+            if one.kind == "waiting task"
+            else "DELETE FROM setting WHERE id = $1 AND sealed = $2",
+            *(one.id, one.text),
+        )
