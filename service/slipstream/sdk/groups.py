@@ -18,6 +18,7 @@ class TaskGroup(Linkable):
     """Holds the tasks and groups made in its `with` block. Each DAG has a root group, with no id."""
 
     expand_input: "ExpandInput | None" = None  # if the group is mapped
+    has_fixed_ends = False
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """Every way of drawing edges between tasks."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise, product
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from slipstream.sdk.checks import check_edges
@@ -18,6 +18,7 @@ class Linkable:
     """Anything that can stand beside `>>`. Edges arrive at its roots and leave from its leaves."""
 
     task_group: "TaskGroup | None" = None  # of a task or a group
+    has_fixed_ends = True  # whatever edges are drawn, its roots and leaves stay the same
 
     @property
     def roots(self) -> Sequence["BaseOperator"]:
@@ -66,6 +67,8 @@ Linkables = Linkable | Iterable[Linkable]
 class EdgeModifier(Linkable):
     """A label between two sides: it joins all that comes before it to all that comes after it."""
 
+    has_fixed_ends = False
+
     def __init__(self, label: str | None = None) -> None:
         self.label = label
         self.before: list[Linkable] = []
@@ -98,7 +101,10 @@ def _members(side: object) -> Sequence[Linkable]:
 
 def _connect(upstream: Linkables, downstream: Linkables, modifier: EdgeModifier | None = None) -> None:
     ups, downs = _members(upstream), _members(downstream)
-    check_edges(len(set(map(id, ups))) * len(set(map(id, downs))))  # drawing that many could fill the memory
+    if all(node.has_fixed_ends for node in (*ups, *downs)):
+        leaves: Sequence[BaseOperator] = [leaf for up in ups for leaf in up.leaves]
+        _add_edges(leaves, [root for down in downs for root in down.roots], modifier)
+        return
     for up in ups:
         if isinstance(up, EdgeModifier):
             up.after += downs
@@ -110,24 +116,31 @@ def _connect(upstream: Linkables, downstream: Linkables, modifier: EdgeModifier 
                 down.before.append(up)
                 _connect(up, down.widened(down.after), down)
             else:
-                roots = down.edges_arrive_at(leaves)
-                check_edges(len(leaves) * len(roots))
-                for leaf, root in product(leaves, roots):
-                    _add_edge(leaf, root, modifier)
+                _add_edges(leaves, down.edges_arrive_at(leaves), modifier)
 
 
-def _add_edge(up: "BaseOperator", down: "BaseOperator", modifier: EdgeModifier | None) -> None:
-    dag = up.get_dag() or down.get_dag()
+def _add_edges(
+    ups: Sequence["BaseOperator"], downs: Sequence["BaseOperator"], modifier: EdgeModifier | None
+) -> None:
+    """From each to each, with no call for each edge: a file is parsed under a profiler."""
+    if not (ups and downs):
+        return
+    dag = next(filter(None, [task.get_dag() for task in (*ups, *downs)]), None)
     if dag is None:
         raise AirflowException(
-            f"neither {up.task_id!r} nor {down.task_id!r} belongs to a DAG:"
+            f"neither {ups[0].task_id!r} nor {downs[0].task_id!r} belongs to a DAG:"
             " create them inside `with DAG(...)`, or pass dag="
         )
-    up.dag = down.dag = dag
-    up.downstream_task_ids.add(down.task_id)
-    down.upstream_task_ids.add(up.task_id)
-    if modifier and modifier.label:
-        dag.edge_labels.setdefault(up.task_id, {})[down.task_id] = modifier.label
+    for task in (*ups, *downs):
+        task.dag = dag
+    up_ids, down_ids = {up.task_id for up in ups}, {down.task_id for down in downs}
+    check_edges(len(up_ids) * len(down_ids))  # before they fill the memory
+    for up in ups:
+        up.downstream_task_ids.update(down_ids)
+        if modifier and modifier.label:
+            dag.edge_labels.setdefault(up.task_id, {}).update(dict.fromkeys(down_ids, modifier.label))
+    for down in downs:
+        down.upstream_task_ids.update(up_ids)
 
 
 def chain(*tasks: Linkables) -> None:
