@@ -4,11 +4,13 @@ import asyncio
 import os
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
 from slipstream.core.jobs import CallbackJob
 from tests.runner.rig import RUN, dag_file, is_alive, new_id, until
+from tests.support.clocks import WallClock
 
 STUBBORN = """
     command = ["sh", "-c", "trap '' TERM; echo; exec sleep 600"]
@@ -55,22 +57,6 @@ async def test_each_attempt_has_a_fresh_process_and_session(rig, top):
     assert {outcome.state for outcome in outcomes} == {"success"}
     pids, numbers = zip(*(outcome.xcoms["return_value"].split(",") for outcome in outcomes), strict=True)
     assert len(set(pids)) == len(set(numbers)) == 12
-
-
-@pytest.mark.parametrize(
-    ("body", "account"),
-    [
-        ("os._exit(3)", "exited with code 3"),
-        ("os._exit(0)", "exited with code 0"),
-        ("os.kill(os.getpid(), signal.SIGKILL)", "was killed by SIGKILL"),
-        ("import ctypes; ctypes.string_at(0)", "was killed by SIGSEGV"),
-    ],
-)
-async def test_a_process_that_dies_says_how(rig, body, account):
-    outcome, log = await rig.run(await rig.code(dag_file(body)))
-    assert (outcome.state, outcome.callbacks_done) == ("failed", False)
-    assert re.fullmatch(rf"the process {account} \(peak memory [1-9]\d* MB\)", outcome.error)
-    assert outcome.error in log
 
 
 async def test_an_attempt_is_over_only_when_what_it_left_running_is_gone(rig):
@@ -217,6 +203,39 @@ async def test_a_task_that_never_stops_printing_does_not_hold_up_another(rig):
     assert outcome.state == "success"
     assert (await rig.server.outcome(chatty)).state == "failed"
     rig.log_file(chatty).unlink()
+
+
+async def test_a_huge_line_that_is_not_text_is_stored_whole_and_does_not_grow_the_supervisor(rig):
+    def peak_kb():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{rig.supervisor()}/status").read_text())[1])
+
+    code = await rig.code(dag_file("sys.stdout.buffer.write(b'\\xff' * 100_000_000)"))
+    before = peak_kb()
+    job = rig.submit(code)
+    assert (await rig.server.outcome(job)).state == "success"
+    assert peak_kb() - before < 5000
+    with rig.log_file(job).open("rb") as log:
+        assert sum(line.count(b"\xff") for line in log) == 100_000_000
+    rig.log_file(job).unlink()
+
+
+async def test_a_wall_clock_that_jumps_neither_hastens_nor_delays_a_timer(rig, tmp_path):
+    clock = WallClock(tmp_path)
+    rig.start_server(**clock.variables)
+    job = await rig.start(
+        "tell('up')\nwait_for('go')",
+        top="from datetime import timedelta",
+        arguments="execution_timeout=timedelta(hours=1)",
+    )
+    await rig.told("up")
+    clock.set_off_by(86_400)
+    await rig.executor.census()  # the supervisor looks at its timers
+    rig.release("go")
+    assert (await rig.server.outcome(job)).state == "success"
+    parsing = asyncio.create_task(rig.parse(dag_file(top="tell('parsing')\nwait_for('never')"), seconds=1))
+    await rig.told("parsing")
+    clock.set_off_by(-86_400)
+    assert "within 1 s" in (await asyncio.wait_for(parsing, 30)).cause
 
 
 async def test_tasks_run_when_neither_logs_nor_code_can_be_written(rig):

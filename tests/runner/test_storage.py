@@ -64,7 +64,20 @@ def test_a_log_says_how_much_the_disk_refused(tmp_path):
     log.write(b"again\n")
     log.close()
     texts = [line[25:] for line in (tmp_path / "log").read_text().splitlines()]
-    assert texts == ["01234", "36 bytes of this log could not be written", "again"]
+    assert texts == ["01234", "36 bytes of this log could not be written: File too large", "again"]
+
+
+def test_past_its_limit_a_log_keeps_its_beginning_and_its_end(tmp_path):
+    log = LogFile(str(tmp_path / "log"), MaskedStream(), limit=100_000)
+    for number in range(5000):
+        log.write(b"%0974d\n" % number)  # 1,000 bytes, with its time
+    log.note("ours")
+    assert log.close()
+    texts = [line[25:] for line in (tmp_path / "log").read_text().splitlines()]
+    beginning, (notice, gap), end = texts[:100], texts[100:102], texts[102:-1]
+    assert "reached its limit" in notice and texts[-1] == "ours"
+    assert [*map(int, beginning + end)] == [*range(100), *range(5000 - 1049, 5000)]
+    assert gap == f"{(5000 - 100 - 1049) * 1000} bytes of this log are left out here"
 
 
 def test_the_journal_stays_small_and_gives_a_successor_exactly_what_is_uncommitted(tmp_path):

@@ -81,6 +81,47 @@ async def test_a_job_that_the_census_of_a_new_supervisor_lacks_is_dead(rig, with
     assert not is_alive(child)
 
 
+async def test_a_successor_ends_an_orphan_that_has_a_new_session_and_environment(rig):
+    await rig.start(
+        "tell('child', subprocess.Popen(['sleep', '600'], start_new_session=True, env={}).pid)\n" + WAITS
+    )
+    pid, child = int(await rig.told("pid")), await rig.told("child")
+    victims = [rig.supervisor(), parent_of(parent_of(pid)), parent_of(pid), pid]
+    await rig.server.close()
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for victim in victims:
+            os.kill(victim, number)
+    await until(lambda: not any(map(is_alive, victims)))
+    assert is_alive(child)
+    assert not (await rig.start_server().executor.census()).jobs
+    assert not is_alive(child)
+
+
+async def test_tasks_end_with_a_supervisor_that_is_killed_while_no_server_is_up(rig):
+    await rig.start(
+        "tell('child', subprocess.Popen(['sleep', '600'], start_new_session=True, env={}).pid)\n" + WAITS
+    )
+    pid, child = await rig.told("pid"), await rig.told("child")
+    processes = [child, pid, parent_of(pid), parent_of(parent_of(pid))]
+    await rig.server.close()
+    os.kill(rig.supervisor(), signal.SIGKILL)
+    await until(lambda: not any(map(is_alive, processes)))
+
+
+async def test_a_spare_that_is_killed_costs_no_try(rig):
+    job = await rig.start(WAITS)
+    pid = int(await rig.told("pid"))
+    parent = parent_of(pid)
+    await until(lambda: len(children_of(parent)) == 3)
+    spares = {*children_of(parent)} - {pid}
+    for spare in spares:
+        os.kill(spare, signal.SIGKILL)
+    await until(lambda: not any(map(is_alive, spares)))
+    second = rig.submit(job.code)
+    rig.release("go")
+    assert [(await rig.server.outcome(each)).state for each in (job, second)] == ["success"] * 2
+
+
 async def test_a_task_outlives_its_parents_and_new_ones_take_their_place(rig):
     job = await rig.start(WAITS + "\nos._exit(5)")
     parent = parent_of(await rig.told("pid"))

@@ -13,11 +13,12 @@ import structlog
 from aiohttp import web
 
 from slipstream.api.app import make_app
-from slipstream.cli import keys, login
+from slipstream.cli import container, keys, login
 from slipstream.cli.environment import Surroundings
 from slipstream.cli.logs import set_up_logging
 from slipstream.cli.wiring import connected, scheduling
 from slipstream.core.settings import Settings
+from slipstream.executors.launcher import stop_tasks_in_our_container
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.service import Scheduler
 from slipstream.ui import pages
@@ -26,6 +27,7 @@ log = structlog.get_logger()
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 REQUEST_GRACE_SECONDS = 1
+_ON_KILL_SECONDS = 1.5  # with the default grace period, within the 10 s that Docker allows
 
 
 @contextlib.contextmanager
@@ -78,7 +80,16 @@ async def run_until_signalled(
             log.info("stopping; running tasks get a grace period", seconds=settings.grace_seconds)
             waits = [asyncio.create_task(scheduler.drain()), asyncio.create_task(signals.get())]
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            if container.ends_with_us():
+                await _stop_tasks(settings.home)
     log.info("stopped")
+
+
+async def _stop_tasks(home: Path) -> None:
+    """They are about to be killed. This way they get their `on_kill`, and their tries say why."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_ON_KILL_SECONDS):
+            await stop_tasks_in_our_container(home, "the server was stopped, and its container with it")
 
 
 def url_of(listener: socket.socket) -> str:

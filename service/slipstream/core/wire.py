@@ -4,6 +4,7 @@ A frame is a four-byte length and one message in MessagePack. Paths and the envi
 bytes, since they need not be UTF-8.
 """
 
+import errno
 from typing import Generic, TypeVar
 
 from msgspec import msgpack
@@ -13,6 +14,7 @@ from slipstream.core.jobs import Call, Job, Message, Program, Reply, Result
 RUNNER_FOLDER = "runner"  # below the home, and private to its user
 SOCKET_NAME = "socket"
 LOCK_NAME = "lock"  # which the supervisor holds for as long as it lives
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # a supervisor that cannot start for these exits with their number
 
 
 class Hide(Message, frozen=True, kw_only=True):
@@ -44,6 +46,12 @@ class Carries(Message, frozen=True, kw_only=True):
 
 class Stop(Message, frozen=True, kw_only=True):
     job_id: str
+    reason: str
+
+
+class StopTasks(Message, frozen=True, kw_only=True):
+    """On a connection of its own, which the supervisor closes once their outcomes are committed."""
+
     reason: str
 
 
@@ -123,6 +131,8 @@ class Dial(Message, frozen=True):
 
 
 class Deadline(Message, frozen=True, kw_only=True):
+    """For the task or, after its report, for the exit of its process."""
+
     seconds: float | None
 
 
@@ -133,7 +143,7 @@ class Report(Message, frozen=True, kw_only=True):
     imported: tuple[str, ...] = ()  # what its parent could have imported ahead
 
 
-FromServer = Hello | Carries | Job | Stop | CallRoll | Committed | Answered
+FromServer = Hello | Carries | Job | Stop | StopTasks | CallRoll | Committed | Answered
 ToServer = Roll | Ended | Asked
 ToProcess = Job | Warm | ImportAhead | Fork | Hide | Reply
 FromProcess = Forked | Exited | Dial | Deadline | Report | Hide | Call

@@ -3,18 +3,21 @@
 import asyncio
 import os
 import socket
+import struct
 import subprocess
 import sys
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from slipstream.core.errors import SlipstreamError
-from slipstream.core.wire import RUNNER_FOLDER, SOCKET_NAME
+from slipstream.core.wire import NO_ROOM, RUNNER_FOLDER, SOCKET_NAME, StopTasks, frame
 
 _LONGEST_SOCKET_PATH = 103  # on macOS; Linux allows 107
 _POLL_SECONDS = 0.005
 _ERRORS_NAME = "supervisor.log"
+_CREDENTIALS = struct.Struct("3i")  # pid, user and group
 
 
 class SupervisorError(SlipstreamError):
@@ -30,12 +33,26 @@ async def reach_supervisor(home: Path, environment: Mapping[str, str]) -> socket
             # One that finds the home locked exits with 0: the holder is about to listen, or to leave.
             if started is None or started.returncode == 0:
                 started = _start(home, environment)
+            elif started.returncode in NO_ROOM:
+                raise SupervisorError(home, os.strerror(started.returncode))
             elif started.returncode is not None:
                 raise SupervisorError(home, _last_words(folder) or f"it ended with {started.returncode}")
             await asyncio.sleep(_POLL_SECONDS)
     except OSError as error:
         raise SupervisorError(home, error) from error
     return connection
+
+
+async def stop_tasks_in_our_container(home: Path, reason: str) -> None:
+    """Returns when their outcomes are committed."""
+    loop = asyncio.get_running_loop()
+    with suppress(OSError):
+        if connection := _connect(home / RUNNER_FOLDER):
+            with connection:
+                peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+                if _CREDENTIALS.unpack(peer)[0]:  # a supervisor in another container has no pid in ours
+                    await loop.sock_sendall(connection, frame(StopTasks(reason=reason)))
+                    await loop.sock_recv(connection, 1)
 
 
 def _connect(folder: Path) -> socket.socket | None:

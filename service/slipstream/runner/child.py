@@ -32,7 +32,7 @@ from slipstream.runner import processes
 from slipstream.runner.parse import load
 from slipstream.runner.problems import problem_of, storable
 from slipstream.runner.workspace import Workspace
-from slipstream.sdk import execution, masking
+from slipstream.sdk import execution, interruptions, masking
 
 _DESCRIPTORS_CLOSED_EARLY = 256  # any above these close a moment later, with the process
 
@@ -62,6 +62,8 @@ def _attempt(workspace: Workspace, job: TaskJob | CallbackJob) -> None:
         line.send(wire.Report(result=outcome, callbacks_follow=callbacks is not None, imported=imported))
         if callbacks:
             callbacks()
+        if interruptions.was_interrupted:  # its threads may still be at the work that was to stop
+            line.send(wire.Deadline(seconds=0))
         _wind_down()
     else:
         _wind_down()

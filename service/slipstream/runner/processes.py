@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 import signal
 import sys
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,8 @@ MARK = "SLIPSTREAM_RUNNER"  # in the environment of all that a home's supervisor
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl if LINUX else None
 _MAXRSS_UNIT = 1024 if LINUX else 1
+_RLIMIT_LOCKS = 10  # which Linux has not enforced since 2.4
+_OOM_HANDICAP = 500  # thousandths of the memory
 
 
 class Entry(NamedTuple):
@@ -45,10 +48,35 @@ class Table:
         return found
 
 
+def take_mark() -> None:
+    """Copy the mark into an unused resource limit, which even a child with a new environment inherits."""
+    if LINUX:
+        with suppress(ValueError, OSError):  # the hard limit is lower
+            resource.setrlimit(
+                _RLIMIT_LOCKS, (_as_limit(os.environ[MARK]), resource.getrlimit(_RLIMIT_LOCKS)[1])
+            )
+
+
 def marked(mark: str) -> list[int]:
-    """The living processes whose environment began with this mark."""
+    """The living processes that have this mark, in either place."""
     wanted = os.fsencode(f"{MARK}={mark}")
-    return [pid for pid, environment in _read_for_all("environ") if wanted in environment.split(b"\0")]
+    found = {pid for pid, environment in _read_for_all("environ") if wanted in environment.split(b"\0")}
+    for pid, stat in _read_for_all("stat"):
+        with suppress(OSError):  # it has just ended, or is another user's
+            is_zombie = stat.rpartition(b")")[2].startswith(b" Z")
+            if not is_zombie and resource.prlimit(pid, _RLIMIT_LOCKS)[0] == _as_limit(mark):
+                found.add(pid)
+    return list(found)
+
+
+def _as_limit(mark: str) -> int:
+    return 2**61 + int.from_bytes(mark.encode()) % (2**61 - 1)
+
+
+def go_first_when_memory_runs_out() -> None:
+    """Have the kernel kill this process or a descendant sooner than the server, supervisor or database."""
+    with suppress(OSError), open("/proc/self/oom_score_adj", "r+b", buffering=0) as score:
+        os.pwrite(score.fileno(), b"%d" % min(int(score.read()) + _OOM_HANDICAP, 1000), 0)
 
 
 def _read_for_all(name: str) -> Iterator[tuple[int, bytes]]:
@@ -66,6 +94,11 @@ def send_signal(pid: int, number: int) -> None:
     """A negative `pid` names a process group."""
     with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
+
+
+def terminate(pid: int) -> None:
+    send_signal(pid, signal.SIGTERM)
+    send_signal(pid, signal.SIGCONT)  # or one that is suspended would never see it
 
 
 def exists(pid: int) -> bool:

@@ -12,8 +12,12 @@ from slipstream.sdk.instances import TaskInstance
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.reporting import report
 
+was_interrupted = False  # this process's task, by a stop or by its timeout
+
 
 def _call_on_kill(task: BaseOperator) -> None:
+    global was_interrupted
+    was_interrupted = True
     try:
         task.on_kill()
     except Exception as error:

@@ -7,7 +7,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from slipstream.core.wire import LOCK_NAME, RUNNER_FOLDER, SOCKET_NAME
+from slipstream.core.wire import LOCK_NAME, NO_ROOM, RUNNER_FOLDER, SOCKET_NAME
 from slipstream.runner import memory
 from slipstream.runner.files import read_if_there, write_whole
 from slipstream.runner.supervisor.office import Identity, Office
@@ -59,4 +59,9 @@ def _take_over_id() -> str:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    try:
+        main(sys.argv[1])
+    except OSError as error:
+        if error.errno in NO_ROOM:  # nor is there room for a traceback
+            sys.exit(error.errno)
+        raise

@@ -31,9 +31,10 @@ from slipstream.core.jobs import (
 from slipstream.core.masking import MaskedStream, Masker
 from slipstream.core.wire import Deadline, Exited, FromProcess, Hide, Report
 from slipstream.runner import processes
+from slipstream.runner.supervisor.endings import OOM_EVIDENCE, OomKills, account_of, explain
 from slipstream.runner.supervisor.output import LogFile, Tail
 from slipstream.runner.supervisor.parents import Family, Parent
-from slipstream.runner.supervisor.process import Line, Process, account_of
+from slipstream.runner.supervisor.process import Line, Process
 
 _GRACE_SECONDS = 5  # from TERM to KILL
 _DEADLINE_SLACK_SECONDS = 3  # a task's own timeout comes first, since it gives a traceback
@@ -46,6 +47,10 @@ _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)  # a
 
 class Office(Protocol):
     """What a job needs from the supervisor."""
+
+    oom_kills: OomKills
+
+    def close_log(self, log: LogFile) -> None: ...
 
     def forward(self, job: "Running", line: Line, call: Call) -> None: ...
 
@@ -68,6 +73,8 @@ class Running(ABC):
         self._report: Report | None = None
         self._stopped: str | None = None  # the reason
         self._dead = False
+        self._death: Exited | None = None
+        self._killed = False  # by us
 
     def start(self) -> None:
         self._placements += 1
@@ -80,7 +87,7 @@ class Running(ABC):
         self._stopped = reason
         if self._process:
             self._note(f"Stopping: {reason}")
-            self._process.signal(signal.SIGTERM)
+            self._process.terminate()
             self._loop.set_timer(self, _GRACE_SECONDS, self._kill)
         else:
             assert self._queue
@@ -116,10 +123,12 @@ class Running(ABC):
         elif isinstance(message, Deadline) and not self._report:
             seconds = None if message.seconds is None else message.seconds + _DEADLINE_SLACK_SECONDS
             self._limit(seconds, "it ran past its execution_timeout")
+        elif isinstance(message, Deadline) and message.seconds is not None:
+            self._loop.set_timer(self, message.seconds + _DEADLINE_SLACK_SECONDS, self._kill)
 
     def exited(self, death: Exited | None) -> None:
         assert self._process
-        self._dead = True
+        self._dead, self._death = True, death
         self._loop.cancel_timer(self)
         self._family.reaper.clear_after(self._process.pid, partial(self._cleared, death))
 
@@ -154,6 +163,7 @@ class Running(ABC):
     def _kill(self) -> None:
         assert self._process
         self._note("The process did not end in time, and is killed")
+        self._killed = True
         self._process.signal(signal.SIGKILL)
 
     def _cleared(self, death: Exited | None, leftovers: list[str]) -> None:
@@ -189,9 +199,22 @@ class Attempt(Running):
             self._heading += f", task {task.task_id}{mapped}, try {task.try_number}"
         if isinstance(job, CallbackJob):
             self._heading = f"the {job.kind} callbacks of {self._heading}"
+        self._oom_kills_before = 0
+
+    @property
+    def is_task(self) -> bool:
+        """Callbacks and triggers are simply started again if they are lost. A task loses its try."""
+        return isinstance(self.order, TaskJob) and not self.order.task.watching
+
+    def stop(self, reason: str) -> None:
+        if self.is_task and not (self._stopped or self._report):
+            error = f"stopped ({reason}): the process ended together with its supervisor"
+            self._office.keep(self, Outcome(state="failed", error=error, ended_at=datetime.now(UTC)))
+        super().stop(reason)
 
     def moved_in(self, process: Process) -> None:
         super().moved_in(process)
+        self._oom_kills_before = self._office.oom_kills.count()
         resumes = self.order.task and self.order.task.resumed and isinstance(self.order, TaskJob)
         self._note(f"{'Resuming' if resumes else 'Starting'} {self._heading} (pid {process.pid})")
         if isinstance(self.order, CallbackJob):
@@ -205,7 +228,8 @@ class Attempt(Running):
 
     def _reported(self, report: Report) -> None:
         assert isinstance(report.result, Outcome)
-        self._office.keep(self, replace(self._masked(report.result), ended_at=datetime.now(UTC)))
+        outcome = self._with_reason(self._masked(report.result))
+        self._office.keep(self, replace(outcome, ended_at=datetime.now(UTC)))
         if not self._stopped:
             self._limit(_CALLBACK_SECONDS, f"its callbacks or threads ran for {_CALLBACK_SECONDS} s after it")
         elif report.callbacks_follow:
@@ -216,19 +240,32 @@ class Attempt(Running):
 
     def _complete(self, result: Result) -> Result:
         assert isinstance(result, Outcome)
-        result = self._masked(result)
+        result = self._with_reason(self._explained(self._masked(result)))
         error = result.error
-        if self._stopped and result.state == "failed":
-            error = f"stopped ({self._stopped}): {error}"
         if not self._process:
             self._note(f"Did not start {self._heading}")
         if result.wait:
             self._note(f"Waiting for {result.wait.about}" if result.wait.about else "Waiting")
         else:
             self._note(f"Ended: {result.state}: {error}" if error else f"Ended: {result.state}")
-        self._log.close()
+        self._office.close_log(self._log)
         done = result.callbacks_done or bool(self._report and self._report.callbacks_follow)
-        return replace(result, error=error, callbacks_done=done, ended_at=datetime.now(UTC))
+        return replace(result, callbacks_done=done, ended_at=datetime.now(UTC))
+
+    def _with_reason(self, outcome: Outcome) -> Outcome:
+        if self._stopped and outcome.state == "failed":
+            return replace(outcome, error=f"stopped ({self._stopped}): {outcome.error}")
+        return outcome
+
+    def _explained(self, outcome: Outcome) -> Outcome:
+        if not (self._process and outcome.error):
+            return outcome
+        oom_killed = self._office.oom_kills.count() > self._oom_kills_before
+        ours = bool(self._stopped) or self._killed
+        error = explain(outcome.error, self._death, ours=ours, oom_killed=oom_killed)
+        if oom_killed and OOM_EVIDENCE not in error:
+            self._note(f"It may have no bearing on this task, but {OOM_EVIDENCE}")
+        return replace(outcome, error=error)
 
     def _masked(self, outcome: Outcome) -> Outcome:
         if not (self.masker or self._family.masker):

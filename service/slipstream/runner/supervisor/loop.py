@@ -27,6 +27,7 @@ class Loop:
         self._selector = selectors.DefaultSelector()
         self._timers: dict[object, tuple[float, Callable[[], None]]] = {}
         self._next_timer = math.inf  # may be too early, never too late
+        self.last_message_at = -math.inf
 
     def watch(self, fd: int, ready: Callable[[], object]) -> None:
         self._selector.register(fd, selectors.EVENT_READ, ready)
@@ -140,6 +141,7 @@ class Link(Generic[M]):
             for fd in array("i", packed):
                 os.set_inheritable(fd, False)
                 self.descriptors.append(fd)
+        self._loop.last_message_at = time.monotonic()
         self._frames.feed(data)
         try:
             while not self.closed and (message := self._frames.take()):

@@ -3,14 +3,18 @@
 import itertools
 import socket
 import sys
+from collections import deque
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import DecodeError
 
 from slipstream.core import wire
 from slipstream.core.jobs import Call, CallbackJob, Job, Outcome, Result, TaskJob
+from slipstream.runner.supervisor.endings import OomKills
 from slipstream.runner.supervisor.jobs import Attempt, Inquiry, Running
 from slipstream.runner.supervisor.loop import Link, Loop
+from slipstream.runner.supervisor.output import LogFile
 from slipstream.runner.supervisor.parents import Family
 from slipstream.runner.supervisor.process import Line, Tenant
 from slipstream.runner.supervisor.reaper import Reaper
@@ -20,6 +24,7 @@ Server = Link[wire.FromServer]
 
 _FIRST_SERVER_SECONDS = 10
 _REMEMBERED_JOBS = 1024
+_FULL_DISK_SECONDS = 1  # between tries
 
 
 class Identity(NamedTuple):
@@ -53,6 +58,9 @@ class Office:
         self._calls: dict[int, _OpenCall] = {}
         self._carried: dict[str, tuple[str, ...]] = {}  # the secrets of jobs that are about to arrive
         self._serials = itertools.count()
+        self._awaited: dict[Server, set[str]] = {}  # the tasks that each has had stopped, until committed
+        self._unfinished_logs: deque[LogFile] = deque(maxlen=_REMEMBERED_JOBS)
+        self.oom_kills = OomKills()
 
     def serve(self) -> None:
         """Returns when there is neither work nor a server."""
@@ -76,12 +84,17 @@ class Office:
             server.send(asked)
 
     def keep(self, job: Running, outcome: Outcome) -> None:
-        self._results.record(wire.Ended(job_id=job.order.id, result=outcome))
+        self._record(wire.Ended(job_id=job.order.id, result=outcome))
+
+    def close_log(self, log: LogFile) -> None:
+        if not log.close():
+            self._unfinished_logs.append(log)
+            self._wait_for_room()
 
     def ended(self, job: Running, result: Result) -> None:
         ended = wire.Ended(job_id=job.order.id, result=result)
         if isinstance(job, Attempt):
-            self._results.record(ended)
+            self._record(ended)
         if server := self._server_of(job):
             server.send(ended)
         if self._jobs.get(job.order.id) is job:
@@ -89,6 +102,33 @@ class Office:
         self._askers.pop(job, None)
         for serial in [serial for serial, call in self._calls.items() if call.job is job]:
             self._calls.pop(serial).line.close()
+
+    def _record(self, entry: wire.Ended | wire.Committed) -> None:
+        self._results.record(entry)
+        if not self._results.are_safe():
+            self._wait_for_room()
+
+    def _wait_for_room(self) -> None:
+        self._loop.set_timer(self._results, _FULL_DISK_SECONDS, self._write_what_was_refused)
+
+    def _write_what_was_refused(self) -> None:
+        self._results.mend()
+        for _ in range(len(self._unfinished_logs)):
+            self.close_log(self._unfinished_logs.popleft())
+        if not self._results.are_safe():
+            self._wait_for_room()
+
+    def _stop_tasks(self, asker: Server, reason: str) -> None:
+        tasks = [job for job in self._jobs.values() if isinstance(job, Attempt) and job.is_task]
+        self._awaited[asker] = {task.order.id for task in tasks}
+        for task in tasks:
+            task.stop(reason)
+        self._dismiss_waiters()
+
+    def _dismiss_waiters(self) -> None:
+        for asker, job_ids in list(self._awaited.items()):
+            if not any(job_id in self._jobs or job_id in self._results.held for job_id in job_ids):
+                asker.close()
 
     def _server_of(self, job: Running) -> Server | None:
         if isinstance(job, Inquiry):
@@ -110,7 +150,8 @@ class Office:
     def _receive(self, server: Server, message: wire.FromServer) -> None:
         match message:
             case wire.Committed(job_id=job_id):
-                self._results.record(message)
+                self._record(message)
+                self._dismiss_waiters()
                 self._committed[job_id] = None
                 if len(self._committed) > _REMEMBERED_JOBS:
                     del self._committed[next(iter(self._committed))]
@@ -125,6 +166,8 @@ class Office:
             case wire.Stop():
                 if job := self._jobs.get(message.job_id):
                     job.stop(message.reason)
+            case wire.StopTasks():
+                self._stop_tasks(server, message.reason)
             case wire.CallRoll():
                 if message.leads:
                     self._leader = server
@@ -158,7 +201,9 @@ class Office:
 
     def _disconnected(self, server: Server, error: DecodeError | None) -> None:
         if error:
-            print(f"A server sent a message that cannot be read: {error}", file=sys.stderr)
+            with suppress(OSError):  # the disk may be full
+                print(f"A server sent a message that cannot be read: {error}", file=sys.stderr)
+        self._awaited.pop(server, None)
         self._connections -= 1
         self._rank([other for other in self._servers if other is not server])
         for job in [job for job, asker in self._askers.items() if asker is server]:

@@ -1,24 +1,38 @@
 """Where a process's output goes: a log file, or a short tail in memory."""
 
 import os
+from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from slipstream.core import limits
 from slipstream.core.masking import MaskedStream
 
-LONGEST_LINE = 1 << 16
+LONGEST_LINE = limits.LOG_LINE_BYTES
+LARGEST_LOG = 4 << 30
+_END_BYTES = 1 << 20  # what is kept of a log's end, past that
 _TAIL_BYTES = 1 << 14
 
 
 class LogFile:
-    """Each line begins with the time at which it arrived. What the disk refuses is counted and dropped."""
+    """Each line begins with the time at which it arrived. What the disk refuses is counted and dropped.
 
-    def __init__(self, path: str, masking: MaskedStream) -> None:
+    Past its limit it keeps only its end, in memory until it is closed: readers need a file that only grows.
+    """
+
+    def __init__(self, path: str, masking: MaskedStream, limit: int = LARGEST_LOG) -> None:
         self._path = path
         self._masking = masking
+        self._limit = limit
         self._fd: int | None = None
+        self._size = 0
         self._partial = b""
         self._lost = 0
+        self._refusal = ""  # why they were lost
+        self._torn = False  # the file ends inside a line
+        self._last_note = b""
+        self._end: deque[bytes] | None = None
+        self._end_size = self._left_out = 0
 
     def write(self, output: bytes) -> None:
         self._add(self._masking.feed(output))
@@ -26,33 +40,65 @@ class LogFile:
     def note(self, text: str) -> None:
         """Add the supervisor's own words, on a line of their own."""
         self._add(self._masking.feed(b"", last=True))
-        self._add((b"\n" if self._partial else b"") + text.encode() + b"\n")
+        self._last_note = text.encode()
+        self._add((b"\n" if self._partial else b"") + self._last_note + b"\n")
 
-    def close(self) -> None:
+    def close(self) -> bool:
+        """False if the disk has refused its last words. Another call tries them again."""
+        if self._end is not None:
+            gap = _stamped(b"%d bytes of this log are left out here" % self._left_out)
+            self._append((gap if self._left_out else b"") + b"".join(self._end))
+            self._end = None
+        if self._lost:
+            self._append(_stamped(self._last_note), counted=False)
         if self._fd is not None:
             with suppress(OSError):
                 os.close(self._fd)
             self._fd = None
+        return not self._lost
 
     def _add(self, output: bytes) -> None:
-        *lines, partial = (self._partial + output).split(b"\n")
-        if len(self._partial) + len(output) > LONGEST_LINE:
-            *lines, partial = [piece for line in (*lines, partial) for piece in _pieces(line)]
-        self._partial = partial
-        if lines:
-            self._store(lines)
+        """Nothing here is done line by line, as one read may bring tens of thousands."""
+        text = _with_long_lines_broken(self._partial + output)
+        lines, ended, self._partial = text.rpartition(b"\n")
+        if not ended:
+            return
+        if self._end is None and self._size >= self._limit:
+            notice = (
+                "This log has reached its limit of {:g} GiB. Its last {:g} MiB will follow when the task ends"
+            )
+            self._append(_stamped(notice.format(self._limit / 2**30, _END_BYTES / 2**20).encode()))
+            self._end = deque()
+        if self._end is None:
+            self._append(_stamped(lines))
+            return
+        self._end.append(data := _stamped(lines))
+        self._end_size += len(data)
+        while self._end_size - len(self._end[0]) >= _END_BYTES:
+            dropped = len(self._end.popleft())
+            self._end_size -= dropped
+            self._left_out += dropped
 
-    def _store(self, lines: list[bytes]) -> None:
-        stamp = datetime.now(UTC).isoformat(timespec="milliseconds")[:23].encode() + b"Z "
-        data = stamp + (b"\n" + stamp).join(lines) + b"\n"
-        gap = b"\n%s%d bytes of this log could not be written\n" % (stamp, self._lost) if self._lost else b""
+    def _append(self, data: bytes, *, counted: bool = True) -> None:
+        gap = b"\n" if self._torn else b""
+        if self._lost:
+            gap += _stamped(f"{self._lost} bytes of this log could not be written: {self._refusal}".encode())
+        whole, written = gap + data, 0
         try:
             if self._fd is None:
                 self._fd = self._open()
-            written = os.write(self._fd, gap + data) - len(gap)
-        except OSError:
-            written = -1
-        self._lost = self._lost + len(data) if written < 0 else len(data) - written
+                self._size = os.fstat(self._fd).st_size  # a try that has waited goes on in its log
+            while written < len(whole):  # after a short write, the next one tells the cause
+                written += os.write(self._fd, whole[written:])
+        except OSError as error:
+            self._refusal = str(error.strerror)
+        if written:
+            self._size += written
+            self._torn = not whole.endswith(b"\n", 0, written)
+        if written >= len(gap):
+            self._lost = len(whole) - written
+        elif counted:
+            self._lost += len(data)
 
     def _open(self) -> int:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -63,15 +109,22 @@ class LogFile:
             return os.open(self._path, flags, 0o666)
 
 
-def _pieces(line: bytes) -> list[bytes]:
-    pieces = []
-    while len(line) > LONGEST_LINE:
+def _stamped(lines: bytes) -> bytes:
+    stamp = datetime.now(UTC).isoformat(timespec="milliseconds")[:23].encode() + b"Z "
+    return b"".join((stamp, lines.replace(b"\n", b"\n" + stamp), b"\n"))
+
+
+def _with_long_lines_broken(text: bytes) -> bytes:
+    pieces, taken, start = [], 0, 0
+    while len(text) > (reach := start + LONGEST_LINE):
+        if (end := text.rfind(b"\n", start, reach + 1)) >= 0:
+            start = end + 1
+            continue
         # Not inside a UTF-8 character, whose later bytes are 0b10xxxxxx.
-        starts = (at for at in range(LONGEST_LINE, LONGEST_LINE - 4, -1) if line[at] >> 6 != 0b10)
-        cut = next(starts, LONGEST_LINE)
-        pieces.append(line[:cut])
-        line = line[cut:]
-    return [*pieces, line]
+        start = next((at for at in range(reach, reach - 4, -1) if text[at] >> 6 != 0b10), reach)
+        pieces.append(text[taken:start])
+        taken = start
+    return b"\n".join((*pieces, text[taken:]))
 
 
 class Tail:

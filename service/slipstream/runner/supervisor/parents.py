@@ -15,9 +15,10 @@ from slipstream.core.masking import MaskedStream, Masker
 from slipstream.core.wire import Exited, Fork, Forked, FromProcess, Hello, Hide, ImportAhead, Warm
 from slipstream.runner import processes
 from slipstream.runner.supervisor import packages
+from slipstream.runner.supervisor.endings import account_of
 from slipstream.runner.supervisor.loop import Loop
 from slipstream.runner.supervisor.output import Tail
-from slipstream.runner.supervisor.process import Line, Process, Tenant, account_of
+from slipstream.runner.supervisor.process import Line, Process, Tenant
 from slipstream.runner.supervisor.reaper import Reaper
 
 _MOST_PARENTS = 16

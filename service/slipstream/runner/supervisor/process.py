@@ -2,6 +2,8 @@
 
 import os
 import signal
+import time
+from functools import partial
 from typing import Protocol
 
 from msgspec import DecodeError
@@ -14,6 +16,8 @@ from slipstream.runner.supervisor.reaper import Reaper
 
 Line = Link[FromProcess]
 _LARGEST_PIPE = 1 << 20
+_BUSY_SECONDS = 0.05  # after a message, more are likely
+_REST_FACTOR = 20  # how much longer a flood of output then waits than it took
 
 
 class Tenant(Protocol):
@@ -46,7 +50,8 @@ class Process:
         self.link = self._add_line(socket)
         self._output: int | None = output
         os.set_blocking(output, False)
-        loop.watch(output, self._read_output)
+        self._watching = False
+        self._watch_output(True)
 
     def lease(self, tenant: Tenant) -> bool:
         """False if the process has died while it waited."""
@@ -59,6 +64,10 @@ class Process:
     def signal(self, number: int) -> None:
         if self.pid in self._reaper.expected:
             processes.send_signal(self.pid, number)
+
+    def terminate(self) -> None:
+        if self.pid in self._reaper.expected:
+            processes.terminate(self.pid)
 
     def exited(self, death: Exited | None) -> None:
         while self._lines:
@@ -95,33 +104,44 @@ class Process:
             self._tenant.write(f"The process sent a message that cannot be read: {error}\n".encode())
             self.signal(signal.SIGKILL)
 
-    def _read_output(self, limit: int = READ_BYTES) -> None:
-        while self._output is not None and limit > 0:
+    def _output_ready(self) -> None:
+        """A process that keeps its pipe full gives way while other jobs come and go."""
+        began = time.monotonic()
+        if (
+            self._read_output(READ_BYTES) >= READ_BYTES // 2
+            and began - self._loop.last_message_at < _BUSY_SECONDS
+        ):
+            self._watch_output(False)
+            rest = min(_REST_FACTOR * (time.monotonic() - began), _BUSY_SECONDS)
+            self._loop.set_timer(self, rest, partial(self._watch_output, True))
+
+    def _watch_output(self, wanted: bool) -> None:
+        if self._output is not None and wanted != self._watching:
+            self._watching = wanted
+            if wanted:
+                self._loop.watch(self._output, self._output_ready)
+            else:
+                self._loop.unwatch(self._output)
+
+    def _read_output(self, limit: int) -> int:
+        """Returns how many bytes there were."""
+        count = 0
+        for _ in range(limit // READ_BYTES):
+            if self._output is None:
+                break
             try:
                 output = os.read(self._output, READ_BYTES)
             except BlockingIOError:
-                return
+                break
             if not output:
                 self._close_output()
             elif self._tenant:
                 self._tenant.write(output)
-            limit -= READ_BYTES
+            count += len(output)
+        return count
 
     def _close_output(self) -> None:
         if self._output is not None:
-            self._loop.unwatch(self._output)
+            self._watch_output(False)
             os.close(self._output)
             self._output = None
-
-
-def account_of(death: Exited | None) -> str:
-    """Completes "the process ..."."""
-    if death is None:
-        return "ended together with its parent"
-    if death.code >= 0:
-        how = f"exited with code {death.code}"
-    elif -death.code in set(signal.Signals):
-        how = f"was killed by {signal.Signals(-death.code).name}"
-    else:
-        how = f"was killed by signal {-death.code}"
-    return f"{how} (peak memory {death.peak_memory / 1e6:.0f} MB)"

@@ -15,7 +15,7 @@ _PREDECESSOR_POLL_SECONDS = 0.01
 
 
 def kill_predecessors_processes(mark: str) -> None:
-    """Returns when they are gone. They are known by their environment, so a reused pid misleads nobody."""
+    """Returns when they are gone. They are known by their mark, so a reused pid misleads nobody."""
     while left := processes.marked(mark):
         processes.kill_trees(left)
         time.sleep(_PREDECESSOR_POLL_SECONDS)
@@ -75,7 +75,7 @@ class Reaper:
                     processes.send_signal(-pid, signal.SIGKILL)
                     processes.send_signal(pid, signal.SIGKILL)
                 elif pid not in self._warned and pid not in warned:
-                    processes.send_signal(pid, signal.SIGTERM)
+                    processes.terminate(pid)
                 warned.add(pid)
             if not own:
                 del self._aftermaths[session]

@@ -36,6 +36,11 @@ class Results:
                     return
         self._rewrite()
 
+    def mend(self) -> None:
+        """Try again, if the disk has refused the journal."""
+        if self._journal is None:
+            self._rewrite()
+
     def are_safe(self) -> bool:
         """Whether this process can exit without losing any."""
         return self._journal is not None or not self.held

@@ -81,10 +81,8 @@ class BashOperator(BaseOperator):
         )
         if code in self.skip_on_exit_code:
             raise AirflowSkipException(f"the command returned exit code {code}")
-        if code < 0:
-            raise AirflowException(f"Bash command failed: it was ended by signal {-code}")
         if code:
-            raise AirflowException(f"Bash command failed with exit code {code}")
+            raise AirflowException(f"Bash command failed{shell.account_of(code)}")
         if last_line is not None:
             return self.output_processor(last_line)
         if self.do_xcom_push:

@@ -39,5 +39,5 @@ class BashSensor(BaseSensorOperator):
             self.bash_command, as_script=False, env=self.env, cwd=None, encoding=self.output_encoding
         )
         if code and self.retry_exit_code not in (None, code):
-            raise AirflowFailException(f"Bash command failed with exit code {code}")
+            raise AirflowFailException(f"Bash command failed{shell.account_of(code)}")
         return code == 0

@@ -1,0 +1,69 @@
+"""A home on a small file system of its own, which is then filled."""
+
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from slipstream.core.errors import SlipstreamError
+from slipstream.executors.local import LocalExecutor
+from tests.runner.rig import dag_file, is_alive, until
+
+
+@pytest.fixture
+def fill(rig):
+    """Fills the home's disk, and returns the file that does so."""
+    rig.home.mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", rig.home], capture_output=True
+    ).returncode:
+        pytest.skip("mounting needs privileges")
+
+    def fill():
+        with suppress(OSError):
+            (rig.home / "ballast").write_bytes(bytes(2 << 20))
+        return rig.home / "ballast"
+
+    yield fill
+    subprocess.run(["umount", "--lazy", rig.home], check=True)
+
+
+async def test_on_a_full_disk_new_code_runs_and_with_room_its_result_and_log_are_written(rig, fill):
+    await rig.executor.census()
+    supervisor, ballast = rig.supervisor(), fill()
+    rig.server.committing.clear()
+    job = await rig.start("print('x' * 1000)\nreturn 7")
+    await until(lambda: rig.server.offered)
+    await rig.server.close()
+    assert rig.log(job) == "" and is_alive(supervisor)
+    ballast.unlink()
+    await until(lambda: not is_alive(supervisor))  # it stayed for as long as only it had the result
+    gap, ending = rig.log(job).splitlines()
+    assert gap.endswith("bytes of this log could not be written: No space left on device")
+    assert ending.endswith("Ended: success")
+    assert (await rig.start_server().outcome(job)).xcoms == {"return_value": "7"}
+
+
+async def test_a_supervisor_is_replaced_on_a_full_disk_and_the_journal_is_kept(rig, fill):
+    rig.server.committing.clear()
+    job = await rig.start("pass")
+    await until(lambda: rig.server.offered)
+    fill()
+    for offers in (2, 3):
+        os.kill(rig.supervisor(), signal.SIGKILL)
+        await until(lambda: len(rig.server.offered) == offers)  # noqa: B023
+    rig.server.committing.set()
+    assert (await rig.server.outcome(job)).state == "success"
+    assert (await rig.run(await rig.code(dag_file("return 2"))))[0].state == "success"
+
+
+async def test_a_first_supervisor_that_finds_the_disk_full_says_so(rig, fill):
+    ballast = fill()
+    with pytest.raises(
+        SlipstreamError, match=r"cannot start the task supervisor .*: No space left on device"
+    ):
+        await LocalExecutor(rig.home, rig.dags, os.environ, 1).run(None)
+    ballast.unlink()
+    assert (await rig.run(await rig.code(dag_file())))[0].state == "success"
