@@ -124,6 +124,7 @@ TABLE = {
         GET POST /api/v2/tokens
         DELETE /api/v2/tokens/*
         GET /metrics
+        GET /api/v2/storage
     """,
     "operator": """
         PATCH /api/v1/DAG
@@ -174,6 +175,7 @@ TABLE = {
         GET POST PATCH /api/v2/connections
         GET PATCH DELETE /api/v2/connections/*
         POST /api/v2/connections/test
+        POST /api/v2/storage/clean
         GET /api/v2/eventLogs
         GET /api/v2/eventLogs/*
         POST /api/v2/exports/connections

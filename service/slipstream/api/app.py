@@ -32,6 +32,7 @@ from slipstream.api import (
     progress,
     reading,
     reruns,
+    retention,
     runs,
     sockets,
     tokens,
@@ -81,6 +82,7 @@ _MODULES = (
     openapi,
     overview,
     progress,
+    retention,
 )
 ROUTES = [route for module in _MODULES for route in module.routes]
 
@@ -91,7 +93,7 @@ def make_app(context: Context, scheduler_ready: asyncio.Event, pages: Routes) ->
     app[monitor.SCHEDULER_READY] = scheduler_ready
     auth.set_up(app)
     app.add_routes([*ROUTES, *pages])
-    for module in (sockets, waiting, events, logs, metrics):
+    for module in (sockets, waiting, events, logs, metrics, retention):
         module.set_up(app)
     prefix.mount(app)
     return app

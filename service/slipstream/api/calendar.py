@@ -31,6 +31,7 @@ class CalendarDay(TypedDict):
     runs: dict[str, int]
     missing: int
     planned: int
+    pruned: int
     reasons: list[str]
     is_checked: bool
 
@@ -72,6 +73,7 @@ async def get_calendar(
             "runs": {},
             "missing": 0,
             "planned": 0,
+            "pruned": 0,
             "reasons": [],
             "is_checked": gaps.since <= start and end <= gaps.until,
         }
@@ -86,6 +88,8 @@ async def get_calendar(
             shown["reasons"].append(reason)
     for when in gaps.planned:
         days[bisect_right(bounds, when) - 1]["planned"] += 1
+    for when in gaps.pruned:
+        days[bisect_right(bounds, when) - 1]["pruned"] += 1
     today = context.now().astimezone(zone).date()
     return {"timezone": dag.spec.timezone, "today": today, "days": days, "schedule_error": error}
 

@@ -17,7 +17,7 @@ from slipstream.api.pools import get_pools
 from slipstream.api.sockets import Clients
 from slipstream.core.states import FINISHED, TaskState
 from slipstream.scheduler.context import Context
-from slipstream.store import leadership, metrics
+from slipstream.store import leadership, metrics, sizes
 from slipstream.store.pools import POOLS
 
 LAG_OVER = timedelta(minutes=1)
@@ -100,6 +100,9 @@ async def _scheduling(context: Context) -> list[Metric]:
             {"active": state["active_dags"], "paused": state["paused_dags"]},
         ),
         _gauge("import_errors", "Files and timetables that fail to load.", state["import_errors"]),
+        _gauges(
+            "stored_bytes", "The size of the tables and of the logs.", "part", await sizes.read_sizes(db)
+        ),
     ]
 
 

@@ -13,11 +13,13 @@ from msgspec import Meta
 from slipstream.api.http import CONTEXT, respond
 from slipstream.api.paging import Limit
 from slipstream.api.proxies import link
+from slipstream.api.retention import SIZES
 from slipstream.api.routing import Routes
 from slipstream.core.roles import Role
 from slipstream.scheduler.context import Context
 from slipstream.store import leadership, why
 from slipstream.store.db import OUTAGES
+from slipstream.store.sizes import Sizes
 
 routes = Routes()
 
@@ -87,6 +89,7 @@ class Health(TypedDict):
     dag_processor: ProcessorHealth
     triggerer: TriggererHealth
     reason: str | None
+    stored_bytes: Sizes | None
 
 
 class Finding(NamedTuple):
@@ -142,6 +145,7 @@ async def health(request: web.Request) -> Health | web.Response:
         "dag_processor": {"status": status, "latest_dag_processor_heartbeat": at},
         "triggerer": {"status": None, "latest_triggerer_heartbeat": None},
         "reason": reason,
+        "stored_bytes": request.app[SIZES].get(),
     }
     return respond(body, 503) if reason else body
 

@@ -31,6 +31,10 @@ def _read_networks(
         raise click.BadParameter(f"{error}; write it like 127.0.0.1,10.0.0.0/8") from None
 
 
+def _keeping(flag: str, meaning: str) -> Any:
+    return setting(flag, type=click.IntRange(1, 36_500), show_default="for ever", help=meaning)
+
+
 @click.command()
 @options.dags
 @options.home
@@ -78,6 +82,9 @@ def _read_networks(
 @setting(
     "--grace-seconds", type=click.FloatRange(0), default=8, help="How long a stop waits for running tasks."
 )
+@_keeping("--keep-runs-days", "Delete runs, with their logs, this long after they ended.")
+@_keeping("--keep-logs-days", "Delete tasks' logs this long after they were written.")
+@_keeping("--keep-events-days", "Delete events, which are also the audit log, at this age.")
 def serve(
     *,
     dags: Path,

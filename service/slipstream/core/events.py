@@ -31,6 +31,7 @@ EventType = Literal[
     "xcom",
     "import_error",
     "parse",
+    "history",
 ]
 
 # The actor of changes that no person asked for. No user may have this name.

@@ -27,3 +27,6 @@ class Settings(Struct, frozen=True, kw_only=True):
     create_cron_data_intervals: bool | None = None
     parse_seconds: float = 30
     grace_seconds: float = 8
+    keep_runs_days: int | None = None  # None: for ever
+    keep_logs_days: int | None = None
+    keep_events_days: int | None = None

@@ -15,7 +15,7 @@ from slipstream.core.timetables.answers import CATCHUP_OFF
 from slipstream.scheduler import timetables
 from slipstream.scheduler.backfill import first_on_grid
 from slipstream.scheduler.context import Context
-from slipstream.store import grid
+from slipstream.store import grid, pruned
 from slipstream.store.why import dropped_between
 
 TICKS_AT_MOST = 10_000  # a year of hours, or a week of minutes
@@ -35,6 +35,7 @@ class Gaps(NamedTuple):
     # Only ticks from `since` and before `until` were looked at.
     since: datetime
     until: datetime
+    pruned: Sequence[datetime] = ()  # these had runs, which retention has deleted
 
 
 # A calendar is read again whenever a run changes, and its ticks are the costly part.
@@ -47,13 +48,15 @@ async def find_gaps(context: Context, dag: Dag, since: datetime, until: datetime
     if isinstance(dag.schedule, Never | Once | Continuous):
         is_coming = coming and not dag.is_stale and since <= coming.start < until
         return Gaps([], [coming.start] if coming and is_coming else [], since, until)
-    first_run = await grid.first_scheduled(db, dag.dag_id)
+    firsts = await grid.first_scheduled(db, dag.dag_id), await pruned.first_scheduled(db, dag.dag_id)
+    first_run = min(filter(None, firsts), default=None)
     first = max(since, dag.spec.start_date or first_run or (coming.start if coming else until))
     end = min(until, dag.spec.end_date + INSTANT) if dag.spec.end_date else until
     if first >= end:
         return Gaps([], [], since, until)
     walk = await _remembered_walk(context, dag, first, end)
     spans = [(row[0], row[1]) for row in await grid.scheduled_spans(db, dag.dag_id, walk.since, walk.until)]
+    gone = await pruned.pruned_between(db, dag.dag_id, walk.since, walk.until)
     dropped = await dropped_between(db, dag.dag_id, walk.since, walk.until, TICKS_AT_MOST)
     is_held = dag.hold(context.settings) is not None
 
@@ -68,12 +71,17 @@ async def find_gaps(context: Context, dag: Dag, since: datetime, until: datetime
     gaps = Gaps(
         [], [], walk.since if walk.since > first else since, walk.until if walk.until < end else until
     )
-    for tick in await asyncio.to_thread(uncovered, walk.ticks, spans):
-        if tick.run_after <= now and (is_held or not coming or tick.start < coming.start):
+    lacking = await asyncio.to_thread(uncovered, walk.ticks, spans)
+    never_run = await asyncio.to_thread(uncovered, walk.ticks, [(one.date, one.end) for one in gone])
+    never_run_dates, pruned_dates = {tick.start for tick in never_run}, []
+    for tick in lacking:
+        if tick.start not in never_run_dates:
+            pruned_dates.append(tick.start)
+        elif tick.run_after <= now and (is_held or not coming or tick.start < coming.start):
             gaps.missing.append((tick.start, reason_for(tick.start)))
         elif not dag.is_stale:
             gaps.planned.append(tick.start)
-    return gaps
+    return gaps._replace(pruned=pruned_dates)
 
 
 def uncovered(ticks: Sequence[Tick], spans: Sequence[tuple[datetime, datetime]]) -> list[Tick]:

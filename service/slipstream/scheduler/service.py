@@ -13,6 +13,7 @@ from slipstream.scheduler.clock import Clock
 from slipstream.scheduler.completions import Completions
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.folder import Folder
+from slipstream.scheduler.retention import Housekeeping
 from slipstream.scheduler.term import Term
 from slipstream.store import attempts, leadership
 from slipstream.store.db import OUTAGES, Session, patiently
@@ -94,6 +95,7 @@ class Scheduler:
             self._term = Term(self._context, session, clock, tasks)
             if not self._prepare:
                 tasks.create_task(Folder(self._context, session, clock, tasks).run())
+                tasks.create_task(Housekeeping(self._context).run())
             self._cpu_at_beat = time.process_time()
             await self._term.run(beaten=self._beaten)
 

@@ -1,6 +1,6 @@
 """Code by content, and the DAG versions made from it."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -12,9 +12,15 @@ from slipstream.core.spec import DagSpec
 from slipstream.store.db import Db
 
 CACHED_TASKS = 50_000
+CACHED_EXTRA_VERSIONS = 200  # beyond one for each DAG, or every edit would add to the server's memory
 
 
 async def missing_digests(db: Db, digests: Collection[str]) -> set[str]:
+    """The others are wanted again, so no sweep that had found them unused may delete them now."""
+    await db.execute(
+        "UPDATE code SET unused_since = NULL WHERE digest = ANY($1) AND unused_since IS NOT NULL",
+        list(digests),
+    )
     rows = await db.fetch(
         "SELECT * FROM unnest($1::text[]) wanted WHERE NOT EXISTS (SELECT FROM code WHERE digest = wanted)",
         list(digests),
@@ -64,6 +70,7 @@ class Versions:
     def __init__(self) -> None:
         self._cache: OrderedDict[int, Version] = OrderedDict()
         self._tasks = 0
+        self._of_dag = Counter[str]()
 
     async def get(self, db: Db, key: int) -> Version:
         return (await self.get_many(db, [key]))[key]
@@ -82,7 +89,15 @@ class Versions:
             if key not in self._cache:
                 self._cache[key] = version
                 self._tasks += len(version.spec.tasks) + 1
+                self._of_dag[version.spec.dag_id] += 1
             self._cache.move_to_end(key)
-        while self._tasks > CACHED_TASKS and len(self._cache) > 1:
-            self._tasks -= len(self._cache.popitem(last=False)[1].spec.tasks) + 1
+        while len(self._cache) > 1 and self._is_too_full():
+            spec = self._cache.popitem(last=False)[1].spec
+            self._tasks -= len(spec.tasks) + 1
+            self._of_dag[spec.dag_id] -= 1
+            if not self._of_dag[spec.dag_id]:
+                del self._of_dag[spec.dag_id]
         return found
+
+    def _is_too_full(self) -> bool:
+        return self._tasks > CACHED_TASKS or len(self._cache) - len(self._of_dag) > CACHED_EXTRA_VERSIONS

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from slipstream.store.db import Connection
+from slipstream.store.db import Connection, Db
 from slipstream.store.edits import lock_runs
 
 
@@ -26,21 +26,37 @@ async def busy_run(connection: Connection, runs: Collection[int]) -> str | None:
     return run_id
 
 
-async def delete_runs(connection: Connection, runs: Collection[int]) -> list[str]:
-    """Returns the ids of their logs."""
-    logs: list[str] = await connection.fetchval(
+async def delete_runs(connection: Connection, runs: Collection[int]) -> None:
+    """Their logs are listed as discarded, so that a crash leaves no file behind for good."""
+    await connection.execute(
         """
-        SELECT ARRAY(
-            SELECT log::text FROM task_instance JOIN attempt ON instance = task_instance.id
-            WHERE task_instance.run = ANY($1)
-        )
+        INSERT INTO discarded_log
+        SELECT log FROM task_instance ti,
+            LATERAL (SELECT log FROM attempt WHERE instance = ti.id OFFSET 0) tries
+        WHERE ti.run = ANY($1) ON CONFLICT DO NOTHING
         """,
         runs,
     )
     # In one statement, since a cascade would be one for each run.
     await connection.execute("DELETE FROM task_instance WHERE run = ANY($1)", runs)
     await connection.execute("DELETE FROM run WHERE id = ANY($1)", runs)
-    return logs
+
+
+async def discarded_logs(db: Db, most: int) -> list[str]:
+    return [
+        row[0]
+        for row in await db.fetch("SELECT log::text AS id FROM discarded_log ORDER BY log LIMIT $1", most)
+    ]
+
+
+async def forget_logs(db: Db, logs: Collection[str]) -> None:
+    await db.execute(
+        """
+        DELETE FROM discarded_log
+        WHERE log = ANY(ARRAY(SELECT log FROM discarded_log WHERE log = ANY($1) FOR UPDATE SKIP LOCKED))
+        """,
+        logs,
+    )
 
 
 async def delete_dag(connection: Connection, dag_id: str) -> None:

@@ -2,7 +2,7 @@
 
 import { fold, timeline } from "../health/timeline.js";
 import { component, h } from "../lib/dom.js";
-import { span } from "../lib/format.js";
+import { bytes, counted, span } from "../lib/format.js";
 import { connection, healthListeners, watch } from "../lib/live.js";
 import { linkHere, queried, setTitle } from "../lib/router.js";
 import { card, facts, loaded, loading, pageHeader, stateMark, table, tabs, time } from "../parts/basics.js";
@@ -181,8 +181,26 @@ const History = component((self) => {
   };
 });
 
+/** @param {Api["Storage"]} storage */
+function sizes({ bytes: size, days_kept: days }) {
+  const kept = (/** @type {number | null} */ count) => (count ? `kept ${counted(count, "day")}` : "kept for ever");
+  const logDays = Math.min(days.logs ?? Infinity, days.runs ?? Infinity);
+  return h(
+    ".padded",
+    null,
+    facts([
+      ["Runs", `${bytes(size.runs)}, ${kept(days.runs)}`],
+      ["Task logs", `${bytes(size.logs)}, ${kept(logDays === Infinity ? null : logDays)}`],
+      ["Audit log", `${bytes(size.events)}, ${kept(days.events)}`],
+      ["Code versions", bytes(size.code)],
+      ["Other tables", bytes(size.other_tables)],
+    ]),
+  );
+}
+
 export const Health = component((self) => {
   const version = watch(self, "/api/v2/version", () => ({}));
+  const storage = watch(self, "/api/v2/storage", () => ({}));
   return () => {
     setTitle("Health");
     return h(
@@ -191,6 +209,7 @@ export const Health = component((self) => {
       pageHeader({ title: "Health" }),
       status(version.data),
       History({ key: period().label }),
+      card("Storage", null, loaded(storage, sizes)),
     );
   };
 });

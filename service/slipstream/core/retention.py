@@ -1,0 +1,72 @@
+"""What a cleaning is to delete, and the small record that pruned runs leave of their dates."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple, get_args
+
+from msgspec import Struct
+
+Kind = Literal["logs", "runs", "events", "versions"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+Item = Literal[
+    "log_files",
+    "log_bytes",
+    "runs",
+    "task_instances",
+    "backfills",
+    "dropped_ticks",
+    "asset_events",
+    "events",
+    "versions",
+]
+ITEMS: tuple[Item, ...] = get_args(Item)
+MICROSECOND = timedelta(microseconds=1)
+
+
+class Cleaning(Struct, frozen=True, kw_only=True):
+    before: datetime
+    kinds: frozenset[Kind]
+    dry_run: bool = False
+    dag_ids: list[str] | None = None
+    exclude_dag_ids: list[str] = []
+
+    @property
+    def is_of_all_dags(self) -> bool:
+        return self.dag_ids is None and not self.exclude_dag_ids
+
+
+class Likeness(NamedTuple):
+    """What the runs of one stretch have in common."""
+
+    run_type: str
+    state: str
+    only_tasks: tuple[str, ...] | None
+    width: int  # of the data interval, in microseconds
+
+
+class Stretch(NamedTuple):
+    """Evenly spaced logical dates."""
+
+    likeness: Likeness
+    first: datetime
+    last: datetime
+    step: int = 1  # in microseconds
+    key: int | None = None  # if it is stored
+
+
+def fold(earlier: Iterable[Stretch], ticks: Iterable[tuple[datetime, Likeness]]) -> list[Stretch]:
+    """Adds rising dates to the last of the `earlier` stretches that is like them, where they continue it.
+
+    Returns the stretches that are new or longer.
+    """
+    newest = {stretch.likeness: stretch for stretch in earlier}
+    changed: dict[tuple[Likeness, datetime, int | None], Stretch] = {}
+    for date, likeness in ticks:
+        stretch = newest.get(likeness)
+        gap = (date - stretch.last) // MICROSECOND if stretch else 0
+        if stretch and gap > 0 and (stretch.first == stretch.last or gap == stretch.step):
+            stretch = stretch._replace(last=date, step=gap)
+        else:
+            stretch = Stretch(likeness, date, date)
+        newest[likeness] = changed[likeness, stretch.first, stretch.key] = stretch
+    return list(changed.values())

@@ -1,0 +1,130 @@
+"""The leader's housekeeping: it prunes history as the settings say, and bounds all else that would grow."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import islice
+from typing import NoReturn
+
+import structlog
+
+from slipstream.core.retention import Cleaning, Item, Kind
+from slipstream.core.settings import Settings
+from slipstream.core.wire import RUNNER_FOLDER
+from slipstream.scheduler import home_files
+from slipstream.scheduler.cleaning import Place, clean_some, then_resting
+from slipstream.scheduler.context import Context
+from slipstream.scheduler.deleting import remove_discarded_logs
+from slipstream.store import retention, sizes, unused_code
+from slipstream.store.db import patiently
+
+log = structlog.get_logger()
+
+FIRST_AFTER_SECONDS = 5
+REST = 3  # times as long as each batch took
+VERSION_DAYS = 30
+CALLBACK_LOGS_KEPT = HOMES_KEPT = timedelta(days=30)
+CACHED_CODE_KEPT = timedelta(days=7)
+UNUSED_CODE_KEPT = timedelta(hours=12)
+_LOGS_SETTLE = timedelta(days=2)
+_DIARIES = (f"{RUNNER_FOLDER}/supervisor.log", "postgres/postgres.log")
+
+
+def days_kept(settings: Settings) -> dict[Kind, int | None]:
+    """None is for ever."""
+    return {
+        "logs": settings.keep_logs_days,
+        "runs": settings.keep_runs_days,
+        "events": settings.keep_events_days,
+        "versions": VERSION_DAYS,
+    }
+
+
+class Housekeeping:
+    def __init__(self, context: Context) -> None:
+        self._context, self._pool, self._home = context, context.database.api, context.settings.home
+        self._began_at, self._began = context.now(), time.monotonic()
+
+    def _now(self) -> datetime:
+        """A clock that jumps ahead makes nothing older."""
+        return min(self._context.now(), self._began_at + timedelta(seconds=time.monotonic() - self._began))
+
+    async def run(self) -> None:
+        await asyncio.sleep(FIRST_AFTER_SECONDS)
+        await self._repeat(
+            (timedelta(hours=1), self.prune),
+            (timedelta(minutes=5), self.tidy),
+            (timedelta(days=1), self.collect_code),
+        )
+
+    async def _repeat(self, *chores: tuple[timedelta, Callable[[], Awaitable[None]]]) -> NoReturn:
+        """One at a time, so that they never take more than one connection."""
+        due = dict.fromkeys(chores, 0.0)
+        while True:
+            period, chore = first = min(due, key=due.__getitem__)
+            await asyncio.sleep(due[first] - time.monotonic())
+            await patiently("keep house", chore)
+            due[first] = time.monotonic() + period.total_seconds()
+
+    async def prune(self) -> None:
+        counts = Counter[Item]()
+        for kind, days in days_kept(self._context.settings).items():
+            if days is None:
+                continue
+            cleaning = Cleaning(before=self._now() - timedelta(days=days), kinds=frozenset([kind]))
+            place: Place | None = Place()
+            while place:
+                async with then_resting(REST):
+                    place = await clean_some(self._context, cleaning, place, counts)
+        await retention.forget_homes(self._pool, HOMES_KEPT)
+        if deleted := {str(item): count for item, count in counts.items() if count}:
+            log.info("pruned old history", **deleted)
+
+    async def tidy(self) -> None:
+        await remove_discarded_logs(self._context)
+        for name in _DIARIES:
+            await asyncio.to_thread(home_files.shorten_diary, self._home / name)
+        await self._measure_logs()
+
+    async def _measure_logs(self) -> None:
+        """Only the folders that have changed. Callbacks' logs and empty folders go on the way."""
+        known, today = await sizes.log_days(self._pool), self._now().astimezone(UTC).date()
+        present = await asyncio.to_thread(home_files.log_days, self._home)
+        await sizes.forget_log_days(self._pool, known.keys() - present.keys())
+        for day, stamp in present.items():
+            last, folder = known.get(day), home_files.day_folder(self._home, day)
+            has_callbacks, is_settled = last is None or last.has_callbacks, today - day >= _LOGS_SETTLE
+            removing = has_callbacks and today - day > CALLBACK_LOGS_KEPT
+            if last and last.stamp == stamp and last.bytes and is_settled and not removing:
+                continue
+            total, each = 0, home_files.log_sizes(folder, remove_callbacks=removing)
+            take = partial(lambda found: list(islice(found, home_files.FILES_AT_ONCE)), each)
+            while True:
+                async with then_resting(REST):
+                    if not (batch := await asyncio.to_thread(take)):
+                        break
+                total += sum(batch)
+            await sizes.save_log_day(
+                self._pool, sizes.LogDay(day, stamp, total, has_callbacks and not removing)
+            )
+            if is_settled:
+                await asyncio.to_thread(home_files.remove_if_empty, folder)
+
+    async def collect_code(self) -> None:
+        used, batches = set[str](), unused_code.used_files(self._pool)
+        while True:
+            async with then_resting(REST):
+                if (digests := await anext(batches, None)) is None:
+                    break
+            used.update(digests)
+        after: str | None = ""
+        while after is not None:
+            async with then_resting(REST):
+                after = await unused_code.sweep(self._pool, used, UNUSED_CODE_KEPT, after)
+        current = set(await unused_code.current_files(self._pool))
+        await asyncio.to_thread(
+            home_files.prune_code_cache, self._home, self._now() - CACHED_CODE_KEPT, current
+        )
