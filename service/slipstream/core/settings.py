@@ -7,16 +7,30 @@ from typing import Literal
 from msgspec import Struct
 
 from slipstream.core.dialects import Dialect
+from slipstream.core.stations import ExecutorName
 
 PLUGINS = ".plugins"  # the plugins folder's name in a version of the code; no hidden folder is part of one
 TEST_MODE_VARIABLE = "AIRFLOW_TEST_MODE"  # "True" for the context's `test_mode`
 IMPORT_PATH_VARIABLE = "SLIPSTREAM_TRIAL_IMPORT_PATH"  # further folders that a trial's files import from
 
 
+class Remote(Struct, frozen=True, kw_only=True):
+    """For the executors that run tasks on other hosts."""
+
+    lease_seconds: float = 60
+    server_url: str = ""  # at which Pods reach the server
+    worker_token: str | None = None
+    broker_url: str | None = None
+    pod_template: Path | None = None
+    max_pods: int = 64
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     dags: Path
     home: Path
     parallelism: int
+    executors: tuple[ExecutorName, ...] = ("local",)  # the first is the default
+    remote: Remote = Remote()
     plugins: Path | None = None
     base_url: str = ""  # at which people reach the server
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()

@@ -10,6 +10,7 @@ from slipstream.core.dialects import Choice
 from slipstream.core.mapping import Expansion
 from slipstream.core.schedules import Schedule
 from slipstream.core.states import TriggerRule, WeightRule
+from slipstream.core.stations import ExecutorName
 
 CallbackKind = Literal["success", "failure", "retry", "skipped"]
 AlertKind = Literal["sla", "deadline"]
@@ -66,6 +67,8 @@ class TaskSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pool: str = "default_pool"
     pool_slots: int = 1
     queue: str = "default"
+    executor: ExecutorName | None = None
+    executor_config: str = "{}"  # JSON: what it changes in its Pod
     owner: str = "airflow"
     display_name: str | None = None
     doc_md: str | None = None

@@ -11,6 +11,7 @@ from slipstream.core.mapping import Expansion
 from slipstream.core.schedules import Continuous, Cron, Custom, Every, Never, Schedule
 from slipstream.core.spec import CallbackKind, DagSpec, GroupSpec, TaskSpec
 from slipstream.core.states import TriggerRule, WeightRule
+from slipstream.core.stations import executor_named
 from slipstream.sdk import alerts, checks
 from slipstream.sdk.assets.events import outlet_keys
 from slipstream.sdk.assets.uses import asset_uses
@@ -222,6 +223,7 @@ def _task_spec(
         pool=storable(task.pool),
         pool_slots=task.pool_slots,
         queue=storable(task.queue or "default"),
+        executor=executor_named(task.executor or ""),
         owner=storable(task.owner),
         display_name=_text(task.task_display_name) if task.task_display_name != task.task_id else None,
         doc_md=_text(task.doc_md or task.doc or task.doc_rst or task.doc_yaml or task.doc_json),
