@@ -76,9 +76,10 @@ def test_a_trigger_is_taken_up_to_each_limit_and_no_further(shared, version):
 
 def test_a_command_names_the_limit(shared):
     shared.define("target", TARGET)
-    refused = shared.command("dags", "trigger", "target", "--conf", json.dumps(nested(101)))
-    assert refused.returncode
-    assert "more than 100 deep" in refused.stderr
+    for command in (["dags", "trigger", "target"], ["run", str(shared.dags / "target.py")]):
+        refused = shared.command(*command, "--conf", json.dumps(nested(101)))
+        assert refused.returncode
+        assert "more than 100 deep" in refused.stderr
 
 
 def test_a_variable_is_refused_before_indenting_has_multiplied_it(shared):

@@ -19,6 +19,7 @@ from slipstream.cli.trial.runner import TrialRunner
 from slipstream.cli.trial.session import Trial
 from slipstream.cli.trial.story import Story
 from slipstream.cli.wiring import connected, scheduling
+from slipstream.core.conf import check_text
 from slipstream.core.dag import Dag
 from slipstream.core.dates import parse_when
 from slipstream.core.dialects import Dialect
@@ -99,6 +100,7 @@ def _trigger(request: Request, dag: Dag) -> Trigger:
             logical_date = parse_when(request.typed_date, dag.spec.timezone)
         except ValueError as error:
             raise SlipstreamError(str(error)) from None
+    check_text("conf", request.conf)
     return Trigger(
         run_id=request.run_id,
         interval=request.interval,
