@@ -75,17 +75,18 @@ async def _logs(context: Context, cleaning: Cleaning, place: Place) -> _Batch:
 
 
 async def _runs(context: Context, cleaning: Cleaning, place: Place) -> _Batch:
-    pool, dag_id = context.database.api, place.dag_id
-    page = await retention.old_runs(pool, dag_id, cleaning.before, place.at, place.key) if dag_id else []
-    if not (dag_id and page):
-        dag_id = await retention.next_dag(pool, cleaning, dag_id or "")
-        return {}, Place(place.step, dag_id) if dag_id else None
-    fitting = sum(total <= INSTANCES_AT_ONCE for total in accumulate(run.instances for run in page))
-    page, expired = page[: max(1, fitting)], {}
-    for dag in await dags.dags_named(pool, [dag_id]):
-        expired = await retention.expired_runs(pool, dag, [run.key for run in page], cleaning.before)
+    dag_id, before = place.dag_id, cleaning.before
+    async with retention.batch(context.database.api) as db:
+        page = await retention.old_runs(db, dag_id, before, place.at, place.key) if dag_id else []
+        if not (dag_id and page):
+            dag_id = await retention.next_dag(db, cleaning, dag_id or "")
+            return {}, Place(place.step, dag_id) if dag_id else None
+        fitting = sum(total <= INSTANCES_AT_ONCE for total in accumulate(run.instances for run in page))
+        page, expired = page[: max(1, fitting)], {}
+        for dag in await dags.dags_named(db, [dag_id]):
+            expired = await retention.expired_runs(db, dag, [run.key for run in page], before)
     if expired and not cleaning.dry_run:
-        expired = await _delete_runs(context, dag_id, list(expired), cleaning.before)
+        expired = await _delete_runs(context, dag_id, list(expired), before)
     onward = replace(place, at=page[-1].date, key=page[-1].key)
     return {"runs": len(expired), "task_instances": sum(expired.values())}, onward
 
@@ -93,7 +94,7 @@ async def _runs(context: Context, cleaning: Cleaning, place: Place) -> _Batch:
 async def _delete_runs(context: Context, dag_id: str, runs: list[int], before: datetime) -> dict[int, int]:
     """Those that are still expired once they are locked."""
     expired = {}
-    async with context.database.api.acquire() as connection, connection.transaction():
+    async with retention.batch(context.database.api) as connection:
         await dags.lock_ticks(connection, dag_id)  # a backfill in the making counts on the runs that it saw
         await retention.hold_dag(connection, dag_id)
         free = await retention.lock_free_runs(connection, runs)
@@ -115,14 +116,14 @@ async def _leftovers(context: Context, cleaning: Cleaning, _: Place) -> _Batch:
 async def _rows(
     item: Item, table: retention.Table, context: Context, cleaning: Cleaning, place: Place
 ) -> _Batch:
-    count, last = await retention.prune_rows(context.database.api, table, cleaning, place.key)
+    async with retention.batch(context.database.api) as db:
+        count, last = await retention.prune_rows(db, table, cleaning, place.key)
     return {item: count}, replace(place, key=last) if last else None
 
 
 async def _events(context: Context, cleaning: Cleaning, place: Place) -> _Batch:
-    count, last = await retention.prune_events(
-        context.database.api, cleaning, place.key, context.feed.position
-    )
+    async with retention.batch(context.database.api) as db:
+        count, last = await retention.prune_events(db, cleaning, place.key, context.feed.position)
     return {"events": count}, replace(place, key=last) if last else None
 
 

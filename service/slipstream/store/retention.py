@@ -1,6 +1,7 @@
 """Finding and deleting history that is too old. Each statement looks at one page, which an index gives."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import AsyncIterator, Collection
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from slipstream.core.dag import Dag
 from slipstream.core.dates import INSTANT
 from slipstream.core.retention import Cleaning
 from slipstream.store.assets import key_is
-from slipstream.store.db import Connection, Db
+from slipstream.store.db import Connection, Db, Pool
 
 RUNS_AT_ONCE = 200
 ROWS_AT_ONCE = 200
@@ -64,8 +65,16 @@ EXPIRED_RUNS = f"""
                 LATERAL (SELECT run FROM asset_delivery WHERE event = made.id OFFSET 0) delivery
             WHERE ti.run = old.id AND (SELECT ended_at FROM run WHERE id = delivery.run) IS NULL OFFSET 0
         )
-    END ORDER BY date, id
+    END
 """
+
+
+@contextlib.asynccontextmanager
+async def batch(pool: Pool) -> AsyncIterator[Connection]:
+    """A transaction that follows indexes in order. Poor statistics would have it sort all of a history."""
+    async with pool.acquire() as connection, connection.transaction():
+        await connection.execute("SET LOCAL enable_sort = off; SET LOCAL enable_bitmapscan = off")
+        yield connection
 
 
 async def unfinished_logs(db: Db) -> set[str]:
