@@ -135,12 +135,12 @@ def reasons_in(run, capacity):
 def check_launches(world, launched):
     """Have the engine ask for the reasons at the moment when it picks each task."""
     dispatcher = world.engine.dispatcher
-    overdue_bid, take, reasons = dispatcher._overdue_bid, dispatcher.take, {}
+    next_bid, take, reasons = dispatcher._next_bid, dispatcher.take, {}
 
     def picking():
         ready = [(run, i) for run in world.runs for i in run.all_instances() if i.state == "scheduled"]
         reasons.update({i: hold_of(run, i, world.capacity) for run, i in ready})
-        return overdue_bid()
+        return next_bid()
 
     def checked_take():
         reasons.clear()
@@ -148,7 +148,7 @@ def check_launches(world, launched):
             launched[reasons[taken[1]]] += 1
         return taken
 
-    dispatcher._overdue_bid, dispatcher.take = picking, checked_take
+    dispatcher._next_bid, dispatcher.take = picking, checked_take
 
 
 def test_a_task_that_stays_has_a_reason_and_one_that_starts_has_none(monkeypatch):

@@ -203,7 +203,7 @@ def expected_roles():
 @pytest.fixture(scope="module")
 def router():
     return make_app(
-        Mock(settings=Settings(dags=Path(), home=Path(), parallelism=1)), None, pages.routes
+        Mock(settings=Settings(dags=Path(), home=Path(), parallelism=1)), Mock(), pages.routes
     ).router
 
 

@@ -1,7 +1,5 @@
 """The web application: its routes, and how errors become responses."""
 
-import asyncio
-
 import asyncpg
 import structlog
 from aiohttp import web
@@ -41,6 +39,7 @@ from slipstream.api import (
     variables,
     waiting,
     why,
+    workers,
     xcoms,
 )
 from slipstream.api.http import CONTEXT, respond
@@ -48,6 +47,7 @@ from slipstream.api.routing import Routes
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
 from slipstream.core.limits import REQUEST_BYTES
 from slipstream.scheduler.context import Context
+from slipstream.scheduler.service import Scheduler
 from slipstream.store.db import is_outage, storable
 
 log = structlog.get_logger()
@@ -83,14 +83,16 @@ _MODULES = (
     overview,
     progress,
     retention,
+    workers,
 )
 ROUTES = [route for module in _MODULES for route in module.routes]
 
 
-def make_app(context: Context, scheduler_ready: asyncio.Event, pages: Routes) -> web.Application:
+def make_app(context: Context, scheduler: Scheduler, pages: Routes) -> web.Application:
     app = web.Application(middlewares=[_explain_errors, auth.require_login], client_max_size=REQUEST_BYTES)
     app[CONTEXT] = context
-    app[monitor.SCHEDULER_READY] = scheduler_ready
+    app[monitor.SCHEDULER_READY] = scheduler.ready
+    app[workers.RECEPTION] = scheduler.reception
     auth.set_up(app)
     app.add_routes([*ROUTES, *pages])
     for module in (sockets, waiting, events, logs, metrics, retention):

@@ -12,7 +12,13 @@ from slipstream.core.settings import Settings
 
 log = structlog.get_logger()
 
-_OWN_SECRETS = ("SLIPSTREAM_DATABASE_URL", "SLIPSTREAM_ADMIN_PASSWORD", "SLIPSTREAM_SECRET_KEY")
+_OWN_SECRETS = (
+    *("SLIPSTREAM_DATABASE_URL", "SLIPSTREAM_ADMIN_PASSWORD", "SLIPSTREAM_SECRET_KEY"),
+    *("SLIPSTREAM_WORKER_TOKEN", "SLIPSTREAM_BROKER_URL"),
+)
+_FOR_WORKERS = ("AIRFLOW__", "AIRFLOW_VAR_", "AIRFLOW_CONN_")
+# Of an Airflow installation itself.
+_NOT_FOR_WORKERS = tuple(f"AIRFLOW__{name}" for name in ("DATABASE", "CELERY", "CORE__SQL", "CORE__FERNET"))
 
 
 class Surroundings:
@@ -23,7 +29,7 @@ class Surroundings:
         self._config = config.expanduser().absolute() if config else None
         self._honoured: list[str] = []
         self._ignored: list[str] = []
-        sections = _read(self._config) if self._config else {}
+        self._sections = sections = _read(self._config) if self._config else {}
         for section, options in sections.items():
             for key, value in options.items():
                 if value and is_honoured(section, key):
@@ -47,8 +53,24 @@ class Surroundings:
             "AIRFLOW__CORE__DAGS_FOLDER": settings.dags,
             "AIRFLOW__CORE__PLUGINS_FOLDER": settings.plugins,
         }
-        inherited = {name: value for name, value in os.environ.items() if name not in _OWN_SECRETS}
-        return inherited | {name: str(value) for name, value in ours.items() if value}
+        return self.inherited() | {name: str(value) for name, value in ours.items() if value}
+
+    def inherited(self) -> dict[str, str]:
+        return {name: value for name, value in os.environ.items() if name not in _OWN_SECRETS}
+
+    def for_workers(self, base_url: str) -> tuple[dict[str, str], tuple[str, ...]]:
+        """With the secrets in it. A worker has no airflow.cfg, so that file's keys go as variables."""
+        of_file = {
+            variable_name(section, key): value
+            for section, options in self._sections.items()
+            for key, value in options.items()
+        }
+        shared = {
+            name: value
+            for name, value in (of_file | dict(os.environ)).items()
+            if name.startswith(_FOR_WORKERS) and not name.startswith(_NOT_FOR_WORKERS)
+        }
+        return shared | {"SLIPSTREAM_BASE_URL": base_url}, tuple(airflow_config.secrets_of(shared, {}))
 
 
 def plugins_folder(given: Path | None, dags: Path) -> Path:

@@ -30,6 +30,7 @@ COMMANDS = [
     Listed("variables", "variables", "Read, set, import and export variables."),
     Listed("version", "version", "Print Slipstream's version."),
     Listed("why", "why", "Say why something is not running, and what would free it."),
+    Listed("worker", "worker", "Run tasks for a server that uses Celery."),
 ]
 
 

@@ -1,6 +1,7 @@
 """Every setting is a flag and a SLIPSTREAM_* variable."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
@@ -20,6 +21,21 @@ def setting(flag: str, *also: str, **details: Any) -> Callable[[F], F]:
     variable = "SLIPSTREAM_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
     details.setdefault("show_default", True)
     return click.option(flag, envvar=[variable, *also], show_envvar=True, **details)
+
+
+def check_url(_context: click.Context, _option: click.Parameter, url: str | None) -> str | None:
+    # Its path becomes part of every route, and of cookies.
+    if url and not re.fullmatch(r"https?://[^\s/?#]+(/(?!\.\.?(/|$))[\w.~@:+=-]+)*/*", url, re.A | re.I):
+        raise click.BadParameter("write it like https://example.com or https://example.com:8443/slipstream")
+    return url
+
+
+def check_token(_context: click.Context, _option: click.Parameter, token: str | None) -> str | None:
+    if token and not re.fullmatch(r"[!-~]{16,}", token := token.strip()):
+        raise click.BadParameter(
+            "it needs 16 or more ASCII characters, and no spaces; try openssl rand -hex 32"
+        )
+    return token
 
 
 dags = setting("--dags", type=FOLDER, default="dags", help="The folder of DAG files.")

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import socket
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
@@ -15,11 +14,9 @@ from slipstream.cli.options import Loading, setting
 from slipstream.core.errors import SlipstreamError
 
 
-def _check_base_url(_context: click.Context, _option: click.Parameter, url: str | None) -> str | None:
-    # Its path becomes part of every route, and of cookies.
-    if url and not re.fullmatch(r"https?://[^\s/?#]+(/(?!\.\.?(/|$))[\w.~@:+=-]+)*/*", url, re.A | re.I):
-        raise click.BadParameter("write it like https://example.com or https://example.com:8443/slipstream")
-    return url
+def _read_executors(context: click.Context, option: click.Parameter, text: str) -> list[str]:
+    choice = click.Choice(["local", "sequential", "celery", "kubernetes"])
+    return [choice.convert(name.strip(), option, context) for name in text.split(",")]
 
 
 def _read_networks(
@@ -42,7 +39,7 @@ def _keeping(flag: str, meaning: str) -> Any:
 @setting("--port", type=click.IntRange(0, 65535), default=8080, help="The port to listen on.")
 @setting(
     "--base-url",
-    callback=_check_base_url,
+    callback=options.check_url,
     show_default="where it listens",
     help="The URL at which people reach it. It may have a path.",
 )
@@ -57,9 +54,21 @@ def _keeping(flag: str, meaning: str) -> Any:
 )
 @setting(
     "--executor",
-    type=click.Choice(["local", "sequential"]),
     default="local",
-    help="sequential is a pool of one.",
+    callback=_read_executors,
+    metavar="NAMES",
+    help="local, sequential (a pool of one), celery or kubernetes. Of several, the first is the default.",
+)
+@setting("--broker-url", help="For Celery: of Redis or RabbitMQ.")
+@setting("--worker-token", callback=options.check_token, help="For Celery: the secret that admits workers.")
+@setting("--server-url", callback=options.check_url, help="For Kubernetes: where Pods reach the server.")
+@setting("--pod-template", type=click.Path(path_type=Path), help="For Kubernetes: a Pod, in YAML.")
+@setting("--max-pods", type=click.IntRange(1), default=64, help="For Kubernetes: how many at once.")
+@setting(
+    "--lease-seconds",
+    type=click.FloatRange(3),
+    default=60,
+    help="After how long a silent worker's tasks count as lost.",
 )
 @setting("--database-url", help="A PostgreSQL URL. Without one, a private cluster is kept in the home.")
 @setting("--admin-password", help="Without one, a password is generated at the first start.")
@@ -93,7 +102,13 @@ def serve(
     port: int,
     base_url: str | None,
     parallelism: int | None,
-    executor: str,
+    executor: list[str],
+    broker_url: str | None,
+    worker_token: str | None,
+    server_url: str | None,
+    pod_template: Path | None,
+    max_pods: int,
+    lease_seconds: float,
     database_url: str | None,
     admin_password: str | None,
     secret_key: str | None,
@@ -106,12 +121,15 @@ def serve(
     from msgspec.structs import replace
 
     from slipstream.cli import keys, server
+    from slipstream.core.settings import Remote
+    from slipstream.core.stations import executor_named
     from slipstream.store import cluster
 
     settings = loading.settings(
         dags=dags,
         home=home.expanduser().absolute(),
-        parallelism=1 if executor == "sequential" else parallelism or 4 * (os.cpu_count() or 1),
+        parallelism=1 if "sequential" in executor else parallelism or 4 * (os.cpu_count() or 1),
+        executors=tuple(dict.fromkeys(map(executor_named, executor))),
         **as_given,
     )
     _make_folder(settings.home, "home", mode=0o700)
@@ -123,7 +141,19 @@ def serve(
     key = keys.Key(secret_key, settings.home, forget_unreadable_secrets)
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
-        settings = replace(settings, base_url=(base_url or server.url_of(listener)).rstrip("/"))
+        base_url = (base_url or server.url_of(listener)).rstrip("/")
+        shared, secrets = loading.surroundings.for_workers(base_url)
+        remote = Remote(
+            lease_seconds=lease_seconds,
+            server_url=server_url or "",
+            worker_token=worker_token,
+            broker_url=broker_url,
+            pod_template=pod_template,
+            max_pods=max_pods,
+            environment=shared,
+            secrets=secrets,
+        )
+        settings = replace(settings, base_url=base_url, remote=remote)
         stack.enter_context(server.stop_signals_as_interrupts())
         url = database_url or stack.enter_context(cluster.private_cluster(settings.home))
         data = None if database_url else cluster.data_folder(settings.home)

@@ -41,7 +41,7 @@ def stop_signals_as_interrupts() -> Iterator[None]:
 @contextlib.asynccontextmanager
 async def answering(context: Context, scheduler: Scheduler, listener: socket.socket) -> AsyncIterator[None]:
     runner = web.AppRunner(
-        make_app(context, scheduler.ready, pages.routes),
+        make_app(context, scheduler, pages.routes),
         access_log=None,
         shutdown_timeout=REQUEST_GRACE_SECONDS,
     )

@@ -4,13 +4,14 @@ Within a DAG the order is Airflow's: by total priority weight, then by date. Bet
 weight that authors asked for counts, and after it the DAG with the fewest running tasks goes first,
 so that a long or a backlogged DAG starves no other. Backfills come behind everything else. A task whose
 turn has come, but which needs more of its pool than is free, reserves the pool until it fits.
+Each station has slots of its own, so a full one holds up no other.
 """
 
 import heapq
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from slipstream.core.reasons import Reason
 from slipstream.core.run import Run
 from slipstream.core.spec import TaskSpec
 from slipstream.core.states import TaskState
+from slipstream.core.stations import LOCAL, ExecutorName, Station, station_of
 
 # A DAG that has been passed over so many times gets one slot in so many, whatever the weights.
 OVERDUE_AFTER, OVERDUE_EVERY = 16, 4
@@ -46,9 +48,10 @@ class _Limits(NamedTuple):
     per_task: tuple[tuple[Scope, int], ...]
     pool: str
     pool_slots: int
+    station: Station
 
 
-def _limits_of(run: Run, task: TaskSpec) -> _Limits:
+def _limits_of(run: Run, task: TaskSpec, station: Station) -> _Limits:
     per_task = (
         ((None, task.task_id), task.max_active_tis_per_dag),
         ((run.key, task.task_id), task.max_active_tis_per_dagrun),
@@ -59,6 +62,7 @@ def _limits_of(run: Run, task: TaskSpec) -> _Limits:
         per_task=tuple((scope, most) for scope, most in per_task if most is not None),
         pool=task.pool,
         pool_slots=task.pool_slots,
+        station=station,
     )
 
 
@@ -125,17 +129,53 @@ class _Dag:
         return [limits for limits in self.queues if not self.refusal(limits)]
 
 
+@dataclass(slots=True)
+class _Slots:
+    """Of one station."""
+
+    size: int = 0
+    used: int = 0
+    launches: int = 0
+    bids: dict[str, _Bid] = field(default_factory=dict)
+    bidding_since: dict[str, int] = field(default_factory=dict)  # by launches, longest first; not backfills
+
+    def best_bid(self) -> _Bid:
+        if self.launches % OVERDUE_EVERY == 0:
+            for dag_id, since in itertools.islice(self.bidding_since.items(), 1):
+                if self.launches - since >= OVERDUE_AFTER:
+                    return self.bids[dag_id]
+        return min(self.bids.values())
+
+
 class Dispatcher:
-    def __init__(self, slots: int) -> None:
+    def __init__(self, slots: int, executors: Sequence[ExecutorName] = ("local",)) -> None:
+        """`slots` are this host's."""
         self.slots = slots
-        self.used = 0
+        self.used = 0  # at all stations
+        self._executors = executors
+        self._stations: dict[Station, _Slots] = defaultdict(_Slots, {LOCAL: _Slots(slots)})
         self._dags: dict[str, _Dag] = {}
         self._pools: dict[str, _Pool] = defaultdict(_Pool, default_pool=_Pool(math.inf, exists=True))
         self._changed: set[str] = set()
-        self._bids: dict[str, _Bid] = {}
-        self._launches = 0
-        self._bidding_since: dict[str, int] = {}  # by number of launches, longest first; not backfills
         self._clock = itertools.count(1)
+
+    @property
+    def used_here(self) -> int:
+        return self._stations[LOCAL].used
+
+    def station_of(self, task: TaskSpec | None) -> Station:
+        return station_of(task.executor, task.queue, self._executors) if task else LOCAL
+
+    def size_of(self, station: Station) -> int:
+        return self._stations[station].size
+
+    def set_stations(self, sizes: Mapping[Station, int]) -> None:
+        """Those on other hosts."""
+        for station in (self._stations.keys() | sizes.keys()) - {LOCAL}:
+            self._stations[station].size = sizes.get(station, 0)
+        for pool in self._pools.values():  # a task that has lost its station would reserve it for ever
+            pool.reserved_for = None
+        self._changed.update(self._dags)
 
     def configure(self, dag_id: str, *, paused: bool, max_active_tasks: int) -> None:
         dag = self._touch(dag_id)
@@ -157,16 +197,20 @@ class Dispatcher:
         task = instance.task
         weight = run.graph.priorities[task.task_id].weight
         entry = _Entry(run.backfill is not None, -weight, run.date, next(self._clock), run, instance)
-        heapq.heappush(self._touch(run.info.dag_id).queues.setdefault(_limits_of(run, task), []), entry)
+        limits = _limits_of(run, task, self.station_of(task))
+        heapq.heappush(self._touch(run.info.dag_id).queues.setdefault(limits, []), entry)
 
     def refusal(self, run: Run, task: TaskSpec) -> Refusal | None:
         """Why `take` would not give out this task, were it the only one that is ready."""
-        dag_id, limits, pool = run.info.dag_id, _limits_of(run, task), self._pools[task.pool]
+        dag_id, station, pool = run.info.dag_id, self.station_of(task), self._pools[task.pool]
+        limits, slots = _limits_of(run, task, station), self._stations[station]
         if by_dag := self._touch(dag_id).refusal(limits):
             return Refusal(*by_dag)
         if by_pool := pool.refusal(dag_id, limits) or (None if pool.fits(limits) else Reason.POOL_FULL):
             return Refusal(by_pool)
-        return None if self.used < self.slots else Refusal(Reason.PARALLELISM)
+        if slots.used < slots.size:
+            return None
+        return Refusal(Reason.PARALLELISM if slots.size else Reason.UNSERVED)
 
     def reservations(self) -> dict[str, str]:
         """The reserved pools, each with the DAG of the task that waits to fit."""
@@ -183,12 +227,8 @@ class Dispatcher:
 
     def take(self) -> tuple[Run, Instance] | None:
         """The next task to start, which now holds a slot."""
-        while self.used < self.slots:
-            while self._changed:
-                self._bid(self._changed.pop())
-            if not self._bids:
-                break
-            *_, dag_id, limits = self._overdue_bid() or min(self._bids.values())
+        while bid := self._next_bid():
+            *_, dag_id, limits = bid
             dag, pool = self._touch(dag_id), self._pools[limits.pool]
             if not pool.fits(limits):
                 pool.reserved_for = (dag_id, limits)
@@ -196,18 +236,19 @@ class Dispatcher:
                 continue
             entry = heapq.heappop(dag.queues[limits])
             pool.reserved_for, dag.last_turn = None, next(self._clock)
-            self._launches += 1
-            self._bidding_since.pop(dag_id, None)
+            slots = self._stations[limits.station]
+            slots.launches += 1
+            slots.bidding_since.pop(dag_id, None)
             self.hold(entry.run, entry.instance.task)
             return entry.run, entry.instance
         return None
 
-    def _overdue_bid(self) -> _Bid | None:
-        if self._launches % OVERDUE_EVERY == 0:
-            for dag_id, since in itertools.islice(self._bidding_since.items(), 1):
-                if self._launches - since >= OVERDUE_AFTER:
-                    return self._bids[dag_id]
-        return None
+    def _next_bid(self) -> _Bid | None:
+        if not (with_room := [slots for slots in self._stations.values() if slots.used < slots.size]):
+            return None
+        while self._changed:
+            self._bid(self._changed.pop())
+        return min((slots.best_bid() for slots in with_room if slots.bids), default=None)
 
     def hold(self, run: Run, task: TaskSpec | None) -> None:
         self._count(run.info.dag_id, run.key, task, 1)
@@ -217,6 +258,7 @@ class Dispatcher:
 
     def _count(self, dag_id: str, run_key: int, task: TaskSpec | None, change: int) -> None:
         self.used += change
+        self._stations[self.station_of(task)].used += change
         running = self._touch(dag_id).running
         for scope in itertools.product((None, run_key), (None, task.task_id) if task else (None,)):
             running[scope] += change
@@ -245,16 +287,21 @@ class Dispatcher:
                 pool.reserved_for = None
                 self._pool_changed(pool)
         admitted = [limits for limits in ready if not self._pools[limits.pool].refusal(dag_id, limits)]
+        for station in self._stations.keys() | {limits.station for limits in admitted}:
+            self._bid_at(self._stations[station], dag_id, [one for one in admitted if one.station == station])
+
+    def _bid_at(self, slots: _Slots, dag_id: str, admitted: list[_Limits]) -> None:
         if not admitted:
-            self._bids.pop(dag_id, None)
-            self._bidding_since.pop(dag_id, None)
+            slots.bids.pop(dag_id, None)
+            slots.bidding_since.pop(dag_id, None)
             return
+        dag = self._dags[dag_id]
         limits = min(admitted, key=lambda limits: dag.queues[limits][0])
         best = dag.queues[limits][0]
         asked = best.run.graph.priorities[best.instance.task.task_id].asked
         running = dag.running[None, None]
         if best.is_backfill:
-            self._bidding_since.pop(dag_id, None)
+            slots.bidding_since.pop(dag_id, None)
         else:
-            self._bidding_since.setdefault(dag_id, self._launches)
-        self._bids[dag_id] = (best.is_backfill, -asked, running, dag.last_turn, best.arrival, dag_id, limits)
+            slots.bidding_since.setdefault(dag_id, slots.launches)
+        slots.bids[dag_id] = (best.is_backfill, -asked, running, dag.last_turn, best.arrival, dag_id, limits)

@@ -3,20 +3,21 @@
 import heapq
 import itertools
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from slipstream.core.dispatch import Dispatcher
 from slipstream.core.instances import Ending, Instance, Live, Scope
-from slipstream.core.jobs import TaskJob, TryInfo
+from slipstream.core.jobs import RunInfo, TaskJob, TryInfo
 from slipstream.core.reasons import Reason
 from slipstream.core.retries import retry_delay
 from slipstream.core.run import Run
 from slipstream.core.spec import CallbackKind
 from slipstream.core.states import RunState, TaskState
+from slipstream.core.stations import LOCAL, ExecutorName, Station
 from slipstream.core.waits import ForTrigger
 
 TRIGGERS_AT_ONCE, TRIGGERS_PER_DAG = 512, 256  # each is a process
@@ -32,6 +33,8 @@ class Move(Struct, omit_defaults=True):
     retry_delay: float | None = None  # should this attempt fail; None on the last try
     callbacks: tuple[CallbackKind, ...] = ()
     error: str | None = None
+    executor: ExecutorName | None = None  # unless it runs here
+    brief: str | None = None  # and then its `TryInfo`, for the worker that will claim it
 
 
 class RunWrite(Struct, omit_defaults=True):
@@ -53,8 +56,10 @@ class Decision(Struct):
 
 
 class Engine:
-    def __init__(self, slots: int, new_attempt_id: Callable[[], str]) -> None:
-        self.dispatcher = Dispatcher(slots)
+    def __init__(
+        self, slots: int, new_attempt_id: Callable[[], str], executors: Sequence[ExecutorName] = ("local",)
+    ) -> None:
+        self.dispatcher = Dispatcher(slots, executors)
         self.runs: dict[int, Run] = {}
         self._by_dag: dict[str, set[Run]] = {}
         self._touched: dict[Run, None] = {}
@@ -68,6 +73,11 @@ class Engine:
 
     def runs_of(self, dag_id: str) -> Collection[Run]:
         return self._by_dag.get(dag_id, ())
+
+    def station_of(self, run: Run, attempt: str) -> Station:
+        """Triggers run on the server's host, wherever their tasks do."""
+        live = run.attempts[attempt]
+        return LOCAL if live.watching or not live.instance else self.dispatcher.station_of(live.instance.task)
 
     def adopt(self, run: Run) -> None:
         """Take a run as it is stored. One that is not running is kept only for its live attempts."""
@@ -203,7 +213,10 @@ class Engine:
                 move.attempt, move.callbacks = instance.attempt, instance.task.callbacks
                 if instance.try_number <= instance.max_tries:
                     move.retry_delay = retry_delay(instance.task, instance.try_number, instance.attempt)
-                jobs.append(task_job(run, instance, instance.attempt))
+                jobs.append(job := task_job(run, instance, instance.attempt))
+                if (station := self.station_of(run, job.id)) != LOCAL:
+                    move.state, move.executor = TaskState.QUEUED, station.executor
+                    move.brief = json.encode(job.task).decode()
         run.moved.clear()
         waiting, run.began_to_wait = run.began_to_wait, []
 
@@ -239,5 +252,8 @@ def task_job(run: Run, instance: Instance, attempt: str) -> TaskJob:
         watching=run.attempts[attempt].watching,
     )
     log = instance.log if instance.resuming else None
-    info = run.info if len(run.info.conf) <= CARRIED_CONF else replace(run.info, conf="")
-    return TaskJob(id=attempt, code=run.code, run=info, task=task, log=log)
+    return TaskJob(id=attempt, code=run.code, run=carried(run.info), task=task, log=log)
+
+
+def carried(info: RunInfo) -> RunInfo:
+    return info if len(info.conf) <= CARRIED_CONF else replace(info, conf="")

@@ -32,6 +32,7 @@ EventType = Literal[
     "import_error",
     "parse",
     "history",
+    "worker",
 ]
 
 # The actor of changes that no person asked for. No user may have this name.

@@ -50,6 +50,7 @@ class ActionKind(StrEnum):
     ASK_WHY = "ask_why"
     # No command can do these.
     EDIT_FILE = "edit_file"
+    START_WORKER = "start_worker"
     RESTART_SERVER = "restart_server"
 
 
@@ -221,3 +222,10 @@ def edit_file(file: str, text: str) -> Action:
 
 def restart_server(text: str) -> Action:
     return Action(kind=ActionKind.RESTART_SERVER, text=text, target=Target(), command=None)
+
+
+def start_worker(queue: str) -> Action:
+    command = _command("worker", queues=queue)
+    return Action(
+        kind=ActionKind.START_WORKER, text="Start a worker for it.", target=Target(), command=command
+    )

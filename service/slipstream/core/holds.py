@@ -31,6 +31,7 @@ _LOOSEST_FIRST = (
     Reason.EXTERNAL,
     Reason.DEPENDS_ON_PAST,
     Reason.APPROVAL,
+    Reason.UNSERVED,
     Reason.POOL_TOO_SMALL,
     Reason.POOL_MISSING,
     Reason.PAUSED,

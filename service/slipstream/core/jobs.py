@@ -26,6 +26,7 @@ class Program(Struct, frozen=True, kw_only=True, omit_defaults=True):
     plain: bool = False  # executing it again could give nothing new
     preload: tuple[str, ...] = ()  # installed modules that a warm parent should hold
     sets_environment: bool = False  # so what it imports after that must not be imported ahead
+    unpacked_in: bytes | None = None  # on a worker: the folder that holds its version's `dags` and `plugins`
 
 
 class Code(Struct, frozen=True):

@@ -41,6 +41,7 @@ class Reason(StrEnum):
     POOL_FULL = "pool_full"
     POOL_RESERVED = "pool_reserved"
     PARALLELISM = "parallelism"
+    UNSERVED = "unserved"  # no worker serves its queue, or its executor is out of order
     TRIGGER_LIMIT = "trigger_limit"
     # Nothing starts.
     SCHEDULER_DOWN = "scheduler_down"
@@ -48,6 +49,7 @@ class Reason(StrEnum):
     SUPERVISOR_SILENT = "supervisor_silent"
     # Nothing holds it.
     READY = "ready"
+    QUEUED = "queued"
     RUNNING = "running"
     # It has ended.
     SUCCEEDED = "succeeded"

@@ -23,6 +23,8 @@ class Remote(Struct, frozen=True, kw_only=True):
     broker_url: str | None = None
     pod_template: Path | None = None
     max_pods: int = 64
+    environment: dict[str, str] = {}  # what tasks on workers get of the server's
+    secrets: tuple[str, ...] = ()  # those in it
 
 
 class Settings(Struct, frozen=True, kw_only=True):

@@ -55,6 +55,13 @@ class StopTasks(Message, frozen=True, kw_only=True):
     reason: str
 
 
+class Lease(Message, frozen=True, kw_only=True):
+    """From a worker: how long tasks may run unless it says more, by the host's monotonic clock."""
+
+    stop_at: float
+    kill_at: float
+
+
 class CallRoll(Message, frozen=True):
     """Asks for a census. After a leader's, task jobs are taken from it alone, and results go to it."""
 
@@ -143,7 +150,7 @@ class Report(Message, frozen=True, kw_only=True):
     imported: tuple[str, ...] = ()  # what its parent could have imported ahead
 
 
-FromServer = Hello | Carries | Job | Stop | StopTasks | CallRoll | Committed | Answered
+FromServer = Hello | Carries | Job | Stop | StopTasks | Lease | CallRoll | Committed | Answered
 ToServer = Roll | Ended | Asked
 ToProcess = Job | Warm | ImportAhead | Fork | Hide | Reply
 FromProcess = Forked | Exited | Dial | Deadline | Report | Hide | Call

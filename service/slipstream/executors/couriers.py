@@ -5,7 +5,24 @@ goes between those two. So an id may be sent twice, late or in vain, and the att
 """
 
 from collections.abc import Collection
+from importlib.util import find_spec
 from typing import NamedTuple, NoReturn, Protocol
+
+from slipstream.core.settings import Remote
+from slipstream.core.stations import ExecutorName
+
+_PACKAGES = {"celery": "celery", "kubernetes": "kubernetes_asyncio"}
+
+
+def lacking(executor: ExecutorName, remote: Remote) -> str | None:
+    """What has to be installed or set before it can be used."""
+    if not find_spec(_PACKAGES[executor]):
+        return f"the extra is missing; install Slipstream again, as in pip install '.[{executor}]'"
+    needed = {"BROKER_URL": remote.broker_url, "WORKER_TOKEN": remote.worker_token}
+    for name, value in (needed if executor == "celery" else {"SERVER_URL": remote.server_url}).items():
+        if not value:
+            return f"SLIPSTREAM_{name} is not set"
+    return None
 
 
 class Parcel(NamedTuple):

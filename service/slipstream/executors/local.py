@@ -106,6 +106,9 @@ class LocalExecutor:
     def stop(self, job_id: str, reason: str) -> None:
         self._send(wire.Stop(job_id=job_id, reason=reason))
 
+    def lease(self, stop_at: float, kill_at: float) -> None:
+        self._send(wire.Lease(stop_at=stop_at, kill_at=kill_at))
+
     async def ask(self, job: InquiryJob, on_call: Callable[[Call], None] | None = None) -> InquiryResult:
         """Run a job and wait for its result. Whatever goes wrong with it is a Problem.
 

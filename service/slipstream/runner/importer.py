@@ -33,6 +33,9 @@ class Importer:
 
     def install(self) -> None:
         sys.path_hooks.insert(-1, self._finder)  # after the hook for zip files
+        self.add_folders()
+
+    def add_folders(self) -> None:
         for entry in [entry for entry in sys.path_importer_cache if self._sources.name_of(entry) is not None]:
             del sys.path_importer_cache[entry]
         further = os.environ.get(IMPORT_PATH_VARIABLE, "").split(os.pathsep)

@@ -56,7 +56,7 @@ def _warm(workspace: Workspace, order: wire.Warm) -> None:
     """If this fails, the parent dies and the root serves its jobs, each of which then shows the error."""
     import_ahead(order.preload)
     if order.program:
-        workspace.sources.pin(order.program.sources, None)
+        workspace.pin(order.program, None)
         workspace.dags = workspace.collect(order.program.file)
         for dag in workspace.dags:
             execution.warm(dag)

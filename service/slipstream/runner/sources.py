@@ -26,12 +26,18 @@ class Sources:
     """
 
     def __init__(self, folder: str, cache: str, call: Callable[[Call], Reply]) -> None:
-        self.folder = folder
-        self.plugins = os.environ.get("AIRFLOW__CORE__PLUGINS_FOLDER")
         self.loaded: dict[str, str | None] = {}  # modules in order of loading: name -> digest, if pinned
         self.on_load: Callable[[], None] = lambda: None  # a module is about to be executed
         self._cache = cache
         self._call = call
+        self._known: dict[str, str] = {}
+        self._snapshot: str | None = None
+        self._manifest: dict[str, str] | None = None
+        self.locate(folder)
+
+    def locate(self, folder: str) -> None:
+        self.folder = folder
+        self.plugins = os.environ.get("AIRFLOW__CORE__PLUGINS_FOLDER")
         roots = {folder: ""}
         if self.plugins:
             roots.setdefault(self.plugins, f"{PLUGINS}/")
@@ -41,9 +47,6 @@ class Sources:
         # The folder may hold the very environment that we run in.
         installed = (f"{sys.prefix}/", f"{sys.base_prefix}/", PACKAGE)
         self._installed = tuple(path for path in installed if self._lies_deeper(path))
-        self._known: dict[str, str] = {}
-        self._snapshot: str | None = None
-        self._manifest: dict[str, str] | None = None
 
     def pin(self, known: dict[str, str], snapshot: str | None) -> None:
         """The snapshot is read only when `known` has no answer."""

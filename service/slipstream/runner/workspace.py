@@ -1,9 +1,10 @@
 """What a runner process holds, and hands on to its children."""
 
+import os
 import sys
 from typing import TYPE_CHECKING
 
-from slipstream.core.jobs import Code
+from slipstream.core.jobs import Code, Program
 from slipstream.runner.channel import RunnerChannel
 from slipstream.runner.importer import Importer
 from slipstream.runner.late_imports import LateImports
@@ -26,8 +27,17 @@ class Workspace:
     def collect(self, file: str) -> "list[DAG]":
         return collect(lambda: self._importer.run_file(file))
 
+    def pin(self, program: Program, snapshot: str | None) -> None:
+        version = os.fsdecode(program.unpacked_in or "")
+        if version and self.sources.folder != (folder := f"{version}/dags"):
+            os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = folder
+            os.environ["AIRFLOW__CORE__PLUGINS_FOLDER"] = f"{version}/plugins"
+            self.sources.locate(folder)
+            self._importer.add_folders()
+        self.sources.pin(program.sources, snapshot)
+
     def load(self, code: Code, dag_id: str) -> "DAG":
-        self.sources.pin(code.program.sources, code.snapshot)
+        self.pin(code.program, code.snapshot)
         for dag in self.collect(code.program.file) if self.dags is None else self.dags:
             if dag.dag_id == dag_id:
                 return dag

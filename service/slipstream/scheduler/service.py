@@ -13,6 +13,7 @@ from slipstream.scheduler.clock import Clock
 from slipstream.scheduler.completions import Completions
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.folder import Folder
+from slipstream.scheduler.reception import Reception
 from slipstream.scheduler.retention import Housekeeping
 from slipstream.scheduler.term import Term
 from slipstream.store import attempts, leadership
@@ -35,16 +36,18 @@ class Scheduler:
         self._stopping = False
         self._idle_seconds = 0 if prepare else IDLE_SECONDS  # no limit, where nobody could take over
         self._cpu_at_beat = time.process_time()
+        self._completions = Completions(context, self._executor_reconnected)
+        self.reception = Reception(context, self._completions)
         self.ready = asyncio.Event()  # it has beaten, or found that another server leads
 
     async def run(self) -> NoReturn:
         """A bug in any part ends them all, visibly."""
         context = self._context
-        completions = Completions(context, self._executor_reconnected)
         with Clock(context.now) as clock, clock.every(POLL_SECONDS, context.feed.look_again):
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(context.runner.run(completions))
-                tasks.create_task(completions.run())
+                tasks.create_task(context.runner.run(self._completions))
+                tasks.create_task(self._completions.run())
+                tasks.create_task(self.reception.run())
                 tasks.create_task(context.feed.run())
                 tasks.create_task(self._do_chores(clock))
                 if self._prepare:

@@ -21,6 +21,7 @@ from slipstream.executors.base import Census
 from slipstream.scheduler import endings
 from slipstream.scheduler.clock import Clock
 from slipstream.scheduler.context import Context
+from slipstream.scheduler.fleet import Fleet
 from slipstream.scheduler.history import History
 from slipstream.scheduler.lanes import Lanes
 from slipstream.scheduler.pace import Pace
@@ -42,7 +43,8 @@ class Term:
     def __init__(self, context: Context, session: Session, clock: Clock, tasks: asyncio.TaskGroup) -> None:
         self._context, self._session, self._clock = context, session, clock
         self._wakeup = asyncio.Event()
-        self._engine = Engine(context.settings.parallelism, context.new_job_id)
+        self._engine = Engine(context.settings.parallelism, context.new_job_id, context.settings.executors)
+        self._fleet = Fleet(context, session, self._engine, self._wakeup.set)
         self._lanes = Lanes(context, session, self._engine, tasks, self._wakeup.set)
         self._history = History(session, self._engine)
         self._waits = Waits(session, self._engine, self._wakeup.set, context.secrets.unseal)
@@ -61,7 +63,7 @@ class Term:
         self.drained = asyncio.Event()
 
     def drain(self) -> None:
-        """Start nothing more. `drained` is set once nothing runs."""
+        """Start nothing more. `drained` is set once nothing runs on this host."""
         self._draining = True
         self._wakeup.set()
 
@@ -78,6 +80,7 @@ class Term:
             for dag in await dags.all_dags(self._session):
                 self._lanes.learn(dag)
             self._tasks.create_task(self._waits.look_for_files())
+            self._fleet.start(self._tasks)
             beat_due = time.monotonic()
             while True:
                 self._wakeup.clear()
@@ -86,10 +89,11 @@ class Term:
                     await self._publish_stance()
                     await leadership.beat(self._session, lag, self._engine.dispatcher.used)
                     beaten()
+                    self._fleet.ask_for_look()
                     await self._raise_alerts()
                     beat_due = time.monotonic() + BEAT_SECONDS
                     loop.call_later(BEAT_SECONDS + 0.002, self._wakeup.set)
-                if self._draining and not self._engine.dispatcher.used:
+                if self._draining and not self._engine.dispatcher.used_here:
                     self.drained.set()
                 if self._has_work():
                     await asyncio.sleep(0)
@@ -112,6 +116,9 @@ class Term:
             create_cron_data_intervals=settings.create_cron_data_intervals,
             launch_hold=self._launch_hold,
             reservations=self._engine.dispatcher.reservations(),
+            executors=settings.executors,
+            troubles=self._fleet.troubles,
+            slots=sorted(self._fleet.slots.items()),
             supervisor_is_lost=not self._census
             and time.monotonic() - self._census_at > SUPERVISOR_LOST_SECONDS,
         )
@@ -147,6 +154,9 @@ class Term:
         await self._reload_runs()
         if self._census_due:
             await self._take_census()
+        if self._fleet.is_due:
+            await self._fleet.look(self._census)
+            await self._publish_stance()
         while self._history.unchecked:
             run = self._history.unchecked.pop()
             catchup = self._lanes.dags[run.info.dag_id].catchup(self._context.settings)
@@ -194,6 +204,8 @@ class Term:
             self._callbacks_due = True
         elif event.type == "pool":
             self._pools_due = True
+        elif event.type == "worker":
+            self._fleet.ask_for_look()
         elif event.type == "asset" or (event.type == "run" and event.state == RunState.QUEUED):
             self._lanes.visit(event.dag_id)
         if event.detail is None or event.run is None:
@@ -250,6 +262,8 @@ class Term:
             self._engine.adopt(run)
             await pace.keep()
             self._census_due |= bool(run.attempts)  # some may have to be stopped
+            if run.attempts:
+                self._fleet.ask_for_look()
 
     async def _take_census(self) -> None:
         try:
@@ -269,7 +283,7 @@ class Term:
         for decision in to_write:
             if decision.run.key in landed:
                 for job in decision.jobs:
-                    self._context.runner.submit(job)
+                    self._fleet.submit(decision.run, job)
         for decision in decisions:
             run = decision.run
             self._history.watch(run)

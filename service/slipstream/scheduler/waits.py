@@ -11,6 +11,7 @@ from slipstream.core.engine import Engine
 from slipstream.core.events import Event
 from slipstream.core.instances import Instance
 from slipstream.core.run import Run
+from slipstream.core.stations import LOCAL
 from slipstream.core.waits import ForAnswer, ForFile, ForStates, StateQuery, Wait
 from slipstream.store import history, questions
 from slipstream.store.db import Session
@@ -105,7 +106,9 @@ class Waits:
                 self._has_files.clear()
 
     def _found(self, due: dict[_Waiter, ForFile]) -> list[_Waiter]:
-        return [waiter for waiter, wait in due.items() if self._exists(wait)]
+        """A task that runs on another host has to look there for itself."""
+        station_of = self._engine.dispatcher.station_of
+        return [w for w, wait in due.items() if station_of(w.instance.task) != LOCAL or self._exists(wait)]
 
     def _exists(self, wait: ForFile) -> bool:
         try:

@@ -35,19 +35,23 @@ WITH held AS MATERIALIZED (
         ended_at = CASE WHEN move.state <> 'scheduled' AND move.attempt IS NULL THEN $2::timestamptz END
     FROM held, ROWS FROM (json_to_recordset(held.moves) AS (
         instance bigint, was text, state text, try_number integer,
-        attempt uuid, retry_delay double precision, callbacks text[], error text
+        attempt uuid, retry_delay double precision, callbacks text[], error text, executor text, brief text
     )) WITH ORDINALITY move
     WHERE task_instance.id = move.instance
         AND task_instance.state IS NOT DISTINCT FROM move.was AND task_instance.attempt IS NULL
     RETURNING move.*, held.run, dag_id, run_id, version, task_id, map_index, resume IS NOT NULL AS resumed
 ), launched AS (
     INSERT INTO attempt (
-        id, log, instance, run, try_number, version, home, supervisor, retry_delay, callbacks, started_at
+        id, log, instance, run, try_number, version, home, supervisor, retry_delay, callbacks, started_at,
+        executor, brief
     )
-    SELECT attempt, attempt, instance, run, try_number, version, $3, $4, retry_delay, callbacks, $2
+    SELECT attempt, attempt, instance, run, try_number, version,
+        CASE WHEN executor IS NULL THEN $3 ELSE '' END, CASE WHEN executor IS NULL THEN $4 ELSE '' END,
+        retry_delay, callbacks, $2, executor, brief
     FROM moved WHERE attempt IS NOT NULL
     ON CONFLICT (instance, try_number) DO UPDATE
-    SET id = excluded.id, home = $3, supervisor = $4, state = NULL, ended_at = NULL
+    SET id = excluded.id, home = excluded.home, supervisor = excluded.supervisor, state = NULL,
+        ended_at = NULL, executor = excluded.executor, brief = excluded.brief
 ), forgotten AS (
     DELETE FROM xcom USING moved
     WHERE xcom.instance = moved.instance AND moved.state <> 'scheduled' AND NOT resumed
@@ -118,7 +122,7 @@ WITH held AS MATERIALIZED (
     RETURNING held.id, held.ended_at, held.run, dag_id, run_id, task_id, map_index, try_number,
         ti.state, overruled
 ), ended AS (
-    UPDATE attempt SET state = told.state, error = told.error, ended_at = told.ended_at
+    UPDATE attempt SET state = told.state, error = told.error, ended_at = told.ended_at, brief = NULL
     FROM (
         SELECT id, state, error, ended_at FROM accepted
         UNION ALL SELECT id, coalesce(state, 'failed'), overruled, ended_at FROM ignored
@@ -264,7 +268,8 @@ async def live_attempts(db: Db, lease: timedelta) -> list[LiveAttempt]:
         """
         SELECT attempt.id::text, attempt.run, home, supervisor, overruled,
             NOT EXISTS (SELECT FROM home WHERE home.id = attempt.home AND seen_at > now() - $1::interval)
-        FROM attempt JOIN task_instance ON task_instance.id = instance WHERE attempt.state IS NULL
+        FROM attempt JOIN task_instance ON task_instance.id = instance
+        WHERE attempt.state IS NULL AND executor IS NULL
         """,
         lease,
     )

@@ -142,7 +142,8 @@ INSTANCES = Listing(
 TRIES = Listing(
     columns=f"""
         ti.id, ti.max_tries, ti.note, attempt.log::text, attempt.try_number, attempt.error,
-        coalesce(attempt.state, 'running') AS state, attempt.started_at,
+        coalesce(attempt.state, CASE attempt.home WHEN '' THEN 'queued' ELSE 'running' END) AS state,
+        attempt.started_at,
         CASE WHEN attempt.try_number < ti.try_number OR ti.resume IS NULL
             THEN attempt.ended_at END AS ended_at,
         NULL AS retry_at, NULL AS overruled, NULL AS wait, NULL AS rendered, ti.map_label,

@@ -12,6 +12,7 @@ from slipstream.core.jobs import AskPerson
 from slipstream.core.reasons import Reason
 from slipstream.core.schedules import Dropped
 from slipstream.core.states import RunState
+from slipstream.core.stations import ExecutorName, Station
 from slipstream.store.db import Connection, Db, Pool, to_json
 
 
@@ -35,6 +36,9 @@ class Stance(Struct, frozen=True, kw_only=True):
     launch_hold: Reason | None
     reservations: dict[str, str]  # pool -> DAG
     supervisor_is_lost: bool = False
+    executors: tuple[ExecutorName, ...] = ("local",)
+    troubles: dict[ExecutorName, str] = {}
+    slots: list[tuple[Station, int]] = []  # on other hosts
 
 
 async def save_stance(db: Db, stance: Stance) -> None:

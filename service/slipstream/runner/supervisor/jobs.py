@@ -94,6 +94,14 @@ class Running(ABC):
             self._queue.withdraw(self)
             self._end(self._failure("it had not begun"))
 
+    def kill_by(self, moment: float) -> None:
+        """Whatever grace its callbacks would otherwise get."""
+        self._loop.set_timer((self, moment), moment - time.monotonic(), self._kill_if_alive)
+
+    def _kill_if_alive(self) -> None:
+        if self._process and not self._dead:
+            self._kill()
+
     def answered(self) -> None:  # noqa: B027
         """The server has replied."""
 
@@ -216,7 +224,8 @@ class Attempt(Running):
         super().moved_in(process)
         self._oom_kills_before = self._office.oom_kills.count()
         resumes = self.order.task and self.order.task.resumed and isinstance(self.order, TaskJob)
-        self._note(f"{'Resuming' if resumes else 'Starting'} {self._heading} (pid {process.pid})")
+        host = f" on {os.uname().nodename}" if self.order.code.program.unpacked_in else ""
+        self._note(f"{'Resuming' if resumes else 'Starting'} {self._heading} (pid {process.pid}{host})")
         if isinstance(self.order, CallbackJob):
             self._limit(_CALLBACK_SECONDS, f"the callbacks ran for more than {_CALLBACK_SECONDS} s")
 

@@ -3,6 +3,7 @@
 import itertools
 import socket
 import sys
+import time
 from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
@@ -50,6 +51,7 @@ class Office:
         self._families: dict[Server, Family] = {}
         self._servers: list[Server] = []  # the first gets the results and calls of attempts
         self._leader: Server | None = None
+        self._lease: wire.Lease | None = None
         self._connections = 0
         self._expecting_server = True
         self._jobs: dict[str, Running] = {}
@@ -125,6 +127,12 @@ class Office:
             task.stop(reason)
         self._dismiss_waiters()
 
+    def _lease_ended(self) -> None:
+        assert self._lease
+        for job in list(self._jobs.values()):
+            job.stop("its worker had lost the server, and its lease ran out")
+            job.kill_by(self._lease.kill_at)
+
     def _dismiss_waiters(self) -> None:
         for asker, job_ids in list(self._awaited.items()):
             if not any(job_id in self._jobs or job_id in self._results.held for job_id in job_ids):
@@ -168,6 +176,9 @@ class Office:
                     job.stop(message.reason)
             case wire.StopTasks():
                 self._stop_tasks(server, message.reason)
+            case wire.Lease():
+                self._lease = message
+                self._loop.set_timer(wire.Lease, message.stop_at - time.monotonic(), self._lease_ended)
             case wire.CallRoll():
                 if message.leads:
                     self._leader = server
@@ -196,6 +207,9 @@ class Office:
             running = Inquiry(self, self._families[server], job)
             self._askers[running] = server
         running.masker.add(secrets)
+        if self._lease and time.monotonic() > self._lease.stop_at:
+            self.ended(running, Outcome(state="failed", error="lost: its worker's lease had run out"))
+            return
         self._jobs[job.id] = running
         running.start()
 

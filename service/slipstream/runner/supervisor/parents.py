@@ -116,7 +116,7 @@ class Family:
         if not program.plain and not program.preload:
             return None
         # Files that are executed for each job can share a parent, if they need the same libraries.
-        own = program.plain and (program.file, frozenset(program.sources.items()))
+        own = program.plain and (program.file, program.unpacked_in, frozenset(program.sources.items()))
         key = program.preload, program.sets_environment, own
         if (
             own

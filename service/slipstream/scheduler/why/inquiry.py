@@ -65,6 +65,7 @@ class Inquiry:
             settings = replace(
                 context.settings,
                 parallelism=stance.parallelism,
+                executors=stance.executors,
                 use_job_schedule=stance.use_job_schedule,
                 catchup_by_default=stance.catchup_by_default,
                 create_cron_data_intervals=stance.create_cron_data_intervals,
@@ -155,7 +156,8 @@ class Inquiry:
             )
             for holder in working
         ]
-        dispatcher = Dispatcher(self.context.settings.parallelism)
+        dispatcher = Dispatcher(self.context.settings.parallelism, self.context.settings.executors)
+        dispatcher.set_stations(dict(self.stance.slots if self.stance else ()))
         dispatcher.set_pools(sizes)
         reserved = self.stance.reservations if self.stance else {}
         dispatcher.assume(((slot.subject.dag_id, slot.run, slot.task) for slot in slots), reserved)

@@ -9,11 +9,15 @@ from slipstream.core.reasons import Reason
 from slipstream.core.run import Run
 from slipstream.core.spec import TaskSpec
 from slipstream.core.states import TaskState
+from slipstream.scheduler.why import stations
 from slipstream.scheduler.why.dags import tell_paused
 from slipstream.scheduler.why.inquiry import Inquiry, Load, Slot, listed
 
 
 async def tell_running(inquiry: Inquiry, dag: Dag, subject: Subject, instance: Instance) -> None:
+    if instance.state is TaskState.QUEUED:
+        await stations.tell_queued(inquiry, dag, subject, instance)
+        return
     if instance.state is TaskState.RUNNING:
         since = next(slot.since for slot in (await inquiry.load(dag)).slots if slot.subject == subject)
         text = (
@@ -36,9 +40,13 @@ async def about_limit(
         inquiry.tell(reason, subject, f"{ready} no task starts while its DAG is paused.")
         await tell_paused(inquiry, dag)
         return None
+    station_of = load.capacity.dispatcher.station_of
+    if reason is Reason.UNSERVED:
+        stations.tell_unserved(inquiry, subject, station_of(task))
+        return None
     if reason is Reason.PARALLELISM:
-        holding, limit = load.slots, f"the server has --parallelism {load.capacity.dispatcher.slots}"
-        more = act.restart_server("Restart the server with a higher --parallelism. Running tasks go on.")
+        holding = [slot for slot in load.slots if station_of(slot.task) == station_of(task)]
+        limit, more = stations.limit_of(station_of(task), load.capacity.dispatcher.size_of(station_of(task)))
     elif most := {
         Reason.MAX_ACTIVE_TASKS: str(dag.spec.max_active_tasks),
         Reason.MAX_ACTIVE_TIS_PER_DAG: str(task.max_active_tis_per_dag),

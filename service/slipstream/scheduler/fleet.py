@@ -1,0 +1,151 @@
+"""The leader's dealings with other hosts: it sends attempts, counts workers' slots, and ends leases."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime
+
+import structlog
+
+from slipstream.core.engine import Engine, task_job
+from slipstream.core.events import SCHEDULER, about
+from slipstream.core.jobs import Outcome, TaskJob
+from slipstream.core.run import Run
+from slipstream.core.stations import CLUSTER, ExecutorName, Station
+from slipstream.executors.base import Census
+from slipstream.executors.couriers import Parcel
+from slipstream.scheduler.context import Context
+from slipstream.scheduler.desk import Desk
+from slipstream.scheduler.passes import pass_for
+from slipstream.store import attempts, workers
+from slipstream.store.db import Session
+from slipstream.store.events import log_changes
+
+log = structlog.get_logger()
+
+RESEND_SECONDS, RESEND_SECONDS_AT_MOST = 5, 120
+
+
+class Fleet:
+    def __init__(self, context: Context, session: Session, engine: Engine, wake: Callable[[], None]) -> None:
+        self._context, self._session, self._engine = context, session, engine
+        self._lease = context.settings.remote.lease_seconds
+        self._resends: dict[str, tuple[float, float]] = {}  # of unclaimed attempts: when, and after how long
+        # Silence is timed here, so that no clock's jump, and no outage of the servers, shortens a lease.
+        self._signs: dict[str, tuple[datetime | None, float]] = {}
+        self._has_any = True  # attempts or workers, as far as is known
+        self.is_due = True
+        self.slots: dict[Station, int] = {}
+        self._wake = wake
+        self.desks = {
+            name: Desk(context, name, self._resends, self.ask_for_look)
+            for name in context.settings.executors
+            if name != "local"
+        }
+
+    @property
+    def troubles(self) -> dict[ExecutorName, str]:
+        return {name: desk.trouble for name, desk in self.desks.items() if desk.trouble}
+
+    def start(self, tasks: asyncio.TaskGroup) -> None:
+        for desk in self.desks.values():
+            tasks.create_task(desk.run())
+
+    def ask_for_look(self) -> None:
+        if self.desks or self._has_any:
+            self.is_due = True
+            self._wake()
+
+    def submit(self, run: Run, job: TaskJob) -> None:
+        """To wherever its task runs."""
+        task, station = run.graph.tasks[job.task.task_id], self._engine.station_of(run, job.id)
+        if station.executor == "local":
+            self._context.runner.submit(job)
+            return
+        pause = min(2 * self._resends[job.id][1], RESEND_SECONDS_AT_MOST) if job.id in self._resends else 0
+        self._resends[job.id] = (time.monotonic() + (pause or RESEND_SECONDS), pause or RESEND_SECONDS)
+        parcel = Parcel(
+            attempt=job.id,
+            queue=station.queue,
+            executor_config=task.executor_config,
+            token=pass_for(self._context, job.id) if station == CLUSTER else "",
+            dag_id=run.info.dag_id,
+            run_id=run.info.run_id,
+            task_id=task.task_id,
+            map_index=job.task.map_index,
+            try_number=job.task.try_number,
+        )
+        if courier := self.desks[station.executor].courier:
+            courier.send(parcel)
+
+    async def look(self, census: Census | None) -> None:
+        self.is_due = False
+        # In this order: whoever has claimed one of these attempts had renewed its lease before.
+        began, live = time.monotonic(), await workers.remote_attempts(self._session)
+        known = {worker.id: worker for worker in await workers.all_workers(self._session)}
+        self._has_any = bool(live or known)
+        silent = self._silent(began, {one.worker: None for one in live if one.worker} | dict(known))
+        await self._end(
+            [one for one in live if one.worker in silent or (one.overruled and not one.worker)], known
+        )
+        for key in silent & known.keys():
+            await self._forget(known.pop(key))
+        await self._resend([one for one in live if not (one.worker or one.overruled)], census)
+        for desk in self.desks.values():
+            if desk.courier:
+                desk.courier.keep_only({one.id for one in live})
+        self._count_slots(list(known.values()))
+
+    def _silent(self, now: float, heard_of: dict[str, workers.Worker | None]) -> set[str]:
+        before, self._signs = self._signs, {}
+        for key, worker in heard_of.items():
+            seen_at = worker.seen_at if worker else None
+            is_same = key in before and before[key][0] == seen_at
+            self._signs[key] = before[key] if is_same else (seen_at, time.monotonic())
+        return {key for key, (_, since) in self._signs.items() if now - since > self._lease}
+
+    async def _end(self, ended: list[workers.RemoteAttempt], known: dict[str, workers.Worker]) -> None:
+        outcomes = []
+        for attempt in ended:
+            name = f" {known[attempt.worker].name}" if attempt.worker in known else ""
+            error = f"lost: its worker{name} was silent for {self._lease:g} s"
+            error += f" ({attempt.remark})" if attempt.remark else ""
+            outcomes.append((attempt.id, Outcome(state="failed", error=error)))
+        if outcomes:
+            await attempts.write_outcomes(self._session, outcomes, self._context.now())
+
+    async def _forget(self, worker: workers.Worker) -> None:
+        if await workers.forget_worker(self._session, worker.id, worker.seen_at) and worker.queues:
+            log.warning("a worker is lost", worker=worker.name)
+            await log_changes(self._session, [about("worker", SCHEDULER, "lost", worker.name)])
+
+    async def _resend(self, unclaimed: list[workers.RemoteAttempt], census: Census | None) -> None:
+        for claimed in self._resends.keys() - {one.id for one in unclaimed}:
+            del self._resends[claimed]
+        for attempt in unclaimed:
+            run = self._engine.runs.get(attempt.run)
+            live = run.attempts.get(attempt.id) if run else None
+            if (
+                not (run and live and live.instance)
+                or self._resends.get(attempt.id, (0, 0))[0] > time.monotonic()
+            ):
+                continue
+            # A server with other executors may have launched it.
+            if self._engine.station_of(run, attempt.id).executor != "local" or (
+                census
+                and await workers.claim(
+                    self._session, attempt.id, census.home, census.supervisor, None, self._context.now()
+                )
+            ):
+                self.submit(run, task_job(run, live.instance, attempt.id))
+
+    def _count_slots(self, present: list[workers.Worker]) -> None:
+        slots = Counter({CLUSTER: self._context.settings.remote.max_pods})
+        for worker in present:
+            slots.update({Station("celery", queue): worker.slots for queue in worker.queues})
+        usable = {name for name, desk in self.desks.items() if desk.courier and not desk.trouble}
+        counted = {station: count for station, count in slots.items() if station.executor in usable}
+        if counted != self.slots:
+            self.slots = counted
+            self._engine.dispatcher.set_stations(counted)

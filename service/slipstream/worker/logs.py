@@ -1,0 +1,49 @@
+"""Copies an attempt's log from the worker's home to the server's, as it grows."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+from slipstream.core import remote
+from slipstream.core.ids import log_path
+from slipstream.worker.uplink import Uplink
+
+PIECE_BYTES = 1 << 20
+LOOK_SECONDS = 0.25
+
+
+class LogCopy:
+    def __init__(self, uplink: Uplink, home: Path, worker: str, attempt: str) -> None:
+        self._uplink, self._worker, self._attempt = uplink, worker, attempt
+        self.path = home / "logs" / log_path(attempt)
+        self._sent = 0
+        self._following = asyncio.create_task(self._follow())
+
+    async def rest(self) -> tuple[int, bytes]:
+        """Of a finished log: sends all but the last piece, and returns that with its offset."""
+        self.abandon()
+        while len(piece := self._read()) == PIECE_BYTES and await self._send(piece):
+            pass
+        return self._sent, piece
+
+    def abandon(self) -> None:
+        self._following.cancel()
+
+    async def _follow(self) -> None:
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            while (lines := b"".join(self._read().rpartition(b"\n")[:2])) and await self._send(lines):
+                if len(lines) < PIECE_BYTES / 2:
+                    break
+
+    def _read(self) -> bytes:
+        with contextlib.suppress(OSError), self.path.open("rb") as file:
+            file.seek(self._sent)
+            return file.read(PIECE_BYTES)
+        return b""
+
+    async def _send(self, piece: bytes) -> bool:
+        sending = remote.Log(worker=self._worker, attempt=self._attempt, offset=self._sent, data=piece)
+        if (stored := await self._uplink.ask(sending, int | None)) is not None:
+            self._sent = stored
+        return stored is not None

@@ -1,0 +1,248 @@
+"""Stands in for the server towards this host's supervisor, and passes all on to the real one.
+
+It lasts for one supervisor and one welcome. A successor finds the running attempts and goes on with them.
+"""
+
+import asyncio
+import os
+import socket
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from slipstream.core import remote
+from slipstream.core.jobs import Call, Outcome, Reply, TaskJob
+from slipstream.core.masking import Masker
+from slipstream.executors.local import LocalExecutor
+from slipstream.worker.logs import LogCopy
+from slipstream.worker.uplink import Uplink
+from slipstream.worker.versions import Versions
+
+RETRY_SECONDS = 0.3
+
+
+class Post(NamedTuple):
+    """What a worker was started with."""
+
+    home: Path
+    slots: int
+    queues: tuple[str, ...]
+    environment: Mapping[str, str]
+    secrets: list[str]
+
+
+@dataclass
+class _Held:
+    log: LogCopy
+    started_at: float | None = None  # when the supervisor got it
+    version: Path | None = None
+    stop: str | None = None  # why
+
+
+class RelieveError(Exception):
+    """A new relay has to take over."""
+
+
+class Relay:
+    def __init__(
+        self, post: Post, uplink: Uplink, welcome: remote.Welcome, changed: Callable[["Relay"], None]
+    ) -> None:
+        self._post, self._uplink, self._changed = post, uplink, changed
+        self._lease = welcome.lease_seconds
+        self._versions = Versions(post.home)
+        self._told = Masker()  # the secrets that the server has pointed out
+        environment = {os.fsdecode(name): os.fsdecode(text) for name, text in welcome.environment.items()}
+        self._local = LocalExecutor(
+            post.home,
+            post.home / "versions" / "none",
+            environment | dict(post.environment),
+            post.slots,
+            [*welcome.secrets, *post.secrets],
+            self._told.found_in,
+        )
+        self._has_census = asyncio.Event()
+        self._leased_until = 0.0
+        self._lapses = 0
+        self._is_draining = False
+        self.held: dict[str, _Held] = {}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as self._tasks:
+            try:
+                self._tasks.create_task(self._local.run(self))
+                census = await self._local.census()
+                self._id, self._supervisor = f"{socket.gethostname()}/{census.home}", census.supervisor
+                for attempt in census.jobs:
+                    self._hold(attempt).started_at = 0
+                self._remove_stray_logs()
+                self._has_census.set()
+                await self._keep_leased()
+            finally:
+                self._leased_until = 0
+                for held in self.held.values():
+                    held.log.abandon()
+
+    @property
+    def is_leased(self) -> bool:
+        return time.monotonic() < self._leased_until
+
+    def has_room(self) -> bool:
+        return self.is_leased and len(self.held) < self._post.slots and not self._is_draining
+
+    def take(self, attempt: str) -> None:
+        if attempt not in self.held:
+            self._hold(attempt)
+            self._spawn(self._begin(attempt))
+
+    def drain(self) -> None:
+        if not self._is_draining and self.is_leased:
+            self._spawn(self._announce_drain())
+        self._is_draining = True
+
+    def stop(self, attempt: str, reason: str) -> None:
+        if (held := self.held.get(attempt)) and not held.stop:
+            held.stop = reason
+            self._local.stop(attempt, reason)
+
+    async def leave(self) -> None:
+        await self._uplink.try_once(remote.Leave(worker=self._id), 2)
+
+    # What the executor calls.
+
+    async def finish(self, job_id: str, outcome: Outcome) -> None:
+        await self._has_census.wait()
+        held = self.held.get(job_id) or self._hold(job_id)
+        offset, data = await held.log.rest()
+        ago = (datetime.now(UTC) - outcome.ended_at).total_seconds() if outcome.ended_at else 0
+        finish = remote.Finish(
+            worker=self._id,
+            attempt=job_id,
+            offset=offset,
+            data=data,
+            outcome=outcome,
+            seconds_ago=max(ago, 0),
+        )
+        await self._uplink.ask(finish, int | None)
+        self._release(job_id)
+
+    async def answer(self, job_id: str, call: Call) -> Reply:
+        await self._has_census.wait()
+        told = await self._uplink.ask(remote.Ask(worker=self._id, attempt=job_id, call=call), remote.Told)
+        self._told.add(told.secrets)
+        return told.reply
+
+    def reconnected(self) -> None:
+        raise RelieveError
+
+    # Attempts.
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.create_task(work)
+
+    def _hold(self, attempt: str) -> _Held:
+        self.held[attempt] = _Held(LogCopy(self._uplink, self._post.home, self._id, attempt))
+        return self.held[attempt]
+
+    def _release(self, attempt: str) -> None:
+        if held := self.held.pop(attempt, None):
+            held.log.abandon()
+            held.log.path.unlink(missing_ok=True)
+            self._changed(self)
+
+    def _remove_stray_logs(self) -> None:
+        for path in set(self._post.home.glob("logs/*/*.log")) - {
+            held.log.path for held in self.held.values()
+        }:
+            path.unlink()
+
+    async def _begin(self, attempt: str) -> None:
+        held, lapses = self.held[attempt], self._lapses
+        claim = remote.Claim(worker=self._id, attempt=attempt, supervisor=self._supervisor)
+        if not (grant := await self._uplink.ask(claim, remote.Grant | None)):
+            self._release(attempt)
+            return
+        try:
+            job = await self._with_code(held, grant.job)
+        except (OSError, LookupError) as error:
+            await self._fail(
+                attempt, f"its code could not be put on the worker {socket.gethostname()}: {error}"
+            )
+            return
+        if held.stop:
+            await self._fail(attempt, f"stopped ({held.stop}): it had not begun")
+        elif self.is_leased and lapses == self._lapses:
+            self._told.add(grant.secrets)
+            held.started_at = time.monotonic()
+            self._local.submit(job)
+        else:  # it may have been given up meanwhile. If not, the next renewal names it
+            self._release(attempt)
+
+    async def _with_code(self, held: _Held, job: TaskJob) -> TaskJob:
+        async def fetch(digests: list[str]) -> dict[str, bytes]:
+            wanted = remote.FetchFiles(worker=self._id, attempt=job.id, digests=digests)
+            return await self._uplink.ask(wanted, dict[str, bytes])
+
+        held.version = await self._versions.unpack(job.code, fetch)
+        program = replace(job.code.program, unpacked_in=os.fsencode(held.version))
+        return replace(job, code=replace(job.code, program=program))
+
+    async def _fail(self, attempt: str, error: str) -> None:
+        await self.finish(attempt, Outcome(state="failed", error=error))
+
+    # The lease.
+
+    def _request(self, *, waits: bool) -> remote.Renew:
+        return remote.Renew(
+            worker=self._id,
+            name=socket.gethostname(),
+            queues=self._post.queues,
+            slots=len(self.held) if self._is_draining else self._post.slots,
+            is_draining=self._is_draining,
+            stopping=frozenset(attempt for attempt, held in self.held.items() if held.stop),
+            waits=waits,
+        )
+
+    async def _announce_drain(self) -> None:
+        await self._uplink.try_once(self._request(waits=False), 2)
+
+    async def _keep_leased(self) -> None:
+        welcome, waits = None, False
+        while True:
+            asked_at = time.monotonic()
+            body = await self._uplink.try_once(
+                self._request(waits=waits), (1 + waits) * remote.RENEW_AFTER * self._lease
+            )
+            waits = body is not None
+            if body is None:
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            renewal = msgpack.decode(body, type=remote.Renewal)
+            if renewal.welcome != (welcome := welcome or renewal.welcome):
+                raise RelieveError
+            self._lapses += not self.is_leased
+            self._leased_until = asked_at + remote.STOP_AFTER * self._lease
+            self._local.lease(self._leased_until, asked_at + remote.KILL_AFTER * self._lease)
+            self._square(renewal.attempts, asked_at)
+            self._changed(self)
+            if all(held.started_at != 0 for held in self.held.values()):  # or its version is not known
+                await self._versions.prune(lambda: [one.version for one in self.held.values() if one.version])
+
+    def _square(self, owned: Mapping[str, remote.Owned], asked_at: float) -> None:
+        for attempt, held in self.held.items():
+            if attempt not in owned and held.started_at is not None and held.started_at < asked_at:
+                self.stop(attempt, "the server has given it up")
+        for attempt, one in owned.items():
+            if attempt in self.held:
+                if one.stop:
+                    self.stop(attempt, one.stop)
+            elif one.supervisor == self._supervisor and not one.stop:  # it never got there, or has just ended
+                self.take(attempt)
+            else:
+                self._hold(attempt).stop = one.stop
+                self._spawn(self._fail(attempt, "lost: its worker's supervisor or host died"))

@@ -1,0 +1,75 @@
+"""A worker's requests to the servers. Each is repeated until one answers."""
+
+import asyncio
+import time
+from typing import Any, TypeVar, overload
+
+import aiohttp
+import structlog
+from msgspec import msgpack
+
+from slipstream.core import remote
+from slipstream.core.errors import SlipstreamError
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+CONNECT_SECONDS = 5
+ANSWER_SECONDS = 30
+SLOWEST_BYTES_A_SECOND = 250_000
+COMPLAIN_SECONDS = 30
+
+
+class Uplink:
+    def __init__(self, server_url: str, token: str) -> None:
+        self._url = server_url.rstrip("/") + remote.PATH
+        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": remote.MEDIA_TYPE}
+        self._complained_at: float | None = None
+        self._is_admitted = False
+
+    async def __aenter__(self) -> "Uplink":
+        self._http = aiohttp.ClientSession(headers=self._headers, connector=aiohttp.TCPConnector(limit=0))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.close()
+
+    @overload
+    async def ask(self, request: remote.FromWorker, answer: type[T]) -> T: ...
+    @overload
+    async def ask(self, request: remote.FromWorker, answer: Any) -> Any: ...
+    async def ask(self, request: remote.FromWorker, answer: Any) -> Any:
+        pause = 0.05
+        while (body := await self.try_once(request, ANSWER_SECONDS)) is None:
+            await asyncio.sleep(pause)
+            pause = min(3 * pause, 1)
+        return msgpack.decode(body, type=answer)
+
+    async def try_once(self, request: remote.FromWorker, seconds: float) -> bytes | None:
+        """Raises SlipstreamError for a refusal that comes before any answer, as that is a wrong setting."""
+        body = msgpack.encode(request)
+        patience = seconds + len(body) / SLOWEST_BYTES_A_SECOND
+        timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=patience)
+        try:
+            async with self._http.post(
+                self._url, data=body, timeout=timeout, allow_redirects=False
+            ) as response:
+                content = await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._complain(str(error) or "no answer")
+            return None
+        if response.status == 200 and response.content_type == remote.MEDIA_TYPE:
+            if self._complained_at is not None:
+                log.info("the server answers")
+            self._complained_at, self._is_admitted = None, True
+            return content
+        refusal = f"{self._url} answered {response.status}: {content[:200].decode(errors='replace')}"
+        if response.status < 500 and not self._is_admitted:
+            raise SlipstreamError(refusal)
+        self._complain(refusal)
+        return None
+
+    def _complain(self, cause: str) -> None:
+        if self._complained_at is None or time.monotonic() - self._complained_at > COMPLAIN_SECONDS:
+            self._complained_at = time.monotonic()
+            log.warning("waiting for the server", error=cause)

@@ -1,0 +1,89 @@
+"""Versions of the DAG folder, unpacked under the worker's home."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+from collections.abc import Awaitable, Callable, Collection
+from pathlib import Path
+
+import msgspec
+
+from slipstream.core.jobs import Code
+from slipstream.core.settings import PLUGINS
+
+Fetch = Callable[[list[str]], Awaitable[dict[str, bytes]]]
+SPARE_VERSIONS = 8
+
+
+class Versions:
+    """Each has a `dags` and a `plugins` folder. Contents come once, into the cache that the runner reads."""
+
+    def __init__(self, home: Path) -> None:
+        self._folder, self._cache = home / "versions", home / "code"
+        self._unpacking = asyncio.Lock()
+        self._manifests: dict[str, dict[str, str]] = {}
+
+    async def unpack(self, code: Code, fetch: Fetch) -> Path:
+        """Raises OSError, or LookupError if the server does not give a file."""
+        if code.snapshot not in self._manifests:
+            async with self._unpacking:
+                await self._obtain({code.snapshot}, fetch)
+                manifest = msgspec.json.decode((self._cache / code.snapshot).read_bytes())
+                self._manifests = dict([*self._manifests.items()][-SPARE_VERSIONS:]) | {
+                    code.snapshot: manifest
+                }
+        manifest = self._manifests[code.snapshot]
+        # A file that fails to load has a last good version, which the snapshot lacks.
+        older = {name: key for name, key in code.program.sources.items() if manifest.get(name) != key}
+        name = hashlib.sha256(msgspec.json.encode([code.snapshot, older], order="sorted")).hexdigest()[:16]
+        async with self._unpacking:
+            if not (version := self._folder / name).exists():
+                files = manifest | older
+                await self._obtain(set(files.values()), fetch)
+                await asyncio.to_thread(self._lay_out, version, files)
+            os.utime(version)
+        return version
+
+    async def prune(self, in_use: Callable[[], Collection[Path]]) -> None:
+        async with self._unpacking:
+            await asyncio.to_thread(self._prune, {*in_use()})
+
+    async def _obtain(self, digests: set[str], fetch: Fetch) -> None:
+        self._cache.mkdir(exist_ok=True)
+        missing = digests.difference(os.listdir(self._cache))
+        while missing:
+            if not (contents := await fetch(sorted(missing))):
+                raise LookupError("the server no longer has it")
+            await asyncio.to_thread(self._keep, contents)
+            missing -= contents.keys()
+
+    def _keep(self, contents: dict[str, bytes]) -> None:
+        for digest, content in contents.items():
+            (self._cache / "draft").write_bytes(content)
+            (self._cache / "draft").replace(self._cache / digest)
+
+    def _lay_out(self, version: Path, files: dict[str, str]) -> None:
+        draft = self._folder / "draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        (draft / "dags").mkdir(parents=True)
+        for name, digest in files.items():
+            root, _, rest = name.partition("/")
+            path = draft / "plugins" / rest if root == PLUGINS else draft / "dags" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self._cache / digest, path)
+            if path.suffix in (".sh", ".bash", ".py"):  # a version has no modes, and DAGs run such files
+                path.chmod(0o755)
+        (draft / "digests").write_text("\n".join(files.values()))
+        draft.rename(version)
+
+    def _prune(self, in_use: set[Path]) -> None:
+        versions = sorted(self._folder.glob("*/digests"), key=lambda path: path.parent.stat().st_mtime)
+        if not (unwanted := {path for path in versions[:-SPARE_VERSIONS] if path.parent not in in_use}):
+            return
+        for path in unwanted:
+            shutil.rmtree(path.parent.rename(self._folder / f"{path.parent.name}.old"), ignore_errors=True)
+        needed = {digest for path in {*versions} - unwanted for digest in path.read_text().split()}
+        for entry in self._cache.iterdir():
+            if entry.name.partition(".")[0] not in needed:
+                entry.unlink(missing_ok=True)
