@@ -8,8 +8,10 @@ import socket
 import subprocess
 from pathlib import Path
 
+import kombu
 import pytest
 
+from slipstream.executors.broker import queue_named
 from tests.support.server import family, free_port, is_alive, until
 
 PASSWORD = "broker-password-for-tests"
@@ -59,6 +61,11 @@ class _Broker:
             yield
         finally:
             self._signal(signal.SIGCONT)
+
+    def waiting(self, queue):
+        """How many messages of one of our queues no worker holds."""
+        with kombu.Connection(self.url) as connection:
+            return queue_named(queue)(connection.default_channel).queue_declare().message_count
 
     def _signal(self, number):
         pids = family(self.process.pid)
