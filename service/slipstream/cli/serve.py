@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import socket
+from collections.abc import Callable
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ def _read_networks(
         raise click.BadParameter(f"{error}; write it like 127.0.0.1,10.0.0.0/8") from None
 
 
-def _keeping(flag: str, meaning: str) -> Any:
+def _keeping(flag: str, meaning: str) -> Callable[[options.F], options.F]:
     return setting(flag, type=click.IntRange(1, 36_500), show_default="for ever", help=meaning)
 
 
