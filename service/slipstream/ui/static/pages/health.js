@@ -183,7 +183,8 @@ const History = component((self) => {
 
 /** @param {Api["Storage"]} storage */
 function sizes({ bytes: size, days_kept: days }) {
-  const kept = (/** @type {number | null} */ count) => (count ? `kept ${counted(count, "day")}` : "kept for ever");
+  const kept = (/** @type {number | null} */ count) =>
+    count ? `kept ${counted(count, "day")}` : "kept for ever";
   const logDays = Math.min(days.logs ?? Infinity, days.runs ?? Infinity);
   return h(
     ".padded",
