@@ -3,31 +3,39 @@
 import os
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 
 from slipstream.core.errors import SlipstreamError
 from slipstream.executors.local import LocalExecutor
 from tests.runner.rig import dag_file, is_alive, until
+from tests.support.server import until as wait_until
 
 
-@pytest.fixture
-def fill(rig):
-    """Fills the home's disk, and returns the file that does so."""
-    rig.home.mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", rig.home], capture_output=True
-    ).returncode:
+@contextmanager
+def small_disk(home):
+    """Yields a function that fills it, and returns the file that does so."""
+    home.mkdir()
+    mounting = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", home], capture_output=True)
+    if mounting.returncode:
         pytest.skip("mounting needs privileges")
 
     def fill():
         with suppress(OSError):
-            (rig.home / "ballast").write_bytes(bytes(2 << 20))
-        return rig.home / "ballast"
+            (home / "ballast").write_bytes(bytes(2 << 20))
+        return home / "ballast"
 
-    yield fill
-    subprocess.run(["umount", "--lazy", rig.home], check=True)
+    try:
+        yield fill
+    finally:
+        subprocess.run(["umount", "--lazy", home], check=True)
+
+
+@pytest.fixture
+def fill(rig):
+    with small_disk(rig.home) as fill:
+        yield fill
 
 
 async def test_on_a_full_disk_new_code_runs_and_with_room_its_result_and_log_are_written(rig, fill):
@@ -67,3 +75,21 @@ async def test_a_first_supervisor_that_finds_the_disk_full_says_so(rig, fill):
         await LocalExecutor(rig.home, rig.dags, os.environ, 1).run(None)
     ballast.unlink()
     assert (await rig.run(await rig.code(dag_file())))[0].state == "success"
+
+
+def test_a_server_starts_and_works_on_a_full_disk_and_mends_its_files_once_there_is_room(server, monkeypatch):
+    def answers():
+        with suppress(OSError):
+            return server.request("GET", "/health/live")
+
+    monkeypatch.setattr(server, "_healthy", answers)
+    with small_disk(server.home) as fill:
+        server.start().kill_everything()
+        ballast = fill()
+        server.start().define("d", 'with DAG("d"):\n    BashOperator(task_id="t", bash_command="echo hi")')
+        assert server.run("d") == "success"
+        assert server.xcom("d", "t") == "hi"
+        assert "No space left on device" in server.output.read_text()
+        ballast.unlink()
+        wait_until(lambda: f":{server.port}" in (server.home / "access.json").read_text())
+        assert "Ended: success" in wait_until(lambda: server.log("d", "t"))

@@ -45,7 +45,7 @@ def test_a_command_returns_its_last_line(rig, monkeypatch, command, options, exp
         ("exit 99", {}, "skipped", ""),
         ("exit 4", {"skip_on_exit_code": [3, 4]}, "skipped", ""),
         ("exit 99", {"skip_on_exit_code": None}, "failed", "exit code 99"),
-        ("kill -9 $$", {}, "failed", "signal 9"),
+        ("kill -9 $$", {}, "failed", "SIGKILL"),
         ("true", {"cwd": "/no/such/folder"}, "failed", "is not a directory"),
         ("true", {"env": {"N": 1}}, "failed", "env['N'] must be a string"),
     ],

@@ -109,9 +109,15 @@ class Patient(BaseOperator):
     def on_kill(self):
         note("on_kill")
 
+def call_back(context):
+    note("ready")
+    gate("work")
+    note("called back")
+
 with DAG("patient", default_args={"retries": 1, "retry_delay": 0}):
     Patient(task_id="polite")
     Patient(task_id="deaf")
+    PythonOperator(task_id="done", python_callable=list, on_success_callback=call_back)
 """
 CONTAINER = ["unshare", "--pid", "--fork", "--mount-proc"]
 
@@ -131,7 +137,7 @@ def test_tasks_that_end_with_the_container_get_on_kill_and_their_tries_say_why(
         patch.setattr(support, "SLIPSTREAM", str(program))
         server.start("--grace-seconds=0.1").define("patient", PATIENT)
     server.trigger("patient")
-    until(lambda: server.journal().count("ready") == 2)
+    until(lambda: server.journal().count("ready") == 3)
     processes = family(server.process.pid)
     os.kill(processes[1 + under_init], signal.SIGTERM)
     assert server.process.wait(30) == 0
@@ -139,6 +145,7 @@ def test_tasks_that_end_with_the_container_get_on_kill_and_their_tries_say_why(
     assert server.journal().count("on_kill") == 1
     server.open_gate("work")
     assert server.start().finish("patient") == "success"
+    until(lambda: "called back" in server.journal())
     for task_id in ("polite", "deaf"):
         first = server.get(f"{run_path('patient', 'r')}/taskInstances/{task_id}/tries/1")
         assert "stopped (the server was stopped, and its container with it)" in first["reason"]

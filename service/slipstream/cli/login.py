@@ -21,9 +21,11 @@ from slipstream.core.events import SCHEDULER, Event
 from slipstream.core.roles import Role
 from slipstream.scheduler.context import Context
 from slipstream.store import accounts, tokens
-from slipstream.store.db import Connection, Pool, patiently, storable
+from slipstream.store.db import OUTAGES, Connection, Pool, patiently, storable
 
 log = structlog.get_logger()
+
+_REWRITE_SECONDS = 2
 
 
 async def set_up_admin(context: Context, password: str | None) -> str:
@@ -73,15 +75,25 @@ async def local_access(context: Context, url: str) -> AsyncIterator[None]:
         if concerns_logins(events):
             news.set()
 
-    async def mend() -> NoReturn:
+    async def publish() -> bool:
+        try:
+            _write_access(home, url, await _good_token(pool, home, url))
+        except OUTAGES as error:  # a full disk must not keep the server down
+            log.warning(f"cannot write {home / ACCESS_FILE}; trying again", because=str(error))
+            return False
+        return True
+
+    async def mend(published: bool) -> NoReturn:
+        while not published:
+            await asyncio.sleep(_REWRITE_SECONDS)
+            published = await publish()
         while True:
             await news.wait()
             news.clear()
             await patiently("renew the home's token", lambda: _good_token(pool, home, url))
 
     with context.feed.subscribed(receive):
-        _write_access(home, url, await _good_token(pool, home, url))
-        mending = asyncio.create_task(mend())
+        mending = asyncio.create_task(mend(await publish()))
         try:
             yield
         finally:

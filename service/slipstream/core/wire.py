@@ -131,9 +131,11 @@ class Dial(Message, frozen=True):
 
 
 class Deadline(Message, frozen=True, kw_only=True):
-    """For the task or, after its report, for the exit of its process."""
-
     seconds: float | None
+
+
+class Leaving(Message, frozen=True):
+    """An interrupted task has called its callbacks. It may overtake a long report."""
 
 
 class Report(Message, frozen=True, kw_only=True):
@@ -146,7 +148,7 @@ class Report(Message, frozen=True, kw_only=True):
 FromServer = Hello | Carries | Job | Stop | StopTasks | CallRoll | Committed | Answered
 ToServer = Roll | Ended | Asked
 ToProcess = Job | Warm | ImportAhead | Fork | Hide | Reply
-FromProcess = Forked | Exited | Dial | Deadline | Report | Hide | Call
+FromProcess = Forked | Exited | Dial | Deadline | Leaving | Report | Hide | Call
 
 M = TypeVar("M")
 

@@ -63,7 +63,7 @@ def _attempt(workspace: Workspace, job: TaskJob | CallbackJob) -> None:
         if callbacks:
             callbacks()
         if interruptions.was_interrupted:  # its threads may still be at the work that was to stop
-            line.send(wire.Deadline(seconds=0))
+            line.send(wire.Leaving())
         _wind_down()
     else:
         _wind_down()

@@ -29,7 +29,7 @@ from slipstream.core.jobs import (
     file_of,
 )
 from slipstream.core.masking import MaskedStream, Masker
-from slipstream.core.wire import Deadline, Exited, FromProcess, Hide, Report
+from slipstream.core.wire import Deadline, Exited, FromProcess, Hide, Leaving, Report
 from slipstream.runner import processes
 from slipstream.runner.supervisor.endings import OOM_EVIDENCE, OomKills, account_of, explain
 from slipstream.runner.supervisor.output import LogFile, Tail
@@ -39,6 +39,7 @@ from slipstream.runner.supervisor.process import Line, Process
 _GRACE_SECONDS = 5  # from TERM to KILL
 _DEADLINE_SLACK_SECONDS = 3  # a task's own timeout comes first, since it gives a traceback
 _CALLBACK_SECONDS = 600
+_LEAVING_SECONDS = 3  # for the threads and exit handlers of a task that was interrupted
 _OUTAGE_SECONDS = 1  # a call that takes longer has waited for the database
 _MOST_PLACEMENTS = 4
 _TAIL_CHARACTERS = 4000
@@ -74,6 +75,7 @@ class Running(ABC):
         self._stopped: str | None = None  # the reason
         self._dead = False
         self._death: Exited | None = None
+        self._leaving = False
         self._killed = False  # by us
 
     def start(self) -> None:
@@ -123,8 +125,9 @@ class Running(ABC):
         elif isinstance(message, Deadline) and not self._report:
             seconds = None if message.seconds is None else message.seconds + _DEADLINE_SLACK_SECONDS
             self._limit(seconds, "it ran past its execution_timeout")
-        elif isinstance(message, Deadline) and message.seconds is not None:
-            self._loop.set_timer(self, message.seconds + _DEADLINE_SLACK_SECONDS, self._kill)
+        elif isinstance(message, Leaving):
+            self._leaving = True
+            self._loop.set_timer(self, _LEAVING_SECONDS, self._kill)
 
     def exited(self, death: Exited | None) -> None:
         assert self._process
@@ -202,12 +205,12 @@ class Attempt(Running):
         self._oom_kills_before = 0
 
     @property
-    def is_task(self) -> bool:
-        """Callbacks and triggers are simply started again if they are lost. A task loses its try."""
-        return isinstance(self.order, TaskJob) and not self.order.task.watching
+    def has_try_at_stake(self) -> bool:
+        """Callbacks and triggers are simply started again if they are lost, and a report is kept."""
+        return isinstance(self.order, TaskJob) and not (self.order.task.watching or self._report)
 
     def stop(self, reason: str) -> None:
-        if self.is_task and not (self._stopped or self._report):
+        if self.has_try_at_stake and not self._stopped:
             error = f"stopped ({reason}): the process ended together with its supervisor"
             self._office.keep(self, Outcome(state="failed", error=error, ended_at=datetime.now(UTC)))
         super().stop(reason)
@@ -230,6 +233,8 @@ class Attempt(Running):
         assert isinstance(report.result, Outcome)
         outcome = self._with_reason(self._masked(report.result))
         self._office.keep(self, replace(outcome, ended_at=datetime.now(UTC)))
+        if self._leaving:
+            return
         if not self._stopped:
             self._limit(_CALLBACK_SECONDS, f"its callbacks or threads ran for {_CALLBACK_SECONDS} s after it")
         elif report.callbacks_follow:

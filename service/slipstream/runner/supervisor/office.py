@@ -119,7 +119,7 @@ class Office:
             self._wait_for_room()
 
     def _stop_tasks(self, asker: Server, reason: str) -> None:
-        tasks = [job for job in self._jobs.values() if isinstance(job, Attempt) and job.is_task]
+        tasks = [job for job in self._jobs.values() if isinstance(job, Attempt) and job.has_try_at_stake]
         self._awaited[asker] = {task.order.id for task in tasks}
         for task in tasks:
             task.stop(reason)
