@@ -18,9 +18,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import aiohttp
+import asyncpg
 import pytest
 from cryptography.fernet import Fernet
 
+from slipstream.store import backup
 from slipstream.store.migrate import known_migrations
 from tests.server.test_api_upgrade import store_history
 from tests.support.server import Server, run_path, until
@@ -78,6 +80,7 @@ OF_THE_SERVER = {
     "/api/v2/monitor/health",
     "/api/v2/monitor/heartbeats",
     "/metrics",
+    "/api/v2/storage",
 }
 VALUES = {
     "dag_id": ["rich", "daily", "hungry"],
@@ -368,6 +371,21 @@ def test_no_room_leaves_no_file_and_no_half_restore(original, server, tmp_path):
     assert "Warning" in db(original.server, "backup", kept, "--overwrite", key="wrong").stderr
     assert "logs cannot be written" in refusal(db(server, "restore", kept, preexec_fn=no_room))
     assert contents(server) == [] and os.listdir(server.home / "logs") == []
+
+
+async def test_a_connection_lost_in_the_middle_of_a_table_ends_the_load(new_database):
+    """As when the disk of PostgreSQL's write-ahead log fills, with the connection's buffers full."""
+    session = await asyncpg.connect(new_database())
+    await session.execute(
+        """
+        CREATE SCHEMA slipstream;
+        CREATE TABLE slipstream.fatal (line text, ended boolean DEFAULT
+            CASE WHEN pg_sleep(0.2) IS NOT NULL THEN pg_terminate_backend(pg_backend_pid()) END)
+        """
+    )
+    with pytest.raises((ConnectionError, asyncpg.PostgresError)):
+        async with asyncio.timeout(30):
+            await backup._load_table(session, "fatal", ["line"], itertools.repeat(b"row\n" * 1_000_000))
 
 
 def test_with_the_key_lost_all_else_is_restored_and_a_waiting_task_fails(original, server):

@@ -70,7 +70,13 @@ async def _session(url: str, failure: str) -> AsyncIterator[Session]:
         cause: BaseException = error  # a rollback on a lost connection fails too, and hides why
         while isinstance(cause, asyncpg.InterfaceError) and cause.__context__:
             cause = cause.__context__
-        raise SlipstreamError(f"{failure}: {str(cause).partition(chr(10))[0] or repr(cause)}") from error
+        if isinstance(cause, asyncio.CancelledError):
+            raise cause from None
+        why = str(cause).partition("\n")[0] or "the connection was lost"
+        hint = (
+            ". If its disk is full, make room; PostgreSQL's log has the cause" if session.is_closed() else ""
+        )
+        raise SlipstreamError(f"{failure}: {why}{hint}") from error
     finally:
         session.terminate()
 
@@ -179,11 +185,7 @@ async def _load(session: Session, reader: Reader) -> dict[str, int]:
     sizes = {}
     for number, (table, columns) in enumerate(reader.manifest.tables.items()):
         if table in ours:
-            source = _one_by_one(reader.rows(number))
-            status = await session.copy_to_table(
-                table, schema_name="slipstream", columns=columns, source=source
-            )
-            sizes[table] = int(status.removeprefix("COPY "))
+            sizes[table] = await _load_table(session, table, columns, reader.rows(number))
         else:
             deque(reader.rows(number), maxlen=0)
     await session.execute(";".join(put_back for _, put_back in guards))
@@ -193,6 +195,22 @@ async def _load(session: Session, reader: Reader) -> dict[str, int]:
         *(list(reader.manifest.sequences), list(reader.manifest.sequences.values())),
     )
     return sizes
+
+
+async def _load_table(session: Session, table: str, columns: list[str], pieces: Iterator[bytes]) -> int:
+    copying = asyncio.create_task(
+        session.copy_to_table(table, schema_name="slipstream", columns=columns, source=_one_by_one(pieces))
+    )
+    try:
+        # If the connection is lost while its buffer is full, asyncpg waits for ever for room to write.
+        while not (copying.done() or session.is_closed()):
+            await asyncio.wait([copying], timeout=0.2)
+        if not copying.done():
+            raise ConnectionResetError
+        return int(copying.result().removeprefix("COPY "))
+    finally:
+        copying.cancel()
+        await asyncio.gather(copying, return_exceptions=True)
 
 
 async def _one_by_one(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:

@@ -103,7 +103,7 @@ def _account_for(data: Path) -> Account:
     if owner.st_uid != account.uid:
         raise SlipstreamError(
             f"The database in {data} belongs to user id {owner.st_uid}, but PostgreSQL would run as "
-            f"{account.uid}. Give it that owner with `chown -R {account.uid}`."
+            f"{account.uid}. Run this as root, or give it that owner with `chown -R {account.uid}`."
         )
     return account
 
@@ -140,8 +140,9 @@ def _programs_for(data: Path, versions: dict[int, Path]) -> Path:
             return programs
     raise SlipstreamError(
         f"The database in {data} was made by PostgreSQL {major}, but {max(versions)} is installed. It is "
-        f"untouched. Install {major} beside it and start again. To move to {max(versions)}, install {major} "
-        f"too, run `slipstream db backup FILE`, move {data} aside, and run `slipstream db restore FILE`."
+        f"untouched. Install {major} beside it and start again. To change version, run `slipstream db "
+        f"backup FILE` while {major} is installed, move that folder aside, and run `slipstream db restore "
+        "FILE`, which takes the newest version that is installed then."
     )
 
 
