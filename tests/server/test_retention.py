@@ -133,6 +133,22 @@ def test_a_dry_run_tells_what_a_cleaning_deletes_and_pruned_dates_are_not_missin
     assert [day["pruned"] for day in calendar] == [1, 1, 1, 0, 1, 1, 0]
     assert [day["missing"] for day in calendar] == [0, 0, 0, 1, 0, 0, 0]
 
+    def backfilled(reprocess):
+        order = {
+            "dag_id": "daily",
+            "from_date": "2024-01-01",
+            "to_date": "2024-01-07",
+            "reprocess_behavior": reprocess,
+        }
+        return [
+            int(run["logical_date"][8:10])
+            for run in shared.call("POST", "/backfills/dry_run", order)["backfills"]
+        ]
+
+    assert [*map(backfilled, ("none", "failed", "completed"))] == [[5], [3, 5], [1, 2, 3, 4, 5, 6, 7]]
+    assert '"pruned"' in json.dumps(shared.get("/dags/daily/why?date=2024-01-02"))
+    assert '"dropped_tick"' in json.dumps(shared.get("/dags/daily/why?date=2024-01-05"))
+
 
 def test_catch_up_goes_on_from_the_past_that_it_needs_and_makes_nothing_again(shared):
     daily(shared, "past", 5, failing=["2024-01-04", "2024-01-05"])

@@ -16,6 +16,7 @@ class Reason(StrEnum):
     NOT_DUE = "not_due"
     NO_TICK = "no_tick"
     DROPPED_TICK = "dropped_tick"
+    PRUNED = "pruned"
     ASSETS = "assets"
     # A run stays queued.
     FUTURE_RUN = "future_run"

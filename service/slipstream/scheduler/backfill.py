@@ -15,10 +15,11 @@ from slipstream.core.states import RunState, RunType
 from slipstream.scheduler import endings, rerun, timetables
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.params import check_values
-from slipstream.store import backfills, dags, edits, runs
+from slipstream.store import backfills, dags, edits, pruned, runs
 from slipstream.store.backfills import Backfill, Existing, Order
 from slipstream.store.db import Connection, Db
 from slipstream.store.events import log_changes
+from slipstream.store.pruned import PrunedTick
 
 _TICKS_AT_ONCE = 500  # between which the event loop gets its turn
 _INSTANCES_AT_ONCE = 5_000
@@ -114,23 +115,30 @@ def _check(dag: Dag, graph: Graph, order: Order) -> None:
 
 async def _steps(db: Db, order: Order, ticks: Sequence[Tick]) -> list[Step]:
     existing = await backfills.existing_runs(db, order.dag_id, ticks[0].start, ticks[-1].start)
-    return [_step(order, tick, existing.get(tick.start)) for tick in ticks]
+    gone = {
+        one.date: one
+        for one in await pruned.pruned_between(db, order.dag_id, ticks[0].start, ticks[-1].start)
+    }
+    return [_step(order, tick, existing.get(tick.start), gone.get(tick.start)) for tick in ticks]
 
 
-def _step(order: Order, tick: Tick, run: Existing | None) -> Step:
+def _step(order: Order, tick: Tick, run: Existing | None, gone: PrunedTick | None) -> Step:
     if run is None:
-        return Step(tick, "create", None)
+        return Step(tick, "create" if gone is None or _wants_again(order, gone) else "leave", None)
+    wanted = _wants_again(order, run) or run.never_started
+    return Step(
+        tick, "rerun" if wanted and run.state in (RunState.SUCCESS, RunState.FAILED) else "leave", run
+    )
+
+
+def _wants_again(order: Order, run: Existing | PrunedTick) -> bool:
     lacks_tasks = run.only_tasks is not None and (
         order.task_ids is None or not set(order.task_ids) <= set(run.only_tasks)
     )
-    wanted = (
+    return (
         order.reprocess == "completed"
         or (order.reprocess == "failed" and run.state == RunState.FAILED)
         or lacks_tasks
-        or run.never_started
-    )
-    return Step(
-        tick, "rerun" if wanted and run.state in (RunState.SUCCESS, RunState.FAILED) else "leave", run
     )
 
 

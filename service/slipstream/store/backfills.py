@@ -141,7 +141,10 @@ async def nearest_tick(db: Db, dag_id: str, date: datetime) -> datetime | None:
             SELECT logical_date FROM run WHERE dag_id = $1 AND run_type IN ('scheduled', 'backfill')
         )
         SELECT coalesce(
-            (SELECT min(logical_date) FROM ticks WHERE logical_date >= $2),
+            least(
+                (SELECT min(logical_date) FROM ticks WHERE logical_date >= $2),
+                (SELECT min(last) FROM pruned_ticks WHERE dag_id = $1 AND last >= $2)
+            ),
             (SELECT max(logical_date) FROM ticks)
         )
         """,

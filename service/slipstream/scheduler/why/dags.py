@@ -14,7 +14,7 @@ from slipstream.core.states import RunState
 from slipstream.scheduler.backfill import first_on_grid
 from slipstream.scheduler.timetables import ask
 from slipstream.scheduler.why.inquiry import NAMES_SHOWN, Inquiry, listed
-from slipstream.store import why
+from slipstream.store import pruned, why
 from slipstream.store.assets import pending_events
 
 _RUNS_OF_A_DAY = 1500
@@ -217,7 +217,8 @@ async def about_dates(inquiry: Inquiry, dag: Dag, first: datetime, last: datetim
     dag_id, subject = dag.dag_id, Subject(dag.dag_id)
     dated = inquiry.when(dag_id, first) if first == last else inquiry.when(dag_id, first).partition(" ")[0]
     found = await why.runs_dated(inquiry.db, dag_id, first, last, _RUNS_OF_A_DAY)
-    covered = {run.date for run in found}
+    gone = [one for one in await pruned.pruned_between(inquiry.db, dag_id, first, last) if one.date >= first]
+    covered = {run.date for run in found} | {one.date for one in gone}
     for dropped in await why.dropped_between(inquiry.db, dag_id, first, last):
         gap = max(first, dropped.first), min(last, dropped.last)
         if (tick := await _first_tick(inquiry, dag, *gap)) and tick.start not in covered:
@@ -228,6 +229,11 @@ async def about_dates(inquiry: Inquiry, dag: Dag, first: datetime, last: datetim
             Reason.HAS_RUN, subject, f"For {dated}, {dag_id} has {listed([r.run_id for r in found])}."
         )
         return Subject(dag_id, min(found, key=lambda run: _MOST_TELLING_FIRST.index(run.state)).run_id)
+    if gone:
+        inquiry.tell(
+            Reason.PRUNED, subject, f"{dag_id} did run for {dated}, and that history has been pruned."
+        )
+        return None
     lacking = f"{dag_id} has no run dated {dated}"
     if dag.is_stale or dag.schedule_error:
         return await _about_schedule(inquiry, dag)
