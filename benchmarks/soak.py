@@ -2,8 +2,8 @@
 
     python benchmarks/soak.py .venv/bin/slipstream [tasks]
 
-The files take turns: one is plain, and one is executed again for each task. Each edit makes a new version, with
-new task ids. A sample is taken between runs. Postgres is left out.
+The files take turns: one is plain, and one is executed again for each task. Each edit makes a new version,
+with new task ids. A sample is taken between runs. Postgres is left out.
 """
 
 import contextlib

@@ -2,8 +2,8 @@
 
     python benchmarks/ui.py .venv/bin/slipstream [path/to/airflow]
 
-A time runs from the start of a page's load, or from a move within the open page, to the first frame that holds
-the view's data. It is the median of three, after one that fills the browser's cache.
+A time runs from the start of a page's load, or from a move within the open page, to the first frame that
+holds the view's data. It is the median of three, after one that fills the browser's cache.
 It needs Playwright, and Chromium on the PATH.
 """
 

@@ -21,6 +21,8 @@ CREATE INDEX run_by_version ON run (version);
 CREATE INDEX task_instance_by_start ON task_instance (started_at, id);
 CREATE INDEX task_instance_unusual ON task_instance (coalesce(state, 'none'), id) INCLUDE (state)
     WHERE coalesce(state, 'none') <> 'success';
+-- The planner takes no statistics from a partial index.
+CREATE STATISTICS task_instance_states ON (coalesce(state, 'none')) FROM task_instance;
 
 -- The parts of a version's spec that task instances are filtered by.
 CREATE TABLE version_task (

@@ -1,5 +1,6 @@
 """One fault at a time, at its worst moment. tests/chaos mixes them."""
 
+import asyncio
 import contextlib
 import itertools
 import os
@@ -12,7 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from slipstream.store import leadership
 from slipstream.store.cluster import data_folder
+from slipstream.store.db import Database
 from tests.server.test_lifecycle import start_long_run, tries
 from tests.support import commits
 from tests.support.clocks import WallClock
@@ -160,3 +163,49 @@ def test_a_clock_that_jumps_ends_no_task_repeats_no_run_and_stops_no_chore(serve
     assert server.finish("long") == "success"
     assert tries(server) == ["work 1", "done"]
     assert [run["dag_run_id"] for run in server.runs("daily")] == made and len(made) == 3
+
+
+@pytest.mark.parametrize(("shift", "cause"), [(-1, "gone back"), (5, "events were deleted")])
+def test_a_server_whose_events_no_longer_fit_says_so_and_goes_on_after_a_restart(server, shift, cause):
+    start_long_run(server)
+    server.stop(signal.SIGKILL)
+    server.start()  # so it has read every event
+    server.sql(
+        "WITH undone AS (DELETE FROM event WHERE id > (SELECT last_id + $1 FROM event_counter)) "
+        "UPDATE event_counter SET last_id = last_id + $1",
+        shift,
+    )
+    if shift < 0:
+        server.sql(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND application_name LIKE 'slipstream%'"
+        )
+    else:
+        server.open_gate("work")
+    assert server.stop(0) == 1 and cause in server.output.read_text().splitlines()[-1]
+    server.start().open_gate("work")
+    assert server.finish("long") == "success"
+    assert tries(server) == ["work 1", "done"]
+
+
+def test_health_tells_of_a_supervisor_that_does_not_answer(server):
+    start_long_run(server)
+    supervisor = family(server.process.pid)[1]
+    os.kill(supervisor, signal.SIGSTOP)
+    until(lambda: "the task supervisor is not answering" in health(server))
+    os.kill(supervisor, signal.SIGCONT)
+    until(lambda: health(server) == "well")
+
+
+async def test_a_leader_that_is_stuck_in_mid_statement_is_deposed_and_fenced(new_database):
+    async with Database(new_database()) as database, database.work.acquire() as other:
+        stuck, standby = [await leadership.leader_session(database, 1) for _ in range(2)]
+        assert await leadership.try_to_lead(stuck)
+        await leadership.check_lead(other, stuck)
+        await stuck.prepare("SELECT 1")  # Postgres now waits for the rest, with no idle timer running
+        while not await leadership.try_to_lead(standby):
+            await leadership.depose_stuck_leader(standby)
+            await asyncio.sleep(0.2)
+        with pytest.raises(ConnectionAbortedError):
+            await leadership.check_lead(other, stuck)
+        standby.terminate()

@@ -50,3 +50,10 @@ def main() -> None:
         slipstream()
     except SlipstreamError as error:
         sys.exit(f"slipstream: {error}")
+    except ExceptionGroup as group:  # from one of a server's parts
+        first: Exception = group
+        while isinstance(first, ExceptionGroup):
+            first = first.exceptions[0]
+        if group.split(SlipstreamError)[1]:
+            raise
+        sys.exit(f"slipstream: {first}")

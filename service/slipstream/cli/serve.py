@@ -70,7 +70,8 @@ def _keeping(flag: str, meaning: str) -> Callable[[options.F], options.F]:
 @click.option(
     "--forget-unreadable-secrets",
     is_flag=True,
-    help="After the key has been lost: delete the variables and connections that were encrypted with it.",
+    help="After the key has been lost: delete the variables and connections that were encrypted with it. "
+    "Tasks that wait then fail.",
 )
 @options.loading
 @setting(

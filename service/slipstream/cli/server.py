@@ -21,6 +21,7 @@ from slipstream.core.settings import Settings
 from slipstream.executors.launcher import stop_tasks_in_our_container
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.service import Scheduler
+from slipstream.store.db import patiently
 from slipstream.ui import pages
 
 log = structlog.get_logger()
@@ -72,7 +73,7 @@ async def run_until_signalled(
         connected(settings, database_url, key, surroundings) as context,
         scheduling(context) as scheduler,
     ):
-        how_to_log_in = await login.set_up_admin(context, password)
+        how_to_log_in = await patiently("set up the admin", lambda: login.set_up_admin(context, password))
         async with login.local_access(context, url), answering(context, scheduler, listener):
             gc.freeze()  # what is loaded by now stays, so collections need not walk it
             _announce(url, how_to_log_in, settings, private_data)

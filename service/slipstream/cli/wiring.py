@@ -13,8 +13,9 @@ from slipstream.core.errors import SlipstreamError
 from slipstream.core.settings import Settings
 from slipstream.executors.local import LocalExecutor
 from slipstream.scheduler.context import Context, utc_now
+from slipstream.scheduler.secrets import Secrets
 from slipstream.scheduler.service import Scheduler
-from slipstream.store.db import Database
+from slipstream.store.db import OUTAGES, Database
 from slipstream.store.events import Feed, last_event_id
 from slipstream.store.migrate import applied_migrations, migrate
 
@@ -27,7 +28,22 @@ async def connected(
     surroundings: Surroundings,
     now: Callable[[], datetime] = utc_now,
 ) -> AsyncIterator[Context]:
-    database = Database(url)
+    async with Database(url) as database:
+        feed, secrets = await _set_up(database, key, surroundings)
+        runner = LocalExecutor(
+            settings.home,
+            settings.dags,
+            surroundings.for_tasks(settings),
+            settings.parallelism,
+            surroundings.secrets,
+            secrets.found_in,
+        )
+        yield Context(
+            settings=settings, database=database, feed=feed, runner=runner, secrets=secrets, now=now
+        )
+
+
+async def _set_up(database: Database, key: keys.Key, surroundings: Surroundings) -> tuple[Feed, Secrets]:
     session = await database.first_session()
     try:
         # Both refusals come first, so that the release that last used the database can still do so.
@@ -35,23 +51,12 @@ async def connected(
         lost = await keys.unreadable(session, key)
         await migrate(session)
         feed = Feed(database, await last_event_id(session))
-        secrets = await keys.unlock(database, session, key, lost, surroundings.secrets)
-    except asyncpg.PostgresError as error:
-        raise SlipstreamError(f"cannot set up the database: {error.args[0]}") from error
+        return feed, await keys.unlock(database, session, key, lost, surroundings.secrets)
+    except (asyncpg.PostgresError, *OUTAGES) as error:
+        cause = str(error).partition("\n")[0]
+        raise SlipstreamError(f"cannot set up the database: {cause}") from error
     finally:
         session.terminate()
-    runner = LocalExecutor(
-        settings.home,
-        settings.dags,
-        surroundings.for_tasks(settings),
-        settings.parallelism,
-        surroundings.secrets,
-        secrets.found_in,
-    )
-    async with database:
-        yield Context(
-            settings=settings, database=database, feed=feed, runner=runner, secrets=secrets, now=now
-        )
 
 
 @contextlib.asynccontextmanager

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
+from slipstream.core.errors import SlipstreamError
 from slipstream.core.events import Change, Event
 from slipstream.store.db import Database, Db, Session, patiently
 
@@ -67,6 +68,8 @@ class Feed:
         try:
             session.add_termination_listener(self.look_again)
             await session.add_listener("slipstream_events", self.look_again)
+            if await last_event_id(session) < self.position:
+                raise _out_of_step("the database has gone back to an earlier state")
             while True:
                 self._hint.clear()
                 await self._catch_up(session)
@@ -78,8 +81,15 @@ class Feed:
         while True:
             events = await events_after(session, self.position)
             if events:
+                if events[0].id != self.position + 1:
+                    raise _out_of_step("events were deleted before this server had read them")
                 self.position = events[-1].id
                 for receive in self._subscribers:
                     receive(events)
             if len(events) < PAGE:
                 return
+
+
+def _out_of_step(cause: str) -> SlipstreamError:
+    """All that a server remembers follows the feed, down to the secrets that it masks."""
+    return SlipstreamError(f"{cause}. Start the server again; running tasks go on meanwhile")

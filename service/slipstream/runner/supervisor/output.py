@@ -9,7 +9,6 @@ from slipstream.core import limits
 from slipstream.core.masking import MaskedStream
 
 LONGEST_LINE = limits.LOG_LINE_BYTES
-LARGEST_LOG = 4 << 30
 _END_BYTES = 1 << 20  # what is kept of a log's end, past that
 _TAIL_BYTES = 1 << 14
 
@@ -20,7 +19,7 @@ class LogFile:
     Past its limit it keeps only its end, in memory until it is closed: readers need a file that only grows.
     """
 
-    def __init__(self, path: str, masking: MaskedStream, limit: int = LARGEST_LOG) -> None:
+    def __init__(self, path: str, masking: MaskedStream, limit: int = limits.LOG_BYTES) -> None:
         self._path = path
         self._masking = masking
         self._limit = limit
