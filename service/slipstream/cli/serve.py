@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+from collections.abc import Callable
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ def _read_networks(
         raise click.BadParameter(f"{error}; write it like 127.0.0.1,10.0.0.0/8") from None
 
 
-def _keeping(flag: str, meaning: str) -> Any:
+def _keeping(flag: str, meaning: str) -> Callable[[options.F], options.F]:
     return setting(flag, type=click.IntRange(1, 36_500), show_default="for ever", help=meaning)
 
 
@@ -78,7 +79,8 @@ def _keeping(flag: str, meaning: str) -> Any:
 @click.option(
     "--forget-unreadable-secrets",
     is_flag=True,
-    help="After the key has been lost: delete the variables and connections that were encrypted with it.",
+    help="After the key has been lost: delete the variables and connections that were encrypted with it. "
+    "Tasks that wait then fail.",
 )
 @options.loading
 @setting(
