@@ -38,10 +38,12 @@ class Reception:
         settings = context.settings.remote
         self.welcome = remote.Welcome(
             lease_seconds=settings.lease_seconds,
-            environment={os.fsencode(name): os.fsencode(text) for name, text in settings.environment.items()},
+            environment={
+                os.fsencode(name): os.fsencode(text) for name, text in sorted(settings.environment.items())
+            },
             secrets=sorted(settings.secrets),
         )
-        self._digest = hashlib.sha256(msgpack.encode(self.welcome, order="sorted")).digest()
+        self._digest = hashlib.sha256(msgpack.encode(self.welcome)).digest()
         self._waiting: dict[asyncio.Event, tuple[str, frozenset[str]]] = {}  # whose, and what it is stopping
         self._edited = asyncio.Event()
 
