@@ -26,7 +26,7 @@ COPY service /src/service
 # Behind a proxy that inspects TLS, build with: --secret id=ca,src=BUNDLE.pem
 RUN --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
-    && /opt/slipstream/bin/pip install --no-cache-dir --compile /src
+    && /opt/slipstream/bin/pip install --no-cache-dir --compile '/src[celery,kubernetes]'
 # More providers, as `slipstream providers add` names them: --build-arg PROVIDERS="slack cncf.kubernetes"
 ARG PROVIDERS=
 RUN --mount=type=secret,id=ca \

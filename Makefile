@@ -17,7 +17,7 @@ test: .venv/.providers postgres mariadb
 	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
 
 test-large: $(LARGE)/.providers $(LARGE)/trino postgres mariadb
-	$(LARGE)/bin/pytest -m large tests/providers/large $(ARGS)
+	$(LARGE)/bin/pytest -m large tests/providers/large tests/remote $(ARGS)
 
 lint: .venv/.dev lint-ui
 	$(BIN)/ruff check .
