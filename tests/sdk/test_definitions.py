@@ -222,13 +222,13 @@ def test_doc_md_may_name_a_file_beside_the_dag(rig):
 
 
 def test_whatever_is_ignored_gets_one_warning():
-    defaults = {"depend_on_past": True, "queue": "big", "owner": "data"}
+    defaults = {"depend_on_past": True, "resources": {"cpus": 2}, "owner": "data"}
     with DAG("d", default_args=defaults, access_control={"x": 1}) as dag:
         empties("abcd")
         EmptyOperator(task_id="e", executor="x", on_failure_callback="alert")
     assert spec_of(dag).warnings == (
         "access_control is not supported by Slipstream, and is ignored",
-        "queue is not supported by Slipstream, and is ignored on a, b, c and 2 more",
+        "resources is not supported by Slipstream, and is ignored on a, b, c and 2 more",
         "executor is not supported by Slipstream, and is ignored on e",
         "an on_failure_callback is not callable; pass the function without calling it",
         "no task takes 'depend_on_past' from default_args, so it has no effect;"

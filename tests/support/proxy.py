@@ -30,7 +30,7 @@ def proxy(port, upstream_port, *, strip="", scheme="http"):
             head += [f"{name}: {value}" for name, value in headers.items()]
             with socket.create_connection(("127.0.0.1", upstream_port)) as upstream:
                 upstream.sendall("\r\n".join([*head, "", ""]).encode())
-                _relay(self.connection, upstream)
+                relay(self.connection, upstream)
 
     class Listener(socketserver.ThreadingTCPServer):
         allow_reuse_address = daemon_threads = True
@@ -43,7 +43,7 @@ def proxy(port, upstream_port, *, strip="", scheme="http"):
             listener.shutdown()
 
 
-def _relay(one, other):
+def relay(one, other):
     with contextlib.suppress(ConnectionError):
         while True:
             for source in select.select([one, other], [], [])[0]:

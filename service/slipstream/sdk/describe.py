@@ -12,7 +12,7 @@ from slipstream.core.schedules import Continuous, Cron, Custom, Every, Never, Sc
 from slipstream.core.spec import CallbackKind, DagSpec, GroupSpec, TaskSpec
 from slipstream.core.states import TriggerRule, WeightRule
 from slipstream.core.stations import executor_named
-from slipstream.sdk import alerts, checks
+from slipstream.sdk import alerts, checks, pod_wishes
 from slipstream.sdk.assets.events import outlet_keys
 from slipstream.sdk.assets.uses import asset_uses
 from slipstream.sdk.callbacks import callbacks_of
@@ -21,7 +21,7 @@ from slipstream.sdk.exceptions import ParamValidationError
 from slipstream.sdk.graph import in_order
 from slipstream.sdk.groups import TaskGroup
 from slipstream.sdk.mapped import MappedOperator
-from slipstream.sdk.notices import warnings_for
+from slipstream.sdk.notices import grouped, warnings_for
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.reporting import storable
@@ -80,15 +80,17 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
     schedule = dag.schedule_data()
     timed = dialect == Dialect.AIRFLOW2 if schedule is None else not isinstance(schedule, Never)
     params = ParamsDict(dag.params)
+    wishes = {task.task_id: pod_wishes.read(task) for task in tasks}
     warnings = [
         *_check_schedule(dag, schedule, dialect, start, end),
         *_check_params(params, scheduled=timed or dag.asset_condition is not None),
         *warnings_for(dag, tasks),
+        *grouped({task_id: one.warnings for task_id, one in wishes.items()}),
     ]
     return DagSpec(
         dag_id=dag.dag_id,
         line=dag.line,
-        tasks=tuple(_task_spec(task, dialect, start, end) for task in tasks),
+        tasks=tuple(_task_spec(task, dialect, start, end, wishes[task.task_id].text) for task in tasks),
         dialect=choice,
         dialect_declared=dag.dialect is not None,
         schedule=schedule,
@@ -172,7 +174,7 @@ def _check_schedule(
 
 
 def _task_spec(
-    task: BaseOperator, dialect: Dialect | None, start: datetime | None, end: datetime | None
+    task: BaseOperator, dialect: Dialect | None, start: datetime | None, end: datetime | None, wishes: str
 ) -> TaskSpec:
     backoff = task.retry_exponential_backoff or 0
     if backoff is True or (backoff and dialect == Dialect.AIRFLOW2):
@@ -223,7 +225,8 @@ def _task_spec(
         pool=storable(task.pool),
         pool_slots=task.pool_slots,
         queue=storable(task.queue or "default"),
-        executor=executor_named(task.executor or ""),
+        executor=executor_named(str(task.executor)),
+        executor_config=wishes,
         owner=storable(task.owner),
         display_name=_text(task.task_display_name) if task.task_display_name != task.task_id else None,
         doc_md=_text(task.doc_md or task.doc or task.doc_rst or task.doc_yaml or task.doc_json),

@@ -1,7 +1,8 @@
 """Warnings about what a DAG asks for that has no effect here, and cannot change a result."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from slipstream.core.stations import executor_named
 from slipstream.sdk import checks
 from slipstream.sdk.dag import DAG
 from slipstream.sdk.defaults import arguments_of
@@ -11,10 +12,8 @@ from slipstream.sdk.unsupported import refusal
 from slipstream.sdk.usage import callable_of
 
 _IGNORED: dict[str, Callable[[BaseOperator], object]] = {
-    "queue": lambda task: task.queue not in ("default", None),
     "resources": lambda task: task.resources,
-    "executor": lambda task: task.executor,
-    "executor_config": lambda task: task.executor_config,
+    "executor": lambda task: task.executor and not executor_named(str(task.executor)),
     "clearing across DAGs": lambda task: task.task_type == "ExternalTaskMarker",
 }
 _STORES = frozenset({"task_state_store", "asset_state_store"})
@@ -33,6 +32,15 @@ def warnings_for(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
     for name in sorted({name for each in functions.values() for name in shape_of(each).keywords} & _STORES):
         yield f"{refusal(name)}, so a function that takes it gets its own default"
     yield from _unused_defaults(dag, tasks)
+
+
+def grouped(by_task: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """Each warning once, with the tasks that it is about."""
+    askers: dict[str, list[str]] = {}
+    for task_id, warnings in by_task.items():
+        for warning in warnings:
+            askers.setdefault(warning, []).append(task_id)
+    return (f"on {_some(names)}: {warning}" for warning, names in askers.items())
 
 
 def _unused_defaults(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:

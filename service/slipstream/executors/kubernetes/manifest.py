@@ -1,0 +1,82 @@
+"""The Pod of an attempt: its name, its labels and its command."""
+
+import hashlib
+import re
+from copy import deepcopy
+from pathlib import PurePosixPath
+
+from slipstream.core import pods
+from slipstream.core.pods import Pod
+from slipstream.executors.couriers import Parcel
+
+INSTALLATION = "slipstream/installation"
+ATTEMPT = "slipstream/attempt"
+CONTAINER = "slipstream/container"  # by name, since an admission webhook may add others in any place
+NUMBER = "slipstream/pod-number"  # how many Pods the attempt had before
+RIVALLED = "slipstream/rivalled"  # one of those may still run
+
+_LONGEST = 63  # of a label's value, and of a host name
+_LABEL = re.compile(r"([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?")
+
+
+def installation_of(server_url: str) -> str:
+    return _digest(server_url.rstrip("/"), 16)
+
+
+def label_value(text: str) -> str:
+    """Itself if it can be. Else what is legal of it, with a hash that keeps it apart from others."""
+    if len(text) <= _LONGEST and _LABEL.fullmatch(text):
+        return text
+    return _joined(re.sub(r"[^A-Za-z0-9_.]+", "-", text), _digest(text, 10))
+
+
+def pod_name(parcel: Parcel, number: int) -> str:
+    """The same each time, so that the API server refuses a second Pod."""
+    words = re.sub(r"[^a-z0-9]+", "-", f"{parcel.dag_id}-{parcel.task_id}".lower())
+    return _joined(words, _digest(parcel.attempt, 12) + (f"-{number}" if number else ""))
+
+
+def pod_for(parcel: Parcel, wanted: Pod, server_url: str, *, number: int, rivalled: bool) -> Pod:
+    """`wanted` is the template with the task's changes."""
+    pod = deepcopy(wanted)
+    main = pods.main_of(pod)
+    main.setdefault("name", pods.MAIN)
+    main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    main.pop("restartPolicy", None)
+    main.pop("args", None)
+    wrapper = main.get("command", [])
+    if not wrapper or PurePosixPath(str(wrapper[-1])).name != "slipstream":
+        wrapper = [*wrapper, "slipstream"]
+    main["command"] = [*wrapper, "worker", "--attempt", parcel.attempt]
+    ours = {"SLIPSTREAM_SERVER_URL": server_url, "SLIPSTREAM_WORKER_TOKEN": parcel.token}
+    main["env"] = [
+        *(one for one in main.get("env", ()) if str(one.get("name")) not in ours),
+        *({"name": name, "value": value.replace("$", "$$")} for name, value in ours.items()),
+    ]
+    ids = {
+        ATTEMPT: parcel.attempt,
+        "slipstream/dag-id": parcel.dag_id,
+        "slipstream/run-id": parcel.run_id,
+        "slipstream/task-id": parcel.task_id,
+        "slipstream/try-number": str(parcel.try_number),
+    }
+    if parcel.map_index >= 0:
+        ids["slipstream/map-index"] = str(parcel.map_index)
+    labels = {name: label_value(value) for name, value in ids.items()}
+    notes = {CONTAINER: main["name"], NUMBER: str(number), RIVALLED: "true" if rivalled else "false"}
+    metadata = {
+        "name": pod_name(parcel, number),
+        "labels": pod["metadata"].get("labels", {}) | labels | {INSTALLATION: installation_of(server_url)},
+        "annotations": pod["metadata"].get("annotations", {}) | ids | notes,
+    }
+    spec = pod["spec"] | {"restartPolicy": "Never"}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _joined(words: str, suffix: str) -> str:
+    start = words.lstrip("-_.")[: _LONGEST - len(suffix) - 1].rstrip("-_.")
+    return f"{start}-{suffix}" if start else suffix
+
+
+def _digest(text: str, length: int) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:length]
