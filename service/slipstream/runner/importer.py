@@ -36,8 +36,10 @@ class Importer:
         self.add_folders()
 
     def add_folders(self) -> None:
-        for entry in [entry for entry in sys.path_importer_cache if self._sources.name_of(entry) is not None]:
-            del sys.path_importer_cache[entry]
+        for entry, finder in list(sys.path_importer_cache.items()):
+            # A finder of ours may be for the folder that was the DAG folder until now.
+            if isinstance(finder, _Finder) or self._sources.name_of(entry) is not None:
+                del sys.path_importer_cache[entry]
         further = os.environ.get(IMPORT_PATH_VARIABLE, "").split(os.pathsep)
         for folder in (self._sources.folder, self._sources.plugins, *further):
             if folder and folder not in sys.path:
