@@ -64,6 +64,24 @@ def postgres() -> Iterator[str]:
         shutil.rmtree(data)
 
 
+@contextlib.contextmanager
+def redis() -> Iterator[str]:
+    """Yield the URL of a throwaway Redis."""
+    port = free_port()
+
+    def listens() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            wait_for("Redis", listens, 10)
+            yield f"redis://127.0.0.1:{port}/0"
+        finally:
+            process.kill()
+
+
 class Engine:
     """One orchestrator. `program` is the path of a `slipstream` or an `airflow` executable."""
 
@@ -114,6 +132,26 @@ class Engine:
             ["dag-processor"],
             ["api-server", "-H", "127.0.0.1", "-p", str(self.port)],
         ]
+
+    def use_celery(self, broker: str, workers: int) -> None:
+        """Before `start`. The slots are shared out among the workers."""
+        slots = [f"{self.slots // workers}" for _ in range(workers)]
+        if self.name == "slipstream":
+            self.env |= {
+                "SLIPSTREAM_EXECUTOR": "celery",
+                "SLIPSTREAM_BROKER_URL": broker,
+                "SLIPSTREAM_SERVER_URL": f"http://127.0.0.1:{self.port}",
+                "SLIPSTREAM_WORKER_TOKEN": PASSWORD,
+            }
+            self.commands += [
+                ["worker", f"--home=worker-{n}", f"--parallelism={count}"] for n, count in enumerate(slots)
+            ]
+        else:
+            self.env |= {"AIRFLOW__CORE__EXECUTOR": "CeleryExecutor", "AIRFLOW__CELERY__BROKER_URL": broker}
+            self.commands += [
+                ["celery", "worker", "-s", "-c", count, "-H", f"{n}@localhost", "--pid", f"worker-{n}.pid"]
+                for n, count in enumerate(slots)
+            ]
 
     def cli(self, *args: str) -> str:
         done = subprocess.run([self.program, *args], env=self.env, capture_output=True, text=True)
