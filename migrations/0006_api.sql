@@ -34,15 +34,17 @@ CREATE TABLE version_task (
     pool text NOT NULL,
     queue text NOT NULL,
     group_id text,
+    executor text,
     PRIMARY KEY (version, task_id)
 );
 
 CREATE FUNCTION list_tasks(version bigint, spec text) RETURNS void LANGUAGE sql AS $$
     INSERT INTO version_task
     SELECT version, task_id, coalesce(display_name, task_id), operator, substring(class_path FROM '[^.]*$'),
-        coalesce(pool, 'default_pool'), coalesce(queue, 'default'), "group"
+        coalesce(pool, 'default_pool'), coalesce(queue, 'default'), "group", executor
     FROM json_to_recordset(replace(spec, '\u0000', '\u0020')::json -> 'tasks') task(
-        task_id text, display_name text, operator text, class_path text, pool text, queue text, "group" text
+        task_id text, display_name text, operator text, class_path text, pool text, queue text, "group" text,
+        executor text
     )
 $$;
 SELECT count(list_tasks(id, spec)) FROM dag_version;

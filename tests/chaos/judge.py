@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections import defaultdict
 from datetime import datetime, timedelta
 
@@ -91,6 +92,8 @@ class Judge:
                 and told[start["try"]] != "failed"
                 and not self._was_killed(start)
             ):
+                if self._site.has_leases and re.search("lease|was silent", result.get("reason") or ""):
+                    continue
                 yield f"nobody killed {start}, but it ended so: {result.get('reason')}"
 
     def _was_killed(self, start):

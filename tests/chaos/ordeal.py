@@ -16,8 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from slipstream.store.cluster import private_cluster
+from tests.chaos.celery_site import CelerySite
 from tests.chaos.judge import Judge
-from tests.chaos.site import FAULTS, NO_DATABASE, UNREACHABLE, Site
+from tests.chaos.site import NO_DATABASE, UNREACHABLE, Site
 from tests.chaos.users import Users
 from tests.support.server import until
 
@@ -29,12 +30,12 @@ def strike(site, chance, count):
     struck, journal = Counter(), site.first.scratch / "journal"
     until(journal.exists)
     while struck.total() < count:
-        for fault in chance.sample(FAULTS, min(len(FAULTS), count - struck.total())):
+        for fault in chance.sample(site.faults, min(len(site.faults), count - struck.total())):
             size = journal.stat().st_size
             if chance.random() < 0.8:
                 until(lambda size=size: journal.stat().st_size > size + 1000, "work to go on", seconds=120)
             time.sleep(chance.uniform(0, 0.3))
-            struck[fault.__name__] += bool(fault(site))
+            struck[fault.__name__] += bool(fault())
     return struck
 
 
@@ -59,18 +60,22 @@ def settle(site):
     until(is_calm, "every run to end", seconds=180)
 
 
-def undergo(seed, faults):
-    """Returns figures and complaints. If there are any, the folder is kept."""
+def undergo(seed, faults=None, celery=False):
+    """By default each fault strikes once. Returns figures and complaints.
+
+    If there are any, the folder is kept.
+    """
     folder = Path(tempfile.mkdtemp(prefix="slipstream-chaos-"))
     folder.chmod(0o711)
     print("in", folder)
-    with private_cluster(folder) as url, Site(folder, url, random.Random(f"{seed} site")) as site:
+    kind = CelerySite if celery else Site
+    with private_cluster(folder) as url, kind(folder, url, random.Random(f"{seed} site")) as site:
         users = Users(site, random.Random(f"{seed} users"))
         users.set_up()
         with ThreadPoolExecutor(USERS) as threads:
             acting = [threads.submit(users.act) for _ in range(USERS)]
             try:
-                struck = strike(site, random.Random(seed), faults)
+                struck = strike(site, random.Random(seed), faults or len(site.faults))
             finally:
                 users.leaving.set()
         for each in acting:
@@ -79,11 +84,11 @@ def undergo(seed, faults):
         judge = Judge(site, users)
         complaints = list(judge.complaints())
         site.stop_restarting()
-        for server in site.servers:
-            server.process.send_signal(signal.SIGTERM)
-            server.process.wait(60)
+        for service in site.services():
+            service.process.send_signal(signal.SIGTERM)
+            service.process.wait(60)
         until(lambda: not site.processes(), "every process to end")
-    logs = [*folder.glob("server-*.log"), *folder.glob("home/*/supervisor.log")]
+    logs = [*folder.glob("*.log"), *folder.glob("*/runner/supervisor.log")]
     complaints += [f"{log} has a traceback" for log in logs if "Traceback" in log.read_text()]
     if not complaints:
         shutil.rmtree(folder)
@@ -96,6 +101,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=500)
+    parser.add_argument("--celery", action="store_true", help="on two workers and Redis")
     figures, complaints = undergo(**vars(parser.parse_args()))
     print(figures, *complaints, sep="\n")
     sys.exit(bool(complaints))

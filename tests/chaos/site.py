@@ -33,6 +33,9 @@ def _read(pid, name):
 
 
 class Site:
+    has_leases = False
+    _flags = ()
+
     def __init__(self, folder, database_url, chance):
         self.chance, self._folder = chance, folder
         self._stack = contextlib.ExitStack()
@@ -43,7 +46,7 @@ class Site:
         self.first = self.servers[0]
         self.clock = WallClock(folder)
         self.kills = []  # of processes below the servers: when, and the task's id or None for any task
-        self._closing = threading.Event()
+        self._closing, self._restarting = threading.Event(), threading.Lock()
         self._keeper = threading.Thread(target=self._keep_going)
 
     def __enter__(self):
@@ -65,14 +68,21 @@ class Site:
 
     def _launch(self, server, how):
         url = self.wires[self.servers.index(server)].url
-        flags = (f"--database-url={url}", "--parallelism=6", "--grace-seconds=0.5")
+        flags = (f"--database-url={url}", "--parallelism=6", "--grace-seconds=0.5", *self._flags)
         how(*flags, port=server.port, **self.clock.variables)
 
     def _keep_going(self):
         while not self._closing.wait(0.2):
-            for server in self.servers:
-                if server.process.poll() is not None:
-                    self._launch(server, server.launch)
+            with self._restarting:
+                self._restart()
+
+    def _restart(self):
+        for server in self.servers:
+            if server.process.poll() is not None:
+                self._launch(server, server.launch)
+
+    def services(self):
+        return self.servers
 
     def request(self, method, path, body=None):
         """None if it was not acknowledged."""
@@ -93,7 +103,15 @@ class Site:
     def _last(self, longest):
         time.sleep(self.chance.uniform(0, longest))
 
-    # The faults. Each returns True if it struck.
+    @property
+    def faults(self):
+        """Each returns something true if it struck."""
+        return [
+            *(self.kill_server, self.kill_both_servers, self.stop_server, self.freeze_server),
+            *(self.kill_before_commit, self.kill_after_commit),
+            *(self.kill_supervisor, self.kill_parent, self.kill_task),
+            *(self.crash_postgres, self.cut_connections, self.swallow_connections, self.move_clock),
+        ]
 
     def kill_server(self):
         return self._signal_servers([self.chance.choice(self.servers)], signal.SIGKILL)
@@ -180,20 +198,3 @@ class Site:
     def move_clock(self):
         self.clock.set_off_by(self.chance.randint(-10, 10))
         return True
-
-
-FAULTS = [
-    Site.kill_server,
-    Site.kill_both_servers,
-    Site.stop_server,
-    Site.freeze_server,
-    Site.kill_before_commit,
-    Site.kill_after_commit,
-    Site.kill_supervisor,
-    Site.kill_parent,
-    Site.kill_task,
-    Site.crash_postgres,
-    Site.cut_connections,
-    Site.swallow_connections,
-    Site.move_clock,
-]

@@ -1,8 +1,12 @@
+import pytest
+
 from tests.chaos.ordeal import undergo
-from tests.chaos.site import FAULTS
 
 
-def test_the_promises_hold_under_faults_of_every_kind():
-    figures, complaints = undergo(seed=1, faults=len(FAULTS))
+@pytest.mark.parametrize(
+    "celery", [False, pytest.param(True, marks=[pytest.mark.large, pytest.mark.timeout(600)])]
+)
+def test_the_promises_hold_under_faults_of_every_kind(celery):
+    figures, complaints = undergo(seed=1, celery=celery)
     assert not complaints
     assert figures["tries"] > 50 and figures["clears"]

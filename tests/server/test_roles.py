@@ -37,6 +37,7 @@ TABLE = {
         GET /openapi.json
     """,
     "viewer": """
+        GET /api/v2/workers
         GET /api/v2/overview
         GET /api/v2/overview/dags
         GET /api/v2/DAG/structure

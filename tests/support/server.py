@@ -206,7 +206,8 @@ class Server:
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.request(method, path, data, headers)
             response = connection.getresponse()
-            text = response.read().decode()
+            content = response.read()
+        text = content if response.headers.get_content_type() == "application/msgpack" else content.decode()
         is_json = text and response.headers.get_content_type() == "application/json"
         return Response(response.status, json.loads(text) if is_json else text)
 

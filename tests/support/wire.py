@@ -1,4 +1,4 @@
-"""A way to Postgres, on loopback, that can break as networks do."""
+"""A way to a server, on loopback, that can break as networks do."""
 
 import contextlib
 import select
@@ -9,21 +9,23 @@ from urllib.parse import unquote, urlsplit
 
 
 class Wire:
-    """`url` leads to the database of a private cluster."""
+    """To the database of a private cluster, or to a Slipstream server. `url` takes the place of its own."""
 
-    def __init__(self, database_url):
-        parts = urlsplit(database_url)
-        self._socket_path = (
-            f"{unquote(parts.netloc.partition('@')[2].rpartition(':')[0])}/.s.PGSQL.{parts.port}"
+    def __init__(self, url):
+        parts = urlsplit(url)
+        folder = unquote(parts.netloc.partition("@")[2].rpartition(":")[0])
+        self._target = (
+            (socket.AF_INET, ("127.0.0.1", parts.port))
+            if parts.scheme == "http"
+            else (socket.AF_UNIX, f"{folder}/.s.PGSQL.{parts.port}")
         )
         self._open, self._swallowed = set(), set()
         self._swallows_new = self._refuses_new = False
         self._listener = socketserver.ThreadingTCPServer(("127.0.0.1", 0), self._carry)
         self._listener.daemon_threads = True
         port = self._listener.server_address[1]
-        self.url = parts._replace(
-            netloc=f"{parts.username}@127.0.0.1:{port}", query="sslmode=disable"
-        ).geturl()
+        through = parts._replace(netloc=f"{parts.username}@127.0.0.1:{port}", query="sslmode=disable")
+        self.url = f"http://127.0.0.1:{port}" if parts.scheme == "http" else through.geturl()
 
     def __enter__(self):
         threading.Thread(target=self._listener.serve_forever, args=[0.01], daemon=True).start()
@@ -52,12 +54,12 @@ class Wire:
         self._swallows_new = self._refuses_new = False
 
     def _carry(self, client, *_):
-        with socket.socket(socket.AF_UNIX) as postgres, contextlib.suppress(OSError):
+        with socket.socket(self._target[0]) as server, contextlib.suppress(OSError):
             if self._refuses_new:
                 return
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            postgres.connect(self._socket_path)
-            self._open.add(ends := (client, postgres))
+            server.connect(self._target[1])
+            self._open.add(ends := (client, server))
             if self._swallows_new:
                 self._swallowed.add(ends)
             try:

@@ -17,11 +17,11 @@ from slipstream.api.pools import get_pools
 from slipstream.api.sockets import Clients
 from slipstream.core.states import FINISHED, TaskState
 from slipstream.scheduler.context import Context
-from slipstream.store import leadership, metrics, sizes
+from slipstream.store import leadership, metrics, sizes, why
 from slipstream.store.pools import POOLS
 
 LAG_OVER = timedelta(minutes=1)
-_UNFINISHED = ["none", *(state for state in TaskState if state not in {*FINISHED, TaskState.QUEUED})]
+_UNFINISHED = ["none", *(state for state in TaskState if state not in FINISHED)]
 _PROCESS = ProcessCollector(registry=None)
 
 
@@ -36,7 +36,11 @@ class _Ready(Collector):
 
 async def respond(context: Context, totals: Totals, clients: Clients) -> web.Response:
     ready = _Ready(
-        await _scheduling(context), await _pools(context), _endings(totals), _of_this_server(clients)
+        await _scheduling(context),
+        await _pools(context),
+        await _stations(context),
+        _endings(totals),
+        _of_this_server(clients),
     )
     body = await asyncio.to_thread(generate_latest, ready)
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
@@ -116,6 +120,18 @@ async def _pools(context: Context) -> list[Metric]:
         _gauges("pool_slots", "A pool's size.", "pool", sizes),
         _gauges("pool_used_slots", "Slots that tasks hold.", "pool", used),
         _gauges("pool_wanted_slots", "Slots that ready tasks wait for.", "pool", wanted),
+    ]
+
+
+async def _stations(context: Context) -> list[Metric]:
+    if not (stance := await why.read_stance(context.database.api)):
+        return []
+    usable = {name: float(name not in stance.troubles) for name in stance.executors if name != "local"}
+    slots = {station.queue: size for station, size in stance.slots[:LABELS_AT_MOST] if station.queue}
+    return [
+        _gauges("executor_up", "Whether tasks can be sent to it.", "executor", usable),
+        _gauges("queue_slots", "The slots of the workers that serve a Celery queue.", "queue", slots),
+        _gauge("workers", "Celery workers that hold a lease.", stance.workers),
     ]
 
 

@@ -88,6 +88,8 @@ class Health(TypedDict):
     scheduler: SchedulerHealth
     dag_processor: ProcessorHealth
     triggerer: TriggererHealth
+    executors: dict[str, Status]
+    workers: int
     reason: str | None
     stored_bytes: Sizes | None
 
@@ -96,6 +98,7 @@ class Finding(NamedTuple):
     condition: Condition
     beat: leadership.Beat | None = None
     silence: timedelta = timedelta(0)
+    stance: why.Stance | None = None
 
 
 async def probe(app: web.Application) -> Finding:
@@ -121,14 +124,14 @@ async def _look(app: web.Application) -> Finding:
         return Finding("starting", *newest)
     if newest[1] > STALE_AFTER:
         return Finding("silent", *newest)
-    return Finding("no_supervisor" if stance and stance.supervisor_is_lost else "healthy", *newest)
+    return Finding("no_supervisor" if stance and stance.supervisor_is_lost else "healthy", *newest, stance)
 
 
 @routes.get("/health", None)
 @routes.get("/api/v2/monitor/health", None)
 async def health(request: web.Request) -> Health | web.Response:
     """503, with the same body and a `reason`, whenever tasks cannot be run as they should."""
-    condition, beat, silence = await probe(request.app)
+    condition, beat, silence, stance = await probe(request.app)
     reason = {
         "healthy": None,
         "starting": "the scheduler is starting",
@@ -144,6 +147,13 @@ async def health(request: web.Request) -> Health | web.Response:
         "scheduler": {"status": status, "latest_scheduler_heartbeat": at},
         "dag_processor": {"status": status, "latest_dag_processor_heartbeat": at},
         "triggerer": {"status": None, "latest_triggerer_heartbeat": None},
+        # No cause for a 503: that could cut the workers off, and end their tasks.
+        "executors": {
+            name: "unhealthy" if name in stance.troubles else "healthy" for name in stance.executors
+        }
+        if stance
+        else {},
+        "workers": stance.workers if stance else 0,
         "reason": reason,
         "stored_bytes": request.app[SIZES].get(),
     }

@@ -115,7 +115,7 @@ class InstanceResponse(OfRun, Times):
     priority_weight: int | None
     operator: str
     operator_name: str
-    executor: None
+    executor: str | None
     executor_config: str
     note: str | None
     rendered_map_index: str | None
@@ -162,7 +162,7 @@ def _show_instance(context: Context, row: asyncpg.Record, version: Version) -> I
         "priority_weight": priority.weight if priority else None,
         "operator": spec.class_path.rpartition(".")[2],
         "operator_name": spec.operator,
-        "executor": None,
+        "executor": spec.executor,
         "executor_config": "{}",
         "note": context.secrets.mask_if_any(row["note"]),
         "rendered_map_index": row["map_label"] or (str(row["map_index"]) if row["map_index"] >= 0 else None),

@@ -37,7 +37,7 @@ class Vitals:
 
     async def _keep_looking(self) -> NoReturn:
         while True:
-            condition, beat, silence = await monitor.probe(self._app)
+            condition, beat, silence, _ = await monitor.probe(self._app)
             message = {
                 "type": "health",
                 "at": beat.at + silence if beat else datetime.now(UTC),

@@ -45,18 +45,12 @@ async def work(post: Post, server_url: str, token: str, broker_url: str, attempt
     signals: asyncio.Queue[None] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
-    try:
-        async with Uplink(server_url, token) as uplink:
-            if attempt:
-                await Worker(post, uplink).run_one(attempt, signals)
-            else:
-                from slipstream.worker.celery import CeleryIntake
+    async with Uplink(server_url, token) as uplink:
+        if attempt:
+            await Worker(post, uplink).run_one(attempt, signals)
+        else:
+            from slipstream.worker.celery import CeleryIntake
 
-                log.info("working", queues=",".join(post.queues), slots=post.slots, home=str(post.home))
-                await Worker(post, uplink).serve(CeleryIntake(broker_url, post.queues), signals)
-    except* SlipstreamError as refusals:
-        first: BaseException = refusals
-        while isinstance(first, BaseExceptionGroup):
-            first = first.exceptions[0]
-        raise first from None
+            log.info("working", queues=",".join(post.queues), slots=post.slots, home=str(post.home))
+            await Worker(post, uplink).serve(CeleryIntake(broker_url, post.queues), signals)
     log.info("stopped")

@@ -3,7 +3,9 @@
 Any server can answer, and any request may be repeated.
 """
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from slipstream.core.jobs import Call, Message, Outcome, Reply, TaskJob
 
@@ -54,7 +56,7 @@ class Leave(Request, frozen=True, kw_only=True):
 
 
 class OfAttempt(Request, frozen=True, kw_only=True):
-    attempt: str
+    attempt: Annotated[str, Meta(pattern=r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
 
 
 class Claim(OfAttempt, frozen=True, kw_only=True):

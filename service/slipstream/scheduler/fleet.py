@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import datetime
 
 import structlog
@@ -37,6 +37,7 @@ class Fleet:
         self._has_any = True  # attempts or workers, as far as is known
         self.is_due = True
         self.slots: dict[Station, int] = {}
+        self.workers = 0
         self._wake = wake
         self.desks = {
             name: Desk(context, name, self._resends, self.ask_for_look)
@@ -97,6 +98,13 @@ class Fleet:
                 desk.courier.keep_only({one.id for one in live})
         self._count_slots(list(known.values()))
 
+    async def announce_troubles(self, before: Collection[ExecutorName]) -> None:
+        changes = [
+            about("worker", SCHEDULER, "mended" if name in before else "troubled", name.title())
+            for name in self.troubles.keys() ^ set(before)
+        ]
+        await log_changes(self._session, changes)
+
     def _silent(self, now: float, heard_of: dict[str, workers.Worker | None]) -> set[str]:
         before, self._signs = self._signs, {}
         for key, worker in heard_of.items():
@@ -141,6 +149,7 @@ class Fleet:
                 self.submit(run, task_job(run, live.instance, attempt.id))
 
     def _count_slots(self, present: list[workers.Worker]) -> None:
+        self.workers = sum(worker.executor == "celery" for worker in present)
         slots = Counter({CLUSTER: self._context.settings.remote.max_pods})
         for worker in present:
             slots.update({Station("celery", queue): worker.slots for queue in worker.queues})

@@ -119,11 +119,13 @@ class Term:
             executors=settings.executors,
             troubles=self._fleet.troubles,
             slots=sorted(self._fleet.slots.items()),
+            workers=self._fleet.workers,
             supervisor_is_lost=not self._census
             and time.monotonic() - self._census_at > SUPERVISOR_LOST_SECONDS,
         )
         if stance != self._stance:
             await why.save_stance(self._session, stance)
+            await self._fleet.announce_troubles(self._stance.troubles if self._stance else {})
             self._stance = stance
 
     def _receive(self, events: Sequence[Event]) -> None:

@@ -143,7 +143,10 @@ async def restoring(url: str, reader: Reader) -> AsyncIterator[tuple[Session, li
         await _drop_unused(session)
         # What became of these is unknown. A job that a supervisor holds finishes, and the rest count as lost:
         # they are neither sent again as if they had never started, nor waited for.
-        await session.execute("UPDATE attempt SET home = '', supervisor = '' WHERE state IS NULL")
+        await session.execute(
+            "UPDATE attempt SET home = '', supervisor = '', executor = NULL WHERE state IS NULL"
+        )
+        await session.execute("DELETE FROM worker")
         for table in await session.fetch(_TABLES, "slipstream"):
             if sizes.get(table["relname"], 0) >= _ANALYSED_FROM_ROWS:
                 await session.execute(f"ANALYZE {table['quoted']}")

@@ -102,6 +102,7 @@ _OF_TASK = patterns(
 ) | {
     "pool": Filter(list[str], "pool = ANY($)"),
     "queue": Filter(list[str], "queue = ANY($)"),
+    "executor": Filter(list[str], "task.executor = ANY($) OR initcap(task.executor) || 'Executor' = ANY($)"),
     "operator": Filter(list[str], "operator = ANY($) OR class_name = ANY($)"),
     "task_group_id": Filter(str, "group_id = $ OR group_id ^@ ($ || '.')"),
 }
@@ -116,7 +117,7 @@ INSTANCES = Listing(
     | _OF_TASK
     | ranges(datetime, updated_at=_INSTANCE_UPDATED)
     | {"dag_run_state": RUNS.filters["state"]}
-    | {"version_number": _VERSION_NUMBER, "executor": Filter(list[str], "$::text[] IS NULL")},
+    | {"version_number": _VERSION_NUMBER},
     scopes=[Scope(frozenset(_OF_TASK), f"EXISTS (SELECT {_TASK} AND {{}})")],
     orders=_RUN_ORDERS
     | {

@@ -61,7 +61,7 @@ async def active_tasks(db: Db) -> list[tuple[int, str, str, int]]:
     rows = await db.fetch(
         """
         SELECT version, task_id,
-            CASE WHEN attempt IS NOT NULL AND ti.state <> 'deferred' THEN 'running' ELSE ti.state END,
+            CASE WHEN attempt IS NULL OR ti.state IN ('deferred', 'queued') THEN ti.state ELSE 'running' END,
             count(*)
         FROM run JOIN task_instance ti ON ti.run = run.id
         WHERE run.state = 'running' AND (attempt IS NOT NULL OR ti.state IN ('scheduled', 'deferred'))

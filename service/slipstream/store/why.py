@@ -39,6 +39,7 @@ class Stance(Struct, frozen=True, kw_only=True):
     executors: tuple[ExecutorName, ...] = ("local",)
     troubles: dict[ExecutorName, str] = {}
     slots: list[tuple[Station, int]] = []  # on other hosts
+    workers: int = 0  # Celery's
 
 
 async def save_stance(db: Db, stance: Stance) -> None:

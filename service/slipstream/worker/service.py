@@ -90,6 +90,8 @@ class Worker:
 
     async def _keep_relaying(self) -> None:
         while welcome := await self._uplink.ask(remote.Greet(), remote.Welcome | None):
+            # No less, or a call that only waits for the database could land twice, and out of order.
+            self._uplink.patience = welcome.lease_seconds
             relay = Relay(self._post, self._uplink, welcome, self._take_over)
             try:
                 await relay.run()

@@ -15,7 +15,6 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 CONNECT_SECONDS = 5
-ANSWER_SECONDS = 30
 SLOWEST_BYTES_A_SECOND = 250_000
 COMPLAIN_SECONDS = 30
 
@@ -26,6 +25,7 @@ class Uplink:
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": remote.MEDIA_TYPE}
         self._complained_at: float | None = None
         self._is_admitted = False
+        self.patience: float = CONNECT_SECONDS  # for an answer, before the request is repeated
 
     async def __aenter__(self) -> "Uplink":
         self._http = aiohttp.ClientSession(headers=self._headers, connector=aiohttp.TCPConnector(limit=0))
@@ -40,7 +40,7 @@ class Uplink:
     async def ask(self, request: remote.FromWorker, answer: Any) -> Any: ...
     async def ask(self, request: remote.FromWorker, answer: Any) -> Any:
         pause = 0.05
-        while (body := await self.try_once(request, ANSWER_SECONDS)) is None:
+        while (body := await self.try_once(request, self.patience)) is None:
             await asyncio.sleep(pause)
             pause = min(3 * pause, 1)
         return msgpack.decode(body, type=answer)

@@ -1,6 +1,7 @@
 // Whether the scheduler runs, and whether it has.
 
 import { fold, timeline } from "../health/timeline.js";
+import { Workers } from "../health/workers.js";
 import { component, h } from "../lib/dom.js";
 import { bytes, counted, span } from "../lib/format.js";
 import { connection, healthListeners, watch } from "../lib/live.js";
@@ -209,6 +210,7 @@ export const Health = component((self) => {
       null,
       pageHeader({ title: "Health" }),
       status(version.data),
+      Workers({}),
       History({ key: period().label }),
       card("Storage", null, loaded(storage, sizes)),
     );
