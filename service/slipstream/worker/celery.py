@@ -6,6 +6,7 @@ broker's time limit applies to a long task. A worker without room is subscribed 
 
 import asyncio
 import contextlib
+import logging
 import re
 import threading
 from collections import deque
@@ -104,6 +105,8 @@ def _work(url: str, queues: Sequence[str], hatch: _Hatch) -> None:
         if not hatch.pass_through(attempt_id):
             raise Reject(requeue=True)
 
+    # It logs each message that is given back as a failure, with a traceback.
+    logging.getLogger("celery.app.trace").setLevel(logging.ERROR)
     app.task(attempt, name=broker.TASK, shared=False, acks_late=True, ignore_result=True)
     # Unlike `app.Worker`, this leaves the process's signals, logging and title alone.
     app.WorkController(
