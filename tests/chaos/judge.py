@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 
 from tests.chaos.dags import TICK_SECONDS
@@ -37,6 +37,7 @@ class Judge:
                     yield f"a task {entry['what']}: {entry}"
         yield from self._of_acknowledgements()
         yield from self._of_schedules()
+        yield from self._of_outcomes()
         for key, run in self.runs.items():
             if run["state"] != "success" and key not in self._users.cancelled:
                 yield f"{key} ended as {run['state']}"
@@ -60,6 +61,18 @@ class Judge:
         for key, is_acknowledged in users.cancelled.items():
             if is_acknowledged and self.runs[key]["state"] != "failed":
                 yield f"the acknowledged cancelling of {key} is lost"
+
+    def _of_outcomes(self):
+        """By what followers of the events were told."""
+        told = Counter(
+            (one["dag_id"], one["run_id"], one["task_id"], one["map_index"], one["try_number"])
+            for one in self._all("/eventLogs", "event_logs")
+            if one["event"] in ("success", "failed", "up_for_retry")
+        )
+        yield from (f"the try {key} had {count} outcomes" for key, count in told.items() if count > 1)
+        for one in self._all("/dags/~/dagRuns/~/taskInstances", "task_instances"):
+            if one["state"] not in ("success", "failed", "skipped"):
+                yield f"{one['task_id']} in the ended run {one['dag_run_id']} is left {one['state']}"
 
     def _of_schedules(self):
         ticking = [run for run in self.runs.values() if run["dag_id"] == "ticking"]
