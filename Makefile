@@ -16,7 +16,7 @@ run: .venv/.runtime $(if $(SLIPSTREAM_DATABASE_URL),,postgres)
 test: .venv/.providers postgres mariadb
 	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
 
-test-large: $(LARGE)/.providers $(LARGE)/trino postgres mariadb
+test-large: $(LARGE)/.providers $(LARGE)/trino $(LARGE)/kubernetes postgres mariadb
 	$(LARGE)/bin/pytest -m large tests/providers/large tests/remote $(ARGS)
 
 lint: .venv/.dev lint-ui
@@ -66,3 +66,6 @@ $(LARGE)/.providers: .venv/.runtime $(PROVIDER_TABLE) | mariadb
 $(LARGE)/trino: | $(LARGE)/.providers
 	micromamba create --yes --quiet --prefix $(abspath $@) --platform linux-64 --channel conda-forge \
 		--no-deps trino-server=434
+
+$(LARGE)/kubernetes: | $(LARGE)/.providers
+	@sh scripts/install_kubernetes.sh $(abspath $@)

@@ -37,9 +37,9 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
             - {name: SLIPSTREAM_EXECUTOR, value: kubernetes}
-            - {name: SLIPSTREAM_SERVER_URL, value: "http://slipstream.$(POD_NAMESPACE).svc:8080"}
+            - {name: SLIPSTREAM_SERVER_URL, value: "http://slipstream-tasks.$(POD_NAMESPACE).svc:8080"}
             - {name: SLIPSTREAM_POD_TEMPLATE, value: /etc/slipstream/pod-template.yaml}
-            # Running tasks outlast a rollout that takes less than about two minutes.
+            # Running tasks outlast a rollout that takes less than 90 s.
             - {name: SLIPSTREAM_LEASE_SECONDS, value: "180"}
             - name: SLIPSTREAM_DATABASE_URL
               valueFrom:
@@ -86,6 +86,19 @@ kind: Service
 metadata:
   name: slipstream
 spec:
+  selector:
+    app.kubernetes.io/name: slipstream
+    app.kubernetes.io/component: server
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
+# Tasks' Pods must renew their leases also while /health is 503, as it can be when the leader changes.
+apiVersion: v1
+kind: Service
+metadata:
+  name: slipstream-tasks
+spec:
+  publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: slipstream
     app.kubernetes.io/component: server

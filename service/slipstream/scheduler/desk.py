@@ -65,5 +65,7 @@ class Desk:
         waiting = await patiently("read an attempt", lambda: workers.read_brief(self._pool, attempt))
         if waiting and not waiting["home"]:
             await self.remark(attempt, cause)
+            self._resends.pop(attempt, None)
+            self._look_soon()
         else:
             await self.gone(attempt, cause)

@@ -94,9 +94,10 @@ class Reception:
                 stored = await asyncio.to_thread(_append, self._log_file(own_log[0]), own_log[1], request)
                 if isinstance(request, remote.Finish):
                     ended_at = self._context.now() - timedelta(seconds=request.seconds_ago)
-                    await self._completions.finish(
-                        request.attempt, replace(request.outcome, ended_at=ended_at)
-                    )
+                    outcome = replace(request.outcome, ended_at=ended_at)
+                    if outcome.error and own_log[2]:  # a worker is not told why its Pod is ended
+                        outcome = replace(outcome, error=f"{outcome.error}; {own_log[2]}")
+                    await self._completions.finish(request.attempt, outcome)
                 return stored
         return None
 

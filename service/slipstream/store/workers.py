@@ -132,13 +132,13 @@ async def claim(
     return has_won
 
 
-async def log_of(db: Db, attempt: str, worker: str) -> tuple[str, int] | None:
-    """Its id, and where this attempt's part begins. None unless the attempt is live, and the worker's."""
+async def log_of(db: Db, attempt: str, worker: str) -> tuple[str, int, str | None] | None:
+    """Its id, where this attempt's part begins, and its remark. None unless it is live, and the worker's."""
     row = await db.fetchrow(
-        "SELECT log::text, log_start FROM attempt WHERE id = $1 AND home = $2 AND brief IS NOT NULL",
+        "SELECT log::text, log_start, error FROM attempt WHERE id = $1 AND home = $2 AND brief IS NOT NULL",
         *(attempt, worker),
     )
-    return (row[0], row[1]) if row else None
+    return (row[0], row[1], row[2]) if row else None
 
 
 async def remark(db: Db, attempt: str, text: str | None) -> None:

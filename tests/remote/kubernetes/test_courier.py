@@ -61,6 +61,13 @@ def test_a_finished_pod_is_deleted_though_its_sidecar_runs_on(office, namespace,
     assert office.notes == []
 
 
+def test_a_pod_that_ends_well_without_a_claim_is_not_made_again_and_again(office, namespace, kubelet):
+    one, _ = running(office, kubelet, parcel("true"))
+    until(lambda: not namespace.pods())
+    office.send(one)
+    office.heard("gone", one, "ended without running it")
+
+
 def test_a_worker_that_crashes_fails_its_try_with_its_last_words(office, namespace, kubelet):
     one = office.send(parcel('echo "cannot run: $0 $*"; exit 3'))
     cause = office.heard("gone", one, "exit code 3")

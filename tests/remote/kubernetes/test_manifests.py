@@ -23,7 +23,7 @@ def test_the_server_has_each_setting_that_the_manifests_give():
 def test_the_api_server_accepts_the_manifests_and_their_pods(plane):
     applied = plane.kubectl("apply", "--validate=strict", "--warnings-as-errors", "-k", MANIFESTS)
     assert applied.returncode == 0, applied.stderr
-    assert applied.stdout.count(" created") == 10
+    assert applied.stdout.count(" created") == 11
 
     namespace = "/api/v1/namespaces/slipstream"
     plane.call(

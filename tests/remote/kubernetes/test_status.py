@@ -44,6 +44,7 @@ SILENT_NODE = {"conditions": [condition("Ready", "False"), condition("Containers
         (RUNNING | disrupted("DeletionByTaintManager"), True, Stage.LOST, "DeletionByTaintManager"),
         (base("Running", terminated={"exitCode": 0}), False, Stage.DONE, None),
         (base("Running", terminated={"exitCode": 137, "reason": "OOMKilled"}), False, Stage.FAILED, "memory"),
+        (base("Succeeded", terminated={"exitCode": 0}), True, Stage.DISRUPTED, "was deleted"),
         (KILLED, False, Stage.FAILED, "exit code 137"),
         (KILLED, True, Stage.DISRUPTED, "was deleted"),
         (KILLED | disrupted("PreemptionByScheduler"), False, Stage.DISRUPTED, "PreemptionByScheduler"),

@@ -144,10 +144,11 @@ class Keeper:
             return
         if any(known.told != known.verdict for known in pods):
             return  # its end is about to be reported, and must not be taken for the next one's
-        if pods and pods[-1].verdict.stage is Stage.DONE and self._sent_at > pods[-1].changed_at + 1:
-            await self._say(f"its Pod {pods[-1].pod.metadata.name} ended without running it", desk)
         self._rivalled |= any(not known.verdict.stage.is_over for known in pods)
         try:
+            if idle := next((known for known in pods if known.verdict.stage is Stage.DONE), None):
+                name = idle.pod.metadata.name
+                raise BadPodError(f"its Pod {name} ended without running it; check the container's command")
             made = await self._yard.create(parcel, number=self._number, rivalled=self._rivalled)
         except BadPodError as error:
             await (self._say(str(error), desk) if self._rivalled else desk.gone(self._attempt, str(error)))

@@ -92,7 +92,7 @@ def judge(pod: Sighting, *, deleted: bool = False) -> Verdict:
     leaving = deleted or pod.metadata.deletion_timestamp is not None
     disruption = _disruption(status, target, leaving)
 
-    if main.terminated and main.terminated.exit_code == 0:
+    if main.terminated and main.terminated.exit_code == 0 and not disruption:
         return Verdict(Stage.DONE)
     # The control plane also fails the Pods of a node that it cannot reach. Only the kubelet knows.
     abandoned = status.reason == "NodeLost" or (target is not None and target.reason == "DeletionByPodGC")
