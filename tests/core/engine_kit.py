@@ -75,8 +75,8 @@ def reloaded(run, clear=()):
 
 
 class Bench:
-    def __init__(self, *runs, slots=100):
-        self.engine = Engine(slots, lambda: f"attempt-{next(_keys)}")
+    def __init__(self, *runs, slots=100, executors=("local",)):
+        self.engine = Engine(slots, lambda: f"attempt-{next(_keys)}", executors)
         self.live = []  # (run, job), oldest first
         for run in runs:
             self.engine.start(run, NOON)

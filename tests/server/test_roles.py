@@ -36,6 +36,7 @@ TABLE = {
         GET /health/live
         GET /openapi.json
     """,
+    "worker": "POST /worker",  # which no login has
     "viewer": """
         GET /api/v2/workers
         GET /api/v2/overview
@@ -254,7 +255,9 @@ async def test_each_route_refuses_all_who_are_below_its_role_and_nobody_else(sha
                     route.method, path, headers=headers, allow_redirects=False
                 ) as answer:
                     await answer.read()
-                if ROLES.index(role) >= ROLES.index(needed):
+                if needed == "worker":
+                    is_right = answer.status == 401
+                elif ROLES.index(role) >= ROLES.index(needed):
                     is_right = answer.status not in (401, 403) and answer.status < 500
                 else:
                     is_right = answer.status == (401 if role == "nobody" else 403)

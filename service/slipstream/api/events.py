@@ -29,6 +29,7 @@ _FIELDS = ("id", "at", "type", "dag_id", "run_id", "task_id", "map_index", "try_
 _ROLES = {
     **dict.fromkeys(PUBLIC_TYPES, Role.VIEWER),
     **dict.fromkeys(("backfill", "pool", "asset", "answer", "import_error", "note", "xcom"), Role.VIEWER),
+    "worker": Role.VIEWER,
     "variable": Role.OPERATOR,
     **dict.fromkeys(("connection", "user", "token"), Role.ADMIN),
 }

@@ -40,7 +40,7 @@ class Post(NamedTuple):
 @dataclass
 class _Held:
     log: LogCopy
-    started_at: float | None = None  # when the supervisor got it
+    started_at: float | None = None  # when the supervisor got it; 0 if from an earlier relay
     version: Path | None = None
     stop: str | None = None  # why
 
@@ -180,6 +180,8 @@ class Relay:
             self._told.add(grant.secrets)
             held.started_at = time.monotonic()
             self._local.submit(job)
+            if all(one.started_at != 0 for one in self.held.values()):  # or its version is not known
+                await self._versions.prune(lambda: [one.version for one in self.held.values() if one.version])
         else:  # it may have been given up meanwhile. If not, the next renewal names it
             self._release(attempt)
 
@@ -230,8 +232,6 @@ class Relay:
             self._local.lease(self._leased_until, asked_at + remote.KILL_AFTER * self._lease)
             self._square(renewal.attempts, asked_at)
             self._changed(self)
-            if all(held.started_at != 0 for held in self.held.values()):  # or its version is not known
-                await self._versions.prune(lambda: [one.version for one in self.held.values() if one.version])
 
     def _square(self, owned: Mapping[str, remote.Owned], asked_at: float) -> None:
         for attempt, held in self.held.items():

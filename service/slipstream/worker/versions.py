@@ -1,6 +1,7 @@
 """Versions of the DAG folder, unpacked under the worker's home."""
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import shutil
@@ -22,6 +23,7 @@ class Versions:
     def __init__(self, home: Path) -> None:
         self._folder, self._cache = home / "versions", home / "code"
         self._unpacking = asyncio.Lock()
+        self._has_grown = False
         self._manifests: dict[str, dict[str, str]] = {}
 
     async def unpack(self, code: Code, fetch: Fetch) -> Path:
@@ -42,15 +44,18 @@ class Versions:
                 files = manifest | older
                 await self._obtain(set(files.values()), fetch)
                 await asyncio.to_thread(self._lay_out, version, files)
+                self._has_grown = True
             os.utime(version)
         return version
 
     async def prune(self, in_use: Callable[[], Collection[Path]]) -> None:
-        async with self._unpacking:
-            await asyncio.to_thread(self._prune, {*in_use()})
+        if self._has_grown:
+            self._has_grown = False
+            async with self._unpacking:
+                with contextlib.suppress(OSError):  # a task may have left files that we cannot delete
+                    await asyncio.to_thread(self._prune, {*in_use()})
 
     async def _obtain(self, digests: set[str], fetch: Fetch) -> None:
-        self._cache.mkdir(exist_ok=True)
         missing = digests.difference(os.listdir(self._cache))
         while missing:
             if not (contents := await fetch(sorted(missing))):
@@ -82,7 +87,7 @@ class Versions:
         if not (unwanted := {path for path in versions[:-SPARE_VERSIONS] if path.parent not in in_use}):
             return
         for path in unwanted:
-            shutil.rmtree(path.parent.rename(self._folder / f"{path.parent.name}.old"), ignore_errors=True)
+            shutil.rmtree(path.parent.rename(self._folder / os.urandom(8).hex()), ignore_errors=True)
         needed = {digest for path in {*versions} - unwanted for digest in path.read_text().split()}
         for entry in self._cache.iterdir():
             if entry.name.partition(".")[0] not in needed:

@@ -38,6 +38,7 @@ export const healthListeners = new Set();
 function typesAllowed() {
   return [
     ...["run", "task", "dag", "alert", "backfill", "pool", "asset", "answer", "note", "xcom", "import_error"],
+    "worker",
     ...(may("operator") ? ["variable"] : []),
     ...(may("admin") ? ["connection", "user", "token"] : []),
   ];
