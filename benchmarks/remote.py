@@ -64,6 +64,7 @@ class Crowd:
         self._random, self._runs = random.Random(0), itertools.count()
         self.sleep_seconds = 0.0
         self.sleeping = self.completed = 0
+        self.waits: list[float] = []  # for the answers to claims and outcomes
 
     def trigger(self) -> None:
         self._tasks.create_task(asyncio.to_thread(self._engine.trigger, "sleepers", f"r{next(self._runs)}"))
@@ -88,10 +89,14 @@ class Crowd:
             attempt = msgspec.json.decode(message)["headers"]["id"]
             self._tasks.create_task(self._run(name, attempt)).add_done_callback(lambda _: room.release())
 
+    async def _ask(self, request: remote.Claim | remote.Finish, answer: object) -> object:
+        began = time.monotonic()
+        answered = await self._uplink.ask(request, answer)
+        self.waits.append(time.monotonic() - began)
+        return answered
+
     async def _run(self, name: str, attempt: str) -> None:
-        if not await self._uplink.ask(
-            remote.Claim(worker=name, attempt=attempt, supervisor=name), dict | None
-        ):
+        if not await self._ask(remote.Claim(worker=name, attempt=attempt, supervisor=name), dict | None):
             return
         self.sleeping += 1
         await asyncio.sleep(self.sleep_seconds * self._random.uniform(0.5, 1.5))
@@ -99,7 +104,7 @@ class Crowd:
         finish = remote.Finish(
             worker=name, attempt=attempt, offset=0, data=LOG, outcome=Outcome(state="success"), seconds_ago=0
         )
-        await self._uplink.ask(finish, int)
+        await self._ask(finish, int | None)
         self.completed += 1
         if self.completed % TASKS_A_RUN == 0:
             self.trigger()
@@ -127,13 +132,19 @@ async def watch(e: Engine, crowd: Crowd, broker: Redis, database: asyncpg.Connec
         used = {f"{name}_cpu_%": 100 * cpu_seconds(pids) for name, pids in parts.items()}
         return {"completions_per_s": await database.fetchval(count)} | used
 
+    crowd.waits.clear()
     before, began, sleeping = await totals(), time.monotonic(), []
     while time.monotonic() - began < WINDOW_SECONDS:
         await asyncio.sleep(0.1)
         sleeping.append(crowd.sleeping)
     after, took = await totals(), time.monotonic() - began
     rates = {name: (after[name] - before[name]) / took for name in after}
-    return rates | {"slots_sleeping": statistics.mean(sleeping), "server_mb": e.memory_mb()}
+    return rates | {
+        "slots_sleeping": statistics.mean(sleeping),
+        "median_answer_ms": 1000 * statistics.median(crowd.waits),
+        "slowest_answer_ms": 1000 * max(crowd.waits),
+        "server_mb": e.memory_mb(),
+    }
 
 
 async def load(e: Engine, broker_url: str, sleeps: list[float]) -> dict[str, dict[str, float]]:
