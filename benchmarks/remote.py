@@ -63,6 +63,7 @@ class Crowd:
         self._engine, self._broker, self._uplink, self._tasks = e, broker, uplink, tasks
         self._random, self._runs = random.Random(0), itertools.count()
         self.sleep_seconds = 0.0
+        self.slowest_renewal = 0.0  # an idle server holds each for a sixth of the lease
         self.sleeping = self.completed = 0
         self.waits: list[float] = []  # for the answers to claims and outcomes
 
@@ -80,7 +81,9 @@ class Crowd:
             waits=True,
         )
         while True:
+            began = time.monotonic()
             await self._uplink.ask(request, remote.Renewal)
+            self.slowest_renewal = max(self.slowest_renewal, time.monotonic() - began)
 
     async def take(self, name: str) -> NoReturn:
         room, queue = asyncio.Semaphore(SLOTS_EACH), queue_named("default").name
@@ -132,7 +135,7 @@ async def watch(e: Engine, crowd: Crowd, broker: Redis, database: asyncpg.Connec
         used = {f"{name}_cpu_%": 100 * cpu_seconds(pids) for name, pids in parts.items()}
         return {"completions_per_s": await database.fetchval(count)} | used
 
-    crowd.waits.clear()
+    crowd.waits, crowd.slowest_renewal = [], 0
     before, began, sleeping = await totals(), time.monotonic(), []
     while time.monotonic() - began < WINDOW_SECONDS:
         await asyncio.sleep(0.1)
@@ -143,6 +146,7 @@ async def watch(e: Engine, crowd: Crowd, broker: Redis, database: asyncpg.Connec
         "slots_sleeping": statistics.mean(sleeping),
         "median_answer_ms": 1000 * statistics.median(crowd.waits),
         "slowest_answer_ms": 1000 * max(crowd.waits),
+        "slowest_renewal_s": crowd.slowest_renewal,
         "server_mb": e.memory_mb(),
     }
 
@@ -154,6 +158,8 @@ async def load(e: Engine, broker_url: str, sleeps: list[float]) -> dict[str, dic
         Uplink(e.env["SLIPSTREAM_SERVER_URL"], engines.PASSWORD) as uplink,
         asyncio.TaskGroup() as tasks,
     ):
+        welcome = await uplink.ask(remote.Greet(), remote.Welcome)
+        uplink.patience = welcome.lease_seconds
         crowd = Crowd(e, broker, uplink, tasks)
         loops = [
             tasks.create_task(loop(f"w{n}")) for n in range(WORKERS) for loop in (crowd.renew, crowd.take)
