@@ -22,7 +22,7 @@ def silenced(server, since):
 def test_a_scheduler_that_stops_is_noticed_with_no_polling_and_leaves_a_gap(visit, shared):
     viewer = visit(shared, "viewer")
     page, home = viewer.open("/status?period=day"), visit(shared, "viewer").open("/")
-    expect(page.get_by_role("heading", name="All is well")).to_be_visible()
+    expect(page.get_by_role("heading", name="The scheduler is well")).to_be_visible()
     asked = []
     page.on("request", lambda request: asked.append(request.url))
     beat = page.locator(".health-status time")
@@ -35,7 +35,7 @@ def test_a_scheduler_that_stops_is_noticed_with_no_polling_and_leaves_a_gap(visi
         expect(home.get_by_role("alert")).to_contain_text("The scheduler is not running")
         expect(page.locator("tbody tr").first).to_contain_text("Now2 h so far")
         viewer.check()
-    expect(page.get_by_role("heading", name="All is well")).to_be_visible()
+    expect(page.get_by_role("heading", name="The scheduler is well")).to_be_visible()
     expect(home.get_by_role("alert")).to_have_count(0)
     expect(page.get_by_role("cell", name="2 h", exact=True)).to_be_visible()
     expect(page.get_by_role("img", name="Heartbeat")).to_have_accessible_name(re.compile("gaps?, in red"))
@@ -57,7 +57,7 @@ def test_it_says_so_while_the_database_is_gone(visit, tmp_path, new_database, sh
             expect(other.get_by_role("heading", name="The database is not answering")).to_be_visible()
         finally:
             shared.sql(f'ALTER DATABASE "{name}" ALLOW_CONNECTIONS true')
-        expect(page.get_by_role("heading", name="All is well")).to_be_visible()
+        expect(page.get_by_role("heading", name="The scheduler is well")).to_be_visible()
         expect(page.locator(".connection")).to_be_empty()
         expect(other.get_by_role("link", name="default_pool")).to_be_visible()
         other.close()

@@ -70,7 +70,7 @@ function verdict(report) {
             "The scheduler is late",
             `It has been silent for ${silence}. It may be busy, or handing over to another server.`,
           ]
-        : ["success", "All is well", "The scheduler is running, and the database answers."];
+        : ["success", "The scheduler is well", "It is running, and the database answers."];
   }
 }
 
