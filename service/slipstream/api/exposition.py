@@ -126,7 +126,9 @@ async def _pools(context: Context) -> list[Metric]:
 async def _stations(context: Context) -> list[Metric]:
     if not (stance := await why.read_stance(context.database.api)):
         return []
-    usable = {name: float(name not in stance.troubles) for name in stance.executors if name != "local"}
+    usable: dict[str, float] = {
+        name: float(name not in stance.troubles) for name in stance.executors if name != "local"
+    }
     slots = {station.queue: size for station, size in stance.slots[:LABELS_AT_MOST] if station.queue}
     return [
         _gauges("executor_up", "Whether tasks can be sent to it.", "executor", usable),

@@ -36,6 +36,7 @@ class Parcel(NamedTuple):
     task_id: str
     map_index: int
     try_number: int
+    is_repeat: bool = False  # it may have been sent before, by an earlier leader too
 
 
 class Desk(Protocol):

@@ -58,7 +58,7 @@ class Fleet:
             self.is_due = True
             self._wake()
 
-    def submit(self, run: Run, job: TaskJob) -> None:
+    def submit(self, run: Run, job: TaskJob, *, is_repeat: bool = False) -> None:
         """To wherever its task runs."""
         task, station = run.graph.tasks[job.task.task_id], self._engine.station_of(run, job.id)
         if station.executor == "local":
@@ -76,6 +76,7 @@ class Fleet:
             task_id=task.task_id,
             map_index=job.task.map_index,
             try_number=job.task.try_number,
+            is_repeat=is_repeat,
         )
         if courier := self.desks[station.executor].courier:
             courier.send(parcel)
@@ -146,7 +147,7 @@ class Fleet:
                     self._session, attempt.id, census.home, census.supervisor, None, self._context.now()
                 )
             ):
-                self.submit(run, task_job(run, live.instance, attempt.id))
+                self.submit(run, task_job(run, live.instance, attempt.id), is_repeat=True)
 
     def _count_slots(self, present: list[workers.Worker]) -> None:
         self.workers = sum(worker.executor == "celery" for worker in present)

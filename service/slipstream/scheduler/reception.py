@@ -34,7 +34,8 @@ _BRIEF = msgspec.json.Decoder(TryInfo)
 
 class Reception:
     def __init__(self, context: Context, completions: Server) -> None:
-        self._context, self._completions, self._pool = context, completions, context.database.work
+        self._context, self._completions, self._pool = context, completions, context.database.remote
+        self._leases = context.database.work  # a renewal must not queue behind claims
         settings = context.settings.remote
         self.welcome = remote.Welcome(
             lease_seconds=settings.lease_seconds,
@@ -102,15 +103,15 @@ class Reception:
         return None
 
     async def _renew(self, executor: ExecutorName, told: remote.Renew) -> remote.Renewal:
-        if await workers.renew(self._pool, told.worker, executor, told) and executor == "celery":
+        if await workers.renew(self._leases, told.worker, executor, told) and executor == "celery":
             await self._announce("draining" if told.is_draining else "joined", told.name)
         self._waiting[woken := asyncio.Event()] = (told.worker, told.stopping)
         try:
-            owned = await workers.attempts_of(self._pool, told.worker)
+            owned = await workers.attempts_of(self._leases, told.worker)
             if told.waits and told.stopping.issuperset(key for key, one in owned.items() if one.stop):
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(woken.wait(), remote.RENEW_AFTER * self.welcome.lease_seconds)
-                owned = await workers.attempts_of(self._pool, told.worker)
+                owned = await workers.attempts_of(self._leases, told.worker)
         finally:
             del self._waiting[woken]
         return remote.Renewal(attempts=owned, welcome=self._digest)

@@ -64,10 +64,11 @@ _FOR_REQUESTS = {"statement_timeout": "60s", "enable_seqscan": "off"}
 
 
 class Database:
-    """`work` serves the engine and `api` serves requests, so that neither can starve the other."""
+    """`work` serves the engine, `api` requests, and `remote` workers' claims and logs: none starves another."""
 
     work: Pool
     api: Pool
+    remote: Pool
 
     def __init__(self, url: str) -> None:
         self._url = re.sub(r"^postgresql\+\w+:", "postgresql:", url)  # as SQLAlchemy writes it
@@ -77,6 +78,7 @@ class Database:
     async def __aenter__(self) -> "Database":
         self.work = await self._pool(4, _BY_KEY)
         self.api = await self._pool(8, _FOR_REQUESTS)
+        self.remote = await self._pool(4, _BY_KEY)
         self._watching = asyncio.create_task(self._watchdog.run())
         return self
 
@@ -84,6 +86,7 @@ class Database:
         self._watching.cancel()
         self.work.terminate()
         self.api.terminate()
+        self.remote.terminate()
 
     async def session(self, **settings: str) -> Session:
         """A connection of one's own, for LISTEN or a lock."""

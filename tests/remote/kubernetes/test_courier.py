@@ -127,6 +127,14 @@ def test_a_pod_on_a_lost_node_proves_nothing_and_nor_does_its_successor(office, 
     assert office.endings() == []
 
 
+def test_nor_does_the_pod_of_an_attempt_whose_earlier_pods_are_unknown(office, kubelet):
+    one = office.send(parcel(is_repeat=True))
+    until(lambda: pod_name(one, 0) in kubelet.started)
+    kubelet.run_out_of_memory(pod_name(one, 0))
+    office.heard("remark", one, "OOMKilled")
+    assert office.endings() == []
+
+
 def test_the_watch_goes_on_from_where_it_was_cut(office, namespace, kubelet, cable):
     one, name = running(office, kubelet)
     with cable.cut():

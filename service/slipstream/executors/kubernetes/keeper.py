@@ -48,6 +48,7 @@ class Keeper:
         self._number = 0  # of the next Pod
         # Two Pods may have been able to claim it. Then the end of one proves nothing, and the lease decides.
         self._rivalled = False
+        self._knows_past = False  # otherwise an earlier leader may have made a Pod that was deleted by force
         self._remark: str | None = None
         self._setbacks = 0
         self._not_before = 0.0
@@ -55,6 +56,7 @@ class Keeper:
 
     def send(self, parcel: Parcel) -> None:
         self._parcel, self._sent_at, self._ended_at = parcel, monotonic(), None
+        self._knows_past |= not parcel.is_repeat
         self._stirred.set()
 
     def set_live(self, live: bool) -> None:
@@ -74,6 +76,7 @@ class Keeper:
         number = notes.get(NUMBER, "")
         self._number = max(self._number, int(number) + 1 if number.isdecimal() else 1)
         self._rivalled |= notes.get(RIVALLED) == "true"
+        self._knows_past = True
         self._stirred.set()
 
     def miss_all_but(self, uids: set[str], listed_at: float) -> None:
@@ -149,7 +152,8 @@ class Keeper:
             if idle := next((known for known in pods if known.verdict.stage is Stage.DONE), None):
                 name = idle.pod.metadata.name
                 raise BadPodError(f"its Pod {name} ended without running it; check the container's command")
-            made = await self._yard.create(parcel, number=self._number, rivalled=self._rivalled)
+            rivalled = self._rivalled or not self._knows_past
+            made = await self._yard.create(parcel, number=self._number, rivalled=rivalled)
         except BadPodError as error:
             await (self._say(str(error), desk) if self._rivalled else desk.gone(self._attempt, str(error)))
         else:
