@@ -63,6 +63,8 @@ class Judge:
     def _of_schedules(self):
         ticking = [run for run in self.runs.values() if run["dag_id"] == "ticking"]
         dates = sorted(datetime.fromisoformat(run["logical_date"]) for run in ticking)
+        if len(dates) < 2:
+            yield f"the schedule made {len(dates)} runs"
         for earlier, later in itertools.pairwise(dates):
             if later - earlier != timedelta(seconds=TICK_SECONDS):
                 yield f"after the tick {earlier} came {later}"

@@ -44,3 +44,10 @@ def test_a_masked_conf_cannot_be_spelt_out_by_a_filter_or_read_from_a_cursor(rea
 
     assert [matches(text) for text in ("db", SECRET[:2], SECRET[:9], SECRET)] == [1, 0, 0, 0]
     assert read("/dags/careless/dagRuns?order_by=conf&cursor=").status == 422
+
+
+@pytest.mark.parametrize(("path", "table"), [(RUN, "run"), (RUN + "/taskInstances/ask", "task_instance")])
+def test_a_note_that_is_sent_back_as_shown_keeps_its_secret(shared, read, path, table):
+    shared.call("PATCH", path, {"note": read(path).body["note"] + ", checked"})
+    assert shared.sql(f"SELECT note FROM {table}")[0]["note"].endswith(f" {SECRET}, checked")
+    assert read(path).body["note"].endswith(" ***, checked")

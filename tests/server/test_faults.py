@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from slipstream.store import leadership
+from slipstream.store import backup, leadership, watchdog
 from slipstream.store.cluster import data_folder
 from slipstream.store.db import Database
 from tests.server.test_lifecycle import start_long_run, tries
@@ -81,13 +81,50 @@ def test_connections_that_die_in_silence_are_replaced(server, new_too):
 
 
 def test_a_slow_statement_is_not_taken_for_a_dead_connection(server):
-    server.start().define("one", 'with DAG("one"): task(note)("ran")')
     has_waited = "SELECT FROM pg_locks WHERE waitstart < now() - interval '4.5 s'"
-    with ThreadPoolExecutor(1) as client, server.holding("SELECT FROM event_counter FOR UPDATE"):
-        answer = client.submit(server.trigger, "one")
-        until(lambda: server.sql(has_waited))
-    assert answer.result() and server.finish("one") == "success"
+    with Wire(server.database_url, hides_pids=True) as wire:
+        server.start(f"--database-url={wire.url}").define("one", 'with DAG("one"): task(note)("ran")')
+        with ThreadPoolExecutor(1) as client, server.holding("SELECT FROM event_counter FOR UPDATE"):
+            answer = client.submit(server.trigger, "one")
+            until(lambda: server.sql(has_waited))
+        assert answer.result() and server.finish("one") == "success"
     assert "made anew" not in server.output.read_text()
+
+
+async def test_of_silent_transactions_in_the_way_only_another_servers_is_ended(new_database, monkeypatch):
+    monkeypatch.setattr(watchdog, "_STILL_WORKING", watchdog._STILL_WORKING.replace("10 s", "1 s"))
+    url = new_database()
+    async with Database(url) as database, backup._session(url, "it was ended") as restoring:
+        own, frozen = await database.session(), await Database(url).session()
+        for session in (own, restoring, frozen):
+            await session.execute("BEGIN; SELECT pg_advisory_xact_lock_shared(1)")
+        waiting = asyncio.create_task(database.work.execute("SELECT pg_advisory_xact_lock(1)"))
+        async with asyncio.timeout(30):
+            while not frozen.is_closed():  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+        for session in (own, restoring):
+            await session.execute("COMMIT")
+        await waiting
+        own.terminate()
+
+
+def test_a_try_that_was_lost_says_so_at_the_end_of_its_log(server):
+    start_long_run(server)
+    os.kill(family(server.process.pid)[1], signal.SIGKILL)
+    until(lambda: len(server.journal()) == 2)
+    assert server.log("long", "work").splitlines()[1:] == ["Ended: failed: lost: its supervisor or host died"]
+
+
+def test_a_supervisor_from_before_an_upgrade_is_replaced_once_its_tasks_have_ended(server):
+    start_long_run(server)
+    supervisor = family(server.process.pid)[1]
+    server.stop(signal.SIGKILL)
+    os.utime(server.home / "runner/socket", (0, 0))
+    server.start().open_gate("work")
+    assert server.finish("long") == "success"
+    until(lambda: not is_alive(supervisor))
+    assert server.run("long", "next") == "success"
+    assert tries(server) == ["work 1", "done"] * 2
 
 
 def test_a_server_that_froze_with_locks_holds_up_no_other(server, tmp_path):

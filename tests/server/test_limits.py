@@ -224,6 +224,11 @@ GROUP_TO_GROUP = """
     sides[0] >> sides[1]
     raise AssertionError("they were drawn")
 """
+SHORT_CIRCUITS = """
+    steps = [task.short_circuit(bool, task_id=f"t{n}")() for n in range(3200)]
+    for above, below in zip(steps, steps[1:]):
+        above >> below
+"""
 PRODUCT = """
     task(lambda a, b, c: None, task_id="t").expand(a=range(50), b=range(50), c=range(50))
 """
@@ -234,6 +239,7 @@ def test_a_file_past_a_limit_gets_an_import_error_that_names_it(shared):
         "groups.py": (GROUPS.format(129), "limit of 128 deep"),
         "lists.py": (ALL_TO_ALL, "1,002,001 dependencies, and the limit is 1,000,000"),
         "blocks.py": (GROUP_TO_GROUP, "1,002,001 dependencies, and the limit is 1,000,000"),
+        "skips.py": (SHORT_CIRCUITS, "5,118,400 tasks below them in all, and the limit is 5,000,000"),
         "product.py": (PRODUCT, "125,000 elements exceeds the limit of 100,000"),
         "long.py": ("\n    pass\n" + "#" * limits.FILE_BYTES, "limit of 32 MB"),
     }

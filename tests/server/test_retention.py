@@ -178,6 +178,30 @@ def test_catch_up_goes_on_from_the_past_that_it_needs_and_makes_nothing_again(sh
     assert sorted(line.split()[1] for line in ran) == [f"2024-01-0{day}" for day in range(1, 10)]
 
 
+def test_wait_for_downstream_still_sees_the_failure_in_the_run_before(shared):
+    source = """
+    with DAG("waits", schedule="@daily", start_date=datetime(2024, 1, 1), end_date=datetime(2024, 1, {}),
+             catchup=True, is_paused_upon_creation=False):
+        first = EmptyOperator(task_id="first", wait_for_downstream=True)
+        first >> BashOperator(task_id="second", bash_command="test {{{{ ds }}}} != 2024-01-04")
+    """
+    shared.define("waits", source.format(4))
+    fourth = shared.finish_runs("waits", 4)[-1]["dag_run_id"]
+    shared.define("waits", source.format(5))
+    until(lambda: len(shared.runs("waits")) == 5)
+    # A newer run that has ended, so that the fourth does not stay merely as the newest.
+    shared.trigger("waits", "newer", logical_date="2024-01-05T12:00:00Z")
+    shared.call("PATCH", run_path("waits", "newer"), {"state": "failed"})
+    shared.finish("waits", "newer")
+    prune(shared, "waits")
+    assert days(shared, "waits") == [3, 4, 5, 5]
+    fifth, held = shared.runs("waits")[2]["dag_run_id"], f"second is failed in {fourth}"
+    until(lambda: shared.sql("SELECT FROM task_instance WHERE strpos(error, $1) > 0", held))
+    assert shared.states("waits", fifth)["first"] is None
+    shared.call("PATCH", run_path("waits", fourth) + "/taskInstances/second", {"new_state": "success"})
+    assert shared.finish("waits", fifth) == "success"
+
+
 def test_pending_asset_events_stay_with_their_sources_and_taken_ones_are_not_delivered_again(shared):
     source = """
     for name in "ab":

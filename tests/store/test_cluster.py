@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 
 import asyncpg
 import pytest
+from structlog.testing import capture_logs
 
 from slipstream.core.errors import SlipstreamError
 from slipstream.store import cluster, cluster_programs
@@ -250,6 +251,19 @@ def test_a_killed_postmaster_is_started_again_at_the_same_url(home, monkeypatch)
         wait_until(lambda: answers(url))
         assert postmaster_pid(home) != pid
         assert remembers(url)
+
+
+def test_a_postmaster_that_will_not_start_is_logged_once_and_tried_until_it_does(home, monkeypatch):
+    monkeypatch.setattr(cluster, "WATCH_SECONDS", 0.01)
+    with private_cluster(home) as url, capture_logs() as logged:
+        settings, diary = data_folder(home) / "postgresql.conf", home / "postgres/postgres.log"
+        good = settings.read_text()
+        settings.write_text(good + "nonsense = 1\n")
+        os.kill(postmaster_pid(home), signal.SIGKILL)
+        wait_until(lambda: diary.read_text().count("nonsense") > 2)
+        settings.write_text(good)
+        wait_until(lambda: answers(url))
+    assert [entry["log_level"] for entry in logged].count("error") == 1
 
 
 def test_after_both_are_killed_a_process_that_took_the_pid_is_left_alone(home, serve):

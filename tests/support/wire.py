@@ -1,6 +1,7 @@
 """A way to Postgres, on loopback, that can break as networks do."""
 
 import contextlib
+import re
 import select
 import socket
 import socketserver
@@ -9,9 +10,10 @@ from urllib.parse import unquote, urlsplit
 
 
 class Wire:
-    """`url` leads to the database of a private cluster."""
+    """`url` leads to the database of a private cluster. Like some proxies, it can hide backends' pids."""
 
-    def __init__(self, database_url):
+    def __init__(self, database_url, *, hides_pids=False):
+        self._hides_pids = hides_pids
         parts = urlsplit(database_url)
         self._socket_path = (
             f"{unquote(parts.netloc.partition('@')[2].rpartition(':')[0])}/.s.PGSQL.{parts.port}"
@@ -78,6 +80,8 @@ class Wire:
                     if not data:
                         listening.remove(source)
                 elif data:
+                    if self._hides_pids and data.startswith(b"R"):  # the greeting
+                        data = re.sub(rb"(?s)(?<=K\0\0\0\x0c)....", b"\x7f\0\0\0", data)
                     ends[source is ends[0]].sendall(data)
                 else:
                     return

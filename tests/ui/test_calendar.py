@@ -53,6 +53,16 @@ def test_missing_days_are_dragged_over_and_backfilled(shared, visit, gappy):
     expect(day(page, 5)).to_have_accessible_name("2024-03-05: 1 succeeded")
 
 
+def test_pruned_days_say_so(shared, visit, gappy):
+    order = {"before": "2100-01-01", "dry_run": False, "dag_ids": [gappy.split("/")[2]]}
+    assert shared.call("POST", "/storage/clean", order)["counts"]["runs"] == 6
+    window = visit(shared, "viewer")
+    page = window.open(gappy)
+    expect(day(page, 2)).to_have_accessible_name("2024-03-02: 1 pruned")
+    expect(page.locator(".calendar-legend")).to_contain_text("pruned")
+    window.check()
+
+
 def test_a_viewer_chooses_by_touch_and_by_keys_and_sees_changes(shared, visit, gappy):
     window = visit(shared, "viewer", viewport=PHONE, has_touch=True, color_scheme="dark")
     page = window.open(gappy)

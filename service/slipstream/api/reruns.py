@@ -151,7 +151,13 @@ async def clear_run(
 async def _note_run(context: Context, user: User, path: RunPath, note: str | None) -> None:
     async with context.database.api.acquire() as connection:
         run = await rerun.find_run(connection, path.dag_id, path.dag_run_id)
+        note = _unmasked(context, note, await edits.run_note(connection, run.key))
         await edits.set_run_note(connection, run, note, user.name)
+
+
+def _unmasked(context: Context, note: str | None, stored: str | None) -> str | None:
+    """A note that comes back as it was shown, perhaps with more around it, keeps its secrets."""
+    return note.replace(context.secrets.mask(stored), stored, 1) if note and stored else note
 
 
 class RunPatch(Model):
@@ -323,6 +329,9 @@ async def _patch_tasks(
             connection, {**filters, "map_index": indexes} if indexes else filters
         )
         if "note" in fields and patch.note is not UNSET:
-            await edits.set_instance_notes(connection, named, patch.note, user.name)
+            notes = {old: _unmasked(context, patch.note, old) for old in {row["note"] for row in named}}
+            await edits.set_instance_notes(
+                connection, named, [notes[row["note"]] for row in named], user.name
+            )
     shown = marked.instances or [row["id"] for row in named]
     return await _show_marking(context, Marked(shown, marked.resumed), limit)

@@ -23,6 +23,7 @@ TAG_LENGTH = 100
 ASSET_NAME_LENGTH = 1500
 TASKS = 50_000
 EDGES = 1_000_000
+SKIPS = 5_000_000  # the tasks below each short circuit, added up
 GROUP_NESTING = 128  # more than ids that name their parents have room for
 MAP_LENGTH = 100_000  # instances of one mapped task, or of all the tasks of a mapped group
 

@@ -49,10 +49,24 @@ async def stop_tasks_in_our_container(home: Path, reason: str) -> None:
     with suppress(OSError):
         if connection := _connect(home / RUNNER_FOLDER):
             with connection:
-                peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-                if _CREDENTIALS.unpack(peer)[0]:  # a supervisor in another container has no pid in ours
+                if _pid_of(connection):
                     await loop.sock_sendall(connection, frame(StopTasks(reason=reason)))
                     await loop.sock_recv(connection, 1)
+
+
+def outdated_supervisor(home: Path, connection: socket.socket) -> int:
+    """Its pid, if it began to listen before this code was installed. Otherwise 0."""
+    with suppress(OSError):
+        began = (home / RUNNER_FOLDER / SOCKET_NAME).stat().st_mtime
+        if sys.platform == "linux" and began < Path(__file__).stat().st_ctime:
+            return _pid_of(connection)
+    return 0
+
+
+def _pid_of(connection: socket.socket) -> int:
+    """0 for a supervisor in another container, which has no pid in ours."""
+    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return int(_CREDENTIALS.unpack(peer)[0])
 
 
 def _connect(folder: Path) -> socket.socket | None:

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -25,7 +27,7 @@ from slipstream.core.jobs import (
 )
 from slipstream.core.masking import Masker
 from slipstream.executors.base import Census, Server
-from slipstream.executors.launcher import SupervisorError, reach_supervisor
+from slipstream.executors.launcher import SupervisorError, outdated_supervisor, reach_supervisor
 
 log = structlog.get_logger()
 
@@ -62,6 +64,7 @@ class LocalExecutor:
         )
         self._writer: asyncio.StreamWriter | None = None
         self._unsent: list[bytes] = []
+        self._outdated_pid, self._has_reconnected = 0, asyncio.Event()
         # These futures get None when the connection is lost.
         self._rolls: deque[asyncio.Future[wire.Roll | None]] = deque()
         self._questions: dict[str, asyncio.Future[InquiryResult | None]] = {}
@@ -70,9 +73,11 @@ class LocalExecutor:
     async def run(self, server: Server) -> NoReturn:
         """Raises SupervisorError if the first supervisor cannot start. Later, it keeps trying."""
         connection = await reach_supervisor(self._home, self._environment)
+        self._outdated_pid = outdated_supervisor(self._home, connection)
         async with asyncio.TaskGroup() as tasks:
             while True:
                 await self._converse(await asyncio.open_unix_connection(sock=connection), server, tasks)
+                self._outdated_pid = 0
                 log.warning("lost the task supervisor")
                 while True:
                     try:
@@ -82,6 +87,14 @@ class LocalExecutor:
                         log.error(str(error))
                         await asyncio.sleep(_RESTART_SECONDS)
                 server.reconnected()
+                self._has_reconnected.set()
+
+    async def renew(self) -> None:
+        if self._outdated_pid:
+            log.info("replacing the task supervisor, which is from before the upgrade")
+            with suppress(ProcessLookupError):
+                os.kill(self._outdated_pid, signal.SIGKILL)
+            await self._has_reconnected.wait()
 
     async def census(self) -> Census:
         roll = await self._call_roll(wire.CallRoll())

@@ -24,6 +24,9 @@ class Runner(Executor, Protocol):
     async def home(self) -> str:
         """The id that its censuses give."""
 
+    async def renew(self) -> None:
+        """Replace a supervisor that an earlier installation left running. Only while no job is live."""
+
 
 def utc_now() -> datetime:
     return datetime.now(UTC)

@@ -1,11 +1,11 @@
-"""Measuring and deleting files in the home. All of this blocks, so it runs in a thread."""
+"""Measuring, ending and deleting files in the home. All of this blocks, so it runs in a thread."""
 
 import heapq
 import os
 import re
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import structlog
@@ -55,6 +55,16 @@ def log_days(home: Path) -> dict[date, int]:
 def remove_logs(home: Path, logs: Iterable[str]) -> None:
     for one in logs:
         _remove(home / "logs" / log_path(one))
+
+
+def end_logs(home: Path, last_words: Mapping[str, str], now: datetime) -> None:
+    """For tries whose supervisor is gone. A log that is not in this home is not made."""
+    stamp = now.astimezone(UTC).isoformat(timespec="milliseconds")[:23]
+    for one, words in last_words.items():
+        with suppress(OSError), (home / "logs" / log_path(one)).open("r+b") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+            gap = "" if file.read() in (b"", b"\n") else "\n"
+            file.write(f"{gap}{stamp}Z {words}\n".encode())
 
 
 def prune_logs(

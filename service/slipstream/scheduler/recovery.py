@@ -1,5 +1,6 @@
 """Squares the attempts that the database calls live with those that the supervisor holds."""
 
+import asyncio
 from datetime import timedelta
 
 import structlog
@@ -8,6 +9,7 @@ from slipstream.core.engine import Engine, task_job
 from slipstream.core.jobs import Outcome
 from slipstream.core.waits import ForTrigger
 from slipstream.executors.base import Census
+from slipstream.scheduler import home_files
 from slipstream.scheduler.context import Context
 from slipstream.store import attempts, callbacks
 from slipstream.store.db import Session
@@ -24,8 +26,8 @@ async def reconcile(context: Context, session: Session, engine: Engine, census: 
     A supervisor forgets a job only after its outcome is committed. So a live attempt that its own
     supervisor does not know never reached it, and can be sent again without running twice.
     """
-    lost = []
-    for attempt in await attempts.live_attempts(session, HOME_LEASE):
+    lost, last_words = [], {}
+    for attempt in (all_live := await attempts.live_attempts(session, HOME_LEASE)):
         run = engine.runs.get(attempt.run)
         live = run.attempts.get(attempt.id) if run else None
         if attempt.id in census.jobs:
@@ -42,7 +44,13 @@ async def reconcile(context: Context, session: Session, engine: Engine, census: 
             )
             failure = Outcome(state="failed", error=f"lost: {cause}")
             lost.append((attempt.id, _WATCH_AGAIN if live and live.watching else failure))
+            if not (live and live.watching):
+                first_launch = live.instance.log if live and live.instance else None
+                last_words[first_launch or attempt.id] = f"Ended: failed: {failure.error}"
     if lost:
         log.warning("attempts were lost", count=len(lost))
+        await asyncio.to_thread(home_files.end_logs, context.settings.home, last_words, context.now())
         await attempts.write_outcomes(session, lost, context.now())
     await callbacks.release_callbacks(session, keep=census.jobs)
+    if not (all_live or census.jobs):
+        await context.runner.renew()

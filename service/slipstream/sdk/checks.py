@@ -1,7 +1,7 @@
 """Checks of arguments. They run in constructors, and again at the end, as attributes can be assigned."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -123,6 +123,24 @@ def check_edges(count: int) -> None:
         raise ValueError(
             f"the DAG has {count:,} dependencies, and the limit is {limits.EDGES:,}; where many tasks "
             "wait for many others, put one EmptyOperator between them"
+        )
+
+
+def check_skips(tasks: Sequence["BaseOperator"]) -> None:
+    """The scheduler links each short circuit to all below it. `tasks` lists upstream before downstream."""
+    skipping = {task.task_id for task in tasks if getattr(task, "may_skip", None) == "descendants"}
+    if len(skipping) * len(tasks) <= limits.SKIPS:
+        return
+    count, below = 0, dict[str, int]()  # sets of tasks, as bits
+    for position, task in enumerate(reversed(tasks)):
+        own = below.pop(task.task_id, 0)
+        count += own.bit_count() if task.task_id in skipping else 0
+        for name in task.upstream_task_ids:
+            below[name] = below.get(name, 0) | own | 1 << position
+    if count > limits.SKIPS:
+        raise ValueError(
+            f"the DAG's short circuits have {count:,} tasks below them in all, and the limit is "
+            f"{limits.SKIPS:,}; give them ignore_downstream_trigger_rules=False, or split the DAG"
         )
 
 

@@ -73,6 +73,7 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
             raise
     checks.check_edges(sum(len(task.downstream_task_ids) for task in dag.task_dict.values()))
     tasks = in_order(dag.task_dict)
+    checks.check_skips(tasks)
     choice = _dialect(dag, tasks, shown)
     dialect = choice.dialect if choice else None
     start, end = _span(dag, tasks)

@@ -23,7 +23,9 @@ _ASIDE = "slipstream_unused"
 _ANALYSED_FROM_ROWS = 10_000  # a small table is better off with no statistics; see the first migration
 
 # One spelling of values whatever the server's settings, no time limits, and plans for whole tables.
+# Not named as a server's session is, or one that waits for this would end it for its long silences.
 _SETTINGS = """
+SET application_name = 'slipstream-db';
 SET DateStyle = ISO; SET IntervalStyle = postgres; SET TimeZone = UTC; SET extra_float_digits = 3;
 SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;
 SET row_security = off; SET synchronous_commit = on;
@@ -154,7 +156,7 @@ async def _make_room(session: Session) -> None:
     """A server may have been started here, as long as nothing was done with it."""
     if await session.fetchval(
         "SELECT true FROM pg_stat_activity WHERE datname = current_database() "
-        "AND application_name LIKE 'slipstream %' AND pid <> pg_backend_pid()"
+        "AND application_name ~ '^slipstream( |$)'"
     ):
         raise SlipstreamError(
             "a Slipstream server is using the database. Nothing was restored. Stop it first"

@@ -151,13 +151,17 @@ def _kept_running(postmaster: Postmaster) -> Iterator[None]:
     stopping = threading.Event()
 
     def watch() -> None:
+        has_complained = False
         while not stopping.wait(WATCH_SECONDS):
             try:
                 if not postmaster.is_running():
                     postmaster.start()
                     log.warning("PostgreSQL had stopped, and was started again")
+                has_complained = False
             except (SlipstreamError, OSError) as error:
-                log.error("PostgreSQL has stopped, and will not start", reason=str(error))
+                if not has_complained:
+                    log.error("PostgreSQL has stopped, and will not start; still trying", reason=str(error))
+                has_complained = True
 
     watcher = threading.Thread(target=watch, name="postgres-watcher", daemon=True)
     watcher.start()

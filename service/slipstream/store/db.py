@@ -121,6 +121,7 @@ class Database:
             session: Watched = await asyncpg.connect(*arguments, **options)
         except asyncpg.PostgresError as error:
             raise ConnectionRefusedError(error.args[0]) from error
+        await session.learn_pid(CONNECT_SECONDS)
         self._watchdog.watched.add(session)
         return session
 

@@ -226,6 +226,11 @@ async def _edit_instances(
     )
 
 
+async def run_note(db: Db, run: int) -> str | None:
+    note: str | None = await db.fetchval("SELECT note FROM run WHERE id = $1", run)
+    return note
+
+
 async def set_run_note(connection: Connection, run: RunRow, note: str | None, actor: str) -> None:
     async with connection.transaction():
         await connection.execute("UPDATE run SET note = $2 WHERE id = $1", run.key, note)
@@ -233,11 +238,13 @@ async def set_run_note(connection: Connection, run: RunRow, note: str | None, ac
 
 
 async def set_instance_notes(
-    connection: Connection, instances: Sequence[asyncpg.Record], note: str | None, actor: str
+    connection: Connection, instances: Sequence[asyncpg.Record], notes: Sequence[str | None], actor: str
 ) -> None:
     async with connection.transaction():
         await connection.execute(
-            "UPDATE task_instance SET note = $2 WHERE id = ANY($1)", [row["id"] for row in instances], note
+            "UPDATE task_instance SET note = new.note FROM unnest($1::bigint[], $2::text[]) new(id, note) "
+            "WHERE task_instance.id = new.id",
+            *([row["id"] for row in instances], notes),
         )
         await log_changes(
             connection, [of_instance(Change("note", actor, "", "changed"), row) for row in instances]

@@ -26,15 +26,16 @@ ANSWER_SECONDS = 2
 REFUSED_SECONDS = 60  # how long an answer may be late while Postgres takes no further connection
 SLOWEST_BYTES_A_SECOND = 250_000
 
-# For a backend of ours that has begun something, and waits in vain for its server to go on.
+# For a server's backend that has begun something, and waits in vain for that server to go on.
 ABANDONED = """
-usename = current_user AND application_name LIKE 'slipstream%' AND wait_event_type = 'Client'
+usename = current_user AND application_name LIKE 'slipstream %' AND wait_event_type = 'Client'
 AND state_change < now() - interval '10 s'
 """
 _STILL_WORKING = f"""
 WITH blockers AS (
     SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
-    WHERE pid IN (SELECT unnest(pg_blocking_pids(late)) FROM unnest($1::integer[]) late) AND {ABANDONED}
+    WHERE pid IN (SELECT unnest(pg_blocking_pids(late)) FROM unnest($1::integer[]) late)
+        AND pid <> ALL($2::integer[]) AND {ABANDONED}
 )
 SELECT ARRAY(
     SELECT pid FROM pg_stat_activity WHERE application_name = current_setting('application_name') AND (
@@ -66,11 +67,23 @@ def _awaited(method: _Method) -> _Method:
 
 class Watched(_Connection):
     answer_due: float | None = None
+    _backend = 0
     execute = _awaited(_Connection.execute)
     executemany = _awaited(_Connection.executemany)
     fetch = _awaited(_Connection.fetch)
     fetchrow = _awaited(_Connection.fetchrow)
     fetchval = _awaited(_Connection.fetchval)
+
+    async def learn_pid(self, seconds: float) -> None:
+        """A proxy may have made up the one that it gave in the greeting."""
+        try:
+            self._backend = await self.fetchval("SELECT pg_backend_pid()", timeout=seconds)
+        except BaseException:
+            self.terminate()
+            raise
+
+    def get_server_pid(self) -> int:
+        return self._backend
 
     def is_late(self, at: float) -> bool:
         return self.answer_due is not None and self.answer_due < at
@@ -86,13 +99,14 @@ class Watchdog:
     async def run(self) -> NoReturn:
         while True:
             await asyncio.sleep(LOOK_SECONDS)
-            began = time.monotonic()
+            began, cpu = time.monotonic(), time.process_time()
             if not self._late(began):
                 continue
             try:
                 await self._consult(began)
             except TimeoutError:
-                self._cut(began, sparing=[])
+                if time.process_time() - cpu < ANSWER_SECONDS / 2:  # or we were too busy to hear the answer
+                    self._cut(began, sparing=[])
             except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError):
                 self._cut(began - REFUSED_SECONDS, sparing=[])
 
@@ -102,7 +116,8 @@ class Watchdog:
     async def _consult(self, began: float) -> None:
         session = await self._connect()
         try:
-            working = await session.fetchval(_STILL_WORKING, self._late(began), timeout=ANSWER_SECONDS)
+            held = [one.get_server_pid() for one in self.watched if not one.is_closed()]
+            working = await session.fetchval(_STILL_WORKING, self._late(began), held, timeout=ANSWER_SECONDS)
             if cut := self._cut(began, sparing=working):  # or they would keep their locks
                 await session.execute(_END_BACKENDS, cut, timeout=ANSWER_SECONDS)
         finally:

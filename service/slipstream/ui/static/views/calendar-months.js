@@ -14,6 +14,7 @@ export const KINDS = [
   ["running", "running", (day) => day.runs.running],
   ["queued", "queued", (day) => day.runs.queued],
   ["success", "succeeded", (day) => day.runs.success],
+  ["pruned", "pruned", (day) => day.pruned],
   ["planned", "planned", (day) => day.planned],
 ];
 const WEEKDAYS = ["Mo", "Tu", "We", "Th", "Fr", "Sa", "Su"];

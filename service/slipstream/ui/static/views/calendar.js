@@ -41,7 +41,9 @@ function legend(days) {
   return h(
     ".row.calendar-legend",
     null,
-    KINDS.map(([look, name]) => badge(look, name)),
+    KINDS.filter(([look]) => look !== "pruned" || days.some((day) => day.pruned)).map(([look, name]) =>
+      badge(look, name),
+    ),
     days.some((day) => !day.is_checked) &&
       h("span.muted", null, "? Choose the day to look for missing runs."),
   );
