@@ -15,7 +15,7 @@ import pytest
 
 from slipstream.store import backup, leadership, watchdog
 from slipstream.store.cluster import data_folder
-from slipstream.store.db import Database
+from slipstream.store.db import Database, patiently
 from tests.server.test_lifecycle import start_long_run, tries
 from tests.support import commits
 from tests.support.clocks import WallClock
@@ -246,3 +246,19 @@ async def test_a_leader_that_is_stuck_in_mid_statement_is_deposed_and_fenced(new
         with pytest.raises(ConnectionAbortedError):
             await leadership.check_lead(other, stuck)
         standby.terminate()
+
+
+async def test_work_that_is_cancelled_as_its_connection_is_lost_is_not_tried_again(new_database):
+    sessions = asyncio.Queue()
+
+    async def batch():
+        async with (session := await database.session()).transaction():
+            sessions.put_nowait(session)
+            await asyncio.Event().wait()
+
+    async with Database(new_database()) as database:
+        working = asyncio.create_task(patiently("keep house", batch))
+        (await sessions.get()).terminate()
+        working.cancel()
+        await asyncio.wait([working], timeout=10)
+        assert working.cancelled()

@@ -16,7 +16,7 @@ from slipstream.scheduler.folder import Folder
 from slipstream.scheduler.retention import Housekeeping
 from slipstream.scheduler.term import Term
 from slipstream.store import attempts, leadership
-from slipstream.store.db import OUTAGES, Session, patiently
+from slipstream.store.db import OUTAGES, Session, heed_cancellation, patiently
 from slipstream.store.events import POLL_SECONDS
 
 log = structlog.get_logger()
@@ -80,6 +80,7 @@ class Scheduler:
             finally:
                 self._term = None
                 session.terminate()
+            heed_cancellation()
             await asyncio.sleep(ELECTION_SECONDS)
 
     async def _stand_by(self, session: Session) -> None:

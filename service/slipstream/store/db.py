@@ -137,6 +137,12 @@ def is_outage(error: BaseException) -> bool:
     return isinstance(error, OUTAGES) and not isinstance(error, ValueError)
 
 
+def heed_cancellation() -> None:
+    """A rollback on a lost connection fails, and its error takes the place of a cancellation."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
+
+
 async def patiently(what: str, operation: Callable[[], Awaitable[T]]) -> T:
     """Repeat an idempotent operation until the database is back."""
     pause = 0.05
@@ -146,6 +152,7 @@ async def patiently(what: str, operation: Callable[[], Awaitable[T]]) -> T:
         except OUTAGES as error:
             if not is_outage(error):
                 raise
+            heed_cancellation()
             if pause < 1:
                 log.warning("waiting for the database", to=what, error=str(error) or repr(error))
             await asyncio.sleep(pause)

@@ -74,6 +74,9 @@ class TrialRunner:
         census = await self._local.census()
         return replace(census, jobs=census.jobs | held)
 
+    async def renew(self) -> None:
+        await self._local.renew()
+
     async def home(self) -> str:
         return await self._local.home()
 
