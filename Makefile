@@ -13,11 +13,12 @@ PROVIDER_TABLE := service/slipstream/core/providers.py
 run: .venv/.runtime $(if $(SLIPSTREAM_DATABASE_URL),,postgres)
 	exec $(BIN)/slipstream serve --dags dags $(ARGS)
 
+# Two processes a core, since tests of faults mostly wait.
 test: .venv/.providers postgres mariadb
-	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+	$(BIN)/pytest -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8 $(ARGS)
 
 test-large: $(LARGE)/.providers $(LARGE)/trino $(LARGE)/kubernetes postgres mariadb
-	$(LARGE)/bin/pytest -m large tests/providers/large tests/remote $(ARGS)
+	$(LARGE)/bin/pytest -m large tests/providers/large tests/remote tests/chaos $(ARGS)
 
 lint: .venv/.dev lint-ui
 	$(BIN)/ruff check .

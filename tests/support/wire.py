@@ -1,6 +1,7 @@
 """A way to a server, on loopback, that can break as networks do."""
 
 import contextlib
+import re
 import select
 import socket
 import socketserver
@@ -9,9 +10,13 @@ from urllib.parse import unquote, urlsplit
 
 
 class Wire:
-    """To the database of a private cluster, or to a Slipstream server. `url` takes the place of its own."""
+    """To the database of a private cluster, or to a Slipstream server. `url` takes the place of its own.
 
-    def __init__(self, url):
+    Like some proxies, it can hide backends' pids.
+    """
+
+    def __init__(self, url, *, hides_pids=False):
+        self._hides_pids = hides_pids
         parts = urlsplit(url)
         folder = unquote(parts.netloc.partition("@")[2].rpartition(":")[0])
         self._target = (
@@ -80,6 +85,8 @@ class Wire:
                     if not data:
                         listening.remove(source)
                 elif data:
+                    if self._hides_pids and data.startswith(b"R"):  # the greeting
+                        data = re.sub(rb"(?s)(?<=K\0\0\0\x0c)....", b"\x7f\0\0\0", data)
                     ends[source is ends[0]].sendall(data)
                 else:
                     return

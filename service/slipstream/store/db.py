@@ -64,7 +64,7 @@ _FOR_REQUESTS = {"statement_timeout": "60s", "enable_seqscan": "off"}
 
 
 class Database:
-    """`work` serves the engine, `api` requests, and `remote` workers' claims and logs: none starves another."""
+    """`work` serves the engine, `api` requests, and `remote` workers, so that none starves another."""
 
     work: Pool
     api: Pool
@@ -124,6 +124,7 @@ class Database:
             session: Watched = await asyncpg.connect(*arguments, **options)
         except asyncpg.PostgresError as error:
             raise ConnectionRefusedError(error.args[0]) from error
+        await session.learn_pid(CONNECT_SECONDS)
         self._watchdog.watched.add(session)
         return session
 
@@ -139,6 +140,12 @@ def is_outage(error: BaseException) -> bool:
     return isinstance(error, OUTAGES) and not isinstance(error, ValueError)
 
 
+def heed_cancellation() -> None:
+    """A rollback on a lost connection fails, and its error takes the place of a cancellation."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
+
+
 async def patiently(what: str, operation: Callable[[], Awaitable[T]]) -> T:
     """Repeat an idempotent operation until the database is back."""
     pause = 0.05
@@ -148,6 +155,7 @@ async def patiently(what: str, operation: Callable[[], Awaitable[T]]) -> T:
         except OUTAGES as error:
             if not is_outage(error):
                 raise
+            heed_cancellation()
             if pause < 1:
                 log.warning("waiting for the database", to=what, error=str(error) or repr(error))
             await asyncio.sleep(pause)
