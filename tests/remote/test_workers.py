@@ -1,8 +1,12 @@
 """Claims, leases, code, logs and stops, with real workers on Redis."""
 
+import json
 import os
 import signal
 import subprocess
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from msgspec import msgpack
@@ -43,7 +47,8 @@ def broker(tmp_path):
 
 @pytest.fixture
 def worker(server, broker):
-    server.start(*on_celery(broker), AIRFLOW_VAR_OF_SERVER="set there")
+    """Its next renewal is further off than any test waits."""
+    server.start(*on_celery(broker, lease=600), AIRFLOW_VAR_OF_SERVER="set there")
     with Worker(server, broker) as made:
         yield made.start()
 
@@ -86,15 +91,17 @@ def test_a_task_has_its_version_and_settings_and_none_of_the_workers_secrets(ser
                 return Path(os.environ["SCRATCH"], "journal").read_text().count("poke") > 1
             here = task(lambda: os.environ.get("WORKER"), task_id="here", executor="LocalExecutor")()
             task(lambda n: os.environ["WORKER"] * n, task_id="each").expand(n=task(lambda: [1, 2], task_id="some")())
-            look() >> wait()
+            task(lambda: note("pinned") or gate("edited"), task_id="hold")() >> look() >> wait()
     """
     server.call("POST", "/variables", {"key": "api_token", "value": "a-made-up-secret"}, 201)
     server.write("helper.py", "WORD = 'old'")
     server.write("q.sql", "SELECT 1")
     server.define("probe", source)
-    server.set_paused("probe", True)
     server.trigger("probe")
-    server.set_paused("probe", False)
+    until(server.journal)
+    server.write("helper.py", "WORD = 'new'")
+    until(lambda: server.get("/dags/probe/dagVersions")["total_entries"] > 1)
+    server.open_gate("edited")
     assert server.finish("probe") == "success"
     file, *rest = server.xcom("probe", "look")
     assert file.startswith(f"{worker.home}/versions/") and rest == ["old", "SELECT 1", "set there", []]
@@ -105,17 +112,106 @@ def test_a_task_has_its_version_and_settings_and_none_of_the_workers_secrets(ser
     assert [one["task_id"] for one in local] == ["here"]
     until(lambda: not list(worker.home.glob("logs/*/*")))
 
-    server.write("helper.py", "WORD = 'new'")
-    until(lambda: server.get("/dags/probe/dagVersions")["total_entries"] > 1)
     assert server.run("probe", "again") == "success"
     assert server.xcom("probe", "look", "again")[1] == "new"
+
+
+def test_the_servers_paths_name_the_version_and_plugins_may_lie_among_the_dags(server, broker):
+    source = f"""
+        import tool
+        sys.path.append("{server.dags}/lib")
+        with DAG("paths", template_searchpath="{server.dags}/scripts"):
+            @task
+            def late():
+                import deep
+                return [deep.WORD, tool.WORD]
+            [late(), BashOperator(task_id="script", bash_command="say.sh")]
+    """
+    server.write("scripts/say.sh", "echo {{ task.task_id }}")
+    server.write("lib/deep.py", "WORD = 'deep'")
+    server.write("plugins/tool.py", "WORD = 'tool'")
+    server.start(*on_celery(broker), f"--plugins={server.dags}/plugins").define("paths", source)
+    server.trigger("paths")
+    until(lambda: set(server.states("paths").values()) == {"scheduled"})
+    for name in ("scripts/say.sh", "lib/deep.py"):  # which a worker on another host could not read
+        (server.dags / name).unlink()
+    with Worker(server, broker) as worker:
+        worker.start()
+        assert server.finish("paths") == "success"
+    assert server.xcom("paths", "script") == "script" and server.xcom("paths", "late") == ["deep", "tool"]
+
+
+class SmallProxy(BaseHTTPRequestHandler):
+    """With nginx's default limit."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        status, answer = 413, b""
+        if len(body) <= 1 << 20:
+            status, answer = self.server.behind.request("POST", self.path, body, dict(self.headers))
+        self.send_response(status)
+        self.send_header("Content-Type", remote.MEDIA_TYPE)
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.mark.large
+def test_what_a_proxy_refuses_fails_its_task_and_a_long_log_gets_through(server, broker):
+    source = """
+        with DAG("large"):
+            task(lambda: "x" * 2_000_000, task_id="returns")()
+            task(lambda ti: ti.xcom_push("k", "x" * 2_000_000), task_id="pushes")()
+            task(lambda: print(("~" * 999 + "\\n") * 3000), task_id="prints")()
+    """
+    server.start(*on_celery(broker)).define("large", source)
+    with ThreadingHTTPServer(("127.0.0.1", 0), SmallProxy) as proxy:
+        proxy.behind, proxy.handle_error = server, lambda *_: None
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        with Worker(server, broker, url=f"http://127.0.0.1:{proxy.server_port}") as worker:
+            worker.start()
+            assert server.run("large") == "failed"
+        proxy.shutdown()
+    ended = server.instances("large")
+    assert all("raise its limit for /worker" in ended[name]["reason"] for name in ("returns", "pushes"))
+    assert ended["prints"]["state"] == "success" and server.log("large", "prints").count("~") == 999 * 3000
+
+
+def test_a_log_that_the_server_has_lost_is_sent_again(server, worker):
+    begin(server)
+    until(lambda: "begun" in server.log("long", "work"))
+    (log,) = server.home.glob("logs/*/*.log")
+    worker.signal(signal.SIGSTOP)  # so that all the rest comes with the outcome
+    log.unlink()
+    server.open_gate("work")
+    (own,) = worker.home.glob("logs/*/*.log")
+    until(lambda: "Ended" in own.read_text())
+    worker.signal(signal.SIGCONT)
+    assert server.finish("long") == "success" and log.read_text().count("begun") == 1
+
+
+def test_a_sensor_counts_its_time_from_its_first_claim(server, worker):
+    source = """
+        with DAG("sense"):
+            @task.sensor(mode="reschedule", poke_interval=0.01)
+            def wait(ti):
+                note(ti.start_date.timestamp())
+                return len(Path(os.environ["SCRATCH"], "journal").read_text().split()) > 1
+            wait()
+    """
+    server.define("sense", source)
+    assert server.run("sense") == "success"
+    first, second = server.journal()
+    assert first == second
 
 
 def test_a_log_is_live_and_a_stop_reaches_the_worker_and_a_drain_waits(server, worker):
     pid = begin(server)
     until(lambda: "begun" in server.log("long", "work"))
     server.call("POST", "/dags/long/dagRuns/r/clear", {"dry_run": False})
-    until(lambda: len(server.journal()) == 2, seconds=9)  # sooner than the next renewal
+    until(lambda: len(server.journal()) == 2)
     assert not is_alive(pid) and "cleared" in reason_of_try(server, 1)
 
     worker.signal(signal.SIGTERM)
@@ -143,9 +239,31 @@ def test_a_task_outlives_a_restart_of_the_server_and_of_its_worker(server, worke
 def test_a_workers_successor_reports_what_died_with_it_without_waiting_for_the_lease(server, worker):
     begin(server)
     worker.kill_everything()
+    (log,) = worker.home.glob("logs/*/*.log")
+    log.write_text(log.read_text() + "2030-01-01T00:00:00.000Z last words\n")
     worker.launch()
     until(lambda: len(server.journal()) == 2, seconds=30)
     assert "supervisor or host died" in reason_of_try(server, 1)
+    assert "last words" in server.log("long", "work")
+
+
+@pytest.mark.large
+def test_a_task_outlives_an_outage_of_nearly_half_a_lease_that_begins_at_the_worst_time(server, broker):
+    def seen_at():
+        return server.get("/workers")["workers"][0]["last_seen_at"]
+
+    server.start(*on_celery(broker, lease=12))
+    with Wire(f"http://127.0.0.1:{server.port}") as wire, Worker(server, broker, url=wire.url) as worker:
+        worker.start()
+        begin(server)
+        before = seen_at()
+        until(lambda: seen_at() != before)
+        time.sleep(1.7)  # the answer to that renewal is held back for 2 s
+        wire.cut(new_too=True)
+        time.sleep(4.8)
+        wire.heal()
+        server.open_gate("work")
+        assert server.finish("long") == "success" and tries(server) == ["1 worker"]
 
 
 @pytest.mark.parametrize("fault", ["cut off", "frozen", "dead"])
@@ -199,6 +317,9 @@ def test_what_was_sent_and_never_claimed_can_be_cleared_and_runs_here_once_celer
     until(lambda: server.states("long")["work"] == "queued")
     assert "no worker has taken it yet" in why(server, "long", "work")
     assert server.get("/pools/default_pool")["queued_slots"] == 1
+    assert '"running"' not in json.dumps(server.get("/dags/long/dagRuns/r/timeline"))
+    server.call("PATCH", "/dags/long/dagRuns/r", {"state": "failed"})
+    assert server.states("long")["work"] == "skipped"
     server.call("POST", "/dags/long/dagRuns/r/clear", {"dry_run": False})
     until(lambda: server.instances("long")["work"]["try_number"] == 2)
     server.stop()
@@ -260,3 +381,37 @@ def test_only_the_token_admits_and_only_the_first_claim_counts(server, worker, b
             and cause in ended.stderr.splitlines()[-1]
             and "Traceback" not in ended.stderr
         )
+
+
+@pytest.mark.large
+def test_long_confs_and_xcoms_and_a_users_trigger_work_as_they_do_here(server, worker):
+    source = """
+        from airflow.sdk import BaseOperator
+        from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+        class Own(BaseTrigger):
+            def serialize(self):
+                return f"{__name__}.Own", {}
+            async def run(self):
+                print("watched")
+                yield TriggerEvent(os.environ.get("WORKER", "server"))
+
+        class Defers(BaseOperator):
+            def execute(self, context):
+                print("before")
+                self.defer(trigger=Own(), method_name="go_on")
+            def go_on(self, context, event):
+                print("after")
+                return [event, os.environ["WORKER"]]
+
+        with DAG("alike"):
+            Defers(task_id="defers")
+            long = task(lambda dag_run: dag_run.conf["text"] * 100, task_id="long")()
+            task(lambda text: len(text), task_id="length")(long)
+    """
+    server.define("alike", source)
+    assert server.run("alike", conf={"text": "x" * 100_000}) == "success"
+    assert server.xcom("alike", "length") == 10_000_000
+    assert server.xcom("alike", "defers") == ["server", "worker"]
+    printed = ["before", "watched", "after"]
+    assert [line for line in server.log("alike", "defers").splitlines() if line in printed] == printed

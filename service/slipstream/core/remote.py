@@ -93,7 +93,10 @@ class Log(OfAttempt, frozen=True, kw_only=True):
 
 
 class Finish(Log, frozen=True, kw_only=True):
-    """With the end of the log. It is answered once the outcome is committed."""
+    """With the end of the log. It is answered once the outcome is committed.
+
+    But a server that has less of the log than `offset` commits nothing, and the worker sends what it lacks.
+    """
 
     outcome: Outcome
     seconds_ago: float  # a worker's clock may differ from the server's

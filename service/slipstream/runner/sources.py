@@ -35,12 +35,14 @@ class Sources:
         self._manifest: dict[str, str] | None = None
         self.locate(folder)
 
-    def locate(self, folder: str) -> None:
+    def locate(self, folder: str, also_folder: str = "", also_plugins: str = "") -> None:
+        """The others are further paths by which users' code may name the two folders."""
         self.folder = folder
         self.plugins = os.environ.get("AIRFLOW__CORE__PLUGINS_FOLDER")
         roots = {folder: ""}
-        if self.plugins:
-            roots.setdefault(self.plugins, f"{PLUGINS}/")
+        for path, root in ((self.plugins, f"{PLUGINS}/"), (also_folder, ""), (also_plugins, f"{PLUGINS}/")):
+            if path:
+                roots.setdefault(path, root)
         self._prefixes = {
             f"{way(root)}/": roots[root] for root in roots for way in (os.path.abspath, os.path.realpath)
         }

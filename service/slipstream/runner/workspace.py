@@ -30,9 +30,13 @@ class Workspace:
     def pin(self, program: Program, snapshot: str | None) -> None:
         version = os.fsdecode(program.unpacked_in or "")
         if version and self.sources.folder != (folder := f"{version}/dags"):
+            dags, plugins = map(os.fsdecode, program.server_folders)
+            is_within = f"{plugins}/".startswith(f"{dags}/")  # then a version has it as a part of `dags`
             os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = folder
-            os.environ["AIRFLOW__CORE__PLUGINS_FOLDER"] = f"{version}/plugins"
-            self.sources.locate(folder)
+            os.environ["AIRFLOW__CORE__PLUGINS_FOLDER"] = (
+                folder + plugins.removeprefix(dags) if plugins and is_within else f"{version}/plugins"
+            )
+            self.sources.locate(folder, dags, plugins)
             self._importer.add_folders()
         self.sources.pin(program.sources, snapshot)
 

@@ -131,7 +131,11 @@ def _ended_tasks(
         return [InstanceEdit(i.key, TaskState.SUCCESS) for i in instances if i.state not in done]
     if state is RunState.FAILED:
         return [
-            InstanceEdit(i.key, running_become if i.attempt else TaskState.SKIPPED, cut_short=True)
+            InstanceEdit(
+                i.key,
+                running_become if i.attempt and i.state != TaskState.QUEUED else TaskState.SKIPPED,
+                cut_short=True,
+            )
             for i in instances
             if i.state not in FINISHED
         ]

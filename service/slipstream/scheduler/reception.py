@@ -15,7 +15,6 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from slipstream.core import remote
-from slipstream.core.engine import carried
 from slipstream.core.events import SCHEDULER, Event, about
 from slipstream.core.ids import log_path
 from slipstream.core.jobs import Code, Reply, TaskJob, TryInfo
@@ -44,6 +43,8 @@ class Reception:
             },
             secrets=sorted(settings.secrets),
         )
+        dags, plugins = context.settings.dags, context.settings.plugins
+        self._folders = (os.fsencode(os.path.abspath(dags)), os.fsencode(plugins or ""))
         self._digest = hashlib.sha256(msgpack.encode(self.welcome)).digest()
         self._waiting: dict[asyncio.Event, tuple[str, frozenset[str]]] = {}  # whose, and what it is stopping
         self._edited = asyncio.Event()
@@ -93,7 +94,7 @@ class Reception:
                 return await workers.read_files(self._pool, request.digests if own_log else (), FILES_BYTES)
             case remote.Log() if own_log:
                 stored = await asyncio.to_thread(_append, self._log_file(own_log[0]), own_log[1], request)
-                if isinstance(request, remote.Finish):
+                if isinstance(request, remote.Finish) and (stored is None or stored >= request.offset):
                     ended_at = self._context.now() - timedelta(seconds=request.seconds_ago)
                     outcome = replace(request.outcome, ended_at=ended_at)
                     if outcome.error and own_log[2]:  # a worker is not told why its Pod is ended
@@ -132,9 +133,9 @@ class Reception:
         version = await context.versions.get(self._pool, row["own_version"])
         job = TaskJob(
             id=claim.attempt,
-            code=Code(version.program, row["snapshot"]),
-            run=carried(runs.run_info(row)),
-            task=task if task.resumed else replace(task, start_date=now),
+            code=Code(replace(version.program, server_folders=self._folders), row["snapshot"]),
+            run=runs.run_info(row),
+            task=replace(task, start_date=row["try_started_at"] if task.resumed else now),
         )
         return remote.Grant(job, list(context.secrets.found_in(job.run.conf.encode())))
 

@@ -40,7 +40,8 @@ async def timeline(db: Db, run: int, search: str, most: int) -> tuple[str, int]:
                 FROM (
                     SELECT try_number, started_at,
                         CASE WHEN try_number = ti.try_number AND ti.resume IS NOT NULL
-                            THEN coalesce(ti.state, state, 'running') ELSE coalesce(state, 'running')
+                            THEN coalesce(ti.state, state, 'running')
+                            ELSE coalesce(state, CASE home WHEN '' THEN 'queued' ELSE 'running' END)
                         END AS state,
                         CASE WHEN try_number < ti.try_number OR ti.resume IS NULL THEN ended_at
                         END AS ended_at

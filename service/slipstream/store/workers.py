@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import asyncpg
 
+from slipstream.core.engine import CARRIED_CONF
 from slipstream.core.remote import Owned, Renew
 from slipstream.core.stations import ExecutorName
 from slipstream.store.db import Db, storable
@@ -93,11 +94,15 @@ async def read_brief(db: Db, attempt: str) -> asyncpg.Record | None:
     """With its run, unless it has ended or is to be stopped."""
     return await db.fetchrow(
         """
-        SELECT run.*, attempt.version AS own_version, brief, log::text, home, supervisor
+        SELECT dag_id, run_id, run_type, run.state, dialect, logical_date, interval_start, interval_end,
+            run_after, run.started_at, run.ended_at, snapshot,
+            CASE WHEN octet_length(conf) <= $2 THEN conf ELSE '' END AS conf,
+            attempt.version AS own_version, ti.started_at AS try_started_at,
+            brief, log::text, home, supervisor
         FROM attempt JOIN run ON run.id = attempt.run JOIN task_instance ti ON ti.id = instance
         WHERE attempt.id = $1 AND brief IS NOT NULL AND overruled IS NULL
         """,
-        attempt,
+        *(attempt, CARRIED_CONF),
     )
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from slipstream.core import remote
 from slipstream.core.ids import log_path
-from slipstream.worker.uplink import Uplink
+from slipstream.worker.uplink import TooLargeError, Uplink
 
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 1 << 19  # many proxies take no more than 1 MB
+LAST_PIECE_BYTES = 1 << 16
 LOOK_SECONDS = 0.25
 
 
@@ -20,11 +21,15 @@ class LogCopy:
         self._following = asyncio.create_task(self._follow())
 
     async def rest(self) -> tuple[int, bytes]:
-        """Of a finished log: sends all but the last piece, and returns that with its offset."""
+        """Of a finished log: sends all but a short last piece, and returns that with its offset."""
         self.abandon()
-        while len(piece := self._read()) == PIECE_BYTES and await self._send(piece):
-            pass
+        while len(piece := self._read()) > LAST_PIECE_BYTES:
+            if not await self._send(piece):
+                return 0, b""
         return self._sent, piece
+
+    def rewind(self, stored: int) -> None:
+        self._sent = stored
 
     def abandon(self) -> None:
         self._following.cancel()
@@ -44,6 +49,8 @@ class LogCopy:
 
     async def _send(self, piece: bytes) -> bool:
         sending = remote.Log(worker=self._worker, attempt=self._attempt, offset=self._sent, data=piece)
-        if (stored := await self._uplink.ask(sending, int | None)) is not None:
-            self._sent = stored
-        return stored is not None
+        with contextlib.suppress(TooLargeError):
+            if (stored := await self._uplink.ask(sending, int | None)) is not None:
+                self._sent = stored
+                return True
+        return False

@@ -21,7 +21,7 @@ from slipstream.core.jobs import Call, Outcome, Reply, TaskJob
 from slipstream.core.masking import Masker
 from slipstream.executors.local import LocalExecutor
 from slipstream.worker.logs import LogCopy
-from slipstream.worker.uplink import Uplink
+from slipstream.worker.uplink import TooLargeError, Uplink
 from slipstream.worker.versions import Versions
 
 RETRY_SECONDS = 0.3
@@ -80,7 +80,6 @@ class Relay:
                 self._id, self._supervisor = f"{socket.gethostname()}/{census.home}", census.supervisor
                 for attempt in census.jobs:
                     self._hold(attempt).started_at = 0
-                self._remove_stray_logs()
                 self._has_census.set()
                 await self._keep_leased()
             finally:
@@ -118,22 +117,19 @@ class Relay:
     async def finish(self, job_id: str, outcome: Outcome) -> None:
         await self._has_census.wait()
         held = self.held.get(job_id) or self._hold(job_id)
-        offset, data = await held.log.rest()
-        ago = (datetime.now(UTC) - outcome.ended_at).total_seconds() if outcome.ended_at else 0
-        finish = remote.Finish(
-            worker=self._id,
-            attempt=job_id,
-            offset=offset,
-            data=data,
-            outcome=outcome,
-            seconds_ago=max(ago, 0),
-        )
-        await self._uplink.ask(finish, int | None)
+        try:
+            await self._hand_in(job_id, held.log, outcome)
+        except TooLargeError as error:
+            refused = Outcome(state="failed", error=f"its result could not be stored: {error}")
+            await self._hand_in(job_id, held.log, refused)
         self._release(job_id)
 
     async def answer(self, job_id: str, call: Call) -> Reply:
         await self._has_census.wait()
-        told = await self._uplink.ask(remote.Ask(worker=self._id, attempt=job_id, call=call), remote.Told)
+        try:
+            told = await self._uplink.ask(remote.Ask(worker=self._id, attempt=job_id, call=call), remote.Told)
+        except TooLargeError as error:
+            return Reply(refused=str(error))
         self._told.add(told.secrets)
         return told.reply
 
@@ -194,6 +190,25 @@ class Relay:
         program = replace(job.code.program, unpacked_in=os.fsencode(held.version))
         return replace(job, code=replace(job.code, program=program))
 
+    async def _hand_in(self, attempt: str, log: LogCopy, outcome: Outcome) -> None:
+        while True:
+            offset, data = await log.rest()
+            ago = (datetime.now(UTC) - outcome.ended_at).total_seconds() if outcome.ended_at else 0
+            finish = remote.Finish(
+                worker=self._id,
+                attempt=attempt,
+                offset=offset,
+                data=data,
+                outcome=outcome,
+                seconds_ago=max(ago, 0),
+            )
+            if (body := await self._uplink.try_once(finish, self._uplink.patience)) is None:
+                await asyncio.sleep(RETRY_SECONDS)  # and then it ended longer ago
+            elif (stored := msgpack.decode(body, type=int | None)) is None or stored >= offset:
+                return
+            else:
+                log.rewind(stored)
+
     async def _fail(self, attempt: str, error: str) -> None:
         await self.finish(attempt, Outcome(state="failed", error=error))
 
@@ -220,17 +235,21 @@ class Relay:
             body = await self._uplink.try_once(
                 self._request(waits=waits), (1 + waits) * remote.RENEW_AFTER * self._lease
             )
-            waits = body is not None
+            # An answer that was held back brings a lease that is as old, so the next is wanted at once.
+            waits = body is not None and not waits
             if body is None:
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
             renewal = msgpack.decode(body, type=remote.Renewal)
             if renewal.welcome != (welcome := welcome or renewal.welcome):
                 raise RelieveError
+            is_first = not self._leased_until
             self._lapses += not self.is_leased
             self._leased_until = asked_at + remote.STOP_AFTER * self._lease
             self._local.lease(self._leased_until, asked_at + remote.KILL_AFTER * self._lease)
             self._square(renewal.attempts, asked_at)
+            if is_first:  # not before, since the logs of lost attempts have yet to be sent
+                self._remove_stray_logs()
             self._changed(self)
 
     def _square(self, owned: Mapping[str, remote.Owned], asked_at: float) -> None:

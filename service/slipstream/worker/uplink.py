@@ -19,6 +19,10 @@ SLOWEST_BYTES_A_SECOND = 250_000
 COMPLAIN_SECONDS = 30
 
 
+class TooLargeError(SlipstreamError):
+    """Asking again would be in vain."""
+
+
 class Uplink:
     def __init__(self, server_url: str, token: str) -> None:
         self._url = server_url.rstrip("/") + remote.PATH
@@ -63,6 +67,11 @@ class Uplink:
                 log.info("the server answers")
             self._complained_at, self._is_admitted = None, True
             return content
+        if response.status == 413 and isinstance(request, remote.Ask | remote.Log):
+            raise TooLargeError(
+                f"a proxy before the server refuses a request of {len(body):,} bytes;"
+                f" raise its limit for {remote.PATH}"
+            )
         refusal = f"{self._url} answered {response.status}: {content[:200].decode(errors='replace')}"
         if response.status < 500 and not self._is_admitted:
             raise SlipstreamError(refusal)
