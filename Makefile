@@ -13,11 +13,14 @@ PROVIDER_TABLE := service/slipstream/core/providers.py
 run: .venv/.runtime $(if $(SLIPSTREAM_DATABASE_URL),,postgres)
 	exec $(BIN)/slipstream serve --dags dags $(ARGS)
 
+# Tests start hundreds of servers, which need bytecode even where Python is told to write none.
 # Two processes a core, since tests of faults mostly wait.
 test: .venv/.providers postgres mariadb
+	@$(BIN)/python -m compileall -q service
 	$(BIN)/pytest -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8 $(ARGS)
 
 test-large: $(LARGE)/.providers $(LARGE)/trino $(LARGE)/kubernetes postgres mariadb
+	@$(BIN)/python -m compileall -q service
 	$(LARGE)/bin/pytest -m large tests/providers/large tests/remote tests/chaos $(ARGS)
 
 lint: .venv/.dev lint-ui

@@ -43,7 +43,7 @@ def test_the_manual_and_its_alerts_name_the_metrics_and_labels_that_exist(shared
             assert label in labels[name], rule
     exported = {
         re.sub(r"_(bucket|sum|count)$", "", name) for name in labels if name.startswith("slipstream_")
-    }
+    } | {family.name for family in families(shared) if not family.samples and family.type == "gauge"}
     assert set(re.findall(r"^\| `(slipstream_\w+)`", MANUAL, re.MULTILINE)) == exported
     (probes,) = (block for block in blocks if "livenessProbe" in block)
     assert {shared.request("GET", probe["httpGet"]["path"]).status for probe in probes.values()} == {200}

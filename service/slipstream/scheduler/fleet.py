@@ -115,14 +115,21 @@ class Fleet:
         return {key for key, (_, since) in self._signs.items() if now - since > self._lease}
 
     async def _end(self, ended: list[workers.RemoteAttempt], known: dict[str, workers.Worker]) -> None:
-        outcomes = []
-        for attempt in ended:
-            name = f" {known[attempt.worker].name}" if attempt.worker in known else ""
-            error = f"lost: its worker{name} was silent for {self._lease:g} s"
-            error += f" ({attempt.remark})" if attempt.remark else ""
-            outcomes.append((attempt.id, Outcome(state="failed", error=error)))
-        if outcomes:
+        if not ended:
+            return
+        async with self._session.transaction():
+            # One that comes back now is either spared, or told of the end when its renewal goes through.
+            seen = await workers.lock_workers(self._session, {one.worker for one in ended})
+            outcomes = [
+                (one.id, self._loss(one, known.get(one.worker)))
+                for one in ended
+                if not one.worker or seen.get(one.worker) == self._signs[one.worker][0]
+            ]
             await attempts.write_outcomes(self._session, outcomes, self._context.now())
+
+    def _loss(self, attempt: workers.RemoteAttempt, worker: workers.Worker | None) -> Outcome:
+        error = f"lost: its worker{f' {worker.name}' if worker else ''} was silent for {self._lease:g} s"
+        return Outcome(state="failed", error=f"{error} ({attempt.remark})" if attempt.remark else error)
 
     async def _forget(self, worker: workers.Worker) -> None:
         if await workers.forget_worker(self._session, worker.id, worker.seen_at) and worker.queues:

@@ -9,7 +9,7 @@ import asyncpg
 from slipstream.core.engine import CARRIED_CONF
 from slipstream.core.remote import Owned, Renew
 from slipstream.core.stations import ExecutorName
-from slipstream.store.db import Db, storable
+from slipstream.store.db import Connection, Db, storable
 
 
 class Worker(NamedTuple):
@@ -43,6 +43,12 @@ async def renew(db: Db, worker: str, executor: ExecutorName, told: Renew) -> boo
         *(worker, told.name, executor, told.queues, told.slots, told.is_draining),
     )
     return is_news
+
+
+async def lock_workers(connection: Connection, ids: Collection[str]) -> dict[str, datetime]:
+    """Against renewals. Returns when each was last seen."""
+    rows = await connection.fetch("SELECT id, seen_at FROM worker WHERE id = ANY($1) FOR UPDATE", list(ids))
+    return {row["id"]: row["seen_at"] for row in rows}
 
 
 async def forget_worker(db: Db, worker: str, unless_seen_after: datetime | None = None) -> str | None:
