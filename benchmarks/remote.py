@@ -26,6 +26,7 @@ import msgspec
 import overhead
 import uvloop
 from engines import Engine, engine
+from msgspec.structs import replace
 from redis.asyncio import Redis
 
 from slipstream.core import remote
@@ -81,6 +82,7 @@ class Crowd:
             waits=True,
         )
         while True:
+            await self._uplink.ask(replace(request, waits=False), remote.Renewal)
             began = time.monotonic()
             await self._uplink.ask(request, remote.Renewal)
             self.slowest_renewal = max(self.slowest_renewal, time.monotonic() - began)

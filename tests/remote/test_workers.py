@@ -266,7 +266,9 @@ def test_a_task_outlives_an_outage_of_nearly_half_a_lease_that_begins_at_the_wor
         assert server.finish("long") == "success" and tries(server) == ["1 worker"]
 
 
-@pytest.mark.parametrize("fault", ["cut off", "frozen", "dead"])
+@pytest.mark.parametrize(
+    "fault", ["frozen", *(pytest.param(one, marks=pytest.mark.large) for one in ("cut off", "dead"))]
+)
 def test_an_attempt_is_over_before_its_lease_lets_it_be_retried_elsewhere(server, broker, fault):
     server.start(*on_celery(broker, lease=4))
     with (

@@ -45,10 +45,11 @@ NATIVE = "from slipstream import DAG, BashOperator, EmptyOperator, PythonOperato
 
 def until(probe, what="the condition", seconds=60):
     """Wait for `probe` to give something true, and return it."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (found := probe()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"timed out waiting for {what}"
+        time.sleep(min(0.02 + waited / 10, 0.2))  # a probe takes CPU from what it waits for
     return found
 
 

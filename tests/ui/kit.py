@@ -57,6 +57,16 @@ class Visit:
         self.settle()
         return self.page
 
+    def move(self, path):
+        """As by a link, which takes a fraction of a load. The old view is gone before the new one comes."""
+        go = "(path) => { history.pushState(null, '', path); dispatchEvent(new PopStateEvent('popstate')) }"
+        self.page.evaluate(go, "/nowhere")
+        expect(self.page.get_by_text("There is no such page.")).to_be_visible()
+        self.page.evaluate(go, path)
+        expect(self.page.get_by_text("There is no such page.")).to_have_count(0)
+        self.settle()
+        return self.page
+
     def settle(self):
         expect(self.page.locator("main")).to_be_visible()
         expect(self.page.locator(".loading")).to_have_count(0)

@@ -55,7 +55,7 @@ def test_an_operator_is_told_what_an_action_touches_and_sees_what_comes_of_it(vi
     expect(events.get_by_role("link", name="success report")).to_have_count(2)
 
     page.get_by_role("button", name="Take out the events for joined").click()
-    expect(dialog).to_contain_text("2 queued events")
+    expect(dialog).to_contain_text("joined will not get its queued events")
     dialog.get_by_role("button", name="Take them out").click()
     expect(page.get_by_role("heading", name="Queued")).to_have_count(0)
 

@@ -215,6 +215,7 @@ def test_markup_is_text_on_every_page_and_a_viewer_is_offered_no_action(shared, 
         shared.write("<b>.py", f"from airflow import DAG\nraise ValueError({MARKUP!r})\n")
         until(shared.import_errors)
     window = visit(shared, role, **looks)
+    window.open("/")
     acting = re.compile("Trigger|Backfill$|Clear|Retry|Cancel|More|Delete|Mark|Edit|Add")
     for path in [
         "/",
@@ -225,7 +226,7 @@ def test_markup_is_text_on_every_page_and_a_viewer_is_offered_no_action(shared, 
         *(f"{RUN}/{tab}" for tab in ("", "graph", "gantt", "details", "tasks/group.each")),
         *(f"{TASK}/{tab}" for tab in ("", "rendered", "xcoms", "details")),
     ]:
-        page = window.open(path)
+        page = window.move(path)
         expect(page.locator("main")).to_contain_text(MARKUP)
         window.check()
         offered = (

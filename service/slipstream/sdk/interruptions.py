@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -13,6 +14,7 @@ from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.reporting import report
 
 was_interrupted = False  # this process's task, by a stop or by its timeout
+_put_off: list[int] | None = None  # the signals that came while they had to wait
 
 
 def _call_on_kill(task: BaseOperator) -> None:
@@ -29,9 +31,12 @@ def stoppable(ti: TaskInstance) -> Iterator[None]:
     """SIGTERM calls `on_kill`, and then fails the task."""
     pid = os.getpid()
 
-    def stop(*_: object) -> NoReturn:
+    def stop(number: int, _frame: object) -> None:
         if os.getpid() != pid:  # a worker that the task forked, and is now ending
             os._exit(1)
+        if _put_off is not None:
+            _put_off.append(number)
+            return
         _call_on_kill(ti.task)
         raise AirflowTaskTerminated("the task received SIGTERM")
 
@@ -40,6 +45,23 @@ def stoppable(ti: TaskInstance) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def unstoppable() -> Iterator[None]:
+    """A stop waits until the end of the block. Blocking its signal would block that in children too."""
+    global _put_off
+    if threading.current_thread() is not threading.main_thread():  # only that is ever interrupted
+        yield
+        return
+    came: list[int] = []
+    _put_off = came
+    try:
+        yield
+    finally:
+        _put_off = None
+        if came:
+            signal.raise_signal(came[0])
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 
 from slipstream.core import limits
+from slipstream.sdk.interruptions import unstoppable
 
 # Looked up on import, so that a warm parent does it once for all its tasks.
 _BASH = shutil.which("bash") or "bash"
@@ -73,21 +74,24 @@ def run(
             cleanup.callback(_remove, cwd)
         reader, writer = os.pipe()
         cleanup.callback(os.close, reader)
+        bash = None
         try:
-            # In a session of its own, so that the command can be signalled together with its children.
-            bash = subprocess.Popen(
-                arguments, stdout=writer, stderr=writer, env=env, cwd=cwd, start_new_session=True
-            )
-        finally:
-            os.close(writer)
-        try:
+            with (
+                unstoppable(),
+                open(writer, "wb", buffering=0) as pipe,
+            ):  # or a stop would not know whom to end
+                # In a session of its own, so that the command can be signalled together with its children.
+                bash = subprocess.Popen(
+                    arguments, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
+                )
             _relay(reader, bash, output, deadline=None)
             return bash.wait(), output.finish()
         except BaseException:
-            with suppress(ProcessLookupError):
-                os.killpg(bash.pid, signal.SIGTERM)
-                os.killpg(bash.pid, signal.SIGCONT)
-            _relay(reader, bash, output, deadline=time.monotonic() + _STOP_SECONDS)
+            if bash:
+                with suppress(ProcessLookupError):
+                    os.killpg(bash.pid, signal.SIGTERM)
+                    os.killpg(bash.pid, signal.SIGCONT)
+                _relay(reader, bash, output, deadline=time.monotonic() + _STOP_SECONDS)
             raise
 
 

@@ -156,14 +156,14 @@ export function materialize(asset) {
 }
 
 /** @param {Api["QueuedEvent"]} queued */
-export function dequeue({ dag_id, dag_display_name, asset_id, events }) {
+export function dequeue({ dag_id, dag_display_name, asset_id }) {
   openDialog("Take the events out of the queue?", () => ({
     body: () =>
       h(
         "p",
         null,
         h("span.strong", null, dag_display_name),
-        ` will not get ${counted(events, "queued event")} of this asset. The asset's history keeps them.`,
+        " will not get its queued events of this asset. The asset's history keeps them.",
       ),
     confirm: () => "Take them out",
     isDangerous: true,
