@@ -9,6 +9,8 @@ from airflow.operators.bash import BashOperator
 from airflow.operators.python import PythonOperator
 
 COMMON = {"schedule": None, "start_date": datetime(2024, 1, 1), "max_active_tasks": 64}
+if os.environ.get("SPEED_REUSE"):
+    COMMON["reuse_process"] = True
 CHAIN = int(os.environ.get("SPEED_CHAIN", 50))
 FAN = int(os.environ.get("SPEED_FAN", 200))
 
