@@ -239,7 +239,7 @@ def trigger_refusal(watching: Counter[str], dag_id: str) -> Reason | None:
 
 
 def task_job(run: Run, instance: Instance, attempt: str) -> TaskJob:
-    scope = run.nodes[instance.task.task_id].scope
+    scope, watching = run.nodes[instance.task.task_id].scope, run.attempts[attempt].watching
     task = TryInfo(
         task_id=instance.task.task_id,
         map_index=instance.map_index,
@@ -249,7 +249,8 @@ def task_job(run: Run, instance: Instance, attempt: str) -> TaskJob:
         lengths=dict(scope.lengths) if scope else {},
         count=scope.count if scope else None,
         resumed=instance.resuming,
-        watching=run.attempts[attempt].watching,
+        watching=watching,
+        shares_process=run.spec.reuse_process and not watching,
     )
     log = instance.log if instance.resuming else None
     return TaskJob(id=attempt, code=run.code, run=carried(run.info), task=task, log=log)

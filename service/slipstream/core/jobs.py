@@ -62,6 +62,7 @@ class TryInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     count: int | None = None  # how many instances a mapped task has
     resumed: bool = False  # this try has waited; `FetchResume` tells where it left off
     watching: bool = False  # run its trigger, rather than the task
+    shares_process: bool = False  # with other tasks of its run
 
 
 # Jobs. An id is a UUID that is never used again.

@@ -98,6 +98,9 @@ class Masker:
     def __len__(self) -> int:
         return len(self._secrets)
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._secrets)
+
     def add(self, secrets: Iterable[str]) -> list[str]:
         """Returns those that are new."""
         added = []

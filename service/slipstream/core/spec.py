@@ -93,6 +93,7 @@ class DagSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     asset_uses: tuple[AssetUse, ...] = ()
     groups: tuple[GroupSpec, ...] = ()
     fail_fast: bool = False
+    reuse_process: bool = False
     deadlines: tuple[Deadline, ...] = ()
     timezone: str = "UTC"
     start_date: datetime | None = None  # the earliest of the DAG's and its tasks'

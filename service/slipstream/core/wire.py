@@ -118,6 +118,10 @@ class Fork(Message, frozen=True, kw_only=True):
     spare: bool  # no job is waiting for it
 
 
+class Dismiss(Message, frozen=True):
+    """To a process that has stayed: no further task will come."""
+
+
 # From a process to the supervisor, besides calls.
 
 
@@ -149,12 +153,13 @@ class Report(Message, frozen=True, kw_only=True):
     result: Result
     callbacks_follow: bool = False
     spent: bool = False  # the process has no descendants, and will do nothing but exit
+    stays: bool = False  # it has no descendants, and waits for another task
     imported: tuple[str, ...] = ()  # what its parent could have imported ahead
 
 
 FromServer = Hello | Carries | Job | Stop | StopTasks | Lease | CallRoll | Committed | Answered
 ToServer = Roll | Ended | Asked
-ToProcess = Job | Warm | ImportAhead | Fork | Hide | Reply
+ToProcess = Job | Warm | ImportAhead | Fork | Dismiss | Hide | Reply
 FromProcess = Forked | Exited | Dial | Deadline | Leaving | Report | Hide | Call
 
 M = TypeVar("M")

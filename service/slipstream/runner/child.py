@@ -1,4 +1,4 @@
-"""A process that does one job."""
+"""A process that does one job, or several tasks of a run that shares its processes."""
 
 import atexit
 import faulthandler
@@ -31,6 +31,7 @@ from slipstream.core.jobs import (
 from slipstream.runner import processes
 from slipstream.runner.parse import load
 from slipstream.runner.problems import problem_of, storable
+from slipstream.runner.reuse import Baseline
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution, interruptions, masking
 
@@ -43,13 +44,26 @@ def run_job(workspace: Workspace, job: Job) -> None:
     gc.enable()
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
-    if isinstance(job, TaskJob | CallbackJob):
-        _attempt(workspace, job)
+    if isinstance(job, TaskJob) and job.task.shares_process:
+        _attempt_many(workspace, job)
+    elif isinstance(job, TaskJob | CallbackJob):
+        _attempt(workspace, job, None)
     else:
         _inquire(workspace, job)
 
 
-def _attempt(workspace: Workspace, job: TaskJob | CallbackJob) -> None:
+def _attempt_many(workspace: Workspace, job: TaskJob) -> None:
+    baseline = Baseline()
+    while _attempt(workspace, job, baseline):
+        workspace.forget_code()
+        if not isinstance(order := workspace.channel.line.receive(), TaskJob):
+            _wind_down()
+            return
+        job = order
+
+
+def _attempt(workspace: Workspace, job: TaskJob | CallbackJob, baseline: Baseline | None) -> bool:
+    """True if the process stays for another task, which it does only with a baseline to go back to."""
     pid, line = os.getpid(), workspace.channel.line
     outcome, callbacks = _execute(workspace, job)
     if os.getpid() != pid:  # the user's code forked, and the copy has found its way back here
@@ -58,18 +72,23 @@ def _attempt(workspace: Workspace, job: TaskJob | CallbackJob) -> None:
     if outcome.error:
         outcome = replace(outcome, error=masking.known.mask(storable(outcome.error), shortened=True))
     imported = workspace.late_imports.of_task()
-    if callbacks or outcome.state == "failed" or not _is_alone():
-        line.send(wire.Report(result=outcome, callbacks_follow=callbacks is not None, imported=imported))
-        if callbacks:
-            callbacks()
-        if interruptions.was_interrupted:  # its threads may still be at the work that was to stop
-            line.send(wire.Leaving())
-        _wind_down()
-    else:
-        _wind_down()
+    report = wire.Report(result=outcome, callbacks_follow=callbacks is not None, imported=imported)
+    if may_linger := bool(callbacks) or outcome.state == "failed" or not _is_alone():
+        line.send(report)
+    if callbacks:
+        callbacks()
+    if baseline and outcome.state != "failed" and os.getpid() == pid and _is_alone() and baseline.restore():
+        _flush()
+        line.send(replace(report, stays=True))
+        return True
+    if may_linger and interruptions.was_interrupted:  # its threads may still be at the work that was to stop
+        line.send(wire.Leaving())
+    _wind_down()
+    if not may_linger:
         # What is left of the exit cannot be told from being gone, so the next task need not wait for it.
         os.closerange(line.fd + 1, _DESCRIPTORS_CLOSED_EARLY)
-        line.send(wire.Report(result=outcome, spent=_is_alone(), imported=imported))
+        line.send(replace(report, spent=_is_alone()))
+    return False
 
 
 def _execute(workspace: Workspace, job: TaskJob | CallbackJob) -> tuple[Outcome, Callable[[], None] | None]:

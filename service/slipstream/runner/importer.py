@@ -53,6 +53,14 @@ class Importer:
         loader.exec_module(module)
         return module
 
+    def forget_modules(self) -> None:
+        """Those of the folder, so that each is executed again when it is next imported."""
+        while self._sources.modules:
+            package, _, leaf = (name := self._sources.modules.pop()).rpartition(".")
+            sys.modules.pop(name, None)
+            if holder := sys.modules.get(package):  # a namespace package would go on serving it
+                vars(holder).pop(leaf, None)
+
     def _finder(self, entry: str) -> "_Finder":
         name = self._sources.name_of(entry)
         if name is None:
@@ -71,6 +79,7 @@ class _Loader(SourceFileLoader):
         return spec
 
     def get_code(self, fullname: str) -> CodeType:
+        self._sources.modules.add(fullname)
         return self._sources.code(self.path)
 
     def get_data(self, path: str) -> bytes:

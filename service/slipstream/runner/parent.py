@@ -57,8 +57,7 @@ def _warm(workspace: Workspace, order: wire.Warm) -> None:
     import_ahead(order.preload)
     if order.program:
         workspace.pin(order.program, None)
-        workspace.dags = workspace.collect(order.program.file)
-        for dag in workspace.dags:
+        for dag in workspace.keep_plain_file(order.program.file):
             execution.warm(dag)
 
 

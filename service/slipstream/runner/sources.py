@@ -27,6 +27,7 @@ class Sources:
 
     def __init__(self, folder: str, cache: str, call: Callable[[Call], Reply]) -> None:
         self.loaded: dict[str, str | None] = {}  # modules in order of loading: name -> digest, if pinned
+        self.modules: set[str] = set()  # those that hold for one task only, as `sys.modules` names them
         self.on_load: Callable[[], None] = lambda: None  # a module is about to be executed
         self._cache = cache
         self._call = call

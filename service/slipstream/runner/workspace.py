@@ -8,6 +8,7 @@ from slipstream.core.jobs import Code, Program
 from slipstream.runner.channel import RunnerChannel
 from slipstream.runner.importer import Importer
 from slipstream.runner.late_imports import LateImports
+from slipstream.sdk import signatures
 from slipstream.sdk.collect import collect
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ class Workspace:
     def __init__(self, channel: RunnerChannel) -> None:
         self.channel = channel
         self.sources = channel.sources
-        self.dags: list[DAG] | None = None  # those of a plain file, once a parent has executed it
+        self.dags: list[DAG] | None = None  # those of a plain file, once it has been executed
         self.late_imports = LateImports(self.sources)
         self._importer = Importer(self.sources)
         self._importer.install()
@@ -26,6 +27,17 @@ class Workspace:
 
     def collect(self, file: str) -> "list[DAG]":
         return collect(lambda: self._importer.run_file(file))
+
+    def keep_plain_file(self, file: str) -> "list[DAG]":
+        self.dags = self.collect(file)
+        self.sources.modules.clear()
+        return self.dags
+
+    def forget_code(self) -> None:
+        """Between two tasks. The next executes anew all of the folder that is no part of a plain file."""
+        if self.sources.modules:
+            self._importer.forget_modules()
+            signatures.forget()
 
     def pin(self, program: Program, snapshot: str | None) -> None:
         version = os.fsdecode(program.unpacked_in or "")
@@ -42,7 +54,8 @@ class Workspace:
 
     def load(self, code: Code, dag_id: str) -> "DAG":
         self.pin(code.program, code.snapshot)
-        for dag in self.collect(code.program.file) if self.dags is None else self.dags:
+        execute = self.keep_plain_file if code.program.plain else self.collect
+        for dag in execute(code.program.file) if self.dags is None else self.dags:
             if dag.dag_id == dag_id:
                 return dag
         raise LookupError(f"{code.program.file} did not make the DAG {dag_id!r} when it was executed again")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from datetime import datetime, timedelta
-from functools import cache
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -127,7 +127,7 @@ def _neighbour(side: int) -> _Date:
     return lambda run: run.logical_date if run.external_trigger else _neighbours(run)[side]
 
 
-@cache
+@lru_cache(maxsize=1)
 def _neighbours(run: DagRun) -> tuple[datetime | None, datetime | None]:
     from slipstream.sdk.run_dates import neighbours_of
 

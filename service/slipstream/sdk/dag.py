@@ -75,6 +75,7 @@ class DAG(LoggingMixin):
         tags: Iterable[str] | None = None,
         dialect: str | None = None,
         trusts_trigger_text: bool = False,
+        reuse_process: bool = False,
         **foreign: Any,
     ) -> None:
         self.dag_id = checks.identifier(dag_id, "dag_id")
@@ -99,6 +100,7 @@ class DAG(LoggingMixin):
         self.render_template_as_native_obj = render_template_as_native_obj
         self.is_paused_upon_creation = is_paused_upon_creation
         self.trusts_trigger_text = trusts_trigger_text
+        self.reuse_process = reuse_process
         self.auto_register = auto_register
         self.dag_display_name = dag_display_name or self.dag_id
         self.doc_md = doc_md

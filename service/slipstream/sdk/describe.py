@@ -102,6 +102,7 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
         asset_uses=asset_uses(dag.schedule, tasks),
         groups=tuple(map(_group_spec, dag.task_group_dict.values())),
         fail_fast=bool(dag.fail_fast),
+        reuse_process=bool(dag.reuse_process),
         deadlines=alerts.deadlines_of(dag),
         timezone=dag.zone_name,
         start_date=start,

@@ -6,7 +6,6 @@ from slipstream.core.dialects import Dialect
 FOREIGN_ARGUMENTS: dict[str, tuple[Dialect | None, bool]] = {
     "access_control": (None, False),
     "owner_links": (None, False),
-    "reuse_process": (None, False),
     "default_view": (Dialect.AIRFLOW2, False),
     "orientation": (Dialect.AIRFLOW2, False),
     "full_filepath": (Dialect.AIRFLOW2, False),

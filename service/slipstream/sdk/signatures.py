@@ -26,6 +26,10 @@ def shape_of(function: Callable[..., Any]) -> Shape:
     return _shapes[id(function)][1]
 
 
+def forget() -> None:
+    _shapes.clear()
+
+
 def _inspect(function: Callable[..., Any]) -> Shape:
     try:
         signature = inspect.signature(function)

@@ -12,6 +12,15 @@ if TYPE_CHECKING:
 
 _MAY_HOLD_TAG = re.compile(r"\{[{%#]|\\u00")  # in JSON
 
+_overwritten: list[
+    tuple[object, str, object]
+] = []  # in objects that tasks may share: (holder, field, template)
+
+
+def undo_nested_rendering() -> None:
+    while _overwritten:
+        setattr(*_overwritten.pop())
+
 
 class Resolvable:
     """A placeholder in a template field. What it resolves to is never rendered as a template."""
@@ -201,6 +210,8 @@ class Templater:
                     self._keep_as_text(parent, name, value, rendered, context, jinja_env)
                 if rendered is not value:
                     setattr(parent, name, rendered)
+                    if parent is not self:
+                        _overwritten.append((parent, name, value))
             except Exception as error:
                 error.add_note(f"while rendering the template field {name!r}")
                 raise

@@ -122,12 +122,14 @@ class Running(ABC):
         elif isinstance(message, Hide):
             self.masker.add(message.secrets)
             line.send(Reply())
-        elif isinstance(message, Report) and not self._report:
+        elif isinstance(message, Report) and (message.stays or not self._report):
             self._report = message
             if message.imported and self._queue:
                 self._queue.import_ahead(message.imported)
             if message.spent:
                 self._end(message.result)
+            elif message.stays:
+                self._end(message.result, keep_process=True)
             else:
                 self._reported(message)
         elif isinstance(message, Deadline) and not self._report:
@@ -187,10 +189,14 @@ class Running(ABC):
             self._note(f"After it gave its result, {how}")
         self._end(self._report.result if self._report else self._failure(how))
 
-    def _end(self, result: Result) -> None:
+    def _end(self, result: Result, *, keep_process: bool = False) -> None:
         self._dead = True
         self._loop.cancel_timer(self)
-        if self._process:
+        if self._process and keep_process:
+            assert isinstance(self.order, TaskJob)
+            self._process.hear_out()
+            self._family.vacancies.add(self.order, self._process, self.masker, fit=not self._stopped)
+        elif self._process:
             self._process.vacate()
         self._office.ended(self, self._complete(result))
 
@@ -216,6 +222,13 @@ class Attempt(Running):
     def has_try_at_stake(self) -> bool:
         """Callbacks and triggers are simply started again if they are lost, and a report is kept."""
         return isinstance(self.order, TaskJob) and not (self.order.task.watching or self._report)
+
+    def start(self) -> None:
+        while isinstance(self.order, TaskJob) and (vacancy := self._family.vacancies.take(self.order)):
+            self.masker.add(vacancy.masker)
+            if vacancy.process.lease(self):
+                return
+        super().start()
 
     def stop(self, reason: str) -> None:
         if self.has_try_at_stake and not self._stopped:

@@ -20,6 +20,7 @@ from slipstream.runner.supervisor.loop import Loop
 from slipstream.runner.supervisor.output import Tail
 from slipstream.runner.supervisor.process import Line, Process, Tenant
 from slipstream.runner.supervisor.reaper import Reaper
+from slipstream.runner.supervisor.vacancies import Vacancies
 
 _MOST_PARENTS = 16
 _MOST_SPARES = 2
@@ -58,6 +59,7 @@ class Family:
         self.masker = Masker(hello.secrets)
         self.forward = forward  # takes a call to the server, in the name of a job
         self.spares = min(hello.parallelism, _MOST_SPARES)
+        self.vacancies = Vacancies(loop, reaper, hello.parallelism)
         self._home = home
         self._mark = mark
         self._warm: dict[Hashable, Parent] = {}  # the least recently used comes first
@@ -108,6 +110,7 @@ class Family:
         self._warm = {key: other for key, other in self._warm.items() if other is not parent}
 
     def _retire_parents(self) -> None:
+        self.vacancies.dismiss_all()
         for parent in (*self._warm.values(), self._root):
             if parent:
                 parent.retire()

@@ -79,9 +79,15 @@ class Process:
         else:
             self.vacate()
 
-    def vacate(self) -> None:
-        """Give the tenant the output that is still in the pipe, and nothing after that."""
+    def hear_out(self) -> None:
+        """Give the tenant the output that is still in the pipe, and leave none of its calls to the next."""
         self._read_output(_LARGEST_PIPE)
+        for line in self._lines[1:]:
+            line.close()
+
+    def vacate(self) -> None:
+        """The tenant gets the last of the output, and nothing after that."""
+        self.hear_out()
         self._tenant = None
         self._close_output()
         for line in self._lines.copy():

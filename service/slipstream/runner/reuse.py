@@ -1,0 +1,53 @@
+"""What lets one process run task after task, for a DAG with `reuse_process`."""
+
+import _signal  # type: ignore[import-not-found]
+import logging
+import os
+import sys
+from contextlib import suppress
+
+from slipstream.sdk import interruptions, templating
+
+_SIGNALS = sorted(_signal.valid_signals())
+
+
+class Baseline:
+    """The process as its first task found it."""
+
+    def __init__(self) -> None:
+        self._environment = _raw_environment().copy()
+        self._settings = _settings()
+
+    def restore(self) -> bool:
+        """False if a task has changed what the next would be hindered by."""
+        templating.undo_nested_rendering()
+        for name, _ in _raw_environment().items() ^ self._environment.items():
+            if name in self._environment:
+                os.environb[name] = self._environment[name]
+            else:
+                os.environb.pop(name)
+        with suppress(OSError, AttributeError):  # its folder is gone, or its streams are
+            return not interruptions.was_interrupted and _settings() == self._settings
+        return False
+
+
+def _raw_environment() -> dict[bytes, bytes]:
+    """Going through `os.environ` would take longer than all the rest of a small task."""
+    return os.environ._data  # type: ignore[attr-defined,no-any-return]
+
+
+def _settings() -> tuple[object, ...]:
+    os.umask(umask := os.umask(0))
+    return (
+        (os.getcwd(), umask, os.geteuid()),
+        (
+            sys.stdout,
+            sys.stderr,
+            sys.stdout.closed,
+            sys.stderr.closed,
+            os.fstat(1).st_ino,
+            os.fstat(2).st_ino,
+        ),
+        (list(logging.root.handlers), logging.root.level, logging.root.manager.disable),
+        (list(map(_signal.getsignal, _SIGNALS)), _signal.getitimer(_signal.ITIMER_REAL)),
+    )
