@@ -51,3 +51,41 @@ def test_a_note_that_is_sent_back_as_shown_keeps_its_secret(shared, read, path, 
     shared.call("PATCH", path, {"note": read(path).body["note"] + ", checked"})
     assert shared.sql(f"SELECT note FROM {table}")[0]["note"].endswith(f" {SECRET}, checked")
     assert read(path).body["note"].endswith(" ***, checked")
+
+
+@pytest.mark.parametrize(
+    ("path", "table", "mark"),
+    [
+        (RUN, "run", {"state": "failed"}),
+        (RUN + "/taskInstances/ask", "task_instance", {"new_state": "failed"}),
+    ],
+)
+def test_a_note_that_is_edited_around_its_secret_is_refused_whole(shared, read, path, table, mark):
+    before = shared.sql(f"SELECT note, state = 'failed' FROM {table}")
+    edited = read(path).body["note"].replace(" ***", " only ***")
+    assert "would be lost" in str(shared.call("PATCH", path, {"note": edited} | mark, 422))
+    assert shared.sql(f"SELECT note, state = 'failed' FROM {table}") == before
+
+
+STORED = {"token": "a***b-long", "pin_secret": 1234, "urls": [f"x://u:{SECRET}@h"], "region": "north"}
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"token": "***x"},
+        {"pin_secret": "***5"},
+        {"urls": ["x://u:***@elsewhere"]},
+        {"urls": ["x://u:***@h", "more"]},
+        {"urls": None, "renamed": ["x://u:***@h"]},
+        {"region": "***"},
+    ],
+)
+def test_stars_that_were_edited_or_moved_are_refused(shared, read, edit, request):
+    key = request.node.callspec.id
+    shown = json.loads(shared.call("POST", "/variables", {"key": key, "value": STORED}, 201)["value"])
+    shared.call("PATCH", f"/variables/{key}", {"value": shown | edit}, 422)
+    for whole in (shown, STORED):
+        shared.call("PATCH", f"/variables/{key}", {"value": whole | {"region": "south"}})
+        (real,) = shared.call("POST", "/exports/variables", {"keys": [key]})["variables"]
+        assert json.loads(real["value"]) == STORED | {"region": "south"}

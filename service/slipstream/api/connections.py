@@ -10,7 +10,8 @@ from slipstream.api import bulk, http
 from slipstream.api.http import Model, Name, Note, Patching
 from slipstream.api.paging import Counted, Page
 from slipstream.api.routing import Routes
-from slipstream.api.settings import ExportBody, Settings, as_text, restored, shown
+from slipstream.api.secrecy import restored, shown
+from slipstream.api.settings import ExportBody, Settings, as_text
 from slipstream.core.connections import FIELDS
 from slipstream.core.errors import InvalidError
 from slipstream.core.jobs import ConnectionJob, Problem, Tested

@@ -13,6 +13,7 @@ from slipstream.api.paths import DAG, INSTANCE, MAP_INDEX, RUN, InstancePath, Ru
 from slipstream.api.routing import Routes
 from slipstream.api.run_shapes import InstanceResponse, RunResponse, show_instances
 from slipstream.api.runs import get_run
+from slipstream.api.secrecy import restored_note
 from slipstream.core.errors import InvalidError, NotFoundError, did_you_mean
 from slipstream.core.limits import PAGE_LENGTH
 from slipstream.core.roles import Role, User
@@ -140,24 +141,25 @@ async def clear_run(
     """Have a run's tasks run again. A dry run, which is the default, lists them."""
     selection = Selection(dag_id=path.dag_id, run_id=path.dag_run_id)
     how = Clearing(only_failed=body.only_failed, on_latest_version=body.run_on_latest_version is not False)
+    note = await _note_for_run(context, path, body.note)
     cleared = await rerun.clear(context, selection, how, user.name, dry_run=body.dry_run)
     if body.dry_run:
         return await _show_affected(context, *cleared)
-    if body.note is not None:
-        await _note_run(context, user, path, body.note)
+    if note is not None:
+        await _note_run(context, user, path, note)
     return await get_run(context, path)
+
+
+async def _note_for_run(context: Context, path: RunPath, sent: str | None) -> str | None:
+    """What to store. It may be refused, so ask before changing anything else."""
+    stored = sent and await edits.run_note(context.database.api, path.dag_id, path.dag_run_id)
+    return restored_note(context.secrets, sent, stored)
 
 
 async def _note_run(context: Context, user: User, path: RunPath, note: str | None) -> None:
     async with context.database.api.acquire() as connection:
         run = await rerun.find_run(connection, path.dag_id, path.dag_run_id)
-        note = _unmasked(context, note, await edits.run_note(connection, run.key))
         await edits.set_run_note(connection, run, note, user.name)
-
-
-def _unmasked(context: Context, note: str | None, stored: str | None) -> str | None:
-    """A note that comes back as it was shown, perhaps with more around it, keeps its secrets."""
-    return note.replace(context.secrets.mask(stored), stored, 1) if note and stored else note
 
 
 class RunPatch(Model):
@@ -171,10 +173,13 @@ async def patch_run(
 ) -> RunResponse:
     """Mark a run, or set its note."""
     fields = http.masked(update_mask or [], body)
+    note = await _note_for_run(
+        context, path, body.note if "note" in fields and body.note is not UNSET else None
+    )
     if "state" in fields and isinstance(body.state, str):
         await endings.mark_run(context, path.dag_id, path.dag_run_id, RunState(body.state), user.name)
-    if "note" in fields and body.note is not UNSET:
-        await _note_run(context, user, path, body.note)
+    if "note" in fields:
+        await _note_run(context, user, path, note)
     return await get_run(context, path)
 
 
@@ -315,23 +320,23 @@ async def _patch_tasks(
     limit: int = PAGE_LENGTH,
 ) -> Marking:
     fields, marked = http.masked(update_mask or [], patch), Marked([], [])
+    filters: dict[str, object] = {"dag_id": path.dag_id, "dag_run_id": path.dag_run_id}
+    filters["task_ids"] = [name for name, _ in tasks]
+    if indexes := [index for _, index in tasks if index >= 0]:
+        filters["map_index"] = indexes
+    named, notes = [] if dry_run else await listings.INSTANCES.rows(context.database.api, filters), None
+    if "note" in fields and patch.note is not UNSET:  # first, as it may be refused
+        by_old = {
+            old: restored_note(context.secrets, patch.note, old) for old in {row["note"] for row in named}
+        }
+        notes = [by_old[row["note"]] for row in named]
     if "new_state" in fields and isinstance(patch.new_state, str):
         selection = patch.selection(path.dag_id, path.dag_run_id, tasks)
         marked = await rerun.mark_tasks(
             context, selection, TaskState(patch.new_state), user.name, dry_run=dry_run
         )
-    if dry_run:
-        return await _show_marking(context, marked, limit)
-    filters = {"dag_id": path.dag_id, "dag_run_id": path.dag_run_id, "task_ids": [name for name, _ in tasks]}
-    indexes = [index for _, index in tasks if index >= 0]
-    async with context.database.api.acquire() as connection:
-        named = await listings.INSTANCES.rows(
-            connection, {**filters, "map_index": indexes} if indexes else filters
-        )
-        if "note" in fields and patch.note is not UNSET:
-            notes = {old: _unmasked(context, patch.note, old) for old in {row["note"] for row in named}}
-            await edits.set_instance_notes(
-                connection, named, [notes[row["note"]] for row in named], user.name
-            )
+    if notes:
+        async with context.database.api.acquire() as connection:
+            await edits.set_instance_notes(connection, named, notes, user.name)
     shown = marked.instances or [row["id"] for row in named]
     return await _show_marking(context, Marked(shown, marked.resumed), limit)

@@ -8,7 +8,8 @@ from slipstream.api import bulk, http
 from slipstream.api.http import Model, Name, Note, Patching
 from slipstream.api.paging import Counted, Page
 from slipstream.api.routing import Routes
-from slipstream.api.settings import ExportBody, Settings, as_text, restored, shown
+from slipstream.api.secrecy import restored, shown
+from slipstream.api.settings import ExportBody, Settings, as_text
 from slipstream.core.errors import InvalidError
 from slipstream.core.masking import MASK, is_sensitive
 from slipstream.core.roles import Role, User

@@ -226,8 +226,10 @@ async def _edit_instances(
     )
 
 
-async def run_note(db: Db, run: int) -> str | None:
-    note: str | None = await db.fetchval("SELECT note FROM run WHERE id = $1", run)
+async def run_note(db: Db, dag_id: str, run_id: str) -> str | None:
+    note: str | None = await db.fetchval(
+        "SELECT note FROM run WHERE dag_id = $1 AND run_id = $2", dag_id, run_id
+    )
     return note
 
 

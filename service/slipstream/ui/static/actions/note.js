@@ -15,7 +15,7 @@ export function editNote(ref, before) {
   openDialog(`Note on ${nameOf(ref)}`, () => {
     const draft = { note: before ?? "" };
     const isChanged = () => draft.note.trim() !== (before ?? "").trim();
-    // A note is stored as it is sent, so the stars would take the secret's place.
+    // The server refuses stars once the text around them has been edited.
     const isMasked = () => !!before?.includes(MASK) && draft.note.includes(MASK);
     return {
       body: () =>
