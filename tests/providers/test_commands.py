@@ -35,7 +35,7 @@ PACKAGES = [
 
 
 def metadata(name, version, *requirements):
-    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", "Provides-Extra: async.io"]
     return "\n".join(lines + [f"Requires-Dist: {requirement}" for requirement in requirements]) + "\n"
 
 
@@ -133,6 +133,12 @@ def test_a_provider_is_removed_only_with_those_that_need_it(providers):
     assert "postgres is not installed" in providers("remove", "postgres", status=1).stderr
 
 
+def test_a_mistyped_extra_is_an_error(providers):
+    providers("add", "postgres[Async_IO]")
+    refusal = providers("add", "postgres[async.io,asnyc-io]", status=1).stderr
+    assert "has no extra 'asnyc-io'; did you mean 'async-io'?" in refusal
+
+
 def test_a_driver_that_cannot_be_built_is_a_warning_with_a_remedy(providers):
     assert "apt-get install" in providers("add", "mysql").stderr
     assert "mysql" in providers.providers()
@@ -141,7 +147,7 @@ def test_a_driver_that_cannot_be_built_is_a_warning_with_a_remedy(providers):
 @pytest.mark.parametrize(
     ("name", "error"),
     [
-        ("postgress", f"the package index has no {PREFIX}postgress; did you mean postgres?"),
+        ("postgress", f"the package index has no {PREFIX}postgress; did you mean 'postgres'?"),
         ("postgres>=1", "write NAME or NAME==VERSION"),
         ("standard", "part of Slipstream"),
     ],

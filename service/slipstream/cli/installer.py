@@ -14,7 +14,7 @@ from uv import find_uv_bin
 
 from slipstream.cli import output, pip_settings
 from slipstream.core import providers
-from slipstream.core.errors import SlipstreamError
+from slipstream.core.errors import SlipstreamError, did_you_mean
 from slipstream.core.providers import SOURCE_DRIVERS, TESTED, Request, package_of
 
 
@@ -29,7 +29,7 @@ def installed() -> dict[str, str]:
     found = {
         providers.name_of(package.name): package.version
         for package in reversed([*metadata.distributions()])  # the first on the path is the one in use
-        if (package.name or "").lower().replace("_", "-").startswith(providers.PREFIX)
+        if _normal(package.name or "").startswith(providers.PREFIX)
     }
     return {name: found[name] for name in sorted(found) if name != providers.BUILT_IN}
 
@@ -55,7 +55,7 @@ def add(requests: Sequence[Request], latest: bool) -> None:
             if f"{package_of(name)} was not found in the" in error.said:
                 raise SlipstreamError(
                     f"there is no provider {name}: the package index has no {package_of(name)}"
-                    + providers.suggestion(name)
+                    + did_you_mean(name, [*TESTED, *providers.SHORT_NAMES])
                 ) from None
         raise
     # Only now is it known which other providers came along.
@@ -68,15 +68,28 @@ def add(requests: Sequence[Request], latest: bool) -> None:
             _install([f"{driver.package}>={driver.oldest}"], flags=["-qq"])  # no build log
         except _UvError:
             output.note(f"Warning: {name}'s default driver, {driver.package}, was not built.", driver.advice)
+    for request in requests:
+        _check_extras(request)
+
+
+def _check_extras(request: Request) -> None:
+    """uv goes on without an extra that a package lacks, and only the installed package lists them."""
+    offered = [*map(_normal, metadata.metadata(package_of(request.name)).get_all("Provides-Extra") or ())]
+    for extra in request.extras:
+        if _normal(extra) not in offered:
+            advice = did_you_mean(extra, offered) or f"; it has {', '.join(offered) or 'none'}"
+            raise SlipstreamError(f"{request.name} was added, but it has no extra {extra!r}{advice}")
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name.lower())
 
 
 def remove(names: Sequence[str]) -> None:
     present = installed()
     for name in names:
         if name not in present:
-            raise SlipstreamError(
-                f"the provider {name} is not installed{providers.suggestion(name, present)}"
-            )
+            raise SlipstreamError(f"the provider {name} is not installed{did_you_mean(name, present)}")
         if users := [other for other in present if other not in names and _needs(other, name)]:
             raise SlipstreamError(f"{name} is needed by {', '.join(users)}; remove them together, or keep it")
     _check_writable()

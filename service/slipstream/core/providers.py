@@ -4,8 +4,7 @@ A provider is named here as in its import path: `cncf.kubernetes` for `airflow.p
 """
 
 import re
-from collections.abc import Collection, Iterable
-from difflib import get_close_matches
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from slipstream.core.errors import SlipstreamError
@@ -95,13 +94,14 @@ SOURCE_DRIVERS = {
 }
 
 _REQUEST = re.compile(
-    r"(?P<name>[a-z0-9]+(?:[-_.][a-z0-9]+)*)(?P<extras>\[[-\w.,]+\])?(?:==(?P<version>\d[\w.!+]*))?", re.ASCII
+    r"(?P<name>[a-z0-9]+(?:[-_.][a-z0-9]+)*)(?:\[(?P<extras>[-\w.,]+)\])?(?:==(?P<version>\d[\w.!+]*))?",
+    re.ASCII,
 )
 
 
 class Request(NamedTuple):
     name: str
-    extras: str
+    extras: tuple[str, ...]
     version: str | None
 
     @classmethod
@@ -113,11 +113,12 @@ class Request(NamedTuple):
         name = name_of(found["name"])
         if name == BUILT_IN:
             raise SlipstreamError("the standard provider is part of Slipstream, and is always there")
-        return cls(name, found["extras"] or "", found["version"])
+        return cls(name, tuple(filter(None, (found["extras"] or "").split(","))), found["version"])
 
     def requirement(self, latest: bool) -> str:
         version = self.version or (None if latest else TESTED.get(self.name))
-        return package_of(self.name) + self.extras + (f"=={version}" if version else "")
+        extras = f"[{','.join(self.extras)}]" if self.extras else ""
+        return package_of(self.name) + extras + (f"=={version}" if version else "")
 
 
 def name_of(spelling: str) -> str:
@@ -133,8 +134,3 @@ def package_of(name: str) -> str:
 
 def libraries_for(names: Iterable[str]) -> set[str]:
     return {*_ASSUMED, *(library for name in names for library in _ASSUMED_BY.get(name, ()))}
-
-
-def suggestion(name: str, among: Collection[str] = (*TESTED, *SHORT_NAMES)) -> str:
-    """The end of a sentence about a name that was not found."""
-    return "".join(f"; did you mean {close}?" for close in get_close_matches(name, among, n=1, cutoff=0.7))
