@@ -166,7 +166,12 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize(
     ("command", "number", "status"),
-    [("run", signal.SIGINT, 130), ("run", signal.SIGTERM, 143), ("python", signal.SIGTERM, -signal.SIGTERM)],
+    [
+        ("run", signal.SIGINT, 130),
+        ("run", signal.SIGTERM, 143),
+        ("run", signal.SIGKILL, -signal.SIGKILL),
+        ("python", signal.SIGTERM, -signal.SIGTERM),
+    ],
 )
 def test_a_signal_stops_the_tasks_and_leaves_nothing(project, command, number, status):
     project.define("stuck.py", STUCK)
@@ -174,8 +179,9 @@ def test_a_signal_stops_the_tasks_and_leaves_nothing(project, command, number, s
     until((project.folder / "began").exists, "the task to begin")
     process.send_signal(number)
     assert project.finish(process).returncode == status
-    assert (project.folder / "cleaned").exists()
+    assert (project.folder / "cleaned").exists() or number == signal.SIGKILL
     until(lambda: not project.leftovers(), "the engine to end")
+    assert (project.folder / "cleaned").exists()
 
 
 def test_a_reader_that_leaves_ends_the_run(project):
@@ -189,9 +195,12 @@ def test_a_reader_that_leaves_ends_the_run(project):
     assert process.returncode == 128 + signal.SIGPIPE
 
 
-def test_a_signal_during_the_start_leaves_nothing(project):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGKILL, -signal.SIGKILL)])
+def test_a_signal_during_the_start_leaves_nothing(project, number, status):
     project.define("stuck.py", STUCK)
     process = project.start(SLIPSTREAM, "run", "stuck.py", PROJECT=str(project.folder))
-    until(lambda: list(project.temporary.glob("slipstream-scratch-*")), "the database's folder")
-    process.terminate()
-    assert project.finish(process).returncode == 143
+    until(lambda: list(project.temporary.glob("slipstream-scratch-*/*")), "the database's folder")
+    process.send_signal(number)
+    assert project.finish(process).returncode == status
+    if number == signal.SIGKILL:
+        until(lambda: not project.leftovers(), "the janitor to end")

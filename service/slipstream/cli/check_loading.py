@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import os
 import tempfile
 from collections.abc import AsyncIterator
@@ -30,7 +29,7 @@ from slipstream.core.jobs import (
 )
 from slipstream.core.schedules import Plan, Question
 from slipstream.core.settings import Settings
-from slipstream.core.wire import LOCK_NAME, RUNNER_FOLDER
+from slipstream.executors.launcher import outlive_supervisor
 from slipstream.executors.local import LocalExecutor
 from slipstream.scheduler.scan import File, scan
 from slipstream.scheduler.timetables import ANSWER_SECONDS
@@ -142,13 +141,7 @@ async def loader_for(folder: Path, loading: Loading) -> AsyncIterator[Loader]:
         except* SlipstreamError as errors:
             raise errors.exceptions[0] from None
         finally:
-            await asyncio.to_thread(_outlive_supervisor, settings.home)
-
-
-def _outlive_supervisor(home: Path) -> None:
-    """It leaves once it has no server and has ended all that the files started."""
-    with contextlib.suppress(FileNotFoundError), open(home / RUNNER_FOLDER / LOCK_NAME) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+            await asyncio.to_thread(outlive_supervisor, settings.home)
 
 
 def _new_id() -> str:

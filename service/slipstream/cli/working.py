@@ -12,7 +12,7 @@ import structlog
 
 from slipstream.cli.logs import set_up_logging
 from slipstream.core.errors import SlipstreamError
-from slipstream.core.wire import LOCK_NAME, RUNNER_FOLDER
+from slipstream.executors.launcher import has_supervisor
 from slipstream.worker.relay import Post
 from slipstream.worker.service import Worker
 from slipstream.worker.uplink import Uplink
@@ -31,7 +31,7 @@ def own_home(home: Path) -> Iterator[None]:
         try:
             home.mkdir(0o700, parents=True, exist_ok=True)
             fcntl.flock(stack.enter_context((home / _LOCK).open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not _has_supervisor(home):  # these are never synced, and the host may have crashed
+            if not has_supervisor(home):  # these are never synced, and the host may have crashed
                 for unpacked in ("code", "versions"):
                     shutil.rmtree(home / unpacked, ignore_errors=True)
             for private in ("logs", "code", "versions"):
@@ -43,15 +43,6 @@ def own_home(home: Path) -> Iterator[None]:
         except OSError as error:
             raise SlipstreamError(f"cannot use the home {home}: {error.strerror}") from error
         yield
-
-
-def _has_supervisor(home: Path) -> bool:
-    try:
-        with (home / RUNNER_FOLDER / LOCK_NAME).open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (FileNotFoundError, BlockingIOError) as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 async def work(post: Post, server_url: str, token: str, broker_url: str, attempt: str | None) -> None:

@@ -1,6 +1,7 @@
 """Reaches a home's supervisor, and starts one if there is none."""
 
 import asyncio
+import fcntl
 import os
 import socket
 import struct
@@ -12,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from slipstream.core.errors import SlipstreamError
-from slipstream.core.wire import NO_ROOM, RUNNER_FOLDER, SOCKET_NAME, StopTasks, frame
+from slipstream.core.wire import LOCK_NAME, NO_ROOM, RUNNER_FOLDER, SOCKET_NAME, StopTasks, frame
 
 _LONGEST_SOCKET_PATH = 103  # on macOS; Linux allows 107
 _POLL_SECONDS = 0.005
@@ -105,3 +106,18 @@ def _start(home: Path, environment: Mapping[str, str]) -> subprocess.Popen[bytes
 
 def _last_words(folder: Path) -> str:
     return (folder / _ERRORS_NAME).read_text(errors="replace").rstrip().rpartition("\n")[2]
+
+
+def outlive_supervisor(home: Path) -> None:
+    """It leaves once it has no server, and its jobs have ended."""
+    with suppress(FileNotFoundError), open(home / RUNNER_FOLDER / LOCK_NAME) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+
+def has_supervisor(home: Path) -> bool:
+    try:
+        with (home / RUNNER_FOLDER / LOCK_NAME).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (FileNotFoundError, BlockingIOError) as error:
+        return isinstance(error, BlockingIOError)
+    return False

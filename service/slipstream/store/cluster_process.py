@@ -127,6 +127,15 @@ class Postmaster:
                 break
         shutil.rmtree(self._socket_folder, ignore_errors=True)
 
+    def stop_orphan(self) -> None:
+        """Of an owner that was killed. It may be halfway through initdb or its start, and deaf to a stop."""
+        for _ in self._patiently():
+            with try_lock(self._processes_lock) as lock:
+                if lock is not None or (self._data.exists() and self._is_listening()):
+                    break
+        if self._data.exists():
+            self.stop()
+
     def _patiently(self) -> Iterator[None]:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline:

@@ -10,10 +10,12 @@ from slipstream.core.errors import SlipstreamError
 from slipstream.store.cluster_process import Postmaster
 from slipstream.store.cluster_programs import Account, installed_versions, not_installed
 
+_LINK = "scratch"
+
 
 @contextmanager
-def scratch_cluster() -> Iterator[str]:
-    """Yields its URL. Afterwards nothing is left of it."""
+def scratch_cluster(home: Path) -> Iterator[str]:
+    """Yields its URL. Afterwards nothing is left of it but a link in the home."""
     account = Account.default()
     versions = installed_versions(account)
     if not versions:
@@ -24,6 +26,7 @@ def scratch_cluster() -> Iterator[str]:
             parent = None if account.can_enter(Path(tempfile.gettempdir())) else "/tmp"
             folder = Path(tempfile.mkdtemp(prefix="slipstream-scratch-", dir=parent))
             stack.callback(shutil.rmtree, folder)
+            (home / _LINK).symlink_to(folder)
             folder.chmod(0o711)
             postmaster = Postmaster(folder / "data", versions[max(versions)], account, durable=False)
             postmaster.initialise()
@@ -32,3 +35,10 @@ def scratch_cluster() -> Iterator[str]:
         except OSError as error:
             raise SlipstreamError(f"Cannot set up a temporary database: {error}.") from error
         yield postmaster.url
+
+
+def discard_cluster(home: Path) -> None:
+    """For one whose owner was killed, at whatever stage."""
+    if (folder := (home / _LINK).resolve()).exists():
+        Postmaster(folder / "data", Path(), Account.default(), durable=False).stop_orphan()
+        shutil.rmtree(folder)

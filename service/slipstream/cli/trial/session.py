@@ -3,6 +3,8 @@
 import contextlib
 import os
 import signal
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -42,11 +44,11 @@ def conduct(trial: Trial) -> Report:
             signal.signal(number, lambda number, _: stops.append(number))
     with (
         tempfile.TemporaryDirectory(prefix="slipstream-trial-") as home,
-        _leaving_no_process(),
+        _leaving_no_process(home),
         contextlib.ExitStack() as stack,
     ):
         with ThreadPoolExecutor(1) as thread:
-            cluster = thread.submit(stack.enter_context, scratch_cluster())
+            cluster = thread.submit(stack.enter_context, scratch_cluster(Path(home)))
             from slipstream.cli.trial import engine  # which takes about as long as initdb
 
         url = cluster.result()
@@ -57,7 +59,7 @@ def conduct(trial: Trial) -> Report:
 
 
 @contextlib.contextmanager
-def _leaving_no_process() -> Iterator[None]:
+def _leaving_no_process(home: str) -> Iterator[None]:
     """The supervisor is made to outlive a server, and its processes have sessions of their own."""
 
     def children() -> set[int]:
@@ -65,6 +67,7 @@ def _leaving_no_process() -> Iterator[None]:
 
     inherited = children()  # as from a shell's process substitution
     processes.adopt_orphans()
+    janitor = _post_janitor(home)
     try:
         yield
     finally:
@@ -72,3 +75,16 @@ def _leaving_no_process() -> Iterator[None]:
             processes.kill_trees(left)
             time.sleep(_POLL_SECONDS)
             list(processes.reap())
+        janitor.communicate()
+
+
+def _post_janitor(home: str) -> subprocess.Popen[bytes]:
+    """Against SIGKILL: a shell that waits for its pipe to close. At any other end it is killed first."""
+    janitor = (sys.executable, "-P", "-m", "slipstream.cli.trial.janitor", home)
+    return subprocess.Popen(
+        ("/bin/sh", "-c", 'read -r _; exec "$@"', "janitor", *janitor),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
