@@ -1,6 +1,6 @@
 """Time each read route on a history of a million task instances, and a burst of triggers.
 
-    python benchmarks/api.py .venv/bin/slipstream [path/to/airflow]
+    python benchmarks/api.py
 
 The history has 500 runs of each of 100 DAGs (see history.py).
 One client asks over one connection, about a random DAG and run each time.
@@ -11,14 +11,15 @@ import http.client
 import random
 import re
 import statistics
-import sys
-import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from engines import Engine, engine, wait_for
 from history import start_with_history
+from results import Figure, Table, alone, side_by_side
+from stamps import dag_folder
+from suite import Options, run_alone
 
 DAGS, RUNS, TASKS = 100, 500, 20
 REQUESTS, SECONDS_A_ROUTE = 60, 6
@@ -36,12 +37,6 @@ with DAG("dag_NUMBER", tags=["team_NUMBER"[:6]]):
     value = first()
     for number in range(1, {TASKS}):
         value = step.override(task_id=f"step_{{number}}")(value)
-"""
-SINGLE = """
-from airflow.sdk import DAG, task
-
-with DAG("single"):
-    task(lambda: None, task_id="only")()
 """
 RUN, EVERYWHERE = "/api/v2/dags/{dag_id}/dagRuns/{dag_run_id}", "/api/v2/dags/~/dagRuns/~/taskInstances"
 # Besides every GET route as it is.
@@ -87,8 +82,8 @@ def filled(route: str, chance: random.Random) -> str:
     return re.sub(r"\{(\w+)\}", lambda name: known.get(name[1], "1"), route)
 
 
-def p95_ms(made: Engine, route: str) -> float | None:
-    """None if the engine has no such route, or nothing to show on it."""
+def p95(made: Engine, route: str) -> Figure | None:
+    """None if the engine has no such route, or nothing to show on it. The first request warms it up."""
     connection, chance, took = http.client.HTTPConnection("127.0.0.1", made.port), random.Random(1), []
     while len(took) <= REQUESTS and (len(took) < 4 or sum(took) < SECONDS_A_ROUTE):
         path, began = filled(route, chance), time.perf_counter()
@@ -98,10 +93,10 @@ def p95_ms(made: Engine, route: str) -> float | None:
         took.append(time.perf_counter() - began)
         if answer.status != 200 or "html" in answer.headers.get_content_type():
             return None
-    return 1000 * statistics.quantiles(took[1:], n=20, method="inclusive")[-1]  # the first warms it up
+    return Figure(1000 * statistics.quantiles(took[1:], n=20, method="inclusive")[-1], "ms")
 
 
-def burst_of_triggers(made: Engine) -> str:
+def burst_of_triggers(made: Engine) -> Table:
     made.unpause("single")
     began = time.monotonic()
     with ThreadPoolExecutor(CLIENTS) as clients:
@@ -110,39 +105,33 @@ def burst_of_triggers(made: Engine) -> str:
         )
         acknowledged = {answer["dag_run_id"] for answer in answers}
     took, done = time.monotonic() - began, "/dags/single/dagRuns?state=success"
-    wait_for(
-        "end of the runs", lambda: made.get(f"{done}&limit=0")["total_entries"] >= len(acknowledged), 300
-    )
+    wait_for("end of the runs", lambda: made.count(done) >= len(acknowledged), 300)
+    ended = time.monotonic() - began
     lost = acknowledged - {run["dag_run_id"] for run in made.collect(done, "dag_runs")}
-    return (
-        f"{TRIGGERS} triggers from {CLIENTS} clients: {len(acknowledged)} runs acknowledged in {took:.1f} s, "
-        f"{len(lost)} lost, all ended after {time.monotonic() - began:.1f} s"
-    )
+    figures = {
+        "Runs acknowledged": Figure(len(acknowledged)),
+        "All acknowledged after": Figure(took, "s"),
+        "All ended after": Figure(ended, "s"),
+        "Lost": Figure(len(lost)),
+    }
+    return Table(f"{TRIGGERS:,} triggers from {CLIENTS} clients", alone(figures))
 
 
-def main(programs: list[str]) -> None:
-    routes, results, burst = [], {}, ""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "single.py").write_text(SINGLE)
-        for number in range(DAGS):
-            Path(folder, f"dag_{number:03}.py").write_text(SOURCE.replace("NUMBER", f"{number:03}"))
-        for program in programs:
-            with engine(program, Path(folder)) as made:
-                prepare(made)
-                paths = made.request("GET", "/openapi.json")["paths"]
-                routes = (
-                    routes
-                    or [path for path in paths if "get" in paths[path] and "/v1/" not in path] + QUERIES
-                )
-                results[made.name] = {route: p95_ms(made, route) for route in routes}
-                burst = burst or burst_of_triggers(made)
-    print("| p95, ms |", " | ".join(results), "| ratio |")
-    for route in routes:
-        ours, *theirs = times = [result[route] for result in results.values()]
-        ratio = f"{theirs[0] / ours:.1f}x" if ours and any(theirs) else ""
-        print(f"| {route} |", " | ".join(f"{ms:.1f}" if ms else "-" for ms in times), f"| {ratio} |")
-    print(burst)
+def measure(options: Options) -> Iterator[Table]:
+    routes, sides = [], {}
+    sources = {f"dag_{number:03}": SOURCE.replace("NUMBER", f"{number:03}") for number in range(DAGS)}
+    for program in options.programs:
+        with dag_folder(sources, "single") as folder, engine(program, folder) as made:
+            prepare(made)
+            paths = made.request("GET", "/openapi.json")["paths"]
+            routes = (
+                routes or [path for path in paths if "get" in paths[path] and "/v1/" not in path] + QUERIES
+            )
+            sides[made.name] = {route: p95(made, route) for route in routes}
+            if made.name == "slipstream":
+                yield burst_of_triggers(made)
+    yield Table("The API's p95, with a million task instances", side_by_side(sides))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    run_alone(measure)

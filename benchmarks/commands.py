@@ -1,24 +1,26 @@
 """Time the commands that need no server: `slipstream --help`, and `slipstream check` on a folder.
 
-    python benchmarks/commands.py [.venv/bin/slipstream] [--files 500] [--json]
+    python benchmarks/commands.py
 
 The folder is written for the occasion. Its files differ in dialect, schedule, size and text. Three of its
 five kinds are plain; the others read a file, a variable or the clock as they load. One file in fifty has a
 mistake, and the check must find exactly those.
 """
 
-import argparse
 import json
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
+from results import Figure, Table, alone
+from suite import Options, run_alone
+
 HELP_ROUNDS, CHECK_ROUNDS = 20, 3
-FAULTY_EVERY = 50
+FILES, FAULTY_EVERY = 500, 50
 
 CLASSIC = """
 from datetime import datetime, timedelta
@@ -171,7 +173,8 @@ def timed(*command: str | Path) -> tuple[float, str]:
     return time.perf_counter() - began, done.stdout
 
 
-def measure(program: str, files: int) -> dict[str, float]:
+def measure(options: Options) -> Iterator[Table]:
+    program, files = options.slipstream, FILES
     helps = [timed(program, "--help") for _ in range(HELP_ROUNDS)]
     if not all("check" in text for _, text in helps):
         raise RuntimeError("--help did not list the commands")
@@ -182,24 +185,14 @@ def measure(program: str, files: int) -> dict[str, float]:
         report = json.loads(text)
         if (len(report["dags"]), len(report["findings"]), report["errors"]) != (files, faulty, faulty):
             raise RuntimeError(f"expected {files} DAGs and {faulty} errors, but got {report['findings'][:3]}")
-    return {
-        "help_ms": 1000 * statistics.median(seconds for seconds, _ in helps),
-        "check_files": files,
-        "check_s": statistics.median(seconds for seconds, _ in checks),
+    figures = {
+        "`slipstream --help`": Figure(1000 * statistics.median(seconds for seconds, _ in helps), "ms"),
+        f"`slipstream check` on {files} files": Figure(
+            statistics.median(seconds for seconds, _ in checks), "s"
+        ),
     }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("program", nargs="?", default=str(Path(sys.executable).with_name("slipstream")))
-    parser.add_argument("--files", type=int, default=500)
-    parser.add_argument("--json", action="store_true")
-    args = parser.parse_args()
-    figures = measure(args.program, args.files)
-    print(json.dumps(figures) if args.json else "\n".join(f"{n:14}{v:8.2f}" for n, v in figures.items()))
+    yield Table("Commands", alone(figures))
 
 
 if __name__ == "__main__":
-    main()
+    run_alone(measure)

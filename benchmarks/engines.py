@@ -1,9 +1,10 @@
 """Start Slipstream or Apache Airflow 3 on a scratch Postgres, and drive it through its REST API.
 
 Both get the same treatment: a private cluster with default durability, loopback only, and
-nothing but the public command line and HTTP API. Standard library only.
+nothing but the public command line and HTTP API.
 """
 
+import asyncio
 import contextlib
 import glob
 import json
@@ -20,7 +21,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import asyncpg
+import processes
+from distance import further_away
+
 PASSWORD = "benchmark-password"
+SLOTS = 8
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -85,9 +91,9 @@ def redis() -> Iterator[str]:
 class Engine:
     """One orchestrator. `program` is the path of a `slipstream` or an `airflow` executable."""
 
-    def __init__(self, program: str, dags: Path, home: Path, database: str, slots: int) -> None:
+    def __init__(self, program: str, dags: Path, home: Path, database: str) -> None:
         self.program = os.path.abspath(shutil.which(program) or program)
-        self.dags, self.home, self.database, self.slots = dags, home, database, slots
+        self.dags, self.home, self.database = dags, home, database
         self.port = free_port()
         self.processes: list[subprocess.Popen[bytes]] = []
         self.env = {**os.environ, "BENCHMARK_SCRATCH": str(home)}
@@ -99,7 +105,7 @@ class Engine:
     def _slipstream(self) -> list[list[str]]:
         self.name = "slipstream"
         self.env |= {"SLIPSTREAM_DATABASE_URL": self.database, "SLIPSTREAM_ADMIN_PASSWORD": PASSWORD}
-        flags = {"dags": self.dags, "home": self.home, "port": self.port, "parallelism": self.slots}
+        flags = {"dags": self.dags, "home": self.home, "port": self.port, "parallelism": SLOTS}
         return [["serve", *(f"--{flag}={value}" for flag, value in flags.items())]]
 
     def _airflow(self) -> list[list[str]]:
@@ -109,14 +115,14 @@ class Engine:
             "core__dags_folder": self.dags,
             "core__executor": "LocalExecutor",
             "core__load_examples": False,
-            "core__parallelism": self.slots,
+            "core__parallelism": SLOTS,
             "database__sql_alchemy_conn": self.database.replace("://", "+psycopg2://"),
             "scheduler__scheduler_idle_sleep_time": 0.05,
-            "scheduler__max_tis_per_query": self.slots,
+            "scheduler__max_tis_per_query": SLOTS,
             "scheduler__max_dagruns_per_loop_to_schedule": 100,
         }
         self.env["AIRFLOW_HOME"] = str(self.home)
-        self.name = "airflow " + self.cli("version").split()[-1]
+        self.name = "Airflow " + self.cli("version").split()[-1]
         passwords = self.home / "passwords.json"
         passwords.write_text(json.dumps({"admin": PASSWORD}))
         settings |= {
@@ -135,7 +141,7 @@ class Engine:
 
     def use_celery(self, broker: str, workers: int) -> None:
         """Before `start`. The slots are shared out among the workers."""
-        slots = [f"{self.slots // workers}" for _ in range(workers)]
+        slots = [f"{SLOTS // workers}" for _ in range(workers)]
         if self.name == "slipstream":
             self.env |= {
                 "SLIPSTREAM_EXECUTOR": "celery",
@@ -190,20 +196,18 @@ class Engine:
 
     def tree(self) -> list[int]:
         """The ids of the processes that `start` began, and of their descendants."""
-        pids = [process.pid for process in self.processes if process.poll() is None]
-        for pid in pids:
-            for children in glob.glob(f"/proc/{pid}/task/*/children"):
-                with contextlib.suppress(OSError):
-                    pids += map(int, Path(children).read_text().split())
-        return pids
+        return processes.with_descendants(process.pid for process in self.processes if process.poll() is None)
+
+    def postgres_tree(self) -> list[int]:
+        async def postmaster() -> int:
+            async with asyncpg.create_pool(self.database, min_size=1) as pool:
+                return int((await pool.fetchval("SELECT pg_read_file('postmaster.pid')")).split()[0])
+
+        return processes.with_descendants([asyncio.run(postmaster())])
 
     def memory_mb(self) -> float:
-        """Proportional set size of the whole process tree, Postgres left out."""
-        kb = 0
-        for pid in self.tree():
-            with contextlib.suppress(OSError, IndexError):
-                kb += int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
-        return kb / 1024
+        """Of the whole process tree, Postgres left out."""
+        return processes.memory_mb(self.tree())
 
     def kill(self) -> None:
         """SIGKILL the whole tree, as a power cut would."""
@@ -240,33 +244,42 @@ class Engine:
             if not page[key] or len(rows) >= page["total_entries"]:
                 return rows
 
-    def unpause(self, dag_id: str, timeout: float = 120) -> None:
-        wait_for(f"DAG {dag_id}", lambda: self.get(f"/dags/{dag_id}"), timeout)
-        self.request("PATCH", f"{self.api}/dags/{dag_id}?update_mask=is_paused", {"is_paused": False})
+    def count(self, path: str) -> int:
+        return self.get(f"{path}{'&' if '?' in path else '?'}limit=1")["total_entries"]
 
-    def trigger(self, dag_id: str, run_id: str) -> None:
-        self.request(
-            "POST", f"{self.api}/dags/{dag_id}/dagRuns", {"dag_run_id": run_id, "logical_date": None}
-        )
+    def set_paused(self, dag_id: str, is_paused: bool) -> None:
+        self.request("PATCH", f"{self.api}/dags/{dag_id}?update_mask=is_paused", {"is_paused": is_paused})
 
-    def finish(self, dag_id: str, run_id: str, timeout: float, every: float = 0.2) -> str:
+    def unpause(self, dag_id: str) -> None:
+        wait_for(f"DAG {dag_id}", lambda: self.get(f"/dags/{dag_id}"), 120)
+        self.set_paused(dag_id, False)
+
+    def trigger(self, dag_id: str, run_id: str, **conf: object) -> None:
+        run = {"dag_run_id": run_id, "logical_date": None, "conf": conf}
+        self.request("POST", f"{self.api}/dags/{dag_id}/dagRuns", run)
+
+    def finish(self, dag_id: str, run_id: str, every: float = 0.25) -> str:
         """Wait for a run to end and return its state."""
 
         def ended() -> str | None:
             state = self.get(f"/dags/{dag_id}/dagRuns/{run_id}")["state"]
             return state if state in ("success", "failed") else None
 
-        return wait_for(f"end of {dag_id}/{run_id}", ended, timeout, every)
+        return wait_for(f"end of {dag_id}/{run_id}", ended, 900, every)
+
+    def succeed(self, dag_id: str, run_id: str, every: float = 0.25) -> None:
+        if self.finish(dag_id, run_id, every) != "success":
+            raise RuntimeError(f"{dag_id}/{run_id} failed on {self.name}")
 
 
 @contextlib.contextmanager
-def engine(program: str, dags: Path, slots: int = 8) -> Iterator[Engine]:
-    """Yield an engine that is set up but not started."""
-    home = Path(tempfile.mkdtemp(prefix="engine-"))
-    with postgres() as database:
-        made = Engine(program, dags.resolve(), home, database, slots)
-        try:
-            yield made
-        finally:
-            made.kill()
-            shutil.rmtree(home, ignore_errors=True)
+def engine(program: str, dags: Path, round_trip_ms: float = 0) -> Iterator[Engine]:
+    """Yield an engine that is set up but not started, with its database so far away."""
+    with contextlib.ExitStack() as stack:
+        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="engine-", ignore_cleanup_errors=True))
+        database = stack.enter_context(postgres())
+        if round_trip_ms:
+            database = stack.enter_context(further_away(database, round_trip_ms))
+        made = Engine(program, dags.resolve(), Path(home), database)
+        stack.callback(made.kill)
+        yield made

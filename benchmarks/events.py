@@ -1,29 +1,32 @@
 """Time how long a change takes to reach many websocket clients.
 
-    python benchmarks/events.py .venv/bin/slipstream
+    python benchmarks/events.py
 
 Each change pauses or unpauses a DAG. The time runs from just before that request is sent until a
 client has decoded the event, so it includes the request and its commit. All clients share one
 process, whose own work is in the figures too. It needs aiohttp and uvloop, which Slipstream brings.
 """
 
-import argparse
 import asyncio
 import contextlib
 import json
 import statistics
 import time
+from collections.abc import Iterator
 
 import aiohttp
 import uvloop
 from engines import Engine, engine
-from overhead import DAGS, report
+from results import Figure, Table, alone
+from stamps import DAGS, timed_run
+from suite import Options, run_alone
 
 WANTED = "dag_id=single&state=paused&state=unpaused&keepalive=15"
+CLIENTS, CHANGES = 500, 300
 WARM_UP = 10  # changes that are not counted
 
 
-async def measure(e: Engine, clients: int, changes: int) -> dict[str, float]:
+async def time_changes(e: Engine) -> dict[str, Figure]:
     api = f"http://127.0.0.1:{e.port}{e.api}"
     delays: list[float] = []
     async with contextlib.AsyncExitStack() as stack:
@@ -36,7 +39,7 @@ async def measure(e: Engine, clients: int, changes: int) -> dict[str, float]:
         )
         sockets = [
             await stack.enter_async_context(session.ws_connect(f"{api}/events?{WANTED}"))
-            for _ in range(clients)
+            for _ in range(CLIENTS)
         ]
 
         async def arrival(socket: aiohttp.ClientWebSocketResponse, state: str) -> float:
@@ -46,7 +49,7 @@ async def measure(e: Engine, clients: int, changes: int) -> dict[str, float]:
                 raise RuntimeError(f"expected {state}, and got {event}")
             return time.perf_counter()
 
-        for number in range(WARM_UP + changes):
+        for number in range(WARM_UP + CHANGES):
             paused = number % 2 == 0
             arrivals = asyncio.gather(
                 *(arrival(each, "paused" if paused else "unpaused") for each in sockets)
@@ -58,23 +61,17 @@ async def measure(e: Engine, clients: int, changes: int) -> dict[str, float]:
             if number >= WARM_UP:
                 delays += (1000 * (at - began) for at in times)
     percentiles = statistics.quantiles(delays, n=100)
-    return {"clients": clients, "p50_ms": percentiles[49], "p99_ms": percentiles[98], "max_ms": max(delays)}
+    times = {"Median": percentiles[49], "p99": percentiles[98], "Slowest": max(delays)}
+    return {name: Figure(ms, "ms") for name, ms in times.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program")
-    parser.add_argument("--clients", type=int, default=500)
-    parser.add_argument("--changes", type=int, default=300)
-    parser.add_argument("--json", action="store_true")
-    args = parser.parse_args()
-    with engine(args.program, DAGS) as e:
+def measure(options: Options) -> Iterator[Table]:
+    with engine(options.slipstream, DAGS) as e:
         e.start()
         e.unpause("single")
-        e.trigger("single", "warm-up")
-        e.finish("single", "warm-up", timeout=60)
-        report({e.name: uvloop.run(measure(e, args.clients, args.changes))}, args.json)
+        timed_run(e, "single", "warm-up")
+        yield Table(f"From a request to {CLIENTS} websocket clients", alone(uvloop.run(time_changes(e))))
 
 
 if __name__ == "__main__":
-    main()
+    run_alone(measure)

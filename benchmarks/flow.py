@@ -1,60 +1,70 @@
 """Time a narrow and a wide map, and weigh a thousand sensors that wait.
 
-python benchmarks/flow.py .venv/bin/slipstream
+python benchmarks/flow.py
 """
 
 import statistics
-import sys
 import time
-from pathlib import Path
+from collections.abc import Iterator
 
 from engines import Engine, engine, wait_for
+from results import Figure, Table, alone
+from stamps import dag_folder, source_of, stamped
+from suite import Options, run_alone
 
-DAGS = Path(__file__).with_name("flow_dags")
-SENSORS = 1000
-
-
-def start(e: Engine, dag_id: str, run_id: str, width: int) -> None:
-    e.request("POST", f"{e.api}/dags/{dag_id}/dagRuns", {"dag_run_id": run_id, "conf": {"width": width}})
+NARROW, WIDE, SENSORS = 200, 10_000, 1000
 
 
 def map_rate(e: Engine, run_id: str, width: int) -> float:
     """Tasks a second, from the trigger to the last task's code."""
     began = time.time()
-    start(e, "wide", run_id, width)
-    state = e.finish("wide", run_id, timeout=900, every=0.5)
-    times = [float(line) for line in (e.home / f"{run_id}.stamps").read_text().split()]
-    if state != "success" or len(times) != width:
-        raise RuntimeError(f"the run ended as {state}, after {len(times)} of {width} tasks")
-    return width / (max(times) - began)
+    e.trigger("wide", run_id, width=width)
+    e.succeed("wide", run_id)
+    return width / (stamped(e.home, run_id, width)[-1] - began)
 
 
 def let_sensors_wait(e: Engine, run_id: str, count: int) -> None:
-    start(e, "sensors", run_id, count)
-    waiting = f"/dags/sensors/dagRuns/{run_id}/taskInstances?limit=1&state=up_for_reschedule"
-    wait_for("waiting sensors", lambda: e.get(waiting)["total_entries"] == count, 120)
+    e.trigger("sensors", run_id, width=count)
+    waiting = f"/dags/sensors/dagRuns/{run_id}/taskInstances?state=up_for_reschedule"
+    wait_for("waiting sensors", lambda: e.count(waiting) == count, 120)
     time.sleep(3)  # for a few looks at the file
 
 
-def main(program: str) -> None:
-    with engine(program, DAGS) as e:
-        e.start()
-        e.unpause("wide")
-        map_rate(e, "warm-up", 200)
-        narrow = statistics.median(map_rate(e, f"narrow{n}", 200) for n in range(5))
-        wide = map_rate(e, "wide", 10_000)
-    print(f"   200-way map {narrow:6.0f} tasks/s")
-    print(f"10,000-way map {wide:6.0f} tasks/s, {wide / narrow:.0%} of that")
-    with engine(program, DAGS) as e:
-        e.start()
-        e.unpause("sensors")
-        let_sensors_wait(e, "one", 1)
-        before, processes = e.memory_mb(), len(e.tree())
-        let_sensors_wait(e, "many", SENSORS)
-        slots = e.get("/pools/default_pool")["occupied_slots"]
-        more = f"{e.memory_mb() - before:.1f} MB and {len(e.tree()) - processes} processes"
-        print(f"{SENSORS} waiting sensors take {slots} slots, and add {more}")
+def time_maps(e: Engine) -> dict[str, Figure]:
+    e.unpause("wide")
+    map_rate(e, "warm-up", NARROW)
+    narrow = statistics.median(map_rate(e, f"narrow{n}", NARROW) for n in range(5))
+    return {
+        f"A task mapped {NARROW} ways": Figure(narrow, "tasks/s"),
+        f"A task mapped {WIDE:,} ways": Figure(map_rate(e, "wide", WIDE), "tasks/s"),
+    }
+
+
+def weigh_sensors(e: Engine) -> dict[str, Figure]:
+    e.unpause("sensors")
+    let_sensors_wait(e, "one", 1)
+    memory, processes = e.memory_mb(), len(e.tree())
+    let_sensors_wait(e, "many", SENSORS)
+    return {
+        f"Slots that {SENSORS:,} waiting sensors take": Figure(
+            e.get("/pools/default_pool")["occupied_slots"]
+        ),
+        "Processes that they add": Figure(len(e.tree()) - processes),
+        "Memory that they add": Figure(e.memory_mb() - memory, "MB"),
+    }
+
+
+def measure(options: Options) -> Iterator[Table]:
+    figures = {}
+    for part in (time_maps, weigh_sensors):
+        with (
+            dag_folder({"mapped": source_of("other_dags/mapped")}) as folder,
+            engine(options.slipstream, folder) as e,
+        ):
+            e.start()
+            figures |= part(e)
+    yield Table("Maps and sensors", alone(figures))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    run_alone(measure)

@@ -93,10 +93,10 @@ async def grow(made: Engine, runs: int) -> int:
 def start_with_history(made: Engine, dags: int, runs: int) -> int:
     """Returns how many task instances there are. Of Airflow, only the API server is left running."""
     made.start()
-    wait_for("DAGs", lambda: made.get("/dags?limit=1")["total_entries"] >= dags, 600)
+    wait_for("DAGs", lambda: made.count("/dags") >= dags, 600)
     made.unpause("dag_000")
     made.trigger("dag_000", "real")
-    assert made.finish("dag_000", "real", 900) == "success"
+    made.succeed("dag_000", "real")
     made.kill()
     instances = asyncio.run(grow(made, runs))
     restarted = datetime.now(UTC).isoformat()

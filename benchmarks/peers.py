@@ -1,99 +1,96 @@
 """Time the hop and the fan beside Luigi and DBOS, the fastest peers.
 
-    python benchmarks/peers.py --light /path/to/venv-with-luigi-and-dbos [--sides slipstream luigi]
+    python benchmarks/peers.py [--sides slipstream luigi] [--rounds 7]
 
 All sides stay up, and take turns. A figure is the median of the rounds, after one that warms up. It comes
 from the time between the first task's code and the last one's.
 """
 
-import argparse
 import contextlib
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from engines import engine, postgres
-from overhead import DAGS, hop_ms, report
+from engines import SLOTS, engine, postgres
+from results import Figure, Table, compared
+from stamps import DAGS, hop_ms, stamped, timed_run
+from suite import Options, run_alone
 
-CHAIN, FAN, SLOTS = 50, 200, 8
+CHAIN, FAN = 50, 200
 TASKS = {"chain": CHAIN, "fan": FAN + 2}
-SIDES = ("slipstream", "luigi", "reuse_process", "dbos")
-ISOLATED = ("slipstream", "luigi")
-Run = Callable[[str, str], Path]  # runs a shape under a run id, and gives the folder of its stamps
+PEERS = {"luigi": "Luigi", "dbos": "DBOS"}
+# The case, its shape, our side, the peer's, and the ratio that is aimed for.
+CASES = [
+    ("Hop", "chain", "slipstream", "luigi", 2),
+    ("Fan", "fan", "slipstream", "luigi", 2),
+    ("Hop with `reuse_process`", "chain", "reuse_process", "dbos", 1),
+    ("Fan with `reuse_process`", "fan", "reuse_process", "dbos", 2),
+]
+Run = Callable[[str, str], list[float]]  # runs a shape under a run id, and gives the times of its tasks
 
 
 @contextlib.contextmanager
-def on_slipstream(program: str, reuses: bool) -> Iterator[Run]:
-    with engine(program, DAGS, SLOTS) as e:
+def on_slipstream(options: Options, side: str) -> Iterator[Run]:
+    reuses = side == "reuse_process"
+    with engine(options.slipstream, DAGS) as e:
         e.env |= {"SPEED_CHAIN": str(CHAIN), "SPEED_FAN": str(FAN), "SPEED_REUSE": "yes" * reuses}
         e.start()
         for shape in TASKS:
-            e.unpause(shape, timeout=20)
-
-        def run(shape: str, run_id: str) -> Path:
-            e.trigger(shape, run_id)
-            if e.finish(shape, run_id, timeout=60, every=0.25) != "success":
-                raise RuntimeError(f"{shape} failed")
-            return e.home
-
-        yield run
+            e.unpause(shape)
+        yield lambda shape, run_id: timed_run(e, shape, run_id, isolated=not reuses)
 
 
 @contextlib.contextmanager
-def on_peer(venv: Path, name: str) -> Iterator[Run]:
-    script = Path(__file__).with_name("peer_workloads") / f"on_{name}.py"
-    command = [venv / "bin/python", script, *map(str, (CHAIN, FAN, SLOTS))]
+def on_peer(options: Options, side: str) -> Iterator[Run]:
+    script = Path(__file__).with_name("peer_workloads") / f"on_{side}.py"
+    command = [options.venv("light") / "bin/python", script, *map(str, (CHAIN, FAN, SLOTS))]
     with tempfile.TemporaryDirectory() as scratch, postgres() as database:
-        env = os.environ | {"BENCHMARK_SCRATCH": scratch, "BENCHMARK_DATABASE": database}
+        env = os.environ | {
+            "BENCHMARK_SCRATCH": scratch,
+            "BENCHMARK_DATABASE": database,
+            "PYTHONPATH": str(DAGS),
+        }
         with subprocess.Popen(
             command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         ) as peer:
 
-            def run(shape: str, run_id: str) -> Path:
+            def run(shape: str, run_id: str) -> list[float]:
                 print(shape, run_id, file=peer.stdin, flush=True)
                 if peer.stdout.readline() != "\n":
-                    raise RuntimeError(f"{shape} failed on {name}")
-                return Path(scratch)
+                    raise RuntimeError(f"{shape} failed on {side}")
+                return stamped(Path(scratch), run_id, TASKS[shape], isolated=side == "luigi")
 
             yield run
 
 
-def gap_ms(side: str, run: Run, shape: str, run_id: str) -> float:
-    rows = [line.split() for line in (run(shape, run_id) / f"{run_id}.stamps").read_text().splitlines()]
-    if len(rows) != TASKS[shape] or (side in ISOLATED and len({pid for _, pid in rows}) != len(rows)):
-        raise RuntimeError(f"{shape} on {side}: each task must run once, in a process of its own")
-    return hop_ms(sorted(float(at) for at, _ in rows))
+def figure_of(shape: str, gaps_ms: list[float]) -> Figure:
+    gap = statistics.median(gaps_ms[1:])
+    return Figure(gap, "ms") if shape == "chain" else Figure(1000 / gap, "tasks/s")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--slipstream", default=str(Path(sys.executable).with_name("slipstream")))
-    parser.add_argument("--light", type=Path)
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
-    parser.add_argument("--rounds", type=int, default=7)
-    args = parser.parse_args()
+def measure(options: Options) -> Iterator[Table]:
     with contextlib.ExitStack() as stack:
         runs = {
-            side: stack.enter_context(
-                on_peer(args.light, side)
-                if side in ("luigi", "dbos")
-                else on_slipstream(args.slipstream, side == "reuse_process")
-            )
-            for side in args.sides
+            side: stack.enter_context((on_peer if side in PEERS else on_slipstream)(options, side))
+            for side in options.sides
+            if side != "airflow"
         }
         gaps = {(side, shape): [] for shape in TASKS for side in runs}
-        for number in range(1 + args.rounds):
+        for number in range(1 + options.rounds):
             for (side, shape), found in gaps.items():
-                found.append(gap_ms(side, runs[side], shape, f"{shape}{number}"))
-    gap = {key: statistics.median(found[1:]) for key, found in gaps.items()}
-    report(
-        {s: {"hop_us": 1000 * gap[s, "chain"], "fan_tasks_per_s": 1000 / gap[s, "fan"]} for s in runs}, False
-    )
+                found.append(hop_ms(runs[side](shape, f"{shape}{number}")))
+    figures = {(side, shape): figure_of(shape, found) for (side, shape), found in gaps.items()}
+    rows = [
+        compared(
+            case, {"slipstream": figures.get((ours, shape)), PEERS[peer]: figures.get((peer, shape))}, target
+        )
+        for case, shape, ours, peer, target in CASES
+    ]
+    yield Table("Beside Luigi and DBOS", rows)
 
 
 if __name__ == "__main__":
-    main()
+    run_alone(measure)

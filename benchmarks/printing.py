@@ -1,19 +1,19 @@
 """Time the hop of a chain beside a task that prints as fast as it can, and see what that does to memory.
 
-    python benchmarks/printing.py .venv/bin/slipstream
+    python benchmarks/printing.py
 
 Each printer writes up to a few gigabytes to the temporary folder.
 """
 
-import argparse
 import shutil
 import statistics
-import tempfile
+from collections.abc import Iterator
 from itertools import pairwise
-from pathlib import Path
 
 from engines import Engine, engine, wait_for
-from overhead import DAGS, stamps
+from results import Figure, Row, Table
+from stamps import dag_folder, timed_run
+from suite import Options, run_alone
 
 PRINTERS = {"short_lines": b"y\n", "log_lines": b"x" * 99 + b"\n", "one_line": b"x", "not_utf8": b"\xff\x80"}
 SOURCE = """
@@ -33,40 +33,35 @@ with DAG("printer", schedule=None):
 """
 
 
-def show(e: Engine, beside: str) -> None:
-    runs = [stamps(e, "chain", f"{beside}{number}") for number in range(2)]
+def row_beside(e: Engine, beside: str) -> Row:
+    runs = [timed_run(e, "chain", f"{beside}{number}") for number in range(2)]
     hops = [1000 * (after - before) for times in runs for before, after in pairwise(times)]
-    logs = sum(log.stat().st_size for log in e.home.glob("logs/*/*")) / 1e6
-    print(f"{beside:12}{statistics.median(hops):12.1f}{max(hops):12.1f}{e.memory_mb():12.0f}{logs:12.0f}")
+    return {
+        "Beside": beside.replace("_", " "),
+        "Median hop": Figure(statistics.median(hops), "ms"),
+        "Worst hop": Figure(max(hops), "ms"),
+        "Memory": Figure(e.memory_mb(), "MB"),
+        "Logs": Figure(sum(log.stat().st_size for log in e.home.glob("logs/*/*")) / 1e6, "MB"),
+    }
 
 
-def measure(e: Engine) -> None:
-    e.start()
-    e.unpause("chain")
-    e.unpause("printer")
-    stamps(e, "chain", "warm-up")
-    print(f"{'beside':12}{'median ms':>12}{'worst ms':>12}{'memory MB':>12}{'logs MB':>12}")
-    show(e, "nothing")
-    for name in PRINTERS:
-        e.trigger("printer", name)
-        wait_for("printer", (e.home / "printing").exists, 30)
-        show(e, name)
-        (e.home / "printing").unlink()
-        e.finish("printer", name, timeout=60, every=0.1)
-        shutil.rmtree(e.home / "logs")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("program")
-    program = parser.parse_args().program
-    with tempfile.TemporaryDirectory() as folder:
-        for name in ("chain.py", "stamping.py"):
-            shutil.copy(DAGS / name, folder)
-        Path(folder, "printer.py").write_text(SOURCE.format(printers=PRINTERS))
-        with engine(program, Path(folder)) as e:
-            measure(e)
+def measure(options: Options) -> Iterator[Table]:
+    sources = {"printer": SOURCE.format(printers=PRINTERS)}
+    with dag_folder(sources, "chain") as folder, engine(options.slipstream, folder) as e:
+        e.start()
+        e.unpause("chain")
+        e.unpause("printer")
+        timed_run(e, "chain", "warm-up")
+        rows = [row_beside(e, "nothing")]
+        for name in PRINTERS:
+            e.trigger("printer", name)
+            wait_for("printer", (e.home / "printing").exists, 30)
+            rows.append(row_beside(e, name))
+            (e.home / "printing").unlink()
+            e.succeed("printer", name)
+            shutil.rmtree(e.home / "logs")
+    yield Table("Beside a task that prints as fast as it can", rows)
 
 
 if __name__ == "__main__":
-    main()
+    run_alone(measure)

@@ -1,33 +1,33 @@
 """Time Celery: the hop and the fan beside Airflow, and one scheduler under 2,000 slots.
 
-    .venv/bin/python benchmarks/remote.py beside .venv/bin/slipstream /path/to/airflow-venv/bin/airflow
-    .venv/bin/python benchmarks/remote.py slots .venv/bin/slipstream [seconds that a task sleeps ...]
+    python benchmarks/remote.py
 
-`beside` is overhead.py on one Redis, with two workers of four slots for each engine. Airflow needs its
-Celery provider. In `slots` the workers are simulated: they take real messages from Redis and make a real
-worker's requests, but sleep where that would fork. Both need redis-server.
+The first is overhead.py on one Redis, with two workers of four slots for each engine. In the second the
+workers are simulated: they take real messages from Redis and make a real worker's requests, but sleep where
+that would fork. Both need redis-server.
 """
 
 import asyncio
-import contextlib
 import itertools
 import os
 import random
 import statistics
-import sys
-import tempfile
 import time
-from pathlib import Path
+from collections.abc import Iterator
 from typing import NoReturn
 
 import asyncpg
 import engines
 import msgspec
-import overhead
 import uvloop
 from engines import Engine, engine
 from msgspec.structs import replace
+from overhead import figures_of
+from processes import cpu_seconds
 from redis.asyncio import Redis
+from results import Figure, Row, Table, side_by_side
+from stamps import DAGS, dag_folder
+from suite import Options, run_alone
 
 from slipstream.core import remote
 from slipstream.core.jobs import Outcome
@@ -36,7 +36,7 @@ from slipstream.worker.uplink import Uplink
 
 WORKERS, SLOTS_EACH = 20, 100
 TASKS_A_RUN, RUNS_AT_ONCE = 500, 12
-WINDOW_SECONDS = 15
+WINDOW_SECONDS, SLEEP_SECONDS = 15, (10, 4, 1)
 SLEEPERS = f"""
 from slipstream import DAG, BashOperator
 
@@ -47,14 +47,14 @@ with DAG("sleepers", max_active_tasks={WORKERS * SLOTS_EACH}):
 LOG = b"a line of the task's log, of an ordinary length for one\n" * 4
 
 
-def beside(*programs: str) -> None:
-    results = {}
+def beside(programs: list[str]) -> Table:
+    sides = {}
     with engines.redis() as broker:
         for program in programs:
-            with engine(program, overhead.DAGS) as e:
+            with engine(program, DAGS) as e:
                 e.use_celery(broker, workers=2)
-                results[e.name] = overhead.measure(e)
-    overhead.report(results, as_json=False)
+                sides[e.name] = figures_of(e)
+    return Table("On Celery", side_by_side(sides))
 
 
 class Crowd:
@@ -115,27 +115,19 @@ class Crowd:
             self.trigger()
 
 
-def cpu_seconds(pids: list[int]) -> float:
-    ticks = 0
-    for pid in pids:
-        with contextlib.suppress(OSError):
-            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
-    return ticks / os.sysconf("SC_CLK_TCK")
-
-
-async def watch(e: Engine, crowd: Crowd, broker: Redis, database: asyncpg.Connection) -> dict[str, float]:
+async def watch(e: Engine, crowd: Crowd, broker: Redis, database: asyncpg.Connection) -> Row:
     """Completions are counted in the database."""
     count = "SELECT count(*) FROM slipstream.task_instance WHERE state = 'success'"
     parts = {
-        "server": [e.processes[0].pid],
-        "postgres": [row["pid"] for row in await database.fetch("SELECT pid FROM pg_stat_activity")],
-        "redis": [(await broker.info())["process_id"]],
-        "workers": [os.getpid()],
+        "the server": [e.processes[0].pid],
+        "Postgres": [row["pid"] for row in await database.fetch("SELECT pid FROM pg_stat_activity")],
+        "Redis": [(await broker.info())["process_id"]],
+        "the workers": [os.getpid()],
     }
 
     async def totals() -> dict[str, float]:
-        used = {f"{name}_cpu_%": 100 * cpu_seconds(pids) for name, pids in parts.items()}
-        return {"completions_per_s": await database.fetchval(count)} | used
+        used = {name: cpu_seconds(pids) for name, pids in parts.items()}
+        return {"completions": await database.fetchval(count)} | used
 
     crowd.waits, crowd.slowest_renewal = [], 0
     before, began, sleeping = await totals(), time.monotonic(), []
@@ -144,17 +136,20 @@ async def watch(e: Engine, crowd: Crowd, broker: Redis, database: asyncpg.Connec
         sleeping.append(crowd.sleeping)
     after, took = await totals(), time.monotonic() - began
     rates = {name: (after[name] - before[name]) / took for name in after}
-    return rates | {
-        "slots_sleeping": statistics.mean(sleeping),
-        "median_answer_ms": 1000 * statistics.median(crowd.waits),
-        "slowest_answer_ms": 1000 * max(crowd.waits),
-        "slowest_renewal_s": crowd.slowest_renewal,
-        "server_mb": e.memory_mb(),
+    return {
+        "A task sleeps": Figure(crowd.sleep_seconds, "s"),
+        "Completions": Figure(rates["completions"], "tasks/s"),
+        "Slots in use": Figure(round(statistics.mean(sleeping))),
+        **{f"CPU of {name}": Figure(100 * rates[name], "%") for name in parts},
+        "Median answer": Figure(1000 * statistics.median(crowd.waits), "ms"),
+        "Slowest answer": Figure(1000 * max(crowd.waits), "ms"),
+        "Slowest renewal": Figure(crowd.slowest_renewal, "s"),
+        "Memory": Figure(e.memory_mb(), "MB"),
     }
 
 
-async def load(e: Engine, broker_url: str, sleeps: list[float]) -> dict[str, dict[str, float]]:
-    results, database = {}, await asyncpg.connect(e.database)
+async def load(e: Engine, broker_url: str) -> list[Row]:
+    rows, database = [], await asyncpg.connect(e.database)
     async with (
         Redis.from_url(broker_url, socket_timeout=None) as broker,
         Uplink(e.env["SLIPSTREAM_SERVER_URL"], engines.PASSWORD) as uplink,
@@ -168,29 +163,29 @@ async def load(e: Engine, broker_url: str, sleeps: list[float]) -> dict[str, dic
         ]
         for _ in range(RUNS_AT_ONCE):
             crowd.trigger()
-        for crowd.sleep_seconds in sleeps:
+        for crowd.sleep_seconds in SLEEP_SECONDS:
             await asyncio.sleep(5 + 1.5 * crowd.sleep_seconds)
-            results[f"sleep {crowd.sleep_seconds:g} s"] = await watch(e, crowd, broker, database)
+            rows.append(await watch(e, crowd, broker, database))
         for loop in loops:
             loop.cancel()
     if failed := await database.fetchval("SELECT count(*) FROM slipstream.attempt WHERE state <> 'success'"):
         raise RuntimeError(f"{failed} attempts failed")
     await database.close()
-    return results
+    return rows
 
 
-def slots(program: str, *sleeps: str) -> None:
-    with tempfile.TemporaryDirectory() as dags, engines.redis() as broker:
-        Path(dags, "sleepers.py").write_text(SLEEPERS)
-        with engine(program, Path(dags)) as e:
-            e.use_celery(broker, workers=0)
-            e.start()
-            e.unpause("sleepers")
-            results = uvloop.run(load(e, broker, [*map(float, sleeps)] or [10, 4, 1]))
-    overhead.report(results, as_json=False)
+def slots(program: str) -> Table:
+    with dag_folder({"sleepers": SLEEPERS}) as dags, engines.redis() as broker, engine(program, dags) as e:
+        e.use_celery(broker, workers=0)
+        e.start()
+        e.unpause("sleepers")
+        return Table(f"{WORKERS * SLOTS_EACH:,} slots on simulated workers", uvloop.run(load(e, broker)))
+
+
+def measure(options: Options) -> Iterator[Table]:
+    yield beside(options.programs)
+    yield slots(options.slipstream)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3 or sys.argv[1] not in ("beside", "slots"):
-        sys.exit(__doc__)
-    (beside if sys.argv[1] == "beside" else slots)(*sys.argv[2:])
+    run_alone(measure)

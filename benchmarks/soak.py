@@ -1,20 +1,22 @@
 """Watch memory, descriptors and processes over 100,000 tasks, with an edit of the DAG file before each run.
 
-    python benchmarks/soak.py .venv/bin/slipstream [tasks]
+    python benchmarks/soak.py
 
 The files take turns: one is plain, and one is executed again for each task. Each edit makes a new version,
 with new task ids. A sample is taken between runs. Postgres is left out.
 """
 
-import contextlib
-import os
-import sys
+import math
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from engines import Engine, engine, wait_for
+from processes import descriptors, memory_mb
+from results import Figure, Row, Table
+from suite import Options, run_alone
 
-WIDTH, SAMPLES = 50, 10
+TASKS, WIDTH, SAMPLES = 100_000, 50, 10
 SOURCE = """
 import time
 from airflow.sdk import DAG, task
@@ -47,32 +49,32 @@ def run_after_edit(made: Engine, edit: int) -> None:
     draft.replace(made.dags / f"{dag_id}.py")
     wait_for("edit", lambda: made.get(f"/dags/{dag_id}/tasks/work_{edit}"), 60, every=0.02)
     made.trigger(dag_id, f"run_{edit}")
-    assert made.finish(dag_id, f"run_{edit}", 60, every=0.05) == "success"
+    made.succeed(dag_id, f"run_{edit}", every=0.05)
 
 
-def descriptors(pid: int) -> int:
-    with contextlib.suppress(OSError):
-        return len(os.listdir(f"/proc/{pid}/fd"))
-    return 0
+def sample(made: Engine, edits: int) -> Row:
+    server, supervisor, *_ = tree = made.tree()
+    return {
+        "Tasks": Figure(edits * TASKS_A_RUN),
+        "Edits": Figure(edits),
+        "All memory": Figure(made.memory_mb(), "MB"),
+        "The server's own": Figure(memory_mb([server], "Anonymous"), "MB"),
+        "The supervisor's": Figure(memory_mb([supervisor], "Anonymous"), "MB"),
+        "Descriptors": Figure(sum(map(descriptors, tree))),
+        "Processes": Figure(len(tree)),
+    }
 
 
-def own_mb(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
-
-
-def main(program: str, tasks: str = "100000") -> None:
-    runs = -(-int(tasks) // TASKS_A_RUN // SAMPLES)
-    with tempfile.TemporaryDirectory() as folder, engine(program, Path(folder)) as made:
+def measure(options: Options) -> Iterator[Table]:
+    runs, rows = math.ceil(TASKS / TASKS_A_RUN / SAMPLES), []
+    with tempfile.TemporaryDirectory() as folder, engine(options.slipstream, Path(folder)) as made:
         made.start()
-        print("| tasks | edits | all, MB | server, MB | supervisor, MB | descriptors | processes |")
         for edit in range(1, 1 + runs * SAMPLES):
             run_after_edit(made, edit)
             if edit % runs == 0:
-                server, supervisor, *_ = tree = made.tree()
-                row = [edit * TASKS_A_RUN, edit, made.memory_mb(), own_mb(server), own_mb(supervisor)]
-                row += [sum(map(descriptors, tree)), len(tree)]
-                print("|", " | ".join(f"{round(figure, 1):,}" for figure in row), "|", flush=True)
+                rows.append(sample(made, edit))
+    yield Table("Over many tasks and edits", rows)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run_alone(measure)

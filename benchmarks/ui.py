@@ -1,6 +1,6 @@
 """Time how long the web UI's views take to show their data, in Chromium.
 
-    python benchmarks/ui.py .venv/bin/slipstream [path/to/airflow]
+    python benchmarks/ui.py
 
 A time runs from the start of a page's load, or from a move within the open page, to the first frame that
 holds the view's data. It is the median of three, after one that fills the browser's cache.
@@ -10,16 +10,15 @@ It needs Playwright, and Chromium on the PATH.
 import os
 import shutil
 import statistics
-import sys
-import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from urllib.parse import urljoin
 
 from engines import PASSWORD, Engine, engine
 from history import start_with_history
 from playwright.sync_api import Page, sync_playwright
+from results import Figure, Row, Table
+from stamps import dag_folder
+from suite import Options, run_alone
 
 RUNS, LOG_BYTES, LOADS = 100, 1 << 30, 3
 OFFLINE = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
@@ -97,8 +96,8 @@ def moved_ms(page: Page, url: str, selector: str) -> float:
     return page.evaluate(MOVE, [url, selector])
 
 
-def median_ms(measure: Callable[[Page, str, str], float], page: Page, url: str, selector: str) -> str:
-    return f"{statistics.median([measure(page, url, selector) for _ in range(1 + LOADS)][1:]):.0f}"
+def median_ms(timer: Callable[[Page, str, str], float], page: Page, url: str, selector: str) -> Figure:
+    return Figure(statistics.median([timer(page, url, selector) for _ in range(1 + LOADS)][1:]), "ms")
 
 
 def grow_log(made: Engine) -> None:
@@ -110,40 +109,44 @@ def grow_log(made: Engine) -> None:
         os.fsync(file.fileno())
 
 
-def time_slipstream(made: Engine, page: Page, url: str) -> Iterator[list[str]]:
+def time_slipstream(made: Engine, page: Page, url: str) -> Iterator[Row]:
     made.unpause("usual")
     made.trigger("usual", "r")
-    made.finish("usual", "r", 60)
+    made.finish("usual", "r")
     grow_log(made)
     page.request.post(f"{url}/auth/login", data={"username": "admin", "password": PASSWORD})
     for name, (path, selector) in VIEWS.items():
-        yield [name, *(median_ms(measure, page, url + path, selector) for measure in (loaded_ms, moved_ms))]
+        loaded, moved = (median_ms(timer, page, url + path, selector) for timer in (loaded_ms, moved_ms))
+        yield {"View": name, "Loading": loaded, "Moving there": moved}
 
 
-def time_airflow(made: Engine, page: Page, url: str) -> Iterator[list[str]]:
+def time_airflow(made: Engine, page: Page, url: str) -> Iterator[Row]:
     """Its grid fills run by run, so this waits for a cell of the oldest. By default it shows ten."""
     page.context.add_cookies([{"name": "_token", "value": made.authorization.split()[1], "url": url}])
     for runs in (10, RUNS):
         address, oldest = f"{url}/dags/dag_000?limit={runs}", f'[id^="grid-run_{RUNS + 1 - runs}-step_"]'
-        yield [f"Grid of 500 tasks by {runs} runs", median_ms(loaded_ms, page, address, oldest)]
+        yield {
+            "View": f"Grid of 500 tasks by {runs} runs",
+            "Loading": median_ms(loaded_ms, page, address, oldest),
+        }
 
 
-def main(programs: list[str]) -> None:
-    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        Path(folder, "tall.py").write_text(LAYERED.format(dag_id="dag_000", tasks=500))
-        Path(folder, "wide.py").write_text(LAYERED.format(dag_id="wide", tasks=1000))
-        Path(folder, "usual.py").write_text(USUAL)
-        for program in programs:
-            with engine(program, Path(folder)) as made, ThreadPoolExecutor(1) as thread:
-                thread.submit(start_with_history, made, 3, RUNS - 1).result()  # Playwright has a loop here
+def measure(options: Options) -> Iterator[Table]:
+    sources = {
+        "tall": LAYERED.format(dag_id="dag_000", tasks=500),
+        "wide": LAYERED.format(dag_id="wide", tasks=1000),
+        "usual": USUAL,
+    }
+    for program in options.programs:
+        with dag_folder(sources) as folder, engine(program, folder) as made:
+            start_with_history(made, len(sources), RUNS - 1)
+            with sync_playwright() as playwright:
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
                 page = browser.new_page(viewport={"width": 1920, "height": 1080})
-                measure = time_slipstream if made.name == "slipstream" else time_airflow
-                print(f"| {made.name} | load, ms | move, ms |")
-                for row in measure(made, page, f"http://127.0.0.1:{made.port}"):
-                    print("|", " | ".join(row), "|", flush=True)
-                browser.close()
+                time_views = time_slipstream if made.name == "slipstream" else time_airflow
+                rows = list(time_views(made, page, f"http://127.0.0.1:{made.port}"))
+        yield Table(f"The web UI of {made.name.capitalize()}", rows)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    run_alone(measure)

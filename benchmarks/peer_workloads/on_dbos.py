@@ -4,7 +4,8 @@ import asyncio
 import os
 
 from dbos import DBOS
-from serving import CHAIN, FAN, SLOTS, serve, stamp
+from serving import CHAIN, FAN, SLOTS, serve
+from stamp import stamp
 
 link = DBOS.step()(stamp)
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import luigi
-from serving import CHAIN, FAN, SCRATCH, SLOTS, serve, stamp
+from serving import CHAIN, FAN, SCRATCH, SLOTS, serve
+from stamp import stamp
 
 
 class Stamp(luigi.Task):

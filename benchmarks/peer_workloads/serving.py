@@ -2,16 +2,10 @@
 
 import os
 import sys
-import time
 from collections.abc import Callable
 
 SCRATCH = os.environ["BENCHMARK_SCRATCH"]
 CHAIN, FAN, SLOTS = map(int, sys.argv[1:])
-
-
-def stamp(run_id: str) -> None:
-    with open(f"{SCRATCH}/{run_id}.stamps", "a") as out:
-        out.write(f"{time.time()} {os.getpid()}\n")
 
 
 def serve(**shapes: Callable[[str], object]) -> None:

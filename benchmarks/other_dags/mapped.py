@@ -1,8 +1,8 @@
 import os
-import time
 
 from airflow.providers.standard.sensors.filesystem import FileSensor
 from airflow.sdk import DAG, task
+from stamp import stamp
 
 
 @task
@@ -11,13 +11,12 @@ def paths(params=None):
 
 
 @task
-def stamp(path, run_id=None):
-    with open(f"{os.path.dirname(path)}/{run_id}.stamps", "a") as out:
-        out.write(f"{time.time()}\n")
+def work(path, run_id=None):
+    stamp(run_id)
 
 
 with DAG("wide"):
-    stamp.expand(path=paths())
+    work.expand(path=paths())
 
 with DAG("sensors"):
     FileSensor.partial(task_id="file", poke_interval=1).expand(filepath=paths())

@@ -1,0 +1,203 @@
+"""Time shapes other than the chain and the fan, beside Airflow, each at a usual size and at ten times that.
+
+    python benchmarks/wide.py [--shapes xcom files ...]
+
+Each shape gets a fresh engine, which has run one other task. Each size is its DAG's first run. The tasks
+check what they are given, and fail if it is wrong.
+"""
+
+import asyncio
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from distance import round_trip_ms
+from engines import Engine, engine, wait_for
+from folders import many_files
+from results import Figure, Row, Table, compared
+from stamps import dag_folder, source_of, stamped, timed_run
+from suite import Options, run_alone
+
+TARGET = 10
+OUR_SECONDS = 60
+FILES = (100, 1000)
+NOTE = """\
+A cost is the time from the trigger to the last task's code, or from the server's command to the last DAG,
+divided by the size. Growth is the large size's cost over the usual one's. Airflow got {seconds:g} s from its
+first task or DAG. `~` marks a cost for which the rest was taken to follow at the same pace, and `>` a wait
+that was given up."""
+
+
+def set_variables(e: Engine) -> None:
+    for number in range(5):
+        e.request("POST", f"{e.api}/variables", {"key": f"setting_{number}", "value": f"value {number}"})
+
+
+def check_logs(e: Engine, run_id: str, tasks: int) -> None:
+    def is_whole() -> bool:
+        texts = [path.read_bytes() for path in (e.home / "logs").rglob("*.log")]
+        return sum(text.count(f" of {run_id} was ".encode()) == 10_000 for text in texts) >= tasks
+
+    wait_for(f"whole logs of {tasks} tasks", is_whole, 30, every=1)
+
+
+def check_distance(e: Engine) -> None:
+    if not 2 <= (took := asyncio.run(round_trip_ms(e.database))) < 2.6:
+        raise RuntimeError(f"a round trip takes {took:.2f} ms")
+
+
+class Shape(NamedTuple):
+    title: str
+    sizes: tuple[int, int]  # in tasks
+    tasks_a_run: int | None = None  # where they are spread over runs
+    round_trip_ms: float = 0
+    prepare: Callable[[Engine], None] = lambda e: None
+    check: Callable[[Engine, str, int], None] = lambda e, run_id, tasks: None
+
+
+SHAPES = {
+    "bash": Shape("Templated Bash tasks", (100, 1000)),
+    "xcom": Shape("A chain that passes 1 MB XComs", (20, 200)),
+    "pandas_above": Shape("pandas, imported by the file", (100, 1000)),
+    "pandas_within": Shape("pandas, imported by each task", (100, 1000)),
+    "logs": Shape("10,000 log lines a task", (20, 200), check=check_logs),
+    "variables": Shape("Five Variables read at top level", (100, 1000), prepare=set_variables),
+    "large": Shape("One DAG of chains of ten", (1000, 10_000)),
+    "layers": Shape("Two full layers, with 10,000 and 100,000 edges", (200, 632)),
+    "runs": Shape("50 and 500 runs at once", (100, 1000), tasks_a_run=2),
+    "distant": Shape(
+        "A chain, with the database 2 ms away", (50, 500), round_trip_ms=2, prepare=check_distance
+    ),
+}
+
+
+def cost(began: float, times: list[float], size: int) -> Figure:
+    """What came before the first is spread over the whole size, and not only over the part that was done."""
+    if len(times) < 2:
+        raise RuntimeError("too little was done to tell the pace; allow more time")
+    total = times[0] - began + (times[-1] - times[0]) / (len(times) - 1) * (size - 1)
+    return Figure(1000 * total / size, "ms", "~" * (len(times) < size))
+
+
+def start_runs(e: Engine, dag_id: str, runs: int) -> float:
+    """Returns the time from which they could all start."""
+    if runs == 1:
+        e.unpause(dag_id)
+    began = time.time()
+    for number in range(runs):
+        e.trigger(dag_id, f"{dag_id}-{number}")
+    if runs > 1:
+        began = time.time()
+        e.unpause(dag_id)
+    return began
+
+
+def time_tasks(e: Engine, shape: Shape, dag_id: str, size: int, seconds: float) -> Figure:
+    runs, run_ids = size // (shape.tasks_a_run or size), f"{dag_id}-*"
+    began = start_runs(e, dag_id, runs)
+    wait_for("first task", lambda: any(e.home.glob(f"{run_ids}.stamps")), 300)
+    with contextlib.suppress(TimeoutError):
+        wait_for("end", lambda: len(stamped(e.home, run_ids, isolated=False)) >= size, seconds, every=0.5)
+    times, instances = stamped(e.home, run_ids), f"/dags/{dag_id}/dagRuns/~/taskInstances"
+    if len(times) < size:
+        e.set_paused(dag_id, True)
+        wait_for("calm", lambda: not e.count(f"{instances}?state=queued&state=running"), 120, every=0.5)
+    else:
+        wait_for("success", lambda: e.count(f"/dags/{dag_id}/dagRuns?state=success") == runs, 120, every=0.5)
+    if e.count(f"{instances}?state=failed"):
+        raise RuntimeError(f"tasks of {dag_id} failed on {e.name}")
+    stamped(e.home, run_ids, e.count(f"{instances}?state=success"))
+    shape.check(e, f"{dag_id}-0", len(times))
+    return cost(began, times, size)
+
+
+def time_shape(program: str, name: str, options: Options) -> tuple[str, list[Figure]]:
+    shape, source = SHAPES[name], source_of(f"wide_dags/{name}")
+    sizes = {f"{name}_{size}": size for size in shape.sizes}
+    with (
+        dag_folder(dict.fromkeys(sizes, source), "single") as folder,
+        engine(program, folder, round_trip_ms=shape.round_trip_ms) as e,
+    ):
+        # It would otherwise parse each file again every 30 s, on the cores that its tasks need.
+        e.env["AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL"] = "3600"
+        e.start()
+        shape.prepare(e)
+        wait_for("all DAGs", lambda: e.count("/dags") == 1 + len(sizes), 300)
+        e.unpause("single")
+        timed_run(e, "single", "warm-up")
+        return e.name, [time_tasks(e, shape, *sized, seconds_for(e, options)) for sized in sizes.items()]
+
+
+def seconds_for(e: Engine, options: Options) -> float:
+    return OUR_SECONDS if e.name == "slipstream" else options.airflow_seconds
+
+
+def time_load(e: Engine, files: int, seconds: float) -> Figure:
+    began, times, deadline = time.time(), [], math.inf
+    e.start()
+    while len(times) < files and time.time() < min(deadline, began + 300):
+        time.sleep(0.02 if e.name == "slipstream" else 0.25)  # as often as costs it little
+        times += [time.time()] * (e.count("/dags") - len(times))
+        deadline = times[0] + seconds if times else deadline
+    return cost(began, times, files)
+
+
+def time_edit(e: Engine, seconds: float) -> Figure:
+    """Until the API shows a renamed task, of a DAG that has been loaded."""
+    dag_id = e.get("/dags?limit=1")["dags"][0]["dag_id"]
+    file, began = e.dags / f"{dag_id}.py", time.monotonic()
+    if len(e.get(f"/dags/{dag_id}/tasks")["tasks"]) != 10:
+        raise RuntimeError(f"{dag_id} lacks tasks")
+    file.write_text(file.read_text().replace('"load"', '"edited"'))
+    try:
+        wait_for(
+            "edit",
+            lambda: e.get(f"/dags/{dag_id}/tasks/edited"),
+            seconds,
+            every=0.01 if e.name == "slipstream" else 0.25,
+        )
+    except TimeoutError:
+        return Figure(1000 * seconds, "ms", ">")
+    return Figure(1000 * (time.monotonic() - began), "ms")
+
+
+def time_files(program: str, options: Options) -> tuple[str, list[Figure], list[Figure]]:
+    loads, edits = [], []
+    for files in FILES:
+        with dag_folder(many_files(files)) as folder, engine(program, folder) as e:
+            loads.append(time_load(e, files, seconds_for(e, options)))
+            edits.append(time_edit(e, seconds_for(e, options)))
+    return e.name, loads, edits
+
+
+def rows_of(title: str, sizes: list[str], costs: dict[str, list[Figure]]) -> Iterator[Row]:
+    for index, size in enumerate(sizes):
+        row = compared(title, {name: figures[index] for name, figures in costs.items()}, TARGET)
+        if index and (ours := costs.get("slipstream")):
+            row["Growth"] = Figure(ours[index].value / ours[0].value, "x")
+        row = {"Case": title, "Size": size} | row
+        print(*row.values(), sep="; ", file=sys.stderr)  # the table is many minutes away
+        yield row
+
+
+def measure(options: Options) -> Iterator[Table]:
+    rows: list[Row] = []
+    for name in options.shapes or [*SHAPES, "files"]:
+        if name == "files":
+            found = [time_files(program, options) for program in options.programs]
+            sizes = [f"{files:,} files" for files in FILES]
+            rows += rows_of("Files of ten tasks, cold", sizes, {name: loads for name, loads, _ in found})
+            rows += rows_of("One edit among them, in all", sizes, {name: edits for name, _, edits in found})
+        else:
+            costs = dict(time_shape(program, name, options) for program in options.programs)
+            rows += rows_of(SHAPES[name].title, [f"{size:,} tasks" for size in SHAPES[name].sizes], costs)
+    yield Table(
+        "Wide shapes: the cost of a task or a file", rows, NOTE.format(seconds=options.airflow_seconds)
+    )
+
+
+if __name__ == "__main__":
+    run_alone(measure)
