@@ -1,4 +1,4 @@
-# See docs/kubernetes.md. The Secret `slipstream` is yours to create.
+# See docs/reference/workers.md. The Secret `slipstream` is yours to create.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: slipstream

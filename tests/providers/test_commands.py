@@ -102,7 +102,7 @@ def test_a_provider_has_several_spellings(spelling):
 
 
 def test_the_manual_lists_the_tested_versions():
-    manual = (Path(__file__).parents[2] / "docs/providers.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/providers.md").read_text()
     assert dict(re.findall(r"^\| `([\w.]+)` \| ([\d.]+) \|", manual, re.MULTILINE)) == TESTED
 
 

@@ -1,4 +1,4 @@
-"""The examples of docs/warehouse.md, as they are."""
+"""The examples of docs/warehouse, as they are."""
 
 import re
 from datetime import date

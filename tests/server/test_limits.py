@@ -29,7 +29,7 @@ def problem(response):
 
 
 def test_the_table_in_the_docs_has_the_modules_numbers_in_its_order():
-    page = Path(__file__).parents[2].joinpath("docs/limits.md").read_text()
+    page = Path(__file__).parents[2].joinpath("docs/promises.md").read_text().partition("## Limits")[2]
     rows = re.findall(r"^\|.*\| ([\d,]+)( MB)? \|.*\|$", page, re.MULTILINE)
     stated = [int(number.replace(",", "")) * (MB if unit else 1) for number, unit in rows]
     assert stated == [value for name, value in vars(limits).items() if name.isupper() and name != "MB"]

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from slipstream.api.metrics import LABELS_AT_MOST
 from tests.support.server import Server, until
 
-MANUAL = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/operating.md").read_text()
 
 
 def families(server):

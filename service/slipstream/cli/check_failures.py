@@ -12,7 +12,7 @@ from slipstream.core.remarks import Kind, Remark, Severity, missing_provider, pr
 _FIXES = {
     r"^ModuleNotFoundError: No module named": "Install its package beside Slipstream. If it is your "
     "own module, put it in the DAG folder or the plugins folder, or on PYTHONPATH.",
-    r"is not supported by Slipstream": "Do without it. docs/compatibility.md lists what is supported.",
+    r"is not supported by Slipstream": "Do without it. See docs/moving-from-airflow.md.",
     r"^KeyError: '[A-Z][A-Z0-9_]+'": "If that is an environment variable, set it for the check too.",
     r"^it did not finish within": "Move slow work into a task, since top-level code runs at every parse. "
     "Or raise --parse-seconds.",

@@ -1,4 +1,4 @@
-"""The limits that users meet. docs/limits.md states each, and a test keeps the two in step."""
+"""The limits that users meet. docs/promises.md states each, and a test keeps the two in step."""
 
 MB = 1 << 20
 
