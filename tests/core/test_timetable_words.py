@@ -37,7 +37,7 @@ def test_a_cron_in_words(expression, words):
 @pytest.mark.parametrize(
     ("schedule", "short", "words"),
     [
-        (None, None, "Never, only when triggered"),
+        (Never(), None, "Never, only when triggered"),
         (Never(), None, "Never, only when triggered"),
         (Once(), "@once", "Once, as soon as possible"),
         (Continuous(), "@continuous", "Continuously, one run at a time"),
@@ -64,9 +64,3 @@ def test_a_cron_in_words(expression, words):
 )
 def test_each_kind_of_schedule_has_a_summary_and_words(schedule, short, words):
     assert (summary(schedule), in_words(schedule)) == (short, words)
-
-
-def test_a_schedule_that_is_left_out_may_mean_daily():
-    assert summary(None, daily_by_default=True) == "1 day, 0:00:00"
-    assert in_words(None, daily_by_default=True) == "Every day"
-    assert summary(Never(), daily_by_default=True) is None

@@ -12,7 +12,8 @@ from datetime import UTC, datetime, timedelta
 import asyncpg
 import pytest
 
-from slipstream.core.retention import MICROSECOND, Likeness, fold
+from slipstream.core.dates import INSTANT
+from slipstream.core.retention import Likeness, fold
 from slipstream.store import code, unused_code
 from tests.support.server import SLIPSTREAM, Server, run_path, until
 
@@ -104,9 +105,9 @@ def test_stretches_give_back_exactly_the_dates_that_were_folded_in():
                 key = len(stored) if stretch.key is None else stretch.key
                 stored[key] = stretch._replace(key=key)
         unfolded = [
-            (one.first + offset * MICROSECOND, one.likeness)
+            (one.first + offset * INSTANT, one.likeness)
             for one in stored.values()
-            for offset in range(0, (one.last - one.first) // MICROSECOND + 1, one.step)
+            for offset in range(0, (one.last - one.first) // INSTANT + 1, one.step)
         ]
         assert sorted(unfolded) == ticks
     assert len(fold([], [(date + timedelta(hours=n), kinds[0]) for n in range(1000)])) == 1

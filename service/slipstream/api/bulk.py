@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Generic, Literal, TypedDict
 
-from slipstream.api.http import Model, Name
+from slipstream.api.http import Model, Name, UpdateMask
 from slipstream.api.resources import Body, Entry, Resource
 from slipstream.core import limits
 from slipstream.core.errors import InvalidError
 from slipstream.core.roles import User
+from slipstream.core.words import listed
 from slipstream.scheduler.context import Context
 
 _NAMED_IN_AN_ERROR = 20
@@ -21,7 +22,7 @@ class Create(Model, Generic[Body], tag="create", tag_field="action"):
 
 class Update(Model, Generic[Body], tag="update", tag_field="action"):
     entities: list[Body]
-    update_mask: list[str] | None = None
+    update_mask: UpdateMask = None
     action_on_non_existence: Literal["fail", "skip"] = "fail"
 
 
@@ -103,9 +104,8 @@ def _obstacle(
     in_the_way = [key for key in keys if (key in entries) == isinstance(action, Create)]
     if policy != "fail" or not in_the_way:
         return None
-    names = ", ".join(map(repr, in_the_way[:_NAMED_IN_AN_ERROR]))
-    more = f" and {rest:,} more" if (rest := len(in_the_way) - _NAMED_IN_AN_ERROR) > 0 else ""
-    return {"error": f"these {kind}s {problem}: {names}{more}", "status_code": status}
+    names = listed([*map(repr, in_the_way)], at_most=_NAMED_IN_AN_ERROR)
+    return {"error": f"these {kind}s {problem}: {names}", "status_code": status}
 
 
 def _act(
@@ -125,7 +125,7 @@ def _act(
             if isinstance(action, Create) and (old is None or action.action_on_existence == "overwrite"):
                 entries[key] = resource.made(context, key, body, old)
             elif isinstance(action, Update) and old is not None:
-                entries[key] = resource.patched(context, key, body, old, action.update_mask or [])
+                entries[key] = resource.patched(context, key, body, old, action.update_mask)
             else:
                 continue
         except InvalidError as error:

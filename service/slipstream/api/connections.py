@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypedDict, cast
 from msgspec import UNSET, Meta, UnsetType
 
 from slipstream.api import bulk, http
-from slipstream.api.http import Model, Name, Note, Patching
+from slipstream.api.http import Model, Name, Note, UpdateMask
 from slipstream.api.paging import Counted, Page
 from slipstream.api.routing import Routes
 from slipstream.api.secrecy import restored, shown
@@ -77,11 +77,11 @@ class _Connections(Settings[ConnectionBody]):
             raise InvalidError("connection_id", "an id has 1 to 200 letters, digits, dots, - and _")
         if body.conn_type is UNSET:
             raise InvalidError("conn_type", "it is required")
-        given = _given(body, [])
+        given = _given(body, None)
         return _setting(key, _unmasked(context, key, old, given) if old else given)
 
     def patched(
-        self, context: Context, key: str, body: ConnectionBody, old: Setting, update_mask: list[str]
+        self, context: Context, key: str, body: ConnectionBody, old: Setting, update_mask: UpdateMask
     ) -> Setting:
         if body.connection_id not in (UNSET, key):
             raise InvalidError("connection_id", "it differs from the id in the path")
@@ -91,8 +91,8 @@ class _Connections(Settings[ConnectionBody]):
 _connections = _Connections()
 
 
-def _given(body: ConnectionBody, update_mask: list[str]) -> dict[str, Any]:
-    given = {name: getattr(body, name) for name in http.masked(update_mask, body) if name in FIELDS}
+def _given(body: ConnectionBody, update_mask: UpdateMask) -> dict[str, Any]:
+    given = {name: getattr(body, name) for name in http.fields_to_apply(body, update_mask) if name in FIELDS}
     if isinstance(extra := given.get("extra"), dict):
         given["extra"] = as_text("extra", extra)
     elif extra and not isinstance(structure_of(extra), dict):
@@ -143,10 +143,10 @@ async def post_connection(context: Context, user: User, body: ConnectionBody) ->
 
 @routes.patch(ONE, Role.ADMIN)
 async def patch_connection(
-    context: Context, user: User, connection_id: str, body: ConnectionBody, query: Patching
+    context: Context, user: User, connection_id: str, body: ConnectionBody, update_mask: UpdateMask = None
 ) -> ConnectionResponse:
     """Change a connection. A *** that is sent back keeps the real value."""
-    setting = await _connections.update(context, user, connection_id, body, query.update_mask)
+    setting = await _connections.update(context, user, connection_id, body, update_mask)
     return _masked(context, connection_id, setting)
 
 

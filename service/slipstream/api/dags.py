@@ -17,7 +17,7 @@ from slipstream.api.dag_shapes import (
     show_dag,
     show_details,
 )
-from slipstream.api.http import Model, Name
+from slipstream.api.http import Model, Name, UpdateMask
 from slipstream.api.paging import Counted, Page
 from slipstream.api.paths import DAG
 from slipstream.api.routing import Routes
@@ -72,10 +72,8 @@ class DagPatch(Model):
     wait_for_next_tick: bool | UnsetType = UNSET
 
 
-async def _apply(
-    context: Context, user: User, dag_ids: list[str], patch: DagPatch, mask: list[str] | None
-) -> None:
-    if "is_paused" not in http.masked(mask or [], patch):
+async def _apply(context: Context, user: User, dag_ids: list[str], patch: DagPatch, mask: UpdateMask) -> None:
+    if "is_paused" not in http.fields_to_apply(patch, mask):
         raise InvalidError("update_mask", "it must include is_paused")
     skip_due_at = context.now() if patch.wait_for_next_tick is True and not patch.is_paused else None
     async with context.database.api.acquire() as connection:
@@ -86,7 +84,7 @@ async def _apply(
 
 @routes.patch(DAG, Role.OPERATOR)
 async def patch_dag(
-    context: Context, user: User, dag_id: str, body: DagPatch, update_mask: list[str] | None = None
+    context: Context, user: User, dag_id: str, body: DagPatch, update_mask: UpdateMask = None
 ) -> DagResponse:
     """Pause or unpause a DAG."""
     await _apply(context, user, [dag_id], body, update_mask)
@@ -100,7 +98,7 @@ async def patch_dags(
     page: Annotated[Page, dag_listings.DAGS],
     body: DagPatch,
     tags_match_mode: TagsMatch = "any",
-    update_mask: list[str] | None = None,
+    update_mask: UpdateMask = None,
 ) -> DagList:
     """Pause or unpause all the DAGs that match. The answer shows a page of them."""
     # An empty pattern is most likely a script's unset variable.

@@ -1,22 +1,17 @@
-"""What the DAG files define: tasks, schedules, source, versions and import errors."""
+"""What the DAG files define: tasks, schedules, versions and import errors."""
 
 import asyncio
 from datetime import datetime
-from importlib.util import decode_source
 from typing import Annotated, Literal, TypedDict, cast, get_args
 
 import asyncpg
-from aiohttp import web
 from msgspec import Meta
 from orjson import Fragment
 
-from slipstream.api import http
 from slipstream.api.dag_shapes import (
     ComingRun,
-    DagName,
     DagVersion,
     TaskResponse,
-    dag_name,
     schedule_in_words,
     show_task,
     show_tick,
@@ -36,7 +31,7 @@ from slipstream.core.states import RunType
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.preview import preview
 from slipstream.scheduler.rerun import no_such_task
-from slipstream.store import code, dag_listings, dags
+from slipstream.store import dag_listings, dags
 from slipstream.store.events import log_changes
 from slipstream.store.querying import BUNDLE
 
@@ -170,49 +165,6 @@ async def find_version(context: Context, dag_id: str, number: int | None) -> asy
 @routes.get(DAG + "/dagVersions/{version_number}", Role.VIEWER)
 async def get_version(context: Context, dag_id: str, version_number: int) -> DagVersion:
     return show_version(await find_version(context, dag_id, version_number))
-
-
-class DagSource(DagName):
-    content: str
-    version_number: int
-    file: str
-    files: list[str]
-
-
-@routes.get("/api/v2/dagSources/{dag_id}", Role.VIEWER, media=[http.TEXT])
-async def get_source(
-    request: web.Request,
-    context: Context,
-    dag_id: str,
-    version_number: int | None = None,
-    file: str | None = None,
-) -> DagSource | web.Response:
-    """A version's DAG file, or another of its `files`: the local modules that it imported."""
-    source = await find_source(context, dag_id, version_number, file)
-    if http.preferred(request, http.JSON, http.TEXT) == http.TEXT:
-        return web.Response(text=source["content"])
-    return source
-
-
-async def read_masked(context: Context, digest: str) -> str:
-    return context.secrets.mask(decode_source(await code.read_code(context.database.api, digest) or b""))
-
-
-async def find_source(
-    context: Context, dag_id: str, version_number: int | None, file: str | None
-) -> DagSource:
-    pool, row = context.database.api, await find_version(context, dag_id, version_number)
-    program = (await context.versions.get(pool, row["version"])).program
-    file = file or program.file
-    if file not in program.sources:
-        raise NotFoundError(f"version {row['version_number']} of {dag_id} has no file {file!r}")
-    return {
-        **dag_name(row),
-        "content": await read_masked(context, program.sources[file]),
-        "version_number": row["version_number"],
-        "file": file,
-        "files": sorted(program.sources),
-    }
 
 
 class ParseRequest(TypedDict):

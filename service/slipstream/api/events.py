@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any, Literal, NamedTuple
@@ -12,7 +12,7 @@ from aiohttp import web
 from msgspec import field
 
 from slipstream.api import sockets
-from slipstream.api.http import CONTEXT, Int64, Model, dump
+from slipstream.api.http import CONTEXT, Int64, Model, dump, follow_events
 from slipstream.api.routing import ALL, Routes
 from slipstream.api.vitals import Vitals
 from slipstream.core.errors import InvalidError
@@ -146,12 +146,7 @@ HUB = web.AppKey("hub", Hub)
 
 def set_up(app: web.Application) -> None:
     hub = app[HUB] = Hub(app[CONTEXT], Vitals(app))
-
-    async def follow(_: web.Application) -> AsyncIterator[None]:
-        with app[CONTEXT].feed.subscribed(hub.receive):
-            yield
-
-    app.cleanup_ctx.append(follow)
+    follow_events(app, hub.receive)
 
 
 def _no_longer_kept(position: int) -> str:

@@ -69,7 +69,7 @@ async def _scheduling(context: Context) -> list[Metric]:
         _gauge(
             "heartbeat_age_seconds",
             "Time since the leading scheduler's loop last beat.",
-            beat[1].total_seconds() if beat else float("inf"),
+            beat.age.total_seconds() if beat else float("inf"),
         ),
         _gauge(
             "loop_lag_seconds", "The longest delay of a beat in the last minute.", state["lag_seconds"] or 0

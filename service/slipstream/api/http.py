@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import datetime
 from functools import cache, partial, reduce
 from types import NoneType, UnionType
@@ -18,6 +18,7 @@ from msgspec import Meta, Raw, Struct
 from slipstream.core import conf, limits
 from slipstream.core.dates import parse_when
 from slipstream.core.errors import InvalidError
+from slipstream.core.events import Event
 from slipstream.core.roles import User
 from slipstream.scheduler.context import Context
 
@@ -32,6 +33,7 @@ WITHOUT_NUL = r"^[^\x00]*$"
 Name = Annotated[str, Meta(max_length=1000, pattern=WITHOUT_NUL)]
 Note = Annotated[str, Meta(max_length=limits.NOTE_LENGTH, pattern=WITHOUT_NUL)]
 Several = Annotated[list[T], Meta(max_length=limits.LIST_LENGTH)]  # the event loop goes through them
+UpdateMask = list[str] | None
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Int64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 NULL: Raw = msgspec.field(default_factory=lambda: Raw(b"null"))  # a schema cannot show a Raw default
@@ -72,6 +74,16 @@ def preferred(request: web.Request, *offered: str) -> str:
 
 def context_of(request: web.Request) -> Context:
     return request.app[CONTEXT]
+
+
+def follow_events(app: web.Application, receive: Callable[[Sequence[Event]], None]) -> None:
+    """For as long as the application runs."""
+
+    async def subscribed(_: web.Application) -> AsyncIterator[None]:
+        with app[CONTEXT].feed.subscribed(receive):
+            yield
+
+    app.cleanup_ctx.append(subscribed)
 
 
 def _plainly(problem: str) -> str:
@@ -153,16 +165,12 @@ async def read_conf(field: str, raw: Raw) -> str | None:
     return text
 
 
-def masked(update_mask: list[str], body: Struct) -> set[str]:
-    """The fields of a PATCH that are to be applied."""
+def fields_to_apply(body: Struct, update_mask: UpdateMask) -> set[str]:
+    """Those of a PATCH that were sent, and are in its mask if it has one."""
     given = {name for name in body.__struct_fields__ if getattr(body, name) is not msgspec.UNSET}
-    mask = {name for names in update_mask for name in names.split(",")}
+    mask = {name for names in update_mask or () for name in names.split(",")}
     if unknown := mask.difference(body.__struct_fields__):
         raise InvalidError(
             "update_mask", f"{min(unknown)} cannot be changed; use {', '.join(body.__struct_fields__)}"
         )
     return given & mask if mask else given
-
-
-class Patching(Model, kw_only=True):
-    update_mask: list[str] = []

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypedDict
@@ -12,7 +12,17 @@ from aiohttp import web
 from msgspec import Meta
 
 from slipstream.api import log_files, sockets
-from slipstream.api.http import CONTEXT, JSON, LINES, TEXT, Int32, Int64, Model, dump, preferred
+from slipstream.api.http import (
+    JSON,
+    LINES,
+    TEXT,
+    Int32,
+    Int64,
+    Model,
+    dump,
+    follow_events,
+    preferred,
+)
 from slipstream.api.log_files import LogLine
 from slipstream.api.log_watch import Follower, LogWatch
 from slipstream.api.paths import INSTANCE, InstancePath, find_instance
@@ -40,12 +50,7 @@ SEARCH_TURN = web.AppKey("search_turn", asyncio.Semaphore)
 
 def set_up(app: web.Application) -> None:
     app[WATCH], app[SEARCH_TURN] = LogWatch(), asyncio.Semaphore(SEARCHES_AT_ONCE)
-
-    async def follow(_: web.Application) -> AsyncIterator[None]:
-        with app[CONTEXT].feed.subscribed(app[WATCH].receive):
-            yield
-
-    app.cleanup_ctx.append(follow)
+    follow_events(app, app[WATCH].receive)
 
 
 class WhichTry(Model):

@@ -115,14 +115,14 @@ async def probe(app: web.Application) -> Finding:
 async def _look(app: web.Application) -> Finding:
     try:
         async with app[CONTEXT].database.work.acquire(timeout=PROBE_SECONDS) as connection:
-            newest, stance = await leadership.newest_beat(connection), await why.read_stance(connection)
+            newest, stance = await leadership.last_beat(connection), await why.read_stance(connection)
     except OUTAGES:
         return Finding("no_database")
     if not newest:
         return Finding("starting")
     if not app[SCHEDULER_READY].is_set():
         return Finding("starting", *newest)
-    if newest[1] > STALE_AFTER:
+    if newest.age > STALE_AFTER:
         return Finding("silent", *newest)
     return Finding("no_supervisor" if stance and stance.supervisor_is_lost else "healthy", *newest, stance)
 
@@ -202,6 +202,6 @@ async def heartbeats(
         {"start": start, "end": end, "seconds": (end - start).total_seconds()}
         for start, end in await leadership.gaps_between(pool, since, until, GAP)
     ]
-    if (last := await leadership.last_beat(pool)) and last[1] > GAP and last[0] <= until:
-        gaps.append({"start": last[0], "end": None, "seconds": last[1].total_seconds()})
+    if (last := await leadership.last_beat(pool)) and last.age > GAP and last.beat.at <= until:
+        gaps.append({"start": last.beat.at, "end": None, "seconds": last.age.total_seconds()})
     return {"heartbeats": [*map(show_beat, beats)], "gaps": gaps}

@@ -110,7 +110,7 @@ async def get_overview(context: Context, limit: Annotated[int, Meta(ge=1, le=100
             "late": _some(await overview.late(db, late_before, limit, by_schedule=by_schedule), _late),
             "questions": _some(await overview.open_questions(db, limit), question),
             "seconds_until_late": (due - late_before).total_seconds() + 1 if due else None,
-            "scheduler_is_down": beat is not None and beat[1] > STALE_AFTER,
+            "scheduler_is_down": beat is not None and beat.age > STALE_AFTER,
             "dag_count": await overview.SUMMARIES.count(db, {"exclude_stale": True}),
             "dags_folder": str(context.settings.dags),
         }

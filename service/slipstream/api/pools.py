@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 from msgspec import UNSET, Meta, UnsetType
 
 from slipstream.api import bulk, http
-from slipstream.api.http import Model, Note, Patching
+from slipstream.api.http import WITHOUT_NUL, Model, Note, UpdateMask
 from slipstream.api.paging import Counted, Page
 from slipstream.api.resources import Resource
 from slipstream.api.routing import Routes
@@ -21,7 +21,7 @@ from slipstream.store.pools import DEFAULT_POOL, POOLS, PoolEntry
 routes = Routes()
 ALL, ONE = "/api/v2/pools", "/api/v2/pools/{pool_name:.+}"
 
-PoolName = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
+PoolName = Annotated[str, Meta(min_length=1, max_length=256, pattern=WITHOUT_NUL)]
 Slots = Annotated[int, Meta(ge=-1, lt=2**31, description="-1 is no limit.")]
 
 
@@ -65,12 +65,12 @@ class _Pools(Resource[PoolBody, PoolEntry]):
     def made(self, context: Context, key: str, body: PoolBody, old: PoolEntry | None) -> PoolEntry:
         if body.slots is None:
             raise InvalidError("slots", "it is required")
-        return self.patched(context, key, body, old or PoolEntry(body.slots, None), [])
+        return self.patched(context, key, body, old or PoolEntry(body.slots, None), None)
 
     def patched(
-        self, context: Context, key: str, body: PoolBody, old: PoolEntry, update_mask: list[str]
+        self, context: Context, key: str, body: PoolBody, old: PoolEntry, update_mask: UpdateMask
     ) -> PoolEntry:
-        given, (slots, description) = http.masked(update_mask, body), old
+        given, (slots, description) = http.fields_to_apply(body, update_mask), old
         if {body.pool, body.name} - {None, key}:
             raise InvalidError("pool", "a pool cannot be renamed, since DAG files name it")
         if "include_deferred" in given and body.include_deferred:
@@ -149,10 +149,10 @@ async def post_pool(context: Context, user: User, body: PoolBody) -> PoolRespons
 
 @routes.patch(ONE, Role.OPERATOR)
 async def patch_pool(
-    context: Context, user: User, pool_name: str, body: PoolBody, query: Patching
+    context: Context, user: User, pool_name: str, body: PoolBody, update_mask: UpdateMask = None
 ) -> PoolResponse:
     """Change a pool's slots or description."""
-    pool = await _pools.update(context, user, pool_name, body, query.update_mask)
+    pool = await _pools.update(context, user, pool_name, body, update_mask)
     return (await _shown(context, {pool_name: pool}))[0]
 
 

@@ -2,16 +2,25 @@
 
 import time
 from collections.abc import Iterator
+from importlib.util import decode_source
 from typing import Literal, TypedDict
 
+from aiohttp import web
+
+from slipstream.api import http
 from slipstream.api.comparing import DiffLine, hunks, lines_of
-from slipstream.api.definitions import find_source, find_version, read_masked
+from slipstream.api.dag_shapes import (
+    DagName,
+    dag_name,
+)
+from slipstream.api.definitions import find_version
 from slipstream.api.paths import DAG
 from slipstream.api.routing import Routes
 from slipstream.api.typesetting import in_turn
+from slipstream.core.errors import NotFoundError
 from slipstream.core.roles import Role
 from slipstream.scheduler.context import Context
-from slipstream.store import dags
+from slipstream.store import code, dags
 
 routes = Routes()
 
@@ -30,6 +39,49 @@ _KINDS = {
     "Name.Function": "definition",
     "Name.Class": "definition",
 }
+
+
+class DagSource(DagName):
+    content: str
+    version_number: int
+    file: str
+    files: list[str]
+
+
+@routes.get("/api/v2/dagSources/{dag_id}", Role.VIEWER, media=[http.TEXT])
+async def get_source(
+    request: web.Request,
+    context: Context,
+    dag_id: str,
+    version_number: int | None = None,
+    file: str | None = None,
+) -> DagSource | web.Response:
+    """A version's DAG file, or another of its `files`: the local modules that it imported."""
+    source = await _find_source(context, dag_id, version_number, file)
+    if http.preferred(request, http.JSON, http.TEXT) == http.TEXT:
+        return web.Response(text=source["content"])
+    return source
+
+
+async def _read_masked(context: Context, digest: str) -> str:
+    return context.secrets.mask(decode_source(await code.read_code(context.database.api, digest) or b""))
+
+
+async def _find_source(
+    context: Context, dag_id: str, version_number: int | None, file: str | None
+) -> DagSource:
+    pool, row = context.database.api, await find_version(context, dag_id, version_number)
+    program = (await context.versions.get(pool, row["version"])).program
+    file = file or program.file
+    if file not in program.sources:
+        raise NotFoundError(f"version {row['version_number']} of {dag_id} has no file {file!r}")
+    return {
+        **dag_name(row),
+        "content": await _read_masked(context, program.sources[file]),
+        "version_number": row["version_number"],
+        "file": file,
+        "files": sorted(program.sources),
+    }
 
 
 class CodeToken(TypedDict):
@@ -70,7 +122,7 @@ async def get_highlighted_source(
     context: Context, dag_id: str, version_number: int | None = None, file: str | None = None
 ) -> HighlightedSource:
     """A file of a version, as lines of tokens. In one of over 200,000 characters, all are `plain`."""
-    source = await find_source(context, dag_id, version_number, file)
+    source = await _find_source(context, dag_id, version_number, file)
     return {
         "version_number": source["version_number"],
         "file": source["file"],
@@ -121,7 +173,7 @@ async def compare_sources(
     ]
 
     async def read(digest: str | None) -> str | None:
-        return digest and await read_masked(context, digest)
+        return digest and await _read_masked(context, digest)
 
     changed = sorted(file for file in old.keys() | new.keys() if old.get(file) != new.get(file))
     texts = {file: (await read(old.get(file)), await read(new.get(file))) for file in changed}

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypedDict
 from msgspec import UNSET, Meta, UnsetType
 
 from slipstream.api import http
-from slipstream.api.http import Model, Name, Note, Several
+from slipstream.api.http import Model, Name, Note, Several, UpdateMask
 from slipstream.api.paging import Counted
 from slipstream.api.paths import DAG, INSTANCE, MAP_INDEX, RUN, InstancePath, RunPath, find_instance
 from slipstream.api.routing import Routes
@@ -169,10 +169,10 @@ class RunPatch(Model):
 
 @routes.patch(RUN, Role.OPERATOR)
 async def patch_run(
-    context: Context, user: User, path: RunPath, body: RunPatch, update_mask: list[str] | None = None
+    context: Context, user: User, path: RunPath, body: RunPatch, update_mask: UpdateMask = None
 ) -> RunResponse:
     """Mark a run, or set its note."""
-    fields = http.masked(update_mask or [], body)
+    fields = http.fields_to_apply(body, update_mask)
     note = await _note_for_run(
         context, path, body.note if "note" in fields and body.note is not UNSET else None
     )
@@ -253,7 +253,7 @@ async def patch_instance(
     user: User,
     path: InstancePath,
     body: InstancePatch,
-    update_mask: list[str] | None = None,
+    update_mask: UpdateMask = None,
     limit: Listed = PAGE_LENGTH,
 ) -> Marking:
     """Mark a task instance, or set its note. With no index, a mapped task is meant whole."""
@@ -269,7 +269,7 @@ async def preview_instance_patch(
     user: User,
     path: InstancePath,
     body: InstancePatch,
-    update_mask: list[str] | None = None,
+    update_mask: UpdateMask = None,
     limit: Listed = PAGE_LENGTH,
 ) -> Marking:
     tasks = [(path.task_id, path.map_index)]
@@ -284,7 +284,7 @@ async def patch_group(
     path: RunPath,
     group_id: str,
     body: InstancePatch,
-    update_mask: list[str] | None = None,
+    update_mask: UpdateMask = None,
 ) -> Marking:
     """Mark all the tasks of a group, or set their notes."""
     tasks = await _tasks_of_group(context, path, group_id)
@@ -314,12 +314,12 @@ async def _patch_tasks(
     path: RunPath,
     tasks: Sequence[tuple[str, int]],
     patch: InstancePatch,
-    update_mask: list[str] | None,
+    update_mask: UpdateMask,
     *,
     dry_run: bool,
     limit: int = PAGE_LENGTH,
 ) -> Marking:
-    fields, marked = http.masked(update_mask or [], patch), Marked([], [])
+    fields, marked = http.fields_to_apply(patch, update_mask), Marked([], [])
     filters: dict[str, object] = {"dag_id": path.dag_id, "dag_run_id": path.dag_run_id}
     filters["task_ids"] = [name for name, _ in tasks]
     if indexes := [index for _, index in tasks if index >= 0]:

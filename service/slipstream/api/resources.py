@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Generic, TypeVar
 
-from slipstream.api.http import Model
+from slipstream.api.http import Model, UpdateMask
 from slipstream.core.entries import Edit
 from slipstream.core.errors import ConflictError, NotFoundError, did_you_mean
 from slipstream.core.roles import User
@@ -33,7 +33,7 @@ class Resource(ABC, Generic[Body, Entry]):
 
     @abstractmethod
     def patched(
-        self, context: Context, key: str, body: Body, old: Entry, update_mask: list[str]
+        self, context: Context, key: str, body: Body, old: Entry, update_mask: UpdateMask
     ) -> Entry: ...
 
     @abstractmethod
@@ -61,7 +61,7 @@ class Resource(ABC, Generic[Body, Entry]):
         return key, (await self.change(context, user.name, [key], add))[key]
 
     async def update(
-        self, context: Context, user: User, key: str, body: Body, update_mask: list[str]
+        self, context: Context, user: User, key: str, body: Body, update_mask: UpdateMask
     ) -> Entry:
         def patch(entries: dict[str, Entry]) -> None:
             entries[key] = self.patched(context, key, body, entries[key], update_mask)

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from slipstream.api.auth import LOGIN
 from slipstream.api.hashing import digest_of, new_token
-from slipstream.api.http import Int64, Model, Name, read_date
+from slipstream.api.http import WITHOUT_NUL, Int64, Model, Name, read_date
 from slipstream.api.paging import Counted, Page
 from slipstream.api.routing import Routes
 from slipstream.core.accounts import TokenKind
@@ -78,7 +78,7 @@ def _lower(one: Role, other: Role) -> Role:
 
 
 class TokenBody(Model):
-    name: Annotated[str, Meta(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
+    name: Annotated[str, Meta(min_length=1, max_length=200, pattern=WITHOUT_NUL)]
     role: Role | None = None
     expires_at: Name | None = None
     username: Name | None = None

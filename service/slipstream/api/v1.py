@@ -10,7 +10,7 @@ from msgspec import UNSET
 
 from slipstream.api import dags, definitions, instances, logs, monitor, paths, reruns, runs, xcoms
 from slipstream.api.dag_shapes import DagResponse
-from slipstream.api.http import JSON, TEXT, Int64, Model, Name, preferred
+from slipstream.api.http import JSON, TEXT, Int64, Model, Name, UpdateMask, preferred
 from slipstream.api.paging import Counted, Page
 from slipstream.api.paths import InstancePath, RunPath
 from slipstream.api.routing import Routes
@@ -82,7 +82,7 @@ async def patch_dags_v1(
     user: User,
     page: Annotated[Page, _DAGS],
     body: dags.DagPatch,
-    update_mask: list[str] | None = None,
+    update_mask: UpdateMask = None,
 ) -> DagListV1:
     page.filters["exclude_stale"] = page.filters.pop("only_active", True)
     return _dags(await dags.patch_dags(context, user, page, body, update_mask=update_mask))
@@ -95,7 +95,7 @@ async def get_dag_v1(context: Context, dag_id: str) -> DagV1:
 
 @routes.patch(DAG, Role.OPERATOR)
 async def patch_dag_v1(
-    context: Context, user: User, dag_id: str, body: dags.DagPatch, update_mask: list[str] | None = None
+    context: Context, user: User, dag_id: str, body: dags.DagPatch, update_mask: UpdateMask = None
 ) -> DagV1:
     return _dag(await dags.patch_dag(context, user, dag_id, body, update_mask))
 

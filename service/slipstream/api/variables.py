@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypedDict
 from msgspec import UNSET, UnsetType
 
 from slipstream.api import bulk, http
-from slipstream.api.http import Model, Name, Note, Patching
+from slipstream.api.http import Model, Name, Note, UpdateMask
 from slipstream.api.paging import Counted, Page
 from slipstream.api.routing import Routes
 from slipstream.api.secrecy import restored, shown
@@ -54,12 +54,12 @@ class _Variables(Settings[VariableBody]):
     def made(self, context: Context, key: str, body: VariableBody, old: Setting | None) -> Setting:
         if body.value is UNSET:
             raise InvalidError("value", "it is required")
-        return self.patched(context, key, body, old or Setting(_text(body.value), None), [])
+        return self.patched(context, key, body, old or Setting(_text(body.value), None), None)
 
     def patched(
-        self, context: Context, key: str, body: VariableBody, old: Setting, update_mask: list[str]
+        self, context: Context, key: str, body: VariableBody, old: Setting, update_mask: UpdateMask
     ) -> Setting:
-        given, (text, description) = http.masked(update_mask, body), old
+        given, (text, description) = http.fields_to_apply(body, update_mask), old
         if body.key not in (UNSET, key):
             raise InvalidError("key", "it differs from the key in the path")
         if "value" in given and (new := _text(body.value)) != text:
@@ -106,10 +106,10 @@ async def post_variable(context: Context, user: User, body: VariableBody) -> Var
 
 @routes.patch(ONE, Role.ADMIN)
 async def patch_variable(
-    context: Context, user: User, variable_key: str, body: VariableBody, query: Patching
+    context: Context, user: User, variable_key: str, body: VariableBody, update_mask: UpdateMask = None
 ) -> VariableResponse:
     """Change a variable. A *** that is sent back keeps the real value."""
-    setting = await _variables.update(context, user, variable_key, body, query.update_mask)
+    setting = await _variables.update(context, user, variable_key, body, update_mask)
     return _masked(context, variable_key, setting)
 
 

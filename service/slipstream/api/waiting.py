@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from aiohttp import web
 
-from slipstream.api.http import CONTEXT
+from slipstream.api.http import follow_events
 from slipstream.core.events import Event
 
 
@@ -38,9 +38,4 @@ RUN_WATCH = web.AppKey("run_watch", RunWatch)
 
 def set_up(app: web.Application) -> None:
     watch = app[RUN_WATCH] = RunWatch()
-
-    async def follow(_: web.Application) -> AsyncIterator[None]:
-        with app[CONTEXT].feed.subscribed(watch.receive):
-            yield
-
-    app.cleanup_ctx.append(follow)
+    follow_events(app, watch.receive)

@@ -2,11 +2,10 @@
 
 from typing import TypedDict
 
-from slipstream.api.http import Int32, Name
+from slipstream.api.http import Int32, Name, read_date
 from slipstream.api.monitor import STALE_AFTER
+from slipstream.api.paths import DAG, INSTANCE, MAP_INDEX, RUN
 from slipstream.api.routing import Routes
-from slipstream.core.dates import parse_when
-from slipstream.core.errors import InvalidError
 from slipstream.core.explanation import Explanation, Subject
 from slipstream.core.reasons import Reason
 from slipstream.core.roles import Role
@@ -15,9 +14,6 @@ from slipstream.scheduler.why import explain
 from slipstream.store import dags
 
 routes = Routes()
-_DAG = "/api/v2/dags/{dag_id}"
-_RUN = _DAG + "/dagRuns/{dag_run_id}"
-_TASK = _RUN + "/taskInstances/{task_id}"
 
 # What can hold a task back, under Airflow's name for it where it has one.
 _DEPENDENCIES = {
@@ -43,26 +39,23 @@ _DEPENDENCIES = {
 }
 
 
-@routes.get(_DAG + "/why", Role.VIEWER)
+@routes.get(DAG + "/why", Role.VIEWER)
 async def explain_dag(context: Context, dag_id: str, date: Name | None = None) -> Explanation:
     """Why a DAG makes no run, or has none for a logical date, which is read in the DAG's zone."""
     dates = None
     if date is not None:
         zone = (await dags.get_dag(context.database.api, dag_id)).spec.timezone
-        try:
-            dates = parse_when(date, zone), parse_when(date, zone, end=True)
-        except ValueError as error:
-            raise InvalidError("date", str(error)) from None
+        dates = read_date("date", date, zone), read_date("date", date, zone, end=True)
     return await explain(context, Subject(dag_id, dates=dates), stale_after=STALE_AFTER)
 
 
-@routes.get(_RUN + "/why", Role.VIEWER)
+@routes.get(RUN + "/why", Role.VIEWER)
 async def explain_run(context: Context, dag_id: str, dag_run_id: str) -> Explanation:
     """Why a run is queued, has not ended, or has failed."""
     return await explain(context, Subject(dag_id, dag_run_id), stale_after=STALE_AFTER)
 
 
-@routes.get(_TASK + "/why", Role.VIEWER)
+@routes.get(INSTANCE + "/why", Role.VIEWER)
 async def explain_task(
     context: Context, dag_id: str, dag_run_id: str, task_id: str, map_index: Int32 = -1
 ) -> Explanation:
@@ -79,8 +72,8 @@ class TaskDependencies(TypedDict):
     dependencies: list[TaskDependency]
 
 
-@routes.get(_TASK + "/dependencies", Role.VIEWER)
-@routes.get(_TASK + r"/{map_index:-?\d+}/dependencies", Role.VIEWER)
+@routes.get(INSTANCE + "/dependencies", Role.VIEWER)
+@routes.get(INSTANCE + MAP_INDEX + "/dependencies", Role.VIEWER)
 async def get_task_dependencies(
     context: Context, dag_id: str, dag_run_id: str, task_id: str, map_index: Int32 = -1
 ) -> TaskDependencies:

@@ -11,6 +11,7 @@ from slipstream.cli import output, remote, words
 from slipstream.cli.output import say
 from slipstream.cli.remote import Json, command_line, dag_path, with_client
 from slipstream.cli.watch import controls, runs_done, state_of, typed_range, watch
+from slipstream.core.words import counted
 
 if TYPE_CHECKING:
     from slipstream.cli.client import Client
@@ -104,9 +105,9 @@ def _zone(client: Client, dag_id: str) -> str:
 
 def _work(plan: Json) -> str:
     actions = Counter(step["action"] for step in plan["backfills"])
-    work = " and ".join(f"{action} {words.count(actions[action], 'run')}" for action in sorted(actions))
+    work = " and ".join(f"{action} {counted(actions[action], 'run')}" for action in sorted(actions))
     left = plan["left_as_they_are"]
-    return f"{work}, leaving {words.count(left, 'existing run')} alone" if left else work
+    return f"{work}, leaving {counted(left, 'existing run')} alone" if left else work
 
 
 def _explain_idleness(client: Client, order: Json, existing: int) -> None:

@@ -18,6 +18,7 @@ import msgspec
 from slipstream.cli import options, output, words
 from slipstream.core.errors import SlipstreamError
 from slipstream.core.remarks import Kind, provider_named_in
+from slipstream.core.words import counted
 
 if TYPE_CHECKING:
     from slipstream.cli.check_report import Report
@@ -130,7 +131,7 @@ def _print_dags(dags: list[_Json]) -> None:
     for dag in dags:
         zone = dag["timezone"]
         lines += [
-            f"{dag['dag_id']}  {_place(dag)}, {words.count(dag['tasks'], 'task')}",
+            f"{dag['dag_id']}  {_place(dag)}, {counted(dag['tasks'], 'task')}",
             f"  Dialect   {dag['dialect']}: {dag['dialect_reason']}",
             f"  Schedule  {dag['schedule']}",
         ]
@@ -157,8 +158,8 @@ def _print_finding(finding: _Json, verbose: bool) -> None:
 def _print_summary(data: _Json) -> None:
     if len(providers := data["missing_providers"]) > 1:
         output.say(f"To add all the missing providers: slipstream providers add {' '.join(providers)}")
-    found = [words.count(data[f"{noun}s"], noun) for noun in ("error", "warning") if data[f"{noun}s"]]
+    found = [counted(data[f"{noun}s"], noun) for noun in ("error", "warning") if data[f"{noun}s"]]
     output.say(
-        f"Checked {words.count(len(data['dags']), 'DAG')} in {words.count(data['files'], 'file')}: "
+        f"Checked {counted(len(data['dags']), 'DAG')} in {counted(data['files'], 'file')}: "
         f"{' and '.join(found) or 'no problems'}."
     )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from slipstream.cli.check_loading import NO_DATABASE
-from slipstream.core.airflow_config import CONNECTION_PREFIX, VARIABLE_PREFIX
+from slipstream.core.airflow_config import PREFIXES
 from slipstream.core.jobs import GetSetting, Problem
 from slipstream.core.remarks import Kind, Remark, Severity, missing_provider, provider_named_in
 
@@ -69,5 +69,4 @@ def _named(settings: Sequence[GetSetting]) -> str:
 
 
 def _variables(settings: Sequence[GetSetting]) -> str:
-    prefixes = {"variable": VARIABLE_PREFIX, "connection": CONNECTION_PREFIX}
-    return ", ".join(dict.fromkeys(prefixes[each.kind] + each.key.upper() for each in settings))
+    return ", ".join(dict.fromkeys(PREFIXES[each.kind] + each.key.upper() for each in settings))

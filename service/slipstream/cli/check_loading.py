@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from slipstream.cli.options import Loading
-from slipstream.core.errors import SlipstreamError
+from slipstream.core.errors import SlipstreamError, first_of
 from slipstream.core.ids import job_id
 from slipstream.core.jobs import (
     Call,
@@ -139,7 +139,7 @@ async def loader_for(folder: Path, loading: Loading) -> AsyncIterator[Loader]:
                 yield Loader(settings, executor, database)
                 running.cancel()
         except* SlipstreamError as errors:
-            raise errors.exceptions[0] from None
+            raise first_of(errors) from None
         finally:
             await asyncio.to_thread(outlive_supervisor, settings.home)
 

@@ -158,9 +158,8 @@ class _Examination:
         dag = _new_dag(spec, program.file, choice)
         self.findings += self._about(dag, choice)
         weighed = [each for remark in remarks if (each := _weighed(remark, dag))]
-        first_undated = next(
-            (each for each in weighed if each.kind is Kind.UNDATED_RUN), None
-        )  # stands for all
+        # One remark on undated runs stands for all.
+        first_undated = next((each for each in weighed if each.kind is Kind.UNDATED_RUN), None)
         self.findings += (
             each for each in weighed if each.kind is not Kind.UNDATED_RUN or each is first_undated
         )

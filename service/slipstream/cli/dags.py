@@ -15,6 +15,7 @@ from slipstream.cli.remote import Json, command_line, dag_path, with_client
 from slipstream.core.dates import parse_when
 from slipstream.core.errors import SlipstreamError
 from slipstream.core.states import RunState, RunType
+from slipstream.core.words import counted
 
 if TYPE_CHECKING:
     from slipstream.cli.client import Client
@@ -114,7 +115,7 @@ def list_import_errors(client: Client) -> None:
             *(f"  {line}" for line in error["stack_trace"].splitlines()),
             "",
         )
-    say(f"{words.count(len(errors), 'import error')}." if errors else "There are no import errors.")
+    say(f"{counted(len(errors), 'import error')}." if errors else "There are no import errors.")
     if errors:
         sys.exit(1)
 
@@ -128,7 +129,7 @@ def reserialize(client: Client) -> None:
     for token in tokens:
         client.send("PUT", remote.named_path("parseDagFile", token))
     output.result({"files": len(tokens)})
-    say(f"The server is loading {words.count(len(tokens), 'file')} again.")
+    say(f"The server is loading {counted(len(tokens), 'file')} again.")
 
 
 @dags.command()
@@ -140,7 +141,7 @@ def delete(client: Client, dag_id: str, yes: bool) -> None:
     dag = client.get(dag_path(dag_id))
     if not yes:
         runs = client.get(f"{dag_path(dag_id)}/dagRuns", limit=0)["total_entries"]
-        output.confirm(f"Delete {dag_id} and its {words.count(runs, 'run')}, for good?")
+        output.confirm(f"Delete {dag_id} and its {counted(runs, 'run')}, for good?")
     client.send("DELETE", dag_path(dag_id))
     output.result({"deleted": dag_id})
     say(f"Deleted {dag_id}.")
@@ -309,7 +310,7 @@ def _what_is_due(schedule: Json) -> str:
     rest = (
         f", and {'over ' if more else ''}{due - at_once:,} more as those end" if more or due > at_once else ""
     )
-    return f"{words.count(at_once, 'run')} would start at once{rest}"
+    return f"{counted(at_once, 'run')} would start at once{rest}"
 
 
 @dags.command()
@@ -345,7 +346,7 @@ def _chosen(client: Client, pattern: str, verb: str, *, yes: bool) -> list[str]:
     chosen = [dag["dag_id"] for dag in lookup.dags_matching(client, pattern)]
     if not yes:
         say(*chosen)
-        output.confirm(f"{verb} {words.count(len(chosen), 'DAG')}?")
+        output.confirm(f"{verb} {counted(len(chosen), 'DAG')}?")
     return chosen
 
 
@@ -365,12 +366,12 @@ def _unpause(client: Client, dag_id: str, *, wait_for_next_tick: bool, yes: bool
     if schedule["pause_reason"]:
         note(f"{dag_id} was paused for a reason: {schedule['pause_reason']}")
     if wait_for_next_tick and (due := _runs_due(schedule)):
-        note(f"Dropping {'over ' if schedule['more_runs_due'] else ''}{words.count(due, 'due run')}.")
+        note(f"Dropping {'over ' if schedule['more_runs_due'] else ''}{counted(due, 'due run')}.")
     else:
         note(f"On unpausing {dag_id}, {_what_is_due(schedule)}.")
     held = client.get(f"{path}/dagRuns", state="queued", run_type=["manual", "scheduled"], limit=0)
     if held["total_entries"]:
-        note(f"Unpausing also releases {words.count(held['total_entries'], 'queued run')}.")
+        note(f"Unpausing also releases {counted(held['total_entries'], 'queued run')}.")
     if _runs_due(schedule) and not (yes or wait_for_next_tick) and output.can_ask():
         wait_for_next_tick = _prefers_to_wait(next_tick)
     dag = client.send("PATCH", path, {"is_paused": False, "wait_for_next_tick": wait_for_next_tick})

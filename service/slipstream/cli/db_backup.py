@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli import options, output
-from slipstream.cli.words import count
 from slipstream.core.errors import SlipstreamError
+from slipstream.core.words import counted
 
 if TYPE_CHECKING:
     from slipstream.cli.keys import Key
@@ -53,7 +53,7 @@ def backup(
             sealed = asyncio.run(dump(url, writer))
         log_count = writer.add_logs(home / "logs") if logs else 0
     source = "the database at the given URL" if database_url else f"the private cluster of {home}"
-    with_logs = f"{count(log_count, 'log')} from {home / 'logs'}" if logs else "no logs"
+    with_logs = f"{counted(log_count, 'log')} from {home / 'logs'}" if logs else "no logs"
     output.say(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB): {source}, with {with_logs}.")
     if not sealed:
         output.say("The secret key is not in it. Nothing is encrypted yet, so this backup needs none.")
@@ -150,7 +150,7 @@ async def _restore(url: str, reader: "Reader", key: "Key") -> list[str]:
             for _ in restored:
                 log_count += 1
                 await asyncio.sleep(0)  # lets Ctrl-C in
-    told = [f"Restored the state of {reader.manifest.made_at:%F %T %Z}, with {count(log_count, 'log')}."]
+    told = [f"Restored the state of {reader.manifest.made_at:%F %T %Z}, with {counted(log_count, 'log')}."]
     if lost:
         told.append(f"Forgot the values of {keys.tally(lost)}, whose key was lost.")
     if foreign:

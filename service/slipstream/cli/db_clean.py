@@ -11,6 +11,7 @@ import click
 from slipstream.cli import output, remote, words
 from slipstream.cli.remote import Json, with_client
 from slipstream.core.errors import SlipstreamError
+from slipstream.core.words import counted
 
 if TYPE_CHECKING:
     from slipstream.cli.client import Client
@@ -127,7 +128,7 @@ def _report(order: Json, counts: Counter[str], *, is_final: bool) -> None:
 
 
 def _in_words(counts: Counter[str]) -> str:
-    parts = {item: words.count(counts[item], noun) for item, noun in _NOUNS.items() if counts[item]}
+    parts = {item: counted(counts[item], noun) for item, noun in _NOUNS.items() if counts[item]}
     if "log_files" in parts:
         parts["log_files"] += f" ({counts['log_bytes'] / 2**20:,.1f} MB)"
     return ", ".join(parts.values()) or "nothing"

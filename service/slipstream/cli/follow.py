@@ -20,6 +20,8 @@ from slipstream.cli.progress import Progress
 from slipstream.cli.remote import Json, command_line, run_path, task_path, triggered_record
 from slipstream.cli.watch import INTERRUPTED, OUTAGE_SECONDS
 from slipstream.core.errors import SlipstreamError
+from slipstream.core.states import FINISHED
+from slipstream.core.words import instance_name
 
 if TYPE_CHECKING:
     from slipstream.cli.client import Client
@@ -28,8 +30,7 @@ _RETRY_SECONDS = 0.5
 _PING_SECONDS = 20
 _CONNECT_SECONDS = 10
 _LOOK_SECONDS = 2  # after this much silence the run itself is read, which says whether it is held up
-_ENDED = ("success", "failed", "skipped", "upstream_failed", "removed")
-_WAITING = ("up_for_retry", "up_for_reschedule", "deferred", "awaiting_input")
+_WAITING = ("up_for_retry", "up_for_reschedule", "deferred")
 _RUNNING_NAMED, _FAILURES_SHOWN, _LOG_LINES, _LOG_BYTES = 3, 3, 15, 16_000
 
 
@@ -48,19 +49,17 @@ class _Board:
         task_id, index, state, tries = (
             news[name] for name in ("task_id", "map_index", "state", "try_number")
         )
-        for key in {
-            (task_id, -1),
-            (task_id, index),
-        } & self._states.keys():  # instances replace their stand-in
+        # Instances replace their stand-in.
+        for key in {(task_id, -1), (task_id, index)} & self._states.keys():
             self._counts[self._states.pop(key)] -= 1
         self._states[task_id, index] = state
         self._counts[state] += 1
-        name = words.instance_name(task_id, index)
+        name = instance_name(task_id, index)
         self._running.pop(name, None)
         if state == "running":
             self._running[name] = None
         is_trouble = state in ("failed", "up_for_retry")
-        if (is_trouble or (state in _ENDED and index < 0)) and (name, tries, state) not in self._told:
+        if (is_trouble or (state in FINISHED and index < 0)) and (name, tries, state) not in self._told:
             self._told.add((name, tries, state))
             line = f"try {tries} failed; it will be retried" if state == "up_for_retry" else state
             self._progress.tell(f"{name}: {line}", is_routine=not is_trouble)
@@ -74,7 +73,7 @@ class _Board:
         elif self._running:
             details.append(f"running {' and '.join(self._running)}")
         self._progress.show(
-            sum(counts[state] for state in _ENDED), len(self._states), details, held_by=held_by
+            sum(counts[state] for state in FINISHED), len(self._states), details, held_by=held_by
         )
 
 
@@ -161,7 +160,7 @@ async def _listen(client: Client, run: Json, board: _Board) -> Json | None:
 def _explain(client: Client, instance: Json) -> None:
     """A failed task is a root cause: those that it stopped are upstream_failed."""
     ids, index = (instance["dag_id"], instance["dag_run_id"], instance["task_id"]), instance["map_index"]
-    name, tries = words.instance_name(instance["task_id"], index), instance["try_number"]
+    name, tries = instance_name(instance["task_id"], index), instance["try_number"]
     heading = f"{name} failed" + (f" on try {tries}" if tries > 1 else "")
     say("", *": ".join(filter(None, [heading, instance["reason"]])).splitlines())
     if tries:

@@ -13,11 +13,12 @@ from typing import NamedTuple
 import structlog
 from cryptography.fernet import Fernet, InvalidToken
 
-from slipstream.cli.words import count
 from slipstream.core.errors import SlipstreamError
+from slipstream.core.words import counted
 from slipstream.runner.files import read_if_there
 from slipstream.scheduler.secrets import Secrets
 from slipstream.store.db import Connection, Database
+from slipstream.store.disk import sync_folder
 from slipstream.store.sealed import Sealed, all_sealed, forget
 
 log = structlog.get_logger()
@@ -75,7 +76,7 @@ async def unreadable(connection: Connection, key: Key) -> list[Sealed]:
 
 
 def tally(values: Sequence[Sealed]) -> str:
-    return ", ".join(count(number, kind) for kind, number in Counter(one.kind for one in values).items())
+    return ", ".join(counted(number, kind) for kind, number in Counter(one.kind for one in values).items())
 
 
 async def unlock(
@@ -118,7 +119,5 @@ def _generate(path: Path) -> bytes:
             file.write((text := Fernet.generate_key()) + b"\n")
             file.flush()
             os.fsync(file.fileno())
-    folder = os.open(path.parent, os.O_RDONLY)
-    os.fsync(folder)
-    os.close(folder)
+    sync_folder(path.parent)
     return text

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import os
 import secrets
 import socket
-import tempfile
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -22,6 +20,7 @@ from slipstream.core.roles import Role
 from slipstream.scheduler.context import Context
 from slipstream.store import accounts, tokens
 from slipstream.store.db import OUTAGES, Connection, Pool, patiently, storable
+from slipstream.store.disk import write_privately
 
 log = structlog.get_logger()
 
@@ -45,7 +44,7 @@ async def set_up_admin(context: Context, password: str | None) -> str:
             who = f"{ADMIN}, with the password that you set"
         elif not await accounts.has_accounts(connection):
             password = secrets.token_urlsafe(15)
-            _write_privately(kept, f"{password}\n".encode())
+            write_privately(kept, f"{password}\n".encode())
             await _impose(connection, password, is_new=True)
             who = f"{ADMIN}, with password {password} (shown once, and kept in {kept})"
         elif stored is None:
@@ -105,25 +104,11 @@ async def _good_token(pool: Pool, home: Path, url: str) -> str:
         if await tokens.is_good(pool, digest_of(token := read_access(home).token)):
             return token
     token = new_token()
-    await asyncio.to_thread(
-        _write_access, home, url, token
-    )  # first, so that a full disk leaves no stray token
+    # First, so that a full disk leaves no stray token.
+    await asyncio.to_thread(_write_access, home, url, token)
     await tokens.add_home_token(pool, digest_of(token), f"{socket.gethostname()}:{storable(str(home))}")
     return token
 
 
 def _write_access(home: Path, url: str, token: str) -> None:
-    _write_privately(home / ACCESS_FILE, msgspec.json.encode(Access(url, token)))
-
-
-def _write_privately(path: Path, content: bytes) -> None:
-    """In one step, since a command may be reading it."""
-    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with open(handle, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(handle)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    write_privately(home / ACCESS_FILE, msgspec.json.encode(Access(url, token)))

@@ -6,7 +6,7 @@ import sys
 import click
 
 from slipstream.cli.lazy import LazyGroup, Listed
-from slipstream.core.errors import SlipstreamError
+from slipstream.core.errors import SlipstreamError, first_of
 
 COMMANDS = [
     Listed("answer", "answer", "Answer a task that waits for a person."),
@@ -52,9 +52,6 @@ def main() -> None:
     except SlipstreamError as error:
         sys.exit(f"slipstream: {error}")
     except ExceptionGroup as group:  # from one of a server's parts
-        first: Exception = group
-        while isinstance(first, ExceptionGroup):
-            first = first.exceptions[0]
         if group.split(SlipstreamError)[1]:
             raise
-        sys.exit(f"slipstream: {first}")
+        sys.exit(f"slipstream: {first_of(group)}")

@@ -1,6 +1,7 @@
 """Every setting is a flag and a SLIPSTREAM_* variable."""
 
 import functools
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -40,6 +41,13 @@ def check_token(_context: click.Context, _option: click.Parameter, token: str | 
 
 dags = setting("--dags", type=FOLDER, default="dags", help="The folder of DAG files.")
 home = setting("--home", type=FOLDER, default="~/.slipstream", help="Where logs and other state are kept.")
+parallelism = setting(
+    "--parallelism",
+    type=click.IntRange(1),
+    default=4 * (os.cpu_count() or 1),
+    show_default="4 per CPU",
+    help="How many tasks may run at once.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and ask nothing.")
 
 

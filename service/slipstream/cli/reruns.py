@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli import output, words
+from slipstream.cli import output
 from slipstream.cli.dags import note_if_paused
 from slipstream.cli.output import say
 from slipstream.cli.remote import Json, dag_path, task_path
+from slipstream.core.words import counted
 
 if TYPE_CHECKING:
     from slipstream.cli.client import Client
@@ -37,7 +38,7 @@ def clear(client: Client, dag_id: str, which: Json, *, original_code: bool, dry_
         output.confirm("Clear them?")
     cleared = client.send("POST", path, body | {"dry_run": False})
     output.result(cleared)
-    say(f"Cleared {_counted(cleared)}.")
+    say(f"Cleared {_instances(cleared)}.")
     note_if_paused(client, dag_id, "only backfill runs go on")
 
 
@@ -61,15 +62,15 @@ def mark(
         output.confirm("Mark them?")
     marked = client.send("PATCH", path, body)
     output.result(marked)
-    say(f"Marked {_counted(marked) if reaches_others else task_id} as {state}.")
+    say(f"Marked {_instances(marked) if reaches_others else task_id} as {state}.")
 
 
 def _total(answer: Json) -> int:
     return int(answer["total_entries"] + answer["total_added"])
 
 
-def _counted(answer: Json) -> str:
-    return words.count(_total(answer), "task instance")
+def _instances(answer: Json) -> str:
+    return counted(_total(answer), "task instance")
 
 
 def _show(preview: Json, fate: str, *, dry_run: bool) -> None:
@@ -83,5 +84,5 @@ def _show(preview: Json, fate: str, *, dry_run: bool) -> None:
     if hidden := _total(preview) - len(shown):
         say(f"and {hidden:,} more" + ("" if dry_run else ", which --dry-run lists"))
     running = sum(instance["state"] == "running" for instance in instances)
-    stopping = f" That stops {words.count(running, 'running task')}." if running else ""
-    say("", f"{_counted(preview)} would {fate}.{stopping}")
+    stopping = f" That stops {counted(running, 'running task')}." if running else ""
+    say("", f"{_instances(preview)} would {fate}.{stopping}")

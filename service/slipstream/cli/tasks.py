@@ -12,6 +12,7 @@ from slipstream.cli import lookup, names, output, remote, reruns, words
 from slipstream.cli.lazy import LazyGroup, Listed
 from slipstream.cli.output import say
 from slipstream.cli.remote import Json, command_line, dag_path, run_path, task_path, with_client
+from slipstream.core.words import instance_name
 
 if TYPE_CHECKING:
     from slipstream.cli.client import Client
@@ -158,7 +159,7 @@ tasks.add_command(states, "states-for-dag-run")
 def _instance_row(instance: Json, zone: str) -> list[object]:
     has_run = instance["try_number"] > 0
     return [
-        words.instance_name(instance["task_id"], instance["map_index"]),
+        instance_name(instance["task_id"], instance["map_index"]),
         instance["state"] or "none",
         instance["try_number"],
         words.when(instance["start_date"], zone) if has_run else None,

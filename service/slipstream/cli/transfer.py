@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +13,8 @@ import click
 from slipstream.cli import options, output, words
 from slipstream.cli.remote import Json
 from slipstream.core.errors import SlipstreamError
+from slipstream.core.words import counted
+from slipstream.store.disk import write_privately
 
 if TYPE_CHECKING:
     from slipstream.cli.client import Client
@@ -86,9 +86,9 @@ def report_import(
     taken = set(imported)
     skipped = [name for name in offered if name not in taken]
     output.result({"imported": imported, "skipped": skipped})
-    output.say(f"Imported {words.count(len(imported), noun)}.")
+    output.say(f"Imported {counted(len(imported), noun)}.")
     if skipped:
-        kept = f"{words.count(len(skipped), f'existing {noun}')} ({words.shortened(', '.join(skipped))})"
+        kept = f"{counted(len(skipped), f'existing {noun}')} ({words.shortened(', '.join(skipped))})"
         output.note(f"Skipped {kept}; {how_to_replace} replaces what exists.")
 
 
@@ -102,31 +102,17 @@ def format_for(file: str, chosen: Format | None = None, *, may_be_env: bool = Fa
 
 
 def write(file: str, text: str, noun: str, count: int) -> None:
-    done = f"Exported {words.count(count, noun)}"
+    done = f"Exported {counted(count, noun)}"
     if file in (STREAM, "/dev/stdout"):
         output.exactly(text)
         output.note(f"{done}.")
         return
     try:
-        _write_privately(Path(file), text.encode())
+        if (path := Path(file)).exists() and not path.is_file():  # a pipe or a device
+            path.write_bytes(text.encode())
+        else:
+            write_privately(path.resolve(), text.encode())
     except OSError as error:
         raise SlipstreamError(f"cannot write {file}: {error.strerror}") from None
     output.result({"file": file, "exported": count})
     output.say(f"{done} to {file}.")
-
-
-def _write_privately(path: Path, data: bytes) -> None:
-    """With mode 0600 from the first byte on. An earlier file stays whole until the new one is."""
-    if path.exists() and not path.is_file():  # a pipe or a device
-        path.write_bytes(data)
-        return
-    path = path.resolve()
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".slipstream-")
-    try:
-        with open(descriptor, "wb") as opened:
-            opened.write(data)
-            opened.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from slipstream.cli.output import note, say
 from slipstream.cli.progress import Progress
 from slipstream.cli.remote import Json, command_line, dag_path
 from slipstream.core.errors import SlipstreamError
+from slipstream.core.words import counted
 
 if TYPE_CHECKING:
     from slipstream.cli.client import Client
@@ -89,7 +90,7 @@ def _next_report(client: Client, progress: Progress, backfill: Json) -> Json:
 def _outcome(backfill: Json) -> str:
     counts = backfill["progress"]
     began, ended = (datetime.fromisoformat(backfill[field]) for field in ("created_at", "completed_at"))
-    parts = [f"{counts['succeeded']:,} of {words.count(counts['total'], 'run')} succeeded"]
+    parts = [f"{counts['succeeded']:,} of {counted(counts['total'], 'run')} succeeded"]
     if counts["failed"]:
         parts.append(f"{counts['failed']:,} failed")
     if unrun := counts["total"] - runs_done(backfill):

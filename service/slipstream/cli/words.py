@@ -1,4 +1,4 @@
-"""Counts, durations and dates as people read them."""
+"""Durations, dates and long text as the commands show them."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -6,18 +6,10 @@ from datetime import datetime
 from slipstream.core.dates import zone_named
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def shortened(text: str, length: int = 60) -> str:
     """On one line."""
     line = " ".join(text.split())
     return line if len(line) <= length else f"{line[: length - 3]}..."
-
-
-def instance_name(task_id: str, map_index: int) -> str:
-    return task_id if map_index < 0 else f"{task_id}[{map_index}]"
 
 
 def duration(seconds: float | None) -> str:

@@ -1,6 +1,5 @@
 """`slipstream worker`."""
 
-import os
 from pathlib import Path
 from uuid import UUID
 
@@ -18,9 +17,7 @@ from slipstream.core.errors import SlipstreamError
     default="~/.slipstream/worker",
     help="A folder of this worker's own, for code and for logs on their way.",
 )
-@setting(
-    "--parallelism", type=click.IntRange(1), show_default="4 per CPU", help="How many tasks may run at once."
-)
+@options.parallelism
 @setting("--queues", default="default", help="The queues that it serves, with commas between.")
 @setting("--server-url", required=True, callback=options.check_url, help="Where it reaches the server.")
 @setting("--worker-token", required=True, callback=options.check_token, help="The same as the server's.")
@@ -29,7 +26,7 @@ from slipstream.core.errors import SlipstreamError
 def worker(
     *,
     home: Path,
-    parallelism: int | None,
+    parallelism: int,
     queues: str,
     server_url: str,
     worker_token: str,
@@ -53,7 +50,7 @@ def worker(
     surroundings = Surroundings(None)
     post = Post(
         home=home.expanduser().absolute(),
-        slots=1 if attempt else parallelism or 4 * (os.cpu_count() or 1),
+        slots=1 if attempt else parallelism,
         queues=served,
         environment=surroundings.inherited(),
         secrets=surroundings.secrets,

@@ -10,6 +10,7 @@ from slipstream.core.masking import is_sensitive, secrets_in
 Sections = dict[str, dict[str, str]]
 
 VARIABLE_PREFIX, CONNECTION_PREFIX = "AIRFLOW_VAR_", "AIRFLOW_CONN_"
+PREFIXES = {"variable": VARIABLE_PREFIX, "connection": CONNECTION_PREFIX}
 _HONOURED_SECTIONS = ("smtp", "email")
 _HONOURED = {
     "core": ("default_timezone", "dag_ignore_file_syntax"),

@@ -31,3 +31,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in known}
     close = get_close_matches(name.casefold()[:250], by_folded, n=1, cutoff=0.7)
     return f"; did you mean {by_folded[close[0]]!r}?" if close else ""
+
+
+def first_of(error: BaseException) -> BaseException:
+    """The first that a group holds, however deep."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

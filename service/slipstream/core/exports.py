@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from slipstream.core import documents
+from slipstream.core.airflow_config import PREFIXES
 from slipstream.core.connections import FIELDS, fields_of_uri, uri_of
 from slipstream.core.documents import Bare, Format, plain, unique
 from slipstream.core.errors import SlipstreamError
@@ -17,7 +18,6 @@ from slipstream.core.masking import MASK, structure_of
 T = TypeVar("T")
 Fields = dict[str, Any]  # a connection: each of FIELDS, with None for those that it lacks
 
-_PREFIXES = {"variable": "AIRFLOW_VAR_", "connection": "AIRFLOW_CONN_"}
 # In what `airflow ... list -o json` prints and the API answers, each entry names itself.
 _NAMED_BY = {"variable": ("key",), "connection": ("conn_id", "connection_id"), "pool": ("pool", "name")}
 _DERIVED = {"id", "is_encrypted", "is_extra_encrypted", "get_uri", "team_name", *_NAMED_BY["connection"]}
@@ -84,9 +84,9 @@ def _listed(kind: str, entry: Any) -> tuple[str, Any]:
 
 def _of_environment(kind: str, assigned: dict[str, str]) -> dict[str, str]:
     """A file that sets AIRFLOW_VAR_* or AIRFLOW_CONN_* is a process's environment: only those count."""
-    if kind not in _PREFIXES or not any(key.startswith((*_PREFIXES.values(),)) for key in assigned):
+    if kind not in PREFIXES or not any(key.startswith((*PREFIXES.values(),)) for key in assigned):
         return assigned
-    prefix = _PREFIXES[kind]
+    prefix = PREFIXES[kind]
     return unique(
         (key.removeprefix(prefix).lower(), value) for key, value in assigned.items() if key.startswith(prefix)
     )

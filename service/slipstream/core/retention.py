@@ -1,10 +1,12 @@
 """What a cleaning is to delete, and the small record that pruned runs leave of their dates."""
 
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
+
+from slipstream.core.dates import INSTANT
 
 Kind = Literal["logs", "runs", "events", "versions"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -20,7 +22,6 @@ Item = Literal[
     "versions",
 ]
 ITEMS: tuple[Item, ...] = get_args(Item)
-MICROSECOND = timedelta(microseconds=1)
 
 
 class Cleaning(Struct, frozen=True, kw_only=True):
@@ -63,7 +64,7 @@ def fold(earlier: Iterable[Stretch], ticks: Iterable[tuple[datetime, Likeness]])
     changed: dict[tuple[Likeness, datetime, int | None], Stretch] = {}
     for date, likeness in ticks:
         stretch = newest.get(likeness)
-        gap = (date - stretch.last) // MICROSECOND if stretch else 0
+        gap = (date - stretch.last) // INSTANT if stretch else 0
         if stretch and gap > 0 and (stretch.first == stretch.last or gap == stretch.step):
             stretch = stretch._replace(last=date, step=gap)
         else:

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, msgpack
 
 from slipstream.core import wire
-from slipstream.core.airflow_config import CONNECTION_PREFIX, VARIABLE_PREFIX
+from slipstream.core.airflow_config import PREFIXES
 from slipstream.core.dialects import Choice
 from slipstream.core.jobs import (
     CallbackJob,
@@ -26,6 +26,7 @@ from slipstream.core.jobs import (
 )
 from slipstream.core.schedules import Interval
 from slipstream.core.spec import DagSpec
+from slipstream.core.words import instance_name
 
 Kind = Literal["variable", "connection"]
 
@@ -38,7 +39,7 @@ class Setting(NamedTuple):
     @property
     def overriding_variable(self) -> str:
         """The environment variable that would be read in its place."""
-        return (VARIABLE_PREFIX if self.kind == "variable" else CONNECTION_PREFIX) + self.key.upper()
+        return PREFIXES[self.kind] + self.key.upper()
 
 
 def settings_in(kind: Kind, name: str, data: bytes) -> Iterator[Setting]:
@@ -76,10 +77,6 @@ class Instance(Struct, frozen=True):
     @property
     def name(self) -> str:
         return instance_name(self.row.task_id or "", self.row.map_index)
-
-
-def instance_name(task_id: str, map_index: int | None) -> str:
-    return task_id if map_index in (None, -1) else f"{task_id}[{map_index}]"
 
 
 class Account(Struct, frozen=True):

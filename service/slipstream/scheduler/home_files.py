@@ -15,7 +15,7 @@ from slipstream.core.ids import log_path
 log = structlog.get_logger()
 
 FILES_AT_ONCE = 2_000
-DIARY_BYTES, DIARY_BYTES_KEPT = 10 << 20, 1 << 20
+PROCESS_LOG_BYTES, PROCESS_LOG_BYTES_KEPT = 10 << 20, 1 << 20
 _LOG_NAME = re.compile(r"[0-9a-f-]{36}\.log")
 _CACHE_NAME = re.compile(r"[0-9a-f]{64}")
 # No row names a callback's log, so it is known by the supervisor's first line.
@@ -113,13 +113,13 @@ def prune_code_cache(home: Path, before: datetime, current: Set[str]) -> None:
                 _remove(entry.path)
 
 
-def shorten_diary(path: Path) -> None:
+def shorten_process_log(path: Path) -> None:
     """Empties a file that another process appends to, once it is long. Its end is kept beside it."""
-    with suppress(OSError), path.open("r+b") as diary:
-        if diary.seek(0, os.SEEK_END) > DIARY_BYTES:
-            diary.seek(-DIARY_BYTES_KEPT, os.SEEK_END)
-            end = diary.read()
-            diary.truncate(0)
+    with suppress(OSError), path.open("r+b") as file:
+        if file.seek(0, os.SEEK_END) > PROCESS_LOG_BYTES:
+            file.seek(-PROCESS_LOG_BYTES_KEPT, os.SEEK_END)
+            end = file.read()
+            file.truncate(0)
             earlier = path.with_name(f"{path.name}.1")
             earlier.touch(mode=0o600)
             earlier.write_bytes(end)

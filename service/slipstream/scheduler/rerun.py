@@ -18,8 +18,6 @@ from slipstream.store.db import Connection, Db
 from slipstream.store.edits import InstanceEdit, InstanceRow, RunEdit, RunRow
 from slipstream.store.events import log_changes
 
-# What one action may span. Its runs stay locked meanwhile.
-
 
 class Selection(Struct, kw_only=True):
     """Which task instances of a DAG an action is about. None leaves a side open."""
@@ -235,6 +233,7 @@ def _reopened(run: RunRow) -> RunState | None:
 async def lock_selected(
     connection: Connection, selection: Selection, *, only_look: bool = False
 ) -> list[RunRow]:
+    """One action may span only so much, since its runs stay locked meanwhile."""
     keys = await _selected_runs(connection, selection)
     if len(keys) > 1 and (
         len(keys) > CLEARED_RUNS or await edits.have_more_instances(connection, keys, CLEARED_INSTANCES)

@@ -30,7 +30,7 @@ CALLBACK_LOGS_KEPT = HOMES_KEPT = timedelta(days=30)
 CACHED_CODE_KEPT = timedelta(days=7)
 UNUSED_CODE_KEPT = timedelta(hours=12)
 _LOGS_SETTLE = timedelta(days=2)
-_DIARIES = (f"{RUNNER_FOLDER}/supervisor.log", "postgres/postgres.log")
+_PROCESS_LOGS = (f"{RUNNER_FOLDER}/supervisor.log", "postgres/postgres.log")
 
 
 def days_kept(settings: Settings) -> dict[Kind, int | None]:
@@ -85,8 +85,8 @@ class Housekeeping:
 
     async def tidy(self) -> None:
         await remove_discarded_logs(self._context)
-        for name in _DIARIES:
-            await asyncio.to_thread(home_files.shorten_diary, self._home / name)
+        for name in _PROCESS_LOGS:
+            await asyncio.to_thread(home_files.shorten_process_log, self._home / name)
         await self._measure_logs()
 
     async def _measure_logs(self) -> None:

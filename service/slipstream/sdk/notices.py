@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from slipstream.core.stations import executor_named
+from slipstream.core.words import listed
 from slipstream.sdk import checks
 from slipstream.sdk.dag import DAG
 from slipstream.sdk.defaults import arguments_of
@@ -24,7 +25,7 @@ def warnings_for(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
         yield f"{refusal(name)}, and is ignored"
     for what, asks in _IGNORED.items():
         if askers := [task.task_id for task in tasks if asks(task)]:
-            yield f"{refusal(what)}, and is ignored on {_some(askers)}"
+            yield f"{refusal(what)}, and is ignored on {listed(askers, at_most=3)}"
     holders: list[DAG | BaseOperator] = [dag, *tasks]
     for name in sorted({name for holder in holders for name in checks.uncallable_callbacks(holder)}):
         yield f"an {name} is not callable; pass the function without calling it"
@@ -40,7 +41,7 @@ def grouped(by_task: Mapping[str, Sequence[str]]) -> Iterator[str]:
     for task_id, warnings in by_task.items():
         for warning in warnings:
             askers.setdefault(warning, []).append(task_id)
-    return (f"on {_some(names)}: {warning}" for warning, names in askers.items())
+    return (f"on {listed(names, at_most=3)}: {warning}" for warning, names in askers.items())
 
 
 def _unused_defaults(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
@@ -53,7 +54,3 @@ def _unused_defaults(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
             taken.update(shape_of(function).keywords)
     for name in sorted(map(str, dag.default_args.keys() - taken)):
         yield f"no task takes {name!r} from default_args, so it has no effect{checks.suggestion(name, taken)}"
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -8,7 +8,6 @@ import io
 import os
 import re
 import tarfile
-import tempfile
 import time
 import zlib
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ from typing import IO
 import msgspec
 
 from slipstream.core.errors import SlipstreamError
-from slipstream.store.cluster_process import sync_folder
+from slipstream.store.disk import DRAFT_SUFFIX, replacing, sync_folder
 from slipstream.store.migrate import known_migrations
 
 FORMAT = 1
@@ -92,22 +91,15 @@ def writing(path: Path, *, overwrite: bool) -> Iterator[Writer]:
     """The file appears whole and synced, or not at all."""
     try:
         _check_place(path, overwrite=overwrite)
-        handle, draft = tempfile.mkstemp(dir=path.parent, prefix=".slipstream-backup-", suffix=".draft")
-        try:
-            with open(handle, "wb") as file:
-                with (
-                    gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as packed,
-                    tarfile.open(mode="w", fileobj=packed) as archive,
-                ):
-                    yield (writer := Writer(path, archive))
-                    writer.add(_END, b"")
-                file.flush()
-                os.fsync(handle)
+        with replacing(path, ".slipstream-backup-") as file:
+            with (
+                gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as packed,
+                tarfile.open(mode="w", fileobj=packed) as archive,
+            ):
+                yield (writer := Writer(path, archive))
+                writer.add(_END, b"")
             _check_place(path, overwrite=overwrite)
-            os.replace(draft, path)
-            sync_folder(path.parent)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        sync_folder(path.parent)
     except OSError as error:
         raise _not_written(path, error) from error
 
@@ -120,7 +112,9 @@ def _check_place(path: Path, *, overwrite: bool) -> None:
 
 
 def _not_written(path: Path, error: OSError) -> SlipstreamError:
-    where = f" ({error.filename})" if error.filename and not str(error.filename).endswith(".draft") else ""
+    where = (
+        f" ({error.filename})" if error.filename and not str(error.filename).endswith(DRAFT_SUFFIX) else ""
+    )
     return SlipstreamError(f"no backup was written to {path}: {error.strerror or error}{where}")
 
 

@@ -14,8 +14,9 @@ from pathlib import Path
 import structlog
 
 from slipstream.core.errors import SlipstreamError
-from slipstream.store.cluster_process import Postmaster, sync_folder, try_lock
+from slipstream.store.cluster_process import Postmaster, try_lock
 from slipstream.store.cluster_programs import Account, installed_versions, not_installed
+from slipstream.store.disk import sync_folder
 
 SYSTEM_FOLDER = Path("/var/lib/slipstream-clusters")
 WATCH_SECONDS = 1.0

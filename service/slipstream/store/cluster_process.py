@@ -26,6 +26,7 @@ from urllib.parse import quote
 
 from slipstream.core.errors import SlipstreamError
 from slipstream.store.cluster_programs import Account
+from slipstream.store.disk import sync_folder
 
 PATIENCE_SECONDS = 30.0
 _POLL_SECONDS = 0.002
@@ -269,11 +270,3 @@ class Postmaster:
         causes = (line for line in lines if any(mark in line for mark in ("FATAL:", "PANIC:", "initdb: ")))
         cause = next(causes, lines[-1] if lines else "it gave no reason")
         return f"PostgreSQL could not {action}: {cause} (see {self._log})."
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -52,21 +52,19 @@ async def beat(db: Db, lag_seconds: float, running: int) -> None:
     )
 
 
-async def newest_beat(db: Db) -> tuple[Beat, timedelta] | None:
-    """With its age by the database's clock."""
+class LastBeat(NamedTuple):
+    beat: Beat
+    age: timedelta  # by the database's clock
+
+
+async def last_beat(db: Db) -> LastBeat | None:
     row = await db.fetchrow(
         """
         SELECT at, lag_seconds, running, clock_timestamp() - at FROM heartbeat
         WHERE at < now() + interval '2 s' ORDER BY at DESC LIMIT 1
         """
     )
-    return (Beat(row[0], row[1], row[2]), row[3]) if row else None
-
-
-async def last_beat(db: Db) -> tuple[datetime, timedelta] | None:
-    """When the scheduler last beat, and how long ago that is."""
-    newest = await newest_beat(db)
-    return (newest[0].at, newest[1]) if newest else None
+    return LastBeat(Beat(*row[:3]), row[3]) if row else None
 
 
 async def beats_between(db: Db, since: datetime, until: datetime, most: int) -> list[Beat]:

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
-from slipstream.core.retention import MICROSECOND, Likeness, Stretch, fold
+from slipstream.core.dates import INSTANT
+from slipstream.core.retention import Likeness, Stretch, fold
 from slipstream.store.db import Connection, Db
 
 _STRETCHES_TRIED = 20
@@ -40,7 +41,7 @@ async def remember_ticks(connection: Connection, dag_id: str, runs: Collection[i
     stretches = fold(
         (Stretch(_likeness(*row[:4]), *row[4:]) for row in reversed(stored)),
         (
-            (date, _likeness(kind, state, only, (end - date) // MICROSECOND))
+            (date, _likeness(kind, state, only, (end - date) // INSTANT))
             for date, end, kind, state, only in rows
         ),
     )

@@ -16,13 +16,12 @@ from slipstream.compat.evidence import shown
 from slipstream.core import dialects
 from slipstream.core.dag import Dag
 from slipstream.core.dialects import Choice, Dialect
-from slipstream.core.errors import NotFoundError, SlipstreamError
+from slipstream.core.errors import NotFoundError, SlipstreamError, did_you_mean
 from slipstream.core.jobs import Parsed, ParseJob, Problem, Program
 from slipstream.core.spec import DagSpec
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.publish import Finding, Publisher
 from slipstream.scheduler.scan import digest_of, scan
-from slipstream.sdk.checks import suggestion
 from slipstream.store import code, dags, pools
 
 ACTOR = "trial"
@@ -99,7 +98,7 @@ class Catalogue:
             for name in (*likely, *others)
             if isinstance(result := self._results[name], Problem)
         ]
-        hint = suggestion(dag_id, self._parsed_dags())
+        hint = did_you_mean(dag_id, self._parsed_dags())
         raise NotFoundError(f"there is no DAG {dag_id!r} in {self._folder.path}{''.join(broken[:3])}{hint}")
 
     def _parsed_dags(self) -> dict[str, tuple[Parsed, DagSpec]]:
@@ -188,7 +187,7 @@ def _chosen(parsed: Parsed, dag_id: str | None) -> DagSpec:
     named = ", ".join(list(specs)[:_NAMED_AT_MOST]) + (", ..." if len(specs) > _NAMED_AT_MOST else "")
     if dag_id is None:
         raise SlipstreamError(f"{file} defines {len(specs)} DAGs; choose one with --dag: {named}")
-    raise NotFoundError(f"{file} has no DAG {dag_id!r}, but {named}{suggestion(dag_id, specs)}")
+    raise NotFoundError(f"{file} has no DAG {dag_id!r}, but {named}{did_you_mean(dag_id, specs)}")
 
 
 def _cause(name: str, problem: Problem) -> str:

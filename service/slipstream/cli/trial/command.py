@@ -44,12 +44,6 @@ def engine_options(command: Callable[..., Any]) -> Callable[..., Any]:
         show_default="dags, above the file or here",
         help="The DAG folder.",
     )
-    slots = setting(
-        "--parallelism",
-        type=click.IntRange(1),
-        show_default="4 per CPU",
-        help="How many tasks may run at once.",
-    )
     delay = setting(
         "--retry-delay",
         type=click.FloatRange(0),
@@ -57,14 +51,14 @@ def engine_options(command: Callable[..., Any]) -> Callable[..., Any]:
         metavar="SECONDS",
         help="The longest that a retry waits.",
     )
-    return folder(slots(delay(options.loading(command))))
+    return folder(options.parallelism(delay(options.loading(command))))
 
 
 class Setup(NamedTuple):
     """The values of the options that `trial_options` adds."""
 
     dags: Path | None
-    parallelism: int | None
+    parallelism: int
     retry_delay: float
     loading: Loading
     variables: Path | None

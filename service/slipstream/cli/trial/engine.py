@@ -23,7 +23,7 @@ from slipstream.core.conf import check_text
 from slipstream.core.dag import Dag
 from slipstream.core.dates import parse_when
 from slipstream.core.dialects import Dialect
-from slipstream.core.errors import SlipstreamError
+from slipstream.core.errors import SlipstreamError, first_of
 from slipstream.core.events import Event
 from slipstream.core.jobs import PullXComs
 from slipstream.core.settings import IMPORT_PATH_VARIABLE
@@ -47,7 +47,7 @@ async def run(trial: Trial, home: Path, url: str, stops: list[int]) -> Report | 
     settings = trial.loading.settings(
         dags=folder.path,
         home=home,
-        parallelism=trial.parallelism or 4 * (os.cpu_count() or 1),
+        parallelism=trial.parallelism,
         use_job_schedule=False,
     )
     _let_files_import_from([*filter(None, [file and file.parent, trial.dags]), *request.import_path])
@@ -62,16 +62,12 @@ async def run(trial: Trial, home: Path, url: str, stops: list[int]) -> Report | 
                 finally:
                     await _stop_jobs(runner, stops)
         except* SlipstreamError as errors:
-            raise _first(errors) from None
+            raise first_of(errors) from None
         return None if stops else await _report(context, trial, runner)
 
 
 def _let_files_import_from(folders: Sequence[Path | str]) -> None:
     os.environ[IMPORT_PATH_VARIABLE] = os.pathsep.join(map(os.path.abspath, folders))
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 async def _prepare(context: Context, catalogue: Catalogue, request: Request, story: Story) -> None:

@@ -5,11 +5,10 @@ import re
 from msgspec.structs import replace
 
 from slipstream.core import mapping
-from slipstream.core.errors import NotFoundError, SlipstreamError
+from slipstream.core.errors import NotFoundError, SlipstreamError, did_you_mean
 from slipstream.core.spec import DagSpec, TaskSpec
 from slipstream.core.states import TriggerRule
 from slipstream.core.trials import Request
-from slipstream.sdk.checks import suggestion
 
 
 def fitted(spec: DagSpec, longest_delay: float) -> DagSpec:
@@ -44,7 +43,7 @@ def _marked(spec: DagSpec, pattern: str) -> tuple[TaskSpec, ...]:
 def _alone(spec: DagSpec, task_id: str) -> TaskSpec:
     tasks = {task.task_id: task for task in spec.tasks}
     if task_id not in tasks:
-        raise NotFoundError(f"{spec.dag_id} has no task {task_id!r}{suggestion(task_id, tasks)}")
+        raise NotFoundError(f"{spec.dag_id} has no task {task_id!r}{did_you_mean(task_id, tasks)}")
     task = tasks[task_id]
     if task.expansion and (sources := sorted(mapping.sources(task.expansion.length))):
         raise SlipstreamError(

@@ -30,7 +30,7 @@ class Trial(NamedTuple):
     request: Request
     loading: Loading
     dags: Path | None  # the DAG folder, if one was named
-    parallelism: int | None
+    parallelism: int
     retry_delay: float
     say: Callable[[str], None]
     host: "Host | None" = None

@@ -17,8 +17,9 @@ from slipstream.core.events import Event
 from slipstream.core.ids import log_path
 from slipstream.core.jobs import CallbackJob, Outcome, RunInfo, StateRow, TaskJob
 from slipstream.core.states import ENDED, TaskState
-from slipstream.core.trials import Account, Instance, Report, instance_name
+from slipstream.core.trials import Account, Instance, Report
 from slipstream.core.waits import ForAnswer, ForStates
+from slipstream.core.words import counted, instance_name
 
 _STAMP = len("2027-01-02T03:04:05.678Z ")
 # The supervisor's first and last lines say what the states do.
@@ -59,7 +60,7 @@ class Story:
         self.remark(*(f"Warning: {warning}" for warning in dag.spec.warnings))
 
     def made_pool(self, name: str, slots: int) -> None:
-        self.remark(f"The pool {name} is made for this run, with {words.count(slots, 'slot')}.")
+        self.remark(f"The pool {name} is made for this run, with {counted(slots, 'slot')}.")
 
     def is_left_out(self, dag_id: str, map_index: int | None) -> bool:
         """An instance of a mapped task, when another one was asked for."""

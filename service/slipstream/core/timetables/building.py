@@ -35,13 +35,9 @@ _TRIAL_START = datetime(2000, 1, 1, tzinfo=UTC)
 _TRIAL_STEPS = 8
 
 
-def or_default(schedule: Schedule | None, daily_by_default: bool) -> Schedule:
-    return schedule or (_DAILY if daily_by_default else Never())
-
-
 def build(schedule: Schedule | None, *, intervals: bool, daily_by_default: bool = False) -> Timetable:
     """None is a schedule that was left out. `intervals` gives the style, unless the schedule has its own."""
-    schedule = or_default(schedule, daily_by_default)
+    schedule = schedule or (_DAILY if daily_by_default else Never())
     if isinstance(schedule, Cron | Every) and schedule.style:
         intervals = schedule.style == "interval"
     match schedule:

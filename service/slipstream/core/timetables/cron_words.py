@@ -4,21 +4,18 @@ The words come from what croniter made of the expression, not from its text, so 
 it fires. Describing libraries read other grammars: seconds first, no `L5`, the day fields joined by "and".
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import groupby, pairwise
 from typing import Any
 
 from slipstream.core.dates import MONTHS
 from slipstream.core.timetables.cron import parsed
+from slipstream.core.words import listed
 
 WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 _MOST_TIMES_LISTED = 6
 
 Field = list[int] | None  # None matches everything
-
-
-def listed(items: Sequence[str], joint: str = "and") -> str:
-    return f"{', '.join(items[:-1])} {joint} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 def ordinal(number: int) -> str:

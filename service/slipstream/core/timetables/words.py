@@ -14,17 +14,17 @@ from slipstream.core.schedules import (
     Schedule,
     Tick,
 )
-from slipstream.core.timetables.building import or_default
 from slipstream.core.timetables.cron import PRESETS
-from slipstream.core.timetables.cron_words import WEEKDAYS, cron_in_words, listed, ordinal
+from slipstream.core.timetables.cron_words import WEEKDAYS, cron_in_words, ordinal
 from slipstream.core.timetables.deltas import span_of
+from slipstream.core.words import listed
 
 _UNITS = ("year", "month", "week", "day", "hour", "minute", "second", "microsecond")
 
 
-def summary(schedule: Schedule | None, *, daily_by_default: bool = False) -> str | None:
+def summary(schedule: Schedule) -> str | None:
     """Airflow's `timetable_summary`."""
-    match schedule := or_default(schedule, daily_by_default):
+    match schedule:
         case Never():
             return None
         case Once():
@@ -41,8 +41,8 @@ def summary(schedule: Schedule | None, *, daily_by_default: bool = False) -> str
             return schedule.summary
 
 
-def in_words(schedule: Schedule | None, *, daily_by_default: bool = False) -> str:
-    match schedule := or_default(schedule, daily_by_default):
+def in_words(schedule: Schedule) -> str:
+    match schedule:
         case Never():
             return "Never, only when triggered"
         case Once():

@@ -3,11 +3,11 @@
 from datetime import timedelta
 from pathlib import PurePosixPath
 
-from slipstream.core import explanation as act
 from slipstream.core.errors import NotFoundError, did_you_mean
 from slipstream.core.explanation import Action, Explanation, Step, Subject
 from slipstream.core.reasons import Reason
 from slipstream.scheduler.context import Context
+from slipstream.scheduler.why import actions as act
 from slipstream.scheduler.why import dags, runs, tasks
 from slipstream.scheduler.why.inquiry import Inquiry, think
 from slipstream.store import leadership, why
@@ -98,9 +98,9 @@ def _tell_cycle(inquiry: Inquiry, subject: Subject) -> None:
 
 async def _check_scheduler(inquiry: Inquiry, subject: Subject, stale_after: timedelta) -> None:
     beat, hold = await leadership.last_beat(inquiry.db), inquiry.stance and inquiry.stance.launch_hold
-    if beat is None or beat[1] > stale_after:
+    if beat is None or beat.age > stale_after:
         last = (
-            f"its last heartbeat was {beat[1].total_seconds():,.0f} s ago" if beat else "it has never beaten"
+            f"its last heartbeat was {beat.age.total_seconds():,.0f} s ago" if beat else "it has never beaten"
         )
         restart = act.restart_server("Start or restart `slipstream serve`. Its log says what stopped it.")
         inquiry.tell(Reason.SCHEDULER_DOWN, subject, f"The scheduler is not running: {last}.", restart)

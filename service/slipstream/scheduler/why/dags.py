@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence, Set
 from datetime import datetime
 
 from slipstream.core import assets, timetables
-from slipstream.core import explanation as act
 from slipstream.core.admission import free_places
 from slipstream.core.dag import Dag
-from slipstream.core.explanation import Subject
+from slipstream.core.explanation import Action, Subject
 from slipstream.core.reasons import Reason
 from slipstream.core.schedules import Between, Continuous, Dropped, Never, Once, Tick
 from slipstream.core.states import RunState
 from slipstream.scheduler.backfill import first_on_grid
 from slipstream.scheduler.timetables import ask
+from slipstream.scheduler.why import actions as act
 from slipstream.scheduler.why.inquiry import NAMES_SHOWN, Inquiry, listed
 from slipstream.store import pruned, why
 from slipstream.store.assets import pending_events
@@ -55,7 +55,7 @@ def file_problem(inquiry: Inquiry, error: why.FileError) -> str:
     return inquiry.quote(error.cause) + place
 
 
-def _mend(error: why.FileError) -> act.Action:
+def _mend(error: why.FileError) -> Action:
     return act.edit_file(error.cause_file, f"Mend {error.cause_file}. It is loaded again when it is saved.")
 
 
@@ -163,7 +163,7 @@ def _schedule_in_words(dag: Dag) -> str:
     return words[:1].lower() + words[1:]
 
 
-def _tell_not_due(inquiry: Inquiry, dag: Dag, tick: Tick, which: str, *actions: act.Action) -> None:
+def _tell_not_due(inquiry: Inquiry, dag: Dag, tick: Tick, which: str, *actions: Action) -> None:
     dag_id = dag.dag_id
     text = f"{which} of {dag_id} is not due until {inquiry.when(dag_id, tick.run_after)}"
     if tick.start < tick.end == tick.run_after:
@@ -287,7 +287,7 @@ def _no_tick(inquiry: Inquiry, dag: Dag, date: datetime) -> str:
     return f"it runs {_schedule_in_words(dag)}"
 
 
-def _tell_dropped(inquiry: Inquiry, dag: Dag, dropped: Dropped, fill: act.Action) -> None:
+def _tell_dropped(inquiry: Inquiry, dag: Dag, dropped: Dropped, fill: Action) -> None:
     first, last = (inquiry.when(dag.dag_id, date) for date in (dropped.first, dropped.last))
     ticks = f"tick dated {first}" if first == last else f"ticks dated {first} to {last}"
     text = f"The {ticks} of {dag.dag_id} got no run: {inquiry.quote(dropped.reason)}."

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from slipstream.core import holds
+from slipstream.core import holds, words
 from slipstream.core.dag import Dag
 from slipstream.core.dates import zone_named
 from slipstream.core.dispatch import Dispatcher
@@ -38,10 +38,7 @@ async def think(work: Callable[[], T]) -> T:
 
 
 def listed(names: Sequence[object]) -> str:
-    shown = [str(name) for name in names[:NAMES_SHOWN]]
-    if len(names) > NAMES_SHOWN:
-        shown.append(f"{len(names) - NAMES_SHOWN:,} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return words.listed(names, at_most=NAMES_SHOWN)
 
 
 class Slot(NamedTuple):

@@ -1,6 +1,5 @@
 """Why there is no room for a task that is ready, and who has it."""
 
-from slipstream.core import explanation as act
 from slipstream.core.dag import Dag
 from slipstream.core.errors import did_you_mean
 from slipstream.core.explanation import Subject
@@ -9,6 +8,7 @@ from slipstream.core.reasons import Reason
 from slipstream.core.run import Run
 from slipstream.core.spec import TaskSpec
 from slipstream.core.states import TaskState
+from slipstream.scheduler.why import actions as act
 from slipstream.scheduler.why import stations
 from slipstream.scheduler.why.dags import tell_paused
 from slipstream.scheduler.why.inquiry import Inquiry, Load, Slot, listed

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from slipstream.core import explanation as act
 from slipstream.core import holds
 from slipstream.core.admission import backfill_hold, date_hold, free_places
 from slipstream.core.dag import Dag
@@ -10,6 +9,7 @@ from slipstream.core.explanation import Subject
 from slipstream.core.reasons import Reason
 from slipstream.core.run import Run
 from slipstream.core.states import RunState, TaskState
+from slipstream.scheduler.why import actions as act
 from slipstream.scheduler.why.dags import tell_full, tell_paused
 from slipstream.scheduler.why.inquiry import Inquiry, listed, think
 from slipstream.scheduler.why.tasks import first_failure, subject_of

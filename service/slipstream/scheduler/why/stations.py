@@ -1,17 +1,17 @@
 """Why a task has no slot where it runs, or has been sent there and not begun."""
 
-from slipstream.core import explanation as act
 from slipstream.core.dag import Dag
 from slipstream.core.errors import did_you_mean
-from slipstream.core.explanation import Subject
+from slipstream.core.explanation import Action, Subject
 from slipstream.core.instances import Instance
 from slipstream.core.reasons import Reason
 from slipstream.core.stations import CLUSTER, LOCAL, Station
+from slipstream.scheduler.why import actions as act
 from slipstream.scheduler.why.inquiry import Inquiry
 from slipstream.store import why
 
 
-def limit_of(station: Station, slots: int) -> tuple[str, act.Action]:
+def limit_of(station: Station, slots: int) -> tuple[str, Action]:
     if station not in (LOCAL, CLUSTER):
         text = f"the workers of the queue {station.queue!r} have room for {slots}"
         return text, act.start_worker(station.queue)

@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from slipstream.core import explanation as act
 from slipstream.core import holds
 from slipstream.core.dag import Dag
 from slipstream.core.errors import NotFoundError, did_you_mean
-from slipstream.core.explanation import Subject
+from slipstream.core.explanation import Action, Subject
 from slipstream.core.graph import Link
 from slipstream.core.instances import Instance
 from slipstream.core.reasons import Reason
 from slipstream.core.rules import Verdict
 from slipstream.core.run import Run
 from slipstream.core.states import FAILURES, RunState, TaskState
+from slipstream.scheduler.why import actions as act
 from slipstream.scheduler.why import limits, waits
 from slipstream.scheduler.why.inquiry import Inquiry, think
 from slipstream.store import why
@@ -27,7 +27,7 @@ class _Hop(NamedTuple):
     kind: Reason
     subject: Subject
     text: str
-    actions: tuple[act.Action, ...] = ()
+    actions: tuple[Action, ...] = ()
 
 
 async def first_failure(inquiry: Inquiry, run: Run) -> Subject | None:

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from slipstream.core import explanation as act
 from slipstream.core.dag import Dag
 from slipstream.core.engine import TRIGGERS_AT_ONCE, TRIGGERS_PER_DAG
 from slipstream.core.explanation import Subject
@@ -12,6 +11,7 @@ from slipstream.core.reasons import Reason
 from slipstream.core.run import Run
 from slipstream.core.states import TaskState
 from slipstream.core.waits import ForStates, StateQuery
+from slipstream.scheduler.why import actions as act
 from slipstream.scheduler.why.inquiry import NAMES_SHOWN, Inquiry, listed
 from slipstream.store import history, why
 
