@@ -50,9 +50,7 @@ def _keeping(flag: str, meaning: str) -> Callable[[options.F], options.F]:
     callback=_read_networks,
     help="Addresses or networks, with commas between, whose X-Forwarded-* headers are believed.",
 )
-@setting(
-    "--parallelism", type=click.IntRange(1), show_default="4 per CPU", help="How many tasks may run at once."
-)
+@options.parallelism
 @setting(
     "--executor",
     default="local",
@@ -103,7 +101,7 @@ def serve(
     host: str,
     port: int,
     base_url: str | None,
-    parallelism: int | None,
+    parallelism: int,
     executor: list[str],
     broker_url: str | None,
     worker_token: str | None,
@@ -130,7 +128,7 @@ def serve(
     settings = loading.settings(
         dags=dags,
         home=home.expanduser().absolute(),
-        parallelism=1 if "sequential" in executor else parallelism or 4 * (os.cpu_count() or 1),
+        parallelism=1 if "sequential" in executor else parallelism,
         executors=tuple(dict.fromkeys(map(executor_named, executor))),
         **as_given,
     )
