@@ -28,7 +28,7 @@ _REWRITE_SECONDS = 2
 
 
 async def set_up_admin(context: Context, password: str | None) -> str:
-    """Returns how to log in."""
+    """Returns whom to log in as, and with what."""
     kept = context.settings.home / "admin-password"
     async with accounts.changing(context.database.work) as connection:
         stored = await accounts.password_hash(connection, ADMIN)
@@ -53,7 +53,7 @@ async def set_up_admin(context: Context, password: str | None) -> str:
             who = f"{ADMIN}, with the password in {kept}"
         else:
             who = f"{ADMIN}, with its earlier password (SLIPSTREAM_ADMIN_PASSWORD resets it)"
-    return f"POST {context.settings.base_url}/auth/token as {who}"
+    return who
 
 
 async def _impose(connection: Connection, password: str, *, is_new: bool) -> None:
