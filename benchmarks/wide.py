@@ -12,6 +12,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 from distance import round_trip_ms
@@ -74,11 +75,9 @@ SHAPES = {
 }
 
 
-def cost(began: float, times: list[float], size: int) -> Figure:
-    """What came before the first is spread over the whole size, and not only over the part that was done."""
-    if len(times) < 2:
-        raise RuntimeError("too little was done to tell the pace; allow more time")
-    total = times[0] - began + (times[-1] - times[0]) / (len(times) - 1) * (size - 1)
+def cost(began: float, first: float, times: list[float], size: int) -> Figure:
+    """The time before the `first` began is spread over the whole size, not over the part that was done."""
+    total = first - began + (times[-1] - first) / len(times) * size
     return Figure(1000 * total / size, "ms", "~" * (len(times) < size))
 
 
@@ -98,20 +97,26 @@ def start_runs(e: Engine, dag_id: str, runs: int) -> float:
 def time_tasks(e: Engine, shape: Shape, dag_id: str, size: int, seconds: float) -> Figure:
     runs, run_ids = size // (shape.tasks_a_run or size), f"{dag_id}-*"
     began = start_runs(e, dag_id, runs)
-    wait_for("first task", lambda: any(e.home.glob(f"{run_ids}.stamps")), 300)
+    instances = f"/dags/{dag_id}/dagRuns/~/taskInstances"
+
+    def stamps_so_far() -> int:
+        return sum(path.read_bytes().count(b"\n") for path in e.home.glob(f"{run_ids}.stamps"))
+
+    wait_for("first task", lambda: stamps_so_far() or e.count(f"{instances}?state=running"), 300, every=0.5)
     with contextlib.suppress(TimeoutError):
-        wait_for("end", lambda: len(stamped(e.home, run_ids, isolated=False)) >= size, seconds, every=0.5)
-    times, instances = stamped(e.home, run_ids), f"/dags/{dag_id}/dagRuns/~/taskInstances"
-    if len(times) < size:
+        wait_for("end", lambda: stamps_so_far() >= size, seconds, every=0.5)
+    if stamps_so_far() < size:
         e.set_paused(dag_id, True)
-        wait_for("calm", lambda: not e.count(f"{instances}?state=queued&state=running"), 120, every=0.5)
+        wait_for("calm", lambda: not e.count(f"{instances}?state=queued&state=running"), 300, every=1)
     else:
         wait_for("success", lambda: e.count(f"/dags/{dag_id}/dagRuns?state=success") == runs, 120, every=0.5)
     if e.count(f"{instances}?state=failed"):
         raise RuntimeError(f"tasks of {dag_id} failed on {e.name}")
-    stamped(e.home, run_ids, e.count(f"{instances}?state=success"))
+    done = e.get(f"{instances}?state=success&order_by=start_date&limit=1")
+    times = stamped(e.home, run_ids, done["total_entries"])
     shape.check(e, f"{dag_id}-0", len(times))
-    return cost(began, times, size)
+    first = datetime.fromisoformat(done["task_instances"][0]["start_date"])
+    return cost(began, first.timestamp(), times, size)
 
 
 def time_shape(program: str, name: str, options: Options) -> tuple[str, list[Figure]]:
@@ -142,7 +147,7 @@ def time_load(e: Engine, files: int, seconds: float) -> Figure:
         time.sleep(0.02 if e.name == "slipstream" else 0.25)  # as often as costs it little
         times += [time.time()] * (e.count("/dags") - len(times))
         deadline = times[0] + seconds if times else deadline
-    return cost(began, times, files)
+    return cost(began, times[0], times, files)
 
 
 def time_edit(e: Engine, seconds: float) -> Figure:
