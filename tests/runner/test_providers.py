@@ -173,3 +173,12 @@ async def test_a_connection_is_tested_within_a_limit_and_its_password_is_masked(
     assert not (await tried(host="down")).works
     assert "`slipstream providers add other`" in (await tried(conn_type="other")).message
     assert (await tried(0.5, host="silent")).cause == "it did not finish within 0.5 s"
+
+
+@pytest.mark.parametrize("is_tuned", [False, True])
+async def test_numpy_is_imported_ahead_unless_a_task_of_the_file_sets_it_up(rig, is_tuned):
+    top = "def other_task(): os.environ['OMP_NUM_THREADS'] = '1'" * is_tuned
+    body = "warm = 'numpy' in sys.modules\nimport numpy\nreturn [warm, numpy.random.random()]"
+    found = await results(rig, await rig.code(dag_file(body, top=top)), 5)
+    assert any(warm for warm, _ in found) != is_tuned
+    assert len({number for _, number in found}) == 5

@@ -24,6 +24,7 @@ class Program(Struct, frozen=True, kw_only=True, omit_defaults=True):
     file: str
     sources: dict[str, str]  # the file and the local modules that it imported: path -> digest
     plain: bool = False  # executing it again could give nothing new
+    plain_given_settings: bool = False  # the same, unless a variable or connection that it reads has changed
     preload: tuple[str, ...] = ()  # installed modules that a warm parent should hold
     sets_environment: bool = False  # so what it imports after that must not be imported ahead
     unpacked_in: bytes | None = None  # on a worker: the folder that holds its version's `dags` and `plugins`

@@ -20,7 +20,7 @@ def fingerprint(spec: DagSpec, program: Program) -> str:
     identity = (
         program.file,
         program.sources,
-        program.plain,
+        "given settings" if program.plain_given_settings else program.plain,
         spec.run_timeout,
         spec.callbacks,
         spec.fail_fast,

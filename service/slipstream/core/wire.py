@@ -149,6 +149,10 @@ class Leaving(Message, frozen=True):
     """An interrupted task has called its callbacks. It may overtake a long report."""
 
 
+class Outdated(Message, frozen=True):
+    """It has not begun its job, and leaves: it holds DAGs that were made from settings as they once were."""
+
+
 class Report(Message, frozen=True, kw_only=True):
     result: Result
     callbacks_follow: bool = False
@@ -160,7 +164,7 @@ class Report(Message, frozen=True, kw_only=True):
 FromServer = Hello | Carries | Job | Stop | StopTasks | Lease | CallRoll | Committed | Answered
 ToServer = Roll | Ended | Asked
 ToProcess = Job | Warm | ImportAhead | Fork | Dismiss | Hide | Reply
-FromProcess = Forked | Exited | Dial | Deadline | Leaving | Report | Hide | Call
+FromProcess = Forked | Exited | Dial | Deadline | Leaving | Outdated | Report | Hide | Call
 
 M = TypeVar("M")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from slipstream.core.jobs import Call, Reply
+from slipstream.core.jobs import Call, GetSetting, Reply
 from slipstream.core.wire import Deadline, Hide
 from slipstream.runner.line import Line
 from slipstream.runner.sources import Sources
@@ -15,8 +15,11 @@ class RunnerChannel:
         self.line = line
         self.sources = Sources(folder, cache, line.call)
         self.on_use: Callable[[str | None], None] = lambda path: None  # of a call, or a read of `path`
+        self.get_setting: Callable[[GetSetting], Reply] = line.call
 
     def call(self, call: Call) -> Reply:
+        if isinstance(call, GetSetting):
+            return self.get_setting(call)
         self.on_use(None)
         return self.line.call(call)
 

@@ -44,6 +44,8 @@ def run_job(workspace: Workspace, job: Job) -> None:
     gc.enable()
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
+    if _declines(workspace):
+        return
     if isinstance(job, TaskJob) and job.task.shares_process:
         _attempt_many(workspace, job)
     elif isinstance(job, TaskJob | CallbackJob):
@@ -52,11 +54,17 @@ def run_job(workspace: Workspace, job: Job) -> None:
         _inquire(workspace, job)
 
 
+def _declines(workspace: Workspace) -> bool:
+    if is_outdated := workspace.is_outdated():
+        workspace.channel.line.send(wire.Outdated())
+    return is_outdated
+
+
 def _attempt_many(workspace: Workspace, job: TaskJob) -> None:
     baseline = Baseline()
     while _attempt(workspace, job, baseline):
         workspace.forget_code()
-        if not isinstance(order := workspace.channel.line.receive(), TaskJob):
+        if not isinstance(order := workspace.channel.line.receive(), TaskJob) or _declines(workspace):
             _wind_down()
             return
         job = order

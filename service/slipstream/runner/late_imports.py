@@ -1,6 +1,7 @@
 """The imports that providers make only inside a task. It notes them, and its parent makes them too."""
 
 import os
+import re
 import stat
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,9 @@ _PROVIDERS = "airflow.providers."
 _DRIVERS = frozenset(
     {"MySQLdb", "boto3", "botocore", "psycopg", "psycopg2", "pymysql", "requests", "sqlalchemy"}
 )
+# DAG files import these inside their tasks, to keep parses short. See `may_tune_numerics`.
+_NUMERICS = frozenset({"numpy", "pandas"})
+_NUMERICS_SETTING = rb"_THREADS|\b(NPY|NUMPY|PANDAS|OPENBLAS|MKL|OMP)_|dotenv"
 
 
 class LateImports:
@@ -68,10 +72,15 @@ def import_ahead(names: Sequence[str]) -> None:
         raise RuntimeError("a process that holds a socket cannot be forked safely")
 
 
+def may_tune_numerics(source: bytes) -> bool:
+    """They read the environment as they load, so a task that sets it for them must import them itself."""
+    return bool(re.search(_NUMERICS_SETTING, source))
+
+
 def _is_wanted(module: str) -> bool:
     if module.startswith(_PROVIDERS):
         return not module.startswith(f"{_PROVIDERS}standard")
-    return module.partition(".")[0] in _DRIVERS
+    return module.partition(".")[0] in _DRIVERS or module in _NUMERICS
 
 
 def _environment() -> dict[str, str]:

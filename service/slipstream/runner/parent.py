@@ -19,9 +19,11 @@ from slipstream.runner.child import run_job
 from slipstream.runner.forking import fork_single_thread
 from slipstream.runner.late_imports import import_ahead
 from slipstream.runner.line import Line
+from slipstream.runner.observation import Observation
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution, masking
 from slipstream.sdk.channel import connect
+from slipstream.sdk.dag import DAG
 
 
 def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
@@ -57,8 +59,18 @@ def _warm(workspace: Workspace, order: wire.Warm) -> None:
     import_ahead(order.preload)
     if order.program:
         workspace.pin(order.program, None)
-        for dag in workspace.keep_plain_file(order.program.file):
+        keep = Workspace.keep_plain_file if order.program.plain else _keep_if_still_plain
+        for dag in keep(workspace, order.program.file):
             execution.warm(dag)
+
+
+def _keep_if_still_plain(workspace: Workspace, file: str) -> list[DAG]:
+    """Its settings may differ from those of its parse, and lead it down another path."""
+    with Observation(workspace) as seen:
+        dags = seen.collect(file)
+    if not seen.is_repeatable:
+        raise RuntimeError("with its present settings the file must be executed for each job")
+    return workspace.keep(dags, seen.settings)
 
 
 def _get_ready_to_fork(workspace: Workspace) -> memory.HotPages:

@@ -1,17 +1,15 @@
 """Executes a DAG file once, to learn its DAGs and how much of the work a parent may do ahead."""
 
 import json
-import os
 import sys
-from typing import Any
 
 from msgspec.structs import replace
 
 from slipstream.compat.evidence import shown
 from slipstream.core.jobs import Parsed, ParseJob, Program
 from slipstream.core.spec import DagSpec
-from slipstream.runner.libraries import Libraries
-from slipstream.runner.purity import Purity
+from slipstream.runner.late_imports import may_tune_numerics
+from slipstream.runner.observation import Observation
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution
 from slipstream.sdk.dag import DAG
@@ -22,37 +20,11 @@ from slipstream.sdk.masking import known, mask
 def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
     sources = workspace.sources
     sources.pin({}, job.snapshot)
-    purity = Purity(sources)
-    if job.inspects:  # no task will run, so it matters neither if the file is plain nor what it inherits
-        purity.refute()
     inherited = set() if job.inspects else sys.modules.keys() - workspace.modules_of_root
-    libraries = Libraries(purity, inherited)
-    opened: set[str] = set()
-
-    def on_load() -> None:
-        libraries.saw_local_module()
-        purity.resume()
-
-    def on_channel_use(path: str | None) -> None:
-        libraries.saw_side_effect()
-        purity.refute()
-        if path:
-            opened.add(path)
-
-    def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
-            opened.add(os.path.abspath(os.fsdecode(arguments[0])))
-        libraries.audit(event, arguments)
-        purity.audit(event)
-
-    sources.on_load = on_load
-    workspace.channel.on_use = on_channel_use
-    sys.addaudithook(on_audit)
-    with libraries.recording():
-        try:
-            dags = workspace.collect(job.file)
-        finally:
-            plain = purity.conclude()
+    with Observation(workspace, inherited) as seen:
+        if job.inspects:  # no task will run, so it matters neither if the file is plain nor what it inherits
+            seen.purity.refute()
+        dags = seen.collect(job.file)
         pinned = {name: digest for name, digest in sources.loaded.items() if digest}
         texts = [sources.read(sources.path_of(name)) or b"" for name in sources.loaded]
         evidence = shown(texts)
@@ -62,11 +34,12 @@ def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
     program = Program(
         file=job.file,
         sources=pinned,
-        plain=plain and libraries.all_preloadable and len(pinned) == len(sources.loaded),
-        preload=libraries.to_preload(texts),
-        sets_environment=libraries.environment_set,
+        plain=seen.is_repeatable and not seen.settings,
+        plain_given_settings=seen.is_repeatable and bool(seen.settings),
+        preload=seen.libraries.to_preload(texts),
+        sets_environment=seen.libraries.environment_set or any(map(may_tune_numerics, texts)),
     )
-    reads = {name for path in opened.copy() if (name := sources.name_of(path))} - pinned.keys()
+    reads = {name for path in seen.opened.copy() if (name := sources.name_of(path))} - pinned.keys()
     return Parsed(dags=tuple(map(_masked, specs)), program=program, reads=tuple(sorted(reads))), dags
 
 

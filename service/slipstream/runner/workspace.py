@@ -2,9 +2,10 @@
 
 import os
 import sys
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from slipstream.core.jobs import Code, Program
+from slipstream.core.jobs import Code, GetSetting, Program, Reply
 from slipstream.runner.channel import RunnerChannel
 from slipstream.runner.importer import Importer
 from slipstream.runner.late_imports import LateImports
@@ -20,6 +21,7 @@ class Workspace:
         self.channel = channel
         self.sources = channel.sources
         self.dags: list[DAG] | None = None  # those of a plain file, once it has been executed
+        self._settings: Collection[tuple[GetSetting, Reply]] = ()  # that those were made from
         self.late_imports = LateImports(self.sources)
         self._importer = Importer(self.sources)
         self._importer.install()
@@ -28,10 +30,17 @@ class Workspace:
     def collect(self, file: str) -> "list[DAG]":
         return collect(lambda: self._importer.run_file(file))
 
-    def keep_plain_file(self, file: str) -> "list[DAG]":
-        self.dags = self.collect(file)
+    def keep(self, dags: "list[DAG]", settings: Collection[tuple[GetSetting, Reply]] = ()) -> "list[DAG]":
+        self.dags, self._settings = dags, settings
         self.sources.modules.clear()
-        return self.dags
+        return dags
+
+    def keep_plain_file(self, file: str) -> "list[DAG]":
+        return self.keep(self.collect(file))
+
+    def is_outdated(self) -> bool:
+        """Asking again also has the secrets among them masked for this job."""
+        return any(self.channel.call(call) != reply for call, reply in self._settings)
 
     def forget_code(self) -> None:
         """Between two tasks. The next executes anew all of the folder that is no part of a plain file."""

@@ -240,7 +240,7 @@ class Folder:
             used.read -= used.written
             used.changed = False
         paths = [name, *result.program.sources, *result.reads] if isinstance(result, Parsed) else [name]
-        settled = isinstance(result, Parsed) and result.program.plain
+        settled = isinstance(result, Parsed) and (result.program.plain or result.program.plain_given_settings)
         rest = max(REPARSE_SECONDS - RESCAN_SECONDS, seconds / REPARSE_SHARE)  # and then until the next scan
         again_at = None if settled else time.monotonic() + rest
         failed = isinstance(result, Problem)

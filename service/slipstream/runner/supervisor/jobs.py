@@ -29,7 +29,7 @@ from slipstream.core.jobs import (
     file_of,
 )
 from slipstream.core.masking import MaskedStream, Masker
-from slipstream.core.wire import Deadline, Exited, FromProcess, Hide, Leaving, Report
+from slipstream.core.wire import Deadline, Exited, FromProcess, Hide, Leaving, Outdated, Report
 from slipstream.runner import processes
 from slipstream.runner.supervisor.endings import OOM_EVIDENCE, OomKills, account_of, explain
 from slipstream.runner.supervisor.output import LogFile, Tail
@@ -77,10 +77,13 @@ class Running(ABC):
         self._death: Exited | None = None
         self._leaving = False
         self._killed = False  # by us
+        self._met_outdated = False  # then it executes its file itself, as the settings may change again
 
     def start(self) -> None:
         self._placements += 1
         program = None if isinstance(self.order, ParseJob | ConnectionJob) else self.order.code.program
+        if program and self._met_outdated:
+            program = replace(program, plain_given_settings=False)
         self._queue = self._family.place(self, program, is_parse=isinstance(self.order, ParseJob))
 
     def stop(self, reason: str) -> None:
@@ -135,6 +138,8 @@ class Running(ABC):
         elif isinstance(message, Deadline) and not self._report:
             seconds = None if message.seconds is None else message.seconds + _DEADLINE_SLACK_SECONDS
             self._limit(seconds, "it ran past its execution_timeout")
+        elif isinstance(message, Outdated) and not self._stopped:
+            self._start_again()
         elif isinstance(message, Leaving):
             self._leaving = True
             self._loop.set_timer(self, _LEAVING_SECONDS, self._kill)
@@ -155,6 +160,17 @@ class Running(ABC):
     @abstractmethod
     def _failure(self, how: str) -> Result:
         """The result of a job that gave none."""
+
+    def _start_again(self) -> None:
+        assert self._process
+        self._note("A variable or connection that the DAG file reads has changed, so it is executed anew")
+        self._loop.cancel_timer(self)
+        self._process.vacate()
+        self._process.signal(signal.SIGKILL)
+        self._process, self._met_outdated = None, True
+        if self._queue:
+            self._queue.retire()
+        self.start()
 
     def _note(self, text: str) -> None:  # noqa: B027
         """Tell whoever reads the job's log."""

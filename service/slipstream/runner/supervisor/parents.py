@@ -10,7 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from slipstream.core.jobs import Call, FetchCode, Program
+from slipstream.core.jobs import Call, FetchCode, GetSetting, Program
 from slipstream.core.masking import MaskedStream, Masker
 from slipstream.core.wire import Exited, Fork, Forked, FromProcess, Hello, Hide, ImportAhead, Warm
 from slipstream.runner import processes
@@ -116,10 +116,11 @@ class Family:
                 parent.retire()
 
     def _warm_parent(self, program: Program) -> "Parent | None":
-        if not program.plain and not program.preload:
+        is_kept = program.plain or program.plain_given_settings
+        if not is_kept and not program.preload:
             return None
         # Files that are executed for each job can share a parent, if they need the same libraries.
-        own = program.plain and (program.file, program.unpacked_in, frozenset(program.sources.items()))
+        own = is_kept and (program.file, program.unpacked_in, frozenset(program.sources.items()))
         key = program.preload, program.sets_environment, own
         if (
             own
@@ -128,14 +129,14 @@ class Family:
             and key not in self._passed_over
         ):
             self._passed_over.append(key)  # it displaces another file's parent only if it soon comes again
-            return self._warm_parent(replace(program, plain=False))
+            return self._warm_parent(replace(program, plain=False, plain_given_settings=False))
         if not (parent := self._warm.pop(key, None)):
             if len(self._warm) >= _MOST_PARENTS:
                 unwanted = next((other for other in self._warm.values() if not other.waiting), None)
                 if not unwanted:
                     return None
                 unwanted.retire()
-            order = Warm(preload=program.preload, program=program if program.plain else None)
+            order = Warm(preload=program.preload, program=program if is_kept else None)
             parent = Parent(self, order, learns=not program.sets_environment and key not in self._untaught)
             self._use_root().enqueue(parent, keep_spares=False)
         self._warm[key] = parent
@@ -241,7 +242,7 @@ class Parent:
             self._adopt(message.pid, line)
         elif isinstance(message, Exited):
             self._family.reaper.announce(message.pid, message)
-        elif isinstance(message, FetchCode) and self.waiting:
+        elif isinstance(message, FetchCode | GetSetting) and self.waiting:
             self._family.forward(self.waiting[0], line, message)
         else:
             line.close()

@@ -1,0 +1,93 @@
+"""A file that reads variables as it loads is executed once for each set of their values."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from slipstream.core.jobs import GetSetting, Reply
+from tests.runner.rig import dag_file, task_job
+
+TOP = """
+import json, helper
+from airflow.sdk import Variable
+
+def clock():
+    return time.time_ns()
+
+MODE = Variable.get("mode", default=None)
+if MODE == "patched":
+    json.PATCHED = True
+AT = clock() if MODE == "clock" else None
+"""
+SECRET_TOP = "from airflow.sdk import Variable\nWORD = Variable.get('password')"
+BODY = "return [MODE, helper.MODE, hasattr(json, 'PATCHED'), AT]"
+
+
+@pytest.fixture
+async def variables(rig):
+    values, answer = {"mode": "first"}, rig.server.answer
+
+    async def answer_with_values(job_id, call):
+        reply = await answer(job_id, call)
+        return Reply(text=values.get(call.key)) if isinstance(call, GetSetting) else reply
+
+    rig.server.answer = answer_with_values
+    rig.write("helper.py", "from airflow.sdk import Variable\nMODE = Variable.get('mode', default=None)")
+    return values
+
+
+async def code_of(rig):
+    code = await rig.code(dag_file(BODY, top=TOP))
+    assert (code.program.plain, code.program.plain_given_settings) == (False, True)
+    return code
+
+
+async def seen_by_task(rig, code):
+    """What it returned, and how often the variable was read for it."""
+    rig.server.calls.clear()
+    outcome, log = await rig.run(code)
+    assert outcome.state == "success", log
+    return json.loads(outcome.xcoms["return_value"]), len(rig.server.calls)
+
+
+async def test_a_task_only_checks_the_values_and_sees_each_change_at_once(rig, variables):
+    code = await code_of(rig)
+    for mode in ("first", "patched", "second", None, "first"):
+        variables["mode"] = mode
+        expected = [mode, mode, mode == "patched", None]
+        tasks = [await seen_by_task(rig, code) for _ in range(3)]
+        assert [seen for seen, _ in tasks] == [expected] * 3
+        assert tasks[-1][1] == 1  # executing the file reads it twice
+
+
+async def test_a_value_that_makes_the_file_read_the_clock_has_it_executed_for_each_task(rig, variables):
+    code = await code_of(rig)
+    await seen_by_task(rig, code)
+    variables["mode"] = "clock"
+    assert len({(await seen_by_task(rig, code))[0][-1] for _ in range(4)} - {None}) == 4
+
+
+async def test_a_file_that_reads_a_secret_unknown_to_the_server_is_executed_for_each_task(rig, variables):
+    variables["password"] = "open-sesame"
+    code = await rig.code(dag_file("print(WORD)", top=SECRET_TOP))
+    assert not code.program.plain_given_settings
+    assert "open-sesame" not in (await rig.run(code))[1]
+
+
+async def test_a_secret_that_the_parent_has_read_is_masked_for_each_task(rig, variables):
+    variables["password"] = "open-sesame"
+    rig.executor._find_secrets = lambda data: ["open-sesame"] * (b"open-sesame" in data)
+    code = await rig.code(dag_file("print('it is', WORD)", top=SECRET_TOP))
+    assert code.program.plain_given_settings
+    for _ in range(3):
+        assert "it is ***" in (await rig.run(code))[1]
+
+
+async def test_a_shared_process_takes_no_task_once_a_value_has_changed(rig, variables):
+    code = await code_of(rig)
+    for mode in ("first", "first", "second", "third"):
+        variables["mode"] = mode
+        job = task_job(code)
+        rig.executor.submit(replace(job, task=replace(job.task, shares_process=True)))
+        assert json.loads((await rig.server.outcome(job)).xcoms["return_value"])[:2] == [mode, mode]
