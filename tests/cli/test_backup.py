@@ -22,7 +22,7 @@ import asyncpg
 import pytest
 from cryptography.fernet import Fernet
 
-from slipstream.store import backup
+from slipstream.store.backup import tables
 from slipstream.store.migrate import known_migrations
 from tests.server.test_api_upgrade import store_history
 from tests.support.server import Server, run_path, until
@@ -385,7 +385,7 @@ async def test_a_connection_lost_in_the_middle_of_a_table_ends_the_load(new_data
     )
     with pytest.raises((ConnectionError, asyncpg.PostgresError)):
         async with asyncio.timeout(30):
-            await backup._load_table(session, "fatal", ["line"], itertools.repeat(b"row\n" * 1_000_000))
+            await tables._load_table(session, "fatal", ["line"], itertools.repeat(b"row\n" * 1_000_000))
 
 
 def test_with_the_key_lost_all_else_is_restored_and_a_waiting_task_fails(original, server):

@@ -38,7 +38,6 @@ def test_a_cron_in_words(expression, words):
     ("schedule", "short", "words"),
     [
         (Never(), None, "Never, only when triggered"),
-        (Never(), None, "Never, only when triggered"),
         (Once(), "@once", "Once, as soon as possible"),
         (Continuous(), "@continuous", "Continuously, one run at a time"),
         (

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 from msgspec import UNSET
 
-from slipstream.api import dags, definitions, instances, logs, monitor, paths, reruns, runs, xcoms
+from slipstream.api import dags, definitions, instances, logs, marking, monitor, paths, reruns, runs, xcoms
 from slipstream.api.dag_shapes import DagResponse
 from slipstream.api.http import JSON, TEXT, Int64, Model, Name, UpdateMask, preferred
 from slipstream.api.paging import Counted, Page
@@ -141,8 +141,8 @@ async def get_run_v1(context: Context, path: RunPath) -> RunV1:
 
 
 @routes.patch(RUN, Role.OPERATOR)
-async def patch_run_v1(context: Context, user: User, path: RunPath, body: reruns.RunPatch) -> RunV1:
-    return _run(await reruns.patch_run(context, user, path, body))
+async def patch_run_v1(context: Context, user: User, path: RunPath, body: marking.RunPatch) -> RunV1:
+    return _run(await marking.patch_run(context, user, path, body))
 
 
 class InstanceV1(InstanceResponse):
@@ -185,9 +185,9 @@ class MarkBodyV1(Model):
 
 
 async def _mark(
-    context: Context, user: User, path: InstancePath, patch: reruns.InstancePatch, dry_run: bool
+    context: Context, user: User, path: InstancePath, patch: marking.InstancePatch, dry_run: bool
 ) -> reruns.Affected:
-    return await (reruns.preview_instance_patch if dry_run else reruns.patch_instance)(
+    return await (marking.preview_instance_patch if dry_run else marking.patch_instance)(
         context, user, path, patch
     )
 
@@ -195,7 +195,7 @@ async def _mark(
 @routes.patch(INSTANCE + paths.MAP_INDEX, Role.OPERATOR)
 @routes.patch(INSTANCE, Role.OPERATOR)
 async def patch_instance_v1(context: Context, user: User, path: InstancePath, body: MarkBodyV1) -> InstanceV1:
-    await _mark(context, user, path, reruns.InstancePatch(new_state=body.new_state), body.dry_run)
+    await _mark(context, user, path, marking.InstancePatch(new_state=body.new_state), body.dry_run)
     row = await paths.find_instance(context, path, any_index=path.map_index == -1)
     return await get_instance_v1(context, msgspec.structs.replace(path, map_index=row["map_index"]))
 
@@ -212,7 +212,7 @@ async def mark_tasks_v1(context: Context, user: User, dag_id: str, body: MarkMan
     reach = {name: getattr(body, name) for name in reruns.Reach.__struct_fields__}
     path, patch = (
         InstancePath(dag_id, body.dag_run_id, body.task_id),
-        reruns.InstancePatch(new_state=body.new_state, **reach),
+        marking.InstancePatch(new_state=body.new_state, **reach),
     )
     return _instances(await _mark(context, user, path, patch, body.dry_run))
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli import output, remote, words
-from slipstream.cli.dags import follow_option, report_triggered
 from slipstream.cli.remote import Json, with_client
+from slipstream.cli.triggering import follow_option, report_triggered
 from slipstream.core.errors import NotFoundError, SlipstreamError, did_you_mean
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ COMMANDS = [
     Listed("pools", "pools", "Set, import and export pools."),
     Listed("providers", "providers", "Manage Apache's provider packages."),
     Listed("python", "python", "Run Python, with `import airflow` answered by Slipstream."),
-    Listed("run", "run", "Run a DAG once, with no server set up."),
+    Listed("run", "trial.run", "Run a DAG once, with no server set up."),
     Listed("runs", "runs", "Rerun, mark or cancel a whole run."),
     Listed("serve", "serve", "Run the scheduler and the API."),
     Listed("tasks", "tasks", "See tasks' states and logs, rerun them, or mark them."),

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli import output
-from slipstream.cli.dags import note_if_paused
 from slipstream.cli.output import say
 from slipstream.cli.remote import Json, dag_path, task_path
+from slipstream.cli.triggering import note_if_paused
 from slipstream.core.words import counted
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from aiohttp import web
 from slipstream.api.app import make_app
 from slipstream.cli import container, keys, login
 from slipstream.cli.environment import Surroundings
-from slipstream.cli.logs import set_up_logging
+from slipstream.cli.own_log import set_up_logging
 from slipstream.cli.wiring import connected, scheduling
 from slipstream.core.settings import Settings
 from slipstream.executors.launcher import stop_tasks_in_our_container

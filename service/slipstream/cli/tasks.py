@@ -170,4 +170,4 @@ def _instance_row(instance: Json, zone: str) -> list[object]:
 
 
 tasks.add_command(Listed("log", "task_log", "Print a task's log, or follow it."))
-tasks.add_command(Listed("test", "try_task", "Run one task alone, with no server."))
+tasks.add_command(Listed("test", "trial.try_task", "Run one task alone, with no server."))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import structlog
 
-from slipstream.cli.logs import set_up_logging
+from slipstream.cli.own_log import set_up_logging
 from slipstream.core.errors import SlipstreamError
 from slipstream.executors.launcher import has_supervisor
 from slipstream.worker.relay import Post

@@ -24,12 +24,12 @@ class InvalidError(SlipstreamError):
         self.problem = problem
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str], *, cutoff: float = 0.7) -> str:
     """The end of a message about an unknown name. It is empty if no known name is close."""
     from difflib import get_close_matches
 
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    close = get_close_matches(name.casefold()[:250], by_folded, n=1, cutoff=0.7)
+    close = get_close_matches(name.casefold()[:250], by_folded, n=1, cutoff=cutoff)
     return f"; did you mean {by_folded[close[0]]!r}?" if close else ""
 
 

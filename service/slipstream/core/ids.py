@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+JOB_ID_PATTERN = r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z"
+
 
 def job_id(now: datetime, entropy: bytes) -> str:
     """`entropy` is ten random bytes."""

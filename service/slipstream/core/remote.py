@@ -7,6 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from slipstream.core.ids import JOB_ID_PATTERN
 from slipstream.core.jobs import Call, Message, Outcome, Reply, TaskJob
 
 PATH = "/worker"
@@ -56,7 +57,7 @@ class Leave(Request, frozen=True, kw_only=True):
 
 
 class OfAttempt(Request, frozen=True, kw_only=True):
-    attempt: Annotated[str, Meta(pattern=r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
+    attempt: Annotated[str, Meta(pattern=JOB_ID_PATTERN)]
 
 
 class Claim(OfAttempt, frozen=True, kw_only=True):

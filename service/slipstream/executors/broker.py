@@ -13,6 +13,7 @@ import redis
 from kombu import Connection, Queue
 
 from slipstream.core.errors import SlipstreamError
+from slipstream.core.masking import MASK
 
 TASK = "slipstream.attempt"
 RETRY_SECONDS = 1
@@ -114,7 +115,7 @@ def _complaint(error: Exception, parts: SplitResult) -> str:
         cause = cause.__context__
     text = " ".join(str(error).split()).rstrip(".") or type(error).__name__
     if parts.password:  # Redis quotes the arguments of a command that it does not know
-        text = text.replace(unquote(parts.password), "***")
+        text = text.replace(unquote(parts.password), MASK)
     return f"cannot be used: {text[:300]}"
 
 

@@ -36,10 +36,10 @@ def identifier(value: object, name: str, longest: int = limits.ID_LENGTH) -> str
 
 
 def suggestion(given: object, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
+    """Bolder than the server's, since arguments' names are short: `retry` is to find `retries`."""
+    from slipstream.core.errors import did_you_mean
 
-    close = get_close_matches(str(given), sorted(map(str, known)), n=1)
-    return f"; did you mean {close[0]!r}?" if close else ""
+    return did_you_mean(str(given), sorted(map(str, known)), cutoff=0.6)
 
 
 def _count(value: Any, name: str, least: int = 0) -> int:

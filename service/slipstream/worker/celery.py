@@ -21,6 +21,7 @@ from celery.exceptions import Reject
 from celery.loaders.base import BaseLoader
 from celery.worker.consumer import Consumer
 
+from slipstream.core.ids import JOB_ID_PATTERN
 from slipstream.executors import broker
 from slipstream.worker.intake import Bench
 
@@ -30,7 +31,6 @@ _STOP_CHECK_SECONDS = 0.2  # messages and free slots end a wait at once; only a 
 _STOP_SECONDS = 1
 _HEARTBEAT_SECONDS = 10
 _DROPPED = "dropped a message that cannot be read"
-_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class CeleryIntake:
@@ -211,7 +211,7 @@ def _listen(connection: kombu.Connection, seconds: float) -> bool:
 def _run(message: kombu.Message, dispatch: Callable[[kombu.Message], None]) -> None:
     try:
         attempt = message.headers["id"]
-        is_ours = message.headers["task"] == broker.TASK and _ID.fullmatch(attempt)
+        is_ours = message.headers["task"] == broker.TASK and re.match(JOB_ID_PATTERN, attempt)
         is_ours = is_ours and message.decode() == broker.body_of(attempt)
     except (kombu.exceptions.KombuError, LookupError, TypeError):
         is_ours = False

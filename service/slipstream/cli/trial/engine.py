@@ -12,7 +12,7 @@ import structlog
 from msgspec.structs import replace
 
 from slipstream.cli import keys
-from slipstream.cli.logs import set_up_logging
+from slipstream.cli.own_log import set_up_logging
 from slipstream.cli.trial.catalogue import ACTOR, Catalogue
 from slipstream.cli.trial.places import folder_of
 from slipstream.cli.trial.runner import TrialRunner

@@ -30,6 +30,11 @@ class SkipMixin:
             raise AirflowException(f"this task can skip only its {self.may_skip}, and not {min(strangers)!r}")
         _skip(ti, names)
 
+    def _skip_work(self, ti: TaskInstance, *, all_below: bool) -> None:
+        """Skip the tasks directly after this one, or all below it, but no teardown."""
+        after = ti.task.get_flat_relatives() if all_below else ti.task.downstream_list
+        self.skip(ti=ti, tasks=[task for task in after if not task.is_teardown])
+
     def skip_all_except(self, ti: TaskInstance, branch_task_ids: Branches) -> None:
         """Skip the direct downstream tasks, but not the chosen ones, or a join that lies below one."""
         dag, followed = ti.task.dag, set()
@@ -100,8 +105,5 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
     def execute(self, context: Context) -> Any:
         condition = super().execute(context)
         if not condition:
-            after = (
-                self.get_flat_relatives() if self.ignore_downstream_trigger_rules else self.downstream_list
-            )
-            self.skip(ti=context["ti"], tasks=[task for task in after if not task.is_teardown])
+            self._skip_work(context["ti"], all_below=self.ignore_downstream_trigger_rules)
         return condition

@@ -201,10 +201,7 @@ class ApprovalOperator(HITLOperator, SkipMixin):
         if answer["chosen_options"] != [self.APPROVE]:
             if self.fail_on_reject:
                 raise HITLRejectException("the request was rejected")
-            after = (
-                self.get_flat_relatives() if self.ignore_downstream_trigger_rules else self.downstream_list
-            )
-            self.skip(ti=context["ti"], tasks=[task for task in after if not task.is_teardown])
+            self._skip_work(context["ti"], all_below=self.ignore_downstream_trigger_rules)
         return answer
 
 

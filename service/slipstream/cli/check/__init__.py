@@ -21,7 +21,7 @@ from slipstream.core.remarks import Kind, provider_named_in
 from slipstream.core.words import counted
 
 if TYPE_CHECKING:
-    from slipstream.cli.check_report import Report
+    from slipstream.cli.check.report import Report
 
 _Json = dict[str, Any]
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -72,9 +72,9 @@ def check(
     """
     import uvloop
 
-    from slipstream.cli.check_loading import Target
-    from slipstream.cli.check_report import examine
-    from slipstream.cli.logs import set_up_logging
+    from slipstream.cli.check.loading import Target
+    from slipstream.cli.check.report import examine
+    from slipstream.cli.own_log import set_up_logging
 
     if not (path := (path or dags).expanduser()).exists():
         raise SlipstreamError(f"there is no file or folder {path}")

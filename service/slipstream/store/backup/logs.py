@@ -6,7 +6,7 @@ from collections.abc import Generator
 from pathlib import Path
 
 from slipstream.core.errors import SlipstreamError
-from slipstream.store.backup_file import Reader, log_names
+from slipstream.store.backup.archive import Reader, log_names
 
 
 def restore_logs(reader: Reader, folder: Path) -> Generator[str, None, None]:

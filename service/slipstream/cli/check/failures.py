@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from slipstream.cli.check_loading import NO_DATABASE
+from slipstream.cli.check.loading import NO_DATABASE
 from slipstream.core.airflow_config import PREFIXES
 from slipstream.core.jobs import GetSetting, Problem
 from slipstream.core.remarks import Kind, Remark, Severity, missing_provider, provider_named_in

@@ -15,7 +15,7 @@ import asyncpg
 
 from slipstream.core.errors import SlipstreamError
 from slipstream.store import migrate
-from slipstream.store.backup_file import FORMAT, PIECE_BYTES, Manifest, Reader, Writer
+from slipstream.store.backup.archive import FORMAT, PIECE_BYTES, Manifest, Reader, Writer
 from slipstream.store.db import OUTAGES, Database, Session
 from slipstream.store.sealed import Sealed, all_sealed
 

@@ -13,7 +13,7 @@ from slipstream.core.words import counted
 
 if TYPE_CHECKING:
     from slipstream.cli.keys import Key
-    from slipstream.store.backup_file import Reader
+    from slipstream.store.backup.archive import Reader
 
 _file = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 _database_url = options.setting(
@@ -39,8 +39,9 @@ def backup(
     import asyncio
 
     from slipstream.cli import keys
-    from slipstream.store import backup_file, cluster
-    from slipstream.store.backup import dump
+    from slipstream.store import cluster
+    from slipstream.store.backup import archive
+    from slipstream.store.backup.tables import dump
 
     if str(file) == "-":
         raise click.BadParameter("name a file; a backup is not written to standard output", param_hint="FILE")
@@ -48,7 +49,7 @@ def backup(
     home = home.expanduser().absolute()
     key = keys.Key(secret_key, home, forget_unreadable=False)
     cipher = key.cipher()
-    with backup_file.writing(file, overwrite=overwrite) as writer:
+    with archive.writing(file, overwrite=overwrite) as writer:
         with contextlib.nullcontext(database_url) if database_url else cluster.existing_cluster(home) as url:
             sealed = asyncio.run(dump(url, writer))
         log_count = writer.add_logs(home / "logs") if logs else 0
@@ -94,13 +95,14 @@ def restore(
     import asyncio
 
     from slipstream.cli import keys
-    from slipstream.store import backup_file, cluster
-    from slipstream.store.backup import NotEmptyError
+    from slipstream.store import cluster
+    from slipstream.store.backup import archive
+    from slipstream.store.backup.tables import NotEmptyError
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     home = home.expanduser().absolute()
     key = keys.Key(secret_key, home, forget_unreadable_secrets)
-    with backup_file.reading(file) as reader:
+    with archive.reading(file) as reader:
         sample = reader.manifest.sealed_sample
         if sample is not None and not key.forget_unreadable and not keys.opens(key.cipher(), sample):
             raise SlipstreamError(
@@ -140,8 +142,8 @@ async def _restore(url: str, reader: "Reader", key: "Key") -> list[str]:
 
     from slipstream.cli import keys
     from slipstream.store import sealed
-    from slipstream.store.backup import restoring
-    from slipstream.store.backup_logs import restore_logs
+    from slipstream.store.backup.logs import restore_logs
+    from slipstream.store.backup.tables import restoring
 
     async with restoring(url, reader) as (session, foreign):
         await sealed.forget(session, lost := await keys.unreadable(session, key))

@@ -5,9 +5,9 @@ import click
 from slipstream.cli.lazy import LazyGroup, Listed
 
 COMMANDS = [
-    Listed("backup", "db_backup", "Write the database to a file."),
-    Listed("clean", "db_clean", "Delete old runs, logs, events and code versions."),
-    Listed("restore", "db_backup", "Read a backup into an empty installation."),
+    Listed("backup", "db.backup", "Write the database to a file."),
+    Listed("clean", "db.clean", "Delete old runs, logs, events and code versions."),
+    Listed("restore", "db.backup", "Read a backup into an empty installation."),
 ]
 
 

@@ -10,8 +10,8 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slipstream.cli import check_failures
-from slipstream.cli.check_loading import Loaded, Loader, Target, loader_for
+from slipstream.cli.check import failures
+from slipstream.cli.check.loading import Loaded, Loader, Target, loader_for
 from slipstream.cli.options import Loading
 from slipstream.core import adoption, dialects
 from slipstream.core.dag import Dag
@@ -139,9 +139,9 @@ class _Examination:
     async def of_file(self, name: str) -> list[CheckedDag]:
         result, lacked = self._loaded[name]
         if isinstance(result, Problem):
-            self.findings += check_failures.of_problem(name, result, lacked)
+            self.findings += failures.of_problem(name, result, lacked)
             return []
-        self.findings += check_failures.of_defaults(name, lacked)
+        self.findings += failures.of_defaults(name, lacked)
         remarks: dict[str | None, list[Remark]] = {}
         for remark in result.remarks:
             remarks.setdefault(remark.dag_id, []).append(remark)
