@@ -89,3 +89,14 @@ def test_stars_that_were_edited_or_moved_are_refused(shared, read, edit, request
         shared.call("PATCH", f"/variables/{key}", {"value": whole | {"region": "south"}})
         (real,) = shared.call("POST", "/exports/variables", {"keys": [key]})["variables"]
         assert json.loads(real["value"]) == STORED | {"region": "south"}
+
+
+def test_an_xcom_is_not_changed_to_its_masked_form(shared, read):
+    entries = RUN + "/taskInstances/ask/xcomEntries"
+    shown = shared.call("POST", entries, {"key": "k", "value": {"url": f"x://{SECRET}", "n": 1}}, 201)[
+        "value"
+    ]
+    shared.call("PATCH", entries + "/k", {"value": shown | {"n": 2}}, 422)
+    assert SECRET in shared.sql("SELECT value FROM xcom WHERE key = 'k'")[0]["value"]
+    for value in ("no secret", "*** of its own"):
+        assert shared.call("PATCH", entries + "/k", {"value": value})["value"] == value

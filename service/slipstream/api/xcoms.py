@@ -21,6 +21,7 @@ from slipstream.core import limits, values
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
 from slipstream.core.events import about
 from slipstream.core.mapping import sources
+from slipstream.core.masking import MASK
 from slipstream.core.roles import Role, User
 from slipstream.scheduler.context import Context
 from slipstream.store import edits, listings, xcoms
@@ -172,10 +173,8 @@ async def _write(
 
 @routes.post(INSTANCE + "/xcomEntries", Role.ADMIN, status=201)
 async def add_xcom(context: Context, user: User, path: InstancePath, body: NewXCom) -> XComResponse:
-    path, write = (
-        body.of(path),
-        partial(xcoms.add_xcom, key=body.key, value=await asyncio.to_thread(body.stored)),
-    )
+    path = body.of(path)
+    write = partial(xcoms.add_xcom, key=body.key, value=await asyncio.to_thread(body.stored))
     if not await _write(context, user, path, body.key, "created", write):
         raise ConflictError(f"{path.task_id} has an XCom {body.key!r} in this run already")
     return await get_xcom(context, path, body.key)
@@ -185,10 +184,15 @@ async def add_xcom(context: Context, user: User, path: InstancePath, body: NewXC
 async def change_xcom(
     context: Context, user: User, path: InstancePath, xcom_key: str, body: XComChange
 ) -> XComResponse:
-    path, write = (
-        body.of(path),
-        partial(xcoms.set_xcom, key=xcom_key, value=await asyncio.to_thread(body.stored)),
-    )
+    path, value = body.of(path), await asyncio.to_thread(body.stored)
+
+    async def write(db: Db, instance: int) -> bool:
+        if MASK in value and (old := await xcoms.read_xcom(db, instance, xcom_key)):
+            plain = await asyncio.to_thread(values.plain, old)
+            if await asyncio.to_thread(context.secrets.mask_json, plain) != plain:
+                raise InvalidError("value", f"{MASK} would take a secret's place; send the real value there")
+        return await xcoms.set_xcom(db, instance, xcom_key, value)
+
     if not await _write(context, user, path, xcom_key, "changed", write):
         raise _missing(path, xcom_key)
     return await get_xcom(context, path, xcom_key)
