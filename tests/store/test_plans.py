@@ -1,13 +1,14 @@
 """The engine prepares its statements once, on tables that have no statistics or some thousands of rows."""
 
 import ast
+import itertools
 import json
 import re
 from pathlib import Path
 
 import pytest
 
-from slipstream.store import attempts
+from slipstream.store import attempts, decisions
 from slipstream.store.db import Database
 from slipstream.store.migrate import migrate
 
@@ -44,6 +45,8 @@ ANALYZE run, task_instance, attempt, xcom;
 def statements():
     """Every statement that the store spells out whole."""
     yield "outcomes", attempts.WRITE_OUTCOMES_IN_FULL
+    for a, b, c, d in itertools.product((False, True), repeat=4):
+        yield f"decisions {a, b, c, d}", decisions.statement(successes=a, xcoms=b, repeats=c, run_states=d)
     for path in sorted(Path(attempts.__file__).parent.glob("*.py")):
         nodes = list(ast.walk(ast.parse(path.read_text())))
         parts = {id(part) for node in nodes if isinstance(node, ast.JoinedStr) for part in node.values}

@@ -8,14 +8,14 @@ import asyncpg
 import pytest
 
 from slipstream.core.dialects import Dialect
-from slipstream.core.engine import Move, RunWrite
+from slipstream.core.engine import Move, RunWrite, Success
 from slipstream.core.errors import SlipstreamError
 from slipstream.core.events import Change
 from slipstream.core.ids import job_id
 from slipstream.core.jobs import Outcome, Program, PushXCom
 from slipstream.core.spec import DagSpec
 from slipstream.core.states import RunState, RunType, TaskState
-from slipstream.store import attempts, code, dags, edits, events, runs, xcoms
+from slipstream.store import attempts, code, dags, decisions, edits, events, runs, xcoms
 from slipstream.store.db import Database, to_json
 from slipstream.store.migrate import migrate
 from tests.core.engine_kit import NOON, task
@@ -59,8 +59,8 @@ def new_run(run_id, tasks):
 async def launch(db, *, revision=0, was=None, try_number=1, retry_delay=None):
     attempt = job_id(NOON, os.urandom(10))
     move = Move(1, was, TaskState.RUNNING, try_number, attempt, retry_delay)
-    write = RunWrite(1, revision, [move], started=True, state=RunState.RUNNING)
-    return attempt if await attempts.write_decisions(db, [write], NOON, "home", "supervisor") else None
+    write = RunWrite(1, revision, [move], repeats=try_number > 1, started=True, state=RunState.RUNNING)
+    return attempt if await decisions.write_decisions(db, [write], NOON, "home", "supervisor") else None
 
 
 async def clear(db):
@@ -110,11 +110,35 @@ async def test_an_action_voids_what_the_scheduler_had_decided(db):
 async def test_a_cleared_task_cannot_start_again_until_its_attempt_has_ended(db):
     attempt = await launch(db)
     await clear(db)
-    with pytest.raises(attempts.OutOfStepError):
+    with pytest.raises(decisions.OutOfStepError):
         await launch(db, revision=1, was=TaskState.RESTARTING, try_number=2)
     await attempts.write_outcomes(db, [(attempt, Outcome(state="success", xcoms={"k": "1"}))], NOON)
     assert await stored(db) == (None, None)
     assert await launch(db, revision=1, try_number=2)
+
+
+@pytest.mark.parametrize("meanwhile", [None, "cleared", "lost"])
+async def test_a_success_and_what_follows_from_it_land_together_or_not_at_all(db, meanwhile):
+    attempt = await launch(db)
+    await db.execute("INSERT INTO task_instance (run, task_id, max_tries) VALUES (1, 'next', 0)")
+    if meanwhile == "cleared":
+        await clear(db)
+    elif meanwhile == "lost":
+        await attempts.write_outcomes(db, [(attempt, Outcome(state="failed", error="lost"))], NOON)
+    before = await events.last_event_id(db)
+    success = Success(1, attempt, NOON, {"k": "1"}, (), None, None, None)
+    write = RunWrite(1, 0, [Move(2, None, TaskState.RUNNING, 1, job_id(NOON, os.urandom(10)))], [success])
+    landed = await decisions.write_decisions(db, [write], NOON, "home", "supervisor")
+    told = [(event.task_id, event.state) for event in await events.events_after(db, before)]
+    states = await db.fetchval("SELECT array_agg(state ORDER BY id) FROM task_instance")
+    if meanwhile:
+        assert not landed and not told and states[0] != "success" and states[1] is None
+        assert not await db.fetch("SELECT FROM xcom")
+    else:
+        assert landed == {1} and states == ["success", "running"]
+        assert told == [("t", "success"), ("next", "running")]
+        assert await db.fetchval("SELECT value FROM xcom") == "1"
+        assert await db.fetchval("SELECT state FROM attempt WHERE id = $1", attempt) == "success"
 
 
 async def test_the_database_refuses_a_second_live_attempt(db):
@@ -161,7 +185,10 @@ async def test_the_hot_writes_read_only_their_own_rows_of_a_large_history(db):
     write = RunWrite(2, 0, [Move(2, None, TaskState.RUNNING, 2, job_id(NOON, os.urandom(10)))])
     for statement, arguments in [
         (attempts.WRITE_OUTCOMES, [to_json([outcome])]),
-        (attempts.WRITE_DECISIONS, [to_json([write]), NOON, "home", "supervisor"]),
+        (
+            decisions.statement(successes=False, xcoms=False, repeats=True, run_states=True),
+            [to_json([write]), NOON, "home", "supervisor"],
+        ),
     ]:
         (explained,) = json.loads(
             await db.fetchval(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", *arguments)

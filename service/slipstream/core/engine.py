@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from slipstream.core.dispatch import Dispatcher
 from slipstream.core.instances import Ending, Instance, Live, Scope
-from slipstream.core.jobs import RunInfo, TaskJob, TryInfo
+from slipstream.core.jobs import Outcome, RunInfo, TaskJob, TryInfo
 from slipstream.core.reasons import Reason
 from slipstream.core.retries import retry_delay
 from slipstream.core.run import Run
@@ -37,12 +37,25 @@ class Move(Struct, omit_defaults=True):
     brief: str | None = None  # and then its `TryInfo`, for the worker that will claim it
 
 
+class Success(Struct):
+    instance: int
+    attempt: str
+    ended_at: datetime
+    xcoms: dict[str, str]
+    skips: tuple[str, ...]
+    told_length: int | None
+    rendered: str | None
+    map_label: str | None
+
+
 class RunWrite(Struct, omit_defaults=True):
     """One run's changes. They land together, and only if nobody has acted on the run meanwhile."""
 
     run: int
     revision: int
     moves: list[Move]
+    successes: Sequence[Success] = ()  # not yet stored, though the moves follow from them
+    repeats: bool = False  # an instance that moves has been tried before
     started: bool = False
     state: RunState | None = None
     callback: CallbackKind | None = None
@@ -62,7 +75,9 @@ class Engine:
         self.dispatcher = Dispatcher(slots, executors)
         self.runs: dict[int, Run] = {}
         self._by_dag: dict[str, set[Run]] = {}
+        self._by_attempt: dict[str, Run] = {}
         self._touched: dict[Run, None] = {}
+        self._successes: dict[Run, list[Success]] = {}
         self._timers: list[tuple[datetime, int, Run, Instance]] = []
         self._timers_kept = 0
         self._triggers: dict[str, deque[tuple[Run, Instance]]] = {}  # by DAG
@@ -85,7 +100,8 @@ class Engine:
         self.runs[run.key] = run
         self._by_dag.setdefault(run.info.dag_id, set()).add(run)
         self._touched[run] = None
-        for live in run.attempts.values():
+        for attempt, live in run.attempts.items():
+            self._by_attempt[attempt] = run
             self._hold(run, live)
         if run.deadline:
             self._deadlines[run] = run.deadline
@@ -111,8 +127,8 @@ class Engine:
             self.set_aside(run)
             self._by_dag[run.info.dag_id].remove(run)
             self._deadlines.pop(run, None)
-            for live in run.attempts.values():
-                self._release(run, live)
+            for attempt in run.attempts:
+                self._release(run, attempt)
 
     def _hold(self, run: Run, live: Live) -> None:
         if live.watching:
@@ -120,8 +136,9 @@ class Engine:
         else:
             self.dispatcher.hold(run, live.instance.task if live.instance else None)
 
-    def _release(self, run: Run, live: Live) -> None:
-        if live.watching:
+    def _release(self, run: Run, attempt: str) -> None:
+        del self._by_attempt[attempt]
+        if (live := run.attempts[attempt]).watching:
             self.watching[run.info.dag_id] -= 1
         else:
             self.dispatcher.release(run, live.instance.task if live.instance else None)
@@ -130,9 +147,30 @@ class Engine:
         """Harmless if the run was loaded after this was committed."""
         run = self.runs.get(key)
         if run and attempt in run.attempts:
-            self._release(run, run.attempts[attempt])
+            self._release(run, attempt)
             run.attempt_ended(attempt, ending)
             self._touched[run] = None
+
+    def succeed(self, attempt: str, outcome: Outcome) -> Run | None:
+        """Take an outcome before it is stored, for the next decision to write. None unless it is plain."""
+        run = self._by_attempt.get(attempt)
+        if not run or run.forgotten or run.info.state is not RunState.RUNNING:
+            return None
+        instance = run.attempts[attempt].instance
+        if not (instance and instance.state in (TaskState.RUNNING, TaskState.QUEUED) and outcome.ended_at):
+            return None
+        length = 1 if "return_value" in outcome.xcoms else None
+        # The task may have pushed its value itself, which only the database knows.
+        if not is_plain_success(outcome) or (length is None and run.is_mapped_over(instance)):
+            return None
+        self._successes.setdefault(run, []).append(
+            Success(
+                *(instance.key, attempt, outcome.ended_at, outcome.xcoms, outcome.skips, length),
+                *(outcome.rendered, outcome.map_label),
+            )
+        )
+        self.attempt_ended(run.key, attempt, Ending(TaskState.SUCCESS, skips=outcome.skips, length=length))
+        return run
 
     def wake(self, run: Run, instance: Instance) -> None:
         if not run.forgotten:
@@ -155,6 +193,10 @@ class Engine:
         run.past_looked_up(instance, met=met)
         self._touched[run] = None
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self._touched)
+
     def overdue(self, now: datetime) -> list[Run]:
         return [run for run, deadline in self._deadlines.items() if deadline <= now]
 
@@ -176,9 +218,10 @@ class Engine:
             run.became_ready.clear()
         while may_launch and (taken := self.dispatcher.take() or self._take_trigger()):
             run, instance = taken
-            run.launch(instance, self._new_attempt_id(), now)
+            run.launch(instance, attempt := self._new_attempt_id(), now)
+            self._by_attempt[attempt] = run
             self._touched[run] = None
-        touched, self._touched = self._touched, {}
+        touched, self._touched = self._touched, {run: None for run in self._touched if run.to_resize}
         return [self._decision(run, now) for run in touched]
 
     def _ring_timers(self, now: datetime) -> None:
@@ -203,12 +246,13 @@ class Engine:
         return None
 
     def _decision(self, run: Run, now: datetime) -> Decision:
-        write, jobs = RunWrite(run.key, run.revision, []), []
+        write, jobs = RunWrite(run.key, run.revision, [], self._successes.pop(run, ())), []
         for instance, was in run.moved.items():
             if instance.state is was and not instance.attempt:
                 continue
             move = Move(instance.key, was, instance.state, instance.try_number, error=instance.error)
             write.moves.append(move)
+            write.repeats |= instance.resuming or instance.try_number > bool(instance.attempt)
             if instance.attempt:
                 move.attempt, move.callbacks = instance.attempt, instance.task.callbacks
                 if instance.try_number <= instance.max_tries:
@@ -230,6 +274,12 @@ class Engine:
         if run.info.state is not RunState.RUNNING and not run.attempts:
             self.forget(run.key)
         return Decision(run, write, jobs, waiting)
+
+
+def is_plain_success(outcome: Outcome) -> bool:
+    """Its effect on the run can be told without the database, and it has none beyond."""
+    is_alone = outcome.items is None and not outcome.assets and outcome.callbacks_done
+    return outcome.state == "success" and is_alone and "\0" not in (outcome.map_label or "")
 
 
 def trigger_refusal(watching: Counter[str], dag_id: str) -> Reason | None:

@@ -192,6 +192,9 @@ class Run:
             return _NOTHING_TO_MAP if ruling[0] is Verdict.RUN else ruling
         return ruling
 
+    def is_mapped_over(self, instance: Instance) -> bool:
+        return any(link is Link.SOURCE for _, link in self.graph.listeners[instance.task.task_id])
+
     def _listeners(self, node: Node, *, same_index: bool) -> Iterator[tuple[Node, Link]]:
         for task_id, link in self.graph.listeners[node.task.task_id]:
             listener = self.nodes.get(task_id)

@@ -8,11 +8,13 @@ import asyncpg
 import structlog
 from msgspec.structs import replace
 
+from slipstream.core.engine import is_plain_success
 from slipstream.core.errors import SlipstreamError
 from slipstream.core.jobs import Call, Outcome, Reply
 from slipstream.core.waits import ForFile
 from slipstream.scheduler import calls
 from slipstream.scheduler.context import Context
+from slipstream.scheduler.successes import Successes
 from slipstream.store import attempts
 from slipstream.store.db import patiently
 
@@ -33,12 +35,17 @@ class Completions:
         self._context = context
         self._pool = context.database.work
         self._reconnected = reconnected
+        self.successes: Successes | None = None  # of this server's latest term as the leader
         self._pending: asyncio.Queue[_Pending] = asyncio.Queue()
 
     def reconnected(self) -> None:
         self._reconnected()
 
     async def finish(self, job_id: str, outcome: Outcome) -> None:
+        if self.successes and is_plain_success(outcome):
+            await self._context.feed.caught_up()  # so that a pause which came first holds back the next task
+            if await self.successes.commit(job_id, outcome):
+                return
         if outcome.wait:  # a trigger's arguments, or a path, may hold credentials
             outcome = replace(outcome, resume=self._context.secrets.seal(outcome.resume or ""))
         if isinstance(wait := outcome.wait, ForFile):

@@ -17,7 +17,8 @@ from slipstream.scheduler.reception import Reception
 from slipstream.scheduler.retention import Housekeeping
 from slipstream.scheduler.term import Term
 from slipstream.store import attempts, leadership
-from slipstream.store.db import OUTAGES, Session, heed_cancellation, patiently
+from slipstream.store.db import OUTAGES, Session, backend_of, heed_cancellation, patiently
+from slipstream.store.decisions import OutOfStepError
 from slipstream.store.events import POLL_SECONDS
 
 log = structlog.get_logger()
@@ -75,7 +76,7 @@ class Scheduler:
             try:
                 await self._stand_by(session)
                 await self._lead(session, clock)
-            except* (*OUTAGES, attempts.OutOfStepError) as errors:
+            except* (*OUTAGES, OutOfStepError) as errors:
                 log.warning("the scheduler starts over from the database", because=repr(errors.exceptions[0]))
                 # Busy, not frozen: with the same limit, the same work would cost it the lead again and again.
                 if time.process_time() - self._cpu_at_beat > self._idle_seconds / 3:
@@ -97,6 +98,8 @@ class Scheduler:
     async def _lead(self, session: Session, clock: Clock) -> None:
         async with asyncio.TaskGroup() as tasks:
             self._term = Term(self._context, session, clock, tasks)
+            self._completions.successes = self._term.successes
+            self._context.feed.leader_backend = backend_of(session)
             if not self._prepare:
                 tasks.create_task(Folder(self._context, session, clock, tasks).run())
                 tasks.create_task(Housekeeping(self._context).run())

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from datetime import datetime
 from typing import NoReturn
 
@@ -26,9 +27,11 @@ from slipstream.scheduler.history import History
 from slipstream.scheduler.lanes import Lanes
 from slipstream.scheduler.pace import Pace
 from slipstream.scheduler.recovery import reconcile
+from slipstream.scheduler.successes import Successes
 from slipstream.scheduler.waits import Waits
 from slipstream.store import attempts, callbacks, dags, leadership, pools, runs, why
 from slipstream.store.db import OUTAGES, Session
+from slipstream.store.decisions import write_decisions
 
 log = structlog.get_logger()
 
@@ -48,6 +51,7 @@ class Term:
         self._lanes = Lanes(context, session, self._engine, tasks, self._wakeup.set)
         self._history = History(session, self._engine)
         self._waits = Waits(session, self._engine, self._wakeup.set, context.secrets.unseal)
+        self.successes = Successes(self._engine, self._wakeup.set)
         self._tasks = tasks
         self._census: Census | None = None
         self._census_at = time.monotonic()
@@ -74,6 +78,7 @@ class Term:
     async def run(self, beaten: Callable[[], None]) -> NoReturn:
         loop = asyncio.get_running_loop()
         with (
+            closing(self.successes),
             self._context.feed.subscribed(self._receive),
             self._clock.every(SWEEP_SECONDS, self._ask_for_sweep),
         ):
@@ -137,7 +142,9 @@ class Term:
         self._wakeup.set()
 
     def _has_work(self) -> bool:
-        unchecked = self._stale_runs or self._history.unchecked or self._waits.unchecked
+        unchecked = (
+            self._engine.has_news or self._stale_runs or self._history.unchecked or self._waits.unchecked
+        )
         return bool(unchecked or (self._lanes.has_work and not self._draining))
 
     def _next_alarm(self) -> datetime | None:
@@ -146,6 +153,7 @@ class Term:
 
     async def _step(self) -> None:
         events, self._events = self._events, []
+        self.successes.gather()
         for event in events:
             self._absorb(event)
         await self._refresh()
@@ -169,6 +177,7 @@ class Term:
         await self._prepare_runs()
         census, now = self._census, self._context.now()
         may_launch = self._launch_hold is None
+        self.successes.apply()
         await self._carry_out(self._engine.decide(now, may_launch=may_launch), now, census)
         if self._callbacks_due and may_launch:
             await self._start_callbacks()
@@ -280,12 +289,13 @@ class Term:
         await reconcile(self._context, self._session, self._engine, census)
 
     async def _carry_out(self, decisions: list[Decision], now: datetime, census: Census | None) -> None:
-        to_write = [d for d in decisions if d.write.moves or d.write.state]
+        to_write = [d for d in decisions if d.write.moves or d.write.state or d.write.successes]
         landed = await self._write(to_write, now, census) if to_write else set()
         for decision in to_write:
             if decision.run.key in landed:
                 for job in decision.jobs:
                     self._fleet.submit(decision.run, job)
+        self.successes.settle(landed)
         for decision in decisions:
             run = decision.run
             self._history.watch(run)
@@ -300,17 +310,18 @@ class Term:
     async def _write(self, decisions: list[Decision], now: datetime, census: Census | None) -> set[int]:
         home, supervisor = (census.home, census.supervisor) if census else ("", "")
         try:
-            landed = await attempts.write_decisions(
-                self._session, [d.write for d in decisions], now, home, supervisor
-            )
+            landed = await write_decisions(self._session, [d.write for d in decisions], now, home, supervisor)
         except OUTAGES:
             raise
         except asyncpg.PostgresError:
             if len(decisions) > 1:
                 return {key for decision in decisions for key in await self._write([decision], now, census)}
-            # The next sweep reads it again; until then the other runs go on.
-            log.exception("the database refused a run's changes", run=decisions[0].run.info.run_id)
-            self._engine.forget(decisions[0].run.key)
+            run = decisions[0].run
+            self._engine.forget(run.key)
+            if decisions[0].write.successes:  # they are written apart, which finds one that is to blame
+                self._stale_runs.add(run.key)
+            else:  # the next sweep reads it again; until then the other runs go on
+                log.exception("the database refused a run's changes", run=run.info.run_id)
             return set()
         self._stale_runs |= {decision.run.key for decision in decisions} - landed
         return landed

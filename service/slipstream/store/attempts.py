@@ -1,4 +1,4 @@
-"""The two hot writes: the scheduler's decisions and attempts' outcomes. Each is one fenced statement.
+"""Attempts and their outcomes, which are written in one fenced statement.
 
 Every writer locks the runs that it touches first, in order of id, and the event counter last.
 """
@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from slipstream.core.engine import RunWrite
 from slipstream.core.instances import Scope
 from slipstream.core.jobs import Outcome
 from slipstream.core.run import Run
@@ -16,74 +15,14 @@ from slipstream.core.waits import ForTrigger
 from slipstream.store import assets
 from slipstream.store.db import Connection, Db, storable, to_json
 
-WRITE_DECISIONS = """
-WITH held AS MATERIALIZED (
-    SELECT wanted.*, dag_id, run_id, version
-    FROM json_to_recordset($1) wanted(
-        run bigint, revision integer, moves json, started boolean, state text, callback text
-    )
-    JOIN run ON run.id = wanted.run AND run.revision = wanted.revision
-    ORDER BY run.id FOR NO KEY UPDATE OF run
-), moved AS (
-    UPDATE task_instance SET
-        state = move.state, try_number = move.try_number, attempt = move.attempt,
-        overruled = NULL, cut_short = false, retry_at = NULL, error = move.error,
-        wait = CASE WHEN move.state = 'deferred' THEN wait END,
-        started_at = CASE
-            WHEN resume IS NOT NULL THEN started_at WHEN move.state <> 'scheduled' THEN $2::timestamptz
-        END,
-        ended_at = CASE WHEN move.state <> 'scheduled' AND move.attempt IS NULL THEN $2::timestamptz END
-    FROM held, ROWS FROM (json_to_recordset(held.moves) AS (
-        instance bigint, was text, state text, try_number integer,
-        attempt uuid, retry_delay double precision, callbacks text[], error text, executor text, brief text
-    )) WITH ORDINALITY move
-    WHERE task_instance.id = move.instance
-        AND task_instance.state IS NOT DISTINCT FROM move.was AND task_instance.attempt IS NULL
-    RETURNING move.*, held.run, dag_id, run_id, version, task_id, map_index, resume IS NOT NULL AS resumed
-), launched AS (
-    INSERT INTO attempt (
-        id, log, instance, run, try_number, version, home, supervisor, retry_delay, callbacks, started_at,
-        executor, brief
-    )
-    SELECT attempt, attempt, instance, run, try_number, version,
-        CASE WHEN executor IS NULL THEN $3 ELSE '' END, CASE WHEN executor IS NULL THEN $4 ELSE '' END,
-        retry_delay, callbacks, $2, executor, brief
-    FROM moved WHERE attempt IS NOT NULL
-    ON CONFLICT (instance, try_number) DO UPDATE
-    SET id = excluded.id, home = excluded.home, supervisor = excluded.supervisor, state = NULL,
-        ended_at = NULL, executor = excluded.executor, brief = excluded.brief
-), forgotten AS (
-    DELETE FROM xcom USING moved
-    WHERE xcom.instance = moved.instance AND moved.state <> 'scheduled' AND NOT resumed
-        AND moved.try_number > (moved.attempt IS NOT NULL)::integer
-), changed AS (
-    UPDATE run SET
-        state = held.state,
-        started_at = CASE WHEN held.started THEN $2 ELSE started_at END,
-        ended_at = CASE WHEN held.state IN ('success', 'failed') THEN $2 END
-    FROM held WHERE run.id = held.run AND held.state IS NOT NULL
-), owed AS (
-    INSERT INTO callback (run, kind, reason)
-    SELECT run, callback, CASE callback WHEN 'success' THEN 'success' ELSE 'task_failure' END
-    FROM held WHERE callback IS NOT NULL
-)
-SELECT ARRAY(SELECT run FROM held) AS runs, (SELECT count(*) FROM moved) AS moves, log_changes(ARRAY(
-    SELECT change FROM (
-        SELECT 0, ('run', 'scheduler', dag_id, 'running', run, run_id, NULL, NULL, NULL, NULL)::change
-        FROM held WHERE started
-        UNION ALL
-        SELECT ordinality,
-            ('task', 'scheduler', dag_id, state, run, run_id, task_id, map_index, try_number, NULL)::change
-        FROM moved WHERE state IS DISTINCT FROM was
-        UNION ALL
-        SELECT NULL, (
-            'run', 'scheduler', dag_id, state, run, run_id, NULL, NULL, NULL,
-            CASE WHEN callback IS NOT NULL THEN '{"callback": true}' END
-        )::change
-        FROM held WHERE state <> 'running'
-    ) changes(place, change) ORDER BY place NULLS LAST
-))
-"""
+# Parts that `decisions` shares.
+LENGTH = """coalesce(told_length, CASE WHEN map_index >= 0 THEN (
+    SELECT 1 FROM xcom WHERE instance = ti.id AND key = 'return_value'
+) END)"""
+RETURNED = """returned AS (
+    INSERT INTO xcom (instance, key, value) SELECT instance, key, value FROM accepted, json_each_text(xcoms)
+    ON CONFLICT (instance, key) DO UPDATE SET value = excluded.value, at = excluded.at
+)"""
 
 _WRITE_OUTCOMES = """
 WITH held AS MATERIALIZED (
@@ -101,9 +40,7 @@ WITH held AS MATERIALIZED (
 ), accepted AS (
     UPDATE task_instance ti SET
         attempt = NULL, state = next, error = held.error, skips = held.skips,
-        length = coalesce(told_length, CASE WHEN map_index >= 0 THEN (
-            SELECT 1 FROM xcom WHERE instance = ti.id AND key = 'return_value'
-        ) END),
+        length = {length},
         wait = held.wait, resume = CASE WHEN held.wait IS NOT NULL THEN coalesce(held.resume, ti.resume) END,
         rendered = coalesce(held.rendered, ti.rendered), map_label = coalesce(held.map_label, ti.map_label),
         retry_at = CASE
@@ -127,10 +64,7 @@ WITH held AS MATERIALIZED (
         SELECT id, state, error, ended_at FROM accepted
         UNION ALL SELECT id, coalesce(state, 'failed'), overruled, ended_at FROM ignored
     ) told WHERE attempt.id = told.id
-), returned AS (
-    INSERT INTO xcom (instance, key, value) SELECT instance, key, value FROM accepted, json_each_text(xcoms)
-    ON CONFLICT (instance, key) DO UPDATE SET value = excluded.value, at = excluded.at
-), owed AS (
+), {returned}, owed AS (
     INSERT INTO callback (run, attempt, kind, reason)
     SELECT run, id, callback, coalesce(error, '') FROM accepted WHERE callback IS NOT NULL
 ), called AS (
@@ -158,8 +92,10 @@ SELECT log_changes(ARRAY(
 """
 
 # Most outcomes have neither elements to map over nor asset events, and should not pay for them.
-WRITE_OUTCOMES = _WRITE_OUTCOMES.format(more_writes="", more_changes="")
+WRITE_OUTCOMES = _WRITE_OUTCOMES.format(length=LENGTH, returned=RETURNED, more_writes="", more_changes="")
 WRITE_OUTCOMES_IN_FULL = _WRITE_OUTCOMES.format(
+    length=LENGTH,
+    returned=RETURNED,
     more_writes=f""", itemized AS (
         INSERT INTO xcom_item (instance, position, value)
         SELECT instance, ordinality - 1, value FROM accepted, json_array_elements_text(items) WITH ORDINALITY
@@ -167,21 +103,6 @@ WRITE_OUTCOMES_IN_FULL = _WRITE_OUTCOMES.format(
     ), updates AS (SELECT instance AS source, assets FROM accepted), {assets.DELIVER}""",
     more_changes=f"UNION ALL {assets.DELIVERIES_AS_CHANGES}",
 )
-
-
-class OutOfStepError(Exception):
-    """A task instance was not in the state that the scheduler remembers."""
-
-
-async def write_decisions(
-    db: Db, writes: Sequence[RunWrite], now: datetime, home: str, supervisor: str
-) -> set[int]:
-    """Returns the runs whose writes landed. Somebody has acted on the others."""
-    (row,) = await db.fetch(WRITE_DECISIONS, to_json(writes), now, home, supervisor)
-    landed = set(row["runs"])
-    if row["moves"] != sum(len(write.moves) for write in writes if write.run in landed):
-        raise OutOfStepError
-    return landed
 
 
 async def write_outcomes(db: Db, outcomes: Sequence[tuple[str, Outcome]], now: datetime) -> None:

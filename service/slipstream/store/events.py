@@ -11,6 +11,7 @@ from slipstream.store.db import Database, Db, Session, patiently
 
 PAGE = 1000
 POLL_SECONDS = 2
+REST_SECONDS = 0.01  # between two looks for what the leader itself has written
 
 
 async def log_changes(db: Db, changes: Sequence[Change]) -> None:
@@ -46,7 +47,10 @@ class Feed:
         self.position = position
         self._database = database
         self._subscribers: list[Callable[[Sequence[Event]], None]] = []
-        self._hint = asyncio.Event()
+        self.leader_backend: int | None = None  # if this server leads
+        self._hint, self._has_read = asyncio.Event(), asyncio.Event()
+        self._hints = self._hints_heeded = 0
+        self._is_resting = self._look_after_rest = False
 
     @contextlib.contextmanager
     def subscribed(self, receive: Callable[[Sequence[Event]], None]) -> Iterator[None]:
@@ -61,18 +65,47 @@ class Feed:
             await patiently("follow events", self._follow)
 
     def look_again(self, *_: object) -> None:
+        self._hints += 1
         self._hint.set()
+
+    async def caught_up(self) -> None:
+        """Returns once the subscribers have all that others are known to have written."""
+        hints = self._hints
+        while self._hints_heeded < hints:
+            await self._has_read.wait()
+
+    def _notified(self, _session: object, backend: int, *_: object) -> None:
+        if backend != self.leader_backend:
+            self.look_again()
+        elif self._is_resting:
+            self._look_after_rest = True
+        else:
+            self._look_and_rest()
+
+    def _look_and_rest(self) -> None:
+        self._is_resting, self._look_after_rest = True, False
+        self._hint.set()
+        asyncio.get_running_loop().call_later(REST_SECONDS, self._rested)
+
+    def _rested(self) -> None:
+        self._is_resting = False
+        if self._look_after_rest:
+            self._look_and_rest()
 
     async def _follow(self) -> None:
         session = await self._database.session()
         try:
             session.add_termination_listener(self.look_again)
-            await session.add_listener("slipstream_events", self.look_again)
+            await session.add_listener("slipstream_events", self._notified)
             if await last_event_id(session) < self.position:
                 raise _out_of_step("the database has gone back to an earlier state")
             while True:
                 self._hint.clear()
+                hints = self._hints
                 await self._catch_up(session)
+                self._hints_heeded = hints
+                self._has_read.set()
+                self._has_read.clear()
                 await self._hint.wait()
         finally:
             session.terminate()

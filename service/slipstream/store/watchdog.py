@@ -67,7 +67,7 @@ def _awaited(method: _Method) -> _Method:
 
 class Watched(_Connection):
     answer_due: float | None = None
-    _backend = 0
+    backend = 0
     execute = _awaited(_Connection.execute)
     executemany = _awaited(_Connection.executemany)
     fetch = _awaited(_Connection.fetch)
@@ -77,13 +77,13 @@ class Watched(_Connection):
     async def learn_pid(self, seconds: float) -> None:
         """A proxy may have made up the one that it gave in the greeting."""
         try:
-            self._backend = await self.fetchval("SELECT pg_backend_pid()", timeout=seconds)
+            self.backend = await self.fetchval("SELECT pg_backend_pid()", timeout=seconds)
         except BaseException:
             self.terminate()
             raise
 
     def get_server_pid(self) -> int:
-        return self._backend
+        return self.backend
 
     def is_late(self, at: float) -> bool:
         return self.answer_due is not None and self.answer_due < at
