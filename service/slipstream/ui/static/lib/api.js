@@ -41,6 +41,10 @@ export function urlOf(route, values = {}) {
   return session.root + path + (query.size ? `?${query}` : "");
 }
 
+// A socket asks for keep-alives, and counts as lost after missing two.
+export const KEEPALIVE_SECONDS = 5;
+export const SILENCE_MS = 12_000;
+
 /**
  * @param {keyof Routes} route
  * @param {Values} values

@@ -1,6 +1,6 @@
 // The one socket through which every change arrives, and the answers that are kept fresh by it.
 
-import { ApiError, call, socketTo, urlOf } from "./api.js";
+import { ApiError, call, KEEPALIVE_SECONDS, SILENCE_MS, socketTo, urlOf } from "./api.js";
 import { redraw } from "./dom.js";
 import { may, session } from "./session.js";
 
@@ -23,8 +23,6 @@ import { may, session } from "./session.js";
  */
 /** @typedef {import("./dom.js").Self<any>} Owner */
 
-const KEEPALIVE_SECONDS = 5;
-const SILENCE_MS = 12_000;
 const LONGEST_PAUSE_MS = 4000;
 const REST_MS = 100;
 

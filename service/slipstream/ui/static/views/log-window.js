@@ -1,6 +1,6 @@
 // An unbroken stretch of a log, of bounded size, that can be moved through it or follow its end.
 
-import { call, LOG, socketTo } from "../lib/api.js";
+import { call, KEEPALIVE_SECONDS, LOG, SILENCE_MS, socketTo } from "../lib/api.js";
 import { redraw } from "../lib/dom.js";
 
 /** @typedef {import("../parts/runs.js").TaskRef & {try_number: number}} TryRef */
@@ -14,8 +14,6 @@ const PAGE_BYTES = 20_000;
 const TAIL_BYTES = 66_000; // more than the longest line, so that a tail is never empty
 const BURST_BYTES = 150_000;
 const REST_MS = 400;
-const KEEPALIVE_SECONDS = 5;
-const SILENCE_MS = 12_000;
 const RETRY_MS = 1000;
 
 export class LogWindow {
