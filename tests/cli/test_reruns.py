@@ -9,10 +9,6 @@ def failed_run(server, dag_id):
     assert server.run(dag_id, logical_date="2024-03-03") == "failed"
 
 
-def tries(server, dag_id, run_id="r"):
-    return {name: instance["try_number"] for name, instance in server.instances(dag_id, run_id).items()}
-
-
 def test_without_a_terminal_or_yes_clear_previews_and_changes_nothing(shared):
     failed_run(shared, "kept")
     done = shared.command("tasks", "clear", "kept", "--only-failed", input="y\n")
@@ -22,7 +18,7 @@ def test_without_a_terminal_or_yes_clear_previews_and_changes_nothing(shared):
     preview = data(shared, "tasks", "clear", "kept", "--task", "load", "--upstream", "--dry-run", "--yes")
     assert [instance["task_id"] for instance in preview["task_instances"]] == ["extract", "load"]
     assert shared.runs("kept")[0]["state"] == "failed"
-    assert tries(shared, "kept")["load"] == 1
+    assert shared.tries("kept")["load"] == 1
 
 
 def test_on_a_terminal_clear_asks(shared):
@@ -34,7 +30,7 @@ def test_on_a_terminal_clear_asks(shared):
             session.answer("Clear them?", reply)
             assert session.exit_code() == code
         assert shared.finish("asked") == state
-    assert tries(shared, "asked")["extract"] == 1
+    assert shared.tries("asked")["extract"] == 1
 
 
 def test_a_range_is_read_in_the_dags_zone_and_includes_its_last_day(shared):
@@ -44,7 +40,7 @@ def test_a_range_is_read_in_the_dags_zone_and_includes_its_last_day(shared):
     clear = ("tasks", "clear", "ranged", "--yes")
     assert "Cleared 3 task instances" in succeeds(shared, *clear, "-s", "2024-03-11", "-e", "2024-03-11")
     shared.finish("ranged", "d11")
-    assert [tries(shared, "ranged", f"d{day}")["load"] for day in (10, 11, 12)] == [1, 2, 1]
+    assert [shared.tries("ranged", f"d{day}")["load"] for day in (10, 11, 12)] == [1, 2, 1]
     assert succeeds(shared, *clear, "--only-failed").startswith("Nothing to clear")
     backwards = shared.command(*clear, "--from", "2024-03-12", "--to", "2024-03-10")
     assert refusal(backwards) == "--to: it is before --from"

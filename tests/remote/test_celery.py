@@ -7,19 +7,13 @@ import pytest
 
 from slipstream.executors import broker as protocol
 from tests.remote.kit import TOKEN, Worker, on_celery
-from tests.support.brokers import PASSWORD, RabbitMQ, Redis
-from tests.support.server import Server, run_path, until
+from tests.support.brokers import PASSWORD
+from tests.support.server import Server, until
 
 ONE_TASK = """
 with DAG("{0}"):
     task(task_id="t", queue="{0}")(lambda: note("{0}"))()
 """
-
-
-@pytest.fixture(scope="module", params=[Redis, pytest.param(RabbitMQ, marks=pytest.mark.large)])
-def broker(request, tmp_path_factory):
-    with request.param(tmp_path_factory.mktemp("broker")) as made:
-        yield made
 
 
 @pytest.fixture(scope="module")
@@ -34,12 +28,6 @@ def workers(shared, broker):
         one.start("--parallelism=1", "--queues=default,only one 큐,restart")
         two.start("--parallelism=1", "--queues=default,two")
         yield
-
-
-def why(server, dag_id):
-    return " ".join(
-        step["text"] for step in server.get(f"{run_path(dag_id, 'r')}/taskInstances/t/why")["steps"]
-    )
 
 
 def publish(broker, queue, attempt):
@@ -167,7 +155,7 @@ def test_tasks_outlast_the_broker(shared, broker, workers):
     broker.kill()
     shared.open_gate("outage")
     until(lambda: shared.states("outage")["first"] == "success")
-    until(lambda: f"the broker at 127.0.0.1:{broker.port} refuses connections" in why(shared, "outage"))
+    until(lambda: f"the broker at 127.0.0.1:{broker.port} refuses connections" in shared.why("outage"))
     broker.start()
     assert shared.finish("outage") == "success"
     assert shared.journal().count("outage") == 1
@@ -178,11 +166,11 @@ def test_a_wrong_url_shows_in_why_and_the_task_waits(server, broker):
     server.start(*on_celery(broker), f"--broker-url={wrong}")
     server.define("wrong", ONE_TASK.format("wrong"))
     server.trigger("wrong")
-    until(lambda: "refuses the user name or password in the broker URL" in why(server, "wrong"))
+    until(lambda: "refuses the user name or password in the broker URL" in server.why("wrong"))
     with Worker(server, broker) as worker:
         worker.start("--queues=wrong")
         assert server.states("wrong") == {"t": "scheduled"}
-        assert "hunter2" not in why(server, "wrong") + server.output.read_text()
+        assert "hunter2" not in server.why("wrong") + server.output.read_text()
         server.stop()
         server.start(*on_celery(broker), port=server.port)
         assert server.finish("wrong") == "success"

@@ -23,16 +23,10 @@ from slipstream.executors import broker as protocol
 from slipstream.executors.celery import CeleryCourier
 from slipstream.executors.couriers import Parcel
 from slipstream.worker.celery import CeleryIntake
-from tests.support.brokers import PASSWORD, RabbitMQ, Redis
+from tests.support.brokers import PASSWORD, Redis
 from tests.support.server import free_port, until
 
 TOKEN = "the-token-of-one-attempt"
-
-
-@pytest.fixture(scope="module", params=[Redis, pytest.param(RabbitMQ, marks=pytest.mark.large)])
-def broker(request, tmp_path_factory):
-    with request.param(tmp_path_factory.mktemp("broker")) as made:
-        yield made
 
 
 @pytest.fixture

@@ -68,12 +68,6 @@ def reason_of_try(server, number):
     return server.get(f"/dags/long/dagRuns/r/taskInstances/work/tries/{number}")["reason"]
 
 
-def why(server, dag_id, task_id):
-    return " ".join(
-        step["text"] for step in server.get(f"/dags/{dag_id}/dagRuns/r/taskInstances/{task_id}/why")["steps"]
-    )
-
-
 def test_a_task_has_its_version_and_settings_and_none_of_the_workers_secrets(server, worker):
     source = """
         import helper
@@ -306,7 +300,7 @@ def test_a_queue_that_nobody_serves_holds_up_no_other_and_why_says_so(server, wo
     server.trigger("mixed")
     until(lambda: server.states("mixed")["usual"] == "success")
     assert server.states("mixed")["typo_0"] == "scheduled"
-    assert "no worker serves its queue 'defualt'; did you mean 'default'?" in why(server, "mixed", "typo_0")
+    assert "no worker serves its queue 'defualt'; did you mean 'default'?" in server.why("mixed", "typo_0")
     with Worker(server, broker, "other") as other:
         other.start("--queues=defualt")
         assert server.finish("mixed") == "success"
@@ -317,7 +311,7 @@ def test_what_was_sent_and_never_claimed_can_be_cleared_and_runs_here_once_celer
     worker.kill_everything()  # its slots count until its lease ends
     server.trigger("long")
     until(lambda: server.states("long")["work"] == "queued")
-    assert "no worker has taken it yet" in why(server, "long", "work")
+    assert "no worker has taken it yet" in server.why("long", "work")
     assert server.get("/pools/default_pool")["queued_slots"] == 1
     assert '"running"' not in json.dumps(server.get("/dags/long/dagRuns/r/timeline"))
     server.call("PATCH", "/dags/long/dagRuns/r", {"state": "failed"})
@@ -332,12 +326,12 @@ def test_what_was_sent_and_never_claimed_can_be_cleared_and_runs_here_once_celer
 def test_a_missing_setting_or_extra_is_told_and_the_task_waits(server, tmp_path):
     server.start("--executor=celery").define("one", 'with DAG("one"): task(lambda: 1, task_id="t")()')
     server.trigger("one")
-    until(lambda: "SLIPSTREAM_BROKER_URL is not set" in why(server, "one", "t"))
+    until(lambda: "SLIPSTREAM_BROKER_URL is not set" in server.why("one", "t"))
     assert server.request("GET", "/health").body["executors"] == {"celery": "unhealthy"}
     server.stop()
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['celery'] = None")
     server.start("--executor=celery", PYTHONPATH=str(tmp_path))
-    until(lambda: "pip install '.[celery]'" in why(server, "one", "t"))
+    until(lambda: "pip install '.[celery]'" in server.why("one", "t"))
     assert server.states("one") == {"t": "scheduled"}
 
 

@@ -39,10 +39,6 @@ def clear(server, dag_id, **body):
     return [instance["task_id"] for instance in cleared["task_instances"]]
 
 
-def tries(server, dag_id, run_id="r"):
-    return {task_id: instance["try_number"] for task_id, instance in server.instances(dag_id, run_id).items()}
-
-
 def test_clearing_previews_by_default_and_then_reruns_only_what_failed(shared, failed):
     preview = shared.call("POST", f"/dags/{failed}/clearTaskInstances", {"dag_run_id": "r"})
     assert [instance["state"] for instance in preview["task_instances"]] == ["failed", "upstream_failed"]
@@ -50,7 +46,7 @@ def test_clearing_previews_by_default_and_then_reruns_only_what_failed(shared, f
     shared.open_gate(failed)
     assert clear(shared, failed, dag_run_id="r") == ["load", "report"]
     assert shared.finish(failed) == "success"
-    assert tries(shared, failed) == {"extract": 1, "load": 2, "report": 1}
+    assert shared.tries(failed) == {"extract": 1, "load": 2, "report": 1}
     assert "the warehouse is down" in shared.log(failed, "load", try_number=1)
 
 
@@ -132,7 +128,7 @@ def test_clearing_a_running_task_stops_all_of_it_before_the_next_try(shared, nam
     )
     assert clear(shared, name, only_running=True) == ["hold"]
     assert shared.finish(name) == "success"
-    assert tries(shared, name)["hold"] == 2 and not is_alive(child)
+    assert shared.tries(name)["hold"] == 2 and not is_alive(child)
     assert "cleared by admin" in shared.log(name, "hold")
 
 

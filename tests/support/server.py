@@ -299,6 +299,13 @@ class Server:
     def states(self, dag_id, run_id="r"):
         return {task_id: instance["state"] for task_id, instance in self.instances(dag_id, run_id).items()}
 
+    def tries(self, dag_id, run_id="r"):
+        return {name: instance["try_number"] for name, instance in self.instances(dag_id, run_id).items()}
+
+    def why(self, dag_id, task_id="t"):
+        steps = self.get(f"{run_path(dag_id, 'r')}/taskInstances/{task_id}/why")["steps"]
+        return " ".join(step["text"] for step in steps)
+
     def xcom(self, dag_id, task_id, run_id="r", key="return_value"):
         return self.get(f"{run_path(dag_id, run_id)}/taskInstances/{quote(task_id)}/xcomEntries/{key}")[
             "value"
