@@ -5,18 +5,23 @@ import math
 import re
 import sys
 from binascii import a2b_base64, b2a_base64
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from enum import Enum
 from importlib import import_module
 from io import BytesIO
+from itertools import chain, filterfalse
 from typing import Any
+
+import msgspec
 
 from slipstream.core import limits
 
 _TAG = "__slipstream__"
 _TAG_OPENING = f'{{"{_TAG}":'  # cannot occur inside a JSON string, where quotes are escaped
 _MAX_DECIMAL_BITS = 14_000  # Python refuses to convert integers of over 4,300 digits
+_JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_LARGE = (
     f"the value is larger than the limit of {limits.XCOM_BYTES // limits.MB} MB;"
@@ -39,7 +44,11 @@ class UnstorableError(ValueError):
 
 def encode(value: object) -> str:
     """ASCII JSON text from which `decode` gives the value back."""
-    text = _dumps(_Flattener().flatten(value, 0))
+    if type(value) in (list, dict) and _is_json(value):
+        quick = msgspec.json.encode(value)  # several times faster, but it escapes no other script
+        text = quick.decode() if quick.isascii() else _dumps(value)
+    else:
+        text = _dumps(_Flattener().flatten(value, 0))
     if len(text) > limits.XCOM_BYTES:
         raise UnstorableError(_TOO_LARGE)
     return text
@@ -69,6 +78,33 @@ def _base64(data: bytes | bytearray) -> str:
 def _is(value: object, module: str, name: str) -> bool:
     """isinstance, for a library that need not be loaded: then nothing is an instance of its classes."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _is_json(value: object) -> bool:
+    """Whether flattening would change nothing. It goes level by level, so that C does most of the work."""
+    level, room = [value], limits.XCOM_BYTES
+    for _ in range(limits.NESTING):
+        found: dict[type, list[Any]] = defaultdict(list)
+        for item in level:
+            found[type(item)].append(item)
+        texts, lists, dicts = found[str], found[list], found[dict]
+        room -= sum(map(len, chain(texts, lists, dicts)))
+        if room < 0 or not _JSON_TYPES.issuperset(found):
+            return False
+        keys = list(chain.from_iterable(dicts))
+        if not {str}.issuperset(map(type, keys)) or _TAG in keys:
+            return False
+        room -= sum(map(len, keys))
+        if (
+            room < 0
+            or any(map(_SURROGATE.search, filterfalse(str.isascii, chain(texts, keys))))
+            or not all(map(math.isfinite, found[float]))
+            or max(map(int.bit_length, found[int]), default=0) > _MAX_DECIMAL_BITS
+        ):
+            return False
+        if not (level := [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]):
+            return True
+    return False
 
 
 class _Flattener:
