@@ -81,6 +81,9 @@ def test_any_value_comes_back_equal_and_can_be_shown_as_strict_json(value):
     [
         2**64 + 1,
         -0.0,
+        [1e16, 1e-7, 0.1, 5e-324, "\x7f\0"],
+        "\ud800",
+        {"\ud800": "é"},
         math.nan,
         -math.inf,
         Decimal("1.10"),
@@ -101,6 +104,10 @@ def test_awkward_values_come_back_exactly(value):
 
 def test_an_integer_too_long_for_decimal_text_comes_back():
     assert decode(encode(-(10**5000))) == -(10**5000)
+
+
+def test_such_an_integer_comes_back_from_within_plain_json():
+    assert decode(encode({"n": [7**9000]})) == {"n": [7**9000]}
 
 
 def test_a_pendulum_duration_keeps_its_length():

@@ -22,6 +22,7 @@ _TAG = "__slipstream__"
 _TAG_OPENING = f'{{"{_TAG}":'  # cannot occur inside a JSON string, where quotes are escaped
 _MAX_DECIMAL_BITS = 14_000  # Python refuses to convert integers of over 4,300 digits
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
+_ROOM_FOR_ITEM = 16  # bounds the levels of a value that contains itself, which grow fast
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_LARGE = (
     f"the value is larger than the limit of {limits.XCOM_BYTES // limits.MB} MB;"
@@ -88,7 +89,7 @@ def _is_json(value: object) -> bool:
         for item in level:
             found[type(item)].append(item)
         texts, lists, dicts = found[str], found[list], found[dict]
-        room -= sum(map(len, chain(texts, lists, dicts)))
+        room -= sum(map(len, texts)) + _ROOM_FOR_ITEM * sum(map(len, chain(lists, dicts)))
         if room < 0 or not _JSON_TYPES.issuperset(found):
             return False
         keys = list(chain.from_iterable(dicts))

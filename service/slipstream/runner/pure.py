@@ -58,11 +58,12 @@ def _package(module: str) -> str:
     return module.partition(".")[0]
 
 
+def is_pure_module(module: str) -> bool:
+    return _package(module) in _PURE_PACKAGES or _is_machinery(module)
+
+
 def is_pure_function(module: str, name: str) -> bool:
-    package = _package(module)
-    if package in _PURE_PACKAGES or _is_machinery(module):
-        return True
-    return name in _PURE_FUNCTIONS.get(package, ())
+    return name in _PURE_FUNCTIONS.get(_package(module), ()) or is_pure_module(module)
 
 
 def _is_machinery(module: str) -> bool:

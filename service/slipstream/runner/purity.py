@@ -10,6 +10,8 @@ from slipstream.runner import pure
 from slipstream.runner.sources import Sources
 
 _LOADS = frozenset({"LOAD_NAME", "LOAD_GLOBAL"})
+_CONTAINERS = frozenset({dict, frozenset, list, set, str, tuple})
+_OWN, _TRUSTED, _OTHER = "own", "trusted", "other"  # where code comes from
 
 
 class Purity:
@@ -23,7 +25,7 @@ class Purity:
         self._sources = sources
         self._watching = False
         self._over = False
-        self._own_files: dict[str, bool] = {}
+        self._origins: dict[object, str] = {}  # by file
         self._inspected: set[CodeType] = set()
 
     def resume(self) -> None:
@@ -53,27 +55,37 @@ class Purity:
             self._refute_unless_excused(sys._getframe())
 
     def _profile(self, frame: FrameType, event: str, argument: Any) -> None:
+        """It is called thousands of times for each task of the file, so it decides what it can by module."""
+        if event == "c_return":
+            return
+        origin = self._origins.get(frame.f_globals.get("__file__")) or self._origin_of(frame)
         if event == "c_call":
-            if self._is_own(frame):
+            if origin is _OWN:
                 if not pure.is_pure_builtin(argument):
                     self.refute()
-            elif pure.looks_at_world(argument):
+            elif type(argument.__self__) not in _CONTAINERS and pure.looks_at_world(argument):
                 self._refute_unless_excused(frame)
+        elif origin is _TRUSTED:
+            return
         elif event == "call":
-            if not self._is_own(frame):
+            if origin is _OTHER:
                 self._check_call(frame)
-        elif event == "return" and self._is_own(frame) and frame.f_code not in self._inspected:
+        elif event == "return" and origin is _OWN and frame.f_code not in self._inspected:
             self._inspected.add(frame.f_code)
             self._check_names(frame)
 
-    def _is_own(self, frame: FrameType) -> bool:
+    def _origin_of(self, frame: FrameType) -> str:
         # By its globals, so that code which dataclasses generate for the folder counts too.
         file = frame.f_globals.get("__file__")
         if not isinstance(file, str):
-            return False
-        if (own := self._own_files.get(file)) is None:
-            own = self._own_files[file] = self._sources.name_of(file) is not None
-        return own
+            return _OTHER
+        if file not in self._origins:
+            foreign = _TRUSTED if pure.is_pure_module(_module_of(frame)) else _OTHER
+            self._origins[file] = foreign if self._sources.name_of(file) is None else _OWN
+        return self._origins[file]
+
+    def _is_own(self, frame: FrameType) -> bool:
+        return self._origin_of(frame) is _OWN
 
     def _check_call(self, frame: FrameType) -> None:
         module = _module_of(frame)
