@@ -144,8 +144,10 @@ def time_load(e: Engine, files: int, seconds: float) -> Figure:
     began, times, deadline = time.time(), [], math.inf
     e.start()
     while len(times) < files and time.time() < min(deadline, began + 300):
-        time.sleep(0.02 if e.name == "slipstream" else 0.25)  # as often as costs it little
-        times += [time.time()] * (e.count("/dags") - len(times))
+        asked = time.time()
+        loaded = e.count("/dags")
+        times += [now := time.time()] * (loaded - len(times))
+        time.sleep(min(15 * (now - asked), 1))  # so that answering takes as little from the one as the other
         deadline = times[0] + seconds if times else deadline
     return cost(began, times[0], times, files)
 

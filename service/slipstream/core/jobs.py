@@ -94,6 +94,7 @@ class ParseJob(Message, frozen=True, kw_only=True):
     snapshot: str  # if it is empty, files are read from disk
     timeout: float
     inspects: bool = False  # for `slipstream check`: give remarks, and prepare nothing for tasks
+    source: tuple[str, bytes] | None = None  # its digest and content, where they are at hand
 
 
 class TimetableJob(Message, frozen=True, kw_only=True):

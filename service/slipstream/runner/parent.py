@@ -78,7 +78,7 @@ def _get_ready_to_fork(workspace: Workspace) -> memory.HotPages:
         raise RuntimeError("a process that runs threads cannot be forked safely")
     sys.stdout.flush()
     sys.stderr.flush()
-    workspace.late_imports.watch()
+    workspace.hand_on()
     gc.disable()
     memory.release()
     gc.freeze()

@@ -20,7 +20,9 @@ from slipstream.sdk.masking import known, mask
 def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
     sources = workspace.sources
     sources.pin({}, job.snapshot)
-    inherited = set() if job.inspects else sys.modules.keys() - workspace.modules_of_root
+    if job.source:
+        sources.pin_file(job.file, *job.source)
+    inherited = set() if job.inspects else workspace.inherited
     with Observation(workspace, inherited) as seen:
         if job.inspects:  # no task will run, so it matters neither if the file is plain nor what it inherits
             seen.purity.refute()
@@ -30,7 +32,7 @@ def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
         evidence = shown(texts)
         specs = tuple(describe(dag, f"{sources.folder}/{job.file}", evidence) for dag in dags)
         for dag in () if job.inspects else dags:
-            execution.warm(dag)
+            execution.warm(dag, compiles=False)  # only to learn what it imports
     program = Program(
         file=job.file,
         sources=pinned,

@@ -32,6 +32,7 @@ class Sources:
         self._cache = cache
         self._call = call
         self._known: dict[str, str] = {}
+        self._at_hand: dict[str, bytes] = {}  # by digest
         self._snapshot: str | None = None
         self._manifest: dict[str, str] | None = None
         self.locate(folder)
@@ -54,6 +55,10 @@ class Sources:
     def pin(self, known: dict[str, str], snapshot: str | None) -> None:
         """The snapshot is read only when `known` has no answer."""
         self._known, self._snapshot, self._manifest = known, snapshot, None
+
+    def pin_file(self, name: str, digest: str, content: bytes) -> None:
+        """After `pin`. It then takes neither the snapshot nor a call to load this file."""
+        self._known[name], self._at_hand[digest] = digest, content
 
     def name_of(self, path: str) -> str | None:
         """None for a path outside the folder, and "" for the folder itself."""
@@ -85,7 +90,7 @@ class Sources:
         return self.content(digest) if digest else read_if_there(path)
 
     def content(self, digest: str) -> bytes:
-        content = read_if_there(f"{self._cache}/{digest}")
+        content = self._at_hand.get(digest) or read_if_there(f"{self._cache}/{digest}")
         if content is None:
             reply = self._call(FetchCode(digest=digest))
             if reply.refused:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from typing import TYPE_CHECKING
 
 from slipstream.core.jobs import Code, GetSetting, Program, Reply
@@ -25,7 +25,13 @@ class Workspace:
         self.late_imports = LateImports(self.sources)
         self._importer = Importer(self.sources)
         self._importer.install()
-        self.modules_of_root = frozenset(sys.modules)
+        self._modules_of_root = frozenset(sys.modules)
+        self.inherited: Set[str] = frozenset()  # the modules that its parent holds, but that the root lacks
+
+    def hand_on(self) -> None:
+        """In a parent, before it forks."""
+        self.inherited = sys.modules.keys() - self._modules_of_root
+        self.late_imports.watch()
 
     def collect(self, file: str) -> "list[DAG]":
         return collect(lambda: self._importer.run_file(file))

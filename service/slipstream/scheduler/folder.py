@@ -171,7 +171,7 @@ class Folder:
             self._settings_used.pop(name, None)
             self._report(name, Finding(None, 0))
         for name in sorted(candidates):
-            self._consider(name, folder_edited=edited)
+            self._consider(name, folder_edited=edited, content=contents.get(files[name].digest or ""))
         return True
 
     async def _store(self, files: dict[str, File], contents: dict[str, bytes]) -> str:
@@ -186,16 +186,16 @@ class Folder:
             await leadership.check_lead(connection, self._leader)
         return snapshot
 
-    def _consider(self, name: str, *, folder_edited: bool) -> None:
+    def _consider(self, name: str, *, folder_edited: bool, content: bytes | None = None) -> None:
         last, used = self._parses.get(name), self._settings_used.get(name)
         if (seen := self._parsing.get(name)) is not None:
             # An edit does not wait for the parse of an earlier one, which may be endless.
             if seen[name] != self._files[name]:
-                self._start(name)
+                self._start(name, content)
         elif (
             last is None or self._outdated(last) or (last.failed and folder_edited) or (used and used.changed)
         ):
-            self._start(name)
+            self._start(name, content)
         elif last.again_at is not None and last.again_at <= time.monotonic():
             self._parses[name] = last._replace(again_at=None)
             self._tasks.create_task(self._parse_in_rotation(name))
@@ -203,7 +203,8 @@ class Folder:
     def _outdated(self, parse: _Parse) -> bool:
         return any(_digest(self._files, path) != digest for path, digest in parse.inputs.items())
 
-    def _start(self, name: str) -> None:
+    def _start(self, name: str, content: bytes | None = None) -> None:
+        """With the `content` that a scan has just read, the parse need not fetch it."""
         last, streak = self._parses.get(name), 0
         if last and last.inputs[name] == _digest(self._files, name) and name not in self._parsing:
             streak = last.streak + 1 if time.monotonic() - last.ended_at < STREAK_SECONDS else 0
@@ -211,7 +212,7 @@ class Folder:
             self._unknown.add(name)
             self._all_known.clear()
         self._parsing[name] = self._files
-        self._tasks.create_task(self._parse(name, self._files, self._snapshot, streak))
+        self._tasks.create_task(self._parse(name, self._files, self._snapshot, streak, content))
 
     async def _parse_in_rotation(self, name: str) -> None:
         """One at a time, so that these never stand in the way of an edit."""
@@ -220,7 +221,7 @@ class Folder:
                 self._parsing[name] = self._files
                 await self._parse(name, self._files, self._snapshot)
 
-    async def _parse(self, name: str, files: dict[str, File], snapshot: str, streak: int = 0) -> None:
+    async def _parse(self, name: str, files: dict[str, File], snapshot: str, streak: int = 0, content: bytes | None = None) -> None:
         if streak > FREE_STREAK:  # as when a file writes into its own folder
             await asyncio.sleep(min(0.1 * 2 ** min(streak - FREE_STREAK, 10), REPARSE_SECONDS))
             if self._parsing.get(name) is not files:
@@ -228,7 +229,15 @@ class Folder:
         cause = files[name].problem
         earlier = self._settings_used.get(name)
         used = self._settings_used[name] = _SettingsUsed()
-        result, seconds = (Problem(cause=cause), 0.0) if cause else await self._ask(name, snapshot, used)
+        digest = files[name].digest
+        job = ParseJob(
+            id=self._context.new_job_id(),
+            file=name,
+            snapshot=snapshot,
+            timeout=self._context.settings.parse_seconds,
+            source=(digest, content) if digest and content else None,
+        )
+        result, seconds = (Problem(cause=cause), 0.0) if cause else await self._ask(job, used)
         if self._parsing.get(name) is not files:
             return
         del self._parsing[name]
@@ -250,18 +259,11 @@ class Folder:
         self._report(name, Finding(result, seconds))
         self._consider(name, folder_edited=snapshot != self._snapshot)
 
-    async def _ask(self, name: str, snapshot: str, used: _SettingsUsed) -> tuple[Parsed | Problem, float]:
-        context = self._context
+    async def _ask(self, job: ParseJob, used: _SettingsUsed) -> tuple[Parsed | Problem, float]:
         async with self._slots:
             async with self._quick_slots:
                 began = time.monotonic()
-                job = ParseJob(
-                    id=context.new_job_id(),
-                    file=name,
-                    snapshot=snapshot,
-                    timeout=context.settings.parse_seconds,
-                )
-                asking = self._tasks.create_task(context.runner.ask(job, used.note))
+                asking = self._tasks.create_task(self._context.runner.ask(job, used.note))
                 patience = SLOW_SECONDS
                 while not asking.done() and time.monotonic() - began < patience:
                     await asyncio.wait([asking], timeout=SLOW_SECONDS)

@@ -30,7 +30,7 @@ _MODULES_BY_WORD = {
 }
 
 
-def warm(dag: DAG) -> None:
+def warm(dag: DAG, *, compiles: bool = True) -> None:
     """Import and compile what the DAG's tasks will need. Calls neither users' code nor the channel."""
     words: set[str] = set()
     modules: set[str] = set()
@@ -65,7 +65,7 @@ def warm(dag: DAG) -> None:
             modules.add("croniter")
     for module in sorted(modules):
         import_module(module)
-    if templates:
+    if templates and compiles:
         _precompile(dag, templates)
 
 

@@ -29,13 +29,16 @@ _IDLE_SECONDS = 300
 _PATIENCE_SECONDS = 60  # for a parent to warm up and fork
 # What parses may inherit, once so many have needed it. Airflow too imports providers ahead of a DAG file.
 _FOR_PARSES = ("airflow.providers.", "slipstream.", "croniter", "pendulum", "pandas")
+_WARM_UP = "slipstream.runner.warm_up"
 _NOT_WORTH_A_PARENT = (
     "slipstream.core.",
     "slipstream.sdk.",
     "slipstream.compat.",
     "airflow.providers.standard",
+    _WARM_UP,
 )
 _PARSES_BEFORE_KEEPING = 3
+_PARSES_WORTH_A_PARENT = 20  # whatever they import
 _PARSER = "parser"
 _LINK_FD = 3
 _OPEN_FILES_AT_START = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
@@ -88,13 +91,14 @@ class Family:
 
     def note_parse(self, preload: tuple[str, ...]) -> None:
         """Keep the slow imports that parses share in a parent for the parses to come."""
-        self._needed_by_parses.update(name for name in preload if name.startswith(_FOR_PARSES))
+        self._needed_by_parses.update(name for name in (*preload, _WARM_UP) if name.startswith(_FOR_PARSES))
+        are_many = self._needed_by_parses[_WARM_UP] >= _PARSES_WORTH_A_PARENT
         common = tuple(name for name, n in self._needed_by_parses.items() if n >= _PARSES_BEFORE_KEEPING)
         if self._retired or _PARSER in self._untaught:
             return
         if parser := self._warm.get(_PARSER):
             parser.import_ahead(common)
-        elif any(not name.startswith(_NOT_WORTH_A_PARENT) for name in common):
+        elif are_many or any(not name.startswith(_NOT_WORTH_A_PARENT) for name in common):
             parser = self._warm[_PARSER] = Parent(self, Warm(preload=common, program=None), learns=True)
             parser.imported_ahead.update(common)
             self._use_root().enqueue(parser, keep_spares=False)
