@@ -1,7 +1,6 @@
 """Executes a DAG file once, to learn its DAGs and how much of the work a parent may do ahead."""
 
 import json
-import sys
 
 from msgspec.structs import replace
 

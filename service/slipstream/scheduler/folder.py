@@ -221,7 +221,9 @@ class Folder:
                 self._parsing[name] = self._files
                 await self._parse(name, self._files, self._snapshot)
 
-    async def _parse(self, name: str, files: dict[str, File], snapshot: str, streak: int = 0, content: bytes | None = None) -> None:
+    async def _parse(
+        self, name: str, files: dict[str, File], snapshot: str, streak: int = 0, content: bytes | None = None
+    ) -> None:
         if streak > FREE_STREAK:  # as when a file writes into its own folder
             await asyncio.sleep(min(0.1 * 2 ** min(streak - FREE_STREAK, 10), REPARSE_SECONDS))
             if self._parsing.get(name) is not files:
