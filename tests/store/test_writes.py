@@ -181,10 +181,10 @@ def rows_read(plan):
 async def test_the_hot_writes_read_only_their_own_rows_of_a_large_history(db):
     attempt = await launch(db)
     await runs.create_runs(db, [new_run(f"old{n}", {f"t{m}": 0 for m in range(50)}) for n in range(400)])
-    outcome = {"id": attempt, "state": "success", "xcoms": {"k": "1"}, "skips": [], "ended_at": NOON}
+    outcome = {"id": attempt, "state": "success", "xcoms": {"k": 1}, "skips": [], "ended_at": NOON}
     write = RunWrite(2, 0, [Move(2, None, TaskState.RUNNING, 2, job_id(NOON, os.urandom(10)))])
     for statement, arguments in [
-        (attempts.WRITE_OUTCOMES, [to_json([outcome])]),
+        (attempts.WRITE_OUTCOMES, [to_json([outcome]), ["1"]]),
         (
             decisions.statement(successes=False, xcoms=False, repeats=True, run_states=True),
             [to_json([write]), NOON, "home", "supervisor"],

@@ -23,6 +23,8 @@ from slipstream.core.waits import ForTrigger
 TRIGGERS_AT_ONCE, TRIGGERS_PER_DAG = 512, 256  # each is a process
 CARRIED_CONF = 1 << 16  # a longer conf goes only to the tasks that read it
 
+_SMALL_XCOMS = 1 << 14
+
 
 class Move(Struct, omit_defaults=True):
     instance: int
@@ -279,7 +281,8 @@ class Engine:
 def is_plain_success(outcome: Outcome) -> bool:
     """Its effect on the run can be told without the database, and it has none beyond."""
     is_alone = outcome.items is None and not outcome.assets and outcome.callbacks_done
-    return outcome.state == "success" and is_alone and "\0" not in (outcome.map_label or "")
+    is_small = sum(map(len, outcome.xcoms.values())) < _SMALL_XCOMS  # or storing them holds up all runs
+    return outcome.state == "success" and is_alone and is_small and "\0" not in (outcome.map_label or "")
 
 
 def trigger_refusal(watching: Counter[str], dag_id: str) -> Reason | None:

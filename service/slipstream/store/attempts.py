@@ -3,8 +3,9 @@
 Every writer locks the runs that it touches first, in order of id, and the event counter last.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import count
 from typing import NamedTuple
 
 from slipstream.core.instances import Scope
@@ -19,10 +20,13 @@ from slipstream.store.db import Connection, Db, storable, to_json
 LENGTH = """coalesce(told_length, CASE WHEN map_index >= 0 THEN (
     SELECT 1 FROM xcom WHERE instance = ti.id AND key = 'return_value'
 ) END)"""
-RETURNED = """returned AS (
-    INSERT INTO xcom (instance, key, value) SELECT instance, key, value FROM accepted, json_each_text(xcoms)
+_RETURNED = """returned AS (
+    INSERT INTO xcom (instance, key, value) SELECT instance, key, {} FROM accepted, json_each_text(xcoms)
     ON CONFLICT (instance, key) DO UPDATE SET value = excluded.value, at = excluded.at
 )"""
+RETURNED = _RETURNED.format("value")
+# Postgres reads through JSON once for each level, so values that may be large go beside it, by their number.
+_RETURNED_APART = _RETURNED.format("($2::text[])[value::integer]")
 
 _WRITE_OUTCOMES = """
 WITH held AS MATERIALIZED (
@@ -92,10 +96,12 @@ SELECT log_changes(ARRAY(
 """
 
 # Most outcomes have neither elements to map over nor asset events, and should not pay for them.
-WRITE_OUTCOMES = _WRITE_OUTCOMES.format(length=LENGTH, returned=RETURNED, more_writes="", more_changes="")
+WRITE_OUTCOMES = _WRITE_OUTCOMES.format(
+    length=LENGTH, returned=_RETURNED_APART, more_writes="", more_changes=""
+)
 WRITE_OUTCOMES_IN_FULL = _WRITE_OUTCOMES.format(
     length=LENGTH,
-    returned=RETURNED,
+    returned=_RETURNED_APART,
     more_writes=f""", itemized AS (
         INSERT INTO xcom_item (instance, position, value)
         SELECT instance, ordinality - 1, value FROM accepted, json_array_elements_text(items) WITH ORDINALITY
@@ -107,18 +113,20 @@ WRITE_OUTCOMES_IN_FULL = _WRITE_OUTCOMES.format(
 
 async def write_outcomes(db: Db, outcomes: Sequence[tuple[str, Outcome]], now: datetime) -> None:
     """End attempts and callback jobs. One that has ended already is left as it is."""
-    told = [_told(job_id, outcome, now) for job_id, outcome in outcomes]
+    numbers = count(1)
+    told = [_told(job_id, outcome, now, numbers) for job_id, outcome in outcomes]
     in_full = any(outcome.items or outcome.assets for _, outcome in outcomes)
-    await db.execute(WRITE_OUTCOMES_IN_FULL if in_full else WRITE_OUTCOMES, to_json(told))
+    values = [value for _, outcome in outcomes for value in outcome.xcoms.values()]
+    await db.execute(WRITE_OUTCOMES_IN_FULL if in_full else WRITE_OUTCOMES, to_json(told), values)
 
 
-def _told(job_id: str, outcome: Outcome, now: datetime) -> dict[str, object]:
+def _told(job_id: str, outcome: Outcome, now: datetime, numbers: Iterator[int]) -> dict[str, object]:
     told: dict[str, object] = {
         "id": job_id,
         "state": outcome.state,
         "error": outcome.error and storable(outcome.error),
         "final": outcome.final,
-        "xcoms": outcome.xcoms,
+        "xcoms": {key: next(numbers) for key in outcome.xcoms},
         "skips": outcome.skips,
         "rendered": outcome.rendered,
         "map_label": outcome.map_label and storable(outcome.map_label),
