@@ -33,13 +33,14 @@ def main(home: str, dags: str, cwd: str, open_files: str) -> None:
 
     import logging
 
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
+
     from slipstream.runner import processes
     from slipstream.runner.parent import serve_as_root
 
     # Every fork inherits both, so they cost a task nothing.
     processes.take_mark()
     processes.go_first_when_memory_runs_out()
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
     serve_as_root(_LINK_FD, dags, f"{home}/code")
 
 

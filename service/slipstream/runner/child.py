@@ -3,12 +3,12 @@
 import atexit
 import faulthandler
 import gc
+import logging
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NoReturn
 
 from msgspec.structs import replace
@@ -36,6 +36,8 @@ from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution, interruptions, masking
 
 _DESCRIPTORS_CLOSED_EARLY = 256  # any above these close a moment later, with the process
+_LOG_HANDLERS: list[object] = logging._handlerList  # type: ignore[attr-defined]
+_OWN_LOG_HANDLERS = list(_LOG_HANDLERS)
 
 
 def run_job(workspace: Workspace, job: Job) -> None:
@@ -48,7 +50,7 @@ def run_job(workspace: Workspace, job: Job) -> None:
         return
     if isinstance(job, TaskJob) and job.task.shares_process:
         _attempt_many(workspace, job)
-    elif isinstance(job, TaskJob | CallbackJob):
+    elif isinstance(job, (TaskJob, CallbackJob)):
         _attempt(workspace, job, None)
     else:
         _inquire(workspace, job)
@@ -181,11 +183,14 @@ def _wind_down() -> None:
     """What the interpreter does at its exit, short of tearing down every object."""
     if threading.active_count() > 1:
         threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
+    if atexit._ncallbacks() > 1 or _LOG_HANDLERS != _OWN_LOG_HANDLERS:  # the one is `logging.shutdown`
+        atexit._run_exitfuncs()
     _flush()
 
 
 def _flush() -> None:
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with suppress(Exception):  # the user's code may have closed or replaced it
+        try:  # noqa: SIM105
             stream.flush()  # type: ignore[union-attr]
+        except Exception:  # the user's code may have closed or replaced it
+            pass

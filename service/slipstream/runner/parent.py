@@ -20,6 +20,7 @@ from slipstream.runner.forking import fork_single_thread
 from slipstream.runner.late_imports import import_ahead
 from slipstream.runner.line import Line
 from slipstream.runner.observation import Observation
+from slipstream.runner.rehearsal import rehearse
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution, masking
 from slipstream.sdk.channel import connect
@@ -33,6 +34,7 @@ def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
     masking.listeners.append(channel.hide)
     compat.install()
     workspace = Workspace(channel)
+    inherited: list[object] = []  # to free what an ancestor has left would copy its pages
     try:
         # Each pass is one generation: only a new child comes back from `_fork_on_request`.
         while True:
@@ -42,6 +44,7 @@ def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
             order = channel.line.receive()
             if isinstance(order, wire.Warm):
                 _warm(workspace, order)
+                inherited += (request, hot_pages, order)
             else:
                 assert isinstance(order, Job)
                 run_job(workspace, order)
@@ -62,6 +65,7 @@ def _warm(workspace: Workspace, order: wire.Warm) -> None:
         keep = Workspace.keep_plain_file if order.program.plain else _keep_if_still_plain
         for dag in keep(workspace, order.program.file):
             execution.warm(dag)
+    rehearse()
 
 
 def _keep_if_still_plain(workspace: Workspace, file: str) -> list[DAG]:

@@ -126,7 +126,8 @@ def _instance(run: DagRun, info: TryInfo) -> TaskInstance:
 
 def _attempt(ti: TaskInstance, fields: dict[str, Any]) -> Outcome:
     """Puts the rendered fields into `fields`, so that they are there if it raises."""
-    os.environ.update(ti.variables())
+    for name, value in ti.variables().items():
+        os.environ[name] = value
     task = ti.render_templates()
     fields.update(rendered.capture(task))
     if own_params := params_to_check(task):

@@ -1,5 +1,6 @@
 """Turning signals into exceptions inside a task."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` adds conversions that cost each task many pages
 import os
 import signal
 import threading
@@ -40,11 +41,11 @@ def stoppable(ti: TaskInstance) -> Iterator[None]:
         _call_on_kill(ti.task)
         raise AirflowTaskTerminated("the task received SIGTERM")
 
-    before = signal.signal(signal.SIGTERM, stop)
+    before = _signal.signal(_signal.SIGTERM, stop)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        _signal.signal(_signal.SIGTERM, before)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from slipstream.sdk.templating import field_names
 
 LONGEST_LABEL = 250
 _DEEPEST = 20
+_EMPTIABLE = (type(None), str, dict, list, tuple, set, frozenset)
 
 
 class _Copier:
@@ -56,8 +57,11 @@ def _as_text(value: object) -> str:
 
 def capture(task: BaseOperator) -> dict[str, Any]:
     """The fields as they are now, since `execute` may change them. Nothing, if all are empty."""
-    fields = {name: _Copier().copy(getattr(task, name, None)) for name in field_names(task.template_fields)}
-    return fields if any(value not in (None, "", [], {}) for value in fields.values()) else {}
+    fields = {name: getattr(task, name, None) for name in field_names(task.template_fields)}
+    for value in fields.values():
+        if type(value) not in _EMPTIABLE or value:
+            return {name: _Copier().copy(value) for name, value in fields.items()}
+    return {}
 
 
 def shown(fields: Mapping[str, Any]) -> str | None:
