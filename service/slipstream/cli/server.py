@@ -13,7 +13,7 @@ import structlog
 from aiohttp import web
 
 from slipstream.api.app import make_app
-from slipstream.cli import container, keys, login
+from slipstream.cli import container, heap, keys, login
 from slipstream.cli.environment import Surroundings
 from slipstream.cli.own_log import set_up_logging
 from slipstream.cli.wiring import connected, scheduling
@@ -64,6 +64,7 @@ async def run_until_signalled(
     private_data: Path | None,
 ) -> None:
     set_up_logging()
+    heap.give_back_large_blocks()
     signals: asyncio.Queue[None] = asyncio.Queue()
     for number in _STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
