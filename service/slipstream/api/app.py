@@ -47,9 +47,10 @@ from slipstream.api.http import CONTEXT, respond
 from slipstream.api.routing import Routes
 from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
 from slipstream.core.limits import REQUEST_BYTES
+from slipstream.core.words import storable
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.service import Scheduler
-from slipstream.store.db import is_outage, storable
+from slipstream.store.db import is_outage
 
 log = structlog.get_logger()
 

@@ -17,9 +17,10 @@ from slipstream.cli.access import ACCESS_FILE, Access, read_access
 from slipstream.core.accounts import ADMIN, PASSWORD_LENGTH_AT_LEAST
 from slipstream.core.events import SCHEDULER, Event
 from slipstream.core.roles import Role
+from slipstream.core.words import storable
 from slipstream.scheduler.context import Context
 from slipstream.store import accounts, tokens
-from slipstream.store.db import OUTAGES, Connection, Pool, patiently, storable
+from slipstream.store.db import OUTAGES, Connection, Pool, patiently
 from slipstream.store.disk import write_privately
 
 log = structlog.get_logger()

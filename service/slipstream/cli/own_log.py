@@ -8,7 +8,7 @@ import structlog
 from aiohttp.http import HttpProcessingError
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from slipstream.store.db import storable
+from slipstream.core.words import storable
 
 
 def _as_json(_logger: WrappedLogger, _method: str, event: EventDict) -> str:

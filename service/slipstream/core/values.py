@@ -55,6 +55,15 @@ def encode(value: object) -> str:
     return text
 
 
+def encode_as(what: str, value: object) -> str:
+    """An error says `what` the value is."""
+    try:
+        return encode(value)
+    except UnstorableError as error:
+        error.add_note(f"while storing {what}")
+        raise
+
+
 def decode(text: str) -> Any:
     return _load(text, _READERS) if _TAG_OPENING in text else json.loads(text)
 

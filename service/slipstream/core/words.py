@@ -1,6 +1,11 @@
-"""Counts, lists and names as messages give them."""
+"""Counts, lists, names and other text as messages give them."""
 
 from collections.abc import Sequence
+
+
+def storable(text: object) -> str:
+    """Text with escapes for what Postgres and UTF-8 cannot hold."""
+    return str(text).replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
 def counted(number: int, noun: str) -> str:

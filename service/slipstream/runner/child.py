@@ -28,9 +28,10 @@ from slipstream.core.jobs import (
     WatchJob,
     file_of,
 )
+from slipstream.core.words import storable
 from slipstream.runner import processes
 from slipstream.runner.parse import load
-from slipstream.runner.problems import problem_of, storable
+from slipstream.runner.problems import problem_of
 from slipstream.runner.reuse import Baseline
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution, interruptions, masking

@@ -4,7 +4,7 @@ import os
 
 from slipstream.core.airflow_config import CONNECTION_PREFIX
 from slipstream.core.jobs import ConnectionJob, Tested
-from slipstream.runner.problems import storable
+from slipstream.core.words import storable
 from slipstream.sdk.connections import Connection
 from slipstream.sdk.masking import mask
 

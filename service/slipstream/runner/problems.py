@@ -3,6 +3,7 @@
 from traceback import StackSummary, TracebackException
 
 from slipstream.core.jobs import Problem
+from slipstream.core.words import storable
 from slipstream.runner.sources import PACKAGE, Sources
 from slipstream.sdk.masking import mask
 
@@ -31,11 +32,6 @@ def problem_of(error: BaseException, sources: Sources, file: str | None) -> Prob
         line=line,
         traceback=storable(mask("".join(told.format()))[-_LONGEST_TRACEBACK:]),
     )
-
-
-def storable(text: str) -> str:
-    """With escapes for lone surrogates, which UTF-8 cannot hold."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _drop_our_frames(told: TracebackException) -> None:

@@ -17,8 +17,9 @@ from slipstream.core.errors import ConflictError, InvalidError, SlipstreamError
 from slipstream.core.events import SCHEDULER, SETTING_TYPES, Event, about
 from slipstream.core.jobs import GetSetting, Reply, SetVariable
 from slipstream.core.masking import Masker
+from slipstream.core.words import storable
 from slipstream.store import secrets as stored
-from slipstream.store.db import Database, Db, Pool, patiently, storable
+from slipstream.store.db import Database, Db, Pool, patiently
 from slipstream.store.events import Feed, log_changes
 
 log = structlog.get_logger()

@@ -5,11 +5,12 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from slipstream.core.words import storable
 from slipstream.sdk.configuration import conf
 from slipstream.sdk.context import Context
 from slipstream.sdk.email import Addresses, send_email
 from slipstream.sdk.masking import mask
-from slipstream.sdk.reporting import say, storable
+from slipstream.sdk.reporting import say
 from slipstream.sdk.smtp import NoMailServer
 
 _MAX_QUOTE = 20_000

@@ -12,6 +12,7 @@ from slipstream.core.schedules import Continuous, Cron, Custom, Every, Never, Sc
 from slipstream.core.spec import CallbackKind, DagSpec, GroupSpec, TaskSpec
 from slipstream.core.states import TriggerRule, WeightRule
 from slipstream.core.stations import executor_named
+from slipstream.core.words import storable
 from slipstream.sdk import alerts, checks, pod_wishes
 from slipstream.sdk.assets.events import outlet_keys
 from slipstream.sdk.assets.uses import asset_uses
@@ -24,7 +25,6 @@ from slipstream.sdk.mapped import MappedOperator
 from slipstream.sdk.notices import grouped, warnings_for
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.params import ParamsDict
-from slipstream.sdk.reporting import storable
 from slipstream.sdk.templating import field_names
 from slipstream.sdk.timetables import Timetable
 from slipstream.sdk.usage import reads_interval

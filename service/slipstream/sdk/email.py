@@ -9,8 +9,9 @@ from email.mime.text import MIMEText
 from email.utils import formataddr, formatdate, make_msgid, parseaddr
 from typing import Any
 
+from slipstream.core.words import storable
 from slipstream.sdk.configuration import conf
-from slipstream.sdk.reporting import say, storable
+from slipstream.sdk.reporting import say
 from slipstream.sdk.smtp import DEFAULT_CONNECTION, Relay
 
 Addresses = str | Iterable[str]

@@ -36,11 +36,7 @@ def encode_xcom(key: object, value: object) -> str:
         raise ValueError(
             f"an XCom key is printable text of 1 to {limits.XCOM_KEY_LENGTH} characters, not {key!r:.100}"
         )
-    try:
-        return values.encode(value)
-    except values.UnstorableError as error:
-        error.add_note(f"while storing the XCom {key!r}")
-        raise
+    return values.encode_as(f"the XCom {key!r}", value)
 
 
 class DagRun(metaclass=Table):

@@ -6,9 +6,9 @@ from typing import Any
 
 from slipstream.core import values
 from slipstream.core.params import MISSING, constrains, problem_with
+from slipstream.core.words import storable
 from slipstream.sdk.basics import NOTSET
 from slipstream.sdk.exceptions import ParamValidationError
-from slipstream.sdk.reporting import storable
 from slipstream.sdk.templating import Resolvable
 
 

@@ -9,10 +9,10 @@ import msgspec
 
 from slipstream.core import limits, pods
 from slipstream.core.pods import Pod, PodWishes
+from slipstream.core.words import storable
 from slipstream.sdk import checks
 from slipstream.sdk.masking import mask
 from slipstream.sdk.operator import BaseOperator
-from slipstream.sdk.reporting import storable
 
 _OLD = "KubernetesExecutor"
 _SHORT = ("image", "resources")

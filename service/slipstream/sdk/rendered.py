@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from slipstream.core import limits
+from slipstream.core.words import storable
 from slipstream.sdk.instances import TaskInstance
 from slipstream.sdk.masking import mask
 from slipstream.sdk.operator import BaseOperator
-from slipstream.sdk.reporting import storable
 from slipstream.sdk.templating import field_names
 
 LONGEST_LABEL = 250

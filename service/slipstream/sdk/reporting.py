@@ -5,13 +5,9 @@ import sys
 from traceback import TracebackException
 
 from slipstream.core import limits
+from slipstream.core.words import storable
 
 _OWN_CODE = os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen runpy>"
-
-
-def storable(text: object) -> str:
-    """Text with escapes for what Postgres and UTF-8 cannot hold."""
-    return str(text).replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
 def report(error: BaseException) -> str:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from slipstream.core.jobs import FetchResume, Outcome
 from slipstream.core.waits import ForTime, Wait
+from slipstream.core.words import storable
 from slipstream.sdk.channel import ask
 from slipstream.sdk.dates import aware, in_utc
 from slipstream.sdk.exceptions import (
@@ -21,7 +22,6 @@ from slipstream.sdk.exceptions import (
     TaskDeferralError,
     TaskDeferralTimeout,
 )
-from slipstream.sdk.reporting import storable
 from slipstream.sdk.signatures import shape_of
 
 if TYPE_CHECKING:

@@ -13,8 +13,9 @@ from slipstream.core.jobs import Outcome
 from slipstream.core.run import Run
 from slipstream.core.states import TaskState
 from slipstream.core.waits import ForTrigger
+from slipstream.core.words import storable
 from slipstream.store import assets
-from slipstream.store.db import Connection, Db, storable, to_json
+from slipstream.store.db import Connection, Db, to_json
 
 # Parts that `decisions` shares.
 LENGTH = """coalesce(told_length, CASE WHEN map_index >= 0 THEN (

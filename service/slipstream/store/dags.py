@@ -15,7 +15,8 @@ from slipstream.core.events import SCHEDULER, Change, about
 from slipstream.core.jobs import Problem, Program
 from slipstream.core.schedules import Dropped, Tick
 from slipstream.core.spec import DagSpec
-from slipstream.store.db import Connection, Db, storable, to_json
+from slipstream.core.words import storable
+from slipstream.store.db import Connection, Db, to_json
 from slipstream.store.events import log_changes
 
 _TICKS_LOCK = "20763, hashtext(dag_id) & 1023"  # few enough for Postgres's table of locks

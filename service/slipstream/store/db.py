@@ -169,8 +169,3 @@ async def patiently(what: str, operation: Callable[[], Awaitable[T]]) -> T:
 
 def to_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
-
-
-def storable(text: str) -> str:
-    """Text for people to read, with what Postgres refuses spelled out."""
-    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

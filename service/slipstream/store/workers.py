@@ -9,7 +9,8 @@ import asyncpg
 from slipstream.core.engine import CARRIED_CONF
 from slipstream.core.remote import Owned, Renew
 from slipstream.core.stations import ExecutorName
-from slipstream.store.db import Connection, Db, storable
+from slipstream.core.words import storable
+from slipstream.store.db import Connection, Db
 
 
 class Worker(NamedTuple):

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from slipstream.core.jobs import Parsed, ParseJob, Problem
 from slipstream.core.remarks import Kind, Remark, Severity
 from slipstream.core.spec import DagSpec
+from slipstream.core.words import storable
 from slipstream.runner.inspection import flow, providers, start_dates, templates
 from slipstream.runner.inspection.places import Places, Subject
 from slipstream.runner.parse import load
-from slipstream.runner.problems import problem_of, storable
+from slipstream.runner.problems import problem_of
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk.dag import DAG
 from slipstream.sdk.masking import mask

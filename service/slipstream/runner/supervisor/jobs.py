@@ -30,6 +30,7 @@ from slipstream.core.jobs import (
 )
 from slipstream.core.masking import MaskedStream, Masker
 from slipstream.core.wire import Deadline, Exited, FromProcess, Hide, Leaving, Outdated, Report
+from slipstream.core.words import instance_name
 from slipstream.runner import processes
 from slipstream.runner.supervisor.endings import OOM_EVIDENCE, OomKills, account_of, explain
 from slipstream.runner.supervisor.output import LogFile, Tail
@@ -228,8 +229,7 @@ class Attempt(Running):
         self._log = LogFile(f"{logs}/{log_path(log)}", MaskedStream(family.masker, self.masker))
         self._heading = f"DAG {job.run.dag_id}, run {job.run.run_id}"
         if task := job.task:
-            mapped = f"[{task.map_index}]" if task.map_index >= 0 else ""
-            self._heading += f", task {task.task_id}{mapped}, try {task.try_number}"
+            self._heading += f", task {instance_name(task.task_id, task.map_index)}, try {task.try_number}"
         if isinstance(job, CallbackJob):
             self._heading = f"the {job.kind} callbacks of {self._heading}"
         self._oom_kills_before = 0

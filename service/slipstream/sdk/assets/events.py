@@ -247,10 +247,6 @@ def _whole(subject: Keyed, ti: "TaskInstance") -> Asset:
 
 
 def _encoded(extra: object, subject: Keyed) -> str:
-    try:
-        if not isinstance(extra, Mapping | None):
-            raise TypeError(f"an event's extra must be a dict, not a {type(extra).__name__}")
-        return values.encode(extra or {})
-    except (TypeError, values.UnstorableError) as error:
-        error.add_note(f"while storing the event of {subject!r}")
-        raise
+    if not isinstance(extra, Mapping | None):
+        raise TypeError(f"an event's extra must be a dict, not a {type(extra).__name__} (for {subject!r})")
+    return values.encode_as(f"the event of {subject!r}", extra or {})

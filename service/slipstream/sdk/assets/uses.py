@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from slipstream.core import values
 from slipstream.core.assets import AssetUse
+from slipstream.core.words import storable
 from slipstream.sdk.assets.definitions import Asset, AssetAlias, Keyed, assets_among
 from slipstream.sdk.assets.scheduling import awaited
-from slipstream.sdk.reporting import storable
 
 if TYPE_CHECKING:
     from slipstream.sdk.operator import BaseOperator

@@ -11,6 +11,7 @@ from msgspec import convert, to_builtins
 
 from slipstream.core.jobs import Answer, AskPerson
 from slipstream.core.waits import ForAnswer, Wait
+from slipstream.core.words import storable
 from slipstream.sdk.channel import ask
 from slipstream.sdk.context import Context
 from slipstream.sdk.exceptions import (
@@ -22,7 +23,7 @@ from slipstream.sdk.instances import TaskInstance
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.operators.branch import BranchMixIn, SkipMixin
 from slipstream.sdk.params import ParamsDict
-from slipstream.sdk.reporting import say, storable
+from slipstream.sdk.reporting import say
 from slipstream.sdk.triggers.base import StandardTrigger, TriggerEvent
 from slipstream.sdk.waiting import now
 

@@ -40,7 +40,7 @@ def save(trigger: BaseTrigger) -> SavedTrigger:
             break
     if "<locals>" in name:
         raise TypeError(f"the trigger class {name} must be defined at the top level of a module")
-    return SavedTrigger(module, name, _encode(kwargs, f"the arguments of {name}"))
+    return SavedTrigger(module, name, values.encode_as(f"the arguments of {name}", kwargs))
 
 
 def restore(saved: SavedTrigger) -> Any:
@@ -50,17 +50,9 @@ def restore(saved: SavedTrigger) -> Any:
 
 def ending_of(event: TriggerEvent) -> Ending:
     if isinstance(event, BaseTaskEndEvent):
-        xcoms = _encode(event.xcoms or {}, "the XComs of the trigger's event")
+        xcoms = values.encode_as("the XComs of the trigger's event", event.xcoms or {})
         return Ending(payload=xcoms, task_state=event.task_instance_state)
-    return Ending(payload=_encode(event.payload, "the trigger's event"))
-
-
-def _encode(value: object, what: str) -> str:
-    try:
-        return values.encode(value)
-    except values.UnstorableError as error:
-        error.add_note(f"while storing {what}")
-        raise
+    return Ending(payload=values.encode_as("the trigger's event", event.payload))
 
 
 def begin(deferral: TaskDeferred, ti: "TaskInstance") -> Suspended:
@@ -71,7 +63,7 @@ def begin(deferral: TaskDeferred, ti: "TaskInstance") -> Suspended:
         timed=True,
         trigger=save(deferral.trigger),
         method=deferral.method_name,
-        kwargs=_encode(deferral.kwargs or {}, f"the kwargs for {deferral.method_name}"),
+        kwargs=values.encode_as(f"the kwargs for {deferral.method_name}", deferral.kwargs or {}),
         deadline=None if deferral.timeout is None else now() + deferral.timeout,
     )
     found = _look(progress) if _needs_no_process(type(deferral.trigger)) else for_trigger(progress)
