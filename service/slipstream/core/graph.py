@@ -1,7 +1,7 @@
 """A DAG version's tasks, indexed for the questions that the scheduler asks."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
 from functools import cached_property
@@ -64,11 +64,14 @@ class Graph:
     @cached_property
     def _setup_users(self) -> dict[str, set[str]]:
         """For each setup, the tasks between it and its teardowns; with no teardown, all below it."""
-        users = {}
+        users, places = {}, {name: place for place, name in enumerate(self.tasks)}
         for setup in (name for name, task in self.tasks.items() if task.role == "setup"):
-            below = _reachable({setup}, self.downstream) - {setup}
-            if teardowns := self._teardowns_of(setup):
-                below &= _reachable(set(teardowns), self.upstream)
+            teardowns = self._teardowns_of(setup)
+            # What comes after its last teardown is not above one, and may be most of the DAG.
+            end = max(map(places.__getitem__, teardowns), default=len(places))
+            below = _reachable({setup}, self.downstream, lambda name, end=end: places[name] <= end) - {setup}
+            if teardowns:
+                below = _reachable(set(teardowns), self.upstream, below.__contains__)
             users[setup] = below.difference(teardowns)
         return users
 
@@ -93,8 +96,9 @@ class Graph:
                 u for u in sorted(users - set(self.downstream[setup])) if self.tasks[u].role != "teardown"
             ]
             links[setup] += [(name, Link.SETUP) for name in (*teardowns, *indirect)]
+            between = users.union(teardowns)
             for teardown in teardowns:
-                for user in users & _reachable({teardown}, self.upstream):
+                for user in users & _reachable({teardown}, self.upstream, between.__contains__):
                     links[user].append((teardown, Link.HOLD))
         return links
 
@@ -125,10 +129,14 @@ def deciding(tasks: Collection[TaskSpec], *, fail_fast: bool) -> set[str]:
     )
 
 
-def _reachable(start: set[str], edges: Mapping[str, Sequence[str]]) -> set[str]:
+def _reachable(
+    start: set[str], edges: Mapping[str, Sequence[str]], is_open: Callable[..., bool] = lambda name: True
+) -> set[str]:
     found, frontier = set(start), list(start)
     while frontier:
-        new = [task_id for task_id in edges.get(frontier.pop(), ()) if task_id not in found]
+        new = [
+            task_id for task_id in edges.get(frontier.pop(), ()) if task_id not in found and is_open(task_id)
+        ]
         found.update(new)
         frontier += new
     return found
