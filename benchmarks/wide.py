@@ -23,13 +23,13 @@ from stamps import dag_folder, source_of, stamped, timed_run
 from suite import Options, run_alone
 
 TARGET = 10
-OUR_SECONDS = 60
+OUR_SECONDS, FEWEST_TASKS = 60, 16
 FILES = (100, 1000)
 NOTE = """\
 A cost is the time from the trigger to the last task's code, or from the server's command to the last DAG,
 divided by the size. Growth is the large size's cost over the usual one's. Airflow got {seconds:g} s from its
-first task or DAG. `~` marks a cost for which the rest was taken to follow at the same pace, and `>` a wait
-that was given up."""
+first task or DAG, and at least {tasks} tasks. `~` marks a cost for which the rest was taken to follow at the
+same pace, and `>` a wait that was given up."""
 
 
 def set_variables(e: Engine) -> None:
@@ -105,6 +105,7 @@ def time_tasks(e: Engine, shape: Shape, dag_id: str, size: int, seconds: float) 
     wait_for("first task", lambda: stamps_so_far() or e.count(f"{instances}?state=running"), 300, every=0.5)
     with contextlib.suppress(TimeoutError):
         wait_for("end", lambda: stamps_so_far() >= size, seconds, every=0.5)
+    wait_for("enough tasks to tell the pace", lambda: stamps_so_far() >= FEWEST_TASKS, 300, every=0.5)
     if stamps_so_far() < size:
         e.set_paused(dag_id, True)
         wait_for("calm", lambda: not e.count(f"{instances}?state=queued&state=running"), 300, every=1)
@@ -202,7 +203,9 @@ def measure(options: Options) -> Iterator[Table]:
             costs = dict(time_shape(program, name, options) for program in options.programs)
             rows += rows_of(SHAPES[name].title, [f"{size:,} tasks" for size in SHAPES[name].sizes], costs)
     yield Table(
-        "Wide shapes: the cost of a task or a file", rows, NOTE.format(seconds=options.airflow_seconds)
+        "Wide shapes: the cost of a task or a file",
+        rows,
+        NOTE.format(seconds=options.airflow_seconds, tasks=FEWEST_TASKS),
     )
 
 
