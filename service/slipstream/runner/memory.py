@@ -6,17 +6,20 @@ import mmap
 import re
 import select
 from array import array
+from collections.abc import Iterator
 from contextlib import suppress
 
 _libc = ctypes.CDLL(None)
 _madvise = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(("madvise", _libc))
-_MADV_POPULATE_WRITE = 23
+_MADV_POPULATE_WRITE, _MADV_COLLAPSE = 23, 25
 _MOST_PAGES = 2000
 _LARGEST_REGION = 1 << 18  # in pages; a larger one is an allocator's reserve
 _STRIDE = 32
 _WORD = 8  # bytes in an entry of the pagemap, and of our table
 # In the top byte of a pagemap entry: the page is present, anonymous, and mapped by this process alone.
-_PRIVATE_RUN = re.compile(rb"\x81+")
+_PRIVATE = b"\x81"
+_PRIVATE_RUN = re.compile(_PRIVATE + b"+")
+_HUGE_PAGE = mmap.PAGESIZE // _WORD  # in pages: what one page of entries maps
 
 
 def release() -> None:
@@ -24,6 +27,36 @@ def release() -> None:
     gc.collect()
     if trim := getattr(_libc, "malloc_trim", None):  # glibc's
         trim(0)
+
+
+def gather() -> None:
+    """Put a large heap into huge pages, or each fork and each exit would take time for each small one.
+
+    Only what is nearly full and shared with nobody, so that it takes little more memory.
+    """
+    with suppress(OSError):
+        for region, marks in _page_marks(_writable_regions()):
+            for at in range(-region.start % _HUGE_PAGE, len(region) - _HUGE_PAGE + 1, _HUGE_PAGE):
+                if marks.count(_PRIVATE, at, at + _HUGE_PAGE) >= _HUGE_PAGE * 7 // 8:
+                    _madvise(region[at] * mmap.PAGESIZE, _HUGE_PAGE * mmap.PAGESIZE, _MADV_COLLAPSE)
+
+
+def _writable_regions() -> list[range]:
+    regions = []
+    with suppress(OSError), open("/proc/self/maps", "rb") as maps:
+        for span, rights, *_ in map(bytes.split, maps):
+            region = range(*(int(end, 16) // mmap.PAGESIZE for end in span.split(b"-")))
+            if rights == b"rw-p" and len(region) <= _LARGEST_REGION:
+                regions.append(region)
+    return regions
+
+
+def _page_marks(regions: list[range]) -> Iterator[tuple[range, bytes]]:
+    """The top byte of each page's entry in the pagemap."""
+    with open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
+        for region in regions:
+            pagemap.seek(region.start * _WORD)
+            yield region, pagemap.read(len(region) * _WORD)[_WORD - 1 :: _WORD]
 
 
 class HotPages:
@@ -36,12 +69,7 @@ class HotPages:
     def __init__(self) -> None:
         # Shared with the children: a count, then that many starts and lengths.
         self._table = memoryview(mmap.mmap(-1, (2 * _MOST_PAGES + 1) * _WORD)).cast("Q")
-        self._regions: list[range] = []
-        with suppress(OSError), open("/proc/self/maps", "rb") as maps:
-            for span, rights, *_ in map(bytes.split, maps):
-                region = range(*(int(end, 16) // mmap.PAGESIZE for end in span.split(b"-")))
-                if rights == b"rw-p" and len(region) <= _LARGEST_REGION:
-                    self._regions.append(region)
+        self._regions = _writable_regions()
 
     def copy_ahead(self, orders: int) -> None:
         """Stops when the descriptor `orders` has something to read."""
@@ -57,10 +85,9 @@ class HotPages:
         if self._table[0]:
             return
         found, pages = array("Q", [0]), 0
-        with suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
-            for region in self._regions:
-                pagemap.seek(region.start * _WORD)
-                for run in _PRIVATE_RUN.finditer(pagemap.read(len(region) * _WORD)[_WORD - 1 :: _WORD]):
+        with suppress(OSError):
+            for region, marks in _page_marks(self._regions):
+                for run in _PRIVATE_RUN.finditer(marks):
                     if (pages := pages + len(run[0])) <= _MOST_PAGES:
                         found.extend(
                             ((region.start + run.start()) * mmap.PAGESIZE, len(run[0]) * mmap.PAGESIZE)

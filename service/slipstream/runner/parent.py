@@ -86,6 +86,7 @@ def _get_ready_to_fork(workspace: Workspace) -> memory.HotPages:
     gc.disable()
     memory.release()
     gc.freeze()
+    memory.gather()
     return memory.HotPages()
 
 
