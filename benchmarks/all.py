@@ -66,7 +66,7 @@ def main() -> None:
             traceback.print_exc()
             failed.append(name)
     if any("Ratio" in row and "Target" in row for table in results["tables"] for row in table["rows"]):
-        chart = [options.venv("chart") / "bin/python", Path(__file__).with_name("chart.py")]
+        chart = [options.venv("matplotlib") / "bin/python", Path(__file__).with_name("chart.py")]
         subprocess.run([*chart, options.json, options.chart], check=True)
     if failed:
         sys.exit(f"These suites failed: {', '.join(failed)}")

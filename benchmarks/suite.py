@@ -12,7 +12,7 @@ VENV = Path(__file__).parents[1] / ".venv"
 REQUIREMENTS = {
     "airflow": ["apache-airflow[celery,postgres]==3.3.2", "pandas"],
     "light": ["luigi==3.8.1", "dbos==3.9.0"],
-    "chart": ["matplotlib"],
+    "matplotlib": ["matplotlib"],
 }
 SIDES = ("slipstream", "luigi", "reuse_process", "dbos", "airflow")
 
