@@ -248,3 +248,11 @@ async def test_tasks_run_when_neither_logs_nor_code_can_be_written(rig):
 async def test_an_error_that_is_not_valid_text_still_arrives(rig):
     outcome, _ = await rig.run(await rig.code(dag_file("raise ValueError(os.fsdecode(b'\\xff'))")))
     assert outcome.error == "ValueError: \\udcff"
+
+
+async def test_what_a_plain_file_adds_to_every_task_is_called_for_its_own_tasks_alone(rig):
+    top = "PythonOperator.pre_execute = lambda self, context: tell(f'{self.dag_id}.{self.task_id}')"
+    code = await rig.code(dag_file(top=top))
+    assert code.program.plain
+    await rig.run(code)
+    assert [path.name for path in rig.scratch.iterdir()] == ["d.t"]

@@ -59,13 +59,13 @@ def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
 
 def _warm(workspace: Workspace, order: wire.Warm) -> None:
     """If this fails, the parent dies and the root serves its jobs, each of which then shows the error."""
+    rehearse()  # first, since a file or a library may put code of its own into every task
     import_ahead(order.preload)
     if order.program:
         workspace.pin(order.program, None)
         keep = Workspace.keep_plain_file if order.program.plain else _keep_if_still_plain
         for dag in keep(workspace, order.program.file):
             execution.warm(dag)
-    rehearse()
 
 
 def _keep_if_still_plain(workspace: Workspace, file: str) -> list[DAG]:
