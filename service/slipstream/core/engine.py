@@ -282,7 +282,7 @@ def is_plain_success(outcome: Outcome) -> bool:
     """Its effect on the run can be told without the database, and it has none beyond."""
     is_alone = outcome.items is None and not outcome.assets and outcome.callbacks_done
     is_small = sum(map(len, outcome.xcoms.values())) < _SMALL_XCOMS  # or storing them holds up all runs
-    return outcome.state == "success" and is_alone and is_small and "\0" not in (outcome.map_label or "")
+    return outcome.state == "success" and is_alone and is_small
 
 
 def trigger_refusal(watching: Counter[str], dag_id: str) -> Reason | None:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection
 from slipstream.core.engine import Engine
 from slipstream.core.jobs import Outcome
 
-_MOST_XCOM_BYTES = 1 << 16  # more would hold up the scheduling of all other tasks
-
 Offer = tuple[str, Outcome, "asyncio.Future[bool]"]
 
 
@@ -21,7 +19,7 @@ class Successes:
 
     async def commit(self, attempt: str, outcome: Outcome) -> bool:
         """False if the caller has to write it after all."""
-        if self._is_closed or sum(map(len, outcome.xcoms.values())) > _MOST_XCOM_BYTES:
+        if self._is_closed:
             return False
         committed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._offers.append((attempt, outcome, committed))
