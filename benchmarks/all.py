@@ -3,8 +3,8 @@
     .venv/bin/python benchmarks/all.py [SUITE ...]
 
 The peers are installed from PyPI on first use. `targets` stands for the suites peers, overhead and idle.
-With no suite named all of them run, which takes about an hour and 10 GB of disk. Each also runs as a script,
-and its docstring gives its method.
+With `wide`, they take about a quarter of an hour. With no suite named all run, which needs 10 GB of disk,
+redis-server and Chromium. Each also runs as a script, and its docstring gives its method.
 """
 
 import importlib

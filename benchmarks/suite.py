@@ -53,7 +53,7 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
     add("--light", type=Path, help="one that has Luigi and DBOS already")
     add("--rounds", type=int, default=7, help="of the hop and the fan, beside Luigi and DBOS")
     add("--shapes", nargs="+", help="of the wide shapes, run only these")
-    add("--airflow-seconds", type=float, default=10, help="how long Airflow gets for a wide shape")
+    add("--airflow-seconds", type=float, default=5, help="how long Airflow gets for a wide shape")
     return parser
 
 

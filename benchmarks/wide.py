@@ -29,7 +29,8 @@ NOTE = """\
 A cost is the time from the trigger to the last task's code, or from the server's command to the last DAG,
 divided by the size. Growth is the large size's cost over the usual one's. Airflow got {seconds:g} s from its
 first task or DAG, and at least {tasks} tasks. `~` marks a cost for which the rest was taken to follow at the
-same pace, and `>` a wait that was given up."""
+same pace, though a run may speed up as it nears its end. `>` marks a wait that was given up.
+Airflow meets the edit while it is still loading the folder."""
 
 
 def set_variables(e: Engine) -> None:
@@ -154,7 +155,7 @@ def time_load(e: Engine, files: int, seconds: float) -> Figure:
 
 
 def time_edit(e: Engine, seconds: float) -> Figure:
-    """Until the API shows a renamed task, of a DAG that has been loaded."""
+    """Until the API shows a renamed task of a loaded DAG."""
     dag_id = e.get("/dags?limit=1")["dags"][0]["dag_id"]
     file, began = e.dags / f"{dag_id}.py", time.monotonic()
     if len(e.get(f"/dags/{dag_id}/tasks")["tasks"]) != 10:
