@@ -26,10 +26,8 @@ def standing_dags(start):
 
 def random_dag(dag_id, chance):
     """Returns the source, and each task's upstream tasks and number of instances."""
-    lines, shape = (
-        [f"with DAG({dag_id!r}, max_active_runs={chance.randint(1, 4)}, default_args=RETRIES):"],
-        {},
-    )
+    options = f"max_active_runs={chance.randint(1, 4)}, reuse_process={chance.random() < 0.5}"
+    lines, shape = [f"with DAG({dag_id!r}, {options}, default_args=RETRIES):"], {}
     for number in range(chance.randint(2, 8)):
         name, upstream = f"t{number}", chance.sample(sorted(shape), min(len(shape), chance.randrange(3)))
         pooled, width = chance.random() < 0.15, chance.choice([0, 0, 0, 3])
