@@ -72,6 +72,8 @@ async def test_another_run_gets_another_process(rig):
         ("signal.alarm(100)", "success"),
         ("signal.signal(signal.SIGINT, signal.SIG_IGN)", "success"),
         ("import logging; logging.disable()", "success"),
+        ("import logging; logging.getLogger('etl').addHandler(logging.StreamHandler())", "success"),
+        ("ti.task.lock = open(os.devnull)", "success"),
         ("subprocess.Popen(['sleep', '100'])", "success"),
         ("import threading; threading.Thread(target=time.sleep, args=[100], daemon=True).start()", "success"),
     ],
@@ -81,6 +83,47 @@ async def test_a_process_that_a_task_has_spoilt_gets_no_other(rig, body, state):
     assert (first.state, second.state) == (state, "success")
     assert pid != other and "out of second" in log
     await until(lambda: not is_alive(pid))
+
+
+@pytest.mark.parametrize(
+    ("options", "change"),
+    [
+        (".partial(task_id='t', given={'a': []}).expand(n=[1, 2])", "self.given['a']"),
+        (".partial(task_id='t').expand(given=[[]], n=[1, 2])", "self.given"),
+        (".partial(task_id='t', given=0, params={'a': []}).expand(n=[1, 2])", "context['params']['a']"),
+    ],
+)
+async def test_an_instance_never_sees_what_another_did_to_its_arguments(rig, options, change):
+    code = await rig.code(f"""{HEAD}
+from airflow.sdk import BaseOperator
+class Adding(BaseOperator):
+    def __init__(self, given, n, **rest):
+        super().__init__(**rest)
+        self.given, self.n = given, n
+    def execute(self, context):
+        {change}.append(self.n)
+        return {change}
+with DAG("d", schedule=None, reuse_process=True):
+    Adding{options}
+""")
+    assert code.program.plain
+    for index in range(2):
+        job = task_job(code)
+        rig.executor.submit(replace(job, task=replace(job.task, shares_process=True, map_index=index)))
+        assert (await rig.server.outcome(job)).xcoms["return_value"] == f"[{index + 1}]"
+
+
+async def test_the_time_zone_goes_back_with_the_environment(rig):
+    change = "before = time.timezone; os.environ['TZ'] = 'XYZ-9:17'; time.tzset(); return before"
+    (first, _, pid), (second, _, same) = await run_both(rig, change, "return time.timezone")
+    assert pid == same and first.xcoms == second.xcoms
+
+
+async def test_an_object_store_gets_its_connection_anew_for_each_task(rig):
+    top = "from airflow.sdk import ObjectStoragePath\nPATH = ObjectStoragePath('memory://c@bucket/key')"
+    body = "os.environ['AIRFLOW_CONN_C'] = f'x://{ti.task_id}'; return PATH.fs.storage_options['host']"
+    (*_, pid), (second, _, same) = await run_both(rig, body, body, top=top)
+    assert pid == same and second.xcoms["return_value"] == '"second"'
 
 
 async def test_a_crash_takes_only_the_task_that_was_running(rig):

@@ -4,9 +4,10 @@ import _signal  # type: ignore[import-not-found]
 import logging
 import os
 import sys
+import time
 from contextlib import suppress
 
-from slipstream.sdk import interruptions, templating
+from slipstream.sdk import interruptions, sharing, templating
 
 _SIGNALS = sorted(_signal.valid_signals())
 
@@ -26,8 +27,12 @@ class Baseline:
                 os.environb[name] = self._environment[name]
             else:
                 os.environb.pop(name)
+            if name == b"TZ":
+                time.tzset()
+        if storage := sys.modules.get("slipstream.sdk.storage"):
+            storage.forget_connections()
         with suppress(OSError, AttributeError):  # its folder is gone, or its streams are
-            return not interruptions.was_interrupted and _settings() == self._settings
+            return sharing.end_watch() and not interruptions.was_interrupted and _settings() == self._settings
         return False
 
 
@@ -49,5 +54,12 @@ def _settings() -> tuple[object, ...]:
             os.fstat(2).st_ino,
         ),
         (list(logging.root.handlers), logging.root.level, logging.root.manager.disable),
+        [
+            handler
+            for logger in logging.root.manager.loggerDict.values()
+            for handler in getattr(logger, "handlers", ())
+            if not isinstance(handler, logging.NullHandler)  # libraries add those as they load
+        ],
+        os.listdir("/dev/fd"),  # what is left open may hold a lock or a transaction
         (list(map(_signal.getsignal, _SIGNALS)), _signal.getitimer(_signal.ITIMER_REAL)),
     )

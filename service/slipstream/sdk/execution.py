@@ -15,7 +15,7 @@ from slipstream.core.limits import MAP_LENGTH
 from slipstream.core.mapping import IN_BATCHES
 from slipstream.core.spec import CallbackKind
 from slipstream.core.states import TaskState
-from slipstream.sdk import alerts, rendered, waiting
+from slipstream.sdk import alerts, rendered, sharing, waiting
 from slipstream.sdk import context as contexts
 from slipstream.sdk.assets import events as asset_events
 from slipstream.sdk.basics import XCOM_RETURN_KEY
@@ -47,6 +47,8 @@ _STATES: dict[CallbackKind, TaskState] = {
     "retry": TaskState.UP_FOR_RETRY,
     "skipped": TaskState.SKIPPED,
 }
+# They hold all that a task is mapped over, of which an instance watches only its own element.
+_OF_ALL_INSTANCES = ("templated_arguments", "_as_constructed")
 
 
 def execute(
@@ -57,6 +59,8 @@ def execute(
         ti = _instance(DagRun(dag, job.run), job.task)
     except TaskNotFound as error:
         return Outcome(state="failed", error=report(error)), None
+    if job.task.shares_process:
+        sharing.watch([value for name, value in vars(ti.task).items() if name not in _OF_ALL_INSTANCES])
     contexts.active[:] = [ti.context]
     fields: dict[str, Any] = {}
     kind: CallbackKind | None

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from slipstream.core import limits
 from slipstream.core.mapping import IN_BATCHES, Combined, Length, measure, sources
+from slipstream.sdk import sharing
 from slipstream.sdk.instances import TaskInstance
 from slipstream.sdk.xcom_arg import Reference, XComArg, elements_of
 
@@ -30,6 +31,8 @@ def _element(source: _Source, ti: TaskInstance, position: int) -> tuple[Any, boo
     if isinstance(source, XComArg):
         return source.element(ti, position), True
     element = source[position]
+    if ti.info.shares_process:
+        sharing.watch([element])
     return (element.resolve(ti.context), True) if isinstance(element, XComArg) else (element, False)
 
 

@@ -30,6 +30,10 @@ def _filesystem(protocol: str, conn_id: str) -> Any:
     return fsspec.filesystem(protocol, **{name: v for name, v in fields.items() if v} | found.extra_dejson)
 
 
+def forget_connections() -> None:
+    _filesystem.cache_clear()
+
+
 class _Connected:
     """Stands in for a file system, so that a path at a file's top level reads no connection."""
 
