@@ -76,10 +76,11 @@ SHAPES = {
 }
 
 
-def cost(began: float, first: float, times: list[float], size: int) -> Figure:
-    """The time before the `first` began is spread over the whole size, not over the part that was done."""
-    total = first - began + (times[-1] - first) / len(times) * size
-    return Figure(1000 * total / size, "ms", "~" * (len(times) < size))
+def cost(began: float, first: float, times: list[float], size: int, before: int = 0) -> Figure:
+    """By `first`, so many were done `before`. That time is spread over the whole size, not over a part."""
+    left = size - before
+    total = first - began + ((times[-1] - first) / len(times) * left if left else 0)
+    return Figure(1000 * total / size, "ms", "~" * (len(times) < left))
 
 
 def start_runs(e: Engine, dag_id: str, runs: int) -> float:
@@ -151,7 +152,8 @@ def time_load(e: Engine, files: int, seconds: float) -> Figure:
         times += [now := time.time()] * (loaded - len(times))
         time.sleep(min(15 * (now - asked), 1))  # so that answering takes as little from the one as the other
         deadline = times[0] + seconds if times else deadline
-    return cost(began, times[0], times, files)
+    at_first = times.count(times[0])  # when those began is not known
+    return cost(began, times[0], times[at_first:], files, at_first)
 
 
 def time_edit(e: Engine, seconds: float) -> Figure:
