@@ -262,3 +262,30 @@ async def test_work_that_is_cancelled_as_its_connection_is_lost_is_not_tried_aga
         working.cancel()
         await asyncio.wait([working], timeout=10)
         assert working.cancelled()
+
+
+def test_a_pause_holds_back_the_next_task_though_the_feed_is_stalled(server):
+    server.start().define(
+        "d",
+        """
+        with DAG("d"):
+            PythonOperator(task_id="a", python_callable=lambda: (note("a"), gate("a"))) >> EmptyOperator(
+                task_id="between"
+            ) >> PythonOperator(task_id="b", python_callable=lambda: None)
+        """,
+    )
+    server.trigger("d")
+    until(server.journal)
+    ((feed,),) = server.sql(
+        "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+        " AND query LIKE '%FROM event %' AND pid <> pg_backend_pid()"
+    )
+    os.kill(feed, signal.SIGSTOP)
+    try:
+        server.set_paused("d", True)
+        server.open_gate("a")
+        until(lambda: "Ended: success" in server.log("d", "a"))
+    finally:
+        os.kill(feed, signal.SIGCONT)
+    until(lambda: server.states("d")["a"] == "success")
+    assert server.tries("d")["b"] == 0

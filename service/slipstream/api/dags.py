@@ -80,6 +80,7 @@ async def _apply(context: Context, user: User, dag_ids: list[str], patch: DagPat
         await dags.set_paused(
             connection, *dag_ids, paused=patch.is_paused, actor=user.name, skip_due_at=skip_due_at
         )
+    context.feed.look_again()  # successes wait for this look, even if the NOTIFY is held up
 
 
 @routes.patch(DAG, Role.OPERATOR)
