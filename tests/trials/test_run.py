@@ -1,6 +1,7 @@
 """`slipstream run`, `dags test` and `tasks test`."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -204,3 +205,18 @@ def test_a_signal_during_the_start_leaves_nothing(project, number, status):
     assert project.finish(process).returncode == status
     if number == signal.SIGKILL:
         until(lambda: not project.leftovers(), "the janitor to end")
+
+
+def test_a_task_is_shown_to_succeed_before_the_next_is_shown_to_run(project):
+    project.define(
+        "dags/steps.py",
+        """
+        with DAG("steps"):
+            @task
+            def step(): ...
+
+            step() >> step() >> step() >> step()
+        """,
+    )
+    done = project.slipstream("run", "dags/steps.py", "--json")
+    assert re.findall(r"^step\w*: (\w+)$", done.stderr, re.MULTILINE) == ["running", "success"] * 4

@@ -106,7 +106,8 @@ class TrialRunner:
 
     async def finish(self, job_id: str, outcome: Outcome) -> None:
         self._story.ended(job_id, outcome)
-        await self._server.finish(job_id, outcome)
+        # With no time of its own it is committed alone, and so is told before the tasks after it start.
+        await self._server.finish(job_id, replace(outcome, ended_at=None))
         self._jobs.pop(job_id, None)
         self._in_processes.discard(job_id)
 
