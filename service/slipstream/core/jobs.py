@@ -27,6 +27,7 @@ class Program(Struct, frozen=True, kw_only=True, omit_defaults=True):
     plain_given_settings: bool = False  # the same, unless a variable or connection that it reads has changed
     preload: tuple[str, ...] = ()  # installed modules that a warm parent should hold
     sets_environment: bool = False  # so what it imports after that must not be imported ahead
+    shares_numerics: bool = False  # its parent may import numpy and pandas once a task has
     unpacked_in: bytes | None = None  # on a worker: the folder that holds its version's `dags` and `plugins`
     server_folders: tuple[bytes, bytes] = (b"", b"")  # and where the server has those two
 

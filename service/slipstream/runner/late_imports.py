@@ -1,7 +1,6 @@
 """The imports that providers make only inside a task. It notes them, and its parent makes them too."""
 
 import os
-import re
 import stat
 import sys
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from importlib import import_module
 from types import FrameType
 
 from slipstream.runner.libraries import is_installed, is_setting
+from slipstream.runner.numerics import NUMERICS
 from slipstream.runner.sources import Sources
 from slipstream.sdk.providers import manager
 
@@ -18,15 +18,13 @@ _PROVIDERS = "airflow.providers."
 _DRIVERS = frozenset(
     {"MySQLdb", "boto3", "botocore", "psycopg", "psycopg2", "pymysql", "requests", "sqlalchemy"}
 )
-# DAG files import these inside their tasks, to keep parses short. See `may_tune_numerics`.
-_NUMERICS = frozenset({"numpy", "pandas"})
-_NUMERICS_SETTING = rb"_THREADS|\b(NPY|NUMPY|PANDAS|OPENBLAS|MKL|OMP)_|dotenv"
 
 
 class LateImports:
     """A finder that finds nothing. It costs a task that imports nothing no time."""
 
     def __init__(self, sources: Sources) -> None:
+        self.with_numerics = False
         self._sources = sources
         self._noted: dict[str, None] = {}
         self._environment: dict[str, str] = {}
@@ -39,7 +37,11 @@ class LateImports:
             sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if _is_wanted(name) or self._is_for_provider(sys._getframe(1)):
+        if (
+            _is_wanted(name)
+            or (self.with_numerics and name in NUMERICS)
+            or self._is_for_provider(sys._getframe(1))
+        ):
             self._noted[name] = None
 
     def of_task(self) -> tuple[str, ...]:
@@ -72,15 +74,10 @@ def import_ahead(names: Sequence[str]) -> None:
         raise RuntimeError("a process that holds a socket cannot be forked safely")
 
 
-def may_tune_numerics(source: bytes) -> bool:
-    """They read the environment as they load, so a task that sets it for them must import them itself."""
-    return bool(re.search(_NUMERICS_SETTING, source))
-
-
 def _is_wanted(module: str) -> bool:
     if module.startswith(_PROVIDERS):
         return not module.startswith(f"{_PROVIDERS}standard")
-    return module.partition(".")[0] in _DRIVERS or module in _NUMERICS
+    return module.partition(".")[0] in _DRIVERS
 
 
 def _environment() -> dict[str, str]:

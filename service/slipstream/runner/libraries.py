@@ -24,8 +24,12 @@ _CANNOT_BE_SHARED = frozenset({"socket.connect", "sqlite3.connect"})
 _bootstrap: Any = importlib._bootstrap
 
 
+def lies_installed(path: str) -> bool:
+    return path.startswith(_INSTALLED)
+
+
 def is_installed(module: str) -> bool:
-    return all(place.startswith(_INSTALLED) for place in places_of(sys.modules.get(module)))
+    return all(map(lies_installed, places_of(sys.modules.get(module))))
 
 
 def is_setting(variable: str) -> bool:

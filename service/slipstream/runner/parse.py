@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from slipstream.compat.evidence import shown
 from slipstream.core.jobs import Parsed, ParseJob, Program
 from slipstream.core.spec import DagSpec
-from slipstream.runner.late_imports import may_tune_numerics
+from slipstream.runner import numerics
 from slipstream.runner.observation import Observation
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution
@@ -38,7 +38,8 @@ def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
         plain=seen.is_repeatable and not seen.settings,
         plain_given_settings=seen.is_repeatable and bool(seen.settings),
         preload=seen.libraries.to_preload(texts),
-        sets_environment=seen.libraries.environment_set or any(map(may_tune_numerics, texts)),
+        sets_environment=seen.libraries.environment_set,
+        shares_numerics=not job.inspects and numerics.may_import_ahead(texts),
     )
     reads = {name for path in seen.opened.copy() if (name := sources.name_of(path))} - pinned.keys()
     return Parsed(dags=tuple(map(_masked, specs)), program=program, reads=tuple(sorted(reads))), dags

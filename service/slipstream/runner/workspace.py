@@ -66,6 +66,7 @@ class Workspace:
             self.sources.locate(folder, dags, plugins)
             self._importer.add_folders()
         self.sources.pin(program.sources, snapshot)
+        self.late_imports.with_numerics = program.shares_numerics
 
     def load(self, code: Code, dag_id: str) -> "DAG":
         self.pin(code.program, code.snapshot)

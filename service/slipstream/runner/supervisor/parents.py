@@ -125,7 +125,7 @@ class Family:
             return None
         # Files that are executed for each job can share a parent, if they need the same libraries.
         own = is_kept and (program.file, program.unpacked_in, frozenset(program.sources.items()))
-        key = program.preload, program.sets_environment, own
+        key = program.preload, program.sets_environment, program.shares_numerics, own
         if (
             own
             and key not in self._warm
