@@ -69,7 +69,7 @@ def test_backfilling_twice_leaves_the_same_tables_and_bad_data_leaves_the_last_g
 
 def test_the_guide_quotes_its_examples():
     sources = " ".join(" ".join(example.read_text().split()) for example in EXAMPLES.glob("*.py"))
-    quotes = re.findall(r"```(?:python|sql)\n(.*?)```", EXAMPLES.with_suffix(".md").read_text(), re.DOTALL)
+    quotes = re.findall(r"```(?:python|sql)\n(.*?)```", (EXAMPLES / "README.md").read_text(), re.DOTALL)
     assert quotes
     for quote in quotes:
         assert " ".join(quote.split()) in sources

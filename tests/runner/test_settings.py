@@ -5,8 +5,9 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from slipstream.core.jobs import GetSetting, Reply
-from tests.runner.rig import dag_file, task_job
+from slipstream.core.jobs import GetSetting, Reply, TimetableJob
+from slipstream.core.schedules import Manual
+from tests.runner.rig import NOON, dag_file, new_id, task_job
 
 TOP = """
 import json, helper
@@ -91,3 +92,10 @@ async def test_a_shared_process_takes_no_task_once_a_value_has_changed(rig, vari
         job = task_job(code)
         rig.executor.submit(replace(job, task=replace(job.task, shares_process=True)))
         assert json.loads((await rig.server.outcome(job)).xcoms["return_value"])[:2] == [mode, mode]
+
+
+async def test_a_timetable_is_answered_when_its_parent_has_to_read_a_variable_first(rig, variables):
+    code = await code_of(rig)
+    job = TimetableJob(id=new_id(), code=code, dag_id="d", question=Manual(NOON), timeout=30)
+    assert (await rig.executor.ask(job)).ticks
+    assert rig.server.reconnections == 0

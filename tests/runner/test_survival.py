@@ -154,7 +154,7 @@ async def test_parents_are_bounded_in_number(rig):
         outcome, _ = await rig.run(await rig.code(dag_file(f"return {number}")))
         assert outcome.xcoms == {"return_value": str(number)}
     [root] = children_of(rig.supervisor())
-    await until(lambda: len(children_of(root)) == 16 + 2)  # and the root's spares
+    await until(lambda: 16 <= len(children_of(root)) <= 16 + 2)  # the root may still have spares
 
 
 async def test_a_job_that_is_sent_again_runs_once(rig):

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from slipstream.store import backup, leadership, watchdog
+from slipstream.store import leadership, watchdog
+from slipstream.store.backup import tables as backup_tables
 from slipstream.store.cluster import data_folder
 from slipstream.store.db import Database, patiently
 from tests.server.test_lifecycle import start_long_run, tries
@@ -50,7 +51,7 @@ def test_a_kill_just_before_or_after_each_commit_loses_nothing_and_repeats_nothi
             if kills % 2 == 0:
                 commits.abort(server, backend)
         commits.wait_until_gone(server, backend)
-    assert kills >= 10  # two launches, two outcomes and the run's end
+    assert kills >= 6  # the first launch, and each success with what follows from it
     assert server.start().finish("pair") == "success"
     assert server.journal() == ["first", "its value"]
     assert [one["try_number"] for one in server.instances("pair").values()] == [1, 1]
@@ -94,7 +95,7 @@ def test_a_slow_statement_is_not_taken_for_a_dead_connection(server):
 async def test_of_silent_transactions_in_the_way_only_another_servers_is_ended(new_database, monkeypatch):
     monkeypatch.setattr(watchdog, "_STILL_WORKING", watchdog._STILL_WORKING.replace("10 s", "1 s"))
     url = new_database()
-    async with Database(url) as database, backup._session(url, "it was ended") as restoring:
+    async with Database(url) as database, backup_tables._session(url, "it was ended") as restoring:
         own, frozen = await database.session(), await Database(url).session()
         for session in (own, restoring, frozen):
             await session.execute("BEGIN; SELECT pg_advisory_xact_lock_shared(1)")

@@ -151,9 +151,10 @@ class Server:
     def kill_everything(self):
         """As a power cut would."""
         self._remember_family()
-        for pid in self._started:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none sees another die
+            for pid in self._started:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
         if self.process:
             self.process.wait()
         until(lambda: not any(map(is_alive, self._started)), "the processes to end")

@@ -347,6 +347,8 @@ class Inquiry(Running):
         super().receive(line, message)
 
     def answered(self) -> None:
+        if not self._process:  # its parent has asked, while it warms up
+            return
         if (waited := time.monotonic() - self._asked) > _OUTAGE_SECONDS:
             self._began += waited
         self._start_clock()
