@@ -157,6 +157,15 @@ async def test_parents_are_bounded_in_number(rig):
     await until(lambda: 16 <= len(children_of(root)) <= 16 + 2)  # the root may still have spares
 
 
+async def test_edits_do_not_raise_the_number_of_parents(rig):
+    for number in range(80):
+        code = await rig.code(dag_file(f"return {number}"))
+        for _ in range(2):  # at its second job a file displaces another's parent
+            await rig.run(code)
+    [root] = children_of(rig.supervisor())
+    await until(lambda: len(children_of(root)) <= 16 + 1 + 2)  # the parser, and the root's spares
+
+
 async def test_a_job_that_is_sent_again_runs_once(rig):
     job = await rig.start(WAITS)
     await rig.told("pid")

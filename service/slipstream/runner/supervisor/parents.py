@@ -136,7 +136,9 @@ class Family:
             return self._warm_parent(replace(program, plain=False, plain_given_settings=False))
         if not (parent := self._warm.pop(key, None)):
             if len(self._warm) >= _MOST_PARENTS:
-                unwanted = next((other for other in self._warm.values() if not other.waiting), None)
+                # The parser would come straight back, and on top of the limit.
+                idle = (other for name, other in self._warm.items() if name != _PARSER and not other.waiting)
+                unwanted = next(idle, None)
                 if not unwanted:
                     return None
                 unwanted.retire()
