@@ -63,11 +63,18 @@ async def launch(db, *, revision=0, was=None, try_number=1, retry_delay=None):
     return attempt if await decisions.write_decisions(db, [write], NOON, "home", "supervisor") else None
 
 
-async def clear(db):
+async def clear(db, state=None):
     async with db.transaction():
         (run,) = await edits.lock_runs(db, [1])
-        edit = edits.RunEdit(run=run, instances=[edits.InstanceEdit(1, None)], only_tasks=None)
+        edit = edits.RunEdit(run=run, instances=[edits.InstanceEdit(1, state)], only_tasks=None)
         await edits.apply_edits(db, [edit], actor="admin", reason="cleared")
+
+
+async def until_it_blocks_another(db):
+    blocked = "SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+    async with asyncio.timeout(30):
+        while not await db.fetch(blocked):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
 
 
 async def stored(db):
@@ -115,6 +122,19 @@ async def test_a_cleared_task_cannot_start_again_until_its_attempt_has_ended(db)
     await attempts.write_outcomes(db, [(attempt, Outcome(state="success", xcoms={"k": "1"}))], NOON)
     assert await stored(db) == (None, None)
     assert await launch(db, revision=1, try_number=2)
+
+
+@pytest.mark.parametrize("mark", [None, TaskState.FAILED])
+async def test_an_outcome_that_had_to_wait_for_a_clear_or_a_mark_ends_its_attempt(database, db, mark):
+    attempt, success = await launch(db), Outcome(state="success", xcoms={"k": "1"})
+    async with db.transaction():
+        await clear(db, mark)
+        writing = asyncio.create_task(attempts.write_outcomes(database.work, [(attempt, success)], NOON))
+        await until_it_blocks_another(db)
+    await writing
+    assert await stored(db) == (mark, None)
+    assert await db.fetchval("SELECT error FROM attempt WHERE state = 'failed'") == "cleared"
+    assert not await db.fetchval("SELECT attempt FROM task_instance")
 
 
 @pytest.mark.parametrize("meanwhile", [None, "cleared", "lost"])

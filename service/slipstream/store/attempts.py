@@ -59,8 +59,12 @@ WITH held AS MATERIALIZED (
             AND kind = CASE next WHEN 'failed' THEN 'failure' WHEN 'up_for_retry' THEN 'retry' ELSE next END
     ) AS callback
 ), ignored AS (
-    UPDATE task_instance ti SET attempt = NULL, state = nullif(ti.state, 'restarting')
-    FROM held WHERE ti.id = held.instance AND ti.attempt = held.id AND overruled IS NOT NULL
+    -- An action for whose lock this statement waited is not in its snapshot. So the row as it was before
+    -- must match, and pass the table's checks; only then does Postgres go on to the row as it is.
+    UPDATE task_instance ti SET
+        attempt = NULL, state = CASE WHEN overruled IS NOT NULL THEN nullif(ti.state, 'restarting') END
+    FROM held WHERE ti.id = held.instance AND ti.attempt = held.id
+        AND held.id NOT IN (SELECT id FROM accepted)
     RETURNING held.id, held.ended_at, held.run, dag_id, run_id, task_id, map_index, try_number,
         ti.state, overruled
 ), ended AS (
