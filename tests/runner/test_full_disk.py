@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -10,26 +9,17 @@ import pytest
 from slipstream.core.errors import SlipstreamError
 from slipstream.executors.local import LocalExecutor
 from tests.runner.rig import dag_file, is_alive, until
+from tests.support import disks
 from tests.support.server import until as wait_until
 
 
 @contextmanager
 def small_disk(home):
-    """Yields a function that fills it, and returns the file that does so."""
-    home.mkdir()
-    mounting = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", home], capture_output=True)
-    if mounting.returncode:
-        pytest.skip("mounting needs privileges")
-
-    def fill():
-        with suppress(OSError):
-            (home / "ballast").write_bytes(bytes(2 << 20))
-        return home / "ballast"
-
     try:
-        yield fill
-    finally:
-        subprocess.run(["umount", "--lazy", home], check=True)
+        with disks.small_disk(home) as fill:
+            yield fill
+    except disks.MountError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture
@@ -65,6 +55,18 @@ async def test_a_supervisor_is_replaced_on_a_full_disk_and_the_journal_is_kept(r
     rig.server.committing.set()
     assert (await rig.server.outcome(job)).state == "success"
     assert (await rig.run(await rig.code(dag_file("return 2"))))[0].state == "success"
+
+
+async def test_a_supervisor_that_leaves_a_full_disk_in_good_order_is_not_taken_for_dead(rig, fill):
+    """Or a job that a killed server had committed, but not yet sent, would lose a try."""
+    before, supervisor = await rig.executor.census(), rig.supervisor()
+    fill()
+    await rig.server.close()
+    await until(lambda: not is_alive(supervisor))
+    assert await rig.start_server().executor.census() == before
+    os.kill(rig.supervisor(), signal.SIGKILL)
+    await until(lambda: rig.server.reconnections)
+    assert (await rig.executor.census()).supervisor != before.supervisor
 
 
 async def test_a_first_supervisor_that_finds_the_disk_full_says_so(rig, fill):

@@ -14,7 +14,7 @@ from slipstream.runner.supervisor.office import Identity, Office
 from slipstream.runner.supervisor.reaper import kill_predecessors_processes
 from slipstream.runner.supervisor.results import Results
 
-_HANDOVER = "handover"
+_HANDOVER = "handover-"  # the id follows in the name, since an empty file fits on a full disk
 
 
 def main(home: str) -> None:
@@ -41,7 +41,7 @@ def main(home: str) -> None:
         identity = Identity(home, home_id.decode(), _take_over_id(), mark)
         Office(identity, listener, Results("results")).serve()
     with suppress(OSError):
-        write_whole(_HANDOVER, identity.supervisor_id.encode())
+        os.close(os.open(_HANDOVER + identity.supervisor_id, os.O_WRONLY | os.O_CREAT, 0o600))
 
 
 def _take_over_id() -> str:
@@ -49,13 +49,13 @@ def _take_over_id() -> str:
 
     A job that was committed but never reached either of them is then sent again, and not counted as lost.
     """
-    if not (inherited := read_if_there(_HANDOVER)):
+    if not (left := next((name for name in os.listdir() if name.startswith(_HANDOVER)), None)):
         return os.urandom(16).hex()
-    os.unlink(_HANDOVER)
+    os.unlink(left)
     folder = os.open(".", os.O_RDONLY)
     os.fsync(folder)  # or a power cut could bring the file back
     os.close(folder)
-    return inherited.decode()
+    return left.removeprefix(_HANDOVER)
 
 
 if __name__ == "__main__":
