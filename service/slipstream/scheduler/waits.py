@@ -1,12 +1,11 @@
 """Watches what tasks wait for, besides time: files, other runs' states, and people's answers."""
 
 import asyncio
-import glob
-import os
 import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, NoReturn
 
+from slipstream.core.disk import matches_a_file
 from slipstream.core.engine import Engine
 from slipstream.core.events import Event
 from slipstream.core.instances import Instance
@@ -112,8 +111,7 @@ class Waits:
 
     def _exists(self, wait: ForFile) -> bool:
         try:
-            paths = glob.iglob(self._unseal(wait.pattern), recursive=wait.recursive)
-            return any(os.path.isfile(path) or any(files for _, _, files in os.walk(path)) for path in paths)
+            return matches_a_file(self._unseal(wait.pattern), recursive=wait.recursive)
         except (OSError, ValueError):
             return True  # the task will meet the same error, and can report it
 

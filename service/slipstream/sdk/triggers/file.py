@@ -1,9 +1,10 @@
 """Triggers that fire when a file appears."""
 
 import os
-from glob import escape, iglob
+from glob import escape
 from typing import Any, ClassVar
 
+from slipstream.core.disk import matches_a_file
 from slipstream.core.waits import ForFile, Wait
 from slipstream.sdk.triggers.base import BaseEventTrigger, StandardTrigger, TriggerEvent
 
@@ -24,9 +25,8 @@ class FileTrigger(StandardTrigger):
         self.poke_interval = poke_interval
 
     def look(self) -> Wait | None:
-        for path in iglob(self.filepath, recursive=self.recursive):
-            if os.path.isfile(path) or any(files for _, _, files in os.walk(path)):
-                return None
+        if matches_a_file(self.filepath, recursive=self.recursive):
+            return None
         every = self.poke_interval if self.recursive else min(self.poke_interval, _SLOWEST)
         return _for_file(self.filepath, recursive=bool(self.recursive), every=every)
 
