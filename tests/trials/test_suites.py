@@ -220,3 +220,10 @@ def test_an_unguarded_call_does_not_start_engines_without_end(project):
     project.define("pids.py", f"{PIDS}\ndag.test()")
     done = project.slipstream("run", "pids.py")
     assert "dag.test() in a file or a task that is being run is not supported" in done.stderr
+
+
+def test_a_suite_imports_from_the_plugins_folder_that_a_server_would_choose(project):
+    project.write("home/plugins/colours.py", "SKY = 'blue'")
+    project.write("dags/names.py", "")
+    project.write("test_plugins.py", "import airflow, colours\ndef test_it(): assert colours.SKY == 'blue'")
+    assert "1 passed" in project.pytest(AIRFLOW_HOME="home", SLIPSTREAM_DAGS="dags").stdout

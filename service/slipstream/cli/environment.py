@@ -7,6 +7,7 @@ import structlog
 
 from slipstream.core import airflow_config
 from slipstream.core.airflow_config import is_honoured, variable_name
+from slipstream.core.disk import in_airflow_home
 from slipstream.core.errors import SlipstreamError
 from slipstream.core.settings import Settings
 
@@ -25,7 +26,7 @@ class Surroundings:
     """Making one sets an AIRFLOW__* variable for each key of the file that counts, unless it is set."""
 
     def __init__(self, config: Path | None) -> None:
-        config = config or _in_airflow_home("airflow.cfg")
+        config = config or in_airflow_home("airflow.cfg")
         self._config = config.expanduser().absolute() if config else None
         self._honoured: list[str] = []
         self._ignored: list[str] = []
@@ -71,18 +72,6 @@ class Surroundings:
             if name.startswith(_FOR_WORKERS) and not name.startswith(_NOT_FOR_WORKERS)
         }
         return shared | {"SLIPSTREAM_BASE_URL": base_url}, tuple(airflow_config.secrets_of(shared, {}))
-
-
-def plugins_folder(given: Path | None, dags: Path) -> Path:
-    """It need not exist yet."""
-    beside = Path(os.path.abspath(dags.expanduser())).parent / "plugins"
-    chosen = given or (beside if beside.is_dir() else _in_airflow_home("plugins") or beside)
-    return Path(os.path.abspath(chosen.expanduser()))
-
-
-def _in_airflow_home(name: str) -> Path | None:
-    home = os.environ.get("AIRFLOW_HOME")
-    return path if home and os.path.exists(path := Path(home, name).expanduser()) else None
 
 
 def _read(path: Path) -> airflow_config.Sections:

@@ -63,8 +63,8 @@ class Loading(NamedTuple):
     parse_seconds: float
 
     def settings(self, *, dags: Path, **others: Any) -> "Settings":
-        from slipstream.cli.environment import plugins_folder
         from slipstream.core.dialects import Dialect
+        from slipstream.core.disk import plugins_folder
         from slipstream.core.settings import Settings
 
         return Settings(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from slipstream import compat
 from slipstream.core import airflow_config
+from slipstream.core.disk import plugins_folder
 
 
 def stand_in_for_airflow() -> None:
@@ -21,7 +22,7 @@ def dags_folder() -> Path:
 
 def make_importable(dags: Path) -> None:
     """Last, as in Airflow."""
-    for folder in (dags, _configured("SLIPSTREAM_PLUGINS", "plugins_folder") or dags.parent / "plugins"):
+    for folder in (dags, plugins_folder(_configured("SLIPSTREAM_PLUGINS", "plugins_folder"), dags)):
         if folder.is_dir() and str(folder) not in sys.path:
             sys.path.append(str(folder))
 
