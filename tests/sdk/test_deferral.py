@@ -144,3 +144,14 @@ def test_an_answer_or_the_timeout_decides_what_follows(waits, operator, chosen, 
     waits.answer = chosen and answer(chosen)
     outcome = waits.wake(3600)
     assert (outcome.state, outcome.skips) == (state, tuple(skips))
+
+
+@pytest.mark.parametrize("base", ["https://example.com/s", ""])
+def test_a_notifier_gets_a_link_to_the_question_even_with_no_server(waits, monkeypatch, capsys, base):
+    monkeypatch.delenv("SLIPSTREAM_BASE_URL", raising=False)
+    if base:
+        monkeypatch.setenv("SLIPSTREAM_BASE_URL", f"{base}/")
+    tell = "lambda context: print(HITLOperator.generate_link_to_ui_from_context(context=context))"
+    outcome = waits.begin(asking(waits, f"ApprovalOperator(task_id='t', subject='?', notifiers={tell})"))
+    assert outcome.state == "waiting"
+    assert f"{base}/dags/d/runs/run/tasks/t/required_actions?map_index=-1" in capsys.readouterr().out.split()

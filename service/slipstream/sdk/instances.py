@@ -142,12 +142,7 @@ class TaskInstance(LoggingMixin, metaclass=Table):
 
     @property
     def log_url(self) -> str:
-        from urllib.parse import quote
-
-        dag_id, run_id, task_id = (quote(part, safe="") for part in (self.dag_id, self.run_id, self.task_id))
-        mapped = f"/mapped/{self.map_index}" if self.map_index >= 0 else ""
-        base = os.environ.get("SLIPSTREAM_BASE_URL", "").rstrip("/")
-        return f"{base}/dags/{dag_id}/runs/{run_id}/tasks/{task_id}{mapped}?try_number={self.try_number}"
+        return f"{page_url(self)}?try_number={self.try_number}"
 
     @property
     def key(self) -> TaskInstanceKey:
@@ -226,3 +221,13 @@ def _query(holder: object, table: str, name: str, known_as: str) -> Any:
     if name not in methods:
         raise AttributeError(refusal(f"{known_as}.{name}"))
     return partial(methods[name], holder)
+
+
+def page_url(ti: TaskInstance, base_url: str | None = None) -> str:
+    """Only a path where there is no server, as in `dag.test()`."""
+    from urllib.parse import quote
+
+    dag_id, run_id, task_id = (quote(part, safe="") for part in (ti.dag_id, ti.run_id, ti.task_id))
+    mapped = f"/mapped/{ti.map_index}" if ti.map_index >= 0 else ""
+    base = (base_url or os.environ.get("SLIPSTREAM_BASE_URL", "")).rstrip("/")
+    return f"{base}/dags/{dag_id}/runs/{run_id}/tasks/{task_id}{mapped}"

@@ -1,11 +1,10 @@
 """Tasks that wait for a person's answer."""
 
 import json
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, ClassVar, NoReturn
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from msgspec import convert, to_builtins
 
@@ -19,7 +18,7 @@ from slipstream.sdk.exceptions import (
     HITLRejectException,
     HITLTimeoutError,
 )
-from slipstream.sdk.instances import TaskInstance
+from slipstream.sdk.instances import TaskInstance, page_url
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.operators.branch import BranchMixIn, SkipMixin
 from slipstream.sdk.params import ParamsDict
@@ -170,9 +169,7 @@ class HITLOperator(BaseOperator):
             **(params_input or {}),
             "map_index": ti.map_index,
         }
-        base = (base_url or os.environ["SLIPSTREAM_BASE_URL"]).rstrip("/")
-        dag_id, run_id, task_id = (quote(part, safe="") for part in (ti.dag_id, ti.run_id, ti.task_id))
-        return f"{base}/dags/{dag_id}/runs/{run_id}/tasks/{task_id}/required_actions?{urlencode(query)}"
+        return f"{page_url(ti, base_url)}/required_actions?{urlencode(query)}"
 
     @staticmethod
     def generate_link_to_ui_from_context(*, context: Context, **options: Any) -> str:
