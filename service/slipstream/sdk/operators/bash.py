@@ -8,7 +8,6 @@ from slipstream.core.dialects import Dialect
 from slipstream.sdk.context import Context
 from slipstream.sdk.exceptions import AirflowException, AirflowSkipException
 from slipstream.sdk.operator import BaseOperator
-from slipstream.sdk.reporting import say
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -68,21 +67,18 @@ class BashOperator(BaseOperator):
     def execute(self, context: Context) -> Any:
         from slipstream.sdk.operators import shell
 
-        if not isinstance(self.bash_command, str):
-            raise TypeError(f"bash_command must be a string, not {self.bash_command!r:.100}")
         if self.cwd is not None and not os.path.isdir(self.cwd):
             raise AirflowException(f"cwd {self.cwd!r} is not a directory")
         # Inheriting the environment is much cheaper than passing a copy of it.
         inherits = self.env is None and type(self).get_env is BashOperator.get_env
         env = None if inherits else self.get_env(context)
-        say(f"Running command: {self.bash_command}")
         code, last_line = shell.run(
             self.bash_command, as_script=self._is_script, env=env, cwd=self.cwd, encoding=self.output_encoding
         )
         if code in self.skip_on_exit_code:
             raise AirflowSkipException(f"the command returned exit code {code}")
         if code:
-            raise AirflowException(f"Bash command failed{shell.account_of(code)}")
+            raise AirflowException(shell.account_of_failure(code))
         if last_line is not None:
             return self.output_processor(last_line)
         if self.do_xcom_push:

@@ -26,6 +26,20 @@ def determine_kwargs(
     return {name: kwargs[name] for name in names if name not in filled}
 
 
+def check_callable(python_callable: object) -> None:
+    if not callable(python_callable):
+        raise TypeError(f"python_callable must be a function, not {python_callable!r:.100}; pass it uncalled")
+
+
+def awaited(result: Any) -> Any:
+    """What a call gives in the end, whether or not the function is an `async def`."""
+    if isinstance(result, CoroutineType):
+        import asyncio
+
+        return asyncio.run(result)
+    return result
+
+
 class PythonOperator(BaseOperator):
     """Calls `python_callable` with `op_args`, `op_kwargs` and the values of the context that it names."""
 
@@ -43,10 +57,7 @@ class PythonOperator(BaseOperator):
         show_return_value_in_logs: bool = True,
         **kwargs: Any,
     ) -> None:
-        if not callable(python_callable):
-            raise TypeError(
-                f"python_callable must be a function, not {python_callable!r:.100}; pass it uncalled"
-            )
+        check_callable(python_callable)
         super().__init__(**kwargs)
         self.python_callable = python_callable
         self.op_args = op_args or ()
@@ -69,11 +80,7 @@ class PythonOperator(BaseOperator):
         return determine_kwargs(self.python_callable, self.op_args, context)
 
     def execute_callable(self) -> Any:
-        result = self.python_callable(*self.op_args, **self.op_kwargs)
-        if isinstance(result, CoroutineType):
-            import asyncio
-
-            return asyncio.run(result)
+        result = awaited(self.python_callable(*self.op_args, **self.op_kwargs))
         if shape_of(self.python_callable).is_generator:
             try:
                 while True:

@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 
 from slipstream.core import limits
 from slipstream.sdk.interruptions import unstoppable
+from slipstream.sdk.reporting import say
 
 # Looked up on import, so that a warm parent does it once for all its tasks.
 _BASH = shutil.which("bash") or "bash"
@@ -60,6 +61,9 @@ def run(
     command: str, *, as_script: bool, env: Mapping[str, str] | None, cwd: str | None, encoding: str
 ) -> tuple[int, str | None]:
     """The exit code, and the last line of output unless it is too long to keep."""
+    if not isinstance(command, str):
+        raise TypeError(f"bash_command must be a string, not {command!r:.100}")
+    say(f"Running command: {command}")
     output = _Output(encoding)
     with ExitStack() as cleanup:
         arguments = [_BASH, "-c", command]
@@ -76,10 +80,8 @@ def run(
         cleanup.callback(os.close, reader)
         bash = None
         try:
-            with (
-                unstoppable(),
-                open(writer, "wb", buffering=0) as pipe,
-            ):  # or a stop would not know whom to end
+            # A stop that came before `bash` is set would not know whom to end.
+            with unstoppable(), open(writer, "wb", buffering=0) as pipe:
                 # In a session of its own, so that the command can be signalled together with its children.
                 bash = subprocess.Popen(
                     arguments, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
@@ -95,13 +97,12 @@ def run(
             raise
 
 
-def account_of(code: int) -> str:
-    """Completes "Bash command failed"."""
+def account_of_failure(code: int) -> str:
     names = {number.value: number.name for number in signal.Signals}
     if code < 0:
-        return f": it was ended by {names.get(-code, f'signal {-code}')}"
+        return f"Bash command failed: it was ended by {names.get(-code, f'signal {-code}')}"
     meaning = f", which is how a shell reports {names[code - 128]}" if code - 128 in names else ""
-    return f" with exit code {code}{meaning}"
+    return f"Bash command failed with exit code {code}{meaning}"
 
 
 def _relay(reader: int, bash: "subprocess.Popen[bytes]", output: _Output, deadline: float | None) -> None:

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 from slipstream.sdk.context import Context
 from slipstream.sdk.exceptions import AirflowFailException
 from slipstream.sdk.operators import shell
-from slipstream.sdk.reporting import say
 from slipstream.sdk.sensors.base import BaseSensorOperator
 
 
@@ -32,12 +31,9 @@ class BashSensor(BaseSensorOperator):
         self.retry_exit_code = retry_exit_code
 
     def poke(self, context: Context) -> bool:
-        if not isinstance(self.bash_command, str):
-            raise TypeError(f"bash_command must be a string, not {self.bash_command!r:.100}")
-        say(f"Running command: {self.bash_command}")
         code, _ = shell.run(
             self.bash_command, as_script=False, env=self.env, cwd=None, encoding=self.output_encoding
         )
         if code and self.retry_exit_code not in (None, code):
-            raise AirflowFailException(f"Bash command failed{shell.account_of(code)}")
+            raise AirflowFailException(shell.account_of_failure(code))
         return code == 0

@@ -1,12 +1,11 @@
 """A sensor that calls a function."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from types import CoroutineType
 from typing import Any
 
 from slipstream.sdk.context import Context
 from slipstream.sdk.decorated import DecoratedOperator
-from slipstream.sdk.operators.python import determine_kwargs
+from slipstream.sdk.operators.python import awaited, check_callable, determine_kwargs
 from slipstream.sdk.sensors.base import BaseSensorOperator, PokeReturnValue
 
 
@@ -24,10 +23,7 @@ class PythonSensor(BaseSensorOperator):
         templates_dict: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        if not callable(python_callable):
-            raise TypeError(
-                f"python_callable must be a function, not {python_callable!r:.100}; pass it uncalled"
-            )
+        check_callable(python_callable)
         super().__init__(**kwargs)
         self.python_callable = python_callable
         self.op_args = op_args or []
@@ -37,13 +33,8 @@ class PythonSensor(BaseSensorOperator):
     def poke(self, context: Context) -> PokeReturnValue:
         context["templates_dict"] = self.templates_dict
         context.update(self.op_kwargs)
-        found = self.python_callable(
-            *self.op_args, **determine_kwargs(self.python_callable, self.op_args, context)
-        )
-        if isinstance(found, CoroutineType):  # which would count as true without ever having run
-            import asyncio
-
-            found = asyncio.run(found)
+        kwargs = determine_kwargs(self.python_callable, self.op_args, context)
+        found = awaited(self.python_callable(*self.op_args, **kwargs))
         return found if isinstance(found, PokeReturnValue) else PokeReturnValue(bool(found))
 
 
