@@ -8,6 +8,7 @@ from slipstream.core.dialects import Dialect
 from slipstream.sdk.context import Context
 from slipstream.sdk.exceptions import AirflowException, AirflowSkipException
 from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.operators.arguments import exit_codes
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -43,9 +44,7 @@ class BashOperator(BaseOperator):
         self.env = env
         self.append_env = append_env
         self.output_encoding = output_encoding
-        self.skip_on_exit_code = (
-            [skip_on_exit_code] if isinstance(skip_on_exit_code, int) else skip_on_exit_code or []
-        )
+        self.skip_on_exit_code = exit_codes(skip_on_exit_code)
         self.cwd = cwd
         self.output_processor = output_processor
 

@@ -20,6 +20,7 @@ from slipstream.sdk.exceptions import (
 )
 from slipstream.sdk.instances import TaskInstance, page_url
 from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.operators.arguments import as_list
 from slipstream.sdk.operators.branch import BranchMixIn, SkipMixin
 from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.reporting import say
@@ -28,10 +29,6 @@ from slipstream.sdk.waiting import now
 
 _User = Mapping[str, str]
 _Notifier = Callable[[Context], object]
-
-
-def _as_list(value: Any, single: type) -> list[Any]:
-    return [value] if isinstance(value, single) else list(value or ())
 
 
 class HITLTrigger(StandardTrigger):
@@ -95,11 +92,11 @@ class HITLOperator(BaseOperator):
         self.subject = subject
         self.body = body
         self.options = options
-        self.defaults = None if defaults is None else _as_list(defaults, str)
+        self.defaults = None if defaults is None else as_list(defaults)
         self.multiple = multiple
         self.params = ParamsDict(params)  # the form has none of the DAG's
         self.notifiers = [notifiers] if callable(notifiers) else list(notifiers or ())
-        self.assigned_users = _as_list(assigned_users, dict)
+        self.assigned_users = as_list(assigned_users, dict)
         self.response_timeout = response_timeout
         self.validate_options()
         self.validate_defaults()
@@ -160,7 +157,7 @@ class HITLOperator(BaseOperator):
         options: str | Sequence[str] | None = None,
         params_input: Mapping[str, Any] | None = None,
     ) -> str:
-        chosen, ti = _as_list(options, str), task_instance
+        chosen, ti = as_list(options), task_instance
         self.validate_chosen_options(chosen)
         if unknown := set(params_input or ()) - set(self.params):
             raise ValueError(f"{min(unknown)!r} is not one of the task's params")

@@ -12,6 +12,7 @@ from slipstream.sdk.context import KEYS, Context
 from slipstream.sdk.decorated import DecoratedOperator
 from slipstream.sdk.exceptions import AirflowException, AirflowSkipException
 from slipstream.sdk.instances import DagRun
+from slipstream.sdk.operators.arguments import as_list, exit_codes
 from slipstream.sdk.operators.branch import BaseBranchOperator
 from slipstream.sdk.operators.python import PythonOperator
 from slipstream.sdk.signatures import shape_of
@@ -26,10 +27,6 @@ _PORTABLE = frozenset(
         *("expanded_ti_count", "task_reschedule_count"),
     }
 )
-
-
-def _as_list(value: str | Iterable[str] | None) -> list[str]:
-    return [value] if isinstance(value, str) else list(value or ())
 
 
 def _portable(value: object) -> object:
@@ -69,9 +66,7 @@ class _BasePythonVirtualenvOperator(PythonOperator):
             raise ValueError(f"serializer must be one of {', '.join(_SERIALIZERS)}, not {serializer!r}")
         self.string_args = list(string_args or ())
         self.expect_airflow = expect_airflow
-        self.skip_on_exit_code = (
-            [skip_on_exit_code] if isinstance(skip_on_exit_code, int) else skip_on_exit_code or []
-        )
+        self.skip_on_exit_code = exit_codes(skip_on_exit_code)
         self.env_vars = env_vars
         self.inherit_env = inherit_env
 
@@ -123,12 +118,12 @@ class PythonVirtualenvOperator(_BasePythonVirtualenvOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.requirements = _as_list(requirements)
+        self.requirements = as_list(requirements)
         self.python_version = python_version
         self.system_site_packages = system_site_packages
         self.pip_install_options = pip_install_options
-        self.index_urls = None if index_urls is None else _as_list(index_urls)
-        self.index_urls_from_connection_ids = _as_list(index_urls_from_connection_ids)
+        self.index_urls = None if index_urls is None else as_list(index_urls)
+        self.index_urls_from_connection_ids = as_list(index_urls_from_connection_ids)
         self.venv_cache_path = venv_cache_path
 
     def execute_callable(self) -> Any:
