@@ -73,14 +73,18 @@ _INLINE_CODE = re.compile(r"-(?:[a-zA-Z]*[cer]|s|-eval)?")
 _Reader = Callable[[str], Reading]
 
 
+class _HereDocument(NamedTuple):
+    delimiter: str
+    quoted: bool
+    pipeline: list[list[str]]
+
+
 class _Shell:
     def __init__(self, text: str) -> None:
         self.reading = Reading(_SUBSCRIPT_COMMAND.findall(text), [])
         self._text, self._at = text, 0
         self._shape = self.reading.shape
-        self._documents: list[
-            tuple[str, bool, list[list[str]]]
-        ] = []  # delimiter, whether quoted, its pipeline
+        self._documents: list[_HereDocument] = []  # those whose bodies begin on the next line
 
     def commands(self, *, nested: bool = False) -> None:
         pipeline: list[list[str]] = [[]]
@@ -177,9 +181,9 @@ class _Shell:
         start = self._at
         target = self._word()
         if operator in ("<<", "<<-"):
-            self._documents.append(
-                (target.lstrip("\\"), target != self._text[start : self._at].replace("\\", "\0"), pipeline)
-            )
+            written = self._text[start : self._at]
+            quoted = written != target or "\\" in written
+            self._documents.append(_HereDocument(target.lstrip("\\"), quoted, pipeline))
         return [target] if operator == "<<<" else []
 
     def _here_documents(self) -> None:
