@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from slipstream.compat.names import assets, authoring, providers, settings, testing, waiting
+from slipstream.compat.names import alerts, assets, authoring, models, providers, settings, testing, waiting
 
-_AREAS = authoring, waiting, assets, settings, providers, testing
+_AREAS = authoring, waiting, assets, models, alerts, settings, providers, testing
 
 
 def _entries(table: str) -> Iterator[tuple[str, Any]]:

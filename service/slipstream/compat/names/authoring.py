@@ -19,6 +19,7 @@ HOMES = {
     "operator": "BaseOperator",
     "operators.bash": "BashOperator",
     "operators.branch": "BaseBranchOperator BranchPythonOperator ShortCircuitOperator SkipMixin",
+    "operators.calendar": "BranchDateTimeOperator BranchDayOfWeekOperator WeekDay",
     "operators.empty": "EmptyOperator",
     "operators.latest_only": "LatestOnlyOperator",
     "operators.python": "PythonOperator",
@@ -40,6 +41,7 @@ NOT_NATIVE = {
     "mapped": "MappedOperator OperatorPartial",
     "operators.branch": "BranchMixIn",
     "operators.empty": "DummyOperator",
+    "operators.smooth": "SmoothOperator",
     "roles": "ContextWrapper",
     "unsupported": "SubDagOperator",
     "xcom_arg": "ConcatXComArg MapXComArg ZipXComArg",
@@ -75,7 +77,19 @@ _INTERVAL_TIMETABLES = "CronDataIntervalTimetable DeltaDataIntervalTimetable"
 _TRIGGER_TIMETABLES = "CronTriggerTimetable DeltaTriggerTimetable MultipleCronTriggerTimetable"
 _SIMPLE_TIMETABLES = "ContinuousTimetable NullTimetable OnceTimetable"
 
+# Below both `airflow` and `airflow.providers.standard`.
+_STANDARD = {
+    "operators.bash": "BashOperator",
+    "operators.branch": "BaseBranchOperator BranchMixIn",
+    "operators.datetime": "BranchDateTimeOperator",
+    "operators.empty": "EmptyOperator",
+    "operators.latest_only": "LatestOnlyOperator",
+    "operators.smooth": "SmoothOperator",
+    "operators.weekday": "BranchDayOfWeekOperator",
+}
 OFFERS = {
+    **_STANDARD,
+    **{f"providers.standard.{module}": names for module, names in _STANDARD.items()},
     "": "DAG XComArg AirflowException __version__",
     "decorators": f"{_DECORATORS} TaskDecorator",
     "decorators.base": _DECORATOR_BASES,
@@ -96,26 +110,19 @@ OFFERS = {
     "models.taskmixin": "DependencyMixin",
     "models.xcom": "XCOM_RETURN_KEY LazyXComAccess LazyXComSelectSequence=LazyXComAccess",
     "models.xcom_arg": _XCOM_ARGS,
-    "operators.bash": "BashOperator",
     "operators.bash_operator": "BashOperator",
-    "operators.branch": "BaseBranchOperator BranchMixIn",
     "operators.branch_operator": "BaseBranchOperator",
     "operators.dummy": "DummyOperator EmptyOperator",
     "operators.dummy_operator": "DummyOperator",
-    "operators.empty": "EmptyOperator",
-    "operators.latest_only": "LatestOnlyOperator",
     "operators.latest_only_operator": "LatestOnlyOperator",
     "operators.python": f"{_PYTHON} is_venv_installed task",
     "operators.python_operator": _PYTHON,
     "operators.subdag": "SubDagOperator",
     "operators.subdag_operator": "SubDagOperator",
     "plugins_manager": "AirflowPlugin",
-    "providers.standard.operators.bash": "BashOperator",
-    "providers.standard.operators.branch": "BaseBranchOperator BranchMixIn",
-    "providers.standard.operators.empty": "EmptyOperator",
-    "providers.standard.operators.latest_only": "LatestOnlyOperator",
     "providers.standard.operators.python": _PYTHON,
     "providers.standard.utils.skipmixin": "SkipMixin",
+    "providers.standard.utils.weekday": "WeekDay",
     "sdk": "DAG BaseOperator Context get_current_context literal Param ParamsDict XComArg Label"
     " EdgeModifier TaskInstance TaskInstanceState DagRunState TriggerRule WeightRule EventsTimetable"
     " TaskGroup BaseBranchOperator BranchMixIn SkipMixin BaseOperatorLink"
@@ -165,6 +172,7 @@ OFFERS = {
     "utils.template": "literal",
     "utils.trigger_rule": "TriggerRule",
     "utils.types": "DagRunType NOTSET ArgNotSet",
+    "utils.weekday": "WeekDay",
     "utils.weight_rule": "WeightRule",
     "utils.xcom": "XCOM_RETURN_KEY",
     "version": "version",

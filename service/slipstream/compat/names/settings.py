@@ -31,4 +31,5 @@ OFFERS = {
 MIRRORS = {
     "airflow.configuration": "slipstream.sdk.configuration",
     "airflow.sdk.configuration": "slipstream.sdk.configuration",
+    "airflow.settings": "slipstream.sdk.settings",
 }

@@ -1,0 +1,45 @@
+"""The tables of Airflow's database, and its sessions."""
+
+_TABLES = (
+    "DagPickle DagTag DagWarning Log Pool RenderedTaskInstanceFields SlaMiss TaskFail TaskReschedule Trigger"
+)
+_SESSIONS = "NEW_SESSION create_session=Session provide_session"
+
+NOT_NATIVE = {
+    "models": "get_last_dagrun DagModel",
+    "orm": f"{_TABLES} AssetEventModel AssetModel BaseJob DatasetEvent DatasetModel Job NEW_SESSION"
+    " ParseImportError SerializedDagModel Session provide_session",
+    "xcom_model": "XCom",
+}
+
+OFFERS = {
+    "jobs.base_job": "BaseJob",
+    "jobs.job": "Job",
+    "models": f"{_TABLES} DagModel ImportError=ParseImportError XCom",
+    "models.asset": "AssetEvent=AssetEventModel AssetModel",
+    "models.dag": "DagModel DagTag get_last_dagrun",
+    "models.dagwarning": "DagWarning",
+    "models.dataset": "Dataset DatasetEvent DatasetModel",
+    "models.errors": "ImportError=ParseImportError ParseImportError",
+    "models.log": "Log",
+    "models.pool": "Pool",
+    "models.renderedtifields": "RenderedTaskInstanceFields",
+    "models.serialized_dag": "SerializedDagModel",
+    "models.slamiss": "SlaMiss",
+    "models.taskfail": "TaskFail",
+    "models.taskreschedule": "TaskReschedule",
+    "models.trigger": "Trigger",
+    "models.xcom": "XCom BaseXCom=XCom XComModel=XCom",
+    "sdk.execution_time.xcom": "XCom",
+    "utils.db": _SESSIONS,
+    "utils.session": _SESSIONS,
+}
+
+ONLY_IN_AIRFLOW2 = (
+    "airflow.models.SlaMiss",
+    "airflow.models.TaskFail",
+    "airflow.models.dataset",
+    "airflow.models.slamiss",
+    "airflow.models.taskfail",
+)
+ONLY_IN_AIRFLOW3 = ("airflow.models.asset",)
