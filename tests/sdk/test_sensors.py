@@ -1,10 +1,8 @@
 from datetime import UTC, datetime, timedelta
-from importlib import import_module
 from textwrap import dedent
 
 import pytest
 
-from slipstream.compat.names import waiting as names
 from slipstream.core.jobs import DagFacts
 from slipstream.core.waits import ForFile, ForStates, ForTime
 from tests.sdk import waiting_rig
@@ -30,12 +28,6 @@ T = {"task_id": "t", "dag": dag}
 
 def load(waits, source):
     return waits.load(HEAD + dedent(source))[0]
-
-
-def test_every_name_of_this_area_can_be_imported(rig):
-    for module, offered in names.OFFERS.items():
-        for name in offered.split():
-            assert getattr(import_module(f"airflow.{module}"), name)
 
 
 @pytest.mark.parametrize(

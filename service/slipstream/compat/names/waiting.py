@@ -15,10 +15,6 @@ _PYTHONS = (
     " BranchPythonVirtualenvOperator BranchExternalPythonOperator"
 )
 _GROUP_ERRORS = "ExternalTaskGroupFailedError ExternalTaskGroupNotFoundError DuplicateStateError"
-_ERRORS = (
-    "AirflowException ExternalTaskFailedError ExternalDagFailedError ExternalDagNotFoundError"
-    " ExternalTaskNotFoundError HITLTimeoutError HITLRejectException"
-)
 
 HOMES = {
     "operators.hitl": _PEOPLE,
@@ -36,7 +32,7 @@ HOMES = {
     "triggers.temporal": _TEMPORAL_TRIGGERS,
 }
 NOT_NATIVE = {
-    "exceptions": f"{_ERRORS} DagIsPaused",
+    "exceptions": "DagIsPaused",
     "operators.hitl": "request_input",
     "operators.subprocess_hook": "SubprocessHook SubprocessResult",
     "operators.trigger_dagrun": "trigger_dag XCOM_RUN_ID XCOM_LOGICAL_DATE_ISO",
@@ -83,7 +79,7 @@ OFFERS = {
     **_STANDARD,
     **{f"providers.standard.{module}": names for module, names in _STANDARD.items()},
     "api.common.trigger_dag": "trigger_dag",
-    "providers.standard.exceptions": f"{_ERRORS} {_GROUP_ERRORS}",
+    "providers.standard.exceptions": _GROUP_ERRORS,
     "providers.standard.operators.hitl": f"{_PEOPLE} request_input",
     "providers.standard.sensors.time": _TIME,
     "sdk": "BaseSensorOperator PokeReturnValue",
