@@ -40,27 +40,32 @@ class Worker:
     async def run_one(self, attempt: str, signals: asyncio.Queue[None]) -> None:
         async with asyncio.TaskGroup() as tasks:
             relaying = tasks.create_task(self._keep_relaying())
-            ready = tasks.create_task(self._until(lambda: self._is_dismissed or self.has_room()))
-            signalled = tasks.create_task(signals.get())
-            await asyncio.wait([ready, signalled], return_when=asyncio.FIRST_COMPLETED)
-            if not signalled.done():
+            if await self._until_or_signal(lambda: self._is_dismissed or self.has_room(), signals):
                 self.take(attempt)
-            ready.cancel()
-            signalled.cancel()
             await self._end(signals, "its Pod was told to end", relaying)
 
     async def _end(self, signals: asyncio.Queue[None], reason: str, relaying: asyncio.Task[None]) -> None:
         """Once nothing runs. Tasks are stopped at one more signal, and left to their lease at the next."""
-        idle = asyncio.create_task(self._until(lambda: not (self._relay and self._relay.held)))
-        for self._stop in (None, reason):
-            self._change()
-            signalled = asyncio.create_task(signals.get())
-            await asyncio.wait([idle, signalled], return_when=asyncio.FIRST_COMPLETED)
-            signalled.cancel()
-        idle.cancel()
+        await self._until_or_signal(self._is_idle, signals)
+        self._stop = reason
+        self._change()
+        await self._until_or_signal(self._is_idle, signals)
         if self._relay and self._relay.is_leased:
             await self._relay.leave()
         relaying.cancel()
+
+    def _is_idle(self) -> bool:
+        return not (self._relay and self._relay.held)
+
+    async def _until_or_signal(self, is_so: Callable[[], bool], signals: asyncio.Queue[None]) -> bool:
+        """False if a signal ended the wait."""
+        reached, signalled = asyncio.create_task(self._until(is_so)), asyncio.create_task(signals.get())
+        try:
+            done, _ = await asyncio.wait([reached, signalled], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            reached.cancel()
+            signalled.cancel()
+        return signalled not in done
 
     # The bench.
 
