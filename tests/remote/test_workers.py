@@ -218,6 +218,35 @@ def test_a_log_is_live_and_a_stop_reaches_the_worker_and_a_drain_waits(server, w
     assert tries(server) == ["1 worker", "2 worker"]
 
 
+def test_a_worker_for_one_attempt_stops_it_at_a_signal_or_exits_when_it_ends(broker, server):
+    def run_try(number):
+        ((attempt,),) = until(lambda: server.sql(f"SELECT id::text FROM attempt WHERE try_number = {number}"))
+        return worker.launch(f"--attempt={attempt}").process
+
+    server.start(*on_celery(broker))
+    # An attempt is made only for a queue with a free slot. This worker offers one, and never claims.
+    idle = remote.Renew(
+        worker="w",
+        name="w",
+        queues=("default",),
+        slots=1,
+        is_draining=False,
+        stopping=frozenset(),
+        waits=False,
+    )
+    server.request("POST", remote.PATH, msgpack.encode(idle), {"Authorization": f"Bearer {TOKEN}"})
+    server.define("long", LOCKED.replace("KIND", "PythonOperator"))
+    server.trigger("long")
+    with Worker(server, broker) as worker:
+        first = run_try(1)
+        until(server.journal)
+        worker.signal(signal.SIGTERM)
+        assert first.wait(30) == 0 and "its Pod was told to end" in reason_of_try(server, 1)
+        server.open_gate("work")
+        assert run_try(2).wait(30) == 0
+        assert server.finish("long") == "success" and tries(server) == ["1 worker", "2 worker"]
+
+
 def test_a_task_outlives_a_restart_of_the_server_and_of_its_worker(server, worker, broker):
     begin(server)
     server.stop(signal.SIGKILL)
