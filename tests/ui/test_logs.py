@@ -43,6 +43,7 @@ with DAG("live", schedule=None):
 
     first() >> talk()
 """
+KEEP_SOCKETS = "window.sockets = []; WebSocket = class extends WebSocket { constructor(url) { super(url); sockets.push(this) } }"
 
 
 @pytest.fixture(scope="module")
@@ -141,9 +142,7 @@ def test_a_log_is_followed_from_before_its_start_through_a_lost_link_and_a_flood
     shared.trigger("live")
     until(lambda: shared.instances("live"))
     window = visit(shared)
-    window.page.add_init_script(
-        "window.sockets = []; WebSocket = class extends WebSocket { constructor(url) { super(url); sockets.push(this) } }"
-    )
+    window.page.add_init_script(KEEP_SOCKETS)
     page = window.open("/dags/live/runs/r/tasks/talk")
     expect(page.get_by_text("This try has not started.")).to_be_visible()
     shared.open_gate("begin")
@@ -178,3 +177,33 @@ def test_a_missing_log_is_explained(logged, visit):
         path.unlink()
     assert logged.get(run_path("logs", "gone") + "/taskInstances/varied/logs/1/range")["has_process"]
     expect(window.open("/dags/logs/runs/gone/tasks/varied").get_by_text("has been removed")).to_be_visible()
+
+
+def test_answers_that_come_after_the_log_was_left_change_nothing(logged, visit):
+    window = visit(logged)
+    window.allow("ERR_FAILED")
+    window.page.add_init_script(KEEP_SOCKETS)
+    held = []
+
+    def leave_and_then(answer):
+        until(lambda: page.evaluate("1") and held)
+        page.get_by_role("link", name="XComs").click()
+        expect(page.get_by_text("No XComs.")).to_be_visible()
+        route = held.pop()
+        answer(route)
+        if response := route.request.response():
+            response.finished()
+        with page.expect_response("**/xcomPreviews*"):
+            page.get_by_role("button", name="Look for new XComs").click()
+        assert page.url.endswith("/tasks/long/xcoms")
+
+    page = window.open("/dags/logs/runs/r/tasks/long?q=row+7+")
+    expect(page.get_by_role("search").get_by_role("status")).to_have_text("1 of 1")
+    page.route("**/search?*", lambda route: held.append(route))
+    page.get_by_label("Next match").click()
+    leave_and_then(lambda route: route.continue_())
+
+    page.route("**/range?*before=*", lambda route: held.append(route))
+    page.goto("/dags/logs/runs/r/tasks/long?at=0")
+    leave_and_then(lambda route: route.abort())
+    assert not page.evaluate("sockets.some(({url}) => url.includes('/follow'))")

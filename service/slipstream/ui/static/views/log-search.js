@@ -64,7 +64,7 @@ export class LogSearch {
   }
 
   /**
-   * The match after `offset`, or else the first.
+   * The match after `offset`, or else the first. None if the search was dropped meanwhile.
    * @param {number} offset
    * @returns {Promise<number | undefined>}
    */
@@ -74,7 +74,7 @@ export class LogSearch {
       this.#wanted = this.offsets.length + MATCHES_AHEAD;
       await this.advance();
     }
-    return next() ?? this.offsets[0];
+    return this.#isDropped ? undefined : (next() ?? this.offsets[0]);
   }
 
   /**

@@ -35,6 +35,7 @@ export class LogWindow {
   #timer = 0;
   #moves = 0;
   #isPaging = false;
+  #isClosed = false;
 
   /**
    * @param {TryRef} which
@@ -46,6 +47,7 @@ export class LogWindow {
   }
 
   close() {
+    this.#isClosed = true;
     this.#moves++;
     this.#hangUp();
   }
@@ -95,7 +97,7 @@ export class LogWindow {
   /** Asks for what follows the last line, if that is the log's last. */
   listen() {
     this.#hangUp();
-    if (!this.isAtEnd) return;
+    if (!this.isAtEnd || this.#isClosed) return;
     // A follower that has fallen far behind skips ahead. What it skipped is read when it scrolls up.
     const from = { offset: this.end, tail_bytes: this.isFollowing ? TAIL_BYTES : null };
     const socket = socketTo(`${LOG}/follow`, { ...this.which, ...from, keepalive: KEEPALIVE_SECONDS });
