@@ -155,6 +155,30 @@ def test_a_lost_connection_shows_and_heals_and_an_ended_login_leads_to_the_form(
     expect(page.get_by_label("Username")).to_be_visible()
 
 
+def test_a_read_that_a_proxy_drops_is_made_again(shared, visit):
+    shared.define("dropped", 'with DAG("dropped"): EmptyOperator(task_id="work")')
+    shared.run("dropped", "only")
+    pages = []
+    for tab, read in [("", "**/grid?*"), ("runs", "**/dagRuns?*")]:
+        window = visit(shared)
+        window.allow("status of 502")
+        window.page.route(read, lambda route: route.fulfill(status=502), times=1)
+        pages.append(window.open(f"/dags/dropped/{tab}"))
+        expect(window.page.get_by_role("alert")).to_have_text("The answer was 502")
+    for page in pages:
+        expect(page.get_by_role("link", name="only")).to_be_visible()
+
+
+def test_the_rest_of_the_failing_dags_are_listed_from_their_first_page(shared, visit):
+    source = 'for n in range(6):\n    with DAG(f"sick_{n}"): task(lambda: 1 / 0, task_id="t")()'
+    shared.define("sick_5", source)
+    for number in range(6):
+        shared.trigger(f"sick_{number}")
+    page = visit(shared).open("/?page=2&q=sick")
+    page.locator(".attention section", has_text="Failing").get_by_role("link", name="more").click()
+    expect(page.locator("td.name .strong")).to_have_count(6)
+
+
 def test_it_works_behind_a_proxy_under_a_prefix(server, visit):
     base = f"http://127.0.0.1:{(port := free_port())}/team/pipelines"
     server.start(f"--base-url={base}").define("orders", ORDERS.replace("BODY", 'gate("load")'))

@@ -23,6 +23,8 @@ export class ApiError extends Error {
     this.status = status;
     /** The part of the request that was wrong, such as "conf.size", if the answer names one. */
     this.field = typeof detail === "string" ? "" : (detail[0]?.loc.slice(1).join(".") ?? "");
+    /** Whether the same request may be answered later: the server, its database or a proxy is away. */
+    this.mayPass = status === 0 || status > 500;
   }
 }
 

@@ -24,6 +24,7 @@ import { may, session } from "./session.js";
 /** @typedef {import("./dom.js").Self<any>} Owner */
 
 const LONGEST_PAUSE_MS = 4000;
+const RETRY_MS = 4000;
 const REST_MS = 100;
 
 /** @type {Set<(change: Change | null) => void>} */
@@ -141,6 +142,15 @@ export function coalesced(owner, work) {
 }
 
 /**
+ * The socket may never notice a short outage, so no change would lead to another read.
+ * @param {ApiError} error
+ * @param {() => void} reload
+ */
+export function retryAfter(error, reload) {
+  if (error.mayPass) setTimeout(reload, RETRY_MS);
+}
+
+/**
  * @template T
  * @typedef {{data: T | undefined, error: ApiError | undefined, reload: () => void}} Resource
  */
@@ -171,9 +181,8 @@ export function watch(owner, route, values, concerns) {
       if (given) outcome = { data: await call("get", route, given) };
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
-      const mayPass = error.status === 0 || error.status > 500;
-      outcome = { data: mayPass ? last.data : undefined, error };
-      if (error.status === 503) setTimeout(reload, LONGEST_PAUSE_MS); // no event says that the database is back
+      outcome = { data: error.mayPass ? last.data : undefined, error };
+      retryAfter(error, reload);
     }
     if (request === requests) last = outcome;
     redraw();

@@ -233,8 +233,8 @@ function attention({ failing, running, late, questions }) {
   return h(
     ".attention",
     null,
-    panel("Failing", "failed", failing.total, failures, linkHere({ show: "failed" })),
-    panel("Running", "running", running.total, runs, linkHere({ show: "running" })),
+    panel("Failing", "failed", failing.total, failures, linkHere({ show: "failed", page: null })),
+    panel("Running", "running", running.total, runs, linkHere({ show: "running", page: null })),
     h(
       ".stack",
       null,

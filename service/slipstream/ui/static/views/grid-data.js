@@ -2,13 +2,12 @@
 
 import { ApiError, call, DAG } from "../lib/api.js";
 import { redraw } from "../lib/dom.js";
-import { coalesced, onChange } from "../lib/live.js";
+import { coalesced, onChange, retryAfter } from "../lib/live.js";
 
 /** @typedef {Api["GridRun"] & {dag_id: string, cells: string}} Run */
 /** @typedef {Omit<Api["Grid"], "rows" | "runs"> & {rows: Api["GridRow"][], runs: Run[]}} GridData */
 
 const LONGEST_QUERY = 4000;
-const AFTER_OUTAGE_MS = 4000;
 
 /**
  * @param {import("../lib/live.js").Owner} owner
@@ -51,8 +50,8 @@ export function watchGrid(owner, dag_id, values) {
     } catch (failure) {
       if (!(failure instanceof ApiError)) throw failure;
       [error, changed] = [failure, null];
-      if (failure.status > 0 && failure.status <= 500) data = undefined;
-      if (failure.status === 503) setTimeout(reload, AFTER_OUTAGE_MS);
+      if (!failure.mayPass) data = undefined;
+      retryAfter(failure, reload);
     }
     redraw();
   }
