@@ -2,8 +2,8 @@
 
 import { ApiError } from "./lib/api.js";
 import { h, redraw, start } from "./lib/dom.js";
+import { connect } from "./lib/events.js";
 import { sentence } from "./lib/format.js";
-import { connect } from "./lib/live.js";
 import { followLinks, linkTo, segments } from "./lib/router.js";
 import { prefer, session } from "./lib/session.js";
 import { ADMIN_PAGES, Admin } from "./pages/admin.js";
@@ -14,10 +14,12 @@ import { Home } from "./pages/home.js";
 import { Login } from "./pages/login.js";
 import { RunPage } from "./pages/run.js";
 import { TaskPage } from "./pages/task.js";
+import { listenForPalette } from "./palette/dialog.js";
 import { empty } from "./parts/basics.js";
+import { dialogInView } from "./parts/dialogs.js";
 import { frame } from "./parts/frame.js";
-import { closeMenusWhenDone, overlays, toast } from "./parts/overlays.js";
-import { listenForPalette } from "./parts/palette.js";
+import { closeMenusWhenDone } from "./parts/menus.js";
+import { toast, toastsInView } from "./parts/toasts.js";
 
 /** @param {string[]} parts what follows "dags" in the path */
 function dagPage([dag_id, runs = "", dag_run_id, tasks = "", task_id, ...rest]) {
@@ -53,7 +55,7 @@ if (session.user) {
   closeMenusWhenDone();
   listenForPalette();
   connect();
-  start(document.body, () => [frame(page()), overlays()]);
+  start(document.body, () => [frame(page()), toastsInView(), dialogInView()]);
   setInterval(redraw, 1000); // for clocks and durations; it asks the server nothing
 } else {
   start(document.body, () => Login({}));

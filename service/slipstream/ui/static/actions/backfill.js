@@ -6,12 +6,13 @@ import { counted } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { go, linkOf } from "../lib/router.js";
 import { loaded } from "../parts/basics.js";
-import { bound, checkbox, field, select } from "../parts/forms.js";
-import { openDialog, toast } from "../parts/overlays.js";
-import { checkedField, problemIn } from "../parts/param-field.js";
+import { openDialog } from "../parts/dialogs.js";
+import { bound, checkbox, field, select, toggle } from "../parts/forms.js";
 import { paramsForm } from "../parts/params.js";
+import { checkedField, problemIn } from "../parts/problems.js";
+import { toast } from "../parts/toasts.js";
 import { atOnce } from "./direct.js";
-import { comingRuns, LISTED, previewOf, scrolling, toggle } from "./preview.js";
+import { comingRuns, LISTED, previewOf, scrolling } from "./preview.js";
 
 /** @type {[Api["BackfillResponse"]["reprocess_behavior"], string][]} */
 export const REPROCESSING = [
@@ -72,11 +73,11 @@ function show({ backfills, total_entries, run_again, left_as_they_are }) {
 }
 
 /**
- * @param {import("../lib/live.js").Owner} self
+ * @param {import("../lib/events.js").Owner} self
  * @param {Api["DagDetails"]} dag
  * @param {string} from_date
  * @param {string} to_date
- * @returns {import("../parts/overlays.js").Form}
+ * @returns {import("../parts/dialogs.js").Form}
  */
 function backfillForm(self, dag, from_date, to_date) {
   const { dag_id } = dag;

@@ -2,7 +2,9 @@
 
 import { call, DAG } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { openDialog, toast } from "../parts/overlays.js";
+import { openDialog } from "../parts/dialogs.js";
+import { toggle } from "../parts/forms.js";
+import { toast } from "../parts/toasts.js";
 import {
   instanceList,
   LISTED,
@@ -12,7 +14,6 @@ import {
   reachToggles,
   stopWarning,
   tasks,
-  toggle,
   withinReach,
 } from "./preview.js";
 

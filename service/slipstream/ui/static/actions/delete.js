@@ -6,9 +6,10 @@ import { counted } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { go, linkOf, linkTo } from "../lib/router.js";
 import { loaded, notice } from "../parts/basics.js";
+import { openDialog } from "../parts/dialogs.js";
 import { bound, field } from "../parts/forms.js";
-import { openDialog, toast } from "../parts/overlays.js";
 import { runName } from "../parts/runs.js";
+import { toast } from "../parts/toasts.js";
 import { tasks } from "./preview.js";
 
 /** @param {import("../parts/runs.js").RunRef} ref */

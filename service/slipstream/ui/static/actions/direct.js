@@ -2,7 +2,7 @@
 
 import { ApiError } from "../lib/api.js";
 import { sentence } from "../lib/format.js";
-import { toast } from "../parts/overlays.js";
+import { toast } from "../parts/toasts.js";
 
 /** @type {Set<string>} */
 const underWay = new Set();

@@ -2,7 +2,8 @@
 
 import { h } from "../lib/dom.js";
 import { about } from "../lib/live.js";
-import { openDialog, toast } from "../parts/overlays.js";
+import { openDialog } from "../parts/dialogs.js";
+import { toast } from "../parts/toasts.js";
 import { instanceList, previewOf, stopWarning, tasks } from "./preview.js";
 
 /**

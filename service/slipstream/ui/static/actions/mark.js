@@ -2,8 +2,9 @@
 
 import { call, RUN, TASK } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { openDialog, toast } from "../parts/overlays.js";
+import { openDialog } from "../parts/dialogs.js";
 import { refOf } from "../parts/runs.js";
+import { toast } from "../parts/toasts.js";
 import { endRun } from "./ending.js";
 import {
   instanceList,

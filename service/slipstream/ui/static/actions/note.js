@@ -1,10 +1,11 @@
 // The note on a run or a task.
 
 import { call, MASK, RUN, TASK } from "../lib/api.js";
+import { openDialog } from "../parts/dialogs.js";
 import { bound } from "../parts/forms.js";
-import { openDialog, toast } from "../parts/overlays.js";
-import { checkedField, MASKED } from "../parts/param-field.js";
+import { checkedField, MASKED } from "../parts/problems.js";
 import { refOf } from "../parts/runs.js";
+import { toast } from "../parts/toasts.js";
 import { nameOf } from "./preview.js";
 
 /**

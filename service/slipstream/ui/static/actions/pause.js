@@ -5,9 +5,11 @@ import { h } from "../lib/dom.js";
 import { counted, minute } from "../lib/format.js";
 import { about } from "../lib/live.js";
 import { may } from "../lib/session.js";
-import { openDialog, toast } from "../parts/overlays.js";
+import { openDialog } from "../parts/dialogs.js";
+import { toggle } from "../parts/forms.js";
+import { toast } from "../parts/toasts.js";
 import { atOnce, single } from "./direct.js";
-import { comingRuns, previewOf, toggle } from "./preview.js";
+import { comingRuns, previewOf } from "./preview.js";
 
 /** @typedef {Awaited<ReturnType<typeof backlogOf>>} Backlog */
 

@@ -2,11 +2,12 @@
 
 import { ApiError } from "../lib/api.js";
 import { h, redraw } from "../lib/dom.js";
+import { onChange } from "../lib/events.js";
 import { counted, period, sentence } from "../lib/format.js";
-import { about, coalesced, onChange } from "../lib/live.js";
+import { about, coalesced } from "../lib/live.js";
 import { loading, notice, stateBadge, table, time } from "../parts/basics.js";
-import { checkbox } from "../parts/forms.js";
-import { hasSubmitted } from "../parts/overlays.js";
+import { hasSubmitted } from "../parts/dialogs.js";
+import { toggle } from "../parts/forms.js";
 import { runName, taskName } from "../parts/runs.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */
@@ -17,10 +18,10 @@ export const LISTED = 100;
 /**
  * Asks again whenever the options differ, or a change that `concerns` it arrives.
  * @template O, T
- * @param {import("../lib/live.js").Owner} owner
+ * @param {import("../lib/events.js").Owner} owner
  * @param {() => O | null} options null while they are incomplete
  * @param {(options: O) => Promise<T>} ask
- * @param {(change: import("../lib/live.js").Change) => boolean} concerns
+ * @param {(change: import("../lib/events.js").Change) => boolean} concerns
  */
 export function previewOf(owner, options, ask, concerns) {
   /** @type {{of?: string, data?: T, error?: ApiError}} */
@@ -126,18 +127,6 @@ export const tasks = (count) => counted(count, "task");
 /** @param {import("../parts/runs.js").RunRef | import("../parts/runs.js").TaskRef} ref */
 export const nameOf = (ref) => ("task_id" in ref ? taskName(ref) : runName(ref.dag_run_id));
 
-/**
- * @template {string} K
- * @param {string} label
- * @param {Record<NoInfer<K>, boolean>} options
- * @param {K} name
- */
-export function toggle(label, options, name) {
-  return checkbox(label, options[name], (checked) => {
-    options[name] = checked;
-  });
-}
-
 export const noReach = () => ({
   include_upstream: false,
   include_downstream: false,
@@ -151,7 +140,7 @@ export const noReach = () => ({
  * @param {ReturnType<typeof noReach>} reach
  */
 export function withinReach({ dag_id, dag_run_id }, reach) {
-  return (/** @type {import("../lib/live.js").Change} */ change) =>
+  return (/** @type {import("../lib/events.js").Change} */ change) =>
     about(reach.include_past || reach.include_future ? { dag_id } : { dag_id, dag_run_id })(change);
 }
 

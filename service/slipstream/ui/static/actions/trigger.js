@@ -5,14 +5,15 @@ import { h } from "../lib/dom.js";
 import { about } from "../lib/live.js";
 import { go, linkOf } from "../lib/router.js";
 import { notice } from "../parts/basics.js";
-import { bound } from "../parts/forms.js";
-import { openDialog, toast } from "../parts/overlays.js";
-import { checkedField, problemIn } from "../parts/param-field.js";
+import { openDialog } from "../parts/dialogs.js";
+import { bound, toggle } from "../parts/forms.js";
 import { focusProblem, paramsForm } from "../parts/params.js";
+import { checkedField, problemIn } from "../parts/problems.js";
 import { runName } from "../parts/runs.js";
+import { toast } from "../parts/toasts.js";
 import { atOnce } from "./direct.js";
 import { backlogOf, setPaused, showBacklog } from "./pause.js";
-import { previewOf, toggle } from "./preview.js";
+import { previewOf } from "./preview.js";
 
 /** @typedef {{conf?: Record<string, unknown>, logical_date?: string}} Start */
 
@@ -40,11 +41,11 @@ export function triggerLike(run) {
 }
 
 /**
- * @param {import("../lib/live.js").Owner} self
+ * @param {import("../lib/events.js").Owner} self
  * @param {Api["DagDetails"]} dag
  * @param {Start} start
  * @param {boolean} othersWouldStart
- * @returns {import("../parts/overlays.js").Form}
+ * @returns {import("../parts/dialogs.js").Form}
  */
 function triggerForm(self, dag, { conf, logical_date = "" }, othersWouldStart) {
   const { dag_id } = dag;

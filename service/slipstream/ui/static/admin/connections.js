@@ -3,8 +3,9 @@ import { component, h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { ofType, watch } from "../lib/live.js";
 import { button, notice, paging, stateMark, table } from "../parts/basics.js";
+import { openDialog } from "../parts/dialogs.js";
 import { bound, checkbox, field, searched, searchFilter } from "../parts/forms.js";
-import { openDialog, toast } from "../parts/overlays.js";
+import { toast } from "../parts/toasts.js";
 import { changed, clipped, confirmRemoval, LITERAL, listCard, rowButtons } from "./list.js";
 
 /** @typedef {Api["ConnectionResponse"]} Connection */

@@ -3,7 +3,8 @@
 import { h } from "../lib/dom.js";
 import { queried } from "../lib/router.js";
 import { card, empty, iconButton, loaded, pager } from "../parts/basics.js";
-import { openDialog, toast } from "../parts/overlays.js";
+import { openDialog } from "../parts/dialogs.js";
+import { toast } from "../parts/toasts.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */
 

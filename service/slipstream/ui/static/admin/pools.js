@@ -18,9 +18,10 @@ import {
   table,
   tabs,
 } from "../parts/basics.js";
+import { openDialog } from "../parts/dialogs.js";
 import { bound, checkbox, field, searched, searchFilter } from "../parts/forms.js";
-import { openDialog, toast } from "../parts/overlays.js";
 import { runName, taskName } from "../parts/runs.js";
+import { toast } from "../parts/toasts.js";
 import { changed, clipped, confirmRemoval, LITERAL, listCard, rowButtons } from "./list.js";
 
 /** @typedef {Api["PoolResponse"]} Pool */

@@ -7,8 +7,9 @@ import { linkHere, queried } from "../lib/router.js";
 import { may, session } from "../lib/session.js";
 import { button, card, notice, paging, table, tabs, time } from "../parts/basics.js";
 import { copy } from "../parts/copy.js";
+import { openDialog } from "../parts/dialogs.js";
 import { bound, field, select } from "../parts/forms.js";
-import { openDialog, toast } from "../parts/overlays.js";
+import { toast } from "../parts/toasts.js";
 import { confirmRemoval, LITERAL, listCard } from "./list.js";
 import { NEW_PASSWORD, PASSWORD_RULE, ROLES, roleField } from "./users.js";
 

@@ -4,8 +4,9 @@ import { ofType, watch } from "../lib/live.js";
 import { linkTo } from "../lib/router.js";
 import { session } from "../lib/session.js";
 import { button, notice, paging, table, time } from "../parts/basics.js";
+import { openDialog } from "../parts/dialogs.js";
 import { bound, field, searched, searchFilter, select } from "../parts/forms.js";
-import { openDialog, toast } from "../parts/overlays.js";
+import { toast } from "../parts/toasts.js";
 import { clipped, confirmRemoval, LITERAL, listCard, rowButtons } from "./list.js";
 
 const ALL = "/api/v2/users";

@@ -3,8 +3,9 @@ import { component, h } from "../lib/dom.js";
 import { ofType, watch } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { button, iconButton, notice, paging, table, verbatim } from "../parts/basics.js";
+import { openDialog } from "../parts/dialogs.js";
 import { bound, field, searched, searchFilter } from "../parts/forms.js";
-import { openDialog, toast } from "../parts/overlays.js";
+import { toast } from "../parts/toasts.js";
 import { changed, clipped, confirmRemoval, LITERAL, listCard, rowButtons } from "./list.js";
 
 const ALL = "/api/v2/variables";

@@ -1,7 +1,7 @@
 // The assets, and one asset with its events and what came of them.
 
+import { createEvent, dagIds, dequeue, materialize } from "../actions/assets.js";
 import { clipped, listCard } from "../admin/list.js";
-import { createEvent, dagIds, dequeue, materialize } from "../assets/actions.js";
 import { component, h } from "../lib/dom.js";
 import { ofType, watch } from "../lib/live.js";
 import { linkOf, linkTo, setTitle } from "../lib/router.js";

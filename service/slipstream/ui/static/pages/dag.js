@@ -8,25 +8,11 @@ import { DAG } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { period, sentence } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
-import { linkOf, linkTo, queried, setTitle } from "../lib/router.js";
+import { linkOf, linkTo, setTitle } from "../lib/router.js";
 import { may } from "../lib/session.js";
-import {
-  button,
-  card,
-  empty,
-  facts,
-  loaded,
-  notice,
-  pageHeader,
-  pager,
-  paging,
-  tabs,
-  time,
-} from "../parts/basics.js";
-import { searched, searchFilter, selectFilter } from "../parts/forms.js";
+import { button, facts, loaded, notice, pageHeader, tabs, time } from "../parts/basics.js";
 import { importErrors } from "../parts/import-errors.js";
-import { menu } from "../parts/overlays.js";
-import { runTable } from "../parts/runs.js";
+import { menu } from "../parts/menus.js";
 import { whyButton } from "../parts/why.js";
 import { Backfills } from "../views/backfills.js";
 import { Calendar } from "../views/calendar.js";
@@ -35,32 +21,9 @@ import { Docs } from "../views/docs.js";
 import { Durations } from "../views/durations.js";
 import { Graph } from "../views/graph.js";
 import { Grid } from "../views/grid.js";
+import { Runs } from "../views/runs.js";
 
 /** @typedef {import("../lib/dom.js").Self<{dag: Api["DagDetails"]}>} OfDag */
-
-const Runs = component((/** @type {OfDag} */ self) => {
-  const { dag_id } = self.props.dag;
-  const filters = () => ({
-    dag_id,
-    order_by: "-run_after",
-    run_id_pattern: searched(),
-    state: queried("state") || null,
-    ...paging(),
-  });
-  const runs = watch(self, `${DAG}/dagRuns`, filters, about({ dag_id }, "run", "note", "dag"));
-  const states = ["queued", "running", "success", "failed"].map(
-    (state) => /** @type {[string, string]} */ ([state, state]),
-  );
-  return () =>
-    card(
-      ["Runs", h("span.count", null, runs.data?.total_entries?.toLocaleString("en"))],
-      [searchFilter("Search run ids"), selectFilter("State", "state", [["", "Any state"], ...states])],
-      loaded(runs, (page) => [
-        page.dag_runs.length ? runTable(page.dag_runs) : empty("No runs."),
-        pager(page.total_entries),
-      ]),
-    );
-});
 
 /** @type {Record<string, [label: string, show: (dag: Api["DagDetails"]) => import("../lib/dom.js").Child]>} */
 const TABS = {

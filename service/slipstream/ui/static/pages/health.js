@@ -3,12 +3,13 @@
 import { fold, timeline } from "../health/timeline.js";
 import { Workers } from "../health/workers.js";
 import { component, h } from "../lib/dom.js";
+import { connection, onHealth } from "../lib/events.js";
 import { bytes, counted, span } from "../lib/format.js";
-import { connection, healthListeners, watch } from "../lib/live.js";
+import { watch } from "../lib/live.js";
 import { linkHere, queried, setTitle } from "../lib/router.js";
 import { card, facts, loaded, loading, pageHeader, stateMark, table, tabs, time } from "../parts/basics.js";
 
-/** @typedef {import("../lib/live.js").Health} Report */
+/** @typedef {import("../lib/events.js").Health} Report */
 /** @typedef {import("../health/timeline.js").Stretch & {isOpen: boolean}} Gap */
 
 const GAP_MS = 3000;
@@ -146,8 +147,7 @@ const History = component((self) => {
     if (jump >= 0) fold(beats, heartbeat, shown);
     if (jump > GAP_MS || hasResumed) history.reload();
   }
-  healthListeners.add(extend);
-  self.onRemove(() => healthListeners.delete(extend));
+  onHealth(self, extend);
 
   function draw(
     /** @type {Answer<"/api/v2/monitor/heartbeats", "get">} */ { heartbeats: beats, gaps: found },

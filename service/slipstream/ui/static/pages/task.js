@@ -24,14 +24,14 @@ import {
   verbatim,
 } from "../parts/basics.js";
 import { retryButton } from "../parts/failure.js";
-import { menu } from "../parts/overlays.js";
+import { menu } from "../parts/menus.js";
 import { Questions } from "../parts/questions.js";
 import { runName, taskName } from "../parts/runs.js";
 import { Why } from "../parts/why.js";
 import { TaskDocs } from "../views/docs.js";
+import { Instances } from "../views/instances.js";
 import { Log } from "../views/log.js";
 import { XComs } from "../views/xcoms.js";
-import { Instances } from "./run.js";
 
 /** @typedef {import("../parts/runs.js").TaskRef} TaskRef */
 /** @typedef {Api["InstanceResponse"]} Instance */

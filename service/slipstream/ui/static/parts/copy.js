@@ -1,5 +1,5 @@
 import { iconButton } from "./basics.js";
-import { toast } from "./overlays.js";
+import { toast } from "./toasts.js";
 
 /** @param {string} text */
 async function write(text) {

@@ -61,6 +61,19 @@ export function checkbox(label, checked, set) {
 }
 
 /**
+ * A checkbox that is tied to one of an object's flags.
+ * @template {string} K
+ * @param {string} label
+ * @param {Record<NoInfer<K>, boolean>} options
+ * @param {K} name
+ */
+export function toggle(label, options, name) {
+  return checkbox(label, options[name], (checked) => {
+    options[name] = checked;
+  });
+}
+
+/**
  * A filter that lives in the address, as `name`.
  * @param {string} name
  * @returns {Props}

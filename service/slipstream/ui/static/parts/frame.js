@@ -2,15 +2,15 @@
 
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { connection } from "../lib/events.js";
 import { zoneName } from "../lib/format.js";
-import { connection } from "../lib/live.js";
 import { linkTo, segments } from "../lib/router.js";
 import { may, prefer, preferences, session } from "../lib/session.js";
 import { ADMIN_PAGES } from "../pages/admin.js";
+import { openPalette } from "../palette/dialog.js";
 import { button, tabs } from "./basics.js";
 import { icon } from "./icons.js";
-import { menu } from "./overlays.js";
-import { openPalette } from "./palette.js";
+import { menu } from "./menus.js";
 
 export const logo = () => h("img.logo", { src: new URL("../icon.svg", import.meta.url).href, alt: "" });
 

@@ -2,7 +2,7 @@
 
 import { ApiError, call } from "../lib/api.js";
 import { component, h, redraw } from "../lib/dom.js";
-import { onChange } from "../lib/live.js";
+import { onChange } from "../lib/events.js";
 import { outsideLink, withLinks } from "./links.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */

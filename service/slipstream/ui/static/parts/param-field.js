@@ -1,50 +1,14 @@
 // The control for one param.
 
-import { MASK, parseExactly } from "../lib/api.js";
+import { parseExactly } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { bound, checkbox, field, select } from "./forms.js";
 import { Markdown } from "./markdown.js";
 import { json, plain } from "./param-kinds.js";
+import { complaint, validity } from "./problems.js";
 
-/** @typedef {import("../lib/dom.js").Child} Child */
-/** @typedef {import("../lib/dom.js").Props} Props */
 /** @typedef {import("./params.js").Draft} Draft */
-
-export const MASKED = `${MASK} stands for a secret that is not shown. Type the real value in its place.`;
-
-/**
- * What the server found wrong with a field, if it was that one.
- * @param {import("../lib/api.js").ApiError | undefined} refusal
- * @param {string} name
- */
-export const problemIn = (refusal, name) =>
-  refusal?.field === name ? sentence(refusal.message.replace(`${name}: `, "")) : "";
-
-/** @param {string} problem */
-const complaint = (problem) => problem && h("p.param-problem", { role: "alert" }, problem);
-/** @param {string} problem */
-const validity = (problem) => ({
-  "aria-invalid": problem ? true : null,
-  "aria-description": problem || null,
-});
-
-/**
- * A field with its problem beside it.
- * @param {string} label
- * @param {string} tag
- * @param {Props} props
- * @param {string} problem
- * @param {Child} [hint]
- */
-export function checkedField(label, tag, props, problem, hint) {
-  return h(
-    ".param",
-    null,
-    field(label, h(tag, { ...props, ...validity(problem) }), hint),
-    complaint(problem),
-  );
-}
 
 /** @param {import("./param-kinds.js").Schema} schema */
 function limits(schema) {

@@ -3,8 +3,9 @@
 import { MASK, parseExactly } from "../lib/api.js";
 import { afterDraw, h, redraw } from "../lib/dom.js";
 import { bound } from "./forms.js";
-import { checkedField, MASKED, paramField, problemIn } from "./param-field.js";
+import { paramField } from "./param-field.js";
 import { json, kindOf, plain, typeOf, typesOf } from "./param-kinds.js";
+import { checkedField, complaint, MASKED, problemIn } from "./problems.js";
 
 /** @typedef {import("./param-kinds.js").Param} Param */
 /** @typedef {import("../lib/api.js").ApiError} ApiError */
@@ -163,7 +164,7 @@ export function paramsForm(described, { label, field, given = {}, withDefaults =
       ),
       others.length > 0 &&
         h("p.hint", null, `Also sent, and shown in JSON: ${others.map(([name]) => name).join(", ")}.`),
-      problem && h("p.param-problem", { role: "alert" }, problem),
+      complaint(problem),
     ];
   }
 

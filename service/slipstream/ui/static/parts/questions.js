@@ -10,10 +10,10 @@ import { may, session } from "../lib/session.js";
 import { button, facts, notice, stateMark, time } from "./basics.js";
 import { checkbox } from "./forms.js";
 import { Markdown } from "./markdown.js";
-import { toast } from "./overlays.js";
 import { plain } from "./param-kinds.js";
 import { focusProblem, paramsForm } from "./params.js";
 import { refOf, taskName } from "./runs.js";
+import { toast } from "./toasts.js";
 
 /** @typedef {Api["QuestionResponse"]} Asked */
 
@@ -134,7 +134,7 @@ export const Questions = component(
   ) => {
     const { dag_id, dag_run_id, task_id, map_index } = self.props.of;
     const isAbout = about(self.props.of, "task", "run", "answer");
-    /** @type {(change: import("../lib/live.js").Change) => boolean} */
+    /** @type {(change: import("../lib/events.js").Change) => boolean} */
     const concerns = (change) =>
       isAbout(change) &&
       (change.type !== "task" ||

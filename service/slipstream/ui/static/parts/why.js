@@ -9,13 +9,14 @@ import { unpauseDag } from "../actions/pause.js";
 import { triggerDag } from "../actions/trigger.js";
 import { DAG, RUN, TASK } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
+import { onChange } from "../lib/events.js";
 import { zoneName } from "../lib/format.js";
-import { onChange, watch } from "../lib/live.js";
+import { watch } from "../lib/live.js";
 import { linkOf } from "../lib/router.js";
 import { may } from "../lib/session.js";
 import { button, card, loaded, time } from "./basics.js";
 import { copyButton } from "./copy.js";
-import { openDialog } from "./overlays.js";
+import { openDialog } from "./dialogs.js";
 import { runName, taskName } from "./runs.js";
 
 /** @typedef {{dag_id: string, dag_run_id?: string, task_id?: string, map_index?: number, date?: string}} Subject */
@@ -27,7 +28,7 @@ const REST_MS = 1500;
 const MOMENT = /(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?[+-]\d\d:\d\d)/;
 
 /**
- * @param {import("../lib/live.js").Owner} owner
+ * @param {import("../lib/events.js").Owner} owner
  * @param {Subject} subject
  */
 function explanationOf(owner, { dag_id, dag_run_id, task_id, map_index, date }) {

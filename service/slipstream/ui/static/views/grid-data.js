@@ -2,7 +2,8 @@
 
 import { ApiError, call, DAG } from "../lib/api.js";
 import { redraw } from "../lib/dom.js";
-import { coalesced, onChange, retryAfter } from "../lib/live.js";
+import { onChange } from "../lib/events.js";
+import { coalesced, retryAfter } from "../lib/live.js";
 
 /** @typedef {Api["GridRun"] & {dag_id: string, cells: string}} Run */
 /** @typedef {Omit<Api["Grid"], "rows" | "runs"> & {rows: Api["GridRow"][], runs: Run[]}} GridData */
@@ -10,7 +11,7 @@ import { coalesced, onChange, retryAfter } from "../lib/live.js";
 const LONGEST_QUERY = 4000;
 
 /**
- * @param {import("../lib/live.js").Owner} owner
+ * @param {import("../lib/events.js").Owner} owner
  * @param {string} dag_id
  * @param {() => import("../lib/api.js").Values} values
  * @returns {() => {data: GridData | undefined, error: ApiError | undefined}}

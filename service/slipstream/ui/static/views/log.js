@@ -2,8 +2,9 @@
 
 import { call, LOG, TASK, urlOf } from "../lib/api.js";
 import { component, h, redraw } from "../lib/dom.js";
+import { onChange } from "../lib/events.js";
 import { bytes } from "../lib/format.js";
-import { about, coalesced, onChange, watch } from "../lib/live.js";
+import { about, coalesced, watch } from "../lib/live.js";
 import { linkHere, queried, setQuery } from "../lib/router.js";
 import { prefer, preferences } from "../lib/session.js";
 import { button, empty, iconButton, loaded, loading, stateMark } from "../parts/basics.js";

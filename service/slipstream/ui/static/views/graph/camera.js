@@ -147,7 +147,7 @@ export class Camera {
 
   /**
    * The props of the element that it looks through.
-   * @param {import("../../lib/live.js").Owner} owner
+   * @param {import("../../lib/events.js").Owner} owner
    */
   controls(owner) {
     const observer = new ResizeObserver(([{ contentRect }]) => {

@@ -1,17 +1,14 @@
-// What lies over the page: a dialog, menus, and passing messages.
+// The one modal dialog, and the form that asks before an action.
 
 import { ApiError } from "../lib/api.js";
 import { component, h, redraw } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { button, iconButton, notice } from "./basics.js";
-import { icon } from "./icons.js";
+import { toast } from "./toasts.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */
 /** @typedef {import("../lib/dom.js").Self<any>} Self */
 
-const TOAST_MS = 5000;
-/** @type {{id: number, tone: string, content: Child}[]} */
-let toasts = [];
 /** @type {{id: number, draw: (props: {key: number}) => Child} | null} */
 let shown = null;
 let ids = 0;
@@ -20,23 +17,6 @@ let submission = null;
 
 /** Waits while the dialog's action is under way. True if that has been done, and the dialog closes. */
 export const hasSubmitted = async () => !!(await submission);
-
-/**
- * @param {Child} content
- * @param {"done" | "error"} tone
- */
-export function toast(content, tone = "done") {
-  const id = ++ids;
-  toasts = [...toasts.slice(-2), { id, tone, content }];
-  setTimeout(
-    () => {
-      toasts = toasts.filter((one) => one.id !== id);
-      redraw();
-    },
-    tone === "error" ? 2 * TOAST_MS : TOAST_MS,
-  );
-  redraw();
-}
 
 /**
  * Shows a modal dialog, in place of any other. `setUp` is as a component's.
@@ -146,34 +126,4 @@ export function openDialog(title, setUp, look = "") {
   );
 }
 
-/**
- * A button that opens a short list of links and buttons.
- * @param {Child} label
- * @param {Child[]} items
- */
-export function menu(label, ...items) {
-  return h("details.menu", null, h("summary.button", null, label, icon("down")), h(".items", null, items));
-}
-
-export function closeMenusWhenDone() {
-  const close = (/** @type {Element | null} */ spared) => {
-    for (const open of document.querySelectorAll("details.menu[open]"))
-      if (open !== spared) open.removeAttribute("open");
-  };
-  addEventListener("click", ({ target }) =>
-    close(target instanceof Element ? (target.closest("summary, .stays")?.closest("details") ?? null) : null),
-  );
-  addEventListener("keydown", ({ key }) => key === "Escape" && close(null));
-}
-
-export function overlays() {
-  const messages = toasts.map(({ id, tone, content }) =>
-    h(
-      ".toast",
-      { key: id, class: tone },
-      icon(tone === "error" ? "warning" : "check"),
-      h("span", null, content),
-    ),
-  );
-  return [h(".toasts", { role: "status" }, messages), shown?.draw({ key: shown.id })];
-}
+export const dialogInView = () => shown?.draw({ key: shown.id });

@@ -2,14 +2,14 @@
 
 import { afterDraw, h, redraw } from "../lib/dom.js";
 import { counted, sentence } from "../lib/format.js";
-import { asPattern } from "../palette/matching.js";
-import { placeInView, rememberPlaces } from "../palette/places.js";
-import { groups, search, surroundingsOf } from "../palette/sources.js";
-import { iconButton, stateMark } from "./basics.js";
-import { icon } from "./icons.js";
-import { openModal } from "./overlays.js";
+import { iconButton, stateMark } from "../parts/basics.js";
+import { openModal } from "../parts/dialogs.js";
+import { icon } from "../parts/icons.js";
+import { asPattern } from "./matching.js";
+import { placeInView, rememberPlaces } from "./places.js";
+import { groups, search, surroundingsOf } from "./sources.js";
 
-/** @typedef {import("../palette/choices.js").Choice} Choice */
+/** @typedef {import("./choices.js").Choice} Choice */
 
 const LABEL = "Go to or do";
 const INPUT_METHOD_KEY = 229; // all that marks Safari's Enter which ends a composition
@@ -19,9 +19,9 @@ function palette(self, close) {
   const place = placeInView();
   let [typed, pattern, activeId] = ["", "", ""];
   let [isComposing, isOpen] = [false, true];
-  /** @type {import("../palette/sources.js").Surroundings} */
+  /** @type {import("./sources.js").Surroundings} */
   let near = { actions: [], tasks: [] };
-  /** @type {import("../palette/sources.js").Found} */
+  /** @type {import("./sources.js").Found} */
   let found = { pattern, dags: [], runs: [] };
   /** @type {ReturnType<typeof groups>} */
   let shown = [];

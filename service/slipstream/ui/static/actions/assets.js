@@ -1,14 +1,15 @@
 // What an operator can do to an asset. Each says first which DAGs it touches.
 
-import { triggerDag } from "../actions/trigger.js";
 import { ApiError, call, DAG, parseExactly } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { ofType, watch } from "../lib/live.js";
 import { linkOf } from "../lib/router.js";
 import { button, loaded, notice } from "../parts/basics.js";
+import { openDialog } from "../parts/dialogs.js";
 import { bound, field } from "../parts/forms.js";
-import { openDialog, toast } from "../parts/overlays.js";
+import { toast } from "../parts/toasts.js";
+import { triggerDag } from "./trigger.js";
 
 /** @typedef {Api["Asset"]} Asset */
 
@@ -19,7 +20,7 @@ export const dagIds = (users) => [...new Set(users.map((user) => user.dag_id))];
 
 /**
  * Returns the function that draws the DAGs, each with its schedule and whether it is paused.
- * @param {import("../lib/live.js").Owner} self
+ * @param {import("../lib/events.js").Owner} self
  * @param {() => string[]} ids
  */
 function dagList(self, ids) {
