@@ -4,7 +4,7 @@ import { ApiError } from "./lib/api.js";
 import { h, redraw, start } from "./lib/dom.js";
 import { connect } from "./lib/events.js";
 import { sentence } from "./lib/format.js";
-import { followLinks, linkTo, segments } from "./lib/router.js";
+import { followLinks, inView, linkOf, linkTo, segments } from "./lib/router.js";
 import { prefer, session } from "./lib/session.js";
 import { ADMIN_PAGES, Admin } from "./pages/admin.js";
 import { Assets } from "./pages/assets.js";
@@ -21,20 +21,20 @@ import { frame } from "./parts/frame.js";
 import { closeMenusWhenDone } from "./parts/menus.js";
 import { toast, toastsInView } from "./parts/toasts.js";
 
-/** @param {string[]} parts what follows "dags" in the path */
-function dagPage([dag_id, runs = "", dag_run_id, tasks = "", task_id, ...rest]) {
-  if (runs !== "runs" || !dag_run_id) return DagPage({ key: dag_id, dag_id, tab: runs });
-  if (tasks !== "tasks" || !task_id) {
-    return RunPage({ key: `${dag_id}/${dag_run_id}`, run: { dag_id, dag_run_id }, tab: tasks });
-  }
-  const [map_index, tab = ""] = rest[0] === "mapped" ? [Number(rest[1]), rest[2]] : [-1, rest[0]];
-  const task = { dag_id, dag_run_id, task_id, map_index };
-  return TaskPage({ key: Object.values(task).join("/"), task, tab });
+/** @param {{place: import("./lib/router.js").Place, tab: string}} view */
+function pageOf({ place, tab }) {
+  const { dag_id, dag_run_id, task_id, map_index = -1 } = place;
+  const key = linkOf(place);
+  if (!dag_run_id) return DagPage({ key, dag_id, tab });
+  if (!task_id) return RunPage({ key, run: { dag_id, dag_run_id }, tab });
+  return TaskPage({ key, task: { dag_id, dag_run_id, task_id, map_index }, tab });
 }
 
 function page() {
+  const view = inView();
+  if (view) return pageOf(view);
   const [section = "dags", ...rest] = segments();
-  if (section === "dags") return rest.length ? dagPage(rest) : Home({});
+  if (section === "dags") return Home({});
   if (section === "assets") return Assets({ key: rest[0], asset_id: rest[0] });
   if (section === "status") return Health({});
   if (ADMIN_PAGES.some(({ path }) => path === section)) return Admin({ section });

@@ -5,6 +5,7 @@ import { component, h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { go, linkOf } from "../lib/router.js";
+import { may } from "../lib/session.js";
 import { loaded } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
 import { bound, checkbox, field, select, toggle } from "../parts/forms.js";
@@ -20,6 +21,9 @@ export const REPROCESSING = [
   ["failed", "Missing or failed"],
   ["completed", "All"],
 ];
+
+/** @param {Api["DagResponse"]} dag */
+export const mayBackfill = (dag) => may("operator") && dag.is_backfillable && !dag.is_stale;
 
 /**
  * @param {string} dag_id

@@ -4,6 +4,7 @@ import { afterDraw, redraw } from "./dom.js";
 import { session } from "./session.js";
 
 /** @typedef {Record<string, string | number | null | undefined>} Query */
+/** @typedef {{dag_id: string, dag_run_id?: string, task_id?: string, map_index?: number}} Place */
 
 /** The parts of the path below the root, decoded. */
 export function segments() {
@@ -56,6 +57,19 @@ export function linkOf({ dag_id, dag_run_id, task_id, map_index }, tab = "", que
   const index = map_index != null && map_index >= 0 ? ["mapped", map_index] : [];
   const task = task_id ? ["tasks", task_id, ...index] : [];
   return linkTo(["dags", dag_id, ...(dag_run_id ? ["runs", dag_run_id, ...task] : []), tab], query);
+}
+
+/**
+ * What the address names, if that is a DAG, a run or a task: the reverse of `linkOf`.
+ * @returns {{place: Place, tab: string} | undefined}
+ */
+export function inView() {
+  const [section, dag_id, runs = "", dag_run_id, tasks = "", task_id, ...rest] = segments();
+  if (section !== "dags" || !dag_id) return;
+  if (runs !== "runs" || !dag_run_id) return { place: { dag_id }, tab: runs };
+  if (tasks !== "tasks" || !task_id) return { place: { dag_id, dag_run_id }, tab: tasks };
+  const [map_index, tab = ""] = rest[0] === "mapped" ? [Number(rest[1]), rest[2]] : [-1, rest[0]];
+  return { place: { dag_id, dag_run_id, task_id, map_index }, tab };
 }
 
 /** @param {string} link */

@@ -1,18 +1,15 @@
 // One DAG, with a tab for each way to look at it.
 
-import { backfillDag } from "../actions/backfill.js";
-import { deleteDag } from "../actions/delete.js";
+import { dagOffers } from "../actions/offered.js";
 import { pauseSwitch } from "../actions/pause.js";
-import { triggerDag } from "../actions/trigger.js";
 import { DAG } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { period, sentence } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { linkOf, linkTo, setTitle } from "../lib/router.js";
-import { may } from "../lib/session.js";
 import { button, facts, loaded, notice, pageHeader, tabs, time } from "../parts/basics.js";
 import { importErrors } from "../parts/import-errors.js";
-import { menu } from "../parts/menus.js";
+import { menu, menuItem } from "../parts/menus.js";
 import { whyButton } from "../parts/why.js";
 import { Backfills } from "../views/backfills.js";
 import { Calendar } from "../views/calendar.js";
@@ -26,7 +23,7 @@ import { Runs } from "../views/runs.js";
 /** @typedef {import("../lib/dom.js").Self<{dag: Api["DagDetails"]}>} OfDag */
 
 /** @type {Record<string, [label: string, show: (dag: Api["DagDetails"]) => import("../lib/dom.js").Child]>} */
-const TABS = {
+export const DAG_TABS = {
   "": ["Grid", (dag) => Grid({ dag })],
   graph: ["Graph", ({ dag_id }) => Graph({ dag_id })],
   runs: ["Runs", (dag) => Runs({ dag })],
@@ -39,14 +36,12 @@ const TABS = {
 
 /** @param {Api["DagDetails"]} dag */
 function actions(dag) {
-  const acts = may("operator") && !dag.is_stale;
+  const { backfill, trigger, remove } = dagOffers(dag);
   return [
     whyButton("is it not running", { dag_id: dag.dag_id }),
-    acts &&
-      dag.is_backfillable &&
-      button("Backfill", { icon: "calendar", onclick: () => backfillDag(dag.dag_id) }),
-    acts && button("Trigger", { icon: "play", class: "primary", onclick: () => triggerDag(dag.dag_id) }),
-    may("admin") && menu("More", h("button", { onclick: () => deleteDag(dag.dag_id) }, "Delete this DAG…")),
+    backfill && button("Backfill", { icon: "calendar", onclick: backfill }),
+    trigger && button("Trigger", { icon: "play", class: "primary", onclick: trigger }),
+    remove && menu("More", menuItem("Delete this DAG…", remove)),
   ];
 }
 
@@ -95,8 +90,8 @@ export const DagPage = component(
     const errors = watch(self, "/api/v2/importErrors", ofFile, (change) => change.type === "import_error");
 
     return () => {
-      const tab = Object.hasOwn(TABS, self.props.tab) ? self.props.tab : "";
-      setTitle(tab && TABS[tab][0], dag_id);
+      const tab = Object.hasOwn(DAG_TABS, self.props.tab) ? self.props.tab : "";
+      setTitle(tab && DAG_TABS[tab][0], dag_id);
       const content = loaded(details, (dag) => [
         pageHeader({
           trail: [["DAGs", linkTo([])]],
@@ -112,9 +107,9 @@ export const DagPage = component(
         h(".stack.optional", null, troubles(dag), errors.data && importErrors(errors.data)),
         tabs(
           "Views of this DAG",
-          Object.entries(TABS).map(([name, [label]]) => [label, linkOf({ dag_id }, name), name === tab]),
+          Object.entries(DAG_TABS).map(([name, [label]]) => [label, linkOf({ dag_id }, name), name === tab]),
         ),
-        TABS[tab][1](dag),
+        DAG_TABS[tab][1](dag),
       ]);
       return h(".stack", null, content);
     };

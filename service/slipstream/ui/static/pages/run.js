@@ -1,11 +1,6 @@
 // One run. If it has failed, it opens on the task that failed first.
 
-import { cancelRun } from "../actions/cancel.js";
-import { clear } from "../actions/clear.js";
-import { deleteRun } from "../actions/delete.js";
-import { mark } from "../actions/mark.js";
-import { editNote } from "../actions/note.js";
-import { triggerLike } from "../actions/trigger.js";
+import { runOffers } from "../actions/offered.js";
 import { RUN } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { sentence, took } from "../lib/format.js";
@@ -25,7 +20,7 @@ import {
   verbatim,
 } from "../parts/basics.js";
 import { Failure } from "../parts/failure.js";
-import { menu } from "../parts/menus.js";
+import { menu, menuItem } from "../parts/menus.js";
 import { Questions } from "../parts/questions.js";
 import { covers, runName } from "../parts/runs.js";
 import { Why, whyButton } from "../parts/why.js";
@@ -66,22 +61,20 @@ function details(run) {
  * @param {Api["RunResponse"]} run
  */
 function actions(ref, run) {
-  const item = (/** @type {string} */ label, /** @type {() => unknown} */ onclick) =>
-    h("button", { onclick }, label);
+  const offers = runOffers(run);
   return [
     run.state === "running" && whyButton("is it not done", ref),
-    may("operator") && [
-      !run.end_date && button("Cancel run", { icon: "stop", onclick: () => cancelRun(ref) }),
-      button("Clear", { icon: "retry", onclick: () => clear(ref, { onlyFailed: run.state === "failed" }) }),
+    offers.cancel && button("Cancel run", { icon: "stop", onclick: offers.cancel }),
+    offers.clear && button("Clear", { icon: "retry", onclick: offers.clear }),
+    may("operator") &&
       menu(
         "More",
-        run.state !== "success" && item("Mark as success…", () => mark(ref, "success")),
-        run.state !== "failed" && item("Mark as failed…", () => mark(ref, "failed")),
-        item(run.note ? "Edit the note…" : "Add a note…", () => editNote(ref, run.note)),
-        item("Trigger with this conf…", () => triggerLike(ref)),
-        run.state !== "running" && item("Delete this run…", () => deleteRun(ref)),
+        menuItem("Mark as success…", offers.markAs("success")),
+        menuItem("Mark as failed…", offers.markAs("failed")),
+        menuItem(run.note ? "Edit the note…" : "Add a note…", offers.note),
+        menuItem("Trigger with this conf…", offers.trigger),
+        menuItem("Delete this run…", offers.remove),
       ),
-    ],
   ];
 }
 

@@ -1,8 +1,6 @@
 // One task of one run: its tries and their logs, what it was given, and what it left.
 
-import { clear } from "../actions/clear.js";
-import { mark } from "../actions/mark.js";
-import { editNote } from "../actions/note.js";
+import { taskOffers } from "../actions/offered.js";
 import { RUN, TASK } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { sentence, took } from "../lib/format.js";
@@ -24,7 +22,7 @@ import {
   verbatim,
 } from "../parts/basics.js";
 import { retryButton } from "../parts/failure.js";
-import { menu } from "../parts/menus.js";
+import { menu, menuItem } from "../parts/menus.js";
 import { Questions } from "../parts/questions.js";
 import { runName, taskName } from "../parts/runs.js";
 import { Why } from "../parts/why.js";
@@ -76,26 +74,19 @@ function details(task) {
  * @param {Instance | null} task null for all the instances of a mapped task
  */
 function actions(ref, task) {
-  const marks = /** @type {const} */ (["success", "failed", "skipped"])
-    .filter((state) => state !== task?.state)
-    .map((state) => h("button", { onclick: () => mark(ref, state) }, `Mark as ${state}…`));
-  return (
-    may("operator") && [
-      task?.state === "failed"
-        ? retryButton(ref)
-        : button("Clear", { icon: "retry", onclick: () => clear(ref, { downstream: true }) }),
+  const offers = taskOffers(ref, task);
+  return [
+    retryButton(offers.retry),
+    offers.clear && button("Clear", { icon: "retry", onclick: offers.clear }),
+    may("operator") &&
       menu(
         "More",
-        marks,
-        task &&
-          h(
-            "button",
-            { onclick: () => editNote(ref, task.note) },
-            task.note ? "Edit the note…" : "Add a note…",
-          ),
+        menuItem("Mark as success…", offers.markAs("success")),
+        menuItem("Mark as failed…", offers.markAs("failed")),
+        menuItem("Mark as skipped…", offers.markAs("skipped")),
+        menuItem(task?.note ? "Edit the note…" : "Add a note…", offers.note),
       ),
-    ]
-  );
+  ];
 }
 
 export const TaskPage = component(

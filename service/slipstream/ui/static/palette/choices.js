@@ -1,20 +1,14 @@
 // What the palette offers.
 
-import { backfillDag } from "../actions/backfill.js";
-import { cancelRun } from "../actions/cancel.js";
-import { clear } from "../actions/clear.js";
-import { deleteDag, deleteRun } from "../actions/delete.js";
-import { mark } from "../actions/mark.js";
-import { editNote } from "../actions/note.js";
-import { setPaused, unpauseDag } from "../actions/pause.js";
-import { triggerDag, triggerLike } from "../actions/trigger.js";
+import { dagOffers, runOffers, taskOffers } from "../actions/offered.js";
 import { go, linkOf, linkTo } from "../lib/router.js";
 import { may, prefer, preferences } from "../lib/session.js";
 import { ADMIN_PAGES } from "../pages/admin.js";
+import { DAG_TABS } from "../pages/dag.js";
 import { runName, taskName } from "../parts/runs.js";
 import { askWhy } from "../parts/why.js";
 
-/** @typedef {import("./places.js").Place} Place */
+/** @typedef {import("../lib/router.js").Place} Place */
 /**
  * @typedef {object} Choice
  * @property {string} id the same for two that do the same
@@ -25,8 +19,6 @@ import { askWhy } from "../parts/why.js";
  * @property {() => unknown} act
  */
 
-const DAG_VIEWS = ["Grid", "Graph", "Runs", "Calendar", "Durations", "Backfills", "Code", "Docs"];
-
 /**
  * @param {string} label
  * @param {string} link
@@ -36,12 +28,12 @@ const DAG_VIEWS = ["Grid", "Graph", "Runs", "Calendar", "Durations", "Backfills"
 export const visit = (label, link, more) => ({ id: link, label, act: () => go(link), ...more });
 
 /**
- * @param {([label: string, act: () => unknown] | false)[]} offered
+ * @param {[label: string, act: import("../actions/offered.js").Offer][]} offered
  * @param {Partial<Choice>} [more]
  * @returns {Choice[]}
  */
 const commands = (offered, more) =>
-  offered.filter((one) => one !== false).map(([label, act]) => ({ id: label, label, act, ...more }));
+  offered.flatMap(([label, act]) => (act ? { id: label, label, act, ...more } : []));
 
 /** @param {Place} place */
 export function placeChoice(place) {
@@ -57,8 +49,8 @@ export function placeChoice(place) {
 /** @param {Place | undefined} place */
 export function pages(place) {
   const views = (/** @type {Place} */ { dag_id }) =>
-    DAG_VIEWS.map((name, index) =>
-      visit(name, linkOf({ dag_id }, index ? name.toLowerCase() : ""), { aside: dag_id }),
+    Object.entries(DAG_TABS).map(([tab, [label]]) =>
+      visit(label, linkOf({ dag_id }, tab), { aside: dag_id }),
     );
   return [
     visit("DAGs", linkTo([]), { alias: "home" }),
@@ -74,27 +66,25 @@ export function pages(place) {
 export function settings() {
   const { theme, zone } = preferences;
   return commands([
-    theme !== "dark" && ["Use the dark theme", () => prefer({ theme: "dark" })],
-    theme !== "light" && ["Use the light theme", () => prefer({ theme: "light" })],
-    theme !== "auto" && ["Use the system's theme", () => prefer({ theme: "auto" })],
-    zone === "UTC"
-      ? ["Show times in the local zone", () => prefer({ zone: "local" })]
-      : ["Show times in the UTC zone", () => prefer({ zone: "UTC" })],
+    ["Use the dark theme", theme !== "dark" && (() => prefer({ theme: "dark" }))],
+    ["Use the light theme", theme !== "light" && (() => prefer({ theme: "light" }))],
+    ["Use the system's theme", theme !== "auto" && (() => prefer({ theme: "auto" }))],
+    ["Show times in the local zone", zone === "UTC" && (() => prefer({ zone: "local" }))],
+    ["Show times in the UTC zone", zone !== "UTC" && (() => prefer({ zone: "UTC" }))],
   ]);
 }
 
 /** @param {Api["DagResponse"]} dag */
 export function dagActions(dag) {
-  const { dag_id } = dag;
-  const acts = may("operator") && !dag.is_stale;
+  const offers = dagOffers(dag);
   return commands(
     [
-      acts && ["Trigger this DAG…", () => triggerDag(dag_id)],
-      acts && dag.is_backfillable && ["Backfill this DAG…", () => backfillDag(dag_id)],
-      acts && dag.is_paused && ["Unpause this DAG", () => unpauseDag(dag_id)],
-      acts && !dag.is_paused && ["Pause this DAG", () => setPaused(dag_id, { is_paused: true })],
-      ["Why is this DAG not running?", () => askWhy({ dag_id })],
-      may("admin") && ["Delete this DAG…", () => deleteDag(dag_id)],
+      ["Trigger this DAG…", offers.trigger],
+      ["Backfill this DAG…", offers.backfill],
+      ["Unpause this DAG", offers.unpause],
+      ["Pause this DAG", offers.pause],
+      ["Why is this DAG not running?", () => askWhy({ dag_id: dag.dag_id })],
+      ["Delete this DAG…", offers.remove],
     ],
     { aside: dag.dag_display_name },
   );
@@ -102,19 +92,18 @@ export function dagActions(dag) {
 
 /** @param {Api["RunResponse"]} run */
 export function runActions(run) {
-  const { dag_id, dag_run_id, state, end_date, note } = run;
-  const ref = { dag_id, dag_run_id };
-  const acts = may("operator");
+  const { dag_id, dag_run_id } = run;
+  const offers = runOffers(run);
   return commands(
     [
-      acts && ["Clear this run…", () => clear(ref, { onlyFailed: state === "failed" })],
-      acts && !end_date && ["Cancel this run…", () => cancelRun(ref)],
-      acts && state !== "success" && ["Mark this run as success…", () => mark(ref, "success")],
-      acts && state !== "failed" && ["Mark this run as failed…", () => mark(ref, "failed")],
-      acts && ["Edit this run's note…", () => editNote(ref, note)],
-      acts && ["Trigger with this run's conf…", () => triggerLike(ref)],
-      !end_date && ["Why is this run not done?", () => askWhy(ref)],
-      acts && state !== "running" && ["Delete this run…", () => deleteRun(ref)],
+      ["Clear this run…", offers.clear],
+      ["Cancel this run…", offers.cancel],
+      ["Mark this run as success…", offers.markAs("success")],
+      ["Mark this run as failed…", offers.markAs("failed")],
+      ["Edit this run's note…", offers.note],
+      ["Trigger with this run's conf…", offers.trigger],
+      ["Why is this run not done?", !run.end_date && (() => askWhy({ dag_id, dag_run_id }))],
+      ["Delete this run…", offers.remove],
     ],
     { aside: runName(dag_run_id) },
   );
@@ -122,20 +111,18 @@ export function runActions(run) {
 
 /**
  * @param {import("../parts/runs.js").TaskRef} ref
- * @param {Api["InstanceResponse"] | undefined} task none for all the instances of a mapped task
+ * @param {Api["InstanceResponse"] | null} task null for all the instances of a mapped task
  */
 export function taskActions(ref, task) {
-  if (!may("operator")) return [];
-  const state = task?.state;
+  const offers = taskOffers(ref, task);
   return commands(
     [
-      state === "failed"
-        ? ["Retry this task…", () => clear(ref, { downstream: true, onlyFailed: true })]
-        : ["Clear this task…", () => clear(ref, { downstream: true })],
-      state !== "success" && ["Mark this task as success…", () => mark(ref, "success")],
-      state !== "failed" && ["Mark this task as failed…", () => mark(ref, "failed")],
-      state !== "skipped" && ["Mark this task as skipped…", () => mark(ref, "skipped")],
-      !!task && ["Edit this task's note…", () => editNote(ref, task.note)],
+      ["Retry this task…", offers.retry],
+      ["Clear this task…", offers.clear],
+      ["Mark this task as success…", offers.markAs("success")],
+      ["Mark this task as failed…", offers.markAs("failed")],
+      ["Mark this task as skipped…", offers.markAs("skipped")],
+      ["Edit this task's note…", offers.note],
     ],
     { aside: taskName(ref) },
   );

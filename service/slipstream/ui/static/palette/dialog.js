@@ -2,11 +2,12 @@
 
 import { afterDraw, h, redraw } from "../lib/dom.js";
 import { counted, sentence } from "../lib/format.js";
+import { inView } from "../lib/router.js";
 import { iconButton, stateMark } from "../parts/basics.js";
 import { openModal } from "../parts/dialogs.js";
 import { icon } from "../parts/icons.js";
 import { asPattern } from "./matching.js";
-import { placeInView, rememberPlaces } from "./places.js";
+import { rememberPlaces } from "./places.js";
 import { groups, search, surroundingsOf } from "./sources.js";
 
 /** @typedef {import("./choices.js").Choice} Choice */
@@ -16,7 +17,7 @@ const INPUT_METHOD_KEY = 229; // all that marks Safari's Enter which ends a comp
 
 /** @type {Parameters<typeof openModal>[1]} */
 function palette(self, close) {
-  const place = placeInView();
+  const place = inView()?.place;
   let [typed, pattern, activeId] = ["", "", ""];
   let [isComposing, isOpen] = [false, true];
   /** @type {import("./sources.js").Surroundings} */

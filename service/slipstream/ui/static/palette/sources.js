@@ -8,7 +8,7 @@ import { score } from "./matching.js";
 import { recentPlaces } from "./places.js";
 
 /** @typedef {import("./choices.js").Choice} Choice */
-/** @typedef {import("./places.js").Place} Place */
+/** @typedef {import("../lib/router.js").Place} Place */
 /** @typedef {{actions: Choice[], tasks: Choice[]}} Surroundings */
 /** @typedef {{pattern: string, dags: Choice[], runs: Choice[], problem?: string}} Found */
 
@@ -42,7 +42,7 @@ export async function surroundingsOf({ dag_id, dag_run_id, task_id, map_index = 
     first
       ? taskActions(
           { dag_id, dag_run_id: first.dag_run_id, task_id: first.task_id, map_index },
-          first.map_index === map_index ? first : undefined,
+          first.map_index === map_index ? first : null,
         )
       : [],
     run && dag_run_id ? runActions(run) : [],

@@ -1,12 +1,11 @@
 // A failed task, with all that is needed to see what went wrong and to try again.
 
-import { clear } from "../actions/clear.js";
+import { taskOffers } from "../actions/offered.js";
 import { LOG } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { linkOf } from "../lib/router.js";
-import { may } from "../lib/session.js";
 import { logLines } from "../views/log-lines.js";
 import { button, stateMark, time } from "./basics.js";
 import { refOf, taskName } from "./runs.js";
@@ -14,11 +13,9 @@ import { refOf, taskName } from "./runs.js";
 const TAIL_BYTES = 4096;
 const TAIL_LINES = 14;
 
-/** @param {import("./runs.js").TaskRef} task */
-export function retryButton(task) {
-  const onclick = () => clear(refOf(task), { downstream: true, onlyFailed: true });
-  return may("operator") && button("Retry", { icon: "retry", class: "primary", onclick });
-}
+/** @param {import("../actions/offered.js").Offer} onclick */
+export const retryButton = (onclick) =>
+  onclick && button("Retry", { icon: "retry", class: "primary", onclick });
 
 /** Give it a key that changes with the try. */
 export const Failure = component(
@@ -58,7 +55,7 @@ export const Failure = component(
             ".row",
             null,
             try_number > 0 && h("a.button", { href: linkOf(task) }, "Whole log"),
-            retryButton(task),
+            retryButton(taskOffers(refOf(task), task).retry),
           ),
         ),
         task.reason && h("p.exception", null, task.reason),

@@ -10,7 +10,7 @@ import { ADMIN_PAGES } from "../pages/admin.js";
 import { openPalette } from "../palette/dialog.js";
 import { button, tabs } from "./basics.js";
 import { icon } from "./icons.js";
-import { menu } from "./menus.js";
+import { menu, menuItem } from "./menus.js";
 
 export const logo = () => h("img.logo", { src: new URL("../icon.svg", import.meta.url).href, alt: "" });
 
@@ -80,7 +80,7 @@ function topBar() {
         ["local", "Local"],
       ]),
       h("a", { href: linkTo(["tokens"]) }, "Password and tokens"),
-      h("button", { onclick: logOut }, "Log out"),
+      menuItem("Log out", logOut),
     ),
   );
 }

@@ -12,6 +12,12 @@ export function menu(label, ...items) {
   return h("details.menu", null, h("summary.button", null, label, icon("down")), h(".items", null, items));
 }
 
+/**
+ * @param {string} label
+ * @param {(() => unknown) | false} onclick false to leave it out
+ */
+export const menuItem = (label, onclick) => onclick && h("button", { onclick }, label);
+
 export function closeMenusWhenDone() {
   const close = (/** @type {Element | null} */ spared) => {
     for (const open of document.querySelectorAll("details.menu[open]"))

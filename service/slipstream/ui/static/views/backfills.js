@@ -1,6 +1,12 @@
 // A DAG's backfills, newest first.
 
-import { backfillDag, cancelBackfill, REPROCESSING, setBackfillPaused } from "../actions/backfill.js";
+import {
+  backfillDag,
+  cancelBackfill,
+  mayBackfill,
+  REPROCESSING,
+  setBackfillPaused,
+} from "../actions/backfill.js";
 import { single } from "../actions/direct.js";
 import { component, h } from "../lib/dom.js";
 import { counted, sentence } from "../lib/format.js";
@@ -93,9 +99,7 @@ function none(dag) {
   return empty(
     "No backfills.",
     h("p", null, "A backfill makes the runs of past dates, or runs them again."),
-    may("operator") &&
-      !dag.is_stale &&
-      button("Choose dates", { icon: "calendar", onclick: () => backfillDag(dag.dag_id) }),
+    mayBackfill(dag) && button("Choose dates", { icon: "calendar", onclick: () => backfillDag(dag.dag_id) }),
   );
 }
 

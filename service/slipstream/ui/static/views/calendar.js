@@ -1,12 +1,11 @@
 // A DAG's runs by logical date, with the intervals that have none, and a way to backfill those.
 
-import { backfillDag } from "../actions/backfill.js";
+import { backfillDag, mayBackfill } from "../actions/backfill.js";
 import { DAG } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { linkHere, queried, setQuery } from "../lib/router.js";
-import { may } from "../lib/session.js";
 import { button, card, empty, iconButton, loaded, notice, pager, paging, tabs } from "../parts/basics.js";
 import { icon } from "../parts/icons.js";
 import { runTable } from "../parts/runs.js";
@@ -57,7 +56,6 @@ function legend(days) {
  */
 function choice(dag, range, days) {
   const reasons = [...new Set(days.flatMap((day) => day.reasons))];
-  const canBackfill = may("operator") && dag.is_backfillable && !dag.is_stale;
   return [
     h(
       ".row",
@@ -71,7 +69,7 @@ function choice(dag, range, days) {
     h(
       ".row",
       null,
-      canBackfill &&
+      mayBackfill(dag) &&
         button(range.from === range.to ? "Backfill this day" : "Backfill these days", {
           class: "primary",
           onclick: () => backfillDag(dag.dag_id, range),
