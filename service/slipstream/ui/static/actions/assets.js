@@ -110,8 +110,6 @@ function chooseProducer(producers) {
       h("p", null, "Several DAGs update this asset. Choose the one to run:"),
       h("ul.asset-touched", null, producers.map(choice)),
     ],
-    confirm: () => null,
-    submit: async () => {},
   }));
 }
 

@@ -3,7 +3,7 @@
 import { ApiError } from "../lib/api.js";
 import { h, redraw } from "../lib/dom.js";
 import { onChange } from "../lib/events.js";
-import { counted, period, sentence } from "../lib/format.js";
+import { counted, figure, period, sentence } from "../lib/format.js";
 import { about, coalesced } from "../lib/live.js";
 import { loading, notice, stateBadge, table, time } from "../parts/basics.js";
 import { hasSubmitted } from "../parts/dialogs.js";
@@ -71,7 +71,7 @@ export function previewOf(owner, options, ask, concerns) {
  * @param {number} unlisted how many more there are
  */
 export function scrolling(label, content, unlisted) {
-  const more = unlisted > 0 && h("p.hint", null, `and ${unlisted.toLocaleString("en")} more`);
+  const more = unlisted > 0 && h("p.hint", null, `and ${figure(unlisted)} more`);
   return h(".action-list", { tabindex: 0, role: "group", "aria-label": label }, content, more);
 }
 

@@ -1,10 +1,11 @@
 import { component, h } from "../lib/dom.js";
 import { zoneName } from "../lib/format.js";
 import { watch } from "../lib/live.js";
-import { linkHere, linkTo, queried, setQuery } from "../lib/router.js";
+import { linkHere, linkTo, queried } from "../lib/router.js";
 import { preferences } from "../lib/session.js";
-import { card, empty, loaded, PAGE_SIZE, table, tabs, time } from "../parts/basics.js";
-import { searched, select } from "../parts/forms.js";
+import { card, empty, loaded, PAGE_SIZE, table, time } from "../parts/basics.js";
+import { filtering, searched, segmentFilter } from "../parts/filters.js";
+import { select } from "../parts/forms.js";
 import { inWords } from "./audit-words.js";
 
 /** @type {[prefixes: string, label: string][]} */
@@ -39,42 +40,26 @@ const filters = () => ({
   limit: PAGE_SIZE,
 });
 
-/**
- * A cursor is a place among one filter's entries, so another filter starts from the newest.
- * @param {string} name
- * @param {string} label
- */
-function filter(name, label) {
-  const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) =>
-    setQuery({ [name]: target.value, cursor: null });
-  return { value: queried(name), "aria-label": label, oninput };
-}
-
 function tools() {
-  const showsAll = queried("show") === "all";
   return h(
     ".row.admin-filters",
     null,
-    h("input", { ...filter("who", "User"), type: "search", placeholder: "User" }),
-    h("input", { ...filter("dag", "DAG id"), type: "search", placeholder: "DAG id" }),
+    h("input", { ...filtering("User", "who"), type: "search", placeholder: "User" }),
+    h("input", { ...filtering("DAG id", "dag"), type: "search", placeholder: "DAG id" }),
     select(
       KINDS.map(([prefixes, label]) => [prefixes && label, label]),
-      filter("kind", "Kind of change"),
+      filtering("Kind of change", "kind"),
     ),
     h(
       "label.row.nowrap",
       null,
       h("span.muted", null, "Up to"),
-      h("input", { ...filter("until", `Up to this day, in ${zoneName()}`), type: "date" }),
+      h("input", { ...filtering(`Up to this day, in ${zoneName()}`, "until"), type: "date" }),
     ),
-    tabs(
-      "Show",
-      [
-        ["People", linkHere({ show: null, cursor: null }), !showsAll],
-        ["Everything", linkHere({ show: "all", cursor: null }), showsAll],
-      ],
-      "segments",
-    ),
+    segmentFilter("Show", "show", [
+      ["", "People"],
+      ["all", "Everything"],
+    ]),
   );
 }
 

@@ -4,7 +4,8 @@ import { sentence } from "../lib/format.js";
 import { ofType, watch } from "../lib/live.js";
 import { button, notice, paging, stateMark, table } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
-import { bound, checkbox, field, searched, searchFilter } from "../parts/forms.js";
+import { searched, searchFilter } from "../parts/filters.js";
+import { bound, checkbox, field } from "../parts/forms.js";
 import { toast } from "../parts/toasts.js";
 import { changed, clipped, confirmRemoval, LITERAL, listCard, rowButtons } from "./list.js";
 

@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { queried } from "../lib/router.js";
-import { card, empty, iconButton, loaded, pager } from "../parts/basics.js";
+import { card, empty, iconButton, loaded, pager, titleCount } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
 import { toast } from "../parts/toasts.js";
 
@@ -20,7 +20,7 @@ export function listCard(title, resource, { tools, advice, show }) {
   const things = title.toLowerCase();
   const nothing = () => (queried("q") ? empty(`No ${things} match.`) : empty(`No ${things}.`, advice));
   return card(
-    [title, h("span.count", null, resource.data?.total_entries.toLocaleString("en"))],
+    [title, titleCount(resource.data?.total_entries)],
     tools,
     loaded(resource, (page) => [page.total_entries ? show(page) : nothing(), pager(page.total_entries)]),
   );

@@ -2,24 +2,14 @@
 
 import { call, RUN } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
-import { counted, took } from "../lib/format.js";
+import { counted, figure, took } from "../lib/format.js";
 import { ofType, watch } from "../lib/live.js";
-import { linkHere, linkOf, linkTo, queried } from "../lib/router.js";
+import { linkOf, linkTo, queried } from "../lib/router.js";
 import { may } from "../lib/session.js";
-import {
-  button,
-  card,
-  empty,
-  facts,
-  loaded,
-  pager,
-  paging,
-  stateBadge,
-  table,
-  tabs,
-} from "../parts/basics.js";
+import { button, card, empty, facts, loaded, pager, paging, stateBadge, table } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
-import { bound, checkbox, field, searched, searchFilter } from "../parts/forms.js";
+import { searched, searchFilter, segmentFilter } from "../parts/filters.js";
+import { bound, checkbox, field } from "../parts/forms.js";
 import { runName, taskName } from "../parts/runs.js";
 import { toast } from "../parts/toasts.js";
 import { changed, clipped, confirmRemoval, LITERAL, listCard, rowButtons } from "./list.js";
@@ -81,7 +71,7 @@ function use({ slots, occupied_slots: used }) {
     ".row.nowrap.admin-use",
     null,
     h("progress.wide", { max: slots || 1, value: Math.min(used, slots), "aria-hidden": true }),
-    `${used} of ${slots.toLocaleString("en")}`,
+    `${used} of ${figure(slots)}`,
     used >= slots && h("span.tag.trouble", null, slots ? "full" : "closed"),
   );
 }
@@ -171,14 +161,10 @@ const OnePool = component((/** @type {import("../lib/dom.js").Self<{name: string
       pager(page.total_entries),
     ]);
   const chooser = () =>
-    tabs(
-      "Show",
-      [
-        ["Holding slots", linkHere({ show: null, page: null }), !showsWaiting()],
-        ["Waiting", linkHere({ show: "waiting", page: null }), showsWaiting()],
-      ],
-      "segments",
-    );
+    segmentFilter("Show", "show", [
+      ["", "Holding slots"],
+      ["waiting", "Waiting"],
+    ]);
   return () =>
     loaded(pool, (found) => [
       card(

@@ -3,11 +3,12 @@
 import { call } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { ofType, watch } from "../lib/live.js";
-import { linkHere, queried } from "../lib/router.js";
+import { queried } from "../lib/router.js";
 import { may, session } from "../lib/session.js";
-import { button, card, notice, paging, table, tabs, time } from "../parts/basics.js";
+import { button, card, notice, paging, table, time } from "../parts/basics.js";
 import { copy } from "../parts/copy.js";
 import { openDialog } from "../parts/dialogs.js";
+import { segmentFilter } from "../parts/filters.js";
 import { bound, field, select } from "../parts/forms.js";
 import { toast } from "../parts/toasts.js";
 import { confirmRemoval, LITERAL, listCard } from "./list.js";
@@ -55,8 +56,6 @@ function showOnce({ name, token }) {
         ".",
       ),
     ],
-    confirm: () => null,
-    submit: async () => {},
   }));
 }
 
@@ -166,14 +165,10 @@ export const Tokens = component((self) => {
   return () => [
     listCard("Tokens", tokens, {
       tools: [
-        tabs(
-          "Show",
-          [
-            ["Named", linkHere({ show: null, page: null }), !showsAll()],
-            ["With logins", linkHere({ show: "all", page: null }), showsAll()],
-          ],
-          "segments",
-        ),
+        segmentFilter("Show", "show", [
+          ["", "Named"],
+          ["all", "With logins"],
+        ]),
         button("Create a token", { icon: "plus", class: "primary", onclick: () => create(tokens.reload) }),
       ],
       advice: "Create one for each script or service that calls the API.",

@@ -5,7 +5,8 @@ import { linkTo } from "../lib/router.js";
 import { session } from "../lib/session.js";
 import { button, notice, paging, table, time } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
-import { bound, field, searched, searchFilter, select } from "../parts/forms.js";
+import { searched, searchFilter } from "../parts/filters.js";
+import { bound, field, select } from "../parts/forms.js";
 import { toast } from "../parts/toasts.js";
 import { clipped, confirmRemoval, LITERAL, listCard, rowButtons } from "./list.js";
 

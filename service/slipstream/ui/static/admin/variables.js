@@ -4,7 +4,8 @@ import { ofType, watch } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { button, iconButton, notice, paging, table, verbatim } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
-import { bound, field, searched, searchFilter } from "../parts/forms.js";
+import { searched, searchFilter } from "../parts/filters.js";
+import { bound, field } from "../parts/forms.js";
 import { toast } from "../parts/toasts.js";
 import { changed, clipped, confirmRemoval, LITERAL, listCard, rowButtons } from "./list.js";
 
@@ -62,8 +63,6 @@ function edit(old) {
 function view({ key, value, description }) {
   openDialog(key, () => ({
     body: () => [description && h("p.muted", null, description), verbatim(value)],
-    confirm: () => null,
-    submit: async () => {},
   }));
 }
 

@@ -1,7 +1,7 @@
 // The scheduler's heartbeats over a period, as three lanes that share one axis.
 
 import { h } from "../lib/dom.js";
-import { counted, minute, span, stamp } from "../lib/format.js";
+import { counted, figure, minute, span, stamp } from "../lib/format.js";
 
 /** @typedef {Api["Heartbeat"]} Beat */
 /** @typedef {{label: string, seconds: number, step: number, tick: number}} Period all in seconds */
@@ -116,11 +116,7 @@ export function timeline({ beats, gaps, period, now }, pointer) {
       ),
       // A lag of a few milliseconds should look as small as it is.
       lane("Loop lag", `at most ${span(lag)}`, (beat) => beat.loop_lag_seconds / Math.max(lag, 0.1)),
-      lane(
-        "Running tasks",
-        `at most ${running.toLocaleString("en")}`,
-        (beat) => beat.running_tasks / (running || 1),
-      ),
+      lane("Running tasks", `at most ${figure(running)}`, (beat) => beat.running_tasks / (running || 1)),
     ),
     h(".health-axis.hint", { "aria-hidden": true }, ticks, h("span", null, "now")),
     h("p.hint.health-reading", null, reading()),

@@ -1,7 +1,7 @@
 // The executors that run tasks on other hosts, and Celery's workers.
 
 import { component, h } from "../lib/dom.js";
-import { counted } from "../lib/format.js";
+import { counted, figure } from "../lib/format.js";
 import { ofType, watch } from "../lib/live.js";
 import { card, empty, notice, stateMark, table, time } from "../parts/basics.js";
 
@@ -40,11 +40,7 @@ export const Workers = component((self) => {
     fleet.data?.executors.map(({ name, trouble, queued_tasks, running_tasks }) =>
       card(
         name === "celery" ? "Celery" : "Kubernetes",
-        h(
-          "span.hint",
-          null,
-          `${counted(running_tasks, "task")} running, ${queued_tasks.toLocaleString("en")} queued`,
-        ),
+        h("span.hint", null, `${counted(running_tasks, "task")} running, ${figure(queued_tasks)} queued`),
         trouble && h(".padded", null, notice("error", `No task can be sent: ${trouble}.`)),
         name === "celery" && workerTable(fleet.data?.workers ?? []),
       ),

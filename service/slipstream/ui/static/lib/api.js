@@ -43,6 +43,12 @@ export function urlOf(route, values = {}) {
   return session.root + path + (query.size ? `?${query}` : "");
 }
 
+/**
+ * Text for one of the API's patterns, in which _ and % would be wildcards.
+ * @param {string} text
+ */
+export const literally = (text) => text.replace(/[\\%_]/g, "\\$&");
+
 // A socket asks for keep-alives, and counts as lost after missing two.
 export const KEEPALIVE_SECONDS = 5;
 export const SILENCE_MS = 12_000;
@@ -60,29 +66,33 @@ const exactly = /** @type {{rawJSON?: (text: string) => unknown}} */ (/** @type 
 const LONG_NUMBER = /[:,[]\s*-?\d{16,}\s*[,}\]]/;
 
 /**
- * JSON in which a huge whole number stays as it was written, for `JSON.stringify` to write again.
+ * The numbers that are kept stay as they were written, for `JSON.stringify` to write again.
  * @param {string} text
+ * @param {(value: number, source: string) => boolean} isKept
  */
-function parseJson(text) {
-  if (!exactly || !LONG_NUMBER.test(`[${text}]`)) return JSON.parse(text);
+function parseKeeping(text, isKept) {
   /** @type {(key: string, value: unknown, context?: {source: string}) => unknown} */
   const keep = (_, value, context) =>
-    context && Number.isInteger(value) && !Number.isSafeInteger(value) ? exactly(context.source) : value;
-  return JSON.parse(text, keep);
-}
-
-/**
- * JSON in which every number stays as it was written, for values that go to a task: to Python, 1.0 is not 1.
- * @param {string} text
- */
-export function parseExactly(text) {
-  /** @type {(key: string, value: unknown, context?: {source: string}) => unknown} */
-  const keep = (_, value, context) =>
-    exactly && context && typeof value === "number" && String(value) !== context.source
+    exactly && context && typeof value === "number" && isKept(value, context.source)
       ? exactly(context.source)
       : value;
   return JSON.parse(text, keep);
 }
+
+/**
+ * Keeps huge whole numbers.
+ * @param {string} text
+ */
+function parseJson(text) {
+  if (!LONG_NUMBER.test(`[${text}]`)) return JSON.parse(text);
+  return parseKeeping(text, (value) => Number.isInteger(value) && !Number.isSafeInteger(value));
+}
+
+/**
+ * Keeps every number, for values that go to a task: to Python, 1.0 is not 1.
+ * @param {string} text
+ */
+export const parseExactly = (text) => parseKeeping(text, (value, source) => String(value) !== source);
 
 /**
  * @template {keyof Routes} R

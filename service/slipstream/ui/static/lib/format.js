@@ -88,12 +88,15 @@ export function period(from, to) {
   return `${first} → ${first.slice(0, 10) === last.slice(0, 10) ? last.slice(11) : last}`;
 }
 
+/** @param {number} count */
+export const figure = (count) => count.toLocaleString("en");
+
 /**
  * @param {number} count
  * @param {string} noun
  */
 export function counted(count, noun, plural = `${noun}s`) {
-  return `${count.toLocaleString("en")} ${count === 1 ? noun : plural}`;
+  return `${figure(count)} ${count === 1 ? noun : plural}`;
 }
 
 const NAME_FIRST = /^(?!(it|there|this|that|nothing) )\w+ (has|is|was|does|cannot) /;
@@ -105,11 +108,14 @@ const NAME_FIRST = /^(?!(it|there|this|that|nothing) )\w+ (has|is|was|does|canno
 export const sentence = (text) =>
   /^[a-z]+ /.test(text) && !NAME_FIRST.test(text) ? text[0].toUpperCase() + text.slice(1) : text;
 
-/** @param {string | null | undefined} state */
-export const stateName = (state) => (state ?? "not started").replaceAll("_", " ");
+/** @param {string | null | undefined} state in filters and counts, the API calls no state "none" */
+export const stateName = (state) => (!state || state === "none" ? "not started" : state.replaceAll("_", " "));
 
 /** @param {number} count */
 export function bytes(count) {
   const power = [999.5, 999_500, 999_500_000].filter((least) => count >= least).length;
   return `${Number((count / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB"][power]}`;
 }
+
+/** @param {unknown} value text stays as it is, and all else becomes JSON */
+export const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(value, null, 2) ?? ""));

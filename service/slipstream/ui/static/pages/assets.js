@@ -19,7 +19,7 @@ import {
   time,
   verbatim,
 } from "../parts/basics.js";
-import { searched, searchFilter } from "../parts/forms.js";
+import { searched, searchFilter } from "../parts/filters.js";
 import { taskName } from "../parts/runs.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */

@@ -6,8 +6,19 @@ import { component, h } from "../lib/dom.js";
 import { connection, onHealth } from "../lib/events.js";
 import { bytes, counted, span } from "../lib/format.js";
 import { watch } from "../lib/live.js";
-import { linkHere, queried, setTitle } from "../lib/router.js";
-import { card, facts, loaded, loading, pageHeader, stateMark, table, tabs, time } from "../parts/basics.js";
+import { queried, setTitle } from "../lib/router.js";
+import {
+  card,
+  facts,
+  loaded,
+  loading,
+  pageHeader,
+  stateMark,
+  table,
+  time,
+  titleCount,
+} from "../parts/basics.js";
+import { segmentFilter } from "../parts/filters.js";
 
 /** @typedef {import("../lib/events.js").Health} Report */
 /** @typedef {import("../health/timeline.js").Stretch & {isOpen: boolean}} Gap */
@@ -118,7 +129,7 @@ function gapCard(gaps) {
     (gap) => gap.start,
   );
   return card(
-    ["Gaps", h("span.count", null, gaps.length.toLocaleString("en"))],
+    ["Gaps", titleCount(gaps.length)],
     gaps.length > GAPS_LISTED && h("span.hint", null, `The newest ${GAPS_LISTED}`),
     gaps.length
       ? list
@@ -166,10 +177,10 @@ const History = component((self) => {
 
   return () => {
     const drawn = history.data && draw(history.data);
-    const chooser = tabs(
+    const chooser = segmentFilter(
       "Period",
-      Object.entries(PERIODS).map(([name, one]) => [one.label, linkHere({ period: name }), one === shown]),
-      "segments",
+      "period",
+      Object.entries(PERIODS).map(([name, { label }]) => [name, label]),
     );
     return [
       card(

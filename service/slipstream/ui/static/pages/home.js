@@ -3,7 +3,7 @@
 import { pauseSwitch } from "../actions/pause.js";
 import { triggerDag } from "../actions/trigger.js";
 import { component, h } from "../lib/dom.js";
-import { counted, elapsed, minute, relative, stateName, took } from "../lib/format.js";
+import { counted, elapsed, figure, minute, relative, stateName, took } from "../lib/format.js";
 import { ofType, watch } from "../lib/live.js";
 import { linkHere, linkOf, linkTo, queried, setTitle } from "../lib/router.js";
 import { may } from "../lib/session.js";
@@ -18,11 +18,10 @@ import {
   paging,
   stateMark,
   table,
-  tabs,
   time,
   verbatim,
 } from "../parts/basics.js";
-import { searched, searchFilter, selectFilter } from "../parts/forms.js";
+import { searched, searchFilter, segmentFilter, selectFilter } from "../parts/filters.js";
 import { importErrors } from "../parts/import-errors.js";
 import { runName, taskName } from "../parts/runs.js";
 
@@ -81,14 +80,10 @@ export const Home = component((self) => {
           ["", "All tags"],
           ...tags.data.tags.map((tag) => /** @type {[string, string]} */ ([tag, tag])),
         ]),
-      tabs(
+      segmentFilter(
         "Show",
-        Object.entries(SHOWN).map(([show, [label]]) => [
-          label,
-          linkHere({ show, page: null }),
-          show === queried("show"),
-        ]),
-        "segments",
+        "show",
+        Object.entries(SHOWN).map(([show, [label]]) => [show, label]),
       ),
     ];
     const list = loaded(dags, (page) => (page.dags.length ? dagTable(page.dags) : empty("No DAG matches.")));
@@ -159,8 +154,7 @@ function welcome(folder) {
 function panel(title, state, total, items, all) {
   const more = total - items.length;
   const rest =
-    more > 0 &&
-    h("li.more", null, h(all ? "a" : "span", { href: all }, `and ${more.toLocaleString("en")} more`));
+    more > 0 && h("li.more", null, h(all ? "a" : "span", { href: all }, `and ${figure(more)} more`));
   const content = total
     ? h("ul.happenings", null, items, rest)
     : h("p.calm", null, `Nothing is ${title.toLowerCase()}.`);

@@ -106,7 +106,7 @@ function palette(self, close) {
         onclick: () => choose(choice),
         onpointermove,
       },
-      choice.state && stateMark(choice.state === "none" ? null : choice.state),
+      choice.state && stateMark(choice.state),
       h("span.clip", null, choice.label),
       h("span.clip.hint", null, choice.aside),
     );

@@ -1,5 +1,7 @@
 // How well a name matches what was typed.
 
+import { literally } from "../lib/api.js";
+
 /**
  * Hangul comes apart into its letters, so that a syllable matches while it is still being typed.
  * @param {string} text
@@ -40,8 +42,5 @@ export function score(typed, name) {
  */
 export function asPattern(typed, isComposing) {
   const settled = isComposing ? typed.replace(/\p{Script=Hangul}$/u, "") : typed;
-  return settled
-    .trim()
-    .replace(/[\\%_]/g, "\\$&")
-    .replace(/\s+/g, "%");
+  return literally(settled.trim()).replace(/\s+/g, "%");
 }

@@ -1,7 +1,7 @@
 // The small parts that every page is made of.
 
 import { h } from "../lib/dom.js";
-import { minute, relative, sentence, stamp, stateName, zoneName } from "../lib/format.js";
+import { asText, figure, minute, relative, sentence, stamp, stateName, zoneName } from "../lib/format.js";
 import { linkHere, queried } from "../lib/router.js";
 import { icon } from "./icons.js";
 
@@ -18,8 +18,8 @@ export function stateMark(state) {
 }
 
 /** @param {string | null | undefined} state */
-export function stateBadge(state) {
-  return h("span.badge", { "data-state": state ?? "none" }, h("span.mark"), stateName(state));
+export function stateBadge(state, text = stateName(state)) {
+  return h("span.badge", { "data-state": state ?? "none" }, h("span.mark"), text);
 }
 
 /**
@@ -51,6 +51,15 @@ export function iconButton(name, label, props) {
     { type: "button", "aria-label": label, title: label, ...props },
     icon(name),
   );
+}
+
+/**
+ * @param {string} label
+ * @param {string} href
+ * @param {string} download the file's name, if the server gives none
+ */
+export function downloadLink(label, href, download = "") {
+  return h("a.button.quiet.square", { href, download, "aria-label": label, title: label }, icon("download"));
 }
 
 /**
@@ -91,6 +100,9 @@ export function loaded({ data, error }, show) {
 export function card(title, tools, ...content) {
   return h("section.card", null, h("header", null, h("h2", null, title), h(".row", null, tools)), content);
 }
+
+/** @param {number | null | undefined} total */
+export const titleCount = (total) => h("span.count", null, total == null ? "" : figure(total));
 
 /**
  * @param {{trail?: [label: string, link: string][], title: Child, beside?: Child, actions?: Child}} parts
@@ -192,7 +204,7 @@ export function pager(total) {
   return h(
     "nav.pager",
     { "aria-label": "Pages" },
-    `Page ${page} of ${last.toLocaleString("en")}`,
+    `Page ${page} of ${figure(last)}`,
     page > 1 && step("Previous", Math.min(page - 1, last)),
     page < last && step("Next", page + 1),
   );
@@ -205,11 +217,9 @@ const LONGEST_TEXT = 200_000;
  * @param {unknown} value
  */
 export function verbatim(value) {
-  const text = typeof value === "string" ? value : (JSON.stringify(value, null, 2) ?? "");
+  const text = asText(value);
   const more =
-    text.length > LONGEST_TEXT
-      ? `\n… and ${(text.length - LONGEST_TEXT).toLocaleString("en")} more characters`
-      : "";
+    text.length > LONGEST_TEXT ? `\n… and ${figure(text.length - LONGEST_TEXT)} more characters` : "";
   return h(
     "pre.verbatim",
     { tabindex: text.length > 400 || text.includes("\n") ? 0 : null },

@@ -49,8 +49,8 @@ export function openModal(label, setUp, look = "") {
 /**
  * @typedef {object} Form
  * @property {() => Child} body
- * @property {() => string | null} confirm the button's label, or null while there is nothing to confirm
- * @property {() => Promise<unknown>} submit the dialog closes unless this gives false, or throws an error to show
+ * @property {() => string} [confirm] the button's label; a dialog that only tells has none
+ * @property {() => Promise<unknown>} [submit] the dialog closes unless this gives false, or throws an error to show
  * @property {() => boolean} [isHeld] while true, the button keeps its place and its focus but does nothing
  * @property {boolean} [isDangerous]
  * @property {boolean} [confirmsOnEnter] the button has the focus at first
@@ -76,14 +76,14 @@ export function openDialog(title, setUp, look = "") {
 
       function onsubmit(/** @type {Event} */ event) {
         event.preventDefault();
-        if (isBusy || !form.confirm() || form.isHeld?.()) return;
+        if (isBusy || !form.submit || form.isHeld?.()) return;
         [isBusy, problem] = [true, ""];
         submission = submit();
       }
 
       async function submit() {
         try {
-          const isDone = (await form.submit()) !== false;
+          const isDone = (await form.submit?.()) !== false;
           if (isDone) close();
           return isDone;
         } catch (error) {
@@ -98,7 +98,7 @@ export function openDialog(title, setUp, look = "") {
       }
 
       return () => {
-        const label = form.confirm();
+        const label = form.confirm?.();
         return h(
           "form",
           { onsubmit },

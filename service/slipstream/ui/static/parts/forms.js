@@ -1,8 +1,6 @@
 // Fields, each with its label.
 
 import { h } from "../lib/dom.js";
-import { queried, setQuery } from "../lib/router.js";
-import { icon } from "./icons.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */
 /** @typedef {import("../lib/dom.js").Props} Props */
@@ -72,34 +70,3 @@ export function toggle(label, options, name) {
     options[name] = checked;
   });
 }
-
-/**
- * A filter that lives in the address, as `name`.
- * @param {string} name
- * @returns {Props}
- */
-function filtering(name) {
-  const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) =>
-    setQuery({ [name]: target.value, page: null });
-  return { value: queried(name), oninput };
-}
-
-/** @param {string} label */
-export function searchFilter(label, name = "q") {
-  const input = h("input", { type: "search", "aria-label": label, placeholder: label, ...filtering(name) });
-  return h(".search", null, icon("search"), input);
-}
-
-/**
- * @param {string} label
- * @param {string} name
- * @param {[value: string, label: string][]} options
- */
-export function selectFilter(label, name, options) {
-  return select(options, { "aria-label": label, ...filtering(name) });
-}
-
-/**
- * The search in the address, as one of the API's patterns, in which _ and % would be wildcards.
- */
-export const searched = (name = "q") => queried(name).replace(/[\\%_]/g, "\\$&") || null;

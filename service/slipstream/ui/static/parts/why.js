@@ -183,8 +183,6 @@ export function askWhy(subject) {
       const onclick = (/** @type {{target: Element}} */ { target }) => target.closest("a") && close();
       return {
         body: () => h(".stack", { onclick }, loaded(answer, show)),
-        confirm: () => null,
-        submit: async () => {},
       };
     },
     "wide",

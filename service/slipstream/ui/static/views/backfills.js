@@ -9,11 +9,11 @@ import {
 } from "../actions/backfill.js";
 import { single } from "../actions/direct.js";
 import { component, h } from "../lib/dom.js";
-import { counted, sentence } from "../lib/format.js";
+import { counted, figure, sentence } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { linkOf } from "../lib/router.js";
 import { may } from "../lib/session.js";
-import { button, card, empty, loaded, notice, pager, paging, time } from "../parts/basics.js";
+import { button, card, empty, loaded, notice, pager, paging, stateBadge, time } from "../parts/basics.js";
 
 /** @typedef {Api["BackfillResponse"]} Backfill */
 
@@ -37,7 +37,7 @@ function progressOf({ id, dag_id, progress: { total, succeeded, failed, running 
     h(
       "p.hint",
       null,
-      `${succeeded.toLocaleString("en")} of ${counted(total, "run")} succeeded`,
+      `${figure(succeeded)} of ${counted(total, "run")} succeeded`,
       failed > 0 && [
         ", ",
         h("a", { href: linkOf({ dag_id }, "runs", { state: "failed" }) }, `${failed} failed`),
@@ -75,7 +75,7 @@ function row(backfill) {
         ".row",
         null,
         h("span.strong", null, `Backfill ${id}`),
-        h("span.badge", { "data-state": state }, h("span.mark"), word),
+        stateBadge(state, word),
         h("span", null, time(backfill.from_date), " → ", time(backfill.to_date)),
       ),
       h(

@@ -1,6 +1,7 @@
 // Months of days, from which a range is chosen by pointer, touch or keyboard.
 
 import { afterDraw, component, h } from "../lib/dom.js";
+import { figure } from "../lib/format.js";
 import { remembered } from "../lib/remembered.js";
 import { queried, setQuery } from "../lib/router.js";
 
@@ -30,7 +31,7 @@ const STEPS = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -7, ArrowDown: 7 };
 export function tally(days) {
   return KINDS.map(([look, name, countOf]) => {
     const count = days.reduce((sum, day) => sum + (countOf(day) ?? 0), 0);
-    return { look, name, count, text: `${count.toLocaleString("en")} ${name}` };
+    return { look, name, count, text: `${figure(count)} ${name}` };
   }).filter(({ count }) => count);
 }
 

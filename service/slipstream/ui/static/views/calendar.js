@@ -6,7 +6,18 @@ import { component, h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { linkHere, queried, setQuery } from "../lib/router.js";
-import { button, card, empty, iconButton, loaded, notice, pager, paging, tabs } from "../parts/basics.js";
+import {
+  button,
+  card,
+  empty,
+  iconButton,
+  loaded,
+  notice,
+  pager,
+  paging,
+  stateBadge,
+  tabs,
+} from "../parts/basics.js";
 import { icon } from "../parts/icons.js";
 import { runTable } from "../parts/runs.js";
 import { chosenRange, KINDS, Months, tally } from "./calendar-months.js";
@@ -14,9 +25,6 @@ import { chosenRange, KINDS, Months, tally } from "./calendar-months.js";
 /** @typedef {import("./calendar-months.js").Day} Day */
 
 const monthCount = () => (queried("months") === "12" ? 12 : 3);
-
-/** @type {(look: string, text: string) => import("../lib/dom.js").Child} */
-const badge = (look, text) => h("span.badge", { "data-state": look }, h("span.mark"), text);
 
 /** @param {Day[]} days */
 function navigation(days) {
@@ -41,7 +49,7 @@ function legend(days) {
     ".row.calendar-legend",
     null,
     KINDS.filter(([look]) => look !== "pruned" || days.some((day) => day.pruned)).map(([look, name]) =>
-      badge(look, name),
+      stateBadge(look, name),
     ),
     days.some((day) => !day.is_checked) &&
       h("span.muted", null, "? Choose the day to look for missing runs."),
@@ -61,7 +69,7 @@ function choice(dag, range, days) {
       ".row",
       { role: "status" },
       h("span.strong", null, range.from === range.to ? range.from : `${range.from} to ${range.to}`),
-      tally(days).map(({ look, text }) => badge(look, text)),
+      tally(days).map(({ look, text }) => stateBadge(look, text)),
       reasons.length > 0 && h("span.muted", null, `Why missing: ${reasons.join("; ")}.`),
       days.some((day) => !day.is_checked) &&
         h("span.muted", null, "Choose fewer days to count all that are missing."),

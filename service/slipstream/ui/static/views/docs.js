@@ -6,6 +6,7 @@ import { period, sentence, span } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { card, empty, facts, loaded, table, time, verbatim } from "../parts/basics.js";
 import { Markdown } from "../parts/markdown.js";
+import { plain } from "../parts/param-kinds.js";
 
 /** @typedef {Api["DagDetails"]} Dag */
 /** @typedef {{value: unknown, description: string | null, required?: boolean, schema: Record<string, unknown> | null}} Param */
@@ -25,9 +26,7 @@ function literal(value) {
 function described({ value, description, required, schema }) {
   const { description_md, title, ...rules } = schema ?? {};
   const text = typeof description_md === "string" ? description_md : description;
-  const limits = Object.entries(rules).map(
-    ([rule, limit]) => `${rule}: ${typeof limit === "string" ? limit : JSON.stringify(limit)}`,
-  );
+  const limits = Object.entries(rules).map(([rule, limit]) => `${rule}: ${plain(limit)}`);
   return h(
     ".docs-param",
     null,

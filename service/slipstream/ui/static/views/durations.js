@@ -2,13 +2,13 @@
 
 import { DAG } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
-import { counted, minute, span } from "../lib/format.js";
+import { counted, figure, minute, span } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { remembered } from "../lib/remembered.js";
 import { linkOf, queried } from "../lib/router.js";
 import { preferences } from "../lib/session.js";
 import { card, empty, facts, loaded, pager, paging, table } from "../parts/basics.js";
-import { searchFilter, selectFilter } from "../parts/forms.js";
+import { searchFilter, selectFilter } from "../parts/filters.js";
 import { runName } from "../parts/runs.js";
 import { runCount, runCountChoice } from "./run-count.js";
 
@@ -50,7 +50,7 @@ function chart(points, median, isSmall) {
 function change({ median, recent_median }) {
   const more = (recent_median ?? median) - median;
   if (!median || Math.abs(more) < Math.max(NOTABLE_SECONDS, NOTABLE_SHARE * median)) return "";
-  const share = `${Math.round((100 * Math.abs(more)) / median).toLocaleString("en")}%`;
+  const share = `${figure(Math.round((100 * Math.abs(more)) / median))}%`;
   return more > 0 ? h("span.tag.trouble", null, `${share} slower`) : h("span.tag", null, `${share} faster`);
 }
 

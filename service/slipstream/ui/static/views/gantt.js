@@ -7,7 +7,7 @@ import { about, watch } from "../lib/live.js";
 import { remembered } from "../lib/remembered.js";
 import { queried } from "../lib/router.js";
 import { card, empty, loaded, notice } from "../parts/basics.js";
-import { searchFilter } from "../parts/forms.js";
+import { searchFilter } from "../parts/filters.js";
 import { ticks } from "./gantt/axis.js";
 import { busyTimes, chosen, gaps, wholeOf, zoomButtons, zoomTo } from "./gantt/period.js";
 import { placed, ROW_HEIGHT, row } from "./gantt/rows.js";
@@ -96,7 +96,7 @@ export const Gantt = component(
           observer.observe(element);
         };
         const chart = h(
-          ".gantt-chart",
+          "div",
           pick.props,
           h(
             ".gantt-head",

@@ -7,7 +7,7 @@ import { about, watch } from "../lib/live.js";
 import { remembered } from "../lib/remembered.js";
 import { go, linkOf, queried } from "../lib/router.js";
 import { button, card, empty, loaded, stateMark } from "../parts/basics.js";
-import { searchFilter } from "../parts/forms.js";
+import { searchFilter } from "../parts/filters.js";
 import { runName } from "../parts/runs.js";
 import { Camera } from "./graph/camera.js";
 import { foldingOf, linkWithAll } from "./graph/folding.js";

@@ -5,7 +5,7 @@ import { remembered } from "../lib/remembered.js";
 import { linkHere, queried } from "../lib/router.js";
 import { may } from "../lib/session.js";
 import { button, card, empty, loaded, notice, PAGE_SIZE, paging, time } from "../parts/basics.js";
-import { searchFilter, selectFilter } from "../parts/forms.js";
+import { searchFilter, selectFilter } from "../parts/filters.js";
 import { icon } from "../parts/icons.js";
 import { watchGrid } from "./grid-data.js";
 import { foldAll, shownRows, startsFolded } from "./grid-rows.js";

@@ -1,12 +1,12 @@
 // A run's task instances, or those of one mapped task.
 
 import { RUN } from "../lib/api.js";
-import { component, h } from "../lib/dom.js";
+import { component } from "../lib/dom.js";
 import { stateName } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { queried } from "../lib/router.js";
-import { card, empty, loaded, pager, paging } from "../parts/basics.js";
-import { searched, searchFilter, selectFilter } from "../parts/forms.js";
+import { card, empty, loaded, pager, paging, titleCount } from "../parts/basics.js";
+import { searched, searchFilter, selectFilter } from "../parts/filters.js";
 import { instanceTable } from "../parts/runs.js";
 
 /** @typedef {import("../parts/runs.js").RunRef} RunRef */
@@ -26,14 +26,11 @@ export const Instances = component(
     });
     const instances = watch(self, `${RUN}/taskInstances`, filters, about(of));
     const states = STATES.split(" ").map(
-      (state) => /** @type {[string, string]} */ ([state, stateName(state === "none" ? null : state)]),
+      (state) => /** @type {[string, string]} */ ([state, stateName(state)]),
     );
     return () =>
       card(
-        [
-          of.task_id ? "Instances" : "Tasks",
-          h("span.count", null, instances.data?.total_entries?.toLocaleString("en")),
-        ],
+        [of.task_id ? "Instances" : "Tasks", titleCount(instances.data?.total_entries)],
         [
           searchFilter(of.task_id ? "Search indexes" : "Search tasks"),
           selectFilter("State", "state", [["", "Any state"], ...states]),

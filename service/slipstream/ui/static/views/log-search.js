@@ -2,6 +2,7 @@
 
 import { ApiError, call, LOG } from "../lib/api.js";
 import { redraw } from "../lib/dom.js";
+import { figure } from "../lib/format.js";
 
 export const LONGEST_SEARCH = 200;
 const MATCHES_AHEAD = 5000;
@@ -89,8 +90,8 @@ export class LogSearch {
   summary(chosen) {
     if (this.problem) return `The search failed: ${this.problem}`;
     if (!this.offsets.length) return this.isComplete ? "No matches" : "Searching…";
-    const count = this.offsets.length.toLocaleString("en") + (this.isComplete ? "" : "+");
+    const count = figure(this.offsets.length) + (this.isComplete ? "" : "+");
     const place = this.offsets.indexOf(chosen ?? -1) + 1;
-    return place ? `${place.toLocaleString("en")} of ${count}` : `${count} found`;
+    return place ? `${figure(place)} of ${count}` : `${count} found`;
   }
 }

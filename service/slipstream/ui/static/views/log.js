@@ -7,8 +7,9 @@ import { bytes } from "../lib/format.js";
 import { about, coalesced, watch } from "../lib/live.js";
 import { linkHere, queried, setQuery } from "../lib/router.js";
 import { prefer, preferences } from "../lib/session.js";
-import { button, empty, iconButton, loaded, loading, stateMark } from "../parts/basics.js";
+import { button, downloadLink, empty, iconButton, loaded, loading, stateMark } from "../parts/basics.js";
 import { copyButton } from "../parts/copy.js";
+import { searchFilter } from "../parts/filters.js";
 import { icon } from "../parts/icons.js";
 import { refOf } from "../parts/runs.js";
 import { LogPane } from "./log-pane.js";
@@ -141,12 +142,8 @@ export const Log = component((/** @type {import("../lib/dom.js").Self<Props>} */
   const previous = () => choose(search?.before(chosen ?? Infinity));
 
   function finder() {
-    const input = h("input", {
-      type: "search",
-      "aria-label": "Search the log",
-      placeholder: "Search the log",
+    const box = searchFilter("Search the log", {
       maxlength: LONGEST_SEARCH,
-      value: queried("q"),
       oninput: (/** @type {{target: HTMLInputElement}} */ { target }) =>
         setQuery({ q: target.value, at: null }),
       onkeydown: (/** @type {KeyboardEvent} */ { key, shiftKey, isComposing }) =>
@@ -157,7 +154,7 @@ export const Log = component((/** @type {import("../lib/dom.js").Self<Props>} */
     return h(
       ".row.tight.log-finder",
       { role: "search" },
-      h(".search", null, icon("search"), input),
+      box,
       search && [
         toggle("Match case", !!queried("case"), switchCase),
         iconButton("up", "Previous match", { disabled, onclick: previous }),
@@ -175,8 +172,6 @@ export const Log = component((/** @type {import("../lib/dom.js").Self<Props>} */
   function tools() {
     const switched = (/** @type {string} */ label, /** @type {string} */ name) =>
       toggle(label, isOn(name), () => prefer({ [name]: !isOn(name) }));
-    const label = "Download the log";
-    const href = urlOf(`${LOG}/download`, which);
     return h(
       ".row.tight",
       null,
@@ -185,7 +180,7 @@ export const Log = component((/** @type {import("../lib/dom.js").Self<Props>} */
       switched("Wrap", "logWraps"),
       switched("Times", "logTimes"),
       copier(log),
-      h("a.button.quiet.square", { href, download: "", "aria-label": label, title: label }, icon("download")),
+      downloadLink("Download the log", urlOf(`${LOG}/download`, which)),
       iconButton("fit", "Fill the window", { "aria-pressed": isLarge, onclick: () => resize(!isLarge) }),
     );
   }

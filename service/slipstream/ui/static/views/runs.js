@@ -1,11 +1,11 @@
 // A DAG's runs, newest first.
 
 import { DAG } from "../lib/api.js";
-import { component, h } from "../lib/dom.js";
+import { component } from "../lib/dom.js";
 import { about, watch } from "../lib/live.js";
 import { queried } from "../lib/router.js";
-import { card, empty, loaded, pager, paging } from "../parts/basics.js";
-import { searched, searchFilter, selectFilter } from "../parts/forms.js";
+import { card, empty, loaded, pager, paging, titleCount } from "../parts/basics.js";
+import { searched, searchFilter, selectFilter } from "../parts/filters.js";
 import { runTable } from "../parts/runs.js";
 
 export const Runs = component((/** @type {import("../pages/dag.js").OfDag} */ self) => {
@@ -23,7 +23,7 @@ export const Runs = component((/** @type {import("../pages/dag.js").OfDag} */ se
   );
   return () =>
     card(
-      ["Runs", h("span.count", null, runs.data?.total_entries?.toLocaleString("en"))],
+      ["Runs", titleCount(runs.data?.total_entries)],
       [searchFilter("Search run ids"), selectFilter("State", "state", [["", "Any state"], ...states])],
       loaded(runs, (page) => [
         page.dag_runs.length ? runTable(page.dag_runs) : empty("No runs."),

@@ -2,12 +2,23 @@
 
 import { TASK, urlOf } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
-import { bytes } from "../lib/format.js";
+import { asText, bytes } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
-import { button, card, empty, iconButton, loaded, pager, paging, time, verbatim } from "../parts/basics.js";
+import {
+  button,
+  card,
+  downloadLink,
+  empty,
+  iconButton,
+  loaded,
+  pager,
+  paging,
+  time,
+  titleCount,
+  verbatim,
+} from "../parts/basics.js";
 import { copyButton } from "../parts/copy.js";
-import { searched, searchFilter } from "../parts/forms.js";
-import { icon } from "../parts/icons.js";
+import { searched, searchFilter } from "../parts/filters.js";
 import { refOf } from "../parts/runs.js";
 
 /** @typedef {import("../parts/runs.js").TaskRef} TaskRef */
@@ -37,13 +48,6 @@ const XCom = component(
     return () => {
       const known = "value" in entry ? entry : whole.data;
       const value = known?.value;
-      const label = `Download ${entry.key}`;
-      const download = {
-        href: urlOf(XCOM, which),
-        download: `${entry.key}.json`,
-        "aria-label": label,
-        title: label,
-      };
       shown ??= known && verbatim(value === "" ? '""' : value);
       return h(
         ".xcom",
@@ -56,11 +60,8 @@ const XCom = component(
             ".row.tight",
             null,
             h("span.hint", null, bytes(entry.size), " · ", time(entry.timestamp, "second")),
-            known &&
-              copyButton(entry.key, () =>
-                typeof value === "string" ? value : JSON.stringify(value, null, 2),
-              ),
-            h("a.button.quiet.square", download, icon("download")),
+            known && copyButton(entry.key, () => asText(value)),
+            downloadLink(`Download ${entry.key}`, urlOf(XCOM, which), `${entry.key}.json`),
           ),
         ),
         shown ?? offer(),
@@ -79,7 +80,7 @@ export const XComs = component((/** @type {import("../lib/dom.js").Self<{task: T
       : empty("No XComs.", "What this task returns or pushes will show here.");
   return () =>
     card(
-      ["XComs", h("span.count", null, page.data?.total_entries?.toLocaleString("en"))],
+      ["XComs", titleCount(page.data?.total_entries)],
       // No event tells of a push until the task's state changes.
       [searchFilter("Search keys"), iconButton("retry", "Look for new XComs", { onclick: page.reload })],
       loaded(page, ({ xcom_entries, total_entries }) => [

@@ -1,7 +1,7 @@
 // How tasks, groups and labels look.
 
 import { h } from "../../lib/dom.js";
-import { counted, stateName, took } from "../../lib/format.js";
+import { counted, figure, stateName, took } from "../../lib/format.js";
 import { linkOf } from "../../lib/router.js";
 import { stateMark } from "../../parts/basics.js";
 import { icon } from "../../parts/icons.js";
@@ -28,14 +28,12 @@ function countsOf(progress) {
 /** @param {Progress} progress */
 const inWords = (progress) =>
   countsOf(progress)
-    .map(([state, count]) => `${count.toLocaleString("en")} ${stateName(state === "none" ? null : state)}`)
+    .map(([state, count]) => `${figure(count)} ${stateName(state)}`)
     .join(", ");
 
 /** @param {Progress} progress */
 const tally = (progress) =>
-  countsOf(progress).map(([state, count]) =>
-    h("span.graph-count", null, stateMark(state === "none" ? null : state), count),
-  );
+  countsOf(progress).map(([state, count]) => h("span.graph-count", null, stateMark(state), count));
 
 /**
  * @param {Progress} progress
