@@ -15,8 +15,8 @@ LEASE_SECONDS = 12
 class CelerySite(Site):
     has_leases = True
 
-    def __init__(self, folder, database_url, chance):
-        super().__init__(folder, database_url, chance)
+    def __init__(self, folder, *arguments):
+        super().__init__(folder, *arguments)
         self.broker = self._stack.enter_context(Redis(folder))
         self._flags = on_celery(self.broker, LEASE_SECONDS)
         self._ways = [self._stack.enter_context(Wire(f"http://127.0.0.1:{one.port}")) for one in self.servers]

@@ -10,6 +10,8 @@ from tests.chaos.dags import TICK_SECONDS
 from tests.support.server import run_path
 
 NEAR_SECONDS = 10  # how far a kill may be from the start of a try that it ended
+KILLED = "^lost: |killed by SIGKILL|together with its parent"
+LEASE_ENDED = "lease|was silent"
 
 
 class Judge:
@@ -100,6 +102,9 @@ class Judge:
             yield f"{instance} in {key} did not end at its one success"
         elif told.get(max(stored)) != "done" or max(told) != max(stored):
             yield f"the success of {instance} in {key} is not the journal's last word"
+        for number in stored.keys() - told.keys():  # retries would hide a runner that cannot start tasks
+            if not re.search(f"{KILLED}|{LEASE_ENDED}", reason := stored[number]["reason"] or ""):
+                yield f"try {number} of {instance} in {key} never began, and ended so: {reason}"
         for start in starts:
             result = stored.get(start["try"], {})
             if (
@@ -107,7 +112,7 @@ class Judge:
                 and told[start["try"]] != "failed"
                 and not self._was_killed(start)
             ):
-                if self._site.has_leases and re.search("lease|was silent", result.get("reason") or ""):
+                if self._site.has_leases and re.search(LEASE_ENDED, result.get("reason") or ""):
                     continue
                 yield f"nobody killed {start}, but it ended so: {result.get('reason')}"
 

@@ -23,11 +23,16 @@ from tests.chaos.users import Users
 from tests.support.server import until
 
 USERS = 2
+FAULTS_ON_A_FULL_DISK = 6  # at most, before there is room again
 
 
 def strike(site, chance, count):
-    """Each kind comes once before any comes again. Most come only once work has gone on since the last."""
-    struck, journal = Counter(), site.first.scratch / "journal"
+    """Each kind comes once before any comes again. Most come only once work has gone on since the last.
+
+    Returns how often each struck, and how often on a full disk.
+    """
+    struck, on_full_disk, journal = Counter(), Counter(), site.first.scratch / "journal"
+    room_at = 0
     until(journal.exists)
     while struck.total() < count:
         for fault in chance.sample(site.faults, min(len(site.faults), count - struck.total())):
@@ -35,8 +40,15 @@ def strike(site, chance, count):
             if chance.random() < 0.8:
                 until(lambda size=size: journal.stat().st_size > size + 1000, "work to go on", seconds=120)
             time.sleep(chance.uniform(0, 0.3))
-            struck[fault.__name__] += bool(fault())
-    return struck
+            if fault == site.fill_disk:
+                room_at = struck.total() + 1 + chance.randint(1, FAULTS_ON_A_FULL_DISK)
+            elif struck.total() >= room_at:
+                site.make_room()
+            was_full, has_struck = site.disk_is_full, bool(fault())
+            struck[fault.__name__] += has_struck
+            on_full_disk[fault.__name__] += has_struck and was_full
+    site.make_room()
+    return struck, +on_full_disk
 
 
 def settle(site):
@@ -69,13 +81,14 @@ def undergo(seed, faults=None, celery=False):
     folder.chmod(0o711)
     print("in", folder)
     kind = CelerySite if celery else Site
-    with private_cluster(folder) as url, kind(folder, url, random.Random(f"{seed} site")) as site:
+    megabytes = 16 + (faults or 0) // 4  # the home grows by about 100 kB a fault
+    with private_cluster(folder) as url, kind(folder, url, random.Random(f"{seed} site"), megabytes) as site:
         users = Users(site, random.Random(f"{seed} users"))
         users.set_up()
         with ThreadPoolExecutor(USERS) as threads:
             acting = [threads.submit(users.act) for _ in range(USERS)]
             try:
-                struck = strike(site, random.Random(seed), faults or len(site.faults))
+                struck, on_full_disk = strike(site, random.Random(seed), faults or len(site.faults))
             finally:
                 users.leaving.set()
         for each in acting:
@@ -94,7 +107,7 @@ def undergo(seed, faults=None, celery=False):
         shutil.rmtree(folder)
     figures = {"faults": struck.total(), "runs": len(judge.runs), "clears": len(users.clears)}
     figures["tries"] = sum(entry["what"] == "began" for entry in judge.entries)
-    return figures | struck, complaints
+    return figures | struck | {"on a full disk": dict(on_full_disk)}, complaints
 
 
 if __name__ == "__main__":

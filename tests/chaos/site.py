@@ -3,16 +3,20 @@
 import contextlib
 import http.client
 import os
+import shutil
 import signal
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import asyncpg
 
+from slipstream.core.wire import SOCKET_NAME
 from slipstream.store.cluster import data_folder
 from tests.support import commits
 from tests.support.clocks import WallClock
+from tests.support.disks import MountError, small_disk
 from tests.support.server import Server, family, free_port, is_alive, until
 from tests.support.wire import Wire
 
@@ -36,7 +40,7 @@ class Site:
     has_leases = False
     _flags = ()
 
-    def __init__(self, folder, database_url, chance):
+    def __init__(self, folder, database_url, chance, home_megabytes):
         self.chance, self._folder = chance, folder
         self._stack = contextlib.ExitStack()
         self.wires = [self._stack.enter_context(Wire(database_url)) for _ in range(2)]
@@ -46,8 +50,22 @@ class Site:
         self.first = self.servers[0]
         self.clock = WallClock(folder)
         self.kills = []  # of processes below the servers: when, and the task's id or None for any task
+        self._fill, self._ballast = self._give_home_a_disk(home_megabytes), None
         self._closing, self._restarting = threading.Event(), threading.Lock()
         self._keeper = threading.Thread(target=self._keep_going)
+
+    def _give_home_a_disk(self, megabytes):
+        """Returns what fills it. The journal, the DAG folder and Postgres lie elsewhere."""
+        home = self.first.home
+        try:
+            fill = self._stack.enter_context(small_disk(home, megabytes))
+        except MountError as error:
+            warnings.warn(f"the full disk is left out of the faults: {error}", stacklevel=1)
+            return None
+        # The home is evidence, and would go with its disk.
+        ignore = shutil.ignore_patterns(SOCKET_NAME, "ballast")
+        self._stack.callback(shutil.copytree, home, home.with_name("home-at-the-end"), ignore=ignore)
+        return fill
 
     def __enter__(self):
         for server in self.servers:
@@ -75,6 +93,8 @@ class Site:
         while not self._closing.wait(0.2):
             with self._restarting:
                 self._restart()
+                if self._ballast:
+                    self._fill()  # what was deleted meanwhile makes no room
 
     def _restart(self):
         for server in self.servers:
@@ -107,6 +127,7 @@ class Site:
     def faults(self):
         """Each returns something true if it struck."""
         return [
+            *([self.fill_disk] if self._fill else []),
             *(self.kill_server, self.kill_both_servers, self.stop_server, self.freeze_server),
             *(self.kill_before_commit, self.kill_after_commit),
             *(self.kill_supervisor, self.kill_parent, self.kill_task),
@@ -198,3 +219,19 @@ class Site:
     def move_clock(self):
         self.clock.set_off_by(self.chance.randint(-10, 10))
         return True
+
+    def fill_disk(self):
+        """It stays full until `make_room`."""
+        with self._restarting:
+            self._ballast = self._fill()
+        return not shutil.disk_usage(self.first.home).free
+
+    @property
+    def disk_is_full(self):
+        return bool(self._ballast)
+
+    def make_room(self):
+        with self._restarting:
+            if self._ballast:
+                self._ballast.unlink()
+            self._ballast = None

@@ -10,3 +10,4 @@ def test_the_promises_hold_under_faults_of_every_kind(celery):
     figures, complaints = undergo(seed=1, celery=celery)
     assert not complaints
     assert figures["tries"] > 50 and figures["clears"]
+    assert figures["on a full disk"] or "fill_disk" not in figures
