@@ -92,3 +92,15 @@ def test_a_viewer_uses_it_by_touch_and_is_offered_only_what_they_may(visit, many
     expect(page.get_by_role("option", name="Users")).to_have_count(0)
     page.get_by_role("option", name="Pools").tap()
     expect(page).to_have_url(re.compile("/pools$"))
+
+
+def test_a_preference_set_in_one_tab_does_not_undo_another_tabs(visit, many):
+    viewer = visit(many, "viewer")
+    first, second = viewer.open("/assets"), viewer.context.new_page()
+    second.goto("/assets")
+    expect(second.get_by_role("button", name="UTC")).to_be_visible()
+    choose(first, "dark")
+    expect(first.locator("html")).to_have_attribute("data-theme", "dark")
+    second.get_by_role("button", name="UTC").click()
+    second.reload()
+    expect(second.locator("html")).to_have_attribute("data-theme", "dark")

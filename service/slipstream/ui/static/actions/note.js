@@ -16,7 +16,7 @@ export function editNote(ref, before) {
   openDialog(`Note on ${nameOf(ref)}`, () => {
     const draft = { note: before ?? "" };
     const isChanged = () => draft.note.trim() !== (before ?? "").trim();
-    // The server refuses stars once the text around them has been edited.
+    // In an edited note, the server cannot always tell which secret the stars stand for.
     const isMasked = () => !!before?.includes(MASK) && draft.note.includes(MASK);
     return {
       body: () =>

@@ -11,11 +11,14 @@ const ROLES = ["viewer", "operator", "admin"];
 /** @param {Role} role */
 export const may = (role) => ROLES.indexOf(session.user?.role ?? "") >= ROLES.indexOf(role);
 
+const stored = () => JSON.parse(localStorage.slipstream ?? "{}");
+
 /** @type {{theme: "auto" | "light" | "dark", zone: "UTC" | "local", [name: string]: unknown}} */
-export const preferences = { theme: "auto", zone: "UTC", ...JSON.parse(localStorage.slipstream ?? "{}") };
+export const preferences = { theme: "auto", zone: "UTC", ...stored() };
 
 /** @param {Partial<typeof preferences>} changes */
 export function prefer(changes) {
-  localStorage.slipstream = JSON.stringify(Object.assign(preferences, changes));
+  Object.assign(preferences, changes);
+  localStorage.slipstream = JSON.stringify({ ...stored(), ...changes }); // another tab may have set others
   document.documentElement.dataset.theme = preferences.theme;
 }
