@@ -37,6 +37,8 @@ class Judge:
                 is_stopped = (entry["dag"], entry["run"]) in self._users.meddled
                 if not (is_stopped and entry["what"] == "lost its push"):
                     yield f"a task {entry['what']}: {entry}"
+        # A kill may fail a parse. A full disk may not.
+        yield from (f"a file did not load: {one}" for one in self._users.import_errors if "No space" in one)
         yield from self._of_acknowledgements()
         yield from self._of_schedules()
         yield from self._of_outcomes()

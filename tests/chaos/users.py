@@ -20,6 +20,7 @@ class Users:
         self.shapes, self.triggered, self.variables, self.clears = {}, set(), set(), []
         self.cancelled = {}  # whether that was acknowledged, by run
         self.meddled = set()  # runs that were cleared or cancelled, acknowledged or not
+        self.import_errors = set()  # the causes that were seen
         self.leaving = threading.Event()
 
     def set_up(self):
@@ -72,6 +73,8 @@ class Users:
             self.variables.add(key)
 
     def _edit(self):
+        if listed := self._site.request("GET", "/importErrors"):
+            self.import_errors |= {error["cause"] for error in listed["import_errors"]}
         if self._chance.random() < 0.2:
             dag_id = self._chance.choice(sorted(self.shapes))
             self._site.first.write(f"{dag_id}.py", f"{self._sources[dag_id]}EDIT = {next(self._numbers)}\n")
