@@ -17,7 +17,7 @@ from slipstream.scheduler.reception import Reception
 from slipstream.scheduler.retention import Housekeeping
 from slipstream.scheduler.term import Term
 from slipstream.store import attempts, leadership
-from slipstream.store.db import OUTAGES, Session, backend_of, heed_cancellation, patiently
+from slipstream.store.db import OUTAGES, Session, heed_cancellation, patiently
 from slipstream.store.decisions import OutOfStepError
 from slipstream.store.events import POLL_SECONDS
 
@@ -99,7 +99,6 @@ class Scheduler:
         async with asyncio.TaskGroup() as tasks:
             self._term = Term(self._context, session, clock, tasks)
             self._completions.successes = self._term.successes
-            self._context.feed.leader_backend = backend_of(session)
             if not self._prepare:
                 tasks.create_task(Folder(self._context, session, clock, tasks).run())
                 tasks.create_task(Housekeeping(self._context).run())

@@ -295,6 +295,8 @@ class Term:
             if decision.run.key in landed:
                 for job in decision.jobs:
                     self._fleet.submit(decision.run, job)
+        if to_write:
+            self._context.feed.announce()
         self.successes.settle(landed)
         for decision in decisions:
             run = decision.run

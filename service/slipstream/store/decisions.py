@@ -131,14 +131,14 @@ def statement(*, successes: bool, xcoms: bool, repeats: bool, run_states: bool) 
     SELECT ARRAY(SELECT run FROM sound) AS runs, (SELECT count(*) FROM moved) AS moves, log_changes(ARRAY(
         SELECT change FROM ({" UNION ALL ".join(text for wanted, text in changes if wanted)})
         changes(place, change) ORDER BY place NULLS LAST
-    ))
+    ), notifies => false)
     """
 
 
 async def write_decisions(
     db: Db, writes: Sequence[RunWrite], now: datetime, home: str, supervisor: str
 ) -> set[int]:
-    """Returns the runs whose writes landed. Somebody has acted on the others."""
+    """Returns the runs whose writes landed; somebody has acted on the others. `Feed.announce` must follow."""
     text = statement(
         successes=any(write.successes for write in writes),
         xcoms=any(success.xcoms for write in writes for success in write.successes),

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from slipstream.core.errors import SlipstreamError
 from slipstream.core.events import Change, Event
-from slipstream.store.db import Database, Db, Session, patiently
+from slipstream.store.db import Database, Db, Session, backend_of, patiently
 
+CHANNEL = "slipstream_events"
 PAGE = 1000
 POLL_SECONDS = 2
 REST_SECONDS = 0.01  # between two looks for what the leader itself has written
@@ -47,10 +48,9 @@ class Feed:
         self.position = position
         self._database = database
         self._subscribers: list[Callable[[Sequence[Event]], None]] = []
-        self.leader_backend: int | None = None  # if this server leads
         self._hint, self._has_read = asyncio.Event(), asyncio.Event()
         self._hints = self._hints_heeded = 0
-        self._is_resting = self._look_after_rest = False
+        self._is_resting = self._has_unannounced = self._must_notify = False
 
     @contextlib.contextmanager
     def subscribed(self, receive: Callable[[Sequence[Event]], None]) -> Iterator[None]:
@@ -74,29 +74,28 @@ class Feed:
         while self._hints_heeded < hints:
             await self._has_read.wait()
 
-    def _notified(self, _session: object, backend: int, *_: object) -> None:
-        if backend != self.leader_backend:
-            self.look_again()
-        elif self._is_resting:
-            self._look_after_rest = True
-        else:
-            self._look_and_rest()
-
-    def _look_and_rest(self) -> None:
-        self._is_resting, self._look_after_rest = True, False
-        self._hint.set()
-        asyncio.get_running_loop().call_later(REST_SECONDS, self._rested)
+    def announce(self) -> None:
+        """The leader has written without a NOTIFY. One look, and one NOTIFY, serve all of a burst."""
+        self._has_unannounced = self._is_resting
+        if not self._is_resting:
+            self._is_resting = self._must_notify = True
+            self._hint.set()
+            asyncio.get_running_loop().call_later(REST_SECONDS, self._rested)
 
     def _rested(self) -> None:
         self._is_resting = False
-        if self._look_after_rest:
-            self._look_and_rest()
+        if self._has_unannounced:
+            self.announce()
+
+    def _notified(self, session: Any, backend: int, *_: object) -> None:
+        if backend != backend_of(session):
+            self.look_again()
 
     async def _follow(self) -> None:
         session = await self._database.session()
         try:
             session.add_termination_listener(self.look_again)
-            await session.add_listener("slipstream_events", self._notified)
+            await session.add_listener(CHANNEL, self._notified)
             if await last_event_id(session) < self.position:
                 raise _out_of_step("the database has gone back to an earlier state")
             while True:
@@ -106,6 +105,9 @@ class Feed:
                 self._hints_heeded = hints
                 self._has_read.set()
                 self._has_read.clear()
+                if self._must_notify:
+                    self._must_notify = False
+                    await session.execute(f"NOTIFY {CHANNEL}")
                 await self._hint.wait()
         finally:
             session.terminate()
