@@ -11,10 +11,12 @@ from contextlib import suppress
 
 _libc = ctypes.CDLL(None)
 _madvise = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(("madvise", _libc))
+_madvise_many = getattr(ctypes.PyDLL(None), "process_madvise", lambda *_: -1)
+_PIDFD_SELF = -10000
 _MADV_POPULATE_WRITE, _MADV_COLLAPSE = 23, 25
 _MOST_PAGES = 2000
 _LARGEST_REGION = 1 << 18  # in pages; a larger one is an allocator's reserve
-_STRIDE = 32
+_SPANS_AT_ONCE = 128
 _WORD = 8  # bytes in an entry of the pagemap, and of our table
 # In the top byte of a pagemap entry: the page is present, anonymous, and mapped by this process alone.
 _PRIVATE = b"\x81"
@@ -66,19 +68,24 @@ class HotPages:
     This is only a hint: a wrong or torn table changes no content, and systems other than Linux ignore it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, orders: int) -> None:
+        self._orders = select.poll()
+        self._orders.register(orders, select.POLLIN)
         # Shared with the children: a count, then that many starts and lengths.
         self._table = memoryview(mmap.mmap(-1, (2 * _MOST_PAGES + 1) * _WORD)).cast("Q")
         self._regions = _writable_regions()
 
-    def copy_ahead(self, orders: int) -> None:
+    def copy_ahead(self) -> None:
         """Stops when the descriptor `orders` has something to read."""
-        table, poll = self._table, select.poll()
-        poll.register(orders, select.POLLIN)
-        for at in range(1, table[0], 2):
-            if at % _STRIDE == 1 and poll.poll(0):
+        table = self._table
+        for at in range(1, table[0], 2 * _SPANS_AT_ONCE):
+            if self._orders.poll(0):
                 return
-            _madvise(table[at], table[at + 1], _MADV_POPULATE_WRITE)
+            spans = table[at : min(at + 2 * _SPANS_AT_ONCE, table[0])]
+            # One call for all takes Linux 6.15, and in a container the capability SYS_PTRACE.
+            if _madvise_many(_PIDFD_SELF, spans.tobytes(), len(spans) // 2, _MADV_POPULATE_WRITE, 0) < 0:
+                for start, length in zip(spans[::2], spans[1::2], strict=True):
+                    _madvise(start, length, _MADV_POPULATE_WRITE)
 
     def learn(self) -> None:
         """The first child to finish a task notes which pages it has had to copy."""

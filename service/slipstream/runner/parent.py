@@ -40,7 +40,7 @@ def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
         while True:
             request, hot_pages = _fork_on_request(workspace)
             if request.spare:
-                hot_pages.copy_ahead(channel.line.fd)
+                hot_pages.copy_ahead()
             order = channel.line.receive()
             if isinstance(order, wire.Warm):
                 _warm(workspace, order)
@@ -87,7 +87,7 @@ def _get_ready_to_fork(workspace: Workspace) -> memory.HotPages:
     memory.release()
     gc.freeze()
     memory.gather()
-    return memory.HotPages()
+    return memory.HotPages(workspace.channel.line.fd)
 
 
 def _fork_on_request(workspace: Workspace) -> tuple[wire.Fork, memory.HotPages]:
