@@ -1,6 +1,7 @@
 """Migrations, the event log and the fenced writes, on a real database."""
 
 import asyncio
+import contextlib
 import json
 import os
 
@@ -191,6 +192,25 @@ async def test_the_feed_gives_every_event_once_and_in_order_despite_racing_write
             await grown.wait()
         following.cancel()
     assert [event.id for event in seen] == list(range(1, 241))
+
+
+async def test_the_leaders_quiet_writes_reach_its_own_feed_and_a_standbys_once_announced(db, database):
+    """Neither feed polls here, so only the announcement can have told them."""
+    feeds = {events.Feed(database, 0): asyncio.Queue() for _ in range(2)}
+    leaders, _ = feeds
+    with contextlib.ExitStack() as stack:
+        for feed, seen in feeds.items():
+            stack.enter_context(feed.subscribed(lambda new, seen=seen: [seen.put_nowait(e.id) for e in new]))
+            stack.callback(asyncio.create_task(feed.run()).cancel)
+            feed.look_again()
+            await feed.caught_up()
+        for number in range(20):
+            await db.execute(
+                "SELECT log_changes($1, false)", [Change("dag", "scheduler", "dag", str(number))]
+            )
+            leaders.announce()
+        for seen in feeds.values():
+            assert [await seen.get() for _ in range(20)] == list(range(1, 21))
 
 
 def rows_read(plan):
