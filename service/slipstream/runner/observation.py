@@ -7,6 +7,7 @@ from typing import Any
 
 from slipstream.core.jobs import GetSetting, Reply
 from slipstream.runner.libraries import Libraries
+from slipstream.runner.pure import AUDIT_EVENTS
 from slipstream.runner.purity import Purity
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk.dag import DAG
@@ -69,9 +70,9 @@ class Observation:
         return reply
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if not self._is_on:
+        if event in AUDIT_EVENTS or not self._is_on:
             return
         if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
             self.opened.add(os.path.abspath(os.fsdecode(arguments[0])))
         self.libraries.audit(event, arguments)
-        self.purity.audit(event)
+        self.purity.saw_event()

@@ -50,8 +50,9 @@ class Purity:
             self._plain = False
             self.conclude()
 
-    def audit(self, event: str) -> None:
-        if self._watching and event not in pure.AUDIT_EVENTS:
+    def saw_event(self) -> None:
+        """An audit event, other than those that are pure."""
+        if self._watching:
             self._refute_unless_excused(sys._getframe())
 
     def _profile(self, frame: FrameType, event: str, argument: Any) -> None:

@@ -1,32 +1,52 @@
 """Imported by the parent of parses, which then need not each do all things for the first time.
 
-It describes a sample DAG a few times. That compiles patterns, fills the caches of abstract classes, and lets
-the interpreter adapt its bytecode, which in a fork would cost a copy of each page that it is on.
+It goes through a sample file a few times. That compiles patterns, fills the caches of abstract classes,
+and lets the interpreter adapt its bytecode and index it for a profiler. A fork would copy each page for that.
 """
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from importlib import import_module
+from typing import Any
 
 from slipstream.compat.evidence import shown
 from slipstream.core.spec import DagSpec
-from slipstream.sdk import scope
+from slipstream.runner.purity import Purity
+from slipstream.runner.sources import Sources
+from slipstream.sdk import channel, execution, scope
 from slipstream.sdk.dag import DAG
-from slipstream.sdk.decorators import task
 from slipstream.sdk.describe import describe
-from slipstream.sdk.operators.bash import BashOperator
 
 FILE = "sample.py"
+SOURCES = Sources("/nowhere", "/nowhere", channel.ask)
 _ROUNDS = 10
-_USUAL_MODULES = ("decorators", "models", "operators.bash", "operators.empty", "operators.python", "sdk")
+_USUAL_MODULES = ("decorators", "models", "operators.bash", "operators.empty", "operators.python")
+_SAMPLE = b"""
+from datetime import datetime, timedelta
+
+from airflow.providers.standard.operators.bash import BashOperator
+from airflow.sdk import DAG, task
+
+defaults = {"retries": 1, "retry_delay": timedelta(minutes=1)}
+with DAG("sample", schedule="0 6 * * *", start_date=datetime(2024, 1, 1), default_args=defaults) as dag:
+    first = BashOperator(task_id="first", bash_command="echo {{ macros.ds_add(ds, 1) | upper }}")
+
+    @task
+    def step(value):
+        return value
+
+    first >> [step(first.output), step(1)] >> step(2)
+"""
 
 
 def samples() -> Iterator[tuple[DAG, DagSpec]]:
     for _ in range(_ROUNDS):
-        with DAG("sample", schedule="0 6 * * *", start_date=datetime(2024, 1, 1, tzinfo=UTC)) as dag:
-            first = BashOperator(task_id="first", bash_command="echo {{ macros.ds_add(ds, 1) | upper }}")
-            first >> task(_warm_up)()
-        yield dag, describe(dag, FILE, shown([b"import airflow.sdk\nairflow.sdk.DAG()"]))
+        names: dict[str, Any] = {"__name__": "sample", "__file__": SOURCES.path_of(FILE)}
+        code, purity = compile(_SAMPLE, FILE, "exec"), Purity(SOURCES)
+        purity.resume()
+        exec(code, names)
+        purity.conclude()
+        execution.warm(dag := names["dag"], compiles=False)
+        yield dag, describe(dag, FILE, shown([_SAMPLE]))
     scope.reset()
 
 

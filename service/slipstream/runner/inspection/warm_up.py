@@ -3,12 +3,10 @@
 from slipstream.runner import warm_up
 from slipstream.runner.inspection import remarks_about
 from slipstream.runner.inspection.places import Places
-from slipstream.runner.sources import Sources
-from slipstream.sdk import channel
 
 
 def _warm_up() -> None:
-    places = Places(Sources("/nowhere", "/nowhere", channel.ask), warm_up.FILE)
+    places = Places(warm_up.SOURCES, warm_up.FILE)
     for dag, spec in warm_up.samples():
         list(remarks_about(dag, spec, places))
 
