@@ -1,6 +1,7 @@
 """Sensors, deferrals and approvals, through a real server."""
 
 import signal
+from collections import Counter
 
 from tests.support.server import is_alive, run_path, until
 
@@ -178,6 +179,60 @@ def test_a_task_that_waits_for_the_run_it_starts_and_resets_leaves_it_the_only_s
     assert server.journal() == ["one", "one", "two"]
     assert server.xcom("parent", "first", key="trigger_run_id") == "one"
     assert server.xcom("parent", "first", key="trigger_logical_date_iso") == "2024-03-10T06:30:00+00:00"
+
+
+def test_a_durable_trigger_rejoins_its_run_on_a_retry_and_after_a_clear(shared):
+    source = """
+        def stumble(context, result):
+            assert context["ti"].try_number > 1
+        with DAG("NAME_child"):
+            PythonOperator(task_id="t", python_callable=lambda dag_run: 1 / dag_run.conf.get("n", 1))
+        usual = {"trigger_dag_id": "NAME_child", "retries": 1, "retry_delay": timedelta(0)}
+        with DAG("NAME", default_args=usual):
+            TriggerDagRunOperator(task_id="usual", conf={"by": "usual"}, post_execute=stumble)
+    """
+    more = """
+            TriggerDagRunOperator(task_id="off", conf={"by": "off"}, post_execute=stumble, durable=False)
+            TriggerDagRunOperator(task_id="fails", conf={"by": "fails", "n": 0}, wait_for_completion=True)
+            TriggerDagRunOperator(
+                task_id="waits", conf={"by": "waits"}, wait_for_completion=True, post_execute=stumble,
+                trigger_run_id="fixed",
+            )
+            TriggerDagRunOperator(
+                task_id="resets", conf={"by": "resets"}, wait_for_completion=True, post_execute=stumble,
+                trigger_run_id="reset", reset_dag_run=True,
+            )
+            TriggerDagRunOperator.partial(task_id="each", post_execute=stumble).expand(conf=[{"by": 0}, {"by": 1}])
+    """
+    operators = "from slipstream import PythonOperator, TriggerDagRunOperator\n"
+    shared.define(
+        "two",
+        source.replace("NAME", "two"),
+        operators + "from airflow.models import DAG\nfrom airflow.utils.dates import days_ago\n",
+    )
+    shared.define(
+        "three", (source + more).replace("NAME", "three"), operators + "from airflow.sdk import DAG\n"
+    )
+
+    def started_by(dag_id):
+        return Counter(run["conf"]["by"] for run in shared.runs(f"{dag_id}_child"))
+
+    assert (shared.run("two"), shared.run("three")) == ("success", "failed")
+    assert started_by("two") == {"usual": 2}
+    once = {"usual": 1, "waits": 1, "resets": 1, 0: 1, 1: 1}
+    assert started_by("three") == once | {"off": 2, "fails": 2}
+    assert tries(shared, "three") == {2}
+    assert [name for name, state in shared.states("three").items() if state != "success"] == ["fails"]
+    assert (shared.tries("three_child", "fixed"), shared.tries("three_child", "reset")) == (
+        {"t": 1},
+        {"t": 2},
+    )
+    rejoined = shared.xcom("three", "usual", key="trigger_run_id")
+    assert shared.get(run_path("three_child", rejoined))["conf"] == {"by": "usual"}
+
+    clear(shared, "three")
+    assert shared.finish("three") == "failed"
+    assert started_by("three") == once | {"off": 3, "fails": 4}
 
 
 def test_a_paused_dag_is_refused_or_awaited_as_the_task_says(shared):

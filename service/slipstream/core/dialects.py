@@ -32,6 +32,7 @@ class Habits(Struct, frozen=True, kw_only=True):
     ignores_first_past_by_default: bool  # a new depends_on_past task need not have run before
     pushes_triggered_date: bool  # TriggerDagRunOperator's trigger_logical_date_iso
     existing_run_is_final: bool  # and its failure on a run that exists is not retried
+    rejoins_triggered_run: bool  # and its default for `durable`
     deferred_sensors_time_out: bool  # as others do: after `timeout`, and with no retry
     connects_with_psycopg2: bool  # PostgresHook; otherwise with psycopg 3
 
@@ -55,6 +56,7 @@ def _like_airflow2(*, eager: bool) -> Habits:
         ignores_first_past_by_default=True,
         pushes_triggered_date=True,
         existing_run_is_final=False,
+        rejoins_triggered_run=False,
         deferred_sensors_time_out=False,
         connects_with_psycopg2=True,
     )
@@ -81,6 +83,7 @@ HABITS = {
         ignores_first_past_by_default=False,
         pushes_triggered_date=False,
         existing_run_is_final=True,
+        rejoins_triggered_run=True,
         deferred_sensors_time_out=True,
         connects_with_psycopg2=False,
     ),

@@ -259,6 +259,12 @@ class TriggerRun(Message, frozen=True, kw_only=True):
     reset: bool = False
 
 
+class FindTriggeredRun(Message, frozen=True, kw_only=True):
+    """`Reply.run`: the run of this DAG that the caller's task instance triggered or reset last, if any."""
+
+    dag_id: str
+
+
 class AskPerson(Message, frozen=True, kw_only=True):
     """Puts a question for this try, once. `Reply.answer` is set when it has been answered."""
 
@@ -310,6 +316,7 @@ Call = (
     | FindStates
     | FindDag
     | TriggerRun
+    | FindTriggeredRun
     | AskPerson
     | FindAssetEvents
     | AddAssetEvent

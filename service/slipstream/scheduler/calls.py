@@ -51,6 +51,8 @@ async def answer(context: Context, job_id: str, call: Call) -> Reply:
             return Reply(dag=await _dag_facts(context, call.dag_id))
         case jobs.TriggerRun():
             return await _trigger_run(context, job_id, call)
+        case jobs.FindTriggeredRun():
+            return Reply(run=await history.triggered_run(pool, call.dag_id, job_id))
         case jobs.AskPerson():
             mask, params = context.secrets.mask, context.secrets.mask_json(call.params)
             shown = replace(

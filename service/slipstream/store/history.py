@@ -120,6 +120,19 @@ async def find_runs(db: Db, find: FindRuns) -> list[RunInfo]:
     return [run_info(row) for row in reversed(rows)]
 
 
+async def triggered_run(db: Db, dag_id: str, job: str) -> RunInfo | None:
+    """The run that was last triggered or reset by any try of the task instance that `job` is a try of."""
+    row = await db.fetchrow(
+        """
+        SELECT run.* FROM attempt asking JOIN attempt maker USING (instance)
+            JOIN run ON run.dag_id = $1 AND run.made_by_job IN (maker.id, maker.log)
+        WHERE asking.id = $2 ORDER BY maker.try_number DESC, run.id DESC LIMIT 1
+        """,
+        *(dag_id, job),
+    )
+    return run_info(row) if row else None
+
+
 async def find_states(db: Db, query: StateQuery) -> list[StateRow]:
     # A statement for each shape of query, so that each starts from an index.
     by_id = "run_id = ANY($2)" if query.run_ids is not None else "$2::text[] IS NULL"

@@ -9,7 +9,7 @@ from typing import Any
 
 from slipstream.core.conf import TOO_DEEP
 from slipstream.core.dialects import Dialect
-from slipstream.core.jobs import DagFacts, FindDag, RunInfo, TriggerRun
+from slipstream.core.jobs import DagFacts, FindDag, FindTriggeredRun, RunInfo, TriggerRun
 from slipstream.core.states import RunState
 from slipstream.sdk import waiting
 from slipstream.sdk.basics import NOTSET, ArgNotSet
@@ -137,13 +137,14 @@ class TriggerDagRunOperator(WaitsUnasked):
         note: str | None = None,
         deferrable: bool = False,
         openlineage_inject_parent_info: bool = True,
+        durable: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if execution_date is not None:
             logical_date = execution_date
             self.shows_version(Dialect.AIRFLOW2, "execution_date")
-        if run_after or note or fail_when_dag_is_paused:
+        if run_after or note or fail_when_dag_is_paused or durable is not None:
             self.shows_version(Dialect.AIRFLOW3, "an argument that TriggerDagRunOperator gained in Airflow 3")
         self.trigger_dag_id = trigger_dag_id
         self.trigger_run_id = trigger_run_id
@@ -161,6 +162,7 @@ class TriggerDagRunOperator(WaitsUnasked):
         self.fail_when_dag_is_paused = fail_when_dag_is_paused
         self.note = note
         self.deferrable = deferrable
+        self.durable = durable
 
     def execute(self, context: Context) -> None:
         ti, run = context["ti"], self._start(context)
@@ -186,12 +188,25 @@ class TriggerDagRunOperator(WaitsUnasked):
             raise AirflowException(account)
         say(f"Done: {account}.")
 
+    def _run_to_rejoin(self, context: Context) -> RunInfo | None:
+        durable = context["dag_run"].habits.rejoins_triggered_run if self.durable is None else self.durable
+        # A task that calls operators from its own code may start many runs, which cannot be told apart.
+        if not durable or context["ti"].try_number <= 1 or context["task"] is not self:
+            return None
+        if self.reset_dag_run and (self.trigger_run_id or self.logical_date not in (NOTSET, None)):
+            return None
+        run = ask(FindTriggeredRun(dag_id=self.trigger_dag_id)).run
+        return None if run and self.wait_for_completion and run.state in self.failed_states else run
+
     def _start(self, context: Context) -> RunInfo:
         dag_id = self.trigger_dag_id
         if _find(dag_id).is_paused:
             if self.fail_when_dag_is_paused:
                 raise DagIsPaused(f"the DAG {dag_id!r} is paused")
             say(f"The DAG {dag_id} is paused, so its run stays queued until it is unpaused.")
+        if earlier := self._run_to_rejoin(context):
+            say(f"Rejoined the run {earlier.run_id} of {dag_id}, which an earlier try triggered.")
+            return earlier
         date = self.logical_date
         if date is NOTSET:
             date = None if self.run_after else waiting.now()
