@@ -2,6 +2,7 @@
 
 import json
 import re
+from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
@@ -204,3 +205,54 @@ def test_questions_are_answered_in_place_by_those_who_may(shared, visit):
     expect(viewer.locator(".page-header .badge")).to_have_text("success")
     expect(viewer.locator(".question")).to_have_count(0)
     assert shared.xcom("asking", "second")["chosen_options"] == ["eu", MARKUP]
+
+
+def test_a_link_from_the_operator_suggests_an_answer_and_does_not_give_it(shared, visit):
+    source = """
+        def tell(context):
+            ti = context["ti"]
+            values = {"ticket": "12", "remark": MARKUP + " &=+", "size": 7, "dry": True, "tables": ["a", "b"]}
+            options = ["kr", MARKUP] if ti.task_id == "one" else "Reject"
+            link = HITLOperator.generate_link_to_ui_from_context(context=context, options=options, params_input=values)
+            note(f"link {ti.task_id}{ti.map_index} {link}")
+        form = {"ticket": "", "remark": "", "size": 1, "dry": False, "tables": ["z"], "map_index": 5}
+        with DAG("linked", schedule=None):
+            HITLOperator(task_id="one", subject="Where?", options=["eu", "kr", MARKUP], defaults=["eu"],
+                         multiple=True, params=form, notifiers=[tell])
+            ApprovalOperator.partial(task_id="each", defaults="Approve", params=form, notifiers=[tell]).expand(subject=["A?", "B?"])
+    """
+    shared.define("linked", source, AIRFLOW)
+    shared.trigger("linked")
+
+    def links():
+        return dict(line.split()[1:] for line in shared.journal() if line.startswith("link "))
+
+    def follow(name, more=""):
+        link = urlsplit(links()[name])
+        return window.open(f"{link.path}?{link.query}{more}")
+
+    def answer_to(instance):
+        return shared.get(f"/dags/linked/dagRuns/r/taskInstances/{instance}/hitlDetails")
+
+    until(lambda: len(links()) == 3, "the links")
+    window = visit(shared, "operator")
+    page = follow("one-1", "&_options=mars&stray=1")
+    question = page.locator(".question")
+    expect(question.get_by_label("kr", exact=True)).to_be_checked()
+    expect(question.get_by_label("eu", exact=True)).not_to_be_checked()
+    expect(question.get_by_label("remark")).to_have_value(MARKUP + " &=+")
+    window.check()
+    assert not answer_to("one/-1")["response_received"]
+    question.get_by_role("button", name="Send the answer").click()
+    expect(question).to_have_count(0)
+    values = {"ticket": "12", "remark": MARKUP + " &=+", "size": 7, "dry": True, "tables": ["a", "b"]}
+    assert answer_to("one/-1")["chosen_options"] == ["kr", MARKUP]
+    assert {"map_index": 5} | answer_to("one/-1")["params_input"] == {"map_index": 5} | values
+
+    follow("each1")
+    expect(question.get_by_role("heading", level=2)).to_contain_text("B?")
+    expect(question.locator("button.primary")).to_have_text("Reject")
+    question.locator("button.primary").click()
+    expect(question).to_have_count(0)
+    assert {"map_index": 5} | answer_to("each/1")["params_input"] == {"map_index": 5} | values
+    assert not answer_to("each/0")["response_received"]

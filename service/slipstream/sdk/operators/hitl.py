@@ -161,12 +161,13 @@ class HITLOperator(BaseOperator):
         self.validate_chosen_options(chosen)
         if unknown := set(params_input or ()) - set(self.params):
             raise ValueError(f"{min(unknown)!r} is not one of the task's params")
-        query = {
-            **({"_options": chosen} if chosen else {}),
-            **(params_input or {}),
-            "map_index": ti.map_index,
+        # As JSON, so that the page can tell the text "12" from the number.
+        values = {
+            name: json.dumps(value, ensure_ascii=False, default=str)
+            for name, value in (params_input or {}).items()
         }
-        return f"{page_url(ti, base_url)}/required_actions?{urlencode(query)}"
+        query = {"_options": chosen, **values, "map_index": ti.map_index}
+        return f"{page_url(ti, base_url)}/required_actions?{urlencode(query, doseq=True)}"
 
     @staticmethod
     def generate_link_to_ui_from_context(*, context: Context, **options: Any) -> str:

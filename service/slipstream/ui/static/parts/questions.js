@@ -1,7 +1,7 @@
 // The approvals and other questions that tasks are waiting on, answered in place.
 
 import { single } from "../actions/direct.js";
-import { ApiError, call, RUN, TASK } from "../lib/api.js";
+import { ApiError, call, parseExactly, RUN, TASK } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { counted, sentence } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
@@ -35,13 +35,40 @@ function readOnly({ options, params, assigned_users }) {
   ];
 }
 
-const Question = component((/** @type {import("../lib/dom.js").Self<{question: Asked}>} */ self) => {
+/** @param {string} text JSON, or else plain text */
+function linkedValue(text) {
+  try {
+    return parseExactly(text);
+  } catch (error) {
+    if (!(error instanceof SyntaxError)) throw error;
+    return text;
+  }
+}
+
+/**
+ * The options and values that a question starts from. A link from `generate_link_to_ui` may suggest them.
+ * @param {Asked} question
+ * @param {string} search the link's query
+ */
+function startOf({ options, multiple, defaults, params }, search) {
+  const query = new URLSearchParams(search);
+  const suggested = query.getAll("_options").filter((option) => options.includes(option));
+  query.delete("map_index"); // it names the instance, even if a param has that name
+  const values = [...query].filter(([name]) => Object.hasOwn(params, name));
+  return {
+    chosen: suggested.length ? suggested.slice(0, multiple ? undefined : 1) : defaults,
+    given: Object.fromEntries(values.map(([name, text]) => [name, linkedValue(text)])),
+  };
+}
+
+/** @typedef {{question: Asked, search: string}} Props */
+
+const Question = component((/** @type {import("../lib/dom.js").Self<Props>} */ self) => {
   const {
     subject,
     body,
     options,
     multiple,
-    defaults,
     params,
     assigned_users,
     created_at,
@@ -49,8 +76,9 @@ const Question = component((/** @type {import("../lib/dom.js").Self<{question: A
   } = self.props.question;
   const isAssigned =
     !assigned_users.length || assigned_users.some((user) => user.name === session.user?.username);
-  const form = paramsForm(params, { label: "Values", field: "params_input" });
-  const ticked = new Set(defaults);
+  const { chosen, given } = startOf(self.props.question, self.props.search);
+  const form = paramsForm(params, { label: "Values", field: "params_input", given });
+  const ticked = new Set(chosen);
   let isSent = false;
   /** @type {ApiError | undefined} */
   let refusal;
@@ -146,11 +174,12 @@ export const Questions = component(
     return () => {
       if (!open.data?.total_entries) return "";
       const { hitl_details, total_entries } = open.data;
+      const search = task_id ? location.search : ""; // a link is for one task, and not for all of a run's
       return h(
         ".stack",
         null,
         hitl_details.map((question) =>
-          Question({ key: `${question.task_instance.id} ${question.created_at}`, question }),
+          Question({ key: `${question.task_instance.id} ${question.created_at}`, question, search }),
         ),
         total_entries > SHOWN &&
           h("p.muted", null, `Answer these to see ${counted(total_entries - SHOWN, "more question")}.`),
