@@ -256,3 +256,18 @@ def test_a_link_from_the_operator_suggests_an_answer_and_does_not_give_it(shared
     expect(question).to_have_count(0)
     assert {"map_index": 5} | answer_to("each/1")["params_input"] == {"map_index": 5} | values
     assert not answer_to("each/0")["response_received"]
+
+
+def test_a_trigger_that_is_dismissed_while_under_way_leaves_the_page_where_it_is(shared, visit):
+    shared.define("dismissed", 'with DAG("dismissed", schedule=None): task(lambda: None, task_id="t")()')
+    page, dialog = open_trigger(visit(shared, "operator"), "dismissed")
+    address, held = page.url, []
+    page.route("**/dagRuns", lambda route: held.append(route))
+    dialog.get_by_role("button", name="Trigger").click()
+    until(lambda: page.evaluate("1") and held)
+    page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_have_count(0)
+    held[0].continue_()
+    expect(page.locator(".toast")).to_contain_text("Triggered")
+    assert page.url == address
+    assert len(shared.runs("dismissed")) == 1

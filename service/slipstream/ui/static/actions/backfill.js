@@ -4,7 +4,7 @@ import { call, DAG, parseExactly } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
-import { go, linkOf } from "../lib/router.js";
+import { linkOf } from "../lib/router.js";
 import { may } from "../lib/session.js";
 import { loaded } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
@@ -185,10 +185,10 @@ function backfillForm(self, dag, from_date, to_date) {
       return plan ? `Backfill ${counted(plan.total_entries, "run")}` : "Backfill";
     },
     isHeld: () => !preview.current()?.total_entries,
-    async submit() {
+    async submit(leadTo) {
       const { progress } = await call("post", "/api/v2/backfills", {}, order());
       toast(`Started a backfill of ${counted(progress.total, "run")}.`);
-      go(linkOf({ dag_id }, "backfills"));
+      leadTo(linkOf({ dag_id }, "backfills"));
     },
   };
 }

@@ -3,7 +3,7 @@
 import { ApiError, call, DAG, parseExactly, RUN } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { about } from "../lib/live.js";
-import { go, linkOf } from "../lib/router.js";
+import { linkOf } from "../lib/router.js";
 import { notice } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
 import { bound, toggle } from "../parts/forms.js";
@@ -104,7 +104,7 @@ function triggerForm(self, dag, { conf, logical_date = "" }, othersWouldStart) {
     // Only now, so that a refused trigger changes nothing. The run exists, whatever becomes of this.
     const { unpause, wait_for_next_tick } = options;
     if (unpause) await atOnce(dag_id, () => setPaused(dag_id, { is_paused: false, wait_for_next_tick }));
-    go(linkOf(run));
+    return run;
   }
 
   return {
@@ -129,11 +129,11 @@ function triggerForm(self, dag, { conf, logical_date = "" }, othersWouldStart) {
     confirm: () => (options.unpause ? "Trigger and unpause" : "Trigger"),
     isHeld: () => options.unpause && !backlog.current(),
     confirmsOnEnter: !Object.keys(dag.params).length,
-    async submit() {
+    async submit(leadTo) {
       form.insist();
       const values = form.values();
       try {
-        if (values) return await send(values);
+        if (values) return leadTo(linkOf(await send(values)));
       } catch (error) {
         if (!(error instanceof ApiError && (form.concerns(error) || error.field in texts))) throw error;
         refusal = error;

@@ -3,6 +3,7 @@
 import { ApiError } from "../lib/api.js";
 import { component, h, redraw } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
+import { go } from "../lib/router.js";
 import { button, iconButton, notice } from "./basics.js";
 import { toast } from "./toasts.js";
 
@@ -46,11 +47,12 @@ export function openModal(label, setUp, look = "") {
   redraw();
 }
 
+/** @typedef {(link: string) => void} LeadTo goes to a page, unless the dialog has been dismissed meanwhile */
 /**
  * @typedef {object} Form
  * @property {() => Child} body
  * @property {() => string} [confirm] the button's label; a dialog that only tells has none
- * @property {() => Promise<unknown>} [submit] the dialog closes unless this gives false, or throws an error to show
+ * @property {(leadTo: LeadTo) => Promise<unknown>} [submit] the dialog closes unless this gives false, or throws an error to show
  * @property {() => boolean} [isHeld] while true, the button keeps its place and its focus but does nothing
  * @property {boolean} [isDangerous]
  * @property {boolean} [confirmsOnEnter] the button has the focus at first
@@ -81,9 +83,14 @@ export function openDialog(title, setUp, look = "") {
         submission = submit();
       }
 
+      /** @type {LeadTo} */
+      function leadTo(link) {
+        if (isShown) go(link);
+      }
+
       async function submit() {
         try {
-          const isDone = (await form.submit?.()) !== false;
+          const isDone = (await form.submit?.(leadTo)) !== false;
           if (isDone) close();
           return isDone;
         } catch (error) {
