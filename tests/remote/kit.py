@@ -1,11 +1,9 @@
 """Real `slipstream worker` processes, and a server that uses them."""
 
-import contextlib
 import os
-import signal
 import subprocess
 
-from tests.support.server import SLIPSTREAM, family, is_alive, until
+from tests.support.server import SLIPSTREAM, family, is_alive, kill_together, until
 
 TOKEN = "a-worker-token-for-tests"
 
@@ -70,9 +68,7 @@ class Worker:
         if self.process and self.process.poll() is None:
             self._started.add(self.process.pid)
         pids = {pid for root in filter(is_alive, self._started) for pid in family(root)}
-        for pid in pids:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        kill_together(pids)
         if self.process:
             self.process.wait()
         until(lambda: not any(map(is_alive, pids)), "the worker's processes to end")

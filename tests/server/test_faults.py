@@ -279,7 +279,7 @@ def test_a_pause_holds_back_the_next_task_though_the_feed_is_stalled(server):
     until(server.journal)
     ((feed,),) = server.sql(
         "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
-        " AND query LIKE '%FROM event %' AND pid <> pg_backend_pid()"
+        " AND query ~ 'FROM event |^NOTIFY' AND pid <> pg_backend_pid()"
     )
     os.kill(feed, signal.SIGSTOP)
     try:

@@ -53,6 +53,14 @@ def until(probe, what="the condition", seconds=60):
     return found
 
 
+def kill_together(pids):
+    """None of them sees another die."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+
 def is_alive(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
@@ -151,10 +159,7 @@ class Server:
     def kill_everything(self):
         """As a power cut would."""
         self._remember_family()
-        for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none sees another die
-            for pid in self._started:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, number)
+        kill_together(self._started)
         if self.process:
             self.process.wait()
         until(lambda: not any(map(is_alive, self._started)), "the processes to end")
