@@ -206,6 +206,7 @@ class TriggerDagRunOperator(WaitsUnasked):
             say(f"The DAG {dag_id} is paused, so its run stays queued until it is unpaused.")
         if earlier := self._run_to_rejoin(context):
             say(f"Rejoined the run {earlier.run_id} of {dag_id}, which an earlier try triggered.")
+            say("For a new run on every try, pass durable=False.")
             return earlier
         date = self.logical_date
         if date is NOTSET:
