@@ -120,6 +120,25 @@ async def test_a_file_that_is_not_plain_is_executed_for_each_attempt_with_warm_l
     assert first != second
 
 
+async def test_the_parent_of_many_parses_gives_the_same_preloads_as_the_root(rig):
+    tops = [
+        "from airflow.sdk import task\nfrom datetime import datetime\ndatetime.now()",
+        "from airflow.operators.bash import BashOperator as B\n"
+        "with DAG('e'): B(task_id='a', bash_command='echo {{ macros.ds_add(ds, 1) }}')",
+    ]
+
+    async def preloads():
+        return [set((await rig.parse(dag_file(top=top))).program.preload) for top in tops]
+
+    rig.start_server()
+    before = await preloads()
+    for _ in range(20):
+        await rig.parse(dag_file())
+    assert "slipstream.sdk.decorators" in before[0]
+    assert "_strptime" in before[1]
+    assert await preloads() == before
+
+
 async def test_libraries_that_a_parent_would_get_wrong_are_not_preloaded(rig, tmp_path):
     user_base, shared = tmp_path / "user", tmp_path / "shared"
     installed = Path(sysconfig.get_path("purelib", "posix_user", {"userbase": user_base}))

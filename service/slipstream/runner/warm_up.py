@@ -12,19 +12,21 @@ from slipstream.compat.evidence import shown
 from slipstream.core.spec import DagSpec
 from slipstream.runner.purity import Purity
 from slipstream.runner.sources import Sources
-from slipstream.sdk import channel, execution, scope
+from slipstream.sdk import channel, scope
 from slipstream.sdk.dag import DAG
 from slipstream.sdk.describe import describe
 
 FILE = "sample.py"
 SOURCES = Sources("/nowhere", "/nowhere", channel.ask)
 _ROUNDS = 10
-_USUAL_MODULES = ("decorators", "models", "operators.bash", "operators.empty", "operators.python")
+_USUAL_MODULES = ("decorators", "models", "operators.bash", "operators.empty", "operators.python", "sdk")
+# Not by Airflow's names, which are looked up only once: a parse must see the imports that they lead to.
 _SAMPLE = b"""
 from datetime import datetime, timedelta
 
-from airflow.providers.standard.operators.bash import BashOperator
-from airflow.sdk import DAG, task
+from slipstream.sdk.dag import DAG
+from slipstream.sdk.decorators import task
+from slipstream.sdk.operators.bash import BashOperator
 
 defaults = {"retries": 1, "retry_delay": timedelta(minutes=1)}
 with DAG("sample", schedule="0 6 * * *", start_date=datetime(2024, 1, 1), default_args=defaults) as dag:
@@ -45,8 +47,7 @@ def samples() -> Iterator[tuple[DAG, DagSpec]]:
         purity.resume()
         exec(code, names)
         purity.conclude()
-        execution.warm(dag := names["dag"], compiles=False)
-        yield dag, describe(dag, FILE, shown([_SAMPLE]))
+        yield names["dag"], describe(names["dag"], FILE, shown([b"import airflow.sdk\nairflow.sdk.DAG()"]))
     scope.reset()
 
 
