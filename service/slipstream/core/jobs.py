@@ -257,12 +257,7 @@ class TriggerRun(Message, frozen=True, kw_only=True):
     conf: str = "{}"  # JSON
     note: str | None = None
     reset: bool = False
-
-
-class FindTriggeredRun(Message, frozen=True, kw_only=True):
-    """`Reply.run`: the run of this DAG that the caller's task instance triggered or reset last, if any."""
-
-    dag_id: str
+    rejoins: tuple[RunState, ...] = ()  # an earlier try's run serves instead, if it is in one of these
 
 
 class AskPerson(Message, frozen=True, kw_only=True):
@@ -316,7 +311,6 @@ Call = (
     | FindStates
     | FindDag
     | TriggerRun
-    | FindTriggeredRun
     | AskPerson
     | FindAssetEvents
     | AddAssetEvent
@@ -366,6 +360,7 @@ class Reply(Message, frozen=True, kw_only=True):
     run: RunInfo | None = None
     runs: tuple[RunInfo, ...] = ()
     conflict: bool = False
+    rejoined: bool = False
     states: tuple[StateRow, ...] = ()
     dag: DagFacts | None = None
     answer: Answer | None = None

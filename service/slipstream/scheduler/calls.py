@@ -51,8 +51,6 @@ async def answer(context: Context, job_id: str, call: Call) -> Reply:
             return Reply(dag=await _dag_facts(context, call.dag_id))
         case jobs.TriggerRun():
             return await _trigger_run(context, job_id, call)
-        case jobs.FindTriggeredRun():
-            return Reply(run=await history.triggered_run(pool, call.dag_id, job_id))
         case jobs.AskPerson():
             mask, params = context.secrets.mask, context.secrets.mask_json(call.params)
             shown = replace(
@@ -92,6 +90,10 @@ async def _trigger_run(context: Context, job_id: str, call: jobs.TriggerRun) -> 
     conf.check_note("note", call.note)
     await asyncio.to_thread(conf.check_text, "conf", call.conf)
     pool, dag = context.database.work, await runnable_dag(context, call.dag_id)
+    earlier = await history.triggered_run(pool, dag.dag_id, job_id) if call.rejoins else None
+    if earlier and earlier["state"] in call.rejoins:
+        await edits.claim_run(pool, earlier["id"], job_id)  # so that it is not pruned while this try waits
+        return Reply(run=runs.run_info(earlier), rejoined=True)
     wanted = Trigger(
         run_id=call.run_id,
         logical_date=call.logical_date,

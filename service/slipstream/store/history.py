@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
+import asyncpg
+
 from slipstream.core.jobs import FindRuns, RunInfo, StateRow
 from slipstream.core.past import Past, ignores_first
 from slipstream.core.run import Run
@@ -120,9 +122,9 @@ async def find_runs(db: Db, find: FindRuns) -> list[RunInfo]:
     return [run_info(row) for row in reversed(rows)]
 
 
-async def triggered_run(db: Db, dag_id: str, job: str) -> RunInfo | None:
+async def triggered_run(db: Db, dag_id: str, job: str) -> asyncpg.Record | None:
     """The run that was last triggered or reset by any try of the task instance that `job` is a try of."""
-    row = await db.fetchrow(
+    return await db.fetchrow(
         """
         SELECT run.* FROM attempt asking JOIN attempt maker USING (instance)
             JOIN run ON run.dag_id = $1 AND run.made_by_job IN (maker.id, maker.log)
@@ -130,7 +132,6 @@ async def triggered_run(db: Db, dag_id: str, job: str) -> RunInfo | None:
         """,
         *(dag_id, job),
     )
-    return run_info(row) if row else None
 
 
 async def find_states(db: Db, query: StateQuery) -> list[StateRow]:

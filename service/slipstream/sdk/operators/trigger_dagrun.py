@@ -9,7 +9,7 @@ from typing import Any
 
 from slipstream.core.conf import TOO_DEEP
 from slipstream.core.dialects import Dialect
-from slipstream.core.jobs import DagFacts, FindDag, FindTriggeredRun, RunInfo, TriggerRun
+from slipstream.core.jobs import DagFacts, FindDag, RunInfo, TriggerRun
 from slipstream.core.states import RunState
 from slipstream.sdk import waiting
 from slipstream.sdk.basics import NOTSET, ArgNotSet
@@ -56,7 +56,7 @@ def trigger_dag(
         date = waiting.now()
     if date and replace_microseconds:
         date = date.replace(microsecond=0)
-    return DagRun(None, _start(dag_id, run_id, conf, date, run_after, note, reset=False))
+    return DagRun(None, _start(dag_id, run_id, conf, date, run_after, note))
 
 
 def _find(dag_id: str) -> DagFacts:
@@ -78,7 +78,15 @@ def _conf_text(conf: _Conf) -> str:
 
 
 def _start(
-    dag_id: str, run_id: object, conf: _Conf, date: _Date, after: _Date, note: str | None, *, reset: bool
+    dag_id: str,
+    run_id: object,
+    conf: _Conf,
+    date: _Date,
+    after: _Date,
+    note: str | None,
+    *,
+    reset: bool = False,
+    rejoins: tuple[RunState, ...] = (),
 ) -> RunInfo:
     logical_date = None if date is None else aware(date, "logical_date")
     run_after = None if after is None else aware(after, "run_after")
@@ -93,6 +101,7 @@ def _start(
         conf=_conf_text(conf),
         note=note,
         reset=bool(reset),
+        rejoins=rejoins,
     )
     reply = ask(request)
     assert reply.run
@@ -102,6 +111,10 @@ def _start(
         )
         vars(error)["dag_run"] = DagRun(None, reply.run)
         raise error
+    if reply.rejoined:
+        say(f"Rejoined the run {reply.run.run_id} of {dag_id}. With durable=False each try starts its own.")
+    else:
+        say(f"Triggered the run {reply.run.run_id} of {dag_id}.")
     return reply.run
 
 
@@ -188,15 +201,15 @@ class TriggerDagRunOperator(WaitsUnasked):
             raise AirflowException(account)
         say(f"Done: {account}.")
 
-    def _run_to_rejoin(self, context: Context) -> RunInfo | None:
+    def _states_to_rejoin(self, context: Context) -> tuple[RunState, ...]:
         durable = context["dag_run"].habits.rejoins_triggered_run if self.durable is None else self.durable
         # A task that calls operators from its own code may start many runs, which cannot be told apart.
         if not durable or context["ti"].try_number <= 1 or context["task"] is not self:
-            return None
+            return ()
         if self.reset_dag_run and (self.trigger_run_id or self.logical_date not in (NOTSET, None)):
-            return None
-        run = ask(FindTriggeredRun(dag_id=self.trigger_dag_id)).run
-        return None if run and self.wait_for_completion and run.state in self.failed_states else run
+            return ()
+        failed = self.failed_states if self.wait_for_completion else ()
+        return tuple(state for state in RunState if state not in failed)
 
     def _start(self, context: Context) -> RunInfo:
         dag_id = self.trigger_dag_id
@@ -204,17 +217,13 @@ class TriggerDagRunOperator(WaitsUnasked):
             if self.fail_when_dag_is_paused:
                 raise DagIsPaused(f"the DAG {dag_id!r} is paused")
             say(f"The DAG {dag_id} is paused, so its run stays queued until it is unpaused.")
-        if earlier := self._run_to_rejoin(context):
-            say(f"Rejoined the run {earlier.run_id} of {dag_id}, which an earlier try triggered.")
-            say("For a new run on every try, pass durable=False.")
-            return earlier
         date = self.logical_date
         if date is NOTSET:
             date = None if self.run_after else waiting.now()
         elif date is None and not context["dag_run"].habits.undated_runs:
             date = waiting.now()
         try:
-            run = _start(
+            return _start(
                 dag_id,
                 self.trigger_run_id,
                 self.conf,
@@ -222,6 +231,7 @@ class TriggerDagRunOperator(WaitsUnasked):
                 self.run_after,
                 self.note,
                 reset=self.reset_dag_run,
+                rejoins=self._states_to_rejoin(context),
             )
         except DagRunAlreadyExists as error:
             if self.skip_when_already_exists:
@@ -229,5 +239,3 @@ class TriggerDagRunOperator(WaitsUnasked):
             if context["dag_run"].habits.existing_run_is_final:
                 raise AirflowFailException(str(error)) from None
             raise
-        say(f"Triggered the run {run.run_id} of {dag_id}.")
-        return run
