@@ -1,6 +1,7 @@
 """The options that all suites share, and the peers' virtual environments."""
 
 import argparse
+import functools
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
@@ -17,11 +18,19 @@ REQUIREMENTS = {
 SIDES = ("slipstream", "luigi", "reuse_process", "dbos", "airflow")
 
 
+@functools.cache
+def compiled(venv: Path) -> Path:
+    """uv writes no bytecode, and a peer that has to compile each import would lose unfairly."""
+    # Some packages ship files that are not valid Python, so the exit code says nothing.
+    subprocess.run([venv / "bin/python", "-m", "compileall", "-qq", "-j0", venv / "lib"], check=False)
+    return venv
+
+
 class Options(argparse.Namespace):
     def venv(self, name: str) -> Path:
         """Installed from PyPI on first use, unless an option names one."""
         if given := getattr(self, name, None):
-            return given.absolute()
+            return compiled(given.absolute())
         folder, wanted = self.venvs.absolute() / name, REQUIREMENTS[name]
         receipt = folder / "requirements.txt"
         if not receipt.exists() or receipt.read_text().split() != wanted:
