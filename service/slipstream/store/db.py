@@ -135,11 +135,6 @@ async def _leave_as_is(session: Session) -> None:
     session.answer_due = None
 
 
-def backend_of(session: Session) -> int:
-    assert isinstance(session, Watched)
-    return session.backend
-
-
 def is_outage(error: BaseException) -> bool:
     # asyncpg reports a wrong argument as an InterfaceError that is also a ValueError.
     return isinstance(error, OUTAGES) and not isinstance(error, ValueError)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from slipstream.core.errors import SlipstreamError
 from slipstream.core.events import Change, Event
-from slipstream.store.db import Database, Db, Session, backend_of, patiently
+from slipstream.store.db import Database, Db, Session, patiently
 
 CHANNEL = "slipstream_events"
 PAGE = 1000
@@ -88,7 +88,7 @@ class Feed:
             self.announce()
 
     def _notified(self, session: Any, backend: int, *_: object) -> None:
-        if backend != backend_of(session):
+        if backend != session.get_server_pid():
             self.look_again()
 
     async def _follow(self) -> None:
