@@ -24,7 +24,7 @@ from cryptography.fernet import Fernet
 
 from slipstream.store.backup import tables
 from slipstream.store.migrate import known_migrations
-from tests.server.test_api_upgrade import store_history
+from tests.support import released
 from tests.support.server import Server, run_path, until
 from tests.support.visitors import add_user
 
@@ -428,30 +428,26 @@ def test_to_a_private_cluster_that_has_only_been_started_and_back(original, serv
     assert members(tmp_path / "again") == members(original.idle)
 
 
-def store_released(server):
-    """A database of the first release, in which only a waiting task holds an encrypted value."""
-    asyncio.run(store_history(server.database_url))
-    server.sql("DELETE FROM setting")
-    server.sql("UPDATE run SET state = 'running', ended_at = NULL WHERE id = 2")
-    server.sql("UPDATE task_instance SET resume = $1 WHERE state IS NULL", Fernet(KEY).encrypt(b"").decode())
-
-
-def test_a_backup_of_the_first_release_is_upgraded_as_it_is_restored(server, tmp_path, new_database):
-    store_released(server)
+def test_a_database_of_the_release_is_backed_up_unchanged_and_upgraded_as_it_is_restored(
+    server, tmp_path, new_database
+):
+    released.load_database(server.database_url)
     server.sql("CREATE TABLE mine AS SELECT 1 AS number")
-    before = contents(server)
-    succeeded(db(server, "backup", tmp_path / "old"))
+    before, runs = contents(server), server.sql("SELECT run_id, state, instances FROM run ORDER BY id")
+    succeeded(db(server, "backup", tmp_path / "old", key=released.secret_key()))
     assert contents(server) == before
     server.database_url = new_database()
-    assert "not Slipstream's: mine" in succeeded(db(server, "restore", tmp_path / "old"))
+    assert "not Slipstream's: mine" in succeeded(
+        db(server, "restore", tmp_path / "old", key=released.secret_key())
+    )
     assert [name for (name,) in server.sql("SELECT name FROM migration ORDER BY 1")] == known_migrations()
-    assert [count for (count,) in server.sql("SELECT instances FROM run ORDER BY id")] == [3, 2, 0]
+    assert server.sql("SELECT run_id, state, instances FROM run ORDER BY id") == runs
 
 
 def test_a_wrong_key_or_a_newer_database_is_refused_before_any_migration(server, tmp_path):
-    store_released(server)
+    released.load_database(server.database_url)
     before = contents(server), shape(server)
-    assert "(1 waiting task), but there is no key" in refused_start(server)
+    assert "(1 variable, 1 connection, 4 waiting tasks), but there is no key" in refused_start(server)
     assert "is not their key" in refused_start(server, "--secret-key=wrong")
     server.sql("INSERT INTO migration VALUES ('9999_future')")
     assert "Install that release" in refused_start(server, "--forget-unreadable-secrets")

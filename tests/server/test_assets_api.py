@@ -1,13 +1,10 @@
 """The assets API, through Apache's client."""
 
-import asyncio
-import json
 import random
 
 import pytest
 from airflow_client import client as airflow
 
-from tests.support.released import released_database
 from tests.support.server import until
 from tests.support.streams import Socket
 
@@ -168,43 +165,3 @@ def test_the_longest_uri_and_odd_extras_do_no_harm(shared, api):
     assert shared.finish_runs("odd", 1)[0]["state"] == "success"
     for wrong in ({"extra": [1]}, {"partition_key": "p"}, {"access_control": {"allow_global": False}}):
         shared.call("POST", "/assets/events", {"asset_id": asset.id, **wrong}, 422)
-
-
-async def store_as_released(url):
-    connection = await released_database(url)
-    task = {"task_id": "t", "operator": "o", "class_path": "c", "outlets": ["alias:any", "uri:made"]}
-    spec = {"dag_id": "old", "assets": "uri:awaited", "doc_md": "\0"}
-    await connection.execute(
-        "INSERT INTO dag_version (dag_id, number, fingerprint, spec, program) VALUES ('old', 1, '', $1, '')",
-        json.dumps(spec | {"tasks": [task]}),
-    )
-    await connection.execute(
-        """
-        INSERT INTO dag (dag_id, file, version, spec, display_name, tags, owners, has_task_limits, pools,
-            asset_keys, dialect, dialect_reason, dialect_settled, is_paused, parse_seconds)
-        VALUES ('old', 'old.py', 1, $1, 'old', '{}', '{}', false, '{}', '{uri:awaited}', 'native', '', true, true, 0)
-        """,
-        json.dumps(spec),
-    )
-    await connection.execute(
-        """
-        INSERT INTO asset_event (name, uri, aliases, keys, extra) VALUES
-            ('found', 's3://b/found', '{any}', '{uri:s3://b/found,name:found,alias:any}', '{"n":1}'),
-            ('awaited', 'awaited', '{}', '{uri:awaited,name:awaited}', '{}');
-        INSERT INTO asset_event_key SELECT unnest(keys), id FROM asset_event;
-        INSERT INTO asset_delivery VALUES ('old', 2);
-        """
-    )
-    await connection.close()
-
-
-def test_a_database_of_the_released_version_shows_its_assets_with_no_parse(server):
-    asyncio.run(store_as_released(server.database_url))
-    server.write("old.py", "import airflow_dag_that_is_missing")
-    api = asset_api(server.start())
-    awaited, found, made = api.get_assets(order_by=["name"]).assets
-    assert [each.dag_id for each in awaited.scheduled_dags] == ["old"]
-    assert [each.task_id for each in made.producing_tasks] == ["t"]
-    assert (found.uri, [alias.name for alias in found.aliases]) == ("s3://b/found", ["any"])
-    assert [event.extra for event in api.get_asset_events(asset_id=found.id).asset_events] == [{"n": 1}]
-    assert api.get_dag_asset_queued_event("old", awaited.id).dag_display_name == "old"

@@ -1,10 +1,13 @@
-"""All that is stored encrypted. It is found in any release's schema, so a key is tried before migrating."""
+"""The encrypted values that are lost with the key.
+
+A key is tried on them before migrating, so these queries must also work on the released schema.
+"""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from slipstream.store.db import Connection
-from slipstream.store.migrate import has_table
+from slipstream.store.migrate import applied_migrations
 
 # No key opens it, so the try fails when it wakes. An empty value would start the task again from the top.
 _FORGOTTEN = "forgotten"
@@ -30,11 +33,9 @@ class Sealed(NamedTuple):
 
 
 async def all_sealed(connection: Connection) -> list[Sealed]:
-    found: list[Sealed] = []
-    for table, query in (("setting", _SETTINGS), ("task_instance", _WAITS)):
-        if await has_table(connection, table):
-            found += (Sealed(*row) for row in await connection.fetch(query))
-    return found
+    if not await applied_migrations(connection):
+        return []
+    return [Sealed(*row) for row in await connection.fetch(f"{_SETTINGS} UNION ALL {_WAITS}")]
 
 
 async def forget(connection: Connection, lost: Sequence[Sealed]) -> None:

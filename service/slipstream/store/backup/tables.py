@@ -53,7 +53,7 @@ _IS_USED = """
 SELECT pg_sequence_last_value('run_id_seq') IS NOT NULL -- though retention may have deleted every run
     OR EXISTS (SELECT FROM setting) OR EXISTS (SELECT FROM asset_event)
     OR EXISTS (SELECT FROM account OFFSET 1) OR EXISTS (SELECT FROM pool OFFSET 1)
-    OR EXISTS (SELECT FROM token WHERE to_jsonb(token) ->> 'kind' = 'api')
+    OR EXISTS (SELECT FROM token WHERE kind = 'api')
 """
 
 
