@@ -230,3 +230,29 @@ async def test_a_supervisor_that_cannot_start_is_one_clear_error(rig):
         SlipstreamError, match=r"cannot start the task supervisor in .*Is a directory: 'lock'"
     ):
         await LocalExecutor(rig.home, rig.dags, os.environ, 1).run(None)
+
+
+def with_sitecustomize(rig, text):
+    (rig.scratch / "sitecustomize.py").write_text(text)
+    return {"PYTHONPATH": str(rig.scratch)}
+
+
+async def test_tasks_run_on_a_python_whose_posix_spawn_cannot_start_a_session(rig):
+    without_setsid = """
+import os
+def spawn(*arguments, real=os.posix_spawn, setsid=False, **options):
+    if setsid:
+        raise NotImplementedError("posix_spawn: setsid unavailable on this platform")
+    return real(*arguments, **options)
+os.posix_spawn = spawn
+"""
+    rig.start_server(**with_sitecustomize(rig, without_setsid))
+    outcome, log = await rig.run(await rig.code(dag_file("assert os.getsid(0) == os.getpid()")))
+    assert outcome.state == "success", log
+
+
+async def test_a_supervisor_that_crashes_on_its_first_request_is_quoted(rig):
+    broken = "import os\ndef spawn(*_, **__): raise NotImplementedError('not here')\nos.posix_spawn = spawn"
+    executor = LocalExecutor(rig.home, rig.dags, os.environ | with_sitecustomize(rig, broken), 1)
+    with pytest.raises(SlipstreamError, match=r"cannot start the task supervisor .*Error: not here$"):
+        await executor.run(None)

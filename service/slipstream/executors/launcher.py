@@ -26,9 +26,27 @@ class SupervisorError(SlipstreamError):
         super().__init__(f"cannot start the task supervisor in {home}: {cause}")
 
 
+class ErrorLog:
+    """What the home's supervisors write to their standard error from now on."""
+
+    def __init__(self, home: Path) -> None:
+        self._path = home / RUNNER_FOLDER / _ERRORS_NAME
+        self._start = 0
+        with suppress(OSError):
+            self._start = self._path.stat().st_size
+
+    def last_line(self) -> str:
+        """After a crash this is the exception. It is empty if the supervisor was killed."""
+        with suppress(OSError), self._path.open("rb") as log:
+            log.seek(self._start)
+            return log.read().decode(errors="replace").rstrip().rpartition("\n")[2]
+        return ""
+
+
 async def reach_supervisor(home: Path, environment: Mapping[str, str]) -> socket.socket:
     folder = home / RUNNER_FOLDER
     started: subprocess.Popen[bytes] | None = None
+    errors = ErrorLog(home)
     try:
         while (connection := _connect(folder)) is None:
             # One that finds the home locked exits with 0: the holder is about to listen, or to leave.
@@ -37,7 +55,7 @@ async def reach_supervisor(home: Path, environment: Mapping[str, str]) -> socket
             elif started.returncode in NO_ROOM:
                 raise SupervisorError(home, os.strerror(started.returncode))
             elif started.returncode is not None:
-                raise SupervisorError(home, _last_words(folder) or f"it ended with {started.returncode}")
+                raise SupervisorError(home, errors.last_line() or f"it ended with {started.returncode}")
             await asyncio.sleep(_POLL_SECONDS)
     except OSError as error:
         raise SupervisorError(home, error) from error
@@ -102,10 +120,6 @@ def _start(home: Path, environment: Mapping[str, str]) -> subprocess.Popen[bytes
     # Not asyncio's subprocess, which would kill the supervisor when the loop closes.
     threading.Thread(target=process.wait, name="supervisor reaper", daemon=True).start()
     return process
-
-
-def _last_words(folder: Path) -> str:
-    return (folder / _ERRORS_NAME).read_text(errors="replace").rstrip().rpartition("\n")[2]
 
 
 def outlive_supervisor(home: Path) -> None:

@@ -27,7 +27,7 @@ from slipstream.core.jobs import (
 )
 from slipstream.core.masking import Masker
 from slipstream.executors.base import Census, Server
-from slipstream.executors.launcher import SupervisorError, outdated_supervisor, reach_supervisor
+from slipstream.executors.launcher import ErrorLog, SupervisorError, outdated_supervisor, reach_supervisor
 
 log = structlog.get_logger()
 
@@ -64,6 +64,8 @@ class LocalExecutor:
         )
         self._writer: asyncio.StreamWriter | None = None
         self._unsent: list[bytes] = []
+        self._has_heard_supervisor = False
+        self._crash = ""  # the error with which the last supervisor ended
         self._outdated_pid, self._has_reconnected = 0, asyncio.Event()
         # These futures get None when the connection is lost.
         self._rolls: deque[asyncio.Future[wire.Roll | None]] = deque()
@@ -72,15 +74,19 @@ class LocalExecutor:
 
     async def run(self, server: Server) -> NoReturn:
         """Raises SupervisorError if the first supervisor cannot start. Later, it keeps trying."""
+        errors = ErrorLog(self._home)
         connection = await reach_supervisor(self._home, self._environment)
         self._outdated_pid = outdated_supervisor(self._home, connection)
         async with asyncio.TaskGroup() as tasks:
             while True:
                 await self._converse(await asyncio.open_unix_connection(sock=connection), server, tasks)
-                self._outdated_pid = 0
-                log.warning("lost the task supervisor")
+                self._outdated_pid, self._crash = 0, errors.last_line()
+                if self._crash and not self._has_heard_supervisor:
+                    break
+                log.warning("lost the task supervisor", **({"error": self._crash} if self._crash else {}))
                 while True:
                     try:
+                        errors = ErrorLog(self._home)
                         connection = await reach_supervisor(self._home, self._environment)
                         break
                     except SupervisorError as error:
@@ -88,6 +94,7 @@ class LocalExecutor:
                         await asyncio.sleep(_RESTART_SECONDS)
                 server.reconnected()
                 self._has_reconnected.set()
+        raise SupervisorError(self._home, self._crash)
 
     async def renew(self) -> None:
         if self._outdated_pid:
@@ -139,7 +146,8 @@ class LocalExecutor:
                 raise
             finally:
                 del self._questions[job.id], self._observers[job.id]
-        return Problem(cause=f"the task supervisor died {_ASK_TRIES} times while this ran", file=file_of(job))
+        cause = f"the task supervisor died {_ASK_TRIES} times while this ran"
+        return Problem(cause=f"{cause}: {self._crash}" if self._crash else cause, file=file_of(job))
 
     def _send(self, message: Message) -> None:
         if self._writer is None:
@@ -160,6 +168,7 @@ class LocalExecutor:
         self._writer, self._unsent = writer, []
         try:
             while data := await reader.read(_READ_BYTES):
+                self._has_heard_supervisor = True
                 frames.feed(data)
                 while message := frames.take():
                     self._receive(message, server, tasks)

@@ -15,6 +15,7 @@ _LINK_FD = 3
 
 def main(home: str, dags: str, cwd: str, open_files: str) -> None:
     gc.disable()  # collecting would leave holes in pages, and children copy each page that they fill
+    os.setsid()  # here, because `posix_spawn` cannot do it in conda's and uv's builds of Python
     os.set_inheritable(_LINK_FD, False)
     os.chdir("/")
     with suppress(OSError):  # it may have been deleted since the server started

@@ -168,7 +168,6 @@ class Family:
                 [hello.python, b"-P", b"-m", b"slipstream.runner", *arguments],
                 hello.environment | {processes.MARK.encode(): os.fsencode(self._mark)},
                 file_actions=[(os.POSIX_SPAWN_DUP2, fd, place) for place, fd in copies.items()],
-                setsid=True,
             )
         except (OSError, ValueError) as error:
             ours.close()
