@@ -1,13 +1,14 @@
 """Every setting is a flag and a SLIPSTREAM_* variable."""
 
 import functools
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import click
+
+from slipstream.core.capacity import capacity
 
 if TYPE_CHECKING:
     from slipstream.cli.environment import Surroundings
@@ -44,8 +45,8 @@ home = setting("--home", type=FOLDER, default="~/.slipstream", help="Where logs 
 parallelism = setting(
     "--parallelism",
     type=click.IntRange(1),
-    default=4 * (os.cpu_count() or 1),
-    show_default="4 per CPU",
+    default=lambda: capacity().processes(4 * capacity().cpus),
+    show_default="4 per CPU, as memory allows",
     help="How many tasks may run at once.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and ask nothing.")

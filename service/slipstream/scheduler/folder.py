@@ -13,6 +13,7 @@ import msgspec
 import structlog
 import watchfiles
 
+from slipstream.core.capacity import capacity
 from slipstream.core.events import Event
 from slipstream.core.jobs import Call, GetSetting, Parsed, ParseJob, Problem, SetVariable
 from slipstream.scheduler.clock import Clock
@@ -35,9 +36,10 @@ PUBLISH_SECONDS = 0.4  # how long results wait for the other files of their scan
 STREAK_SECONDS = 1  # a parse that is called for so soon may have been set off by the last one
 FREE_STREAK = 4
 INSTALL_QUIET_MS = 500
-CORES = os.cpu_count() or 1
-PARSES_AT_MOST = 4 * CORES + 8
-BULK = 2 * CORES
+QUICK_PARSES = capacity().processes(capacity().cpus)
+# At least two, so that one file that hangs does not hold up all others.
+PARSES_AT_MOST = max(2, capacity().processes(4 * QUICK_PARSES + 8))
+BULK = 2 * QUICK_PARSES
 
 
 class _SettingsUsed:
@@ -75,7 +77,7 @@ class Folder:
         self._settings_used: dict[str, _SettingsUsed] = {}  # by each file's newest parse
         self._unknown: set[str] = set()  # new or edited files that have no result yet
         self._findings: dict[str, Finding] = {}
-        self._quick_slots, self._slots = asyncio.Semaphore(CORES), asyncio.Semaphore(PARSES_AT_MOST)
+        self._quick_slots, self._slots = asyncio.Semaphore(QUICK_PARSES), asyncio.Semaphore(PARSES_AT_MOST)
         self._rotation = asyncio.Lock()
         self._rescan, self._found, self._all_known = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._missing = False

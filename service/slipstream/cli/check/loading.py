@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from slipstream.cli.options import Loading
+from slipstream.core.capacity import capacity
 from slipstream.core.errors import SlipstreamError, first_of
 from slipstream.core.ids import job_id
 from slipstream.core.jobs import (
@@ -35,7 +36,7 @@ from slipstream.scheduler.scan import File, scan
 from slipstream.scheduler.timetables import ANSWER_SECONDS
 
 NO_DATABASE = "`slipstream check` has no database"
-_AT_ONCE = min(2 * (os.cpu_count() or 1), 16)
+_AT_ONCE = capacity().processes(min(2 * capacity().cpus, 16))
 _FROM_DISK = ""  # as a snapshot
 
 

@@ -14,6 +14,7 @@ from slipstream.cli.trial.session import Trial
 from slipstream.cli.trial.story import Story
 from slipstream.compat.evidence import shown
 from slipstream.core import dialects
+from slipstream.core.capacity import capacity
 from slipstream.core.dag import Dag
 from slipstream.core.dialects import Choice, Dialect
 from slipstream.core.errors import NotFoundError, SlipstreamError, did_you_mean
@@ -25,7 +26,7 @@ from slipstream.scheduler.scan import digest_of, scan
 from slipstream.store import code, dags, pools
 
 ACTOR = "trial"
-_PARSES_AT_ONCE = 8
+_PARSES_AT_ONCE = capacity().processes(min(4 * capacity().cpus, 8))
 _NAMED_AT_MOST = 10
 
 

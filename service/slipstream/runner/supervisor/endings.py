@@ -5,6 +5,7 @@ import re
 import signal
 from contextlib import suppress
 
+from slipstream.core.capacity import MEMBERSHIPS, MOUNT, cgroup_folders
 from slipstream.core.wire import Exited
 
 _KILLS = re.compile(rb"^oom_kill (\d+)", re.MULTILINE)
@@ -19,7 +20,7 @@ OOM_EVIDENCE = "the kernel killed a process in Slipstream's cgroup for lack of m
 class OomKills:
     """Counts the processes in our cgroup that the kernel has killed for lack of memory."""
 
-    def __init__(self, memberships: str = "/proc/self/cgroup", mount: str = "/sys/fs/cgroup") -> None:
+    def __init__(self, memberships: str = MEMBERSHIPS, mount: str = MOUNT) -> None:
         self._fd = _open_counter(memberships, mount)
 
     def count(self) -> int:
@@ -30,20 +31,10 @@ class OomKills:
 
 
 def _open_counter(memberships: str, mount: str) -> int | None:
-    groups: dict[str, str] = {}
-    with suppress(OSError), open(memberships, errors="surrogateescape") as lines:
-        for line in lines:
-            _, controllers, group = line.rstrip("\n").split(":", 2)
-            groups |= dict.fromkeys(controllers.split(","), group)
-    if "memory" in groups:  # version 1
-        mount, group, name = f"{mount}/memory", groups["memory"], "memory.oom_control"
-    else:
-        group, name = groups.get("", "/"), "memory.events"
-    # Memory may be counted further up, and a container has its own group at the top of the mount.
-    steps = group.split("/")
-    for depth in range(len(steps), 0, -1):
-        with suppress(OSError):
-            return os.open(f"{mount}{'/'.join(steps[:depth])}/{name}", os.O_RDONLY)
+    for folder in cgroup_folders("memory", memberships, mount):
+        for name in ("memory.events", "memory.oom_control"):  # cgroup versions 2 and 1
+            with suppress(OSError):
+                return os.open(folder / name, os.O_RDONLY)
     return None
 
 
