@@ -7,7 +7,6 @@ import pytest
 
 from slipstream import DAG, BashOperator
 from slipstream.core import limits
-from slipstream.sdk.operators import shell
 
 
 def bash(command, **options):
@@ -69,9 +68,18 @@ def test_a_script_is_a_template(rig):
     assert rig.result(dag, "t") == "2024-03-10 from a file"
 
 
-def test_a_background_child_that_keeps_the_pipe_does_not_hold_the_task(rig, monkeypatch):
-    monkeypatch.setattr(shell, "_LINGER_SECONDS", 0.1)
-    child = int(rig.result(bash("sleep 600 & echo $!"), "t"))
+def test_a_command_lasts_until_the_children_that_hold_its_output_are_done(rig):
+    assert rig.result(bash("(sleep 1.5; echo loaded) & echo started"), "t") == "loaded"
+
+
+def test_a_timeout_stops_a_child_that_has_outlived_bash(rig, capsys):
+    command = "(trap 'echo child stopped; exit' TERM; sleep 600 & wait) &"
+    assert "execution_timeout" in rig.error(bash(command, execution_timeout=timedelta(seconds=1)), "t")
+    assert "child stopped" in capsys.readouterr().out
+
+
+def test_a_background_child_with_its_own_output_does_not_hold_the_task(rig):
+    child = int(rig.result(bash("sleep 600 >/dev/null 2>&1 & echo $!"), "t"))
     os.kill(child, signal.SIGKILL)  # raises unless it outlived the task
 
 

@@ -21,9 +21,8 @@ _BASH = shutil.which("bash") or "bash"
 _TEMP = tempfile.gettempdir()
 
 _MAX_INLINE_BYTES = 100_000  # Linux refuses an argument of over 128 KiB
-_EXIT_CHECK_MS = 100
-_LINGER_SECONDS = 1.0  # how long output is awaited from a child that bash leaves behind
-_STOP_SECONDS = 3.0  # and from a command that was told to stop
+_DEADLINE_CHECK_MS = 100
+_STOP_SECONDS = 3.0  # how long output is awaited from a command that was told to stop
 
 
 class _Output:
@@ -86,14 +85,14 @@ def run(
                 bash = subprocess.Popen(
                     arguments, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
                 )
-            _relay(reader, bash, output, deadline=None)
+            _relay(reader, output, deadline=None)
             return bash.wait(), output.finish()
         except BaseException:
             if bash:
                 with suppress(ProcessLookupError):
                     os.killpg(bash.pid, signal.SIGTERM)
                     os.killpg(bash.pid, signal.SIGCONT)
-                _relay(reader, bash, output, deadline=time.monotonic() + _STOP_SECONDS)
+                _relay(reader, output, deadline=time.monotonic() + _STOP_SECONDS)
             raise
 
 
@@ -105,13 +104,12 @@ def account_of_failure(code: int) -> str:
     return f"Bash command failed with exit code {code}{meaning}"
 
 
-def _relay(reader: int, bash: "subprocess.Popen[bytes]", output: _Output, deadline: float | None) -> None:
+def _relay(reader: int, output: _Output, deadline: float | None) -> None:
+    """Reads until every process has closed the pipe: a child that outlives bash is still at work."""
     poller = select.poll()
     poller.register(reader, select.POLLIN)
     while deadline is None or time.monotonic() < deadline:
-        if deadline is None and bash.poll() is not None:
-            deadline = time.monotonic() + _LINGER_SECONDS
-        if poller.poll(_EXIT_CHECK_MS):
+        if poller.poll(_DEADLINE_CHECK_MS):
             data = os.read(reader, 65_536)
             if not data:
                 return
