@@ -13,6 +13,7 @@ from slipstream.core.graph import Graph
 from slipstream.core.instances import Ending
 from slipstream.core.retries import LONGEST_BACKOFF, retry_delay
 from slipstream.core.states import RunState, TaskState, TriggerRule, WeightRule
+from slipstream.core.waits import ForTime
 from tests.core.engine_kit import NOON, Bench, make_run, states, task
 
 SUCCESS, FAILED, SKIPPED = TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED
@@ -96,6 +97,23 @@ def test_a_long_chain_of_empty_tasks_ends_in_one_step():
         "success",
         5001,
     )
+
+
+def test_a_task_that_keeps_its_pool_while_deferred_frees_its_slot_and_goes_first_when_it_wakes():
+    waiter = make_run(task("trigger", pool="one", limited_while_deferred=True), dag_id="a", backfill=1)
+    bench, later = Bench(waiter, slots=1), NOON + timedelta(minutes=1)
+    bench.engine.dispatcher.set_pools({"one": 1, "default_pool": -1})
+    assert bench.step() == ["trigger"]
+    bench.engine.start(
+        make_run(task("rival", pool="one", priority_weight=9), task("other"), dag_id="b"), NOON
+    )
+    bench.end("trigger", TaskState.DEFERRED, wait=ForTime(), retry_at=later)
+    assert bench.step() == ["other"]
+    assert bench.step(later) == []
+    bench.end("other", SUCCESS)
+    assert bench.step(later) == ["trigger"]
+    bench.end("trigger", SUCCESS)
+    assert bench.step(later) == ["rival"]
 
 
 def test_a_retry_waits_for_its_time_and_the_last_try_has_no_delay():

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slipstream.core import holds
 from slipstream.core.dialects import Dialect
-from slipstream.core.dispatch import Dispatcher
+from slipstream.core.dispatch import Dispatcher, Usage, usage_while_deferred
 from slipstream.core.holds import Capacity, hold_of
 from slipstream.core.instances import Instance, Live
 from slipstream.core.mapping import Expansion
@@ -42,6 +42,7 @@ def with_limits(spec, chance):
         max_active_tis_per_dagrun=chance.choice([None, None, 1]),
         depends_on_past=chance.random() < 0.1,
         empty=chance.random() < 0.1,
+        limited_while_deferred=chance.random() < 0.2,
     )
 
 
@@ -110,8 +111,15 @@ class World:
         dispatcher = Dispatcher(self.engine.dispatcher.slots)
         self.configure(dispatcher)
         live = [(run, live) for run in self.runs for live in run.attempts.values()]
+        holders = [(run, each.instance.task, Usage.ALL) for run, each in live if not each.watching]
+        holders += [
+            (run, each.task, usage_while_deferred(each.task, run.info.dialect))
+            for run in self.runs
+            for each in run.all_instances()
+            if each.state is TaskState.DEFERRED
+        ]
         dispatcher.assume(
-            [(run.info.dag_id, run.key, each.instance.task) for run, each in live if not each.watching],
+            [(run.info.dag_id, run.key, spec, usage) for run, spec, usage in holders],
             self.engine.dispatcher.reservations(),
         )
         watching = Counter(run.info.dag_id for run, each in live if each.watching)
@@ -138,9 +146,10 @@ def check_launches(world, launched):
     next_bid, take, reasons = dispatcher._next_bid, dispatcher.take, {}
 
     def picking():
+        bid = next_bid()  # which first ends the reservations of tasks that can no longer start
         ready = [(run, i) for run in world.runs for i in run.all_instances() if i.state == "scheduled"]
         reasons.update({i: hold_of(run, i, world.capacity) for run, i in ready})
-        return next_bid()
+        return bid
 
     def checked_take():
         reasons.clear()

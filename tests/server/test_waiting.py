@@ -2,6 +2,9 @@
 
 import signal
 from collections import Counter
+from itertools import pairwise
+
+import pytest
 
 from tests.support.server import is_alive, run_path, until
 
@@ -179,6 +182,44 @@ def test_a_task_that_waits_for_the_run_it_starts_and_resets_leaves_it_the_only_s
     assert server.journal() == ["one", "one", "two"]
     assert server.xcom("parent", "first", key="trigger_run_id") == "one"
     assert server.xcom("parent", "first", key="trigger_logical_date_iso") == "2024-03-10T06:30:00+00:00"
+
+
+@pytest.mark.parametrize(
+    ("limit", "of_dag", "of_task"),
+    [
+        ("pool_full", "", "pool='one_load'"),
+        ("max_active_tis_per_dag", "", "max_active_tis_per_dag=1"),
+        ("max_active_tasks", "max_active_tasks=1", ""),
+        ("max_active_tis_per_dagrun", "dialect='airflow3'", "max_active_tis_per_dagrun=1, deferrable=True"),
+    ],
+)
+def test_a_limit_on_a_waiting_task_bounds_the_runs_that_it_triggers(shared, limit, of_dag, of_task):
+    parent, child = f"under_{limit}", f"child_{limit}"
+    if "pool" in of_task:
+        shared.call("POST", "/pools", {"name": "one_load", "slots": 1}, status=201)
+    shared.define(
+        parent,
+        f"""
+        with DAG("{child}"):
+            PythonOperator(task_id="t", python_callable=lambda: gate("{child}"))
+        with DAG("{parent}", {of_dag}):
+            TriggerDagRunOperator.partial(
+                task_id="t", trigger_dag_id="{child}", wait_for_completion=True, {of_task}
+            ).expand(trigger_run_id=["a", "b", "c"])
+        """,
+        ALL,
+    )
+    shared.trigger(parent)
+    instances = f"{run_path(parent, 'r')}/taskInstances"
+    until(lambda: shared.get(f"{instances}?state=deferred")["total_entries"], "the first to wait")
+    steps = shared.get(f"{instances}/t/why?map_index=2")["steps"]
+    assert [(step["kind"], step["map_index"]) for step in steps[:2]] == [(limit, 2), ("external", 0)]
+    if "pool" in of_task:
+        assert shared.get("/pools/one_load")["open_slots"] == 0
+    shared.open_gate(child)
+    assert shared.finish(parent) == "success"
+    runs = sorted(shared.runs(child), key=lambda run: run["dag_run_id"])
+    assert len(runs) == 3 and all(one["end_date"] < later["start_date"] for one, later in pairwise(runs))
 
 
 def test_a_durable_trigger_rejoins_its_run_on_a_retry_and_after_a_clear(shared):

@@ -105,7 +105,8 @@ async def _shown(context: Context, found: Mapping[str, PoolEntry]) -> list[PoolR
     used = Counter[tuple[str, str]]()
     for version, task_id, state, count in active:
         if task := versions[version].graph.tasks.get(task_id):
-            used[task.pool, state] += count * task.pool_slots
+            in_pool_as = "running" if state == "deferred" and task.limited_while_deferred else state
+            used[task.pool, in_pool_as] += count * task.pool_slots
     return [
         {
             "name": name,

@@ -21,6 +21,7 @@ class Habits(Struct, frozen=True, kw_only=True):
     names_runs_by_logical_date: bool  # otherwise by the time at which they start
     undated_runs: bool
     task_limit_spans_runs: bool  # max_active_tasks counts all of a DAG's runs together
+    counts_deferred_instances: bool  # against max_active_tis_per_dag and max_active_tis_per_dagrun
     xcom_pull_searches_run: bool  # with no task_ids it looks at every task, and omits missing values
     gathers_nothing_as_list: bool  # the output of a mapped task with no values; otherwise it is None
     lists_old_context_names: bool  # execution_date and its kin; otherwise they are given only on request
@@ -45,6 +46,7 @@ def _like_airflow2(*, eager: bool) -> Habits:
         names_runs_by_logical_date=True,
         undated_runs=False,
         task_limit_spans_runs=True,
+        counts_deferred_instances=False,
         xcom_pull_searches_run=True,
         gathers_nothing_as_list=False,
         lists_old_context_names=True,
@@ -72,6 +74,7 @@ HABITS = {
         names_runs_by_logical_date=False,
         undated_runs=True,
         task_limit_spans_runs=False,
+        counts_deferred_instances=True,
         xcom_pull_searches_run=False,
         gathers_nothing_as_list=True,
         lists_old_context_names=False,

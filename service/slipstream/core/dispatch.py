@@ -4,6 +4,7 @@ Within a DAG the order is Airflow's: by total priority weight, then by date. Bet
 weight that authors asked for counts, and after it the DAG with the fewest running tasks goes first,
 so that a long or a backlogged DAG starves no other. Backfills come behind everything else. A task whose
 turn has come, but which needs more of its pool than is free, reserves the pool until it fits.
+A task that counted against limits while it was deferred goes first when it wakes, and so keeps its place.
 Each station has slots of its own, so a full one holds up no other.
 """
 
@@ -14,9 +15,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import Flag, IntEnum, auto
 from typing import NamedTuple
 
-from slipstream.core.dialects import HABITS
+from slipstream.core.dialects import HABITS, Dialect
 from slipstream.core.instances import Instance
 from slipstream.core.reasons import Reason
 from slipstream.core.run import Run
@@ -31,8 +33,33 @@ OVERDUE_AFTER, OVERDUE_EVERY = 16, 4
 Scope = tuple[int | None, str | None]
 
 
+class Usage(Flag):
+    """The limits that a task instance counts against."""
+
+    NOTHING = 0
+    TASK = auto()  # max_active_tis_per_dag and max_active_tis_per_dagrun
+    DAG = auto()  # max_active_tasks
+    POOL = auto()
+    SLOT = auto()  # of its station
+    ALL = TASK | DAG | POOL | SLOT
+
+
+def usage_while_deferred(task: TaskSpec, dialect: Dialect) -> Usage:
+    """People set these limits to bound the work that a task has started elsewhere, and now waits for."""
+    if task.limited_while_deferred:
+        return Usage.TASK | Usage.DAG | Usage.POOL
+    has_limit = task.max_active_tis_per_dag is not None or task.max_active_tis_per_dagrun is not None
+    return Usage.TASK if has_limit and HABITS[dialect].counts_deferred_instances else Usage.NOTHING
+
+
+class _Rank(IntEnum):
+    FIRST = auto()
+    ORDINARY = auto()
+    BACKFILL = auto()
+
+
 class _Entry(NamedTuple):
-    is_backfill: bool
+    rank: _Rank
     negative_weight: int
     date: datetime
     arrival: int
@@ -71,7 +98,7 @@ class Refusal(NamedTuple):
     scope: Scope = (None, None)  # for a limit of the DAG's, the attempts that count against it
 
 
-_Bid = tuple[bool, int, int, int, int, str, _Limits]
+_Bid = tuple[_Rank, int, int, int, int, str, _Limits]
 
 
 @dataclass(slots=True)
@@ -193,10 +220,11 @@ class Dispatcher:
         """A forgotten run's tasks no longer bid, or reserve a pool."""
         self._touch(run.info.dag_id)
 
-    def offer(self, run: Run, instance: Instance) -> None:
+    def offer(self, run: Run, instance: Instance, *, goes_first: bool = False) -> None:
         task = instance.task
         weight = run.graph.priorities[task.task_id].weight
-        entry = _Entry(run.backfill is not None, -weight, run.date, next(self._clock), run, instance)
+        rank = _Rank.FIRST if goes_first else _Rank.ORDINARY if run.backfill is None else _Rank.BACKFILL
+        entry = _Entry(rank, -weight, run.date, next(self._clock), run, instance)
         limits = _limits_of(run, task, self.station_of(task))
         heapq.heappush(self._touch(run.info.dag_id).queues.setdefault(limits, []), entry)
 
@@ -217,11 +245,11 @@ class Dispatcher:
         return {name: pool.reserved_for[0] for name, pool in self._pools.items() if pool.reserved_for}
 
     def assume(
-        self, attempts: Iterable[tuple[str, int, TaskSpec | None]], reserved: Mapping[str, str]
+        self, holders: Iterable[tuple[str, int, TaskSpec | None, Usage]], reserved: Mapping[str, str]
     ) -> None:
-        """Take on another dispatcher's live attempts, as (DAG, run, task), and its reservations."""
-        for dag_id, run_key, task in attempts:
-            self._count(dag_id, run_key, task, 1)
+        """Take on another dispatcher's counts, as (DAG, run, task, usage), and its reservations."""
+        for dag_id, run_key, task, usage in holders:
+            self._count(dag_id, run_key, task, usage, 1)
         for name, dag_id in reserved.items():
             self._pools[name].reserved_for = (dag_id, None)
 
@@ -250,21 +278,25 @@ class Dispatcher:
             self._bid(self._changed.pop())
         return min((slots.best_bid() for slots in with_room if slots.bids), default=None)
 
-    def hold(self, run: Run, task: TaskSpec | None) -> None:
-        self._count(run.info.dag_id, run.key, task, 1)
+    def hold(self, run: Run, task: TaskSpec | None, usage: Usage = Usage.ALL) -> None:
+        self._count(run.info.dag_id, run.key, task, usage, 1)
 
-    def release(self, run: Run, task: TaskSpec | None) -> None:
-        self._count(run.info.dag_id, run.key, task, -1)
+    def release(self, run: Run, task: TaskSpec | None, usage: Usage = Usage.ALL) -> None:
+        self._count(run.info.dag_id, run.key, task, usage, -1)
 
-    def _count(self, dag_id: str, run_key: int, task: TaskSpec | None, change: int) -> None:
-        self.used += change
-        self._stations[self.station_of(task)].used += change
+    def _count(self, dag_id: str, run_key: int, task: TaskSpec | None, usage: Usage, change: int) -> None:
+        if Usage.SLOT in usage:
+            self.used += change
+            self._stations[self.station_of(task)].used += change
+        task_ids: list[str | None] = [None] if Usage.DAG in usage else []
+        if task and Usage.TASK in usage:
+            task_ids.append(task.task_id)
         running = self._touch(dag_id).running
-        for scope in itertools.product((None, run_key), (None, task.task_id) if task else (None,)):
+        for scope in itertools.product((None, run_key), task_ids):
             running[scope] += change
             if not running[scope]:
                 del running[scope]
-        if task:
+        if task and Usage.POOL in usage:
             pool = self._pools[task.pool]
             pool.used += change * task.pool_slots
             self._pool_changed(pool)
@@ -300,8 +332,8 @@ class Dispatcher:
         best = dag.queues[limits][0]
         asked = best.run.graph.priorities[best.instance.task.task_id].asked
         running = dag.running[None, None]
-        if best.is_backfill:
+        if best.rank is _Rank.BACKFILL:
             slots.bidding_since.pop(dag_id, None)
         else:
             slots.bidding_since.setdefault(dag_id, slots.launches)
-        slots.bids[dag_id] = (best.is_backfill, -asked, running, dag.last_turn, best.arrival, dag_id, limits)
+        slots.bids[dag_id] = (best.rank, -asked, running, dag.last_turn, best.arrival, dag_id, limits)

@@ -9,7 +9,7 @@ from datetime import datetime
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from slipstream.core.dispatch import Dispatcher
+from slipstream.core.dispatch import Dispatcher, Usage, usage_while_deferred
 from slipstream.core.instances import Ending, Instance, Live, Scope
 from slipstream.core.jobs import Outcome, RunInfo, TaskJob, TryInfo
 from slipstream.core.reasons import Reason
@@ -84,6 +84,7 @@ class Engine:
         self._timers_kept = 0
         self._triggers: dict[str, deque[tuple[Run, Instance]]] = {}  # by DAG
         self.watching = Counter[str]()
+        self._kept: dict[Run, dict[Instance, Usage]] = {}  # what deferred instances still count against
         self._deadlines: dict[Run, datetime] = {}
         self._order = itertools.count()
         self._new_attempt_id = new_attempt_id
@@ -109,6 +110,8 @@ class Engine:
             self._deadlines[run] = run.deadline
         if run.info.state is RunState.RUNNING:
             run.begin()
+            for instance in run.all_instances():
+                self._keep_limits(run, instance)
 
     def start(self, run: Run, now: datetime) -> None:
         run.info = replace(run.info, state=RunState.RUNNING, start_date=now, end_date=None)
@@ -131,6 +134,21 @@ class Engine:
             self._deadlines.pop(run, None)
             for attempt in run.attempts:
                 self._release(run, attempt)
+            for instance, usage in self._kept.pop(run, {}).items():
+                self.dispatcher.release(run, instance.task, usage)
+
+    def _keep_limits(self, run: Run, instance: Instance) -> None:
+        if instance.state is not TaskState.DEFERRED or instance in self._kept.get(run, ()):
+            return
+        if usage := usage_while_deferred(instance.task, run.info.dialect):
+            self._kept.setdefault(run, {})[instance] = usage
+            self.dispatcher.hold(run, instance.task, usage)
+
+    def _release_limits(self, run: Run, instance: Instance) -> bool:
+        """False if it had kept none."""
+        if usage := self._kept.get(run, {}).pop(instance, None):
+            self.dispatcher.release(run, instance.task, usage)
+        return bool(usage)
 
     def _hold(self, run: Run, live: Live) -> None:
         if live.watching:
@@ -149,8 +167,12 @@ class Engine:
         """Harmless if the run was loaded after this was committed."""
         run = self.runs.get(key)
         if run and attempt in run.attempts:
+            instance = run.attempts[attempt].instance
             self._release(run, attempt)
             run.attempt_ended(attempt, ending)
+            if instance and run.info.state is RunState.RUNNING:
+                self._release_limits(run, instance)  # which it has kept if that attempt ran its trigger
+                self._keep_limits(run, instance)
             self._touched[run] = None
 
     def succeed(self, attempt: str, outcome: Outcome) -> Run | None:
@@ -188,6 +210,8 @@ class Engine:
         return next(((run, run.to_resize.pop()) for run in self._touched if run.to_resize), None)
 
     def resized(self, run: Run, scope: Scope, stored: Mapping[tuple[str, int], tuple[int, int]]) -> None:
+        for instance in scope.surplus():
+            self._release_limits(run, instance)
         run.resized(scope, stored)
         self._touched[run] = None
 
@@ -215,8 +239,13 @@ class Engine:
                     heapq.heappush(self._timers, (instance.retry_at, next(self._order), run, instance))
         self._ring_timers(now)
         for run in self._touched:
+            released = {
+                instance
+                for instance in (run.moved if run in self._kept else ())
+                if instance.state is not TaskState.DEFERRED and self._release_limits(run, instance)
+            }
             for instance in run.became_ready:
-                self.dispatcher.offer(run, instance)
+                self.dispatcher.offer(run, instance, goes_first=instance in released)
             run.became_ready.clear()
         while may_launch and (taken := self.dispatcher.take() or self._take_trigger()):
             run, instance = taken

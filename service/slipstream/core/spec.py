@@ -63,6 +63,7 @@ class TaskSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     end_date: datetime | None = None
     max_active_tis_per_dag: int | None = None
     max_active_tis_per_dagrun: int | None = None
+    limited_while_deferred: bool = False  # it defers here, where in Airflow it would go on running
     callbacks: tuple[CallbackKind, ...] = ()
     pool: str = "default_pool"
     pool_slots: int = 1

@@ -223,6 +223,7 @@ def _task_spec(
         end_date=task.end_utc if task.end_utc != end else None,
         max_active_tis_per_dag=task.max_active_tis_per_dag,
         max_active_tis_per_dagrun=task.max_active_tis_per_dagrun,
+        limited_while_deferred=_is_limited_while_deferred(task),
         callbacks=_callbacks(task),
         pool=storable(task.pool),
         pool_slots=task.pool_slots,
@@ -236,6 +237,14 @@ def _task_spec(
         ui_color=storable(task.ui_color),
         ui_fgcolor=storable(task.ui_fgcolor),
     )
+
+
+def _is_limited_while_deferred(task: BaseOperator) -> bool:
+    if not getattr(task.operator_class, "limited_while_waiting", False):
+        return False
+    if given := getattr(task, "partial_kwargs", None):
+        return not (given["default_args"] | given).get("deferrable")
+    return not getattr(task, "deferrable", False)
 
 
 def _callbacks(holder: DAG | BaseOperator) -> tuple[CallbackKind, ...]:

@@ -178,7 +178,7 @@ async def active_runs(db: Db, dag_id: str) -> list[RunFacts]:
 
 
 class Holder(NamedTuple):
-    """A live attempt."""
+    """A task instance that has a live attempt, or is deferred."""
 
     dag_id: str
     run: int
@@ -186,7 +186,9 @@ class Holder(NamedTuple):
     version: int
     task_id: str
     map_index: int
-    watching: bool
+    dialect: str
+    is_live: bool
+    is_deferred: bool
     since: datetime
 
 
@@ -194,13 +196,19 @@ async def holders(db: Db) -> list[Holder]:
     """The oldest first."""
     rows = await db.fetch(
         """
-        SELECT dag_id, run.id, run_id, run.version, task_id, map_index,
-            ti.state IS NOT DISTINCT FROM 'deferred', attempt.started_at
+        SELECT dag_id, run.id, run_id, run.version, task_id, map_index, dialect,
+            true, ti.state IS NOT DISTINCT FROM 'deferred', attempt.started_at, ti.id
         FROM attempt JOIN task_instance ti ON ti.id = instance JOIN run ON run.id = attempt.run
-        WHERE attempt.state IS NULL ORDER BY attempt.started_at, instance
+        WHERE attempt.state IS NULL
+        UNION ALL
+        SELECT dag_id, run.id, run_id, run.version, task_id, map_index, dialect,
+            false, true, ti.started_at, ti.id
+        FROM run JOIN task_instance ti ON ti.run = run.id
+        WHERE run.state = 'running' AND ti.state = 'deferred' AND attempt IS NULL
+        ORDER BY 10, 11
         """
     )
-    return [Holder(*row) for row in rows]
+    return [Holder(*row[:-1]) for row in rows]
 
 
 class InstanceFacts(NamedTuple):

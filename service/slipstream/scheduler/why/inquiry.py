@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from slipstream.core import holds, words
 from slipstream.core.dag import Dag
 from slipstream.core.dates import zone_named
-from slipstream.core.dispatch import Dispatcher
+from slipstream.core.dialects import Dialect
+from slipstream.core.dispatch import Dispatcher, Usage, usage_while_deferred
 from slipstream.core.errors import NotFoundError, did_you_mean
 from slipstream.core.explanation import Action, Step, Subject
 from slipstream.core.reasons import Reason
@@ -42,12 +43,13 @@ def listed(names: Sequence[object]) -> str:
 
 
 class Slot(NamedTuple):
-    """A live attempt that holds one. Its task is None if that has left the run's code."""
+    """A task instance that counts against a limit. Its task is None if that has left the run's code."""
 
     subject: Subject
     run: int
     task: TaskSpec | None
     since: datetime
+    usage: Usage
 
 
 class Load(NamedTuple):
@@ -141,24 +143,24 @@ class Inquiry:
         return self._load
 
     async def _read_load(self) -> Load:
-        live, sizes = await why.holders(self.db), await pools.pool_sizes(self.db)
-        working = [holder for holder in live if not holder.watching]
-        versions = await self.context.versions.get_many(self.db, (holder.version for holder in working))
-        slots = [
-            Slot(
-                Subject(holder.dag_id, holder.run_id, holder.task_id, holder.map_index),
-                holder.run,
-                versions[holder.version].graph.tasks.get(holder.task_id),
-                holder.since,
-            )
-            for holder in working
-        ]
+        holders, sizes = await why.holders(self.db), await pools.pool_sizes(self.db)
+        versions = await self.context.versions.get_many(self.db, (holder.version for holder in holders))
+        slots = []
+        for holder in holders:
+            task, usage = versions[holder.version].graph.tasks.get(holder.task_id), Usage.ALL
+            if holder.is_deferred:
+                usage = usage_while_deferred(task, Dialect(holder.dialect)) if task else Usage.NOTHING
+            if usage:
+                subject = Subject(holder.dag_id, holder.run_id, holder.task_id, holder.map_index)
+                slots.append(Slot(subject, holder.run, task, holder.since, usage))
         dispatcher = Dispatcher(self.context.settings.parallelism, self.context.settings.executors)
         dispatcher.set_stations(dict(self.stance.slots if self.stance else ()))
         dispatcher.set_pools(sizes)
         reserved = self.stance.reservations if self.stance else {}
-        dispatcher.assume(((slot.subject.dag_id, slot.run, slot.task) for slot in slots), reserved)
-        watching = Counter(holder.dag_id for holder in live if holder.watching)
+        dispatcher.assume(
+            ((slot.subject.dag_id, slot.run, slot.task, slot.usage) for slot in slots), reserved
+        )
+        watching = Counter(holder.dag_id for holder in holders if holder.is_live and holder.is_deferred)
         return Load(holds.Capacity(dispatcher, watching), slots, sizes)
 
     def least_told(self, active: Sequence[why.RunFacts]) -> Subject:

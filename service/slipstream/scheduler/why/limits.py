@@ -1,6 +1,7 @@
 """Why there is no room for a task that is ready, and who has it."""
 
 from slipstream.core.dag import Dag
+from slipstream.core.dispatch import Usage
 from slipstream.core.errors import did_you_mean
 from slipstream.core.explanation import Subject
 from slipstream.core.instances import Instance
@@ -45,7 +46,8 @@ async def about_limit(
         stations.tell_unserved(inquiry, subject, station_of(task))
         return None
     if reason is Reason.PARALLELISM:
-        holding = [slot for slot in load.slots if station_of(slot.task) == station_of(task)]
+        running = (slot for slot in load.slots if Usage.SLOT in slot.usage)
+        holding = [slot for slot in running if station_of(slot.task) == station_of(task)]
         limit, more = stations.limit_of(station_of(task), load.capacity.dispatcher.size_of(station_of(task)))
     elif most := {
         Reason.MAX_ACTIVE_TASKS: str(dag.spec.max_active_tasks),
@@ -56,6 +58,7 @@ async def about_limit(
             slot
             for slot in load.slots
             if slot.subject.dag_id == dag.dag_id
+            and (Usage.TASK if task_id else Usage.DAG) in slot.usage
             and run_key in (None, slot.run)
             and task_id in (None, slot.subject.task_id)
         ]
@@ -76,7 +79,9 @@ def _about_pool(
     inquiry: Inquiry, subject: Subject, task: TaskSpec, reason: Reason, load: Load
 ) -> Subject | None:
     pool, needed, size = task.pool, task.pool_slots, load.pool_sizes.get(task.pool, 0)
-    holding = [slot for slot in load.slots if slot.task and slot.task.pool == pool]
+    holding = [
+        slot for slot in load.slots if Usage.POOL in slot.usage and slot.task and slot.task.pool == pool
+    ]
     used = sum(slot.task.pool_slots for slot in holding if slot.task)
     enough, in_use = max(used + needed, size + 1), f"has {used} of {size} in use{_held_by(holding)}."
     text, change = (

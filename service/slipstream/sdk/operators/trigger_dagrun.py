@@ -130,6 +130,8 @@ class TriggerDagRunOperator(WaitsUnasked):
         "skip_when_already_exists",
     )
     ui_color = "#ffefeb"
+    # Unless it is deferrable, its pool and its DAG's limits decide how many runs it has going at once.
+    limited_while_waiting = True
 
     def __init__(
         self,
