@@ -36,7 +36,7 @@ class Code(Struct, frozen=True):
     """The code that a run is pinned to. Where both have a file, `program.sources` wins."""
 
     program: Program
-    snapshot: str  # the digest of the folder's manifest, a JSON object: path -> digest
+    snapshot: str  # the digest of its root; see `core.snapshots`
 
 
 class RunInfo(Struct, frozen=True, kw_only=True):

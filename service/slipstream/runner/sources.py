@@ -8,12 +8,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.util import decode_source, source_hash
+from itertools import chain
 from types import CodeType
-
-from msgspec import json
 
 from slipstream.core.jobs import Call, FetchCode, Reply
 from slipstream.core.settings import PLUGINS
+from slipstream.core.snapshots import Snapshot
 from slipstream.runner.files import read_if_there, write_whole
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + "/"
@@ -33,8 +33,7 @@ class Sources:
         self._call = call
         self._known: dict[str, str] = {}
         self._at_hand: dict[str, bytes] = {}  # by digest
-        self._snapshot: str | None = None
-        self._manifest: dict[str, str] | None = None
+        self._snapshot: Snapshot | None = None
         self.locate(folder)
 
     def locate(self, folder: str, also_folder: str = "", also_plugins: str = "") -> None:
@@ -54,7 +53,7 @@ class Sources:
 
     def pin(self, known: dict[str, str], snapshot: str | None) -> None:
         """The snapshot is read only when `known` has no answer."""
-        self._known, self._snapshot, self._manifest = known, snapshot, None
+        self._known, self._snapshot = known, Snapshot(snapshot, self.content) if snapshot else None
 
     def pin_file(self, name: str, digest: str, content: bytes) -> None:
         """After `pin`. It then takes neither the snapshot nor a call to load this file."""
@@ -75,13 +74,14 @@ class Sources:
 
     def first_of(self, *names: str) -> str | None:
         """The first of these files that the version has."""
-        return next((name for files in self._listings() for name in names if name in files), None)
+        candidates = (filter(self._known.get, names), filter(self.digest_of, names))
+        return next(chain(*candidates), None)
 
     def has_folder(self, name: str) -> bool:
-        return any(file.startswith(f"{name}/") for files in self._listings() for file in files)
+        return any(file.startswith(f"{name}/") for files in self._listings(f"{name}/") for file in files)
 
     def digest_of(self, name: str) -> str | None:
-        return next((files[name] for files in self._listings() if name in files), None)
+        return next((files[name] for files in self._listings(name) if name in files), None)
 
     def read(self, path: str) -> bytes | None:
         """A file as the version has it; else from disk; else None."""
@@ -116,12 +116,11 @@ class Sources:
     def _lies_deeper(self, path: str) -> bool:
         return path.startswith(tuple(self._prefixes)) and path not in self._prefixes
 
-    def _listings(self) -> Iterator[dict[str, str]]:
+    def _listings(self, name: str) -> Iterator[dict[str, str]]:
+        """The parts of the version that may hold this name, or the first name that begins with it."""
         yield self._known
         if self._snapshot:
-            if self._manifest is None:
-                self._manifest = json.decode(self.content(self._snapshot))
-            yield self._manifest
+            yield self._snapshot.leaf_for(name)
 
     def _compiled(self, path: str, source: bytes, digest: str) -> CodeType:
         # The hash also depends on the interpreter's bytecode format.

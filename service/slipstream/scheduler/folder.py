@@ -9,7 +9,6 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-import msgspec
 import structlog
 import watchfiles
 
@@ -19,8 +18,9 @@ from slipstream.core.jobs import Call, GetSetting, Parsed, ParseJob, Problem, Se
 from slipstream.scheduler.clock import Clock
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.publish import Finding, Publisher
-from slipstream.scheduler.scan import File, digest_of, scan
+from slipstream.scheduler.scan import File, scan
 from slipstream.scheduler.secrets import changed_settings
+from slipstream.scheduler.snapshots import store_snapshot
 from slipstream.store import code, dags, leadership
 from slipstream.store.db import Session
 
@@ -177,12 +177,8 @@ class Folder:
         return True
 
     async def _store(self, files: dict[str, File], contents: dict[str, bytes]) -> str:
-        manifest = msgspec.json.encode(
-            {name: f.digest for name, f in files.items() if f.digest}, order="sorted"
-        )
-        contents[snapshot := digest_of(manifest)] = manifest
-        missing = await code.missing_digests(self._pool, contents)
-        await code.save_code(self._pool, {digest: contents[digest] for digest in missing})
+        digests = {name: file.digest for name, file in files.items() if file.digest}
+        snapshot = await store_snapshot(self._context, digests, contents)
         async with self._pool.acquire() as connection, connection.transaction():
             await code.set_snapshot(connection, snapshot)
             await leadership.check_lead(connection, self._leader)

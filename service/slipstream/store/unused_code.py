@@ -4,38 +4,45 @@ A file is first noted as unused, and deleted by a later sweep that still finds i
 again takes the note back (`code.missing_digests`), and a parse that has just begun on it has time to finish.
 """
 
-from collections.abc import AsyncIterator, Collection, Set
+from collections.abc import AsyncIterator, Iterable, Set
 from datetime import timedelta
 
+from slipstream.core import snapshots
 from slipstream.store.db import Db
 
 _SNAPSHOTS_AT_ONCE = 20
+_NODES_AT_ONCE = 20
 _VERSIONS_AT_ONCE = 500
 _FILES_AT_ONCE = 500
 
 
-async def files_of(db: Db, snapshots: Collection[str]) -> list[str]:
-    """The digests in these manifests, and their own."""
-    rows = await db.fetch(
-        """
-        SELECT DISTINCT value FROM code, json_each_text(convert_from(content, 'UTF8')::json)
-        WHERE digest = ANY($1)
-        """,
-        snapshots,
-    )
-    return [*snapshots, *(row["value"] for row in rows)]
+async def _parts_of(db: Db, roots: Iterable[str], visited: set[str]) -> list[str]:
+    """The digests of these snapshots' nodes and files. Nodes that have been `visited` are passed over."""
+    found, waiting = [], set(roots) - visited
+    while waiting:
+        visited.update(page := [waiting.pop() for _ in range(min(len(waiting), _NODES_AT_ONCE))])
+        rows = await db.fetch("SELECT content FROM code WHERE digest = ANY($1)", page)
+        files, children = snapshots.below(row["content"] for row in rows)
+        found += [*page, *(digest for _, digest in files)]
+        waiting |= set(children) - visited
+    return found
+
+
+async def _current_roots(db: Db) -> list[str]:
+    return [row["snapshot"] for row in await db.fetch("SELECT snapshot FROM folder")]
 
 
 async def current_files(db: Db) -> list[str]:
-    return await files_of(db, await db.fetchval("SELECT ARRAY(SELECT snapshot FROM folder)"))
+    return await _parts_of(db, await _current_roots(db), set())
 
 
 async def used_files(db: Db) -> AsyncIterator[list[str]]:
     """Those of the folder, of each run's snapshot and of each version, some at a time."""
-    yield await current_files(db)
-    snapshots = [""]
-    while snapshots := await _snapshots_after(db, snapshots[-1]):
-        yield await files_of(db, snapshots)
+    visited = set[str]()
+    yield await _parts_of(db, await _current_roots(db), visited)
+    roots = [""]
+    while roots := await _snapshots_after(db, roots[-1]):
+        yield await _parts_of(db, roots, visited)
     version = 0
     while version is not None:
         ((version, digests),) = await db.fetch(

@@ -7,14 +7,21 @@ import os
 import shutil
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
+from slipstream.core import snapshots
 from slipstream.core.jobs import Code
 from slipstream.core.settings import PLUGINS
 
 Fetch = Callable[[list[str]], Awaitable[dict[str, bytes]]]
 SPARE_VERSIONS = 8
+
+
+class _Listing(NamedTuple):
+    files: dict[str, str]  # name -> digest
+    nodes: list[str]
 
 
 class Versions:
@@ -24,26 +31,23 @@ class Versions:
         self._folder, self._cache = home / "versions", home / "code"
         self._unpacking = asyncio.Lock()
         self._has_grown = False
-        self._manifests: dict[str, dict[str, str]] = {}
+        self._listings: dict[str, _Listing] = {}
 
     async def unpack(self, code: Code, fetch: Fetch) -> Path:
         """Raises OSError, or LookupError if the server does not give a file."""
-        if code.snapshot not in self._manifests:
+        if code.snapshot not in self._listings:
             async with self._unpacking:
-                await self._obtain({code.snapshot}, fetch)
-                manifest = msgspec.json.decode((self._cache / code.snapshot).read_bytes())
-                self._manifests = dict([*self._manifests.items()][-SPARE_VERSIONS:]) | {
-                    code.snapshot: manifest
-                }
-        manifest = self._manifests[code.snapshot]
+                read = {code.snapshot: await self._read_snapshot(code.snapshot, fetch)}
+                self._listings = dict([*self._listings.items()][-SPARE_VERSIONS:]) | read
+        listed, nodes = self._listings[code.snapshot]
         # A file that fails to load has a last good version, which the snapshot lacks.
-        older = {name: key for name, key in code.program.sources.items() if manifest.get(name) != key}
+        older = {name: key for name, key in code.program.sources.items() if listed.get(name) != key}
         name = hashlib.sha256(msgspec.json.encode([code.snapshot, older], order="sorted")).hexdigest()[:16]
         async with self._unpacking:
             if not (version := self._folder / name).exists():
-                files = manifest | older
+                files = listed | older
                 await self._obtain(set(files.values()), fetch)
-                await asyncio.to_thread(self._lay_out, version, files)
+                await asyncio.to_thread(self._lay_out, version, files, nodes)
                 self._has_grown = True
             os.utime(version)
         return version
@@ -54,6 +58,16 @@ class Versions:
             async with self._unpacking:
                 with contextlib.suppress(OSError):  # a task may have left files that we cannot delete
                     await asyncio.to_thread(self._prune, {*in_use()})
+
+    async def _read_snapshot(self, root: str, fetch: Fetch) -> _Listing:
+        """A level at a time, so that it takes few requests."""
+        listing, level = _Listing({}, []), [root]
+        while level:
+            await self._obtain(set(level), fetch)
+            listing.nodes.extend(level)
+            files, level = snapshots.below((self._cache / digest).read_bytes() for digest in level)
+            listing.files.update(files)
+        return listing
 
     async def _obtain(self, digests: set[str], fetch: Fetch) -> None:
         missing = digests.difference(os.listdir(self._cache))
@@ -68,7 +82,7 @@ class Versions:
             (self._cache / "draft").write_bytes(content)
             (self._cache / "draft").replace(self._cache / digest)
 
-    def _lay_out(self, version: Path, files: dict[str, str]) -> None:
+    def _lay_out(self, version: Path, files: dict[str, str], nodes: list[str]) -> None:
         draft = self._folder / "draft"
         shutil.rmtree(draft, ignore_errors=True)
         (draft / "dags").mkdir(parents=True)
@@ -79,7 +93,7 @@ class Versions:
             shutil.copyfile(self._cache / digest, path)
             if path.suffix in (".sh", ".bash", ".py"):  # a version has no modes, and DAGs run such files
                 path.chmod(0o755)
-        (draft / "digests").write_text("\n".join(files.values()))
+        (draft / "digests").write_text("\n".join([*files.values(), *nodes]))
         draft.rename(version)
 
     def _prune(self, in_use: set[Path]) -> None:

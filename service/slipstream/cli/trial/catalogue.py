@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from slipstream.cli.trial import fitting
@@ -23,6 +22,7 @@ from slipstream.core.spec import DagSpec
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.publish import Finding, Publisher
 from slipstream.scheduler.scan import digest_of, scan
+from slipstream.scheduler.snapshots import store_snapshot
 from slipstream.store import code, dags, pools
 
 ACTOR = "trial"
@@ -138,11 +138,9 @@ class Catalogue:
 
     async def _pin(self, files: dict[str, bytes]) -> str:
         self._manifest |= {name: digest_of(content) for name, content in files.items()}
-        manifest = msgspec.json.encode(self._manifest)
-        await code.save_code(
-            self._pool, {digest_of(content): content for content in (*files.values(), manifest)}
-        )
-        await code.set_snapshot(self._pool, snapshot := digest_of(manifest))
+        contents = {digest_of(content): content for content in files.values()}
+        snapshot = await store_snapshot(self._context, self._manifest, contents)
+        await code.set_snapshot(self._pool, snapshot)
         return snapshot
 
     async def _publish(self, parsed: Parsed, spec: DagSpec) -> None:
