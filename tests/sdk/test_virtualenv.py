@@ -1,5 +1,6 @@
 """Real environments, made by uv from a wheel that the test writes."""
 
+import os
 import sys
 from zipfile import ZipFile
 
@@ -11,17 +12,31 @@ from tests.sdk.waiting_rig import returned
 waits = waiting_rig.waits
 
 
+def write_wheel(folder, version):
+    name, about = f"tiny-{version}-py3-none-any.whl", f"tiny-{version}.dist-info"
+    with ZipFile(folder / name, "w") as wheel:
+        wheel.writestr("tiny.py", f"VERSION = '{version}'")
+        wheel.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}\n")
+        wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{about}/RECORD", "")
+    return name
+
+
+def write_index(folder, *versions):
+    (project := folder / "tiny").mkdir(parents=True)
+    names = [write_wheel(project, version) for version in versions]
+    (project / "index.html").write_text("".join(f'<a href="{name}">{name}</a>' for name in names))
+    return folder.as_uri()
+
+
 @pytest.fixture
 def load(waits, monkeypatch):
     monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.setenv("UV_CACHE_DIR", str(waits.folder / "uv"))
-    with ZipFile(waits.folder / "tiny-1.2-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("tiny.py", "VERSION = '1.2'")
-        wheel.writestr("tiny-1.2.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.2\n")
-        wheel.writestr(
-            "tiny-1.2.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        )
-        wheel.writestr("tiny-1.2.dist-info/RECORD", "")
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_INDEX", "UV_DEFAULT_INDEX"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    write_wheel(waits.folder, "1.2")
     head = f"""
         from slipstream import *
         FOLDER, PYTHON = {str(waits.folder)!r}, {sys.executable!r}
@@ -70,6 +85,29 @@ def test_a_cached_environment_is_made_once_and_again_if_it_is_incomplete(waits, 
     assert returned(waits.begin(dag)) == first and capsys.readouterr().err.count("Making an") == 1
     next(waits.folder.glob("cache/*/complete")).unlink()
     assert returned(waits.begin(dag)) == first and "Making an" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("has_own_index", "installed"), [(False, "2.0"), (True, "1.5")])
+def test_pips_index_and_constraints_decide_what_is_installed(
+    waits, load, monkeypatch, has_own_index, installed
+):
+    company, own = (
+        write_index(waits.folder / "company", "2.0", "3.0"),
+        write_index(waits.folder / "own", "1.5"),
+    )
+    (constraints := waits.folder / "constraints.txt").write_text("tiny<3")
+    (settings := waits.folder / "pip.conf").write_text(
+        f"[global]\nindex-url={company}\nconstraint={constraints}"
+    )
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(settings))
+    dag = load(f"""
+            @task.virtualenv(requirements=["tiny"], index_urls={[own] if has_own_index else None})
+            def t():
+                import tiny
+                return tiny.VERSION
+            t()
+    """)
+    assert returned(waits.begin(dag)) == installed
 
 
 def test_a_requirement_that_cannot_be_met_is_named(waits, load):

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from slipstream.cli import output, pip_settings
+from slipstream.cli import output
 from slipstream.core import providers
 from slipstream.core.errors import SlipstreamError, did_you_mean
 from slipstream.core.providers import SOURCE_DRIVERS, TESTED, Request, package_of
+from slipstream.sdk import pip_settings
 
 
 class _UvError(SlipstreamError):

@@ -16,6 +16,7 @@ from pathlib import Path
 from msgspec import Struct, json
 from uv import find_uv_bin
 
+from slipstream.sdk import pip_settings
 from slipstream.sdk.exceptions import AirflowException
 from slipstream.sdk.reporting import say
 from slipstream.sdk.variables import Variable
@@ -31,7 +32,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
     python_version: str
     system_site_packages: bool
     options: tuple[str, ...]
-    index_urls: tuple[str, ...] | None  # the first is the default index; None leaves them to uv's settings
+    index_urls: tuple[str, ...] | None  # the first is the default index; None leaves them to the settings
 
 
 @contextmanager
@@ -67,7 +68,7 @@ def _build(recipe: Recipe, folder: Path) -> None:
     is_ours = recipe.python_version in ("", str(sys.version_info.major), _OUR_VERSION)
     python = sys.executable if is_ours else recipe.python_version
     sharing = ["--system-site-packages"] if recipe.system_site_packages else []
-    _uv(["venv", "--quiet", "--no-project", "--python", python, *sharing, str(folder)], {})
+    _uv(["venv", "--quiet", "--no-project", "--python", python, *sharing, str(folder)], None)
     shares_ours = is_ours and recipe.system_site_packages
     lines = list(recipe.requirements)
     if (
@@ -87,21 +88,25 @@ def _build(recipe: Recipe, folder: Path) -> None:
 
 
 def _install(recipe: Recipe, folder: Path, requirements: str) -> None:
-    options = ["--no-index"] if recipe.index_urls == () else []
-    variables = {}
+    options, variables = pip_settings.for_uv()
+    if recipe.index_urls == ():
+        options.append("--no-index")
     if recipe.index_urls:  # not as arguments, where other users could read their passwords
-        variables = {"UV_DEFAULT_INDEX": recipe.index_urls[0], "UV_INDEX": " ".join(recipe.index_urls[1:])}
+        variables["UV_DEFAULT_INDEX"], *others = recipe.index_urls
+        if others:
+            variables["UV_INDEX"] = " ".join(others)
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix="-requirements.txt") as file:
         file.write(requirements)
         file.flush()
         target = ["--python", str(folder / "bin" / "python"), "--requirement", file.name]
-        _uv(["pip", "install", *target, *options, *recipe.options], variables)
+        own_options = [each for each in recipe.options if each not in options]  # uv refuses a flag twice
+        _uv(["pip", "install", *target, *dict.fromkeys(options), *own_options], variables)
 
 
-def _uv(arguments: list[str], variables: dict[str, str]) -> None:
+def _uv(arguments: list[str], variables: dict[str, str] | None) -> None:
     ended = subprocess.run(
         [find_uv_bin(), *arguments],
-        env=os.environ | {name: value for name, value in variables.items() if value},
+        env=variables,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

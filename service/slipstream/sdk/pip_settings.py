@@ -1,4 +1,4 @@
-"""pip's settings for indexes and certificates, put in the terms of uv, which does not read them."""
+"""pip's settings for indexes, certificates and constraints, in the terms of uv, which does not read them."""
 
 import configparser
 import os
@@ -27,7 +27,11 @@ def for_uv() -> tuple[list[str], dict[str, str]]:
         "HTTPS_PROXY": pip.get("proxy", ""),
     }
     offline = configparser.RawConfigParser.BOOLEAN_STATES.get(pip.get("no-index", "").lower())
-    return ["--no-index"] if offline else [], {**_given(defaults), **os.environ, **_given(overrides)}
+    flags = ["--no-index"] if offline else []
+    # As flags, since uv drops the variable when the caller adds constraints of its own.
+    constraints = os.environ.get("UV_CONSTRAINT") or pip.get("constraint", "")
+    flags += [f"--constraints={os.path.expanduser(file)}" for file in constraints.split()]
+    return flags, {**_given(defaults), **os.environ, **_given(overrides)}
 
 
 def _given(variables: dict[str, str]) -> dict[str, str]:
