@@ -136,6 +136,38 @@ def test_a_sensor_announces_its_start_as_often_as_in_airflow(waits, capsys, mode
     assert capsys.readouterr().out.count("begun") == calls
 
 
+@pytest.mark.parametrize("dialect", ["airflow2", "airflow3"])
+@pytest.mark.parametrize(
+    "sensor",
+    [
+        "FileSensor(pre_execute=order, ",
+        "type('Ordering', (FileSensor,), {'pre_execute': lambda self, context: order(context)})(",
+    ],
+)
+def test_pre_execute_is_called_once_for_a_sensor_that_pokes(waits, capsys, sensor, dialect):
+    source = f"""
+        import pathlib, threading
+        path = pathlib.Path("{waits.folder}/export")
+        def order(context):
+            print("ordered")
+            threading.Timer(0.1, path.touch).start()
+        {sensor}filepath=str(path), poke_interval=0.01, **T)
+    """
+    assert waits.begin(load(waits, source), dialect=dialect).state == "success"
+    assert capsys.readouterr().out.count("ordered") == 1
+
+
+@pytest.mark.parametrize(("mode", "state"), [("poke", "success"), ("reschedule", "waiting")])
+def test_only_a_rescheduled_sensor_renders_its_target_again_for_each_poke(waits, mode, state):
+    waits.settings["go"] = (NOW + timedelta(hours=1)).isoformat()
+    first = waits.begin(
+        load(waits, f"DateTimeSensor(target_time='{{{{ var.value.go }}}}', mode='{mode}', **T)")
+    )
+    assert first.wait.until == NOW + timedelta(seconds=60 if mode == "reschedule" else 3600)
+    waits.settings["go"] = (NOW + timedelta(hours=2)).isoformat()
+    assert waits.wake(3600).state == state
+
+
 def test_file_sensor_looks_below_its_connections_path_and_ignores_empty_folders(waits):
     waits.settings["drop"] = f'{{"conn_type": "fs", "extra": "{{\\"path\\": \\"{waits.folder}\\"}}"}}'
     (waits.folder / "in_20240310" / "part").mkdir(parents=True)

@@ -125,9 +125,14 @@ def earliest(*moments: datetime | None) -> datetime | None:
 
 
 def may_leave(task: "BaseOperator", context: Mapping[str, Any]) -> bool:
-    """Whether a built-in operator may end its process to wait: not if users' code has to go on in it."""
-    steps = filter(None, (getattr(task, name, None) for name in ("execute", "poke")))
-    return context.get("task") is task and all(step.__module__.startswith("slipstream.") for step in steps)
+    """Whether a built-in operator may end its process to wait.
+
+    It may not if users' code has to go on in that process, or would be called again by the next one.
+    """
+    if context.get("task") is not task or task.dag.get_task(task.task_id).pre_execute_hook:
+        return False
+    steps = filter(None, (getattr(task, name, None) for name in ("pre_execute", "execute", "poke")))
+    return all(getattr(step, "__module__", "").startswith("slipstream.") for step in steps)
 
 
 def defer(

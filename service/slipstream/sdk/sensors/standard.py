@@ -37,13 +37,23 @@ class StandardSensor(WaitsUnasked, BaseSensorOperator):
 
     _wait: Wait | None = None
     _kept: StandardTrigger | None = None
+    _has_templates = False
+
+    def render_template_fields(
+        self, context: Mapping[str, Any], jinja_env: "Environment | None" = None
+    ) -> None:
+        written = [repr(getattr(self, name)) for name in self.template_fields]
+        super().render_template_fields(context, jinja_env)
+        self._has_templates = written != [repr(getattr(self, name)) for name in self.template_fields]
 
     def _trigger(self, context: Context) -> StandardTrigger:
         raise NotImplementedError
 
     def _look(self, context: Context) -> Wait | None:
         # A later process would render the fields anew, and a target such as "in five minutes" would recede.
-        saved = waiting.progress_of(context["ti"]).trigger if waiting.may_leave(self, context) else None
+        # Only in reschedule mode is that meant to happen.
+        is_fixed = waiting.may_leave(self, context) and not (self.reschedule and self.template_fields)
+        saved = waiting.progress_of(context["ti"]).trigger if is_fixed else None
         trigger: StandardTrigger = deferral.restore(saved) if saved else self._trigger(context)
         self._kept = trigger
         return trigger.look()
@@ -75,6 +85,8 @@ class StandardSensor(WaitsUnasked, BaseSensorOperator):
         # There is no wait after an error that silent_fail has passed over.
         wait = self._wait or ForTime(until=waiting.now() + timedelta(seconds=seconds), about="its next poke")
         until = waiting.earliest(wait.until, before.began + timedelta(seconds=self.timeout))
+        if self.reschedule and self._has_templates:  # they may give something else at the next poke
+            until = waiting.earliest(until, waiting.now() + timedelta(seconds=max(seconds, 1)))
         progress = waiting.Progress(
             began=before.began,
             reschedules=before.reschedules + 1,
