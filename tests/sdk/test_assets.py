@@ -1,10 +1,11 @@
 """Assets as DAG files define them, and as tasks see and update them."""
 
 import json
+from urllib.parse import urlsplit
 
 import pytest
 
-from slipstream.core.assets import AssetEvent, AssetUpdate, Joined
+from slipstream.core.assets import AssetEvent, AssetUpdate, Joined, uri_keys
 from slipstream.core.jobs import FindAssetEvents, Reply
 from slipstream.core.states import RunType
 from slipstream.sdk.assets.definitions import Asset, Dataset
@@ -56,6 +57,26 @@ def one_task(rig, body, options=""):
 def test_a_uri_has_one_spelling(given, uri):
     assert Asset(given).uri == uri
     assert Dataset(given, {"k": 1}) == Dataset(uri=uri)
+
+
+@pytest.mark.parametrize(
+    ("module", "written"),
+    [
+        ("postgres.assets.postgres", "postgresql://db/shop/public/orders"),
+        ("mysql.assets.mysql", "mariadb://me@db/shop/orders"),
+        ("amazon.aws.assets.redshift", "redshift://[::1]/shop/public/orders"),
+    ],
+)
+def test_an_event_has_the_spelling_that_the_provider_would_give_its_uri(rig, module, written):
+    provider = pytest.importorskip(f"airflow.providers.{module}")
+    whole = provider.sanitize_uri(urlsplit(written)).geturl()
+    assert whole != written
+    assert f"uri:{whole}" in AssetUpdate(name="n", uri=written).keys
+    assert f"uri:{written}" in AssetUpdate(name="n", uri=whole).keys
+
+
+def test_another_port_is_another_asset():
+    assert uri_keys("redshift://db:5440/a/b/c") == ["uri:redshift://db:5440/a/b/c"]
 
 
 def test_a_password_is_kept_out_of_both_the_uri_and_the_name():

@@ -93,6 +93,26 @@ def test_an_event_leads_back_to_its_run_and_task(shared):
     ]
 
 
+def test_a_consumer_runs_on_a_table_that_its_producer_spells_with_the_default_port(shared):
+    shared.define(
+        "reads_table",
+        """
+        table = Asset("postgresql://db/shop/public/orders")
+        with DAG("writes_table"):
+            task(lambda: None, task_id="t", outlets=[Asset("postgres://db:5432/shop/public/orders")])()
+        with DAG("reads_table", schedule=table):
+            @task(inlets=[table])
+            def t(triggering_asset_events=None, inlet_events=None):
+                return len(triggering_asset_events[table]), len(inlet_events[table])
+            t()
+        """,
+        AIRFLOW3,
+    )
+    assert shared.run("writes_table") == "success"
+    (run,) = shared.finish_runs("reads_table", 1)
+    assert shared.xcom("reads_table", "t", run["dag_run_id"]) == [1, 1]
+
+
 def test_functions_under_asset_form_a_pipeline(shared):
     shared.define(
         "cleaned",

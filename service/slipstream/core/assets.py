@@ -1,5 +1,6 @@
 """Assets (datasets): their events, and the conditions under which a DAG runs on them."""
 
+import re
 from collections.abc import Iterator, Set
 from datetime import datetime
 from typing import Literal
@@ -16,6 +17,33 @@ class Joined(Struct, frozen=True):
 Condition = str | Joined
 
 
+# The names of a scheme, and its default port. Airflow's providers fill these in.
+_SCHEMES = {
+    ("postgres", "postgresql"): 5432,
+    ("mysql", "mariadb"): 3306,
+    ("redshift",): 5439,
+    ("trino",): 8080,
+    ("presto",): 8080,
+    ("mssql",): 1433,
+    ("oracle",): 1521,
+    ("sftp",): 22,
+    ("ftp",): 21,
+}
+
+
+def uri_keys(uri: str) -> list[str]:
+    """Its own key, and then those of its other spellings: with or without the default port, for example."""
+    scheme, _, rest = uri.partition("://")
+    spellings = [uri]
+    for names, port in _SCHEMES.items():
+        if scheme in names:
+            address, slash, path = rest.partition("/")
+            host = address.removesuffix(f":{port}")
+            addresses = [address] if re.search(r":\d+$", host) else [host, f"{host}:{port}"]
+            spellings += [f"{name}://{each}{slash}{path}" for name in names for each in addresses]
+    return [f"uri:{each}" for each in dict.fromkeys(spellings)]
+
+
 class AssetUpdate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     uri: str
@@ -24,7 +52,7 @@ class AssetUpdate(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def keys(self) -> list[str]:
-        return [f"uri:{self.uri}", f"name:{self.name}", *(f"alias:{alias}" for alias in self.aliases)]
+        return [*uri_keys(self.uri), f"name:{self.name}", *(f"alias:{alias}" for alias in self.aliases)]
 
 
 class AssetUse(Struct, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 
 from slipstream.core import limits
-from slipstream.core.assets import Condition, Joined
+from slipstream.core.assets import Condition, Joined, uri_keys
 from slipstream.sdk.unsupported import UnsupportedError
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class Asset(Keyed):
 
     @property
     def spellings(self) -> tuple[str, ...]:
-        return self.key, f"name:{self.name}"
+        return *uri_keys(self.uri), f"name:{self.name}"
 
     def serialize(self) -> dict[str, Any]:
         return {"name": self.name, "uri": self.uri, "group": self.group, "extra": self.extra}
