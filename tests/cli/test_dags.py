@@ -70,6 +70,19 @@ def test_without_a_terminal_unpause_says_the_number_and_proceeds(shared):
     assert data(shared, "dags", "pause", "piped")["is_paused"]
 
 
+def test_unpause_tells_of_the_asset_events_that_were_kept(shared):
+    source = """
+        with DAG("resting", schedule=Asset("kept"), is_paused_upon_creation=True):
+            EmptyOperator(task_id="t")
+        with DAG("updating"):
+            EmptyOperator(task_id="t", outlets=[Asset("kept")])
+    """
+    shared.define("resting", source, "from slipstream import *\n")
+    assert shared.run("updating") == "success"
+    assert "1 asset are queued, and may start one run" in shared.command("dags", "unpause", "resting").stderr
+    assert len(shared.finish_runs("resting", 1)) == 1
+
+
 def test_waiting_for_the_next_tick_drops_what_is_due_and_the_schedule_says_so(shared):
     pipeline(shared, "skipping", BEHIND)
     done = shared.command("dags", "unpause", "skipping", "--wait-for-next-tick")

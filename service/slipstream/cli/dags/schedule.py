@@ -134,6 +134,8 @@ def _unpause(client: Client, dag_id: str, *, wait_for_next_tick: bool, yes: bool
     held = client.get(f"{path}/dagRuns", state="queued", run_type=["manual", "scheduled"], limit=0)
     if held["total_entries"]:
         note(f"Unpausing also releases {counted(held['total_entries'], 'queued run')}.")
+    if updated := client.get(f"{path}/assets/queuedEvents")["total_entries"]:
+        note(f"Updates of {counted(updated, 'asset')} are queued, and may start one run.")
     if _runs_due(schedule) and not (yes or wait_for_next_tick) and output.can_ask():
         wait_for_next_tick = _prefers_to_wait(next_tick)
     dag = client.send("PATCH", path, {"is_paused": False, "wait_for_next_tick": wait_for_next_tick})
