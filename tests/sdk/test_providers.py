@@ -33,11 +33,18 @@ POD = """
 """
 
 
-def test_a_pods_arguments_are_guarded_only_if_a_shell_reads_them(rig):
+def test_a_pods_arguments_are_code_only_if_a_shell_reads_them(rig):
     (dag,) = rig.load(POD)
     assert rig.result(dag, "shell", conf={"name": "north"}) == ["echo north"]
     assert "would become code" in rig.error(dag, "shell", conf={"name": "a; b"})
     assert rig.result(dag, "direct", conf={"name": "a; b"}) == ["a; b"]
+
+
+def test_a_conf_adds_no_option_to_a_pods_arguments(rig):
+    (dag,) = rig.load(POD)
+    assert "would add an option" in rig.error(dag, "shell", conf={"name": "a --all"})
+    assert "would add an option" in rig.error(dag, "direct", conf={"name": "--all"})
+    assert rig.result(dag, "direct", conf={"name": "a --all"}) == ["a --all"]
 
 
 def test_a_containers_script_calls_the_function_without_its_task_decorator(rig, tmp_path):

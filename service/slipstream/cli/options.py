@@ -136,6 +136,11 @@ _LOADING = (
         default=30,
         help="How long a DAG file may take to load.",
     ),
+    setting(
+        "--trust-trigger-text",
+        is_flag=True,
+        help="Let a run's conf add code and options to the templated commands and SQL of every DAG.",
+    ),
 )
 
 
@@ -145,6 +150,7 @@ def loading(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def with_loading(**given: Any) -> Any:
         given["surroundings"] = given.pop("airflow_config")
+        given["surroundings"].trusts_trigger_text = given.pop("trust_trigger_text")
         chosen = Loading(*(given.pop(name) for name in Loading._fields))
         return command(loading=chosen, **given)
 

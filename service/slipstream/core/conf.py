@@ -8,6 +8,7 @@ from slipstream.core import limits
 from slipstream.core.errors import InvalidError
 
 TOO_DEEP = f"it is nested more than {limits.NESTING} deep; flatten it"
+TRUST_VARIABLE = "SLIPSTREAM_TRUST_TRIGGER_TEXT"  # how tasks and parses learn of --trust-trigger-text
 
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes: in, and out
 _UNSTRUCTURED = bytes(set(range(256)) - set(b'"[]{}'))

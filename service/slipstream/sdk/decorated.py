@@ -90,12 +90,13 @@ class DecoratedOperator(BaseOperator):
         if not (self._fields_rendered and has_conf(context)):
             return super()._render_text(text, context, jinja_env)
         from slipstream.sdk.guard.check import Guard
-        from slipstream.sdk.guard.returned import renderer
+        from slipstream.sdk.guard.returned import own_text, renderer
 
         plainly = partial(super()._render_text, context=context, jinja_env=jinja_env)
         render = renderer(text, self.python_callable, context["dag_run"].conf, plainly)
         result = render()
         for field in _FILLED_BY_FUNCTIONS if is_guarded(context) else ():
             for _, language in code_in(self, field) if field in self.template_fields else ():
-                Guard(field, language, context).check(result, render, from_python=True)
+                guard = Guard(field, language, context, own_text(self.python_callable))
+                guard.check(result, render, from_python=True)
         return result

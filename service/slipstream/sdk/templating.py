@@ -1,9 +1,12 @@
 """Rendering an operator's template fields. Jinja is loaded only for a string that needs it."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from slipstream.core.conf import TRUST_VARIABLE
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -85,8 +88,13 @@ def has_conf(context: Mapping[str, Any]) -> bool:
     return info is not None and info.conf != "{}"
 
 
+def trusts_trigger_text(dag: object) -> bool:
+    everywhere = os.environ.get(TRUST_VARIABLE, "").strip().lower() in ("1", "true", "t", "yes", "y", "on")
+    return everywhere or getattr(dag, "trusts_trigger_text", False)
+
+
 def is_guarded(context: Mapping[str, Any]) -> bool:
-    return has_conf(context) and not getattr(context.get("dag"), "trusts_trigger_text", False)
+    return has_conf(context) and not trusts_trigger_text(context.get("dag"))
 
 
 def code_in(holder: object, field: str) -> Iterator[tuple[list[str], str]]:
@@ -115,7 +123,7 @@ class Templater:
     template_fields: Collection[str] = ()
     template_ext: Sequence[str] = ()
     render_template_as_native_obj: bool | None = None
-    code_fields: ClassVar[Mapping[str, str | None]] = {}  # field -> "shell", "sql", or None for neither
+    code_fields: ClassVar[Mapping[str, str | None]] = {}  # field -> "shell", "arguments", "sql" or None
     _from_conf: Mapping[int, object] = {}  # by id: rendered text that may hold the conf's, and is no template
 
     def get_dag(self) -> "DAG | None":
@@ -233,10 +241,21 @@ class Templater:
 
                 again = partial(self.render_template, template, context, jinja_env)
                 is_template = any(isinstance(leaf, str) for leaf in _leaves([template]))
-                Guard(name, language, context).check(result, again if is_template else None)
+                guard = Guard(name, language, context, "\0".join(self._sources(template, jinja_env)))
+                guard.check(result, again if is_template else None)
         texts = {id(leaf): leaf for leaf in _leaves([rendered]) if isinstance(leaf, str)}
         if texts and _MAY_HOLD_TAG.search(context["dag_run"].conf_text):
             self._from_conf = {**self._from_conf, **texts}
+
+    def _sources(self, template: Any, jinja_env: "Environment | None") -> Iterator[str]:
+        """The DAG's own texts in a field, with a template file's content in place of its name."""
+        for text in _leaves([template]):
+            if isinstance(text, str) and id(text) not in getattr(self, "received", ()):
+                if self.names_template_file(text) and id(text) not in self._from_conf:
+                    env = jinja_env or self.get_template_env()
+                    assert env.loader
+                    text = env.loader.get_source(env, text)[0]
+                yield text
 
     def _is_own_text(self, source: Any) -> bool:
         received = getattr(self, "received", ())

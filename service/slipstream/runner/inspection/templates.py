@@ -18,7 +18,7 @@ from slipstream.sdk.decorated import DecoratedOperator
 from slipstream.sdk.expansion import CrossProduct
 from slipstream.sdk.mapped import MappedOperator
 from slipstream.sdk.operator import BaseOperator
-from slipstream.sdk.templating import code_in, field_names, field_values
+from slipstream.sdk.templating import code_in, field_names, field_values, trusts_trigger_text
 
 _TAG = re.compile(r"\{[{%].*?(?:[}%]\}|$)")
 _RENDERING = ("render_template_fields", "render_template", "_do_render_template_fields")
@@ -138,7 +138,7 @@ class _Reader:
             unknown = list(self._unknown_filters(template, parts))
             yield from unknown or self._unknown_names(template, tree, parts)
             yield from self._unknown_members(template, parts)
-        if self._field.language and not self._subject.dag.trusts_trigger_text:
+        if self._field.language in _QUOTING and not trusts_trigger_text(self._subject.dag):
             yield from self._trigger_text(template, tree, self._field.language)
         for part in parts:
             if (

@@ -1,21 +1,26 @@
-"""Whether a run's conf has changed the structure of a command or a statement.
+"""Whether a run's conf has changed the structure of a command or a statement, or added an option.
 
-The field is rendered a second time, from a twin of the conf in which each special character is a letter.
-If the two results differ in structure, some of those characters have become code. This holds whatever
-the template did with the text in between, and so it also recognises any quoting that works.
+For the structure, the field is rendered a second time, from a twin of the conf in which each special
+character is a letter. If the two results differ in structure, some of those characters have become code. This
+holds whatever the template did with the text in between, and so it also recognises any quoting that works.
 """
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 from slipstream.sdk.exceptions import AirflowFailException
-from slipstream.sdk.guard.syntax import LANGUAGES
+from slipstream.sdk.guard.added_options import Options, Texts
+from slipstream.sdk.guard.options import option_names
+from slipstream.sdk.guard.schemas import matched_parts, texts_with_schemas
+from slipstream.sdk.guard.syntax import LANGUAGES, Word
 
 FRAGMENT = 5  # so many characters in a row show that text came from the conf
 _MOST_COMPARISONS = 2_000_000_000  # the conf's words times the length of the result
+_MOST_PROBES = 200  # each renders the field again
 _WORD_PAIR = re.compile(r"(?<!\S)(\S*+)(?<!,)\s+(?=(\S*))")
 _SPACE = re.compile(r"(?<!,)\s")  # after a comma, it only makes a list
 _SAFE_WAYS = {
@@ -24,6 +29,10 @@ _SAFE_WAYS = {
     "sql": """Pass it apart from the statement, with parameters={"name": "{{ params.name }}"}, """
     "or quote it, with {{ params.name | sql_quote }}",
 }
+_SAFE_OPTIONS = (
+    "Quotes do not keep a value from being an option. Put -- before it in the command, join it to its "
+    "option, as in --name={{ params.name | shell_quote }}, or allow it with the Param's enum or pattern"
+)
 
 
 class TriggerTextError(AirflowFailException):
@@ -58,14 +67,13 @@ def from_conf(text: str, sources: list[str]) -> set[int]:
 
 
 class Guard:
-    def __init__(self, field: str, language: str, context: Mapping[str, Any]) -> None:
-        self._field, self._language, self._context = field, language, context
-        self._read, self._special = LANGUAGES[language]
+    def __init__(self, field: str, language: str, context: Mapping[str, Any], template: str) -> None:
+        """`template` is the DAG's own text, from which the field is made."""
+        self._field, self._language, self._context, self._template = field, language, context, template
+        self._read, self._special = LANGUAGES["shell" if language == "arguments" else language]
         self._conf: dict[str, Any] = context["dag_run"].conf
         self._pulled: list[Any] = list(getattr(context.get("ti"), "pulled", None) or ())
-        self._foreign = {
-            name: set(texts_in({name: value})) - self._own_texts(name) for name, value in self._conf.items()
-        }
+        self._foreign = {name: self._foreign_texts(name, value) for name, value in self._conf.items()}
 
     def check(self, result: Any, again: Callable[[], Any] | None, *, from_python: bool = False) -> None:
         """`again` renders the template that gave the result, if one did.
@@ -73,14 +81,19 @@ class Guard:
         What Python code has done cannot be repeated, so there the conf is recognised by its fragments. The
         same goes for whatever came from another task.
         """
-        from_python = from_python or bool(self._pulled)
+        if self._language != "arguments":
+            self._check_structure(result, again, from_python or bool(self._pulled))
+        if self._language != "sql":
+            self._check_options(result, again, from_python)
+
+    def _check_structure(self, result: Any, again: Callable[[], Any] | None, from_python: bool) -> None:
         texts = list(texts_in(result))
         twins: dict[str, str] = {}
         try:
             twins = self._twins(texts)
             if not twins:
                 return
-            with self._conf_replaced(twins):
+            with self._conf_replaced(twins, twins, self._conf.keys()):
                 others = list(texts_in(again())) if again else texts
             copies = twins | self._short_pieces(twins)
             others = [self._without_copies(text, copies, from_python) for text in others]
@@ -92,17 +105,51 @@ class Guard:
             raise self._refusal("cannot be shown to stay text", twins) from error
         raise self._refusal("would become code", twins)
 
-    def _own_texts(self, name: str) -> set[str]:
+    def _check_options(self, result: Any, again: Callable[[], Any] | None, from_python: bool) -> None:
+        if not (names := self._options_in(result)):
+            return
+        options = Options(names, self._template)
+        carriers = list(texts_in(result if from_python or not again else self._pulled))
+        for name, texts in self._foreign.items() if carriers else ():
+            self._refuse_option(options.copied_from(texts, carriers), name)
+        if not again:
+            return
+        probes = (options.probes(name, self._conf[name], texts) for name, texts in self._foreign.items())
+        for number, (name, values, keys) in enumerate(chain.from_iterable(probes)):
+            if number == _MOST_PROBES:
+                raise self._error("is too much to be checked", self._conf, _SAFE_OPTIONS)
+            try:
+                with self._conf_replaced(values, keys, [name]):
+                    added = options.marked_among(self._options_in(again()))
+            except Exception:  # the template depends on the very text, as it does on a key that it names
+                added = options.copied_from(self._foreign[name], list(texts_in(result)))
+            self._refuse_option(added, name)
+
+    def _options_in(self, result: Any) -> list[str]:
+        """A list is a program's arguments. If a shell is started, any of them may be its script."""
+        texts = list(texts_in(result))
+        if isinstance(result, str):
+            return option_names(self._read(result).commands, self._template)
+        scripts = [text for text in texts if self._language == "shell" and len(text.split()) > 1]
+        commands = [command for script in scripts for command in self._read(script).commands]
+        return option_names([list(map(Word, texts)), *commands], self._template)
+
+    def _refuse_option(self, option: str | None, name: str) -> None:
+        if option is not None:
+            raise self._error("would add an option", [name], _SAFE_OPTIONS)
+
+    def _foreign_texts(self, name: str, value: Any) -> Texts:
         """A param's name, default and choices are the DAG's own words, whoever sends them."""
-        own: set[str] = set()
-        for holder in (self._context.get("dag"), self._context.get("task")):
-            if param := getattr(getattr(holder, "params", None), "declared", {}).get(name):
-                schemas = [
-                    schema for schema in (param.schema, param.schema.get("items")) if isinstance(schema, dict)
-                ]
-                choices = [schema.get(keyword) for schema in schemas for keyword in ("enum", "const")]
-                own.update(texts_in([name, param.value, choices]))
-        return own
+        holders = (self._context.get("dag"), self._context.get("task"))
+        declared = (getattr(getattr(holder, "params", None), "declared", {}) for holder in holders)
+        params = [each[name] for each in declared if name in each]
+        own = set(texts_in([[name, param.value] for param in params]))
+        foreign: dict[str, list[range]] = {}
+        for text, schemas in [(name, []), *texts_with_schemas(value, [param.schema for param in params])]:
+            if text not in own:
+                allowed = matched_parts(text, schemas)
+                foreign[text] = allowed if foreign.get(text, allowed) == allowed else []  # it has two places
+        return foreign
 
     def _twins(self, results: list[str]) -> dict[str, str]:
         """For each text of the conf that could be code. Spaces count only if they seem to be in code."""
@@ -131,15 +178,21 @@ class Guard:
         return {text: self._special.sub("x", text) for text in short if any(text in sent for sent in twins)}
 
     @contextmanager
-    def _conf_replaced(self, twins: dict[str, str]) -> Iterator[None]:
+    def _conf_replaced(
+        self, values: dict[str, str], keys: dict[str, str], names: Iterable[str]
+    ) -> Iterator[None]:
         """In place, so that it holds by whatever way a template or a macro gets at the conf."""
+        foreign = {name: self._foreign[name] for name in names}
         holders = [(holder, dict(holder)) for holder in (self._conf, self._context["params"])]
         try:
             for holder, real in holders:
                 holder.clear()
                 for name, value in real.items():
-                    changes = {text: twins[text] for text in self._foreign.get(name, ()) if text in twins}
-                    holder.update(_replaced({name: value}, changes) if changes else {name: value})
+                    changes = [
+                        {text: new[text] for text in foreign.get(name, ()) if text in new}
+                        for new in (values, keys)
+                    ]
+                    holder.update(_replaced({name: value}, *changes) if any(changes) else {name: value})
             yield
         finally:
             for holder, real in holders:
@@ -161,17 +214,20 @@ class Guard:
         return self._special.sub(lambda found: "x" if found.start() in copied else found[0], text)
 
     def _refusal(self, verdict: str, twins: dict[str, str]) -> TriggerTextError:
-        names = [name for name, texts in self._foreign.items() if not texts.isdisjoint(twins)] or self._conf
+        names = [name for name, texts in self._foreign.items() if not twins.keys().isdisjoint(texts)]
+        return self._error(verdict, names or self._conf, _SAFE_WAYS[self._language])
+
+    def _error(self, verdict: str, names: Iterable[str], advice: str) -> TriggerTextError:
         return TriggerTextError(
             f"text from the run's conf (see {', '.join(map(repr, names)):.200}) {verdict} in {self._field}, "
-            f"so the task was not started. {_SAFE_WAYS[self._language]}. If whoever may trigger this DAG "
-            "may also run code, give it DAG(trusts_trigger_text=True)"
+            f"so the task was not started. {advice}. If whoever may trigger this DAG "
+            "may also run code, give it DAG(trusts_trigger_text=True), or the server --trust-trigger-text"
         )
 
 
-def _replaced(value: Any, changes: dict[str, str]) -> Any:
+def _replaced(value: Any, values: dict[str, str], keys: dict[str, str]) -> Any:
     if isinstance(value, dict):
-        return {_replaced(key, changes): _replaced(item, changes) for key, item in value.items()}
+        return {keys.get(key, key): _replaced(item, values, keys) for key, item in value.items()}
     if isinstance(value, list):
-        return [_replaced(item, changes) for item in value]
-    return changes.get(value, value) if isinstance(value, str) else value
+        return [_replaced(item, values, keys) for item in value]
+    return values.get(value, value) if isinstance(value, str) else value

@@ -20,8 +20,10 @@ def code_fields_of(operator: object) -> dict[str, str]:
     """Field -> its language."""
     kinds = [kind.__name__ for kind in type(operator).__mro__ if kind.__module__.startswith("airflow.")]
     fields = {field: "sql" for kind in kinds for field in _SQL_FIELDS.get(kind, "").split()}
-    if "KubernetesPodOperator" in kinds and _starts_shell(operator):
-        fields |= {"cmds": "shell", "arguments": "shell"}
+    if "KubernetesPodOperator" in kinds:
+        fields |= dict.fromkeys(("cmds", "arguments"), "shell" if _starts_shell(operator) else "arguments")
+    if "SparkSubmitOperator" in kinds:
+        fields["application_args"] = "arguments"
     return fields
 
 

@@ -25,12 +25,17 @@ def renderer(
     return rendered
 
 
+def own_text(function: Any) -> str:
+    """The texts that are written in a function, with a NUL between them."""
+    return "\0".join(_literals(getattr(unwrap(function), "__code__", None)))
+
+
 def _shielded(source: str, function: Any, conf: Mapping[str, Any]) -> str:
     braced = [text for text in texts_in(conf) if "{" in text]
     if not braced:
         return source
     copied = from_conf(source, braced)
-    own = "\n".join(_literals(getattr(unwrap(function), "__code__", None)))
+    own = own_text(function)
     sent = "\n".join(braced).lower()
 
     def shield(start: re.Match[str]) -> str:

@@ -6,9 +6,15 @@ from itertools import takewhile
 from typing import NamedTuple
 
 
+class Word(NamedTuple):
+    text: str  # without its quotes
+    written: str = ""
+
+
 class Reading(NamedTuple):
     shape: list[str]  # the same for two texts that differ only in their names and literals
     code: list[str]  # the stretches in which even a space between two words has a meaning
+    commands: list[list[Word]]  # at any depth
 
 
 class Language(NamedTuple):
@@ -39,7 +45,7 @@ def _read_sql(text: str) -> Reading:
             for found in tokens.finditer(text)
         )
         code.append(tokens.sub(lambda found: "''" if found[1] else found[0], text))
-    return Reading(shape, code)
+    return Reading(shape, code, [])
 
 
 _SHELL_SPECIAL = re.compile(r"""[\x00-\x1f'"`$\\;&|<>(){}#]""")
@@ -48,6 +54,7 @@ _COMMENT = re.compile(r"#[^\n]*")
 _OPERATOR = re.compile(r"<<<|<<-?|[<>]&|&>>?|>>|>\||&&|\|[|&]|[;&|<>()\n]")
 _BARE = re.compile(r"""[^ \t\n;&|<>()'"`$\\]+""")
 _SINGLE_QUOTED = re.compile(r"'([^']*+)'|\$'((?:\\.|[^\\'])*+)'", re.DOTALL)
+_DOUBLE_QUOTE = re.compile(r'\$?"')
 _WITHIN_DOUBLE_QUOTES = re.compile(r'[^"`$\\]+')
 # Quotes give no sure protection inside these.
 _OPAQUE = re.compile(r"\$\(\(.*?(?:\)\)|\Z)|\$\{[^}]*+\}?|\$\[[^]]*+\]?|`(?:\\.|[^\\`])*+`?", re.DOTALL)
@@ -81,7 +88,7 @@ class _HereDocument(NamedTuple):
 
 class _Shell:
     def __init__(self, text: str) -> None:
-        self.reading = Reading(_SUBSCRIPT_COMMAND.findall(text), [])
+        self.reading = Reading(_SUBSCRIPT_COMMAND.findall(text), [], [])
         self._text, self._at = text, 0
         self._shape = self.reading.shape
         self._documents: list[_HereDocument] = []  # those whose bodies begin on the next line
@@ -90,11 +97,13 @@ class _Shell:
         pipeline: list[list[str]] = [[]]
         fed: list[str] = []
         depth = 0
-        while self._take(_BLANKS) and self._at < len(self._text):
+        command = self._new_command()
+        while self._take(_BLANKS) and (start := self._at) < len(self._text):
             if self._take(_COMMENT):
                 self._shape.append("#")
             elif not (found := self._take(_OPERATOR)):
                 pipeline[-1].append(self._word())
+                command.append(Word(pipeline[-1][-1], self._text[start : self._at]))
                 if nested and pipeline[-1] == ["case"]:  # its patterns end in a bracket that closes nothing
                     self._shape += _SHELL_SPECIAL.findall(self._text, self._at)
                     nested = False
@@ -104,17 +113,26 @@ class _Shell:
                     fed += self._redirection(operator, pipeline)
                 elif operator in ("|", "|&"):
                     pipeline.append([])
+                    command = self._new_command()
                 elif operator == "\n" and len(pipeline) > 1 and not pipeline[-1]:
                     self._here_documents()
                 else:
                     self._end(pipeline, fed)
-                    pipeline, fed = [[]], []
+                    pipeline, fed, command = [[]], [], self._new_command()
                     depth += {"(": 1, ")": -1}.get(operator, 0)
                     if nested and depth < 0:
                         return
                     if operator == "\n":
                         self._here_documents()
         self._end(pipeline, fed)
+
+    def _new_command(self) -> list[Word]:
+        self.reading.commands.append([])
+        return self.reading.commands[-1]
+
+    def _include(self, inner: Reading) -> None:
+        self.reading.code.extend(inner.code)
+        self.reading.commands.extend(inner.commands)
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if found := pattern.match(self._text, self._at):
@@ -125,14 +143,15 @@ class _Shell:
         """Its text, without the quotes."""
         self._shape.append("word")
         pieces, bare = [], []
-        while self._at < len(self._text) and (character := self._text[self._at]) not in " \t\n;&|<>()":
+        while self._at < len(self._text) and self._text[self._at] not in " \t\n;&|<>()":
             if found := self._take(_BARE):
                 pieces.append(found[0])
                 bare.append(found[0])
             elif found := self._take(_SINGLE_QUOTED):
                 pieces.append(found[1] or found[2] or "")
-            elif character == '"':
-                self._at += 1
+                if (found[2] or "").startswith("\\"):  # it can stand for any character, such as a dash
+                    self._shape.append("$'")
+            elif self._take(_DOUBLE_QUOTE):
                 pieces.append(self._expanded(until='"'))
             else:
                 pieces.append(self._special())
@@ -160,7 +179,7 @@ class _Shell:
         if found := self._take(_OPAQUE):
             self._shape += _SHELL_SPECIAL.findall(found[0])
             if found[0].startswith("`"):
-                self.reading.code.extend(_read_shell(found[0].strip("`")).code)
+                self._include(_read_shell(found[0].strip("`")))
         elif self._take(_PARAMETER):
             self._shape.append("$")
         elif self._text.startswith("$(", self._at):
@@ -196,7 +215,7 @@ class _Shell:
                 inner = _Shell(body)
                 inner._expanded(until=None)
                 self._shape += inner._shape
-                self.reading.code.extend(inner.reading.code)
+                self._include(inner.reading)
             self._passed_on(pipeline, [body])
 
     def _end(self, pipeline: list[list[str]], fed: list[str]) -> None:
@@ -210,13 +229,17 @@ class _Shell:
     def _passed_on(self, pipeline: list[list[str]], texts: list[str]) -> None:
         """Where a program runs the text that it is given, this shell's quotes protect nothing."""
         readers = {read for words in pipeline for read in _readers_of(words)}
+        for position, words in enumerate(pipeline):
+            if any(word.rpartition("/")[2] == "xargs" for word in words):  # it splits what it is given
+                given = [word for earlier in pipeline[:position] for word in earlier] or texts
+                self.reading.commands.append(list(map(Word, [*words, *" ".join(given).split()])))
         for text in texts if readers else ():
             self._shape += _SHELL_SPECIAL.findall(text)
             for read in filter(None, readers if " " in text else ()):
                 if read is _read_shell or _STATEMENT.search(text):  # a client's other arguments are no SQL
                     inner = read(text)
                     self._shape += inner.shape
-                    self.reading.code.extend(inner.code)
+                    self._include(inner)
 
 
 def _readers_of(words: list[str]) -> set[_Reader | None]:
