@@ -1,5 +1,6 @@
 """Secrets are found in any spelling, however the text that holds them is cut up."""
 
+import cProfile
 import json
 import shlex
 from urllib.parse import quote, quote_plus
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from slipstream.core import airflow_config, connections
 from slipstream.core.errors import SlipstreamError
-from slipstream.core.masking import MaskedStream, Masker, secrets_in
+from slipstream.core.masking import MaskedStream, Masker, searchable, secrets_in
 
 AWKWARD = "Zq7 p@ss/\"wö'rd\\Zq7"
 
@@ -133,3 +134,42 @@ def test_a_malformed_configuration_is_refused_without_quoting_it():
 )
 def test_a_connection_survives_its_uri(fields):
     assert connections.fields_of(connections.uri_of(fields)) == fields
+
+
+@given(
+    st.lists(st.text("ab", min_size=5, max_size=9), min_size=1, max_size=8),
+    st.text("ab-", max_size=30),
+    st.sampled_from([0, 65_530]),
+)
+def test_secrets_that_are_added_between_searches_are_all_found(secrets, text, padding):
+    masker = Masker()
+    for number, secret in enumerate(secrets, 1):
+        masker.add([secret])
+        assert masker.found_in(b"-" * padding + text.encode()) == {s for s in secrets[:number] if s in text}
+
+
+def test_a_secret_is_found_at_any_place_among_very_many():
+    masker = Masker(f"{number:05}x" for number in range(3000))
+    for padding in range(65_528, 65_538):
+        assert masker.mask("-" * padding + "02999x") == "-" * padding + "***"
+
+
+@pytest.mark.parametrize(
+    "spell", ["{:05x}-token".format, "token-{}".format, lambda n: "token" + "ab"[n % 2] * 2 + str(n)]
+)
+def test_the_work_of_masking_is_linear_in_the_number_of_secrets(spell):
+    def calls(count):
+        masker, profile = Masker(), cProfile.Profile()
+        stream = MaskedStream(masker)
+        with profile:
+            for number in range(count):
+                masker.add([spell(number)])
+                assert stream.feed(f"it is {spell(number)}.\n".encode()) == b"it is ***.\n"
+                stream.feed(b"token-x\n")
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(400) < 6 * calls(100)
+
+
+def test_a_secret_is_found_in_json_with_optional_escapes():
+    assert Masker(["a&b/c-d"]).found_in(searchable(r'{"k": "a\u0026b\/c-d"}')) == {"a&b/c-d"}

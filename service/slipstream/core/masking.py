@@ -5,8 +5,9 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby
-from typing import Any
+from itertools import compress, count, groupby
+from os.path import commonprefix
+from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
@@ -14,6 +15,11 @@ SHORTEST = 5  # hiding a shorter value would garble the text around it, and so g
 _TRIVIAL = ("airflow", "false")
 _LONGEST_NESTED = 20_000  # a longer secret is looked for in single encodings only, which are far fewer
 _TELLING_LINE = 20  # a line of a secret that is this long is one too
+# A pattern finds where secrets may start many times faster than a look at each byte does. But it has to be
+# compiled anew after each new start, and for each start that takes as long as looking at this many bytes.
+_COMPILING_BYTES = 200
+_MOST_COMPILED = 400  # with more starts, a pattern is no faster
+_SCANNED_AT_ONCE = 1 << 16  # bytes, between which other threads get their turn
 
 # Airflow's list.
 _SENSITIVE_NAME = re.compile(
@@ -23,6 +29,7 @@ _SENSITIVE_NAME = re.compile(
 _PUNCTUATION = re.compile(r"\W+")
 _BREAKS = b"\r\n"
 _BREAK = re.compile(rb"[\r\n]")
+_OPTIONAL_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\/)+")
 _JSON_SCALAR = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.eE+-]*')
 # Up to 200 scalars, with what lies between them.
 _JSON_STRETCH = re.compile(rf'(?:[^"\d-]*+(?:{_JSON_SCALAR.pattern}|-)){{1,200}}+|[^"\d-]++')
@@ -62,6 +69,12 @@ def secrets_in(value: object, *, sensitive: bool = False) -> Iterator[str]:
             yield str(value)
 
 
+def searchable(json_text: str) -> bytes:
+    """The text to look for secrets in. Other programs' JSON may escape any character, such as & or /."""
+    decoded = _OPTIONAL_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), json_text)
+    return (json_text if decoded == json_text else f"{json_text}\0{decoded}").encode(errors="replace")
+
+
 def _spellings(secret: str) -> set[str]:
     """What URLs, JSON, `repr` and quoting for a shell or SQL make of it, up to two deep."""
     found = {secret, secret.strip()}
@@ -85,14 +98,37 @@ def _any_of(words: list[bytes]) -> bytes:
     return b"(?:%s)" % b"|".join(re.escape(a) + _any_of([w[1:] for w in group]) for a, group in branches)
 
 
+class _Node(NamedTuple):
+    """Of a radix tree of spellings. A node is replaced and not changed, so a search may run in a thread."""
+
+    label: bytes
+    secret: str | None  # whose spelling ends here
+    children: dict[bytes, "_Node"]  # by the first byte of their labels
+
+
+def _insert(nodes: dict[bytes, _Node], key: bytes, rest: bytes, secret: str) -> None:
+    while node := nodes.get(key):
+        if not rest.startswith(node.label):
+            shared = commonprefix([rest, node.label])
+            tail = node.label[len(shared) :]
+            node = nodes[key] = _Node(shared, None, {tail[:1]: node._replace(label=tail)})
+        if not (rest := rest[len(node.label) :]):
+            nodes[key] = node._replace(secret=secret)
+            return
+        nodes, key = node.children, rest[:1]
+    nodes[key] = _Node(rest, secret, {})
+
+
 class Masker:
     """Finds secrets in any of their spellings. A line break inside one does not keep it from being found."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.longest = 0
         self._secrets: set[str] = set()
-        self._by_start: dict[bytes, dict[int, dict[bytes, str]]] = {}  # -> length -> spelling -> secret
-        self._starts: re.Pattern[bytes] | None = None
+        self._by_start: dict[bytes, _Node] = {}
+        self._starts: set[tuple[int, ...]] = set()
+        self._compiled: tuple[int, re.Pattern[bytes]] | None = None  # and how many starts it has
+        self._scanned = 0  # bytes, since the last compiling
         self.add(secrets)
 
     def __len__(self) -> int:
@@ -141,7 +177,7 @@ class Masker:
         matches = list(self._matches(data.translate(None, _BREAKS))) if self._secrets else []
         if not matches:
             return [], len(data)
-        breaks = [found.start() - count for count, found in enumerate(_BREAK.finditer(data))]
+        breaks = [found.start() - before for before, found in enumerate(_BREAK.finditer(data))]
 
         def place(offset: int) -> int:
             return offset + bisect_right(breaks, offset)
@@ -151,26 +187,47 @@ class Masker:
 
     def _index(self, spelling: bytes, secret: str) -> None:
         if len(spelling) >= SHORTEST:
-            if spelling[:SHORTEST] not in self._by_start:
-                self._starts = None
-            lengths = self._by_start.setdefault(spelling[:SHORTEST], {})
-            lengths.setdefault(len(spelling), {})[spelling] = secret
+            _insert(self._by_start, spelling[:SHORTEST], spelling, secret)
+            self._starts.add(tuple(spelling[:SHORTEST]))
             self.longest = max(self.longest, len(spelling))
+
+    def _pattern_for(self, size: int) -> re.Pattern[bytes] | None:
+        """It is compiled once doing without has cost as much, so the total time is linear in the data."""
+        starts, compiled = len(self._by_start), self._compiled
+        if not compiled or compiled[0] != starts:
+            self._scanned += size
+            if not 0 < starts <= _MOST_COMPILED or self._scanned < starts * _COMPILING_BYTES:
+                return None
+            compiled = self._compiled = starts, re.compile(_any_of(sorted(self._by_start)))
+            self._scanned = 0
+        return compiled[1]
+
+    def _candidates(self, data: bytes) -> Iterator[int]:
+        """The places where a spelling starts, as far as its first bytes tell."""
+        if pattern := self._pattern_for(len(data)):
+            start = -1
+            while found := pattern.search(data, start + 1):
+                yield (start := found.start())
+            return
+        for first in range(0, len(data), _SCANNED_AT_ONCE):
+            windows = zip(
+                *(data[first + n : first + n + _SCANNED_AT_ONCE] for n in range(SHORTEST)), strict=False
+            )
+            yield from compress(count(first), map(self._starts.__contains__, windows))
 
     def _matches(self, data: bytes) -> Iterator[tuple[int, int, str | None]]:
         """In order, and overlapping ones too. None stands for a secret within which the data ends."""
-        if not self._by_start:
-            return
-        starts = self._starts = self._starts or re.compile(_any_of(sorted(self._by_start)))
-        start = -1
-        while found := starts.search(data, start + 1):
-            start = found.start()
-            for length, spellings in self._by_start[found[0]].items():
-                piece = data[start : start + length]
-                if piece in spellings:
-                    yield start, start + length, spellings[piece]
-                elif len(piece) < length and any(spelling.startswith(piece) for spelling in spellings):
-                    yield start, len(data), None
+        for start in self._candidates(data):
+            node, end = self._by_start.get(data[start : start + SHORTEST]), start
+            while node and data.startswith(node.label, end):
+                end += len(node.label)
+                if node.secret:
+                    yield start, end, node.secret
+                if end == len(data) and node.children:
+                    yield start, end, None
+                node = node.children.get(data[end : end + 1])
+            if node and len(data) - end < len(node.label) and node.label.startswith(data[end:]):
+                yield start, len(data), None
 
     def _mask_stretch(self, stretch: re.Match[str]) -> str:
         """Most hold no secret, which one search shows far sooner than a search of each scalar."""
@@ -204,18 +261,18 @@ class MaskedStream:
     """Masks data that arrives in pieces. It holds back only what may be the beginning of a secret."""
 
     def __init__(self, *maskers: Masker) -> None:
-        self._maskers = maskers
+        self.maskers = maskers
         self._recent = b""
         self._released = 0  # how much of that has been passed on
 
     def feed(self, piece: bytes, *, last: bool = False) -> bytes:
-        if not any(self._maskers):
+        if not any(self.maskers):
             return piece
         data = self._recent + piece
-        finds = [masker.find(data) for masker in self._maskers]
+        finds = [masker.find(data) for masker in self.maskers]
         spans = sorted(span for spans, _ in finds for span in spans)
         # The bound is for the beginning of a secret that only line breaks follow.
-        earliest = len(data) - 3 * max(masker.longest for masker in self._maskers)
+        earliest = len(data) - 3 * max(masker.longest for masker in self.maskers)
         unsure = max(earliest, min(unfinished for _, unfinished in finds))
         # A few bytes are too little to go by, but a line that has ended should not wait for that reason.
         stop = len(data) if last else min(unsure, max(len(data) - SHORTEST + 1, data.rfind(b"\n") + 1))
