@@ -68,6 +68,23 @@ def reason_of_try(server, number):
     return server.get(f"/dags/long/dagRuns/r/taskInstances/work/tries/{number}")["reason"]
 
 
+def test_a_secret_that_a_task_on_a_worker_names_is_masked_downstream(server, worker):
+    source = """
+        from airflow.sdk.log import mask_secret
+        with DAG("own"):
+            @task
+            def make():
+                mask_secret(secret := "made-" + "up")
+                return secret
+            task(lambda value: print("got", value), task_id="use")(make())
+    """
+    server.define("own", source)
+    assert server.run("own") == "success"
+    assert server.xcom("own", "make") == "***"
+    assert "got ***" in server.log("own", "use")
+    assert "made-up" not in json.dumps(server.instances("own"))
+
+
 def test_a_task_has_its_version_and_settings_and_none_of_the_workers_secrets(server, worker):
     source = """
         import helper

@@ -58,6 +58,11 @@ def _show(context: Context, row: asyncpg.Record) -> XComEntry:
     }
 
 
+async def _learn_secrets(context: Context) -> None:
+    """After reading values, since another server may have stored one of them a moment ago."""
+    await context.secrets.learn_remembered(context.database.api)
+
+
 def _shown_value(context: Context, stored: str, *, stringify: bool = False) -> Fragment:
     plain = context.secrets.mask_json(values.plain(stored))
     # The standard library, since orjson would turn a huge integer into a float.
@@ -67,6 +72,7 @@ def _shown_value(context: Context, stored: str, *, stringify: bool = False) -> F
 async def returned_by(context: Context, run: int, task_ids: Sequence[str]) -> dict[str, Fragment]:
     """Each task's return value, or a list of them if it is mapped. Null if it has none."""
     found = dict.fromkeys(task_ids, "null") | await xcoms.return_values(context.database.api, run, task_ids)
+    await _learn_secrets(context)
     return {name: await asyncio.to_thread(_shown_value, context, stored) for name, stored in found.items()}
 
 
@@ -101,6 +107,7 @@ async def list_xcom_previews(
         await check_exists(context, path.dag_id, path.dag_run_id)
     by_key = {(row["instance"], row["key"]): row for row in rows}
     found = await xcoms.read_small_xcoms(context.database.api, list(by_key), PREVIEW_BYTES, PREVIEWS_BYTES)
+    await _learn_secrets(context)
 
     def show(key: tuple[int, str]) -> XComPreview:
         size, stored = found[key]
@@ -121,6 +128,7 @@ async def get_xcom(
     pool = context.database.api
     for row in await listings.XCOMS.rows(pool, path.filters | {"xcom_key": xcom_key}):
         if (stored := await xcoms.read_xcom(pool, row["instance"], xcom_key)) is not None:
+            await _learn_secrets(context)
             value = await asyncio.to_thread(_shown_value, context, stored, stringify=stringify)
             return {**_show(context, row), "value": value}
     await find_instance(context, path)

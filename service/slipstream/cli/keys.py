@@ -16,7 +16,7 @@ from cryptography.fernet import Fernet, InvalidToken
 from slipstream.core.errors import SlipstreamError
 from slipstream.core.words import counted
 from slipstream.runner.files import read_if_there
-from slipstream.scheduler.secrets import Secrets
+from slipstream.scheduler.secrets import Cipher, Secrets
 from slipstream.store.db import Connection, Database
 from slipstream.store.disk import sync_folder
 from slipstream.store.sealed import Sealed, all_sealed, forget
@@ -24,7 +24,10 @@ from slipstream.store.sealed import Sealed, all_sealed, forget
 log = structlog.get_logger()
 
 KEY_FILE = "secret-key"
-FORGETTING = "which deletes such variables and connections, and fails such tasks when they wake"
+FORGETTING = (
+    "which deletes such variables and connections, fails such tasks when they wake, and no longer masks such "
+    "secrets in old XComs and conf"
+)
 
 
 class Key(NamedTuple):
@@ -40,7 +43,7 @@ class Key(NamedTuple):
     def source(self) -> str:
         return "SLIPSTREAM_SECRET_KEY" if self.given else f"the key in {self.path}"
 
-    def cipher(self) -> Fernet | None:
+    def cipher(self) -> Cipher | None:
         """None if there is no key yet."""
         try:
             text = os.fsencode(self.given) if self.given else read_if_there(str(self.path))
@@ -54,7 +57,7 @@ class Key(NamedTuple):
         return f"there is no key: SLIPSTREAM_SECRET_KEY is not set, and {self.path} is missing"
 
 
-def opens(cipher: Fernet | None, text: str) -> bool:
+def opens(cipher: Cipher | None, text: str) -> bool:
     try:
         return cipher is not None and cipher.decrypt(text) is not None
     except (InvalidToken, ValueError):
@@ -100,13 +103,13 @@ async def unlock(
 
 
 @functools.cache  # a passphrase is slow on purpose
-def _cipher(text: bytes) -> Fernet:
+def _cipher(text: bytes) -> Cipher:
     """A key in Fernet's own form is used as it is, and any other text as a passphrase."""
     try:
-        return Fernet(text)
+        return Cipher(text)
     except ValueError:
         derived = hashlib.scrypt(text, salt=b"slipstream secret key", n=1 << 14, r=8, p=1, dklen=32)
-        return Fernet(base64.urlsafe_b64encode(derived))
+        return Cipher(base64.urlsafe_b64encode(derived))
 
 
 def _generate(path: Path) -> bytes:

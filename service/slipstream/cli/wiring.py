@@ -51,7 +51,9 @@ async def _set_up(database: Database, key: keys.Key, surroundings: Surroundings)
         lost = await keys.unreadable(session, key)
         await migrate(session)
         feed = Feed(database, await last_event_id(session))
-        return feed, await keys.unlock(database, session, key, lost, surroundings.secrets)
+        secrets = await keys.unlock(database, session, key, lost, surroundings.secrets)
+        feed.prepare = secrets.learn_ahead_of
+        return feed, secrets
     except (asyncpg.PostgresError, *OUTAGES) as error:
         cause = str(error).partition("\n")[0]
         raise SlipstreamError(f"cannot set up the database: {cause}") from error

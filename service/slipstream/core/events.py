@@ -25,6 +25,7 @@ EventType = Literal[
     "variable",
     "connection",
     "setting",  # one of those two, from before the log told them apart
+    "secret",  # the secrets that stay masked for history's sake have changed
     "user",
     "token",
     "note",

@@ -6,7 +6,6 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import compress, count, groupby
-from os.path import commonprefix
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
@@ -69,6 +68,14 @@ def secrets_in(value: object, *, sensitive: bool = False) -> Iterator[str]:
             yield str(value)
 
 
+def maskable(secrets: Iterable[str]) -> Iterator[str]:
+    """Without those that are too short or too common to hide."""
+    for given in secrets:
+        secret = given.encode(errors="backslashreplace").decode()
+        if len(bare := secret.strip()) >= SHORTEST and bare.lower() not in _TRIVIAL:
+            yield secret
+
+
 def searchable(json_text: str) -> bytes:
     """The text to look for secrets in. Other programs' JSON may escape any character, such as & or /."""
     decoded = _OPTIONAL_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), json_text)
@@ -109,8 +116,8 @@ class _Node(NamedTuple):
 def _insert(nodes: dict[bytes, _Node], key: bytes, rest: bytes, secret: str) -> None:
     while node := nodes.get(key):
         if not rest.startswith(node.label):
-            shared = commonprefix([rest, node.label])
-            tail = node.label[len(shared) :]
+            length = next((n for n, byte in enumerate(rest) if byte != node.label[n]), len(rest))
+            shared, tail = node.label[:length], node.label[length:]
             node = nodes[key] = _Node(shared, None, {tail[:1]: node._replace(label=tail)})
         if not (rest := rest[len(node.label) :]):
             nodes[key] = node._replace(secret=secret)
@@ -140,10 +147,8 @@ class Masker:
     def add(self, secrets: Iterable[str]) -> list[str]:
         """Returns those that are new."""
         added = []
-        for given in secrets:
-            secret = given.encode(errors="backslashreplace").decode()
-            bare = secret.strip()
-            if len(bare) < SHORTEST or bare.lower() in _TRIVIAL or secret in self._secrets:
+        for secret in maskable(secrets):
+            if secret in self._secrets:
                 continue
             self._secrets.add(secret)
             added.append(secret)

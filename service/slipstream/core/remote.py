@@ -8,7 +8,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from slipstream.core.ids import JOB_ID_PATTERN
-from slipstream.core.jobs import Call, Message, Outcome, Reply, TaskJob
+from slipstream.core.jobs import Message, Outcome, Reply, TaskJob
+from slipstream.core.wire import AnyCall
 
 PATH = "/worker"
 MEDIA_TYPE = "application/msgpack"
@@ -72,7 +73,7 @@ class Grant(Struct, frozen=True):
 
 
 class Ask(OfAttempt, frozen=True, kw_only=True):
-    call: Call
+    call: AnyCall
 
 
 class Told(Struct, frozen=True):

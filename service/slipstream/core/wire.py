@@ -90,12 +90,23 @@ class Roll(Message, frozen=True, kw_only=True):
 class Ended(Message, frozen=True, kw_only=True):
     job_id: str
     result: Result
+    secrets: tuple[str, ...] = ()  # to be remembered before the result is stored
 
 
 class Asked(Message, frozen=True, kw_only=True):
     serial: int
     job_id: str
     call: Call
+    secrets: tuple[str, ...] = ()  # to be remembered before the call is carried out
+
+
+class RememberSecrets(Message, frozen=True, kw_only=True):
+    """An executor's own call, ahead of a job's call or outcome, so that what those store stays masked."""
+
+    secrets: tuple[str, ...]
+
+
+AnyCall = Call | RememberSecrets
 
 
 # From the supervisor to a process, besides a job.

@@ -4,7 +4,8 @@ from typing import NoReturn, Protocol
 
 from msgspec import Struct
 
-from slipstream.core.jobs import Call, CallbackJob, Outcome, Reply, TaskJob
+from slipstream.core.jobs import CallbackJob, Outcome, Reply, TaskJob
+from slipstream.core.wire import AnyCall
 
 
 class Census(Struct, frozen=True):
@@ -21,7 +22,7 @@ class Server(Protocol):
     async def finish(self, job_id: str, outcome: Outcome) -> None:
         """Returns once the outcome is committed. Repeating it is harmless."""
 
-    async def answer(self, job_id: str, call: Call) -> Reply: ...
+    async def answer(self, job_id: str, call: AnyCall) -> Reply: ...
 
     def reconnected(self) -> None:
         """Jobs may have gone missing, so a new census is due."""

@@ -25,7 +25,7 @@ from slipstream.core.jobs import (
     TaskJob,
     file_of,
 )
-from slipstream.core.masking import Masker
+from slipstream.core.masking import maskable, searchable
 from slipstream.executors.base import Census, Server
 from slipstream.executors.launcher import ErrorLog, SupervisorError, outdated_supervisor, reach_supervisor
 
@@ -60,7 +60,7 @@ class LocalExecutor:
             cwd=os.getcwdb(),
             environment={os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
             parallelism=parallelism,
-            secrets=tuple(Masker().add(secrets)),
+            secrets=tuple(dict.fromkeys(maskable(secrets))),
         )
         self._writer: asyncio.StreamWriter | None = None
         self._unsent: list[bytes] = []
@@ -119,7 +119,7 @@ class LocalExecutor:
                 return roll
 
     def submit(self, job: TaskJob | CallbackJob) -> None:
-        if job.run.conf != "{}" and (secrets := self._find_secrets(job.run.conf.encode())):
+        if job.run.conf != "{}" and (secrets := self._find_secrets(searchable(job.run.conf))):
             self._send(wire.Carries(job_id=job.id, secrets=tuple(secrets)))
         self._send(job)
 
@@ -192,16 +192,23 @@ class LocalExecutor:
             if not (roll := self._rolls.popleft()).done():
                 roll.set_result(message)
         elif isinstance(message.result, Outcome):
-            tasks.create_task(self._finish(server, message.job_id, message.result))
+            tasks.create_task(self._finish(server, message.job_id, message.result, message.secrets))
         elif (answer := self._questions.get(message.job_id)) and not answer.done():
             answer.set_result(message.result)
 
-    async def _finish(self, server: Server, job_id: str, outcome: Outcome) -> None:
+    async def _finish(self, server: Server, job_id: str, outcome: Outcome, secrets: tuple[str, ...]) -> None:
+        await _remember(server, job_id, secrets)
         await server.finish(job_id, outcome)
         self._send(wire.Committed(job_id=job_id))
 
     async def _answer(self, server: Server, asked: wire.Asked, origin: asyncio.StreamWriter | None) -> None:
+        await _remember(server, asked.job_id, asked.secrets)
         reply = await server.answer(asked.job_id, asked.call)
         if self._writer is origin:  # to another supervisor the serial would mean another call
             secrets = () if reply.content else self._find_secrets(msgpack.encode(reply))
             self._send(wire.Answered(serial=asked.serial, reply=reply, secrets=tuple(secrets)))
+
+
+async def _remember(server: Server, job_id: str, secrets: tuple[str, ...]) -> None:
+    if secrets and (refused := (await server.answer(job_id, wire.RememberSecrets(secrets=secrets))).refused):
+        log.warning("a task's secrets could not be stored to stay masked", job=job_id, because=refused)

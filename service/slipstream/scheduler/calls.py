@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from slipstream.core import conf, jobs
 from slipstream.core.errors import ConflictError, SlipstreamError
-from slipstream.core.jobs import Call, DagFacts, Reply
+from slipstream.core.jobs import DagFacts, Reply
 from slipstream.core.spec import DagSpec
+from slipstream.core.wire import AnyCall, RememberSecrets
 from slipstream.scheduler import rerun
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.trigger import Trigger, runnable_dag, trigger
@@ -18,7 +19,7 @@ _ACTOR = "task"
 _PULLED_AT_ONCE = 32 << 20  # bytes, so that the server never holds all that a wide map has returned
 
 
-async def answer(context: Context, job_id: str, call: Call) -> Reply:
+async def answer(context: Context, job_id: str, call: AnyCall) -> Reply:
     """A SlipstreamError is a refusal."""
     pool = context.database.work
     match call:
@@ -64,6 +65,9 @@ async def answer(context: Context, job_id: str, call: Call) -> Reply:
             return Reply()
         case jobs.GetSetting() | jobs.SetVariable():
             return await context.secrets.answer(call)
+        case RememberSecrets():
+            await context.secrets.remember(call.secrets)
+            return Reply()
         case _:
             assert_never(call)
 

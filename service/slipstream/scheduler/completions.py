@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from slipstream.core.engine import is_plain_success
 from slipstream.core.errors import SlipstreamError
-from slipstream.core.jobs import Call, Outcome, Reply
+from slipstream.core.jobs import Outcome, Reply
 from slipstream.core.waits import ForFile
+from slipstream.core.wire import AnyCall
 from slipstream.scheduler import calls
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.successes import Successes
@@ -84,7 +85,7 @@ class Completions:
             refused = Outcome(state="failed", error=f"its result could not be stored: {error.args[0]}")
             await self._write([(job_id, refused)])
 
-    async def answer(self, job_id: str, call: Call) -> Reply:
+    async def answer(self, job_id: str, call: AnyCall) -> Reply:
         try:
             return await patiently("answer a task", lambda: calls.answer(self._context, job_id, call))
         except SlipstreamError as error:

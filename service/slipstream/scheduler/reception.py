@@ -18,6 +18,7 @@ from slipstream.core import remote
 from slipstream.core.events import SCHEDULER, Event, about
 from slipstream.core.ids import log_path
 from slipstream.core.jobs import Code, Reply, TaskJob, TryInfo
+from slipstream.core.masking import searchable
 from slipstream.core.stations import ExecutorName
 from slipstream.executors.base import Server
 from slipstream.scheduler.context import Context
@@ -86,6 +87,7 @@ class Reception:
         match request:
             case remote.Ask() if own_log:
                 reply = await self._completions.answer(request.attempt, request.call)
+                await self._context.feed.caught_up()  # with the secrets that other servers have stored
                 secrets = () if reply.content else self._context.secrets.found_in(msgpack.encode(reply))
                 return remote.Told(reply, list(secrets))
             case remote.Ask():
@@ -137,7 +139,8 @@ class Reception:
             run=runs.run_info(row),
             task=replace(task, start_date=row["try_started_at"] if task.resumed else now),
         )
-        return remote.Grant(job, list(context.secrets.found_in(job.run.conf.encode())))
+        await context.feed.caught_up()
+        return remote.Grant(job, list(context.secrets.found_in(searchable(job.run.conf))))
 
     def _log_file(self, log_id: str) -> Path:
         return self._context.settings.home / "logs" / log_path(log_id)

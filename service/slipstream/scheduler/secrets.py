@@ -1,7 +1,9 @@
 """Variables and connections on the server: encrypting them, changing them, and knowing what to mask."""
 
 import asyncio
+import hmac
 import json
+import time
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from itertools import chain
@@ -14,19 +16,21 @@ from slipstream.core import connections, entries, limits
 from slipstream.core.airflow_config import secrets_of_variable
 from slipstream.core.conf import check_note
 from slipstream.core.errors import ConflictError, InvalidError, SlipstreamError
-from slipstream.core.events import SCHEDULER, SETTING_TYPES, Event, about
+from slipstream.core.events import SCHEDULER, SETTING_TYPES, Change, Event, about
 from slipstream.core.jobs import GetSetting, Reply, SetVariable
-from slipstream.core.masking import Masker
+from slipstream.core.masking import Masker, maskable
 from slipstream.core.words import storable
+from slipstream.store import remembered_secrets
 from slipstream.store import secrets as stored
-from slipstream.store.db import Database, Db, Pool, patiently
+from slipstream.store.db import Connection, Database, Db, Pool, patiently
 from slipstream.store.events import Feed, log_changes
+from slipstream.store.remembered_secrets import FORGOTTEN, REMEMBERED
 
 log = structlog.get_logger()
 
 Kind = Literal["variable", "connection"]
 _LEARNT_AT_ONCE = 200  # secrets, between which the event loop goes on
-_FORMER_SECRETS = 1000  # stay masked, since XComs may still hold them
+_RECENT_SECONDS = 3600  # for so long, a secret that tasks keep using is not written again
 
 
 class WrongKeyError(ConflictError, ValueError):
@@ -36,18 +40,34 @@ class WrongKeyError(ConflictError, ValueError):
         )
 
 
+class Cipher:
+    """What is done with the secret key, which is in Fernet's form."""
+
+    def __init__(self, key: bytes) -> None:
+        fernet = Fernet(key)
+        self.encrypt, self.decrypt = fernet.encrypt, fernet.decrypt
+        self._hashing_key = hmac.digest(key, b"slipstream fingerprints", "sha256")
+
+    def fingerprint(self, text: str) -> str:
+        """Equal for equal texts. Without the key, nobody can try guesses against it."""
+        return hmac.digest(self._hashing_key, text.encode(errors="surrogatepass"), "sha256")[:16].hex()
+
+
 class Setting(NamedTuple):
     text: str  # a variable's value, or a connection's fields as JSON
     description: str | None
 
 
 class Secrets:
-    def __init__(self, database: Database, cipher: Fernet, of_environment: Sequence[str]) -> None:
+    def __init__(self, database: Database, cipher: Cipher, of_environment: Sequence[str]) -> None:
         self._database = database
         self._cipher = cipher
         self._of_environment = of_environment
         self._masker = Masker(of_environment)
-        self._room = 0  # how many secrets the masker may hold before it starts afresh
+        self._learnt_while_loading: list[str] | None = None
+        self._last_remembered = 0  # the id
+        self._recent: set[str] = set()  # those that this server has lately remembered
+        self._recent_since = time.monotonic()
 
     def seal(self, text: str) -> str:
         return self._cipher.encrypt(text.encode()).decode()
@@ -57,6 +77,9 @@ class Secrets:
             return self._cipher.decrypt(text).decode()
         except InvalidToken:
             raise WrongKeyError from None
+
+    def fingerprint(self, text: str) -> str:
+        return self._cipher.fingerprint(text)
 
     def mask(self, text: str) -> str:
         return self._masker.mask(text)
@@ -75,30 +98,65 @@ class Secrets:
 
     async def load(self, db: Db) -> None:
         """Raises WrongKeyError unless all that is stored can be read."""
-        known = chain(self._of_environment, self._secrets_of(await stored.all_settings(db)))
-        self._masker = await asyncio.to_thread(Masker, known)
-        self._room = len(self._masker) + _FORMER_SECRETS
+        self._learnt_while_loading = meanwhile = list[str]()
+        try:
+            # The settings come first, since a secret that is changed meanwhile moves from them to the others.
+            settings = await stored.all_settings(db)
+            remembered = await remembered_secrets.remembered_after(db, 0)
+            known = chain(
+                self._of_environment, self._secrets_of(settings), map(self.unseal, remembered.values())
+            )
+            self._masker = await asyncio.to_thread(Masker, known)
+            self._masker.add(meanwhile)
+        finally:
+            self._learnt_while_loading = None
+        self._last_remembered = max([self._last_remembered, *remembered])
 
     async def follow(self, feed: Feed) -> NoReturn:
-        """Learn the secrets that other servers store."""
-        changed: set[str] = set()
+        """Learn the variables and connections that other servers store, and let go of forgotten secrets."""
+        arrived: list[Event] = []
         news = asyncio.Event()
 
         def receive(events: Sequence[Event]) -> None:
-            changed.update(changed_settings(events))
-            if changed:
+            arrived.extend(event for event in events if event.type in SETTING_TYPES or _is(event, FORGOTTEN))
+            if arrived:
                 news.set()
 
         with feed.subscribed(receive):
             while True:
                 await news.wait()
                 news.clear()
-                keys = list(changed)
-                changed.clear()
+                events = arrived.copy()
+                arrived.clear()
                 try:
-                    await patiently("read secrets", partial(self._learn, keys))
+                    await patiently("read secrets", partial(self._learn, events))
                 except WrongKeyError as error:
                     log.error(str(error))
+
+    async def learn_ahead_of(self, db: Db, events: Sequence[Event]) -> None:
+        """For the feed, so that no task is started and no change is told before its secrets are known."""
+        if any(_is(event, REMEMBERED) for event in events):
+            try:
+                await self.learn_remembered(db)
+            except WrongKeyError as error:
+                log.error(str(error))
+
+    async def learn_remembered(self, db: Db) -> None:
+        """Those that any server has stored by now."""
+        if new := await remembered_secrets.remembered_after(db, self._last_remembered):
+            await self._mask_also(await asyncio.to_thread(list, map(self.unseal, new.values())))
+            self._last_remembered = max(self._last_remembered, *new)
+
+    async def remember(self, secrets: Iterable[str]) -> None:
+        """From now on every server masks these, for as long as anything that is stored holds them."""
+        if time.monotonic() - self._recent_since > _RECENT_SECONDS:
+            self._recent, self._recent_since = set(), time.monotonic()
+        if new := set(maskable(secrets)) - self._recent:
+            await self._mask_also(list(new))
+            async with self._database.work.acquire() as connection, connection.transaction():
+                await self._take_turn(connection)
+                await log_changes(connection, await self._store_remembered(connection, new))
+            self._recent |= new
 
     async def read(self, db: Db, kind: Kind, key: str) -> Setting | None:
         row = await stored.read_setting(db, kind, key) if storable(key) == key else None
@@ -118,16 +176,19 @@ class Secrets:
     ) -> tuple[dict[str, Setting], dict[str, Setting]]:
         """Returns these settings as they were, and as `edit` left them."""
         async with pool.acquire() as connection, connection.transaction():
-            if sample := await stored.take_turn_to_write(connection):
-                self.unseal(sample)  # so that a database never holds values under two keys
+            await self._take_turn(connection)
             rows = await stored.read_settings(connection, kind, [key for key in keys if storable(key) == key])
             before = await asyncio.to_thread(self._all_opened, rows)
             await asyncio.to_thread(edit, after := dict(before))
+            replaced = [row for row in rows if after.get(row.key) != before[row.key]]
             rows = await asyncio.to_thread(self._sealed, kind, entries.written(before, after))
-            await self._mask_also(rows)
+            present = await asyncio.to_thread(set, self._secrets_of(rows))
+            former = await asyncio.to_thread(set, maskable(self._secrets_of(replaced))) - present
+            await self._mask_also([*present, *former])
             await stored.write_settings(connection, rows)
             await stored.delete_settings(connection, kind, before.keys() - after.keys())
-            await log_changes(connection, entries.changes(kind, actor, before, after))
+            noted = await self._store_remembered(connection, former)
+            await log_changes(connection, [*noted, *entries.changes(kind, actor, before, after)])
         return before, after
 
     async def answer(self, call: GetSetting | SetVariable) -> Reply:
@@ -142,16 +203,29 @@ class Secrets:
         except SlipstreamError as error:
             return Reply(refused=str(error))
 
-    async def _learn(self, keys: list[str]) -> None:
-        if len(self._masker) > self._room:
-            await self.load(self._database.work)
-        else:
-            await self._mask_also(await stored.settings_named(self._database.work, keys))
+    async def _take_turn(self, connection: Connection) -> None:
+        if sample := await stored.take_turn_to_write(connection):
+            self.unseal(sample)  # so that a database never holds values under two keys
 
-    async def _mask_also(self, rows: Sequence[stored.Row]) -> None:
-        found = await asyncio.to_thread(list, self._secrets_of(rows))
-        for start in range(0, len(found), _LEARNT_AT_ONCE):
-            self._masker.add(found[start : start + _LEARNT_AT_ONCE])
+    async def _store_remembered(self, connection: Connection, secrets: Collection[str]) -> list[Change]:
+        """Returns what to log."""
+        if not secrets:
+            return []
+        sealed = await asyncio.to_thread(lambda: {self.fingerprint(one): self.seal(one) for one in secrets})
+        return [REMEMBERED] if await remembered_secrets.remember(connection, sealed) else []
+
+    async def _learn(self, events: Sequence[Event]) -> None:
+        if any(_is(event, FORGOTTEN) for event in events):
+            await self.load(self._database.work)
+        elif keys := changed_settings(events):
+            rows = await stored.settings_named(self._database.work, keys)
+            await self._mask_also(await asyncio.to_thread(list, self._secrets_of(rows)))
+
+    async def _mask_also(self, secrets: Sequence[str]) -> None:
+        for start in range(0, len(secrets), _LEARNT_AT_ONCE):
+            self._masker.add(some := secrets[start : start + _LEARNT_AT_ONCE])
+            if self._learnt_while_loading is not None:
+                self._learnt_while_loading += some
             await asyncio.sleep(0)
 
     def _all_opened(self, rows: Iterable[stored.Row]) -> dict[str, Setting]:
@@ -171,6 +245,10 @@ class Secrets:
     def _row(self, kind: Kind, key: str, setting: Setting) -> stored.Row:
         conn_type = json.loads(setting.text)["conn_type"] if kind == "connection" else None
         return stored.Row(kind, key, conn_type, setting.description, self.seal(setting.text))
+
+
+def _is(event: Event, change: Change) -> bool:
+    return event.type == change.type and event.state == change.state
 
 
 def changed_settings(events: Iterable[Event]) -> set[str]:

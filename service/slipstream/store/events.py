@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from slipstream.core.errors import SlipstreamError
@@ -46,6 +46,8 @@ class Feed:
 
     def __init__(self, database: Database, position: int) -> None:
         self.position = position
+        # What has to be read before any subscriber may act on these events.
+        self.prepare: Callable[[Db, Sequence[Event]], Awaitable[None]] | None = None
         self._database = database
         self._subscribers: list[Callable[[Sequence[Event]], None]] = []
         self._hint, self._has_read = asyncio.Event(), asyncio.Event()
@@ -118,6 +120,8 @@ class Feed:
             if events:
                 if events[0].id != self.position + 1:
                     raise _out_of_step("events were deleted before this server had read them")
+                if self.prepare:
+                    await self.prepare(session, events)
                 self.position = events[-1].id
                 for receive in self._subscribers:
                     receive(events)

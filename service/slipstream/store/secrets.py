@@ -64,7 +64,10 @@ async def all_settings(db: Db) -> list[Row]:
 async def take_turn_to_write(connection: Connection) -> str | None:
     """Until the transaction ends. Returns a stored value, if there is one, to try a key on."""
     await connection.execute("SELECT pg_advisory_xact_lock($1)", _WRITE_LOCK)
-    sealed: str | None = await connection.fetchval("SELECT sealed FROM setting ORDER BY id LIMIT 1")
+    sealed: str | None = await connection.fetchval(
+        "(SELECT sealed FROM setting ORDER BY id LIMIT 1) "
+        "UNION ALL (SELECT sealed FROM remembered_secret ORDER BY id LIMIT 1)"
+    )
     return sealed
 
 

@@ -17,8 +17,8 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from slipstream.core import remote
-from slipstream.core.jobs import Call, Outcome, Reply, TaskJob
-from slipstream.core.masking import Masker
+from slipstream.core.jobs import Outcome, Reply, TaskJob
+from slipstream.core.wire import AnyCall
 from slipstream.executors.local import LocalExecutor
 from slipstream.worker.logs import LogCopy
 from slipstream.worker.uplink import TooLargeError, Uplink
@@ -56,7 +56,8 @@ class Relay:
         self._post, self._uplink, self._changed = post, uplink, changed
         self._lease = welcome.lease_seconds
         self._versions = Versions(post.home)
-        self._told = Masker()  # the secrets that the server has pointed out
+        # The secrets that the server has found in the reply or the job that the executor is being handed.
+        self._told: list[str] = []
         environment = {os.fsdecode(name): os.fsdecode(text) for name, text in welcome.environment.items()}
         self._local = LocalExecutor(
             post.home,
@@ -64,7 +65,7 @@ class Relay:
             environment | dict(post.environment),
             post.slots,
             [*welcome.secrets, *post.secrets],
-            self._told.found_in,
+            lambda _: self._told,
         )
         self._has_census = asyncio.Event()
         self._leased_until = 0.0
@@ -124,13 +125,13 @@ class Relay:
             await self._hand_in(job_id, held.log, refused)
         self._release(job_id)
 
-    async def answer(self, job_id: str, call: Call) -> Reply:
+    async def answer(self, job_id: str, call: AnyCall) -> Reply:
         await self._has_census.wait()
         try:
             told = await self._uplink.ask(remote.Ask(worker=self._id, attempt=job_id, call=call), remote.Told)
         except TooLargeError as error:
             return Reply(refused=str(error))
-        self._told.add(told.secrets)
+        self._told = told.secrets
         return told.reply
 
     def reconnected(self) -> None:
@@ -173,7 +174,7 @@ class Relay:
         if held.stop:
             await self._fail(attempt, f"stopped ({held.stop}): it had not begun")
         elif self.is_leased and lapses == self._lapses:
-            self._told.add(grant.secrets)
+            self._told = grant.secrets
             held.started_at = time.monotonic()
             self._local.submit(job)
             if all(one.started_at != 0 for one in self.held.values()):  # or its version is not known

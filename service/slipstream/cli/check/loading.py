@@ -14,7 +14,6 @@ from slipstream.core.capacity import capacity
 from slipstream.core.errors import SlipstreamError, first_of
 from slipstream.core.ids import job_id
 from slipstream.core.jobs import (
-    Call,
     Code,
     GetSetting,
     InquiryJob,
@@ -30,6 +29,7 @@ from slipstream.core.jobs import (
 )
 from slipstream.core.schedules import Plan, Question
 from slipstream.core.settings import Settings
+from slipstream.core.wire import AnyCall
 from slipstream.executors.launcher import outlive_supervisor
 from slipstream.executors.local import LocalExecutor
 from slipstream.scheduler.scan import File, scan
@@ -72,7 +72,7 @@ class _NoDatabase:
         self.lacked: dict[str, list[GetSetting]] = {}
         self._variables: dict[tuple[str, str], str | None] = {}
 
-    async def answer(self, job_id: str, call: Call) -> Reply:
+    async def answer(self, job_id: str, call: AnyCall) -> Reply:
         if isinstance(call, SetVariable):
             self._variables[job_id, call.key] = call.value
             return Reply()

@@ -24,6 +24,7 @@ from slipstream.core.jobs import (
     TriggerRun,
 )
 from slipstream.core.trials import Request
+from slipstream.core.wire import AnyCall
 from slipstream.executors.base import Census, Server
 from slipstream.scheduler.context import Runner
 
@@ -111,7 +112,7 @@ class TrialRunner:
         self._jobs.pop(job_id, None)
         self._in_processes.discard(job_id)
 
-    async def answer(self, job_id: str, call: Call) -> Reply:
+    async def answer(self, job_id: str, call: AnyCall) -> Reply:
         if isinstance(call, FindDag | TriggerRun) and job_id in self._jobs:  # and not for a parse
             await self._catalogue.provide(call.dag_id)
             if isinstance(call, TriggerRun):

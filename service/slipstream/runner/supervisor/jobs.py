@@ -9,10 +9,13 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Protocol
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from slipstream.core.ids import log_path
 from slipstream.core.jobs import (
+    AddAssetEvent,
+    AskPerson,
     Call,
     CallbackJob,
     ConnectionJob,
@@ -22,13 +25,16 @@ from slipstream.core.jobs import (
     Parsed,
     ParseJob,
     Problem,
+    PushXCom,
     Reply,
     Result,
+    SetVariable,
     TaskJob,
+    TriggerRun,
     WatchJob,
     file_of,
 )
-from slipstream.core.masking import MaskedStream, Masker
+from slipstream.core.masking import MaskedStream, Masker, searchable
 from slipstream.core.wire import Deadline, Exited, FromProcess, Hide, Leaving, Outdated, Report
 from slipstream.core.words import instance_name
 from slipstream.runner import processes
@@ -44,6 +50,7 @@ _LEAVING_SECONDS = 3  # for the threads and exit handlers of a task that was int
 _OUTAGE_SECONDS = 1  # a call that takes longer has waited for the database
 _MOST_PLACEMENTS = 4
 _TAIL_CHARACTERS = 4000
+_STORED_AS_IT_IS = (Outcome, PushXCom, TriggerRun, AskPerson, AddAssetEvent, SetVariable)
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)  # as faulthandler writes it
 
 
@@ -66,6 +73,7 @@ class Running(ABC):
     def __init__(self, office: Office, family: Family, job: Job) -> None:
         self.order = job
         self.masker = Masker()  # the secrets that it has come by, beyond those that any job can see
+        self.own_secrets: list[str] = []  # those of them that it has named itself, as to mask_secret
         self._office = office
         self._family = family
         self._loop = family.loop
@@ -111,6 +119,16 @@ class Running(ABC):
     def answered(self) -> None:  # noqa: B027
         """The server has replied."""
 
+    def secrets_in(self, message: Call | Result) -> tuple[str, ...]:
+        """Those that the server has to remember, as it is about to store them, or has in the run's conf."""
+        maskers = [masker for masker in (self._family.masker, self.masker) if masker]
+        if not maskers or not isinstance(message, _STORED_AS_IT_IS) or isinstance(self.order, ParseJob):
+            return ()
+        data = msgpack.encode(message)
+        if isinstance(message, Outcome) and isinstance(self.order, TaskJob):
+            data += searchable(self.order.run.conf)
+        return tuple({secret for masker in maskers for secret in masker.found_in(data)})
+
     def moved_in(self, process: Process) -> None:
         self._process = process
 
@@ -124,7 +142,7 @@ class Running(ABC):
         if isinstance(message, Call):
             self._office.forward(self, line, message)
         elif isinstance(message, Hide):
-            self.masker.add(message.secrets)
+            self.own_secrets += self.masker.add(message.secrets)
             line.send(Reply())
         elif isinstance(message, Report) and (message.stays or not self._report):
             self._report = message
@@ -226,7 +244,8 @@ class Attempt(Running):
     def __init__(self, office: Office, family: Family, job: TaskJob | CallbackJob, logs: str) -> None:
         super().__init__(office, family, job)
         log = job.log or job.id if isinstance(job, TaskJob) else job.id
-        self._log = LogFile(f"{logs}/{log_path(log)}", MaskedStream(family.masker, self.masker))
+        self._masking = MaskedStream(family.masker, self.masker)
+        self._log = LogFile(f"{logs}/{log_path(log)}", self._masking)
         self._heading = f"DAG {job.run.dag_id}, run {job.run.run_id}"
         if task := job.task:
             self._heading += f", task {instance_name(task.task_id, task.map_index)}, try {task.try_number}"
@@ -241,7 +260,10 @@ class Attempt(Running):
 
     def start(self) -> None:
         while isinstance(self.order, TaskJob) and (vacancy := self._family.vacancies.take(self.order)):
-            self.masker.add(vacancy.masker)
+            # The process's masker grows with each task, so it is taken over and not copied.
+            vacancy.masker.add(self.masker)
+            self.masker = vacancy.masker
+            self._masking.maskers = (self._family.masker, self.masker)
             if vacancy.process.lease(self):
                 return
         super().start()

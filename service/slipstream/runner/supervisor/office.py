@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import DecodeError
+from msgspec.structs import replace
 
 from slipstream.core import wire
 from slipstream.core.jobs import Call, CallbackJob, Job, Outcome, Result, TaskJob
@@ -80,13 +81,15 @@ class Office:
 
     def forward(self, job: Tenant, line: Line, call: Call) -> None:
         assert isinstance(job, Running)
-        asked = wire.Asked(serial=next(self._serials), job_id=job.order.id, call=call)
+        asked = wire.Asked(
+            serial=next(self._serials), job_id=job.order.id, call=call, secrets=job.secrets_in(call)
+        )
         self._calls[asked.serial] = _OpenCall(job, line, asked)
         if server := self._server_of(job):
             server.send(asked)
 
     def keep(self, job: Running, outcome: Outcome) -> None:
-        self._record(wire.Ended(job_id=job.order.id, result=outcome))
+        self._record(wire.Ended(job_id=job.order.id, result=outcome, secrets=job.secrets_in(outcome)))
 
     def close_log(self, log: LogFile) -> None:
         if not log.close():
@@ -94,9 +97,11 @@ class Office:
             self._wait_for_room()
 
     def ended(self, job: Running, result: Result) -> None:
-        ended = wire.Ended(job_id=job.order.id, result=result)
+        ended = wire.Ended(job_id=job.order.id, result=result, secrets=job.secrets_in(result))
         if isinstance(job, Attempt):
             self._record(ended)
+            if job.own_secrets:  # the journal is not encrypted, so it gets only those that are stored anyway
+                ended = replace(ended, secrets=(*ended.secrets, *job.own_secrets))
         if server := self._server_of(job):
             server.send(ended)
         if self._jobs.get(job.order.id) is job:

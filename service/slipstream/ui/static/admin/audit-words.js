@@ -31,6 +31,8 @@ const PHRASES = new Map(
     asset_dequeued: "Took events of the asset * out of the queue",
     variable_exported: "Read the real value of the variable *",
     connection_exported: "Read the secrets of the connection *",
+    secret_remembered: "Noted secrets to keep masked*",
+    secret_forgotten: "Forgot masked secrets that history no longer holds*",
     worker_joined: "The worker * joined",
     worker_draining: "The worker * began to drain",
     worker_left: "The worker * left",
