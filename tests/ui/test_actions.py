@@ -266,3 +266,29 @@ def test_a_backfill_is_previewed_and_then_followed_paused_and_cancelled(shared, 
     assert [run["state"] for run in runs] == ["failed", "failed", "success", "success"]
     assert [run["conf"] for run in runs] == [{"size": 7}] * 4
     assert shared.states("daily", runs[-1]["dag_run_id"]) == {"work": "success"}
+
+
+def test_retry_offers_all_that_a_cancel_cut_short(shared, visit):
+    source = """
+        with DAG("branches", schedule=None):
+            for side in "ab":
+                task(gate, task_id=f"{side}1")("branches") >> EmptyOperator(task_id=f"{side}2")
+    """
+    shared.define("branches", source)
+    shared.trigger("branches")
+    until(lambda: list(shared.states("branches").values()).count("running") == 2)
+    shared.call("POST", "/dags/branches/dagRuns/r/cancel")
+    shared.open_gate("branches")
+    window = visit(shared, "operator")
+    page = window.open("/dags/branches/runs/r/tasks/a1")
+    expect(choose(page, "Mark as success")).to_contain_text("cannot succeed without 2 other tasks")
+    window.open("/dags/branches/runs/r").get_by_role("button", name="Retry").click()
+    dialog = page.get_by_role("dialog")
+    expect(dialog.get_by_role("listitem")).to_contain_text(["a1", "a2", "b1", "b2"])
+    dialog.get_by_label("All that was cut short").uncheck()
+    expect(dialog).to_contain_text("cannot succeed without 2 other tasks")
+    window.check()
+    dialog.get_by_label("All that was cut short").check()
+    dialog.get_by_role("button", name="Clear 4 tasks").click()
+    expect(page.locator(".page-header .badge")).to_have_text("success")
+    assert set(shared.states("branches").values()) == {"success"}

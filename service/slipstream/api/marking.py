@@ -23,6 +23,7 @@ from slipstream.api.routing import Routes
 from slipstream.api.run_shapes import InstanceResponse, RunResponse
 from slipstream.api.runs import get_run
 from slipstream.api.secrecy import restored_note
+from slipstream.core.edits import RunEdit
 from slipstream.core.errors import NotFoundError, did_you_mean
 from slipstream.core.limits import PAGE_LENGTH
 from slipstream.core.roles import Role, User
@@ -31,7 +32,6 @@ from slipstream.scheduler import endings, rerun
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.rerun import Marked
 from slipstream.store import edits, listings
-from slipstream.store.edits import RunEdit
 
 routes = Routes()
 GROUP = RUN + "/taskGroupInstances/{group_id}"
@@ -110,7 +110,7 @@ class Marking(Affected):
 
 async def _show_marking(context: Context, marked: Marked, limit: int) -> Marking:
     return {
-        **await show_affected(context, marked.instances, limit=limit),
+        **await show_affected(context, marked.instances, (), marked.left_cut_short, limit),
         "resumed": await show_by_keys(context, marked.resumed[:limit]),
         "total_resumed": len(marked.resumed),
     }
@@ -194,7 +194,7 @@ async def _patch_tasks(
     dry_run: bool,
     limit: int = PAGE_LENGTH,
 ) -> Marking:
-    fields, marked = http.fields_to_apply(patch, update_mask), Marked([], [])
+    fields, marked = http.fields_to_apply(patch, update_mask), Marked([], [], 0)
     filters: dict[str, object] = {"dag_id": path.dag_id, "dag_run_id": path.dag_run_id}
     filters["task_ids"] = [name for name, _ in tasks]
     if indexes := [index for _, index in tasks if index >= 0]:
@@ -214,4 +214,4 @@ async def _patch_tasks(
         async with context.database.api.acquire() as connection:
             await edits.set_instance_notes(connection, named, notes, user.name)
     shown = marked.instances or [row["id"] for row in named]
-    return await _show_marking(context, Marked(shown, marked.resumed), limit)
+    return await _show_marking(context, marked._replace(instances=shown), limit)

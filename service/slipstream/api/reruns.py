@@ -13,12 +13,14 @@ from slipstream.api.routing import Routes
 from slipstream.api.run_shapes import InstanceResponse, RunResponse, show_instances
 from slipstream.api.runs import get_run
 from slipstream.api.secrecy import restored_note
+from slipstream.core.clearing import Clearing
+from slipstream.core.edits import Selection
 from slipstream.core.errors import InvalidError
 from slipstream.core.limits import PAGE_LENGTH
 from slipstream.core.roles import Role, User
 from slipstream.scheduler import rerun
 from slipstream.scheduler.context import Context
-from slipstream.scheduler.rerun import Clearing, Selection
+from slipstream.scheduler.rerun import Cleared
 from slipstream.store import dags, edits, listings
 
 routes = Routes()
@@ -34,6 +36,12 @@ class Affected(Counted):
     task_instances: list[InstanceResponse]
     added: list[AddedTask]
     total_added: int
+    left_cut_short: int  # these instances keep their runs from succeeding
+
+
+class ClearResponse(Affected):
+    removed: list[InstanceResponse]
+    total_removed: int
 
 
 async def show_by_keys(context: Context, keys: list[int]) -> list[InstanceResponse]:
@@ -42,7 +50,7 @@ async def show_by_keys(context: Context, keys: list[int]) -> list[InstanceRespon
 
 
 async def show_affected(
-    context: Context, keys: list[int], added: Sequence[tuple[str, str]] = (), limit: int = PAGE_LENGTH
+    context: Context, keys: list[int], added: Sequence[tuple[str, str]], left_cut_short: int, limit: int
 ) -> Affected:
     """Shows the first of them, and counts all."""
     return {
@@ -50,6 +58,15 @@ async def show_affected(
         "total_entries": len(keys),
         "added": [{"dag_run_id": run_id, "task_id": task_id} for run_id, task_id in added[:limit]],
         "total_added": len(added),
+        "left_cut_short": left_cut_short,
+    }
+
+
+async def _show_cleared(context: Context, cleared: Cleared, limit: int = PAGE_LENGTH) -> ClearResponse:
+    return {
+        **await show_affected(context, cleared.instances, cleared.added, cleared.left_cut_short, limit),
+        "removed": await show_by_keys(context, cleared.removed[:limit]),
+        "total_removed": len(cleared.removed),
     }
 
 
@@ -87,6 +104,7 @@ class ClearTasksBody(Reach, kw_only=True):
     task_ids: Several[Name | list[Any]] | None = None
     only_failed: bool | None = None  # on, unless only_running is
     only_running: bool = False
+    include_cut_short: bool = False
     prevent_running_task: bool = False
     reset_dag_runs: bool = True  # a run whose tasks are cleared is always queued again
     run_on_latest_version: bool | None = None
@@ -96,7 +114,7 @@ class ClearTasksBody(Reach, kw_only=True):
 @routes.post(DAG + "/clearTaskInstances", Role.OPERATOR)
 async def clear_tasks(
     context: Context, user: User, dag_id: str, body: ClearTasksBody, limit: Listed = PAGE_LENGTH
-) -> Affected:
+) -> ClearResponse:
     """Have task instances run again. As in Airflow, `dry_run` and `only_failed` are on by default."""
     dag = await dags.get_dag(context.database.api, dag_id)
     if body.only_failed and body.only_running:
@@ -115,11 +133,12 @@ async def clear_tasks(
     how = Clearing(
         only_failed=not body.only_running if body.only_failed is None else body.only_failed,
         only_running=body.only_running,
+        with_cut_short=body.include_cut_short,
         refuse_running=body.prevent_running_task,
         on_latest_version=body.run_on_latest_version is not False,
     )
     cleared = await rerun.clear(context, selection, how, user.name, dry_run=body.dry_run, note=body.note)
-    return await show_affected(context, *cleared, limit)
+    return await _show_cleared(context, cleared, limit)
 
 
 class ClearRunBody(Model):
@@ -133,14 +152,14 @@ class ClearRunBody(Model):
 @routes.post(RUN + "/clear", Role.OPERATOR)
 async def clear_run(
     context: Context, user: User, path: RunPath, body: ClearRunBody
-) -> Affected | RunResponse:
+) -> ClearResponse | RunResponse:
     """Have a run's tasks run again. A dry run, which is the default, lists them."""
     selection = Selection(dag_id=path.dag_id, run_id=path.dag_run_id)
     how = Clearing(only_failed=body.only_failed, on_latest_version=body.run_on_latest_version is not False)
     note = await note_for_run(context, path, body.note)
     cleared = await rerun.clear(context, selection, how, user.name, dry_run=body.dry_run)
     if body.dry_run:
-        return await show_affected(context, *cleared)
+        return await _show_cleared(context, cleared)
     if note is not None:
         await set_run_note(context, user, path, note)
     return await get_run(context, path)

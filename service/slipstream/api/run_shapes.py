@@ -125,6 +125,7 @@ class InstanceResponse(OfRun, Times):
     dag_version: DagVersion
     reason: str | None
     retry_at: datetime | None
+    cut_short: bool
 
 
 async def show_instances(context: Context, rows: Sequence[asyncpg.Record]) -> list[InstanceResponse]:
@@ -172,4 +173,5 @@ def _show_instance(context: Context, row: asyncpg.Record, version: Version) -> I
         "dag_version": show_version(row),
         "reason": context.secrets.mask_if_any(reason),
         "retry_at": row["retry_at"],
+        "cut_short": row["cut_short"],
     }

@@ -8,9 +8,9 @@ import click
 
 from slipstream.cli import output
 from slipstream.cli.output import say
-from slipstream.cli.remote import Json, dag_path, task_path
+from slipstream.cli.remote import Json, command_line, dag_path, task_path
 from slipstream.cli.triggering import note_if_paused
-from slipstream.core.words import counted
+from slipstream.core.words import counted, instance_name
 
 if TYPE_CHECKING:
     from slipstream.cli.client import Client
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 _SHOWN_BEFORE_ASKING = 20
 
 only_failed = click.option(
-    "--only-failed", "-f", is_flag=True, help="Only tasks that failed, or that a failure kept from running."
+    "--only-failed",
+    "-f",
+    is_flag=True,
+    help="Only tasks that failed, that a failure held back, or that were cut short.",
 )
 
 
@@ -32,6 +35,9 @@ def clear(client: Client, dag_id: str, which: Json, *, original_code: bool, dry_
         return
     code = f"the {'original' if original_code else 'newest'} code"
     _show(preview, f"run again, on {code}", dry_run=dry_run)
+    if preview["total_removed"]:
+        say(f"That code no longer has {_names(preview['removed'], preview['total_removed'])}.")
+    _warn_of_cut_short(preview, "Add --cut-short to run them too.")
     if dry_run:
         return
     if not yes:
@@ -56,6 +62,10 @@ def mark(
     reaches_others = any(instance["task_id"] != task_id for instance in preview["task_instances"])
     if dry_run or reaches_others:
         _show(preview, f"be marked {state}", dry_run=dry_run)
+    if preview["total_resumed"]:
+        output.note(f"That frees {_names(preview['resumed'], preview['total_resumed'])} to run again.")
+    retry = command_line("runs", "clear", dag_id, run_id, "--only-failed")
+    _warn_of_cut_short(preview, f"To run them: {retry}")
     if dry_run:
         return
     if reaches_others and not yes:
@@ -63,6 +73,17 @@ def mark(
     marked = client.send("PATCH", path, body)
     output.result(marked)
     say(f"Marked {_instances(marked) if reaches_others else task_id} as {state}.")
+
+
+def _warn_of_cut_short(preview: Json, advice: str) -> None:
+    if left := preview["left_cut_short"]:
+        instances = counted(left, "other task instance")
+        say(f"The run cannot succeed without {instances} that it cut short. {advice}")
+
+
+def _names(instances: list[Json], total: int) -> str:
+    names = [instance_name(i["task_id"], i["map_index"]) for i in instances[:_SHOWN_BEFORE_ASKING]]
+    return ", ".join(names) + (f" and {total - len(names):,} more" if total > len(names) else "")
 
 
 def _total(answer: Json) -> int:

@@ -73,6 +73,12 @@ def state(client: Client, dag_id: str, task_id: str, run_or_date: str, map_index
 @remote.upstream
 @remote.downstream
 @reruns.only_failed
+@click.option(
+    "--cut-short",
+    "include_cut_short",
+    is_flag=True,
+    help="Also all that a cancel, a timeout or fail_fast cut short in the same runs.",
+)
 @click.option("--only-running", "-r", is_flag=True, help="Only tasks that are running.")
 @remote.original_code
 @remote.dry_run

@@ -56,17 +56,26 @@ class Graph:
     def with_fixtures(self, task_ids: set[str]) -> set[str]:
         """These tasks, with the setups that they rely on and those setups' teardowns."""
         setups = [name for name, users in self._setup_users.items() if name in task_ids or users & task_ids]
-        return task_ids.union(setups, *map(self._teardowns_of, setups))
+        return task_ids.union(setups, *map(self.teardowns_of, setups))
 
-    def _teardowns_of(self, setup: str) -> list[str]:
+    def teardowns_of(self, setup: str) -> list[str]:
         return [name for name in self.downstream[setup] if self.tasks[name].role == "teardown"]
+
+    @cached_property
+    def setups_used_by(self) -> dict[str, list[str]]:
+        """For each task that relies on setups, those setups."""
+        setups = defaultdict(list)
+        for setup, users in self._setup_users.items():
+            for user in users:
+                setups[user].append(setup)
+        return dict(setups)
 
     @cached_property
     def _setup_users(self) -> dict[str, set[str]]:
         """For each setup, the tasks between it and its teardowns; with no teardown, all below it."""
         users, places = {}, {name: place for place, name in enumerate(self.tasks)}
         for setup in (name for name, task in self.tasks.items() if task.role == "setup"):
-            teardowns = self._teardowns_of(setup)
+            teardowns = self.teardowns_of(setup)
             # What comes after its last teardown is not above one, and may be most of the DAG.
             end = max(map(places.__getitem__, teardowns), default=len(places))
             below = _reachable({setup}, self.downstream, lambda name, end=end: places[name] <= end) - {setup}
@@ -91,7 +100,7 @@ class Graph:
             for source in set(mapping.sources(task.expansion.length)) if task.expansion else ():
                 links[source].append((name, Link.SOURCE))
         for setup, users in self._setup_users.items():
-            teardowns = self._teardowns_of(setup)
+            teardowns = self.teardowns_of(setup)
             indirect = [
                 u for u in sorted(users - set(self.downstream[setup])) if self.tasks[u].role != "teardown"
             ]

@@ -139,7 +139,8 @@ def _cause_of_ending(run: Run, instance: Instance) -> Instance | None:
         causes = (i for i in heard if i.map_index in (-1, instance.map_index) and task.task_id in i.skips)
     else:
         states = decisive_states(task.trigger_rule, ruling)
-        causes = (other for other in _heard(instance, peers, others) if other.state in states)
+        node = run.nodes[task.task_id]
+        causes = (other for other in _heard(instance, peers, others) if node.hears(other) in states)
     return min(causes, key=lambda cause: cause.state is not TaskState.FAILED, default=None)
 
 

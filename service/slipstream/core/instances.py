@@ -46,6 +46,13 @@ class Instance:
     tallies: list[Tally] | None = None  # of the same index, within its mapped group
     past_met: bool = False
     error: str | None = None
+    cut_short: bool = False  # it is failed or skipped only because its run was ended
+
+    @property
+    def outcome(self) -> TaskState | None:
+        """Its state as trigger rules count it. The DAG did not ask for the skip of one that was cut short."""
+        is_unwanted_skip = self.cut_short and self.state is TaskState.SKIPPED
+        return TaskState.UPSTREAM_FAILED if is_unwanted_skip else self.state
 
     @property
     def finished(self) -> bool:
@@ -71,15 +78,19 @@ class Node:
     is_open: bool = False  # its instances are the ones that it will have
     unfinished: int = 0
 
+    def hears(self, instance: Instance) -> TaskState | None:
+        """What another task's end counts as here. A teardown is skipped along with its setup."""
+        return instance.state if self.task.role == "teardown" else instance.outcome
+
     def output_length(self) -> int | None:
         """None if there is no output to map over, and no skip to excuse that."""
         if self.scope:
-            states = {instance.state for instance in self.instances.values()}
+            states = {instance.outcome for instance in self.instances.values()}
             if -1 in self.instances and states != {TaskState.SKIPPED}:
                 return None
             return sum(i.state is TaskState.SUCCESS and i.length is not None for i in self.instances.values())
         (instance,) = self.instances.values()
-        if instance.state is TaskState.SKIPPED:
+        if instance.outcome is TaskState.SKIPPED:
             return 0
         return instance.length if instance.state is TaskState.SUCCESS else None
 

@@ -140,6 +140,7 @@ class Run:
     def resized(self, scope: Scope, stored: Mapping[tuple[str, int], tuple[int, int]]) -> None:
         """The scope's surplus instances are gone. The missing ones have these keys and numbers of tries."""
         surplus, missing = scope.surplus(), scope.missing()
+        cut_short = {i.task.task_id for i in surplus if i.map_index < 0 and i.cut_short}
         for instance in surplus:
             del self.nodes[instance.task.task_id].instances[instance.map_index]
             self.moved.pop(instance, None)
@@ -149,6 +150,7 @@ class Run:
                 node.instances[index] = Instance(
                     key, node.task, index, state, tries, tries + node.task.retries
                 )
+                node.instances[index].cut_short = node.task.task_id in cut_short
         self._open(scope.nodes)
         self._settle()
 
@@ -175,9 +177,13 @@ class Run:
         return self.ends_as or (RunState.FAILED if any(self.failures()) else RunState.SUCCESS)
 
     def failures(self) -> Iterator[Instance]:
-        """The instances that make it fail."""
+        """The instances that make it fail: last tasks that failed, and any that was cut short."""
         last = deciding([node.task for node in self.nodes.values()], fail_fast=self.spec.fail_fast)
-        return (each for each in self.all_instances() if each.state in FAILURES and each.task.task_id in last)
+        return (
+            each
+            for each in self.all_instances()
+            if each.cut_short or (each.state in FAILURES and each.task.task_id in last)
+        )
 
     def ruling(self, instance: Instance) -> Ruling:
         """What other tasks' outcomes mean for it, as things stand. This changes nothing."""
@@ -251,11 +257,11 @@ class Run:
         for chosen in filter(None, map(self.nodes.get, instance.skips)):
             chosen.chosen_to_skip.add(index)
         for listener, link in self._listeners(node, same_index=False):
-            if listener.tallies[link].hear(instance.state, last=not node.unfinished):
+            if listener.tallies[link].hear(listener.hears(instance), last=not node.unfinished):
                 self._affected.append(listener)
         for listener, link in self._listeners(node, same_index=True) if node.scope else ():
             if (peer := listener.instances.get(index)) and peer.tallies:
-                peer.tallies[link].hear(instance.state, last=True)
+                peer.tallies[link].hear(listener.hears(instance), last=True)
                 self._affected.append(peer)
 
     def _ruling(self, node: Node, instance: Instance | None) -> Ruling:

@@ -6,7 +6,9 @@ from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from slipstream.core import limits
+from slipstream.core.clearing import Clearing
 from slipstream.core.dag import Dag
+from slipstream.core.edits import Selection
 from slipstream.core.errors import ConflictError, InvalidError
 from slipstream.core.events import SCHEDULER, Change
 from slipstream.core.graph import Graph
@@ -210,8 +212,8 @@ async def begin_reruns(context: Context, connection: Connection, key: int, run_k
             return
         dag = await dags.get_dag(connection, backfill.dag_id)
         locked = await edits.lock_runs(connection, run_keys)
-        selection = rerun.Selection(dag_id=dag.dag_id, task_ids=backfill.task_ids)
-        how = rerun.Clearing(
+        selection = Selection(dag_id=dag.dag_id, task_ids=backfill.task_ids)
+        how = Clearing(
             only_failed=backfill.reprocess == "none",  # then only what never ran
             on_latest_version=backfill.on_latest_version,
             add_missing=True,

@@ -1,88 +1,34 @@
 """Clearing and marking task instances. Each has a preview that runs the same code and changes nothing."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
-from msgspec.structs import replace
-
+from slipstream.core.clearing import Clearing as Clearing
+from slipstream.core.clearing import clear_instances, mark_instances
 from slipstream.core.dag import Dag
-from slipstream.core.errors import ConflictError, InvalidError, NotFoundError, did_you_mean
+from slipstream.core.edits import InstanceRow, RunEdit, RunRow
+from slipstream.core.edits import Selection as Selection
+from slipstream.core.errors import InvalidError, NotFoundError, did_you_mean
 from slipstream.core.graph import Graph
 from slipstream.core.limits import CLEARED_INSTANCES, CLEARED_RUNS
-from slipstream.core.states import ENDED, FAILURES, RunState, TaskState
+from slipstream.core.states import TaskState
 from slipstream.scheduler.context import Context
 from slipstream.store import dags, edits
 from slipstream.store.db import Connection, Db
-from slipstream.store.edits import InstanceEdit, InstanceRow, RunEdit, RunRow
 from slipstream.store.events import log_changes
-
-
-class Selection(Struct, kw_only=True):
-    """Which task instances of a DAG an action is about. None leaves a side open."""
-
-    dag_id: str
-    run_id: str | None = None
-    past: bool = False  # with `run_id`: earlier runs too
-    future: bool = False
-    first: datetime | None = None
-    last: datetime | None = None
-    task_ids: Sequence[str] | None = None
-    indexes: Mapping[str, set[int]] = {}  # for those of the tasks that are not meant whole
-    upstream: bool = False
-    downstream: bool = False
-
-    def pick(self, graph: Graph, *, with_fixtures: bool = False) -> "Picked":
-        if self.task_ids is None:
-            return Picked(None, {})
-        tasks = graph.around(self.task_ids, upstream=self.upstream, downstream=self.downstream)
-        tasks = graph.with_fixtures(tasks) if with_fixtures else tasks
-        # An index stays an index throughout its mapped group, unless a task of it was chosen whole.
-        scopes = {
-            name: task.expansion.scope for name in tasks if (task := graph.tasks.get(name)) and task.expansion
-        }
-        by_scope: dict[str, set[int]] = {}
-        for name, indexes in self.indexes.items():
-            by_scope.setdefault(scopes.get(name, name), set()).update(indexes)
-        whole = {scopes.get(name) for name in self.task_ids if name not in self.indexes}
-        narrowed = {
-            name: by_scope[scope] for name, scope in scopes.items() if scope in by_scope.keys() - whole
-        }
-        return Picked(tasks, narrowed)
-
-
-class Picked(NamedTuple):
-    tasks: set[str] | None  # None: all
-    indexes: Mapping[str, set[int]]  # of the tasks of which only some instances are meant
-
-    def has(self, instance: InstanceRow) -> bool:
-        if self.tasks is not None and instance.task_id not in self.tasks:
-            return False
-        return instance.map_index in self.indexes.get(instance.task_id, (instance.map_index,))
-
-
-class Clearing(Struct, kw_only=True):
-    only_failed: bool = False
-    only_running: bool = False
-    refuse_running: bool = False
-    on_latest_version: bool = True
-    add_missing: bool = False  # give a run the selected tasks that a backfill of others left out
-
-    def covers(self, instance: InstanceRow) -> bool:
-        if self.only_failed:
-            return instance.state in FAILURES or instance.cut_short
-        return instance.state == TaskState.RUNNING if self.only_running else True
 
 
 class Cleared(NamedTuple):
     instances: list[int]
     added: list[tuple[str, str]]  # (run id, task id) of tasks that the newest code brings in
+    removed: list[int]  # of tasks that it no longer has
+    left_cut_short: int
 
 
 class Marked(NamedTuple):
     instances: list[int]
     resumed: list[int]  # cleared, since only the failure of those had stopped them
+    left_cut_short: int
 
 
 async def find_run(db: Db, dag_id: str, run_id: str) -> RunRow:
@@ -120,6 +66,8 @@ async def clear(
     return Cleared(
         [i.instance for edit in planned for i in edit.instances if i.state is None],
         [(edit.run.run_id, task_id) for edit in planned for task_id in edit.added],
+        [i.instance for edit in planned for i in edit.instances if i.state is TaskState.REMOVED],
+        sum(edit.left_cut_short for edit in planned),
     )
 
 
@@ -135,48 +83,11 @@ async def plan_clearing(
     planned = []
     for run in runs:
         key = latest or run.version
-        edit = _clear_run(run, instances[run.key], versions[key].graph, chosen[key], how)
+        edit = clear_instances(run, instances[run.key], versions[key].graph, chosen[key], how)
         if edit:
             edit.version, edit.dialect = latest, dag.dialect if latest else None
             planned.append(edit)
     return planned
-
-
-def _clear_run(
-    run: RunRow, instances: list[InstanceRow], graph: Graph, picked: Picked, how: Clearing
-) -> RunEdit | None:
-    only_tasks, chosen = run.only_tasks, picked.tasks
-    if how.add_missing and only_tasks is not None:
-        only_tasks = None if chosen is None else sorted(chosen.union(only_tasks))
-    present = {instance.task_id for instance in instances if _belongs(instance, graph)}
-    added = {
-        task.task_id: task.retries
-        for task in graph.in_run(run.run_type, run.logical_date)
-        if task.task_id not in present and (only_tasks is None or task.task_id in only_tasks)
-    }
-    asked_for = [i for i in instances if picked.has(i) and how.covers(i)]
-    adds_a_chosen_task = any(chosen is None or task_id in chosen for task_id in added)
-    if not asked_for and not (
-        adds_a_chosen_task and (how.add_missing or not (how.only_failed or how.only_running))
-    ):
-        return None
-    if how.refuse_running and (running := next((i for i in asked_for if i.attempt), None)):
-        raise ConflictError(f"{running.task_id} is running in {run.run_id}")
-    cleared = {instance.key for instance in asked_for}
-    changes = []
-    remaining = {i.task_id for i in instances if i.state != TaskState.REMOVED and _belongs(i, graph)}
-    for instance in instances:
-        was_removed = instance.state == TaskState.REMOVED
-        if not _belongs(instance, graph):
-            changes += [] if was_removed else [InstanceEdit(instance.key, TaskState.REMOVED)]
-        elif instance.task_id not in remaining if was_removed else instance.key in cleared:
-            changes.append(InstanceEdit(instance.key, None, graph.tasks[instance.task_id].retries))
-    return RunEdit(run=run, instances=changes, added=added, state=_reopened(run), only_tasks=only_tasks)
-
-
-def _belongs(instance: InstanceRow, graph: Graph) -> bool:
-    task = graph.tasks.get(instance.task_id)
-    return task is not None and (instance.map_index < 0 or task.expansion is not None)
 
 
 async def mark_tasks(
@@ -188,11 +99,11 @@ async def mark_tasks(
         versions = await context.versions.get_many(connection, [run.version for run in runs])
         instances = await edits.instances_of(connection, [run.key for run in runs])
         _check_tasks_exist(selection, [version.graph for version in versions.values()], instances.values())
-        planned = [
-            edit
+        each = (
+            mark_instances(run, instances[run.key], versions[run.version].graph, selection, state)
             for run in runs
-            if (edit := _mark_in_run(run, instances[run.key], versions[run.version].graph, selection, state))
-        ]
+        )
+        planned = list(filter(None, each))
         if not dry_run:
             reason = f"marked {state} by {actor}"
             await log_changes(
@@ -201,33 +112,8 @@ async def mark_tasks(
     return Marked(
         [i.instance for edit in planned for i in edit.instances if i.state is state],
         [i.instance for edit in planned for i in edit.instances if i.state is None],
+        sum(edit.left_cut_short for edit in planned),
     )
-
-
-def _mark_in_run(
-    run: RunRow, instances: list[InstanceRow], graph: Graph, selection: Selection, state: TaskState
-) -> RunEdit | None:
-    instances = [instance for instance in instances if instance.state != TaskState.REMOVED]
-    picked = selection.pick(graph)
-    chosen = picked.tasks or set()
-    marked = [InstanceEdit(i.key, state) for i in instances if picked.has(i) and i.state != state]
-    if not marked:
-        return None
-    below = replace(selection, downstream=state not in FAILURES).pick(graph)
-    resumed = [
-        InstanceEdit(i.key, None, graph.tasks[i.task_id].retries)
-        for i in instances
-        if below.has(i) and i.task_id not in chosen and (i.state in FAILURES or i.cut_short)
-    ]
-    # A run that was cancelled or timed out stays so while some of its tasks never got their turn.
-    resumed_keys = {edit.instance for edit in resumed}
-    cut_short = any(i.cut_short and i.key not in resumed_keys and i.task_id not in chosen for i in instances)
-    reopened = _reopened(run) if resumed or not cut_short else None
-    return RunEdit(run=run, instances=marked + resumed, state=reopened, only_tasks=run.only_tasks)
-
-
-def _reopened(run: RunRow) -> RunState | None:
-    return RunState.QUEUED if run.state in ENDED else None
 
 
 async def lock_selected(

@@ -173,14 +173,21 @@ async def resize(
             ), forgotten AS (
                 DELETE FROM xcom WHERE instance = ANY($2)
             ), kept_for_their_logs AS (
-                UPDATE task_instance SET state = 'removed', retry_at = NULL, wait = NULL, resume = NULL
+                UPDATE task_instance SET
+                    state = 'removed', cut_short = false, retry_at = NULL, wait = NULL, resume = NULL
                 WHERE id = ANY($2) AND try_number > 0
             )
-            INSERT INTO task_instance AS ti (run, task_id, map_index, state, max_tries)
-            SELECT $1, task_id, unnest(indexes), state, retries
+            INSERT INTO task_instance AS ti (
+                run, task_id, map_index, state, max_tries, cut_short, overruled, ended_at
+            )
+            SELECT $1, missing.task_id, unnest(indexes), missing.state, retries,
+                stand_in.cut_short IS TRUE, stand_in.overruled, stand_in.ended_at
             FROM json_to_recordset($3) missing(task_id text, state text, retries integer, indexes integer[])
+            LEFT JOIN task_instance stand_in ON stand_in.run = $1 AND stand_in.task_id = missing.task_id
+                AND stand_in.map_index = -1 AND stand_in.state = missing.state
             ON CONFLICT (run, task_id, map_index) DO UPDATE
-            SET state = excluded.state, max_tries = ti.try_number + excluded.max_tries, skips = '{}'
+            SET state = excluded.state, max_tries = ti.try_number + excluded.max_tries, skips = '{}',
+                cut_short = excluded.cut_short, overruled = excluded.overruled, ended_at = excluded.ended_at
             RETURNING task_id, map_index, id, try_number
             """,
             *(run.key, [instance.key for instance in scope.surplus()], to_json(missing)),

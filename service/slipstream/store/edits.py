@@ -2,40 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import NamedTuple
 
 import asyncpg
-from msgspec import Struct
 
-from slipstream.core.dialects import Dialect
+from slipstream.core.edits import InstanceEdit, InstanceRow, RunEdit, RunRow
 from slipstream.core.events import Change, Detail, EventType
-from slipstream.core.states import RunState, TaskState
 from slipstream.store.db import Connection, Db, to_json
 from slipstream.store.events import log_changes
-
-
-class RunRow(NamedTuple):
-    key: int
-    dag_id: str
-    run_id: str
-    run_type: str
-    state: str
-    revision: int
-    version: int
-    logical_date: datetime | None
-    date: datetime
-    only_tasks: list[str] | None
-
-
-class InstanceRow(NamedTuple):
-    key: int
-    run: int
-    task_id: str
-    map_index: int
-    state: str | None
-    attempt: str | None
-    cut_short: bool
-
 
 _RUN_ROW = "id, dag_id, run_id, run_type, state, revision, version, logical_date, date, only_tasks"
 
@@ -95,8 +68,9 @@ async def have_more_instances(db: Db, runs: Collection[int], than: int) -> bool:
 async def instances_of(db: Db, runs: Collection[int]) -> dict[int, list[InstanceRow]]:
     rows = await db.fetch(
         """
-        SELECT id, run, task_id, map_index, state, attempt::text, cut_short FROM task_instance
-        WHERE run = ANY($1) ORDER BY run, id
+        SELECT id, run, task_id, map_index, state, attempt::text, cut_short AND state <> 'removed',
+            try_number, overruled IS NOT NULL, started_at, ended_at
+        FROM task_instance WHERE run = ANY($1) ORDER BY run, id
         """,
         list(runs),
     )
@@ -104,27 +78,6 @@ async def instances_of(db: Db, runs: Collection[int]) -> dict[int, list[Instance
     for row in rows:
         by_run[row["run"]].append(InstanceRow(*row))
     return by_run
-
-
-class InstanceEdit(Struct):
-    instance: int
-    state: TaskState | None  # None clears it
-    retries: int = 0  # granted anew by a clear
-    cut_short: bool = False
-
-
-class RunEdit(Struct, kw_only=True):
-    """Everything that one action does to one run."""
-
-    run: RunRow
-    instances: list[InstanceEdit]
-    added: dict[str, int] = {}  # task id -> max_tries
-    state: RunState | None = None
-    ends_as: RunState | None = None  # once its teardowns have run
-    version: int | None = None  # move it to this version, and to the folder as it is now
-    dialect: Dialect | None = None
-    only_tasks: list[str] | None
-    failure_callback: str | None = None  # the reason to give it
 
 
 async def apply_edits(

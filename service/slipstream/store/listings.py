@@ -148,6 +148,7 @@ TRIES = Listing(
         CASE WHEN attempt.try_number < ti.try_number OR ti.resume IS NULL
             THEN attempt.ended_at END AS ended_at,
         NULL AS retry_at, NULL AS overruled, NULL AS wait, NULL AS rendered, ti.map_label,
+        ti.cut_short AND attempt.try_number = ti.try_number AS cut_short,
         {_ABOUT_INSTANCE.replace("run.version,", "attempt.version,")}
     """,
     source="attempt JOIN task_instance ti ON ti.id = attempt.instance JOIN run ON run.id = ti.run",

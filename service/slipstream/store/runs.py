@@ -170,7 +170,7 @@ async def fetch_runs(db: Db, keys: Collection[int]) -> list[asyncpg.Record]:
         SELECT run.*, ARRAY(
             SELECT (
                 id, task_id, map_index, state, try_number, max_tries, attempt::text, retry_at, skips, length,
-                wait, started_at, CASE WHEN resume IS NOT NULL THEN (
+                wait, started_at, cut_short, CASE WHEN resume IS NOT NULL THEN (
                     SELECT log::text FROM attempt WHERE instance = ti.id AND try_number = ti.try_number
                 ) END
             )
@@ -206,7 +206,7 @@ def run_from(row: asyncpg.Record, version: Version) -> Run:
 
 def _instance_from(stored: tuple[Any, ...], graph: Graph) -> Instance | None:
     key, task_id, map_index, state, try_number, max_tries, attempt, retry_at, skips, length, *rest = stored
-    wait, started_at, log = rest
+    wait, started_at, cut_short, log = rest
     if state == TaskState.REMOVED or task_id not in graph.tasks:
         return None
     return Instance(
@@ -224,6 +224,7 @@ def _instance_from(stored: tuple[Any, ...], graph: Graph) -> Instance | None:
         resuming=log is not None,
         log=log,
         started_at=started_at,
+        cut_short=cut_short,
     )
 
 

@@ -105,6 +105,10 @@ async def _about_ended(inquiry: Inquiry, subject: Subject, facts: why.RunFacts, 
         text = f"{subject} failed: {inquiry.quote(facts.end_reason)}."
         inquiry.tell(Reason.FAILED, subject, text, act.clear_run(subject))
         return first_failed
+    if cut_short := [instance for instance in run.all_instances() if instance.cut_short]:
+        text = f"{subject} failed. Of its tasks, {len(cut_short):,} had been cut short and did not run again."
+        inquiry.tell(Reason.FAILED, subject, text, act.clear_run(subject))
+        return first_failed or subject_of(run, cut_short[0])
     stopped = states[TaskState.UPSTREAM_FAILED]
     tally = f"{states[TaskState.FAILED]:,} failed" + (
         f", which kept {stopped:,} from running" if stopped else ""

@@ -6,6 +6,7 @@ import { openDialog } from "../parts/dialogs.js";
 import { toggle } from "../parts/forms.js";
 import { toast } from "../parts/toasts.js";
 import {
+  cutShortWarning,
   instanceList,
   LISTED,
   nameOf,
@@ -17,15 +18,15 @@ import {
   withinReach,
 } from "./preview.js";
 
-/** @param {Api["Affected"]} affected */
+/** @param {Api["ClearResponse"]} affected */
 const countOf = (affected) => affected.total_entries + affected.total_added;
 
 /**
- * @param {Api["Affected"]} affected
+ * @param {Api["ClearResponse"]} affected
  * @param {boolean} onlyFailed
  */
 function show(affected, onlyFailed) {
-  const { task_instances, total_entries, added, total_added } = affected;
+  const { task_instances, total_entries, added, total_added, removed, total_removed } = affected;
   if (!countOf(affected))
     return h(
       "p.muted",
@@ -45,7 +46,10 @@ function show(affected, onlyFailed) {
         null,
         `The newest code adds ${tasks(total_added)}: ${names}${total_added > added.length ? "…" : "."}`,
       ),
-    stopWarning(task_instances),
+    total_removed > 0 && h("p", null, `The newest code no longer has ${tasks(total_removed)}.`),
+    instanceList("Tasks to remove", removed, total_removed),
+    stopWarning([...task_instances, ...removed]),
+    cutShortWarning(affected, "Tick “All that was cut short” to run them too."),
   ];
 }
 
@@ -61,6 +65,7 @@ export function clear(ref, { downstream = false, onlyFailed = false } = {}) {
       ...noReach(),
       include_downstream: downstream,
       only_failed: onlyFailed,
+      include_cut_short: onlyFailed,
       run_on_latest_version: true,
     };
     const send = (/** @type {boolean} */ dry_run) =>
@@ -83,6 +88,7 @@ export function clear(ref, { downstream = false, onlyFailed = false } = {}) {
           null,
           reachToggles(options, task_ids !== null),
           toggle("Only failed", options, "only_failed"),
+          task_ids !== null && toggle("All that was cut short", options, "include_cut_short"),
         ),
         toggle("Use the newest code, not the version that the run has", options, "run_on_latest_version"),
         preview.draw((affected) => show(affected, options.only_failed)),

@@ -7,6 +7,7 @@ import { refOf } from "../parts/runs.js";
 import { toast } from "../parts/toasts.js";
 import { endRun } from "./ending.js";
 import {
+  cutShortWarning,
   instanceList,
   LISTED,
   nameOf,
@@ -50,14 +51,16 @@ function markRun(run, state) {
  * @param {Api["Marking"]} marking
  * @param {State} state
  */
-function show({ task_instances, total_entries, resumed, total_resumed }, state) {
+function show(marking, state) {
+  const { task_instances, total_entries, resumed, total_resumed } = marking;
   if (!total_entries) return h("p.muted", null, `Nothing would change: the state is already ${state}.`);
   return [
     h("p", null, `${tasks(total_entries)} will be marked as ${state}.`),
     instanceList("Tasks to mark", task_instances, total_entries),
-    total_resumed > 0 && h("p", null, `That frees ${tasks(total_resumed)} downstream to run again.`),
+    total_resumed > 0 && h("p", null, `That frees ${tasks(total_resumed)} to run again.`),
     instanceList("Tasks that are freed", resumed, total_resumed),
-    stopWarning(task_instances),
+    stopWarning([...task_instances, ...resumed]),
+    cutShortWarning(marking, "Retry the run to complete it."),
   ];
 }
 

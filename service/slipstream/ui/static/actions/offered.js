@@ -31,6 +31,7 @@ export function runOffers({ dag_id, dag_run_id, state, end_date, note }) {
   const [ref, acts] = [{ dag_id, dag_run_id }, may("operator")];
   return {
     cancel: acts && !end_date && (() => cancelRun(ref)),
+    retry: acts && state === "failed" && (() => clear(ref, { onlyFailed: true })),
     clear: acts && (() => clear(ref, { onlyFailed: state === "failed" })),
     markAs: (/** @type {"success" | "failed"} */ to) => acts && state !== to && (() => mark(ref, to)),
     note: acts && (() => editNote(ref, note)),
@@ -45,10 +46,13 @@ export function runOffers({ dag_id, dag_run_id, state, end_date, note }) {
  */
 export function taskOffers(ref, task) {
   const [state, acts] = [task?.state, may("operator")];
+  const isUndone = state === "failed" || !!task?.cut_short;
+  // The skip of a task that was cut short counts only once somebody has marked it so.
+  const settled = task?.cut_short && state === "skipped" ? null : state;
   return {
-    retry: acts && state === "failed" && (() => clear(ref, { downstream: true, onlyFailed: true })),
-    clear: acts && state !== "failed" && (() => clear(ref, { downstream: true })),
-    markAs: (/** @type {import("./mark.js").State} */ to) => acts && state !== to && (() => mark(ref, to)),
+    retry: acts && isUndone && (() => clear(ref, { downstream: true, onlyFailed: true })),
+    clear: acts && !isUndone && (() => clear(ref, { downstream: true })),
+    markAs: (/** @type {import("./mark.js").State} */ to) => acts && settled !== to && (() => mark(ref, to)),
     note: acts && task !== null && (() => editNote(ref, task.note)),
   };
 }

@@ -121,6 +121,17 @@ export function comingRuns(runs, total) {
 export const stopWarning = (instances) =>
   instances.some((task) => task.state === "running") && notice("warning", "Running tasks will be stopped.");
 
+/**
+ * @param {Api["ClearResponse"] | Api["Marking"]} affected
+ * @param {string} advice
+ */
+export const cutShortWarning = ({ left_cut_short }, advice) =>
+  left_cut_short > 0 &&
+  notice(
+    "warning",
+    `The run cannot succeed without ${counted(left_cut_short, "other task")} that it cut short. ${advice}`,
+  );
+
 /** @param {number} count */
 export const tasks = (count) => counted(count, "task");
 

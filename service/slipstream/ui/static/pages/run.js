@@ -19,7 +19,7 @@ import {
   time,
   verbatim,
 } from "../parts/basics.js";
-import { Failure } from "../parts/failure.js";
+import { Failure, retryButton } from "../parts/failure.js";
 import { menu, menuItem } from "../parts/menus.js";
 import { Questions } from "../parts/questions.js";
 import { covers, runName } from "../parts/runs.js";
@@ -97,8 +97,16 @@ export const RunPage = component(
       details: ["Details", details],
     };
 
-    function failure() {
+    /** @param {Api["RunResponse"]} run */
+    function failure(run) {
       const task = failed.data?.task_instances[0];
+      if (failed.data && !task && run.state === "failed")
+        return h(
+          ".row",
+          null,
+          h("span.muted", null, "No task failed: the run was ended before its tasks were done."),
+          retryButton(runOffers(run).retry),
+        );
       return (
         task &&
         Failure({ key: `${task.id}/${task.try_number}`, task, others: (failed.data?.total_entries ?? 1) - 1 })
@@ -136,7 +144,7 @@ export const RunPage = component(
             ? Why({ subject: ref })
             : run.reason && notice("warning", sentence(run.reason)),
           !run.end_date && Questions({ of: ref }),
-          !tab && failure(),
+          !tab && failure(run),
         ),
         tabs(
           "Views of this run",
