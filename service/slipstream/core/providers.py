@@ -65,7 +65,7 @@ _ASSUMED = (
     "requests",
     "tabulate",
     "tenacity",
-    "universal-pathlib>=0.3",
+    "universal-pathlib>=0.3.1",
 )
 # The same for single providers, and the optional libraries without which their usual work fails.
 _ASSUMED_BY = {

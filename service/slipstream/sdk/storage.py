@@ -9,7 +9,7 @@ try:
     import fsspec
     from upath.extensions import ProxyUPath
 except ImportError as error:
-    raise ImportError("ObjectStoragePath needs a library: pip install 'universal-pathlib>=0.3'") from error
+    raise ImportError("ObjectStoragePath needs a library: pip install 'universal-pathlib>=0.3.1'") from error
 
 # These stores' connections are read by their provider packages.
 _PROVIDERS = {
