@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
+import ssl
 import sys
 import time
 from collections import Counter
@@ -21,6 +22,7 @@ from slipstream.cli.remote import Json, command_line, run_path, task_path, trigg
 from slipstream.cli.watch import INTERRUPTED, OUTAGE_SECONDS
 from slipstream.core.errors import SlipstreamError
 from slipstream.core.states import FINISHED
+from slipstream.core.tls import accepting_older_certificates
 from slipstream.core.words import instance_name
 
 if TYPE_CHECKING:
@@ -130,9 +132,11 @@ async def _listen(client: Client, run: Json, board: _Board) -> Json | None:
     path = run_path(run["dag_id"], run["dag_run_id"])
     address = client.socket_address("/events", dag_id=run["dag_id"], run_id=run["dag_run_id"])
     timeout = aiohttp.ClientTimeout(total=_CONNECT_SECONDS)
+    is_plain = address.url.startswith("http:")  # loading the authorities takes time
+    tls = is_plain or accepting_older_certificates(ssl.create_default_context())
     async with (
         aiohttp.ClientSession(proxy=address.proxy, timeout=timeout) as session,
-        session.ws_connect(address.url, headers=address.headers, heartbeat=_PING_SECONDS) as socket,
+        session.ws_connect(address.url, headers=address.headers, heartbeat=_PING_SECONDS, ssl=tls) as socket,
     ):
         # From the handshake on no event is missed, so reading the present state now leaves no gap.
         is_new = True

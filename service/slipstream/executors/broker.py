@@ -14,6 +14,7 @@ from kombu import Connection, Queue
 
 from slipstream.core.errors import SlipstreamError
 from slipstream.core.masking import MASK
+from slipstream.core.tls import STRICT_FORMAT
 
 TASK = "slipstream.attempt"
 RETRY_SECONDS = 1
@@ -60,7 +61,10 @@ def connected(url: str, heartbeat: int = 0) -> Iterator[Connection]:
     """Whatever goes wrong inside is raised as a `BrokerError`."""
     parts = _split(url)
     # Left to itself, kombu checks neither Redis's certificate nor RabbitMQ's name.
-    tls = {"rediss": {"ssl_cert_reqs": ssl.CERT_REQUIRED}, "amqps": {"server_hostname": parts.hostname}}
+    tls: dict[str, dict[str, object]] = {
+        "rediss": {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_exclude_verify_flags": (STRICT_FORMAT,)},
+        "amqps": {"server_hostname": parts.hostname},
+    }
     try:
         connection = Connection(
             url,
@@ -71,6 +75,8 @@ def connected(url: str, heartbeat: int = 0) -> Iterator[Connection]:
         )
     except (TypeError, KeyError, ValueError):
         raise BrokerError("the broker URL has an option after its ? that Celery does not accept") from None
+    if parts.scheme in tls and isinstance(connection.ssl, dict):
+        connection.ssl = tls[parts.scheme] | connection.ssl  # kombu drops ours if the URL has any of its own
     try:
         connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
         yield connection

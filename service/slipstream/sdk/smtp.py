@@ -10,6 +10,7 @@ from typing import Self
 from msgspec import Struct
 
 from slipstream.core import airflow_config
+from slipstream.core.tls import accepting_older_certificates
 from slipstream.sdk.configuration import conf
 from slipstream.sdk.connections import Connection
 from slipstream.sdk.exceptions import AirflowConfigException, AirflowNotFoundException
@@ -97,7 +98,7 @@ class Relay(Struct, frozen=True, kw_only=True):
 
     def send(self, sender: str, recipients: list[str], message: Message) -> dict[str, tuple[int, bytes]]:
         """Returns the recipients that were refused, and raises if all were."""
-        tls = ssl.create_default_context()
+        tls = accepting_older_certificates(ssl.create_default_context())
         if not self.verifies:
             tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
         try:

@@ -1,6 +1,7 @@
 """A worker's requests to the servers. Each is repeated until one answers."""
 
 import asyncio
+import ssl
 import time
 from typing import Any, TypeVar, overload
 
@@ -10,6 +11,7 @@ from msgspec import msgpack
 
 from slipstream.core import remote
 from slipstream.core.errors import SlipstreamError
+from slipstream.core.tls import accepting_older_certificates
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -32,7 +34,10 @@ class Uplink:
         self.patience: float = CONNECT_SECONDS  # for an answer, before the request is repeated
 
     async def __aenter__(self) -> "Uplink":
-        self._http = aiohttp.ClientSession(headers=self._headers, connector=aiohttp.TCPConnector(limit=0))
+        connector = aiohttp.TCPConnector(
+            limit=0, ssl=accepting_older_certificates(ssl.create_default_context())
+        )
+        self._http = aiohttp.ClientSession(headers=self._headers, connector=connector)
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -65,6 +65,7 @@ class Cluster:
 
     def __init__(self, configuration: Configuration, namespace: str) -> None:
         configuration.connection_pool_maxsize = 32
+        configuration.disable_strict_ssl_verification = True  # for the reason in core/tls.py
         self._client = ApiClient(configuration)
         self._where = re.sub(r"//.*@", "//", str(configuration.host))
         self._pods = f"/api/v1/namespaces/{namespace}/pods"

@@ -1,0 +1,13 @@
+"""Which certificates our clients accept: the same ones on every version of Python."""
+
+import ssl
+
+# Python 3.13 began to set this flag. It refuses a certificate that lacks an extension which RFC 5280 asks
+# for, as those of older Kubernetes clusters and of `openssl req -x509` do. Go and curl accept them.
+STRICT_FORMAT = ssl.VERIFY_X509_STRICT
+
+
+def accepting_older_certificates(context: ssl.SSLContext) -> ssl.SSLContext:
+    """The chain of signatures, the dates and the name are still checked."""
+    context.verify_flags &= ~STRICT_FORMAT
+    return context
