@@ -1,25 +1,40 @@
 # PYTHON chooses the interpreter. ARGS goes to the server or to pytest: make run ARGS="--port 9000"
 BIN := .venv/bin
 LARGE := .venv/large
+NEWEST := .venv/newest
+LOWEST := .venv/lowest
 NODE := .venv/node
 NODE_BIN := $(NODE)/node_modules/.bin
 UI := service/slipstream/ui
 PROVIDERS := sql postgres mysql sqlite http smtp slack amazon
 LARGE_PROVIDERS := mysql trino presto 'spark[pyspark]' google snowflake docker kubernetes ssh
 PROVIDER_TABLE := service/slipstream/core/providers.py
+# Two processes a core, since tests of faults mostly wait.
+IN_PARALLEL := -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8
+# The manual's examples, the README's among them, and tests that between them use every part and every dependency.
+CROSS_SECTION := tests/docs/test_examples.py tests/sdk \
+	$(patsubst %,tests/core/test_%.py,dates exports ignore timetable_ticks) \
+	$(patsubst %,tests/runner/test_%.py,attempts endings parsing versions) \
+	$(patsubst %,tests/server/test_%.py,api events folder logs metrics running secrets typesetting) \
+	$(patsubst %,tests/cli/test_%.py,connecting dags follow) tests/trials/test_run.py \
+	tests/remote/test_older_certificates.py
 
-.PHONY: run test test-large lint lint-ui postgres mariadb
+.PHONY: run test test-newest test-lowest test-large lint lint-ui postgres test-tools micromamba
 
 run: .venv/.runtime $(if $(SLIPSTREAM_DATABASE_URL),,postgres)
 	exec $(BIN)/slipstream serve --dags dags $(ARGS)
 
 # Tests start hundreds of servers, which need bytecode even where Python is told to write none.
-# Two processes a core, since tests of faults mostly wait.
-test: .venv/.providers postgres mariadb
+test: .venv/.providers postgres test-tools
 	@$(BIN)/python -m compileall -q service
-	$(BIN)/pytest -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8 $(ARGS)
+	$(BIN)/pytest $(IN_PARALLEL) $(ARGS)
 
-test-large: $(LARGE)/.providers $(LARGE)/trino $(LARGE)/kubernetes postgres mariadb
+test-newest test-lowest: test-%: .venv/%/.installed postgres test-tools
+	@$(<D)/bin/python -m compileall -q service
+	$(<D)/bin/python --version
+	$(<D)/bin/pytest $(IN_PARALLEL) $(CROSS_SECTION) $(ARGS)
+
+test-large: $(LARGE)/.providers $(LARGE)/trino $(LARGE)/kubernetes postgres test-tools
 	@$(BIN)/python -m compileall -q service
 	$(LARGE)/bin/pytest -m large tests/providers/large tests/remote tests/chaos $(ARGS)
 
@@ -39,8 +54,11 @@ lint-ui: .venv/.dev $(NODE)/.tools
 postgres: .venv/.runtime
 	@$(BIN)/python scripts/install_postgres.py
 
-mariadb: .venv/.runtime
-	@sh scripts/install_mariadb.sh
+test-tools: .venv/.dev
+	@sh scripts/install_test_tools.sh
+
+micromamba:
+	@command -v micromamba >/dev/null || { echo "This needs micromamba: see https://mamba.readthedocs.io" >&2; exit 1; }
 
 .venv/.runtime: pyproject.toml
 	@sh scripts/create_venv.sh
@@ -52,24 +70,42 @@ mariadb: .venv/.runtime
 	@touch $@
 
 $(NODE)/.tools: | .venv/.runtime
+	@. scripts/apt.sh; has npm || require npm
 	npm install --silent --prefix $(NODE) typescript@5.9 openapi-typescript@7 @biomejs/biome@2.3
 	@touch $@
 
-# MariaDB comes first, since its driver is built against its headers.
-.venv/.providers: .venv/.dev $(PROVIDER_TABLE) | mariadb
+# The tools come first, since MariaDB's driver is built against its headers.
+.venv/.providers: .venv/.dev $(PROVIDER_TABLE) | test-tools
 	$(BIN)/slipstream providers add $(PROVIDERS)
 	@touch $@
 
-$(LARGE)/.providers: .venv/.runtime $(PROVIDER_TABLE) | mariadb
+conda_python = micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels --channel conda-forge
+install_there = $(BIN)/uv pip install --quiet --python $(@D)/bin/python
+
+$(NEWEST)/.installed: .venv/.runtime $(PROVIDER_TABLE) | micromamba
+	rm -rf $(@D) && $(conda_python) python
+	$(install_there) --editable '.[dev]'
+	$(@D)/bin/slipstream providers add sql
+	@touch $@
+
+# The last step takes back down what the providers and the type checker have raised.
+$(LOWEST)/.installed: .venv/.runtime $(PROVIDER_TABLE) | micromamba
+	rm -rf $(@D) && $(conda_python) python=3.11
+	$(install_there) --resolution lowest-direct --editable '.[dev]'
+	$(@D)/bin/slipstream providers add sql
+	$(install_there) --resolution lowest-direct --upgrade --editable '.[celery,kubernetes]'
+	@touch $@
+
+$(LARGE)/.providers: .venv/.runtime $(PROVIDER_TABLE) | test-tools
 	$(BIN)/python -m venv --without-pip $(LARGE)
 	$(BIN)/python -m pip --python $(LARGE)/bin/python install --quiet --editable '.[dev]'
 	$(LARGE)/bin/slipstream providers add $(LARGE_PROVIDERS)
 	@touch $@
 
 # The package holds only jars, so the one for linux-64 serves every platform.
-$(LARGE)/trino: | $(LARGE)/.providers
+$(LARGE)/trino: | $(LARGE)/.providers micromamba
 	micromamba create --yes --quiet --prefix $(abspath $@) --platform linux-64 --channel conda-forge \
 		--no-deps trino-server=434
 
-$(LARGE)/kubernetes: | $(LARGE)/.providers
+$(LARGE)/kubernetes: | $(LARGE)/.providers micromamba
 	@sh scripts/install_kubernetes.sh $(abspath $@)

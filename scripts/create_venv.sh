@@ -1,15 +1,7 @@
 #!/bin/sh
 # Creates .venv, with pip in it, from Python 3.11 or later. One that already works is left alone.
 set -eu
-
-fail() {
-    echo "$1" >&2
-    exit 1
-}
-
-works() {
-    "$@" >/dev/null 2>&1
-}
+. scripts/apt.sh
 
 find_python() {
     if [ -n "${PYTHON:-}" ]; then
@@ -26,28 +18,19 @@ find_python() {
     fail "Python 3.11 or later is needed (tried: $*). Install it, or name it: make PYTHON=/path/to/python3"
 }
 
-# Debian and Ubuntu ship the part of venv that installs pip as a package of its own.
-install_venv_package() {
-    package=$("$python" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')
-    works command -v apt-get || fail "$python has no ensurepip module. Install it, or install uv."
-    sudo=sudo
-    [ "$(id -u)" -ne 0 ] || sudo=
-    install="$sudo apt-get update && $sudo apt-get install -y $package"
-    if [ -z "$sudo" ] || works sudo -n true || { works command -v sudo && [ -t 0 ]; }; then
-        echo "Installing $package"
-        sh -c "$install" && return
-    fi
-    fail "Python's venv module is not installed. Install it with \`${install# }\`."
-}
-
 works .venv/bin/python -m pip --version && exit
 
+if [ -z "${PYTHON:-}" ] && ! has python3 && can_install; then
+    apt_install python3 python3-venv
+fi
 python=$(find_python)
 if works "$python" -c 'import ensurepip'; then
     "$python" -m venv .venv
 elif works uv --version; then
     uv venv --quiet --seed --allow-existing --python "$python" .venv
 else
-    install_venv_package
+    # Debian and Ubuntu ship the part of venv that installs pip as a package of its own.
+    has apt-get || fail "$python has no ensurepip module. Install it, or install uv."
+    require "$("$python" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')"
     "$python" -m venv .venv
 fi

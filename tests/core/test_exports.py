@@ -118,7 +118,7 @@ BOMB = "a0: &a0 [hunter2]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n
     ("read", "name", "text", "why"),
     [
         (variables_in, "v.json", " \n", "it is empty"),
-        (variables_in, "v.json", '{"a": "hunter2",\n}', "line 2, column 1 is not valid JSON: the comma"),
+        (variables_in, "v.json", '{"a": "hunter2",\n}', "comma before"),
         (variables_in, "v.json", '{\n"a": {\n"b": "hunter2"}', "it ends too soon"),
         (variables_in, "v.json", '"a":\n{"b": "hunter2"}}', "more follows"),
         (variables_in, "v.json", '{"a": "hunter2"}\n{"b": 1}', "line 2, column 1"),

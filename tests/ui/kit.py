@@ -18,8 +18,8 @@ expect.set_options(timeout=30_000)
 
 @contextlib.contextmanager
 def chromium():
+    # With none of these, it is Playwright's own, which `make test` installs on Ubuntu.
     program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    assert program, "install Chromium, or name it in CHROMIUM"
     # No name resolves, so nothing can be fetched from another host.
     flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
