@@ -35,6 +35,8 @@ def test_a_variable_is_added_edited_with_its_secret_kept_and_deleted(visit, shar
     save(page, "Add", Key=MARKUP, Value='{"password": "made-up-secret", "rows": 1}', Description=MARKUP)
     expect(page.get_by_role("row").filter(has_text=MARKUP)).to_contain_text('"password": "***"')
     press(page, f"Edit {MARKUP}")
+    expect(page.get_by_label("Value", exact=True)).to_have_value('{"password": "made-up-secret", "rows": 1}')
+    assert shared.get("/eventLogs?event=variable_exported")["total_entries"] == 1
     save(page, "Save", Value='{"password": "***", "rows": 2}')
     stored = exported(shared, "variables", MARKUP)
     assert json.loads(stored["value"]) == {"password": "made-up-secret", "rows": 2}
@@ -59,6 +61,8 @@ def test_a_hidden_variable_offers_no_stars_to_edit_and_odd_keys_reach_no_other_r
     page = visit(shared).open("/variables")
     press(page, f"Edit {secret}")
     expect(page.get_by_label("Value")).to_have_value("")
+    press(page, "Reveal")
+    expect(page.get_by_label("Value")).to_have_value("made-up-token")
     save(page, "Save", Description="For the shop")
     stored = exported(shared, "variables", secret)
     assert (stored["value"], stored["description"]) == ("made-up-token", "For the shop")

@@ -7,18 +7,19 @@ from typing import Annotated, Any, TypedDict, cast
 from msgspec import UNSET, Meta, UnsetType
 
 from slipstream.api import bulk, http
+from slipstream.api.etags import ETag
 from slipstream.api.http import Model, Name, Note, UpdateMask
 from slipstream.api.paging import Counted, Page
 from slipstream.api.routing import Routes
-from slipstream.api.secrecy import restored, shown
-from slipstream.api.settings import ExportBody, Settings, as_text
+from slipstream.api.settings import ExportBody, Settings, Verbatim, as_text
 from slipstream.core.connections import FIELDS
 from slipstream.core.errors import InvalidError
 from slipstream.core.jobs import ConnectionJob, Problem, Tested
+from slipstream.core.masked_values import restored, shown
 from slipstream.core.masking import MASK, structure_of
 from slipstream.core.roles import Role, User
 from slipstream.scheduler.context import Context
-from slipstream.scheduler.secrets import Setting, checked
+from slipstream.scheduler.secrets import Setting, check_length, checked
 from slipstream.store.secrets import CONNECTIONS
 
 routes = Routes()
@@ -39,6 +40,7 @@ class ConnectionBody(Model):
     schema: str | UnsetType | None = UNSET
     port: Annotated[int, Meta(ge=0, le=65535)] | UnsetType | None = UNSET
     extra: str | dict[str, Any] | UnsetType | None = UNSET
+    verbatim: Verbatim = False
     team_name: None = None
 
 
@@ -77,15 +79,14 @@ class _Connections(Settings[ConnectionBody]):
             raise InvalidError("connection_id", "an id has 1 to 200 letters, digits, dots, - and _")
         if body.conn_type is UNSET:
             raise InvalidError("conn_type", "it is required")
-        given = _given(body, None)
-        return _setting(key, _unmasked(context, key, old, given) if old else given)
+        return _setting(key, _unmasked(context, key, body, old, None))
 
     def patched(
         self, context: Context, key: str, body: ConnectionBody, old: Setting, update_mask: UpdateMask
     ) -> Setting:
         if body.connection_id not in (UNSET, key):
             raise InvalidError("connection_id", "it differs from the id in the path")
-        return _setting(key, json.loads(old.text) | _unmasked(context, key, old, _given(body, update_mask)))
+        return _setting(key, json.loads(old.text) | _unmasked(context, key, body, old, update_mask))
 
 
 _connections = _Connections()
@@ -111,15 +112,25 @@ def _real(key: str, setting: Setting) -> ConnectionResponse:
 
 def _masked(context: Context, key: str, setting: Setting) -> ConnectionResponse:
     real = _real(key, setting)
-    extra = real["extra"] and shown(context.secrets, real["extra"], sensitive=False)
+    extra = real["extra"] and shown(context.secrets.mask, real["extra"], sensitive=False)
     return {**real, "password": real["password"] and MASK, "extra": extra}
 
 
-def _unmasked(context: Context, key: str, stored: Setting, given: dict[str, Any]) -> dict[str, Any]:
-    if not (hiding := {name for name, value in given.items() if isinstance(value, str) and MASK in value}):
+def _unmasked(
+    context: Context, key: str, body: ConnectionBody, old: Setting | None, update_mask: UpdateMask
+) -> dict[str, Any]:
+    """The fields that were sent, as they are to be stored."""
+    given = _given(body, update_mask)
+    hiding = [name for name in ("password", "extra") if MASK in (given.get(name) or "")]
+    if body.verbatim or not hiding:
         return given
-    fields, as_shown = json.loads(stored.text), dict[str, Any](_masked(context, key, stored))
-    return given | {name: restored(name, given[name], fields[name], as_shown[name]) for name in hiding}
+    real, as_shown = (json.loads(old.text), dict[str, Any](_masked(context, key, old))) if old else ({}, {})
+    for name in hiding:
+        check_length(name, len(given[name]))
+        given[name] = restored(
+            name, given[name], real.get(name), as_shown.get(name), sensitive=name == "password"
+        )
+    return given
 
 
 @routes.get(ALL, Role.ADMIN)
@@ -130,30 +141,37 @@ async def get_connections(context: Context, page: Annotated[Page, CONNECTIONS]) 
 
 
 @routes.get(ONE, Role.ADMIN)
-async def get_connection(context: Context, connection_id: str) -> ConnectionResponse:
+async def get_connection(context: Context, etag: ETag, connection_id: str) -> ConnectionResponse:
     """Get a connection, with secrets masked."""
-    return _masked(context, connection_id, await _connections.read(context, connection_id))
+    return _masked(context, connection_id, await _connections.read(context, etag, connection_id))
 
 
 @routes.post(ALL, Role.ADMIN, status=201)
-async def post_connection(context: Context, user: User, body: ConnectionBody) -> ConnectionResponse:
+async def post_connection(
+    context: Context, user: User, etag: ETag, body: ConnectionBody
+) -> ConnectionResponse:
     """Create a connection."""
-    return _masked(context, *await _connections.create(context, user, body))
+    return _masked(context, *await _connections.create(context, user, etag, body))
 
 
 @routes.patch(ONE, Role.ADMIN)
 async def patch_connection(
-    context: Context, user: User, connection_id: str, body: ConnectionBody, update_mask: UpdateMask = None
+    context: Context,
+    user: User,
+    etag: ETag,
+    connection_id: str,
+    body: ConnectionBody,
+    update_mask: UpdateMask = None,
 ) -> ConnectionResponse:
-    """Change a connection. A *** that is sent back keeps the real value."""
-    setting = await _connections.update(context, user, connection_id, body, update_mask)
+    """Change a connection. A *** that is sent back keeps its secret, or is refused if that is not clear."""
+    setting = await _connections.update(context, user, etag, connection_id, body, update_mask)
     return _masked(context, connection_id, setting)
 
 
 @routes.delete(ONE, Role.ADMIN)
-async def delete_connection(context: Context, user: User, connection_id: str) -> None:
+async def delete_connection(context: Context, user: User, etag: ETag, connection_id: str) -> None:
     """Delete a connection."""
-    await _connections.delete(context, user, connection_id)
+    await _connections.delete(context, user, etag, connection_id)
 
 
 @routes.patch(ALL, Role.ADMIN)
@@ -178,7 +196,7 @@ async def test_connection(context: Context, body: ConnectionBody) -> ConnectionT
 
 
 @routes.post("/api/v2/exports/connections", Role.ADMIN)
-async def export_connections(context: Context, user: User, body: ExportBody) -> ConnectionList:
+async def export_connections(context: Context, user: User, etag: ETag, body: ExportBody) -> ConnectionList:
     """Get some connections, or all, with their real passwords and extras. The audit log records it."""
-    found = await _connections.export(context, user, body)
+    found = await _connections.export(context, user, etag, body)
     return {"connections": [_real(*each) for each in found.items()], "total_entries": len(found)}

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from slipstream.api import batches
+from slipstream.api.etags import UNCONDITIONAL, ETag
 from slipstream.api.paging import Counted, Framed, Page
 from slipstream.api.paths import INSTANCE, MAP_INDEX, RUN, InstancePath, RunPath, check_exists, find_instance
 from slipstream.api.routing import Routes
@@ -40,8 +41,11 @@ async def list_instances_by_body(
 
 @routes.get(INSTANCE + MAP_INDEX, Role.VIEWER)
 @routes.get(INSTANCE, Role.VIEWER)
-async def get_instance(context: Context, path: InstancePath) -> InstanceResponse:
-    return (await show_instances(context, [await find_instance(context, path)]))[0]
+async def get_instance(context: Context, path: InstancePath, etag: ETag = UNCONDITIONAL) -> InstanceResponse:
+    """The ETag stands for its note alone."""
+    row = await find_instance(context, path)
+    etag.announce(row["note"])
+    return (await show_instances(context, [row]))[0]
 
 
 class TryList(Counted):

@@ -6,7 +6,8 @@ from typing import Literal
 
 from msgspec import UNSET, UnsetType
 
-from slipstream.api import http
+from slipstream.api import http, notes
+from slipstream.api.etags import UNCONDITIONAL, ETag
 from slipstream.api.http import Model, Note, UpdateMask
 from slipstream.api.paging import Counted
 from slipstream.api.paths import INSTANCE, MAP_INDEX, RUN, InstancePath, RunPath, find_instance
@@ -14,15 +15,12 @@ from slipstream.api.reruns import (
     Affected,
     Listed,
     Reach,
-    note_for_run,
-    set_run_note,
     show_affected,
     show_by_keys,
 )
 from slipstream.api.routing import Routes
 from slipstream.api.run_shapes import InstanceResponse, RunResponse
 from slipstream.api.runs import get_run
-from slipstream.api.secrecy import restored_note
 from slipstream.core.edits import RunEdit
 from slipstream.core.errors import NotFoundError, did_you_mean
 from slipstream.core.limits import PAGE_LENGTH
@@ -31,7 +29,7 @@ from slipstream.core.states import RunState, TaskState
 from slipstream.scheduler import endings, rerun
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.rerun import Marked
-from slipstream.store import edits, listings
+from slipstream.store import listings
 
 routes = Routes()
 GROUP = RUN + "/taskGroupInstances/{group_id}"
@@ -44,18 +42,17 @@ class RunPatch(Model):
 
 @routes.patch(RUN, Role.OPERATOR)
 async def patch_run(
-    context: Context, user: User, path: RunPath, body: RunPatch, update_mask: UpdateMask = None
+    context: Context, user: User, etag: ETag, path: RunPath, body: RunPatch, update_mask: UpdateMask = None
 ) -> RunResponse:
     """Mark a run, or set its note."""
     fields = http.fields_to_apply(body, update_mask)
-    note = await note_for_run(
-        context, path, body.note if "note" in fields and body.note is not UNSET else None
-    )
+    note = body.note if "note" in fields and body.note is not UNSET else None
+    await notes.check_run_note(context, etag, path, note)
     if "state" in fields and isinstance(body.state, str):
         await endings.mark_run(context, path.dag_id, path.dag_run_id, RunState(body.state), user.name)
     if "note" in fields:
-        await set_run_note(context, user, path, note)
-    return await get_run(context, path)
+        await notes.set_run_note(context, user, etag, path, note)
+    return await get_run(context, path, etag)
 
 
 @routes.post(RUN + "/cancel", Role.OPERATOR)
@@ -130,11 +127,14 @@ async def patch_instance(
     body: InstancePatch,
     update_mask: UpdateMask = None,
     limit: Listed = PAGE_LENGTH,
+    etag: ETag = UNCONDITIONAL,
 ) -> Marking:
     """Mark a task instance, or set its note. With no index, a mapped task is meant whole."""
     tasks = [(path.task_id, path.map_index)]
     await find_instance(context, path, any_index=path.map_index == -1)
-    return await _patch_tasks(context, user, path, tasks, body, update_mask, dry_run=False, limit=limit)
+    return await _patch_tasks(
+        context, user, path, tasks, body, update_mask, dry_run=False, limit=limit, etag=etag
+    )
 
 
 @routes.patch(INSTANCE + MAP_INDEX + "/dry_run", Role.OPERATOR)
@@ -193,25 +193,22 @@ async def _patch_tasks(
     *,
     dry_run: bool,
     limit: int = PAGE_LENGTH,
+    etag: ETag = UNCONDITIONAL,
 ) -> Marking:
     fields, marked = http.fields_to_apply(patch, update_mask), Marked([], [], 0)
     filters: dict[str, object] = {"dag_id": path.dag_id, "dag_run_id": path.dag_run_id}
     filters["task_ids"] = [name for name, _ in tasks]
     if indexes := [index for _, index in tasks if index >= 0]:
         filters["map_index"] = indexes
-    named, notes = [] if dry_run else await listings.INSTANCES.rows(context.database.api, filters), None
-    if "note" in fields and patch.note is not UNSET:  # first, as it may be refused
-        by_old = {
-            old: restored_note(context.secrets, patch.note, old) for old in {row["note"] for row in named}
-        }
-        notes = [by_old[row["note"]] for row in named]
+    named = [] if dry_run else await listings.INSTANCES.rows(context.database.api, filters)
+    note = patch.note if "note" in fields and patch.note is not UNSET else None
+    notes.check_notes(context, etag, note, (row["note"] for row in named))
     if "new_state" in fields and isinstance(patch.new_state, str):
         selection = patch.selection(path.dag_id, path.dag_run_id, tasks)
         marked = await rerun.mark_tasks(
             context, selection, TaskState(patch.new_state), user.name, dry_run=dry_run
         )
-    if notes:
-        async with context.database.api.acquire() as connection:
-            await edits.set_instance_notes(connection, named, notes, user.name)
+    if "note" in fields and named:
+        await notes.set_instance_notes(context, user, etag, named, note)
     shown = marked.instances or [row["id"] for row in named]
     return await _show_marking(context, marked._replace(instances=shown), limit)

@@ -101,7 +101,7 @@ def document(described: Sequence[Route]) -> dict[str, Any]:
 
 def _operation(route: Route, schemas: _Schemas) -> dict[str, Any]:
     in_path = VARIABLE.findall(route.path)
-    operation = {
+    operation: dict[str, Any] = {
         "summary": route.function.__name__.replace("_", " ").capitalize(),
         "description": " ".join(filter(None, [route.function.__doc__, _needs(route.role)])),
         "tags": [route.function.__module__.rpartition(".")[2]],
@@ -120,6 +120,11 @@ def _operation(route: Route, schemas: _Schemas) -> dict[str, Any]:
             "4XX": {"description": "Refused", "content": schemas.as_json(Refusal)},
         },
     }
+    if route.is_conditional:
+        about = "The ETag of an earlier answer. If that is out of date, the answer is 412."
+        operation["parameters"].append(
+            {"name": "If-Match", "in": "header", "description": about, "schema": schemas.of(str)}
+        )
     if body := route.hints.get("body"):
         operation["requestBody"] = {"required": True, "content": schemas.as_json(body)}
     return operation

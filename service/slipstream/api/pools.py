@@ -7,6 +7,7 @@ from typing import Annotated, TypedDict
 from msgspec import UNSET, Meta, UnsetType
 
 from slipstream.api import bulk, http
+from slipstream.api.etags import ETag
 from slipstream.api.http import WITHOUT_NUL, Model, Note, UpdateMask
 from slipstream.api.paging import Counted, Page
 from slipstream.api.resources import Resource
@@ -134,33 +135,34 @@ async def get_pools(context: Context, page: Annotated[Page, POOLS]) -> PoolList:
 
 
 @routes.get(ONE, Role.VIEWER)
-async def get_pool(context: Context, pool_name: str) -> PoolResponse:
+async def get_pool(context: Context, etag: ETag, pool_name: str) -> PoolResponse:
     """Get a pool."""
     for name, *rest in await POOLS.rows(context.database.api, {"name": pool_name}):
-        return (await _shown(context, {name: PoolEntry(*rest)}))[0]
+        etag.announce(pool := PoolEntry(*rest))
+        return (await _shown(context, {name: pool}))[0]
     raise await _pools.missing(context, pool_name)
 
 
 @routes.post(ALL, Role.OPERATOR, status=201)
-async def post_pool(context: Context, user: User, body: PoolBody) -> PoolResponse:
+async def post_pool(context: Context, user: User, etag: ETag, body: PoolBody) -> PoolResponse:
     """Create a pool."""
-    name, pool = await _pools.create(context, user, body)
+    name, pool = await _pools.create(context, user, etag, body)
     return (await _shown(context, {name: pool}))[0]
 
 
 @routes.patch(ONE, Role.OPERATOR)
 async def patch_pool(
-    context: Context, user: User, pool_name: str, body: PoolBody, update_mask: UpdateMask = None
+    context: Context, user: User, etag: ETag, pool_name: str, body: PoolBody, update_mask: UpdateMask = None
 ) -> PoolResponse:
     """Change a pool's slots or description."""
-    pool = await _pools.update(context, user, pool_name, body, update_mask)
+    pool = await _pools.update(context, user, etag, pool_name, body, update_mask)
     return (await _shown(context, {pool_name: pool}))[0]
 
 
 @routes.delete(ONE, Role.OPERATOR)
-async def delete_pool(context: Context, user: User, pool_name: str) -> None:
+async def delete_pool(context: Context, user: User, etag: ETag, pool_name: str) -> None:
     """Delete a pool. Tasks that name it wait until it exists again."""
-    await _pools.delete(context, user, pool_name)
+    await _pools.delete(context, user, etag, pool_name)
 
 
 @routes.patch(ALL, Role.OPERATOR)

@@ -5,23 +5,24 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from msgspec import Meta
 
-from slipstream.api import http
+from slipstream.api import http, notes
+from slipstream.api.etags import UNCONDITIONAL
 from slipstream.api.http import Model, Name, Note, Several
 from slipstream.api.paging import Counted
 from slipstream.api.paths import DAG, RUN, RunPath
 from slipstream.api.routing import Routes
 from slipstream.api.run_shapes import InstanceResponse, RunResponse, show_instances
 from slipstream.api.runs import get_run
-from slipstream.api.secrecy import restored_note
 from slipstream.core.clearing import Clearing
 from slipstream.core.edits import Selection
 from slipstream.core.errors import InvalidError
 from slipstream.core.limits import PAGE_LENGTH
+from slipstream.core.masking import MASK
 from slipstream.core.roles import Role, User
 from slipstream.scheduler import rerun
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.rerun import Cleared
-from slipstream.store import dags, edits, listings
+from slipstream.store import dags, listings
 
 routes = Routes()
 Listed = Annotated[int, Meta(ge=0, le=PAGE_LENGTH)]  # how many to show of those that are counted
@@ -137,6 +138,9 @@ async def clear_tasks(
         refuse_running=body.prevent_running_task,
         on_latest_version=body.run_on_latest_version is not False,
     )
+    if body.note and MASK in body.note:
+        preview = await rerun.clear(context, selection, how, user.name, dry_run=True)
+        await notes.refuse_if_secrets_are_lost(context, preview.instances)
     cleared = await rerun.clear(context, selection, how, user.name, dry_run=body.dry_run, note=body.note)
     return await _show_cleared(context, cleared, limit)
 
@@ -156,22 +160,10 @@ async def clear_run(
     """Have a run's tasks run again. A dry run, which is the default, lists them."""
     selection = Selection(dag_id=path.dag_id, run_id=path.dag_run_id)
     how = Clearing(only_failed=body.only_failed, on_latest_version=body.run_on_latest_version is not False)
-    note = await note_for_run(context, path, body.note)
+    await notes.check_run_note(context, UNCONDITIONAL, path, body.note)
     cleared = await rerun.clear(context, selection, how, user.name, dry_run=body.dry_run)
     if body.dry_run:
         return await _show_cleared(context, cleared)
-    if note is not None:
-        await set_run_note(context, user, path, note)
+    if body.note is not None:
+        await notes.set_run_note(context, user, UNCONDITIONAL, path, body.note)
     return await get_run(context, path)
-
-
-async def note_for_run(context: Context, path: RunPath, sent: str | None) -> str | None:
-    """What to store. It may be refused, so ask before changing anything else."""
-    stored = sent and await edits.run_note(context.database.api, path.dag_id, path.dag_run_id)
-    return restored_note(context.secrets, sent, stored)
-
-
-async def set_run_note(context: Context, user: User, path: RunPath, note: str | None) -> None:
-    async with context.database.api.acquire() as connection:
-        run = await rerun.find_run(connection, path.dag_id, path.dag_run_id)
-        await edits.set_run_note(connection, run, note, user.name)

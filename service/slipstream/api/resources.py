@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Generic, TypeVar
 
+from slipstream.api.etags import ETag
 from slipstream.api.http import Model, UpdateMask
 from slipstream.core.entries import Edit
 from slipstream.core.errors import ConflictError, NotFoundError, did_you_mean
@@ -50,7 +51,7 @@ class Resource(ABC, Generic[Body, Entry]):
         known = await self.names(context, key[: len(key) // 2], _NAMES_COMPARED)
         return NotFoundError(f"there is no {self.kind} {key!r}{did_you_mean(key, known)}")
 
-    async def create(self, context: Context, user: User, body: Body) -> tuple[str, Entry]:
+    async def create(self, context: Context, user: User, etag: ETag, body: Body) -> tuple[str, Entry]:
         key = self.key_of(body)
 
         def add(entries: dict[str, Entry]) -> None:
@@ -58,25 +59,28 @@ class Resource(ABC, Generic[Body, Entry]):
                 raise ConflictError(f"there is a {self.kind} {key!r} already")
             entries[key] = self.made(context, key, body, None)
 
-        return key, (await self.change(context, user.name, [key], add))[key]
+        etag.announce(entry := (await self.change(context, user.name, [key], add))[key])
+        return key, entry
 
     async def update(
-        self, context: Context, user: User, key: str, body: Body, update_mask: UpdateMask
+        self, context: Context, user: User, etag: ETag, key: str, body: Body, update_mask: UpdateMask
     ) -> Entry:
         def patch(entries: dict[str, Entry]) -> None:
             entries[key] = self.patched(context, key, body, entries[key], update_mask)
 
-        return (await self._change_existing(context, user, key, patch))[key]
+        etag.announce(entry := (await self._change_existing(context, user, etag, key, patch))[key])
+        return entry
 
-    async def delete(self, context: Context, user: User, key: str) -> None:
-        await self._change_existing(context, user, key, dict.clear)
+    async def delete(self, context: Context, user: User, etag: ETag, key: str) -> None:
+        await self._change_existing(context, user, etag, key, dict.clear)
 
     async def _change_existing(
-        self, context: Context, user: User, key: str, edit: Edit[Entry]
+        self, context: Context, user: User, etag: ETag, key: str, edit: Edit[Entry]
     ) -> dict[str, Entry]:
         def if_there(entries: dict[str, Entry]) -> None:
             if key not in entries:
                 raise _MissingError
+            etag.require(f"the {self.kind} {key!r}", entries[key])
             edit(entries)
 
         try:

@@ -3,6 +3,7 @@
 | A parameter | Gets |
 |---|---|
 | `request`, `context`, `user` | Just that |
+| `etag` | The request's If-Match, and the answer's ETag |
 | `body: Model` | The JSON body |
 | `page: Annotated[Page, LISTING]` | The listing's filters, order and paging, from the path and the query |
 | of a Struct type | Its fields, each as below |
@@ -20,6 +21,7 @@ import msgspec
 from aiohttp import web
 
 from slipstream.api import http
+from slipstream.api.etags import CONDITIONAL_METHODS, ETag
 from slipstream.api.paging import Page, paging_parameters
 from slipstream.core.errors import InvalidError, did_you_mean
 from slipstream.core.roles import Role
@@ -82,15 +84,24 @@ class Route(web.AbstractRouteDef):
                 found |= {
                     one.name: Parameter(one.type, one.required) for one in msgspec.structs.fields(group)
                 }
-            elif name not in (*_SUPPLIED, "body", "page"):
+            elif name not in (*_SUPPLIED, "etag", "body", "page"):
                 found[name] = Parameter(self.hints[name], declared.default is declared.empty)
         return found
 
+    @property
+    def is_conditional(self) -> bool:
+        return "etag" in self._signature and self.method in CONDITIONAL_METHODS
+
     async def handle(self, request: web.Request) -> web.StreamResponse:
         given, arguments = self._read_parameters(request), dict[str, object]()
+        etag = ETag(request)
+        if self.method != "GET" and etag.is_demanded and not self.is_conditional:
+            raise web.HTTPPreconditionFailed(text="this route cannot check If-Match, so nothing was done")
         for name in self._signature:
             if name in _SUPPLIED:
                 arguments[name] = _SUPPLIED[name](request)
+            elif name == "etag":
+                arguments[name] = etag
             elif name == "body":
                 arguments[name] = await http.read_body(request, self.hints[name])
             elif name == "page" and self.listing:
@@ -104,7 +115,9 @@ class Route(web.AbstractRouteDef):
         answer = await self.function(**arguments)
         if isinstance(answer, web.StreamResponse):
             return answer
-        return web.Response(status=204) if answer is None else http.respond(answer, self.status)
+        response = web.Response(status=204) if answer is None else http.respond(answer, self.status)
+        response.etag = etag.announced
+        return response
 
     def _read_parameters(self, request: web.Request) -> dict[str, Any]:
         path, known = request.match_info, self.parameters

@@ -11,6 +11,7 @@ from aiohttp import web
 from msgspec import UNSET, Meta, UnsetType
 
 from slipstream.api import auth, batches, http, sockets
+from slipstream.api.etags import UNCONDITIONAL, ETag
 from slipstream.api.http import NULL, JsonValue, Model, Name, Note, RawObject
 from slipstream.api.paging import Framed, Page
 from slipstream.api.paths import DAG, RUN, RunPath, check_exists
@@ -195,8 +196,10 @@ async def list_runs_by_body(context: Context, dag_id: str, body: batches.RunsBod
 
 
 @routes.get(RUN, Role.VIEWER)
-async def get_run(context: Context, path: RunPath) -> RunResponse:
+async def get_run(context: Context, path: RunPath, etag: ETag = UNCONDITIONAL) -> RunResponse:
+    """The ETag stands for its note alone."""
     for row in await listings.RUNS.rows(context.database.api, path.filters):
+        etag.announce(row["note"])
         return await _shown(context, row)
     await check_exists(context, path.dag_id)
     raise NotFoundError(f"{path.dag_id} has no run {path.dag_run_id!r}")

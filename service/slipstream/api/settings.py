@@ -3,7 +3,11 @@
 import json
 from collections.abc import Collection
 from io import StringIO
+from typing import Annotated
 
+from msgspec import Meta
+
+from slipstream.api.etags import ETag
 from slipstream.api.http import Model, Name, Several
 from slipstream.api.paging import Page
 from slipstream.api.resources import Body, Resource
@@ -30,6 +34,11 @@ def as_text(field: str, value: object, indent: int | None = None) -> str:
     return text.getvalue()
 
 
+Verbatim = Annotated[
+    bool, Meta(description="Store each *** as it is, and not the secret that it may stand for.")
+]
+
+
 class ExportBody(Model):
     keys: Several[Name] | None = None  # all of them
 
@@ -45,17 +54,20 @@ class Settings(Resource[Body, Setting]):
     async def names(self, context: Context, beginning: str, limit: int) -> list[str]:
         return await setting_keys(context.database.api, self.kind, beginning, limit)
 
-    async def read(self, context: Context, key: str) -> Setting:
+    async def read(self, context: Context, etag: ETag, key: str) -> Setting:
         if setting := await context.secrets.read(context.database.api, self.kind, key):
+            etag.announce(setting)
             return setting
         raise await self.missing(context, key)
 
     async def read_page(self, context: Context, page: Page) -> tuple[list[tuple[str, Setting]], int]:
         return await page.show(lambda row: (row["key"], context.secrets.opened(Row(*row))))
 
-    async def export(self, context: Context, user: User, body: ExportBody) -> dict[str, Setting]:
+    async def export(self, context: Context, user: User, etag: ETag, body: ExportBody) -> dict[str, Setting]:
         found = await context.secrets.export(context.database.api, self.kind, body.keys, user.name)
         for key in body.keys or ():
             if key not in found:
                 raise await self.missing(context, key)
+        if body.keys and len(found) == 1:
+            etag.announce(*found.values())
         return found

@@ -5,6 +5,7 @@ from typing import Annotated, TypedDict
 
 import asyncpg
 
+from slipstream.api.etags import ETag
 from slipstream.api.hashing import hash_password
 from slipstream.api.http import Model, Name
 from slipstream.api.paging import Counted, Page
@@ -13,6 +14,7 @@ from slipstream.core.accounts import check_name, check_password
 from slipstream.core.roles import Role, User
 from slipstream.scheduler.context import Context
 from slipstream.store import accounts
+from slipstream.store.db import Db
 
 routes = Routes()
 USER = "/api/v2/users/{username}"
@@ -44,6 +46,22 @@ def _shown(row: asyncpg.Record) -> Account:
     }
 
 
+async def _read(db: Db, username: str) -> tuple[Account, object]:
+    """With the state that its ETag stands for."""
+    shown = _shown(await accounts.get_account(db, username))
+    return shown, (shown["role"], await accounts.password_hash(db, username))
+
+
+async def _tagged(db: Db, etag: ETag, username: str) -> Account:
+    shown, state = await _read(db, username)
+    etag.announce(state)
+    return shown
+
+
+async def _require(db: Db, etag: ETag, username: str) -> None:
+    etag.require(f"the user {username!r}", (await _read(db, username))[1])
+
+
 async def _hashed(password: str) -> str:
     check_password("password", password)
     return await hash_password(password)
@@ -57,9 +75,9 @@ async def list_users(page: Annotated[Page, accounts.USERS]) -> Accounts:
 
 
 @routes.get(USER, Role.ADMIN)
-async def get_user(context: Context, username: str) -> Account:
+async def get_user(context: Context, etag: ETag, username: str) -> Account:
     """Get a user."""
-    return _shown(await accounts.get_account(context.database.api, username))
+    return await _tagged(context.database.api, etag, username)
 
 
 class AccountBody(Model):
@@ -72,7 +90,7 @@ class AccountBody(Model):
 
 
 @routes.post("/api/v2/users", Role.ADMIN, status=201)
-async def create_user(context: Context, user: User, body: AccountBody) -> Account:
+async def create_user(context: Context, user: User, etag: ETag, body: AccountBody) -> Account:
     """Add a user."""
     check_name(body.username)
     new = accounts.NewAccount(
@@ -80,7 +98,7 @@ async def create_user(context: Context, user: User, body: AccountBody) -> Accoun
     )
     async with accounts.changing(context.database.api) as connection:
         await accounts.add_account(connection, user.name, new)
-        return _shown(await accounts.get_account(connection, new.name))
+        return await _tagged(connection, etag, new.name)
 
 
 class AccountPatch(Model):
@@ -89,19 +107,21 @@ class AccountPatch(Model):
 
 
 @routes.patch(USER, Role.ADMIN)
-async def patch_user(context: Context, user: User, username: str, body: AccountPatch) -> Account:
+async def patch_user(context: Context, user: User, etag: ETag, username: str, body: AccountPatch) -> Account:
     """Set a user's role or password. A new password ends all of their logins and tokens."""
     hashed = None if body.password is None else await _hashed(body.password)
     async with accounts.changing(context.database.api) as connection:
+        await _require(connection, etag, username)
         if hashed:
             await accounts.reset_password(connection, user.name, username, hashed)
         if body.role:
             await accounts.set_role(connection, user.name, username, body.role)
-        return _shown(await accounts.get_account(connection, username))
+        return await _tagged(connection, etag, username)
 
 
 @routes.delete(USER, Role.ADMIN)
-async def delete_user(context: Context, user: User, username: str) -> None:
+async def delete_user(context: Context, user: User, etag: ETag, username: str) -> None:
     """Delete a user, with their logins and tokens."""
     async with accounts.changing(context.database.api) as connection:
+        await _require(connection, etag, username)
         await accounts.delete_account(connection, user.name, username)

@@ -10,6 +10,7 @@ from msgspec import UNSET
 
 from slipstream.api import dags, definitions, instances, logs, marking, monitor, paths, reruns, runs, xcoms
 from slipstream.api.dag_shapes import DagResponse
+from slipstream.api.etags import ETag
 from slipstream.api.http import JSON, TEXT, Int64, Model, Name, UpdateMask, preferred
 from slipstream.api.paging import Counted, Page
 from slipstream.api.paths import InstancePath, RunPath
@@ -136,13 +137,15 @@ async def list_runs_v1(context: Context, dag_id: str, page: Annotated[Page, _RUN
 
 
 @routes.get(RUN, Role.VIEWER)
-async def get_run_v1(context: Context, path: RunPath) -> RunV1:
-    return _run(await runs.get_run(context, path))
+async def get_run_v1(context: Context, etag: ETag, path: RunPath) -> RunV1:
+    return _run(await runs.get_run(context, path, etag))
 
 
 @routes.patch(RUN, Role.OPERATOR)
-async def patch_run_v1(context: Context, user: User, path: RunPath, body: marking.RunPatch) -> RunV1:
-    return _run(await marking.patch_run(context, user, path, body))
+async def patch_run_v1(
+    context: Context, user: User, etag: ETag, path: RunPath, body: marking.RunPatch
+) -> RunV1:
+    return _run(await marking.patch_run(context, user, etag, path, body))
 
 
 class InstanceV1(InstanceResponse):

@@ -5,16 +5,17 @@ from typing import Annotated, Any, TypedDict
 from msgspec import UNSET, UnsetType
 
 from slipstream.api import bulk, http
+from slipstream.api.etags import ETag
 from slipstream.api.http import Model, Name, Note, UpdateMask
 from slipstream.api.paging import Counted, Page
 from slipstream.api.routing import Routes
-from slipstream.api.secrecy import restored, shown
-from slipstream.api.settings import ExportBody, Settings, as_text
+from slipstream.api.settings import ExportBody, Settings, Verbatim, as_text
 from slipstream.core.errors import InvalidError
+from slipstream.core.masked_values import restored, shown
 from slipstream.core.masking import MASK, is_sensitive
 from slipstream.core.roles import Role, User
 from slipstream.scheduler.context import Context
-from slipstream.scheduler.secrets import Setting, checked
+from slipstream.scheduler.secrets import Setting, check_length, checked
 from slipstream.store.secrets import VARIABLES
 
 routes = Routes()
@@ -27,6 +28,7 @@ class VariableBody(Model):
     key: Name | UnsetType = UNSET
     value: Any = UNSET
     description: Note | UnsetType | None = UNSET
+    verbatim: Verbatim = False
     is_encrypted: bool = True  # so that an answer can be sent back
     team_name: None = None
 
@@ -54,7 +56,8 @@ class _Variables(Settings[VariableBody]):
     def made(self, context: Context, key: str, body: VariableBody, old: Setting | None) -> Setting:
         if body.value is UNSET:
             raise InvalidError("value", "it is required")
-        return self.patched(context, key, body, old or Setting(_text(body.value), None), None)
+        description = (old.description if old else None) if body.description is UNSET else body.description
+        return checked(self.kind, key, Setting(_value(context, key, body, old), description))
 
     def patched(
         self, context: Context, key: str, body: VariableBody, old: Setting, update_mask: UpdateMask
@@ -62,8 +65,8 @@ class _Variables(Settings[VariableBody]):
         given, (text, description) = http.fields_to_apply(body, update_mask), old
         if body.key not in (UNSET, key):
             raise InvalidError("key", "it differs from the key in the path")
-        if "value" in given and (new := _text(body.value)) != text:
-            text = restored("value", new, text, _masked(context, key, old)["value"]) if MASK in new else new
+        if "value" in given:
+            text = _value(context, key, body, old)
         if "description" in given and body.description is not UNSET:
             description = body.description
         return checked(self.kind, key, Setting(text, description))
@@ -72,8 +75,14 @@ class _Variables(Settings[VariableBody]):
 _variables = _Variables()
 
 
-def _text(value: object) -> str:
-    return as_text("value", value, indent=2)
+def _value(context: Context, key: str, body: VariableBody, old: Setting | None) -> str:
+    """What to store for the value that was sent."""
+    text = as_text("value", body.value, indent=2)
+    if body.verbatim or MASK not in text:
+        return text
+    check_length("value", len(text))
+    as_shown = _masked(context, key, old)["value"] if old else None
+    return restored("value", text, old.text if old else None, as_shown, sensitive=is_sensitive(key))
 
 
 def _real(key: str, setting: Setting) -> VariableResponse:
@@ -82,7 +91,10 @@ def _real(key: str, setting: Setting) -> VariableResponse:
 
 
 def _masked(context: Context, key: str, setting: Setting) -> VariableResponse:
-    return {**_real(key, setting), "value": shown(context.secrets, setting.text, sensitive=is_sensitive(key))}
+    return {
+        **_real(key, setting),
+        "value": shown(context.secrets.mask, setting.text, sensitive=is_sensitive(key)),
+    }
 
 
 @routes.get(ALL, Role.OPERATOR)
@@ -93,30 +105,35 @@ async def get_variables(context: Context, page: Annotated[Page, VARIABLES]) -> V
 
 
 @routes.get(ONE, Role.OPERATOR)
-async def get_variable(context: Context, variable_key: str) -> VariableResponse:
+async def get_variable(context: Context, etag: ETag, variable_key: str) -> VariableResponse:
     """Get a variable, with secrets masked."""
-    return _masked(context, variable_key, await _variables.read(context, variable_key))
+    return _masked(context, variable_key, await _variables.read(context, etag, variable_key))
 
 
 @routes.post(ALL, Role.ADMIN, status=201)
-async def post_variable(context: Context, user: User, body: VariableBody) -> VariableResponse:
+async def post_variable(context: Context, user: User, etag: ETag, body: VariableBody) -> VariableResponse:
     """Create a variable."""
-    return _masked(context, *await _variables.create(context, user, body))
+    return _masked(context, *await _variables.create(context, user, etag, body))
 
 
 @routes.patch(ONE, Role.ADMIN)
 async def patch_variable(
-    context: Context, user: User, variable_key: str, body: VariableBody, update_mask: UpdateMask = None
+    context: Context,
+    user: User,
+    etag: ETag,
+    variable_key: str,
+    body: VariableBody,
+    update_mask: UpdateMask = None,
 ) -> VariableResponse:
-    """Change a variable. A *** that is sent back keeps the real value."""
-    setting = await _variables.update(context, user, variable_key, body, update_mask)
+    """Change a variable. A *** that is sent back keeps its secret, or is refused if that is not clear."""
+    setting = await _variables.update(context, user, etag, variable_key, body, update_mask)
     return _masked(context, variable_key, setting)
 
 
 @routes.delete(ONE, Role.ADMIN)
-async def delete_variable(context: Context, user: User, variable_key: str) -> None:
+async def delete_variable(context: Context, user: User, etag: ETag, variable_key: str) -> None:
     """Delete a variable."""
-    await _variables.delete(context, user, variable_key)
+    await _variables.delete(context, user, etag, variable_key)
 
 
 @routes.patch(ALL, Role.ADMIN)
@@ -126,7 +143,7 @@ async def bulk_variables(context: Context, user: User, body: bulk.Bulk[VariableB
 
 
 @routes.post("/api/v2/exports/variables", Role.ADMIN)
-async def export_variables(context: Context, user: User, body: ExportBody) -> VariableList:
+async def export_variables(context: Context, user: User, etag: ETag, body: ExportBody) -> VariableList:
     """Get the real values of some variables, or of all. The audit log records it."""
-    found = await _variables.export(context, user, body)
+    found = await _variables.export(context, user, etag, body)
     return {"variables": [_real(*each) for each in found.items()], "total_entries": len(found)}

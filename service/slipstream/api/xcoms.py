@@ -12,6 +12,7 @@ from msgspec import Meta, Raw
 from msgspec.structs import replace
 from orjson import Fragment
 
+from slipstream.api.etags import UNCONDITIONAL, ETag
 from slipstream.api.http import WITHOUT_NUL, Int32, JsonValue, Model
 from slipstream.api.paging import Counted, Page
 from slipstream.api.paths import INSTANCE, InstancePath, RunPath, check_exists, find_instance
@@ -122,13 +123,19 @@ async def list_xcom_previews(
 
 @routes.get(XCOM, Role.VIEWER)
 async def get_xcom(
-    context: Context, path: InstancePath, xcom_key: str, stringify: bool = False, deserialize: bool = False
+    context: Context,
+    path: InstancePath,
+    xcom_key: str,
+    stringify: bool = False,
+    deserialize: bool = False,
+    etag: ETag = UNCONDITIONAL,
 ) -> XComResponse:
     """The value is plain JSON whatever `deserialize` says, since the server loads no user's class."""
     pool = context.database.api
     for row in await listings.XCOMS.rows(pool, path.filters | {"xcom_key": xcom_key}):
         if (stored := await xcoms.read_xcom(pool, row["instance"], xcom_key)) is not None:
             await _learn_secrets(context)
+            await asyncio.to_thread(etag.announce, stored)
             value = await asyncio.to_thread(_shown_value, context, stored, stringify=stringify)
             return {**_show(context, row), "value": value}
     await find_instance(context, path)
@@ -179,22 +186,30 @@ async def _write(
     return written
 
 
+async def _require(db: Db, etag: ETag, instance: int, key: str) -> None:
+    if etag.is_demanded and (stored := await xcoms.lock_xcom(db, instance, key)) is not None:
+        await asyncio.to_thread(etag.require, f"the XCom {key!r}", stored)
+
+
 @routes.post(INSTANCE + "/xcomEntries", Role.ADMIN, status=201)
-async def add_xcom(context: Context, user: User, path: InstancePath, body: NewXCom) -> XComResponse:
+async def add_xcom(
+    context: Context, user: User, etag: ETag, path: InstancePath, body: NewXCom
+) -> XComResponse:
     path = body.of(path)
     write = partial(xcoms.add_xcom, key=body.key, value=await asyncio.to_thread(body.stored))
     if not await _write(context, user, path, body.key, "created", write):
         raise ConflictError(f"{path.task_id} has an XCom {body.key!r} in this run already")
-    return await get_xcom(context, path, body.key)
+    return await get_xcom(context, path, body.key, etag=etag)
 
 
 @routes.patch(XCOM, Role.ADMIN)
 async def change_xcom(
-    context: Context, user: User, path: InstancePath, xcom_key: str, body: XComChange
+    context: Context, user: User, etag: ETag, path: InstancePath, xcom_key: str, body: XComChange
 ) -> XComResponse:
     path, value = body.of(path), await asyncio.to_thread(body.stored)
 
     async def write(db: Db, instance: int) -> bool:
+        await _require(db, etag, instance, xcom_key)
         if MASK in value and (old := await xcoms.read_xcom(db, instance, xcom_key)):
             plain = await asyncio.to_thread(values.plain, old)
             if await asyncio.to_thread(context.secrets.mask_json, plain) != plain:
@@ -203,10 +218,14 @@ async def change_xcom(
 
     if not await _write(context, user, path, xcom_key, "changed", write):
         raise _missing(path, xcom_key)
-    return await get_xcom(context, path, xcom_key)
+    return await get_xcom(context, path, xcom_key, etag=etag)
 
 
 @routes.delete(XCOM, Role.ADMIN)
-async def delete_xcom(context: Context, user: User, path: InstancePath, xcom_key: str) -> None:
-    if not await _write(context, user, path, xcom_key, "deleted", partial(xcoms.delete_xcom, key=xcom_key)):
+async def delete_xcom(context: Context, user: User, etag: ETag, path: InstancePath, xcom_key: str) -> None:
+    async def write(db: Db, instance: int) -> bool:
+        await _require(db, etag, instance, xcom_key)
+        return await xcoms.delete_xcom(db, instance, xcom_key)
+
+    if not await _write(context, user, path, xcom_key, "deleted", write):
         raise _missing(path, xcom_key)

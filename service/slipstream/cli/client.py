@@ -59,9 +59,16 @@ class Client:
                 break
         return entries
 
-    def send(self, method: str, path: str, body: Json | None = None) -> Json:
-        with self._call(method, path, body, "application/json") as response:
+    def send(self, method: str, path: str, body: Json | None = None, *, if_match: str | None = None) -> Json:
+        with self._call(method, path, body, "application/json", if_match) as response:
             return {} if response.status == 204 else _decode(response)
+
+    def read_to_edit(self, collection: str, key: str) -> tuple[Json, str]:
+        """A variable or connection with its real values, and its ETag."""
+        with self._call("POST", f"/exports/{collection}", {"keys": [key]}, "application/json") as response:
+            if not (etag := response.headers["ETag"]):
+                raise SlipstreamError("the answer has no ETag; is the server older, or does a proxy drop it?")
+            return _decode(response)[collection][0], etag
 
     def lines(self, path: str, media_type: str) -> Iterator[str]:
         with self._call("GET", path, None, media_type) as response:
@@ -81,10 +88,14 @@ class Client:
         return bool(self._url) and not _is_loopback(url)
 
     @contextlib.contextmanager
-    def _call(self, method: str, path: str, body: Json | None, accept: str) -> Iterator[HTTPResponse]:
+    def _call(
+        self, method: str, path: str, body: Json | None, accept: str, if_match: str | None = None
+    ) -> Iterator[HTTPResponse]:
         while True:
             login_may_have_expired, access = self._login_token is not None, self._access()
             headers = {"Authorization": f"Bearer {access.token}", "Accept": accept}
+            if if_match:
+                headers["If-Match"] = if_match
             with self._exchange(method, access.url, f"/api/v2{path}", body, headers) as response:
                 if response.status == 401 and login_may_have_expired:
                     self._login_token = None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
-from slipstream.cli import names, output, remote, transfer
+from slipstream.cli import editing, names, output, remote, transfer
 from slipstream.cli.output import say
 from slipstream.cli.remote import Json, named_path, with_client
 from slipstream.core import documents, exports
@@ -93,8 +95,11 @@ def get(client: Client, conn_id: str, show_values: bool) -> None:
 @click.option("--conn-schema", "schema")
 @click.option("--conn-extra", "extra", metavar="JSON")
 @click.option("--conn-description", "description")
+@transfer.verbatim
 @with_client
-def add(client: Client, conn_id: str, uri: str | None, as_object: str | None, **fields: str | None) -> None:
+def add(
+    client: Client, conn_id: str, uri: str | None, as_object: str | None, verbatim: bool, **fields: str | None
+) -> None:
     """Add a connection. Single fields take the place of those in --conn-uri or --conn-json."""
     if uri and as_object:
         raise click.UsageError("give either --conn-uri or --conn-json")
@@ -109,8 +114,36 @@ def add(client: Client, conn_id: str, uri: str | None, as_object: str | None, **
         connection = exports.connection_of(conn_id, whole | given)
     except (ValueError, RecursionError) as error:
         raise SlipstreamError(f"connection {conn_id!r}: {error}") from None
-    output.result(client.send("POST", "/connections", {"connection_id": conn_id, **connection}))
+    body = transfer.marked({"connection_id": conn_id, **connection}, verbatim=verbatim)
+    output.result(client.send("POST", "/connections", body))
     say(f"Added the {connection['conn_type']} connection {conn_id}.")
+
+
+@connections.command()
+@_conn_id
+@remote.with_client_only
+def edit(client: Client, conn_id: str) -> None:
+    """Edit a connection's real values in $EDITOR, unless somebody else changes it meanwhile."""
+    connection, etag = client.read_to_edit("connections", conn_id)
+    # The extra is there as an object, in the very text in which it is stored.
+    before = {field: json.dumps(connection[field], ensure_ascii=False) for field in FIELDS}
+    before["extra"] = (connection["extra"] or "null").strip()
+
+    def save(text: str) -> None:
+        try:
+            typed = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise SlipstreamError(f"a connection must be a JSON object: {error}") from None
+        after = dict.fromkeys(FIELDS, "null") | {field: bytes(raw).decode() for field, raw in typed.items()}
+        changes = {
+            field: value if field == "extra" and value.startswith("{") else json.loads(value)
+            for field, value in after.items()
+            if value != before.get(field)
+        }
+        client.send("PATCH", named_path("connections", conn_id), changes | {"verbatim": True}, if_match=etag)
+
+    lines = ",\n".join(f'  "{field}": {value}' for field, value in before.items())
+    editing.edit(f"the connection {conn_id}", f"{{\n{lines}\n}}\n", ".json", save)
 
 
 @connections.command()
@@ -139,11 +172,15 @@ def test(client: Client, conn_id: str) -> None:
 @connections.command("import")
 @transfer.file_argument
 @click.option("--overwrite", is_flag=True, help="Replace those that exist. By default they are skipped.")
+@transfer.verbatim
 @with_client
-def import_connections(client: Client, file: str, overwrite: bool) -> None:
+def import_connections(client: Client, file: str, overwrite: bool, verbatim: bool) -> None:
     """Import all the connections of a JSON, YAML or .env file, or none. - is standard input."""
     found = exports.connections_in(*transfer.read(file))
-    bodies = [{"connection_id": conn_id, **fields} for conn_id, fields in found.items()]
+    bodies = [
+        transfer.marked({"connection_id": conn_id, **fields}, verbatim=verbatim)
+        for conn_id, fields in found.items()
+    ]
     imported = transfer.create(client, "connection", bodies, "overwrite" if overwrite else "skip")
     transfer.report_import("connection", [*found], imported, "--overwrite")
 

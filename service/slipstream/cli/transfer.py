@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 STREAM = "-"
 file_argument = click.argument("file", type=click.Path(dir_okay=False, allow_dash=True))
+verbatim = click.option(
+    "--verbatim", is_flag=True, help="Store each *** as it is, and not the secret that it may stand for."
+)
 
 
 class TakesNegatives(click.Command):
@@ -39,6 +42,10 @@ def show_values(command: options.F) -> options.F:
     return click.option("--show-values", is_flag=True, help="Show real values, secrets included.")(
         hide(command)
     )
+
+
+def marked(body: Json, *, verbatim: bool) -> Json:
+    return body | {"verbatim": True} if verbatim else body
 
 
 def real(client: Client, collection: str, keys: Sequence[str] | None = None) -> list[Json]:

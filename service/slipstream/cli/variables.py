@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli import names, output, remote, transfer, words
+from slipstream.cli import editing, names, output, remote, transfer, words
 from slipstream.cli.output import say
 from slipstream.cli.remote import named_path, with_client, with_client_only
 from slipstream.core import exports
 from slipstream.core.errors import NotFoundError, SlipstreamError
-from slipstream.core.masking import MASK
+from slipstream.core.masking import MASK, structure_of
 
 if TYPE_CHECKING:
     from slipstream.cli.client import Client
@@ -78,9 +78,10 @@ def get(client: Client, key: str, default: str | None, is_json: bool) -> None:
 @click.argument("value", required=False)
 @click.option("--description", help="By default it stays as it is.")
 @click.option("--json", "-j", "as_json_text", is_flag=True, help="Store it as a JSON string, in quotes.")
+@transfer.verbatim
 @with_client_only
 def set_variable(
-    client: Client, key: str, value: str | None, description: str | None, as_json_text: bool
+    client: Client, key: str, value: str | None, description: str | None, as_json_text: bool, verbatim: bool
 ) -> None:
     """Create or change a variable.
 
@@ -89,13 +90,27 @@ def set_variable(
     if value is None:
         value = transfer.read_value()
     variable = exports.Variable(json.dumps(value) if as_json_text else value, description)
-    transfer.create(client, "variable", [_body(key, variable)], "overwrite")
+    transfer.create(client, "variable", [_body(key, variable, verbatim)], "overwrite")
     say(f"Set the variable {key}.")
 
 
-def _body(key: str, variable: exports.Variable) -> remote.Json:
+def _body(key: str, variable: exports.Variable, verbatim: bool) -> remote.Json:
     described = {} if variable.description is None else {"description": variable.description}
-    return {"key": key, "value": variable.value, **described}
+    return transfer.marked({"key": key, "value": variable.value, **described}, verbatim=verbatim)
+
+
+@variables.command()
+@_key
+@with_client_only
+def edit(client: Client, key: str) -> None:
+    """Edit a variable's real value in $EDITOR, unless somebody else changes it meanwhile."""
+    variable, etag = client.read_to_edit("variables", key)
+
+    def save(text: str) -> None:
+        client.send("PATCH", named_path("variables", key), {"value": text, "verbatim": True}, if_match=etag)
+
+    extension = ".txt" if structure_of(variable["value"]) is None else ".json"
+    editing.edit(f"the variable {key}", variable["value"], extension, save)
 
 
 @variables.command()
@@ -119,11 +134,14 @@ def delete(client: Client, key: str) -> None:
     show_default=True,
     help="What to do about a variable that exists.",
 )
+@transfer.verbatim
 @with_client
-def import_variables(client: Client, file: str, on_existence: str) -> None:
+def import_variables(client: Client, file: str, on_existence: str, verbatim: bool) -> None:
     """Import all the variables of a JSON, YAML or .env file, or none. - is standard input."""
     found = exports.variables_in(*transfer.read(file))
-    imported = transfer.create(client, "variable", [_body(*each) for each in found.items()], on_existence)
+    imported = transfer.create(
+        client, "variable", [_body(*each, verbatim) for each in found.items()], on_existence
+    )
     transfer.report_import("variable", [*found], imported, "-a overwrite")
 
 

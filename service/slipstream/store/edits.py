@@ -179,31 +179,36 @@ async def _edit_instances(
     )
 
 
-async def run_note(db: Db, dag_id: str, run_id: str) -> str | None:
-    note: str | None = await db.fetchval(
-        "SELECT note FROM run WHERE dag_id = $1 AND run_id = $2", dag_id, run_id
-    )
+async def lock_run_note(db: Db, run: int) -> str | None:
+    note: str | None = await db.fetchval("SELECT note FROM run WHERE id = $1 FOR NO KEY UPDATE", run)
     return note
 
 
+async def lock_instance_notes(connection: Connection, instances: Sequence[int]) -> dict[int, str | None]:
+    rows = await connection.fetch(
+        "SELECT id, note FROM task_instance WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", instances
+    )
+    return {row["id"]: row["note"] for row in rows}
+
+
 async def set_run_note(connection: Connection, run: RunRow, note: str | None, actor: str) -> None:
-    async with connection.transaction():
-        await connection.execute("UPDATE run SET note = $2 WHERE id = $1", run.key, note)
-        await log_changes(connection, [Change("note", actor, run.dag_id, "changed", run.key, run.run_id)])
+    """In the transaction of `lock_run_note`."""
+    await connection.execute("UPDATE run SET note = $2 WHERE id = $1", run.key, note)
+    await log_changes(connection, [Change("note", actor, run.dag_id, "changed", run.key, run.run_id)])
 
 
 async def set_instance_notes(
     connection: Connection, instances: Sequence[asyncpg.Record], notes: Sequence[str | None], actor: str
 ) -> None:
-    async with connection.transaction():
-        await connection.execute(
-            "UPDATE task_instance SET note = new.note FROM unnest($1::bigint[], $2::text[]) new(id, note) "
-            "WHERE task_instance.id = new.id",
-            *([row["id"] for row in instances], notes),
-        )
-        await log_changes(
-            connection, [of_instance(Change("note", actor, "", "changed"), row) for row in instances]
-        )
+    """In the transaction of `lock_instance_notes`."""
+    await connection.execute(
+        "UPDATE task_instance SET note = new.note FROM unnest($1::bigint[], $2::text[]) new(id, note) "
+        "WHERE task_instance.id = new.id",
+        *([row["id"] for row in instances], notes),
+    )
+    await log_changes(
+        connection, [of_instance(Change("note", actor, "", "changed"), row) for row in instances]
+    )
 
 
 def of_instance(change: Change, row: asyncpg.Record) -> Change:

@@ -62,6 +62,14 @@ async def read_xcom(db: Db, instance: int, key: str) -> str | None:
     return value
 
 
+async def lock_xcom(db: Db, instance: int, key: str) -> str | None:
+    """Reads it, and holds off other writers until the transaction ends."""
+    value: str | None = await db.fetchval(
+        "SELECT value FROM xcom WHERE instance = $1 AND key = $2 FOR UPDATE", instance, key
+    )
+    return value
+
+
 async def read_small_xcoms(
     db: Db, keys: Sequence[tuple[int, str]], each_bytes: int, all_bytes: int
 ) -> dict[tuple[int, str], tuple[int, str | None]]:

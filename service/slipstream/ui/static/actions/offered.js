@@ -27,14 +27,14 @@ export function dagOffers(dag) {
 }
 
 /** @param {Api["RunResponse"]} run */
-export function runOffers({ dag_id, dag_run_id, state, end_date, note }) {
+export function runOffers({ dag_id, dag_run_id, state, end_date }) {
   const [ref, acts] = [{ dag_id, dag_run_id }, may("operator")];
   return {
     cancel: acts && !end_date && (() => cancelRun(ref)),
     retry: acts && state === "failed" && (() => clear(ref, { onlyFailed: true })),
     clear: acts && (() => clear(ref, { onlyFailed: state === "failed" })),
     markAs: (/** @type {"success" | "failed"} */ to) => acts && state !== to && (() => mark(ref, to)),
-    note: acts && (() => editNote(ref, note)),
+    note: acts && (() => editNote(ref)),
     trigger: acts && (() => triggerLike(ref)),
     remove: acts && state !== "running" && (() => deleteRun(ref)),
   };
@@ -53,6 +53,6 @@ export function taskOffers(ref, task) {
     retry: acts && isUndone && (() => clear(ref, { downstream: true, onlyFailed: true })),
     clear: acts && !isUndone && (() => clear(ref, { downstream: true })),
     markAs: (/** @type {import("./mark.js").State} */ to) => acts && settled !== to && (() => mark(ref, to)),
-    note: acts && task !== null && (() => editNote(ref, task.note)),
+    note: acts && task !== null && (() => editNote(ref)),
   };
 }

@@ -1,23 +1,57 @@
-import { ApiError, call, MASK } from "../lib/api.js";
+import { ApiError, call, callTagged, MASK } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { ofType, watch } from "../lib/live.js";
 import { button, notice, paging, stateMark, table } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
+import { startEditing, withBreaksOf } from "../parts/editing.js";
 import { searched, searchFilter } from "../parts/filters.js";
 import { bound, checkbox, field } from "../parts/forms.js";
 import { toast } from "../parts/toasts.js";
-import { changed, clipped, confirmRemoval, LITERAL, listCard, rowButtons } from "./list.js";
+import {
+  AUDITED,
+  changed,
+  clipped,
+  confirmRemoval,
+  LITERAL,
+  listCard,
+  rowButtons,
+  starsChoice,
+} from "./list.js";
 
-/** @typedef {Api["ConnectionResponse"]} Connection */
+/** @typedef {Api["ConnectionResponse"] & {isRevealed?: boolean}} Connection */
 
 const ALL = "/api/v2/connections";
 const ONE = "/api/v2/connections/{connection_id}";
 const COMMON_TYPES =
   "aws fs ftp generic google_cloud_platform http mysql postgres sftp slack smtp snowflake sqlite ssh trino";
 
-/** @param {Connection} [old] */
-function edit(old) {
+const LABELS = {
+  conn_type: "The type",
+  host: "The host",
+  port: "The port",
+  login: "The login",
+  schema: "The schema",
+  description: "The description",
+  extra: "The extra",
+};
+
+/**
+ * With the real extra. The password is only ever replaced, and is not shown.
+ * @param {string} connection_id
+ * @returns {Promise<import("../lib/api.js").Tagged<Connection>>}
+ */
+async function read(connection_id) {
+  const masked = await callTagged("get", ONE, { connection_id });
+  if (!masked.value.extra?.includes(MASK)) return masked;
+  const keys = [connection_id];
+  const { value, etag } = await callTagged("post", "/api/v2/exports/connections", {}, { keys });
+  return { value: { ...value.connections[0], isRevealed: true }, etag };
+}
+
+/** @param {import("../parts/editing.js").Edit<Connection>} [editing] */
+function edit(editing) {
+  const old = editing?.old;
   const form = {
     connection_id: old?.connection_id ?? "",
     conn_type: old?.conn_type ?? "",
@@ -29,6 +63,7 @@ function edit(old) {
     extra: old?.extra ?? "",
     description: old?.description ?? "",
   };
+  const options = { verbatim: form.extra.includes(MASK) };
   let keepsPassword = !!old?.password;
   const fields = () => ({
     connection_id: form.connection_id.trim(),
@@ -38,7 +73,7 @@ function edit(old) {
     login: form.login || null,
     password: form.password || (keepsPassword ? MASK : null),
     schema: form.schema || null,
-    extra: form.extra.trim() || null,
+    extra: form.extra.trim() ? withBreaksOf(form.extra, old?.extra ?? "") : null,
     description: form.description || null,
   });
   const before = fields();
@@ -52,7 +87,8 @@ function edit(old) {
     /** @type {typeof lastTest} */
     const begun = { of: JSON.stringify(fields()) };
     lastTest = begun;
-    begun.outcome = await call("post", `${ALL}/test`, {}, fields()).catch((error) => {
+    const verbatim = options.verbatim && fields().password !== MASK;
+    begun.outcome = await call("post", `${ALL}/test`, {}, { ...fields(), verbatim }).catch((error) => {
       if (!(error instanceof ApiError)) throw error;
       return { status: false, message: error.message };
     });
@@ -110,21 +146,25 @@ function edit(old) {
     pair(field("Schema", input("schema")), field("Description", h("input", bound(form, "description")))),
     field("Extra", h("textarea.code", { ...bound(form, "extra"), ...LITERAL, rows: 4 }), [
       "A JSON object.",
-      old?.extra?.includes(MASK) && ` Each ${MASK} stays as it is unless you replace it.`,
+      old?.isRevealed && ` ${AUDITED}`,
     ]),
+    starsChoice(options, form.extra, form.password),
     testing(),
+    editing?.conflict(LABELS),
   ];
 
   async function submit() {
     const { connection_id } = fields();
-    if (old) await call("patch", ONE, { connection_id }, changed(before, fields()));
-    else await call("post", ALL, {}, fields());
+    const changes = { ...changed(before, fields()), ...options };
+    if (!editing) await call("post", ALL, {}, { ...fields(), ...options });
+    else if (!(await editing.save((how) => callTagged("patch", ONE, { connection_id }, changes, how))))
+      return false;
     toast(`Saved ${connection_id}.`);
   }
 
   openDialog(old ? "Edit the connection" : "Add a connection", () => ({
     body,
-    confirm: () => (old ? "Save" : "Add"),
+    confirm: () => editing?.confirm() ?? "Add",
     submit,
   }));
 }
@@ -136,7 +176,7 @@ function buttons(connection) {
   const act = () => call("delete", ONE, { connection_id: name });
   return rowButtons(
     name,
-    () => edit(connection),
+    () => startEditing(() => read(name), edit),
     () => confirmRemoval({ kind: "connection", name, effect, act }),
   );
 }

@@ -1,9 +1,11 @@
 // What the lists of settings share: their card, their rows' buttons, and the question before a deletion.
 
+import { MASK } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { queried } from "../lib/router.js";
 import { card, empty, iconButton, loaded, pager, titleCount } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
+import { toggle } from "../parts/forms.js";
 import { toast } from "../parts/toasts.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */
@@ -57,7 +59,7 @@ export function confirmRemoval({ verb = "Delete", kind, name, effect, act }) {
 }
 
 /**
- * The fields that differ. Sending only these keeps masked values, and what somebody else has changed meanwhile.
+ * The fields that differ. Sending only these keeps the others to the letter.
  * @template {object} T
  * @param {T} before
  * @param {T} after
@@ -66,6 +68,17 @@ export function changed(before, after) {
   const entries = Object.entries(after).filter(([name, value]) => value !== Reflect.get(before, name));
   return /** @type {Partial<T>} */ (Object.fromEntries(entries));
 }
+
+/**
+ * Stars in a value may be meant, or may have been copied from where a secret is masked.
+ * @param {{verbatim: boolean}} options
+ * @param {string[]} texts
+ */
+export const starsChoice = (options, ...texts) =>
+  texts.some((text) => text.includes(MASK)) &&
+  toggle(`Store ${MASK} as typed: it stands for no secret`, options, "verbatim");
+
+export const AUDITED = "Secrets are shown as they are. The audit log records that you have read them.";
 
 /** For a field that holds a name, which a phone must not correct. */
 export const LITERAL = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };

@@ -1,6 +1,6 @@
 // Pools, and the tasks that hold one or wait for it.
 
-import { call, RUN } from "../lib/api.js";
+import { call, callTagged, RUN } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { counted, figure, took } from "../lib/format.js";
 import { ofType, watch } from "../lib/live.js";
@@ -8,6 +8,7 @@ import { linkOf, linkTo, queried } from "../lib/router.js";
 import { may } from "../lib/session.js";
 import { button, card, empty, facts, loaded, pager, paging, stateBadge, table } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
+import { startEditing } from "../parts/editing.js";
 import { searched, searchFilter, segmentFilter } from "../parts/filters.js";
 import { bound, checkbox, field } from "../parts/forms.js";
 import { runName, taskName } from "../parts/runs.js";
@@ -21,8 +22,12 @@ const ONE = "/api/v2/pools/{pool_name}";
 const NO_LIMIT = -1;
 const concernsUse = ofType("pool", "task", "run");
 
-/** @param {Pool} [old] */
-function edit(old) {
+/** @param {Pool} pool */
+const change = ({ name }) => startEditing(() => callTagged("get", ONE, { pool_name: name }), edit);
+
+/** @param {import("../parts/editing.js").Edit<Pool>} [editing] */
+function edit(editing) {
+  const old = editing?.old;
   let hasLimit = old?.slots !== NO_LIMIT;
   const form = {
     name: old?.name ?? "",
@@ -46,12 +51,15 @@ function edit(old) {
         hasLimit = !checked;
       }),
       field("Description", h("input", bound(form, "description"))),
+      editing?.conflict({ slots: "The number of slots", description: "The description" }),
     ],
-    confirm: () => (old ? "Save" : "Add"),
+    confirm: () => editing?.confirm() ?? "Add",
     async submit() {
       const name = old?.name ?? form.name.trim();
-      if (old) await call("patch", ONE, { pool_name: name }, changed(before, fields()));
-      else await call("post", ALL, {}, { name, ...fields() });
+      const changes = changed(before, fields());
+      if (!editing) await call("post", ALL, {}, { name, ...fields() });
+      else if (!(await editing.save((how) => callTagged("patch", ONE, { pool_name: name }, changes, how))))
+        return false;
       toast(`Saved ${name}.`);
     },
   }));
@@ -106,7 +114,11 @@ const PoolList = component((self) => {
               title: "Actions",
               class: "tools",
               show: (pool) =>
-                rowButtons(pool.name, () => edit(pool), pool.name !== "default_pool" && (() => remove(pool))),
+                rowButtons(
+                  pool.name,
+                  () => change(pool),
+                  pool.name !== "default_pool" && (() => remove(pool)),
+                ),
             },
           ],
           page.pools,
@@ -169,7 +181,7 @@ const OnePool = component((/** @type {import("../lib/dom.js").Self<{name: string
     loaded(pool, (found) => [
       card(
         name,
-        may("operator") && button("Edit", { icon: "edit", onclick: () => edit(found) }),
+        may("operator") && button("Edit", { icon: "edit", onclick: () => change(found) }),
         h(
           ".padded",
           null,

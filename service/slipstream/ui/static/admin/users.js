@@ -1,10 +1,11 @@
-import { call } from "../lib/api.js";
+import { call, callTagged } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { ofType, watch } from "../lib/live.js";
 import { linkTo } from "../lib/router.js";
 import { session } from "../lib/session.js";
 import { button, notice, paging, table, time } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
+import { startEditing } from "../parts/editing.js";
 import { searched, searchFilter } from "../parts/filters.js";
 import { bound, field, select } from "../parts/forms.js";
 import { toast } from "../parts/toasts.js";
@@ -75,7 +76,11 @@ function add() {
 }
 
 /** @param {Api["Account"]} account */
-function edit({ username, role }) {
+const change = ({ username }) => startEditing(() => callTagged("get", ONE, { username }), edit);
+
+/** @param {import("../parts/editing.js").Edit<Api["Account"]>} editing */
+function edit(editing) {
+  const { username, role } = editing.old;
   const form = { role, password: "" };
   openDialog(`Edit ${username}`, () => ({
     body: () => [
@@ -90,11 +95,12 @@ function edit({ username, role }) {
       ),
       form.password &&
         notice("warning", `This ends all of ${isMe(username) ? "your" : "their"} logins and tokens.`),
+      editing.conflict({ role: "The role" }),
     ],
-    confirm: () => "Save",
+    confirm: () => editing.confirm(),
     async submit() {
       const changes = { role: form.role === role ? null : form.role, password: form.password || null };
-      await call("patch", ONE, { username }, changes);
+      if (!(await editing.save((how) => callTagged("patch", ONE, { username }, changes, how)))) return false;
       toast(`Saved ${username}.`);
     },
   }));
@@ -147,7 +153,7 @@ export const Users = component((self) => {
               show: (user) =>
                 rowButtons(
                   user.username,
-                  () => edit(user),
+                  () => change(user),
                   () => remove(user),
                 ),
             },

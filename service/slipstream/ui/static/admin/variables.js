@@ -1,13 +1,23 @@
-import { call, MASK } from "../lib/api.js";
+import { call, callTagged, MASK } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { ofType, watch } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { button, iconButton, notice, paging, table, verbatim } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
+import { startEditing, tellRefusal, withBreaksOf } from "../parts/editing.js";
 import { searched, searchFilter } from "../parts/filters.js";
 import { bound, field } from "../parts/forms.js";
 import { toast } from "../parts/toasts.js";
-import { changed, clipped, confirmRemoval, LITERAL, listCard, rowButtons } from "./list.js";
+import {
+  AUDITED,
+  changed,
+  clipped,
+  confirmRemoval,
+  LITERAL,
+  listCard,
+  rowButtons,
+  starsChoice,
+} from "./list.js";
 
 const ALL = "/api/v2/variables";
 const ONE = "/api/v2/variables/{variable_key}";
@@ -23,14 +33,51 @@ function isBrokenJson(text) {
   }
 }
 
-/** @param {Api["VariableResponse"]} [old] */
-function edit(old) {
+/** @typedef {Api["VariableResponse"] & {isRevealed?: boolean}} Variable */
+
+/** @param {string} key */
+async function reveal(key) {
+  const { value, etag } = await callTagged("post", "/api/v2/exports/variables", {}, { keys: [key] });
+  return { value: { ...value.variables[0], isRevealed: true }, etag };
+}
+
+/**
+ * A value that is hidden whole is usually replaced and not edited, so it is revealed only on request.
+ * @param {string} variable_key
+ * @returns {Promise<import("../lib/api.js").Tagged<Variable>>}
+ */
+async function read(variable_key) {
+  const masked = await callTagged("get", ONE, { variable_key });
+  const { value } = masked.value;
+  return value !== MASK && value.includes(MASK) ? reveal(variable_key) : masked;
+}
+
+/** @param {import("../parts/editing.js").Edit<Variable>} [editing] */
+function edit(editing) {
+  const old = editing?.old;
   // Stars that could be typed after would be stored with what was typed.
-  const isHidden = old?.value === MASK;
-  const value = isHidden ? "" : (old?.value ?? "");
-  const form = { key: old?.key ?? "", value, description: old?.description ?? "" };
-  const fields = () => ({ ...form, description: form.description || null });
-  const before = fields();
+  let isHidden = old?.value === MASK && !old.isRevealed;
+  let isRevealed = !!old?.isRevealed;
+  const form = {
+    key: old?.key ?? "",
+    value: isHidden ? "" : (old?.value ?? ""),
+    description: old?.description ?? "",
+  };
+  const options = { verbatim: form.value.includes(MASK) };
+  const before = { ...form, description: form.description || null };
+  const fields = () => ({
+    ...form,
+    value: withBreaksOf(form.value, before.value),
+    description: form.description || null,
+  });
+
+  async function show() {
+    const { value } = (await reveal(form.key)).value;
+    before.value = value;
+    form.value ||= value;
+    [isHidden, isRevealed, options.verbatim] = [false, true, value.includes(MASK)];
+  }
+
   openDialog(old ? "Edit the variable" : "Add a variable", () => ({
     body: () => [
       field("Key", h("input", { ...bound(form, "key"), ...LITERAL, required: true, disabled: !!old })),
@@ -42,18 +89,23 @@ function edit(old) {
           rows: 8,
           placeholder: isHidden && "Hidden. Leave empty to keep it.",
         }),
-        old &&
-          value.includes(MASK) &&
-          `Each ${MASK} stands for a secret, which stays as it is unless you replace it.`,
+        isRevealed && AUDITED,
       ),
+      isHidden &&
+        !form.value &&
+        h(".row", null, button("Reveal", { onclick: () => show().catch(tellRefusal) })),
+      starsChoice(options, form.value),
       isBrokenJson(form.value) && notice("warning", "This is not valid JSON. It can be saved as plain text."),
       field("Description", h("input", bound(form, "description"))),
+      editing?.conflict({ value: "The value", description: "The description" }),
     ],
-    confirm: () => (old ? "Save" : "Add"),
+    confirm: () => editing?.confirm() ?? "Add",
     async submit() {
       const key = old?.key ?? form.key.trim();
-      if (old) await call("patch", ONE, { variable_key: key }, changed(before, fields()));
-      else await call("post", ALL, {}, { ...fields(), key });
+      const changes = { ...changed(before, fields()), ...options };
+      if (!editing) await call("post", ALL, {}, { ...fields(), key, ...options });
+      else if (!(await editing.save((how) => callTagged("patch", ONE, { variable_key: key }, changes, how))))
+        return false;
       toast(`Saved ${key}.`);
     },
   }));
@@ -75,7 +127,7 @@ function buttons(variable) {
   const act = () => call("delete", ONE, { variable_key: name });
   return rowButtons(
     name,
-    () => edit(variable),
+    () => startEditing(() => read(name), edit),
     () => confirmRemoval({ kind: "variable", name, effect, act }),
   );
 }

@@ -104,6 +104,26 @@ export const parseExactly = (text) => parseKeeping(text, (value, source) => Stri
  * @returns {Promise<Answer<R, M>>}
  */
 export async function call(method, route, values, body, parse = parseJson) {
+  return (await callTagged(method, route, values, body, { parse })).value;
+}
+
+/**
+ * @template T
+ * @typedef {{value: T, etag: string | null}} Tagged
+ */
+
+/**
+ * Like `call`, and also gives the answer's ETag. With `ifMatch`, a change to an outdated value gives 412.
+ * @template {keyof Routes} R
+ * @template {"get" | "post" | "put" | "patch" | "delete"} M
+ * @param {M} method
+ * @param {R} route
+ * @param {Values} [values]
+ * @param {Sent<R, M>} [body]
+ * @param {{ifMatch?: string | null, parse?: typeof parseJson}} options
+ * @returns {Promise<Tagged<Answer<R, M>>>}
+ */
+export async function callTagged(method, route, values, body, { ifMatch, parse = parseJson } = {}) {
   // A browser reads these as folders however they are escaped, and so would call another route.
   const dots = [...route.matchAll(/\{(\w+)\}/g)].some(([, name]) => /^\.\.?$/.test(String(values?.[name])));
   if (dots) throw new ApiError(422, "a browser cannot ask for the name . or ..; use the command line");
@@ -111,7 +131,11 @@ export async function call(method, route, values, body, parse = parseJson) {
   try {
     response = await fetch(urlOf(route, values), {
       method: method.toUpperCase(),
-      headers: { Accept: "application/json", "Content-Type": "application/json" },
+      headers: {
+        Accept: "application/json",
+        "Content-Type": "application/json",
+        ...(ifMatch && { "If-Match": ifMatch }),
+      },
       body: body && JSON.stringify(body),
     });
     text = await response.text();
@@ -122,5 +146,5 @@ export async function call(method, route, values, body, parse = parseJson) {
   const answer = response.headers.get("Content-Type")?.startsWith("application/json") ? parse(text) : null;
   if (!response.ok)
     throw new ApiError(response.status, answer?.detail ?? `the answer was ${response.status}`);
-  return answer;
+  return { value: answer, etag: response.headers.get("ETag") };
 }
