@@ -63,8 +63,8 @@ def new_id():
     return job_id(NOON, os.urandom(10))
 
 
-def task_job(code, task_id="t", run=RUN):
-    task = TryInfo(task_id=task_id, map_index=-1, try_number=1, max_tries=0, start_date=NOON)
+def task_job(code, task_id="t", run=RUN, **of_try):
+    task = TryInfo(task_id=task_id, map_index=-1, try_number=1, max_tries=0, start_date=NOON, **of_try)
     return TaskJob(id=new_id(), code=code, run=run, task=task)
 
 
@@ -181,8 +181,8 @@ class Rig:
         assert isinstance(parsed, Parsed), parsed
         return Code(parsed.program, self.snapshot())
 
-    def submit(self, code):
-        self.executor.submit(job := task_job(code))
+    def submit(self, code, **of_try):
+        self.executor.submit(job := task_job(code, **of_try))
         return job
 
     async def start(self, body, **options):

@@ -1,8 +1,6 @@
 """What a parse finds: DAGs or a problem, whether the file is plain, and what may stay warm."""
 
 import asyncio
-import sysconfig
-from pathlib import Path
 
 from slipstream.core.jobs import Problem, TimetableJob
 from slipstream.core.schedules import Manual
@@ -137,36 +135,6 @@ async def test_the_parent_of_many_parses_gives_the_same_preloads_as_the_root(rig
     assert "slipstream.sdk.decorators" in before[0]
     assert "_strptime" in before[1]
     assert await preloads() == before
-
-
-async def test_libraries_that_a_parent_would_get_wrong_are_not_preloaded(rig, tmp_path):
-    user_base, shared = tmp_path / "user", tmp_path / "shared"
-    installed = Path(sysconfig.get_path("purelib", "posix_user", {"userbase": user_base}))
-    for folder, name, content in [
-        (installed, "calm", ""),
-        (
-            installed,
-            "threaded",
-            "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()",
-        ),
-        (installed, "needs_local", "import helper"),
-        (shared, "edited", "import calm"),
-    ]:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{name}.py").write_text(content)
-    rig.write("helper.py", "")
-    rig.start_server(PYTHONUSERBASE=str(user_base), PYTHONPATH=f"{installed}:{shared}")
-    expected = {
-        "import calm": (True, {"calm"}),
-        "import calm, threaded": (False, {"calm"}),
-        "import needs_local": (False, set()),
-        "import edited": (False, {"calm"}),
-        "os.environ['MODE'] = 'x'\nimport calm": (False, set()),
-    }
-    programs = await parse_all(rig, [dag_file(top=top) for top in expected])
-    names = {"calm", "threaded", "needs_local", "edited", "helper"}
-    found = [(program.plain, names.intersection(program.preload)) for program in programs]
-    assert found == list(expected.values())
 
 
 async def test_a_users_timetable_answers_in_a_process_with_a_time_limit(rig):

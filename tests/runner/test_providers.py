@@ -74,6 +74,7 @@ def site(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONUSERBASE", str(base))
     monkeypatch.setenv("PYTHONPATH", str(folder))
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("SLIPSTREAM_PRELOAD", "airflow.providers.acme,acme_driver")
     monkeypatch.setenv("AIRFLOW_CONN_SHOP", "acme://up")
     return Site(folder)
 
@@ -173,21 +174,3 @@ async def test_a_connection_is_tested_within_a_limit_and_its_password_is_masked(
     assert not (await tried(host="down")).works
     assert "`slipstream providers add other`" in (await tried(conn_type="other")).message
     assert (await tried(0.5, host="silent")).cause == "it did not finish within 0.5 s"
-
-
-@pytest.mark.parametrize(
-    ("other_task", "is_tuned"),
-    [
-        ("import json, jinja2, not_installed", False),
-        ("os.environ['OMP_NUM_THREADS'] = '1'", True),
-        ("sys.path.insert(0, '/opt/vendor')", True),
-        ("import helper", True),
-    ],
-)
-async def test_numpy_is_imported_ahead_unless_a_task_of_the_file_may_set_it_up(rig, other_task, is_tuned):
-    rig.write("helper.py", "")
-    top = f"def other_task(): {other_task}"
-    body = "warm = 'numpy' in sys.modules\nimport numpy\nreturn [warm, numpy.random.random()]"
-    found = await results(rig, await rig.code(dag_file(body, top=top)), 5)
-    assert any(warm for warm, _ in found) != is_tuned
-    assert len({number for _, number in found}) == 5

@@ -69,18 +69,6 @@ async def test_tracebacks_and_getsource_show_the_pinned_text(rig):
     assert "1 / 0  # as it was" in log
 
 
-async def test_functions_of_a_dag_file_can_go_to_a_process_pool(rig):
-    rig.write("late.py", "FACTOR = 3")
-    body = """
-        import multiprocessing
-        with multiprocessing.get_context("fork").Pool(2) as pool:
-            return sum(pool.map(scale, range(5)))
-    """
-    top = "def scale(n):\n    import late\n    return n * late.FACTOR"
-    outcome, _ = await rig.run(await rig.code(dag_file(body, top=top), file="team a/my.dag-v1.py"))
-    assert outcome.xcoms == {"return_value": "30"}
-
-
 async def test_files_are_decoded_as_python_decodes_them(rig):
     source = dag_file("print('café')")
     for content in (

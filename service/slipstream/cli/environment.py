@@ -10,7 +10,7 @@ from slipstream.core.airflow_config import is_honoured, variable_name
 from slipstream.core.conf import TRUST_VARIABLE
 from slipstream.core.disk import in_airflow_home
 from slipstream.core.errors import SlipstreamError
-from slipstream.core.settings import Settings
+from slipstream.core.settings import PRELOAD_VARIABLE, START_METHOD_VARIABLE, Settings
 
 log = structlog.get_logger()
 
@@ -27,6 +27,8 @@ class Surroundings:
     """Making one sets an AIRFLOW__* variable for each key of the file that counts, unless it is set."""
 
     trusts_trigger_text = False
+    preload: tuple[str, ...] = ()
+    start_method: str | None = None
 
     def __init__(self, config: Path | None) -> None:
         config = config or in_airflow_home("airflow.cfg")
@@ -57,12 +59,13 @@ class Surroundings:
             "AIRFLOW__CORE__DAGS_FOLDER": settings.dags,
             "AIRFLOW__CORE__PLUGINS_FOLDER": settings.plugins,
         }
-        return self.inherited() | self._trust() | {name: str(value) for name, value in ours.items() if value}
+        return self.inherited() | self._shared() | {name: str(value) for name, value in ours.items() if value}
 
     def inherited(self) -> dict[str, str]:
         """Only the server says whether triggers are trusted, so a worker's own variable is left out."""
         withheld = (*_OWN_SECRETS, TRUST_VARIABLE)
-        return {name: value for name, value in os.environ.items() if name not in withheld}
+        chosen = {START_METHOD_VARIABLE: self.start_method} if self.start_method else {}
+        return {name: value for name, value in os.environ.items() if name not in withheld} | chosen
 
     def for_workers(self, base_url: str) -> tuple[dict[str, str], tuple[str, ...]]:
         """With the secrets in it. A worker has no airflow.cfg, so that file's keys go as variables."""
@@ -76,11 +79,13 @@ class Surroundings:
             for name, value in (of_file | dict(os.environ)).items()
             if name.startswith(_FOR_WORKERS) and not name.startswith(_NOT_FOR_WORKERS)
         }
-        ours = self._trust() | {"SLIPSTREAM_BASE_URL": base_url}
+        ours = self._shared() | {"SLIPSTREAM_BASE_URL": base_url}
         return shared | ours, tuple(airflow_config.secrets_of(shared, {}))
 
-    def _trust(self) -> dict[str, str]:
-        return {TRUST_VARIABLE: "true"} if self.trusts_trigger_text else {}
+    def _shared(self) -> dict[str, str]:
+        """The settings that hold for tasks on every host."""
+        trust = {TRUST_VARIABLE: "true"} if self.trusts_trigger_text else {}
+        return trust | ({PRELOAD_VARIABLE: ",".join(self.preload)} if self.preload else {})
 
 
 def _read(path: Path) -> airflow_config.Sections:

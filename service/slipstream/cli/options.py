@@ -49,6 +49,12 @@ parallelism = setting(
     show_default="4 per CPU, as memory allows",
     help="How many tasks may run at once.",
 )
+start_method = setting(
+    "--start-method",
+    type=click.Choice(["fork", "spawn"]),
+    show_default="fork on Linux, else spawn",
+    help="Whether a task's process is a copy of a waiting one, or a new interpreter.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and ask nothing.")
 
 
@@ -87,6 +93,14 @@ def _read_airflow_config(
     from slipstream.cli.environment import Surroundings
 
     return Surroundings(path)
+
+
+def _read_modules(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, ...]:
+    names = tuple((text or "").replace(",", " ").split())
+    for name in names:
+        if not all(part.isidentifier() for part in name.split(".")):
+            raise click.BadParameter(f"{name!r} is not the name of a module; write it as you would import it")
+    return names
 
 
 _LOADING = (
@@ -141,6 +155,13 @@ _LOADING = (
         is_flag=True,
         help="Let a run's conf add code and options to the templated commands and SQL of every DAG.",
     ),
+    setting(
+        "--preload",
+        metavar="MODULES",
+        callback=_read_modules,
+        help="Libraries, with commas between, that are safe to import once for many tasks.",
+    ),
+    start_method,
 )
 
 
@@ -151,6 +172,8 @@ def loading(command: Callable[..., Any]) -> Callable[..., Any]:
     def with_loading(**given: Any) -> Any:
         given["surroundings"] = given.pop("airflow_config")
         given["surroundings"].trusts_trigger_text = given.pop("trust_trigger_text")
+        given["surroundings"].preload = given.pop("preload")
+        given["surroundings"].start_method = given.pop("start_method")
         chosen = Loading(*(given.pop(name) for name in Loading._fields))
         return command(loading=chosen, **given)
 

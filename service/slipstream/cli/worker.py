@@ -18,6 +18,7 @@ from slipstream.core.errors import SlipstreamError
     help="A folder of this worker's own, for code and for logs on their way.",
 )
 @options.parallelism
+@options.start_method
 @setting("--queues", default="default", help="The queues that it serves, with commas between.")
 @setting("--server-url", required=True, callback=options.check_url, help="Where it reaches the server.")
 @setting("--worker-token", required=True, callback=options.check_token, help="The same as the server's.")
@@ -27,6 +28,7 @@ def worker(
     *,
     home: Path,
     parallelism: int,
+    start_method: str | None,
     queues: str,
     server_url: str,
     worker_token: str,
@@ -48,6 +50,7 @@ def worker(
     if not (attempt or served):
         raise click.BadParameter("name at least one", param_hint="--queues")
     surroundings = Surroundings(None)
+    surroundings.start_method = start_method
     post = Post(
         home=home.expanduser().absolute(),
         slots=1 if attempt else parallelism,

@@ -333,6 +333,7 @@ def task_job(run: Run, instance: Instance, attempt: str) -> TaskJob:
         resumed=instance.resuming,
         watching=watching,
         shares_process=run.spec.reuse_process and not watching,
+        execution_timeout=None if watching else instance.task.execution_timeout,
     )
     log = instance.log if instance.resuming else None
     return TaskJob(id=attempt, code=run.code, run=carried(run.info), task=task, log=log)

@@ -19,15 +19,19 @@ class Message(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
 
 
 class Program(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a parse found out about executing one DAG file. Paths are relative to the DAG folder."""
+    """What a parse found out about executing one DAG file. Paths are relative to the DAG folder.
+
+    None means not known. A supervisor that has run across an upgrade drops the fields that are new to it.
+    """
 
     file: str
     sources: dict[str, str]  # the file and the local modules that it imported: path -> digest
     plain: bool = False  # executing it again could give nothing new
     plain_given_settings: bool = False  # the same, unless a variable or connection that it reads has changed
     preload: tuple[str, ...] = ()  # installed modules that a warm parent should hold
-    sets_environment: bool = False  # so what it imports after that must not be imported ahead
-    shares_numerics: bool = False  # its parent may import numpy and pandas once a task has
+    changes_import_settings: bool | None = None  # `sys.path`, or a variable that libraries read at import
+    preloads_late_imports: bool = False  # its parent may also import the fork-safe libraries that tasks do
+    maybe_written: tuple[str, ...] | None = None  # those of `sources` that its tasks may write
     unpacked_in: bytes | None = None  # on a worker: the folder that holds its version's `dags` and `plugins`
     server_folders: tuple[bytes, bytes] = (b"", b"")  # and where the server has those two
 
@@ -65,6 +69,7 @@ class TryInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     resumed: bool = False  # this try has waited; `FetchResume` tells where it left off
     watching: bool = False  # run its trigger, rather than the task
     shares_process: bool = False  # with other tasks of its run
+    execution_timeout: float | None = None
 
 
 # Jobs. An id is a UUID that is never used again.
@@ -241,6 +246,14 @@ class FindRuns(Message, frozen=True, kw_only=True):
     newest: int | None = None  # only so many of the newest
 
 
+class WasTaskRunning(Message, frozen=True, kw_only=True):
+    """`Reply.found`: whether a task that could have written a file for this run was running at that time."""
+
+    dag_id: str
+    run_id: str
+    at: datetime
+
+
 class FindDag(Message, frozen=True, kw_only=True):
     """`Reply.dag`, which is None if there is no such DAG."""
 
@@ -361,6 +374,7 @@ class Reply(Message, frozen=True, kw_only=True):
     runs: tuple[RunInfo, ...] = ()
     conflict: bool = False
     rejoined: bool = False
+    found: bool = False
     states: tuple[StateRow, ...] = ()
     dag: DagFacts | None = None
     answer: Answer | None = None

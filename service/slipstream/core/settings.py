@@ -1,5 +1,6 @@
 """What a server was started with."""
 
+import sys
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Literal
@@ -11,7 +12,14 @@ from slipstream.core.stations import ExecutorName
 
 PLUGINS = ".plugins"  # the plugins folder's name in a version of the code; no hidden folder is part of one
 TEST_MODE_VARIABLE = "AIRFLOW_TEST_MODE"  # "True" for the context's `test_mode`
+PRELOAD_VARIABLE = "SLIPSTREAM_PRELOAD"  # modules, with commas between
+START_METHOD_VARIABLE = "SLIPSTREAM_START_METHOD"
 IMPORT_PATH_VARIABLE = "SLIPSTREAM_TRIAL_IMPORT_PATH"  # further folders that a trial's files import from
+
+
+def start_method(chosen: str) -> str:
+    """On macOS the system's libraries, such as those for DNS and proxies, abort in a forked child."""
+    return chosen or ("fork" if sys.platform == "linux" else "spawn")
 
 
 class Remote(Struct, frozen=True, kw_only=True):

@@ -14,6 +14,7 @@ from slipstream.core.jobs import Call, Job, Message, Program, Reply, Result
 RUNNER_FOLDER = "runner"  # below the home, and private to its user
 SOCKET_NAME = "socket"
 LOCK_NAME = "lock"  # which the supervisor holds for as long as it lives
+THREAD_SECONDS = 5  # how long a process waits for the threads that its task has left
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # a supervisor that cannot start for these exits with their number
 
 
@@ -127,6 +128,7 @@ class ImportAhead(Message, frozen=True, kw_only=True):
 
 class Fork(Message, frozen=True, kw_only=True):
     spare: bool  # no job is waiting for it
+    spawns: bool = False  # the child is to start a new interpreter
 
 
 class Dismiss(Message, frozen=True):
@@ -153,15 +155,26 @@ class Dial(Message, frozen=True):
 
 
 class Deadline(Message, frozen=True, kw_only=True):
-    seconds: float | None
+    seconds: float
 
 
-class Leaving(Message, frozen=True):
-    """An interrupted task has called its callbacks. It may overtake a long report."""
+class Leaving(Message, frozen=True, kw_only=True):
+    """A task has called its callbacks, and now waits for its threads. It may overtake a long report."""
+
+    was_interrupted: bool
 
 
-class Outdated(Message, frozen=True):
-    """It has not begun its job, and leaves: it holds DAGs that were made from settings as they once were."""
+class Outdated(Message, frozen=True, kw_only=True):
+    """The process has not begun its task, because what it inherited could give a wrong result."""
+
+    reason: str
+    is_stale: bool = False  # and so is its parent, for every job
+
+
+class CannotPreload(Message, frozen=True, kw_only=True):
+    """From a parent, before it exits: the import failed, or left something that children must not share."""
+
+    module: str
 
 
 class Report(Message, frozen=True, kw_only=True):
@@ -175,7 +188,7 @@ class Report(Message, frozen=True, kw_only=True):
 FromServer = Hello | Carries | Job | Stop | StopTasks | Lease | CallRoll | Committed | Answered
 ToServer = Roll | Ended | Asked
 ToProcess = Job | Warm | ImportAhead | Fork | Dismiss | Hide | Reply
-FromProcess = Forked | Exited | Dial | Deadline | Leaving | Outdated | Report | Hide | Call
+FromProcess = Forked | Exited | Dial | Deadline | Leaving | Outdated | CannotPreload | Report | Hide | Call
 
 M = TypeVar("M")
 

@@ -13,16 +13,19 @@ from slipstream.runner.forking import import_lock_users
 _LINK_FD = 3
 
 
-def main(home: str, dags: str, cwd: str, open_files: str) -> None:
+def main(home: str, dags: str, cwd: str, open_files: str, role: str = "root") -> None:
+    """In spawn mode the root starts this module again for each job, with the role "job"."""
     gc.disable()  # collecting would leave holes in pages, and children copy each page that they fill
-    os.setsid()  # here, because `posix_spawn` cannot do it in conda's and uv's builds of Python
     os.set_inheritable(_LINK_FD, False)
-    os.chdir("/")
-    with suppress(OSError):  # it may have been deleted since the server started
-        os.chdir(cwd)
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (int(open_files), resource.getrlimit(resource.RLIMIT_NOFILE)[1])
-    )
+    spawn_command = [*sys.orig_argv, "job"]
+    if role == "root":
+        if os.getsid(0) != os.getpid():  # `posix_spawn` cannot do this in conda's and uv's builds of Python
+            os.setsid()
+        os.chdir("/")
+        with suppress(OSError):  # it may have been deleted since the server started
+            os.chdir(cwd)
+        hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (int(open_files), hard_limit))
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(
@@ -36,13 +39,16 @@ def main(home: str, dags: str, cwd: str, open_files: str) -> None:
 
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
 
-    from slipstream.runner import processes
-    from slipstream.runner.parent import serve_as_root
+    from slipstream.runner import parent, process_pools, processes
 
-    # Every fork inherits both, so they cost a task nothing.
+    process_pools.set_up()
+    workspace = parent.open_workspace(_LINK_FD, dags, f"{home}/code")
+    if role == "job":
+        parent.serve_one_job(workspace)
+    # Every child inherits both, so they cost a task nothing.
     processes.take_mark()
     processes.go_first_when_memory_runs_out()
-    serve_as_root(_LINK_FD, dags, f"{home}/code")
+    parent.serve_as_root(workspace, spawn_command)
 
 
 if __name__ == "__main__":

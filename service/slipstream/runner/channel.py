@@ -31,5 +31,5 @@ class RunnerChannel:
         self.on_use(path)
         return self.sources.read(path)
 
-    def set_deadline(self, seconds: float | None) -> None:
+    def set_deadline(self, seconds: float) -> None:
         self.line.send(Deadline(seconds=seconds))

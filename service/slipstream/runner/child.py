@@ -1,9 +1,7 @@
 """A process that does one job, or several tasks of a run that shares its processes."""
 
-import atexit
 import faulthandler
 import gc
-import logging
 import os
 import signal
 import sys
@@ -29,38 +27,41 @@ from slipstream.core.jobs import (
     file_of,
 )
 from slipstream.core.words import storable
-from slipstream.runner import processes
+from slipstream.runner import libraries, processes, shutdown
+from slipstream.runner.import_log import preload_list
 from slipstream.runner.parse import load
 from slipstream.runner.problems import problem_of
 from slipstream.runner.reuse import Baseline
-from slipstream.runner.workspace import Workspace
+from slipstream.runner.workspace import PreloadedTooEarlyError, Workspace
 from slipstream.sdk import execution, interruptions, masking
 
 _DESCRIPTORS_CLOSED_EARLY = 256  # any above these close a moment later, with the process
-_LOG_HANDLERS: list[object] = logging._handlerList  # type: ignore[attr-defined]
-_OWN_LOG_HANDLERS = list(_LOG_HANDLERS)
+_NEEDS_OWN_IMPORTS = "The DAG file has changed sys.path, or a variable that a preloaded library reads"
 
 
 def run_job(workspace: Workspace, job: Job) -> None:
     """Returns when the process has nothing left to do but exit."""
     processes.adopt_orphans()
     gc.enable()
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
+    workspace.preloaded.reset_after_fork()
     if _declines(workspace):
         return
-    if isinstance(job, TaskJob) and job.task.shares_process:
-        _attempt_many(workspace, job)
-    elif isinstance(job, (TaskJob, CallbackJob)):
-        _attempt(workspace, job, None)
-    else:
-        _inquire(workspace, job)
+    try:
+        if isinstance(job, TaskJob) and job.task.shares_process:
+            _attempt_many(workspace, job)
+        elif isinstance(job, (TaskJob, CallbackJob)):
+            _attempt(workspace, job, None)
+        else:
+            _inquire(workspace, job)
+    except PreloadedTooEarlyError:
+        shutdown.flush_output()
+        workspace.channel.line.send(wire.Outdated(reason=_NEEDS_OWN_IMPORTS))
 
 
 def _declines(workspace: Workspace) -> bool:
-    if is_outdated := workspace.is_outdated():
-        workspace.channel.line.send(wire.Outdated())
-    return is_outdated
+    if declined := workspace.reason_to_decline():
+        workspace.channel.line.send(declined)
+    return declined is not None
 
 
 def _attempt_many(workspace: Workspace, job: TaskJob) -> None:
@@ -68,7 +69,7 @@ def _attempt_many(workspace: Workspace, job: TaskJob) -> None:
     while _attempt(workspace, job, baseline):
         workspace.forget_code()
         if not isinstance(order := workspace.channel.line.receive(), TaskJob) or _declines(workspace):
-            _wind_down()
+            shutdown.shut_down()
             return
         job = order
 
@@ -78,23 +79,24 @@ def _attempt(workspace: Workspace, job: TaskJob | CallbackJob, baseline: Baselin
     pid, line = os.getpid(), workspace.channel.line
     outcome, callbacks = _execute(workspace, job)
     if os.getpid() != pid:  # the user's code forked, and the copy has found its way back here
-        _flush()
+        shutdown.flush_output()
         os._exit(outcome.state == "failed")
     if outcome.error:
         outcome = replace(outcome, error=masking.known.mask(storable(outcome.error), shortened=True))
-    imported = workspace.late_imports.of_task()
+    imported = _late_imports(workspace) if job.code.program.preloads_late_imports else ()
     report = wire.Report(result=outcome, callbacks_follow=callbacks is not None, imported=imported)
-    if may_linger := bool(callbacks) or outcome.state == "failed" or not _is_alone():
+    has_exit_work = not _is_alone() or shutdown.has_exit_handlers()
+    if may_linger := bool(callbacks) or outcome.state == "failed" or has_exit_work:
         line.send(report)
     if callbacks:
         callbacks()
     if baseline and outcome.state != "failed" and os.getpid() == pid and _is_alone() and baseline.restore():
-        _flush()
+        shutdown.flush_output()
         line.send(replace(report, stays=True))
         return True
-    if may_linger and interruptions.was_interrupted:  # its threads may still be at the work that was to stop
-        line.send(wire.Leaving())
-    _wind_down()
+    if may_linger:
+        line.send(wire.Leaving(was_interrupted=interruptions.was_interrupted))
+    shutdown.shut_down()
     if not may_linger:
         # What is left of the exit cannot be told from being gone, so the next task need not wait for it.
         os.closerange(line.fd + 1, _DESCRIPTORS_CLOSED_EARLY)
@@ -102,9 +104,17 @@ def _attempt(workspace: Workspace, job: TaskJob | CallbackJob, baseline: Baselin
     return False
 
 
+def _late_imports(workspace: Workspace) -> tuple[str, ...]:
+    """The libraries that the task has had to import, and that its fork server could import instead."""
+    log = workspace.import_log
+    return preload_list(filter(libraries.library_of, log.preloadable())) if log.imports else ()
+
+
 def _execute(workspace: Workspace, job: TaskJob | CallbackJob) -> tuple[Outcome, Callable[[], None] | None]:
     try:
-        dag = workspace.load(job.code, job.run.dag_id)
+        dag = workspace.load(job.code, job.run.dag_id, job.run)
+    except PreloadedTooEarlyError:
+        raise
     except BaseException as error:
         problem = problem_of(error, workspace.sources, job.code.program.file)
         print(problem.traceback, file=sys.stderr)
@@ -129,13 +139,20 @@ def _inquire(workspace: Workspace, job: InquiryJob) -> None:
                 result = _watch(workspace, job)
             case ConnectionJob():
                 result = _try_connection(job)
-        frame = wire.frame(wire.Report(result=result, spent=_is_alone()))
+        frame = _report_of(result)
+    except PreloadedTooEarlyError:
+        raise
     except BaseException as error:
-        problem = problem_of(error, workspace.sources, file_of(job))
-        frame = wire.frame(wire.Report(result=problem, spent=_is_alone()))
-    _flush()
+        frame = _report_of(problem_of(error, workspace.sources, file_of(job)))
+    shutdown.flush_output()
     if os.getpid() == pid:
         workspace.channel.line.send_frame(frame)
+        if shutdown.has_exit_handlers():  # or each parse would leave its libraries' temporary folders behind
+            shutdown.run_exit_handlers()
+
+
+def _report_of(result: Result) -> bytes:
+    return wire.frame(wire.Report(result=result, spent=_is_alone() and not shutdown.has_exit_handlers()))
 
 
 def _inspect(workspace: Workspace, job: ParseJob) -> Result:
@@ -178,20 +195,3 @@ def _dump_stack_when_cut_short() -> None:
 
 def _is_alone() -> bool:
     return processes.LINUX and threading.active_count() == 1 and not processes.has_children()
-
-
-def _wind_down() -> None:
-    """What the interpreter does at its exit, short of tearing down every object."""
-    if threading.active_count() > 1:
-        threading._shutdown()  # type: ignore[attr-defined]
-    if atexit._ncallbacks() > 1 or _LOG_HANDLERS != _OWN_LOG_HANDLERS:  # the one is `logging.shutdown`
-        atexit._run_exitfuncs()
-    _flush()
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        try:  # noqa: SIM105
-            stream.flush()  # type: ignore[union-attr]
-        except Exception:  # the user's code may have closed or replaced it
-            pass

@@ -18,13 +18,14 @@ from types import CodeType, ModuleType
 from slipstream.core.settings import IMPORT_PATH_VARIABLE
 from slipstream.runner.sources import Sources
 
+DAG_MODULE_PREFIX = "unusual_prefix_"
 _NOT_A_WORD = re.compile(r"\W")
 
 
 def module_name_of(file: str) -> str:
     """Of a DAG file, in the form of Airflow's."""
     stem = _NOT_A_WORD.sub("_", os.path.basename(file).removesuffix(".py"))
-    return f"unusual_prefix_{source_hash(os.fsencode(file)).hex()}_{stem}"
+    return f"{DAG_MODULE_PREFIX}{source_hash(os.fsencode(file)).hex()}_{stem}"
 
 
 class Importer:
@@ -48,7 +49,7 @@ class Importer:
     def run_file(self, name: str) -> ModuleType:
         """Execute a DAG file, as a module that pickle can find."""
         path, module_name = f"{self._sources.folder}/{name}", module_name_of(name)
-        loader = _Loader(self._sources, module_name, path)
+        loader = FolderLoader(self._sources, module_name, path)
         module = sys.modules[module_name] = module_from_spec(loader.spec())
         loader.exec_module(module)
         return module
@@ -68,7 +69,7 @@ class Importer:
         return _Finder(self._sources, os.path.abspath(entry), f"{name}/" if name else "")
 
 
-class _Loader(SourceFileLoader):
+class FolderLoader(SourceFileLoader):
     def __init__(self, sources: Sources, fullname: str, path: str) -> None:
         super().__init__(fullname, path)
         self._sources = sources
@@ -104,10 +105,12 @@ class _Finder(FileFinder):
         tail = fullname.rpartition(".")[2]
         name = self._prefix + tail
         if found := self._sources.first_of(f"{name}/__init__.py", f"{name}.py"):
-            return _Loader(self._sources, fullname, f"{self.path}/{found.removeprefix(self._prefix)}").spec()
+            return FolderLoader(
+                self._sources, fullname, f"{self.path}/{found.removeprefix(self._prefix)}"
+            ).spec()
         spec = super().find_spec(fullname, target)
         if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
-            return _Loader(self._sources, fullname, spec.origin).spec()
+            return FolderLoader(self._sources, fullname, spec.origin).spec()
         if not spec and self._sources.has_folder(name):
             spec = ModuleSpec(fullname, None)  # part of a namespace package
             spec.submodule_search_locations = [f"{self.path}/{tail}"]

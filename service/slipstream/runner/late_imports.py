@@ -1,92 +1,73 @@
-"""The imports that providers make only inside a task. It notes them, and its parent makes them too."""
+"""Whether a fork server may import, in advance, the libraries that a DAG file imports only inside its tasks.
 
-import os
-import stat
+Once a task has begun, it is too late to give it a process without those libraries. So this is allowed only
+if nothing in the file's code could choose another copy of a library, or set a variable that one reads.
+"""
+
+import ast
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
-from importlib import import_module
-from types import FrameType
+from collections.abc import Iterable
 
-from slipstream.runner.libraries import is_installed, is_setting
-from slipstream.runner.numerics import NUMERICS
-from slipstream.runner.sources import Sources
-from slipstream.sdk.providers import manager
+from slipstream.runner import libraries
 
-_PROVIDERS = "airflow.providers."
-# Tasks also use these without a hook. Nothing has to be set up before they are imported.
-_DRIVERS = frozenset(
-    {"MySQLdb", "boto3", "botocore", "psycopg", "psycopg2", "pymysql", "requests", "sqlalchemy"}
+_CHANGE_HOW_IMPORTS_WORK = frozenset(
+    """
+    __import__ addsitedir environb eval exec import_module import_string importlib putenv runpy unsetenv
+    """.split()  # noqa: SIM905
 )
+_OF_SYS = frozenset({"path", "modules", "meta_path", "path_hooks", "*"})
+_ENVIRONMENT_READS = frozenset({"get", "copy", "items", "keys", "values"})
 
 
-class LateImports:
-    """A finder that finds nothing. It costs a task that imports nothing no time."""
-
-    def __init__(self, sources: Sources) -> None:
-        self.with_numerics = False
-        self._sources = sources
-        self._noted: dict[str, None] = {}
-        self._environment: dict[str, str] = {}
-
-    def watch(self) -> None:
-        """From now on, in this process and in its children."""
-        self._noted.clear()
-        self._environment = _environment()
-        if self not in sys.meta_path:
-            sys.meta_path.insert(0, self)
-
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if (
-            _is_wanted(name)
-            or (self.with_numerics and name in NUMERICS)
-            or self._is_for_provider(sys._getframe(1))
-        ):
-            self._noted[name] = None
-
-    def of_task(self) -> tuple[str, ...]:
-        """None if the parent could get something else for them: they read the environment, or users' code."""
-        loaded = tuple(name for name in list(self._noted) if sys.modules.get(name))
-        if loaded and _environment() == self._environment and all(map(is_installed, loaded)):
-            return loaded
-        return ()
-
-    def _is_for_provider(self, frame: FrameType | None) -> bool:
-        while frame:
-            if _is_wanted(str(frame.f_globals.get("__name__"))):
-                return True
-            file = frame.f_code.co_filename
-            if file.startswith("/") and self._sources.name_of(file) is not None:
-                return False
-            frame = frame.f_back
-        return False
+def may_preload(trees: Iterable[ast.AST]) -> bool:
+    """`trees` are those of the DAG file and of the folder's modules that it has imported."""
+    return all(
+        _is_harmless(node, parent)
+        for tree in trees
+        for parent in ast.walk(tree)
+        for node in ast.iter_child_nodes(parent)
+    )
 
 
-def import_ahead(names: Sequence[str]) -> None:
-    """In a parent. Raises if that leaves it with a socket, which its children could not share."""
-    sockets = _count_sockets()
-    for name in names:
-        import_module(name)
-    if any(name.startswith(_PROVIDERS) and _is_wanted(name) for name in names):
-        manager.hooks()
-        manager.config_defaults()
-    if _count_sockets() > sockets:
-        raise RuntimeError("a process that holds a socket cannot be forked safely")
+def _is_harmless(node: ast.AST, parent: ast.AST) -> bool:
+    match node:
+        case ast.Name(id="environ") | ast.Attribute(attr="environ"):
+            return _leaves_libraries_variables_alone(parent)
+        case ast.Attribute(value=ast.Name(id="sys"), attr=name):
+            return name not in _OF_SYS
+        case ast.Name(id=name) | ast.Attribute(attr=name):
+            return name not in _CHANGE_HOW_IMPORTS_WORK
+        case ast.Import(names=aliases):
+            return all(_is_known(alias.name) and not _is_renamed(alias) for alias in aliases)
+        case ast.ImportFrom(module="sys", names=aliases):
+            return _OF_SYS.isdisjoint(alias.name for alias in aliases)
+        case ast.ImportFrom(level=0, module=str(module), names=aliases):
+            return all(_is_known(f"{module}.{alias.name}") and not _is_renamed(alias) for alias in aliases)
+        case ast.ImportFrom():  # a relative import at the top level has been executed, and so is in `trees`
+            return isinstance(parent, ast.Module)
+    return True
 
 
-def _is_wanted(module: str) -> bool:
-    if module.startswith(_PROVIDERS):
-        return not module.startswith(f"{_PROVIDERS}standard")
-    return module.partition(".")[0] in _DRIVERS
+def _is_known(name: str) -> bool:
+    """Whether it is listed, or belongs to a module of the folder whose code has been looked at."""
+    if libraries.is_listed(name) or libraries.is_local(name):
+        return True
+    module, _, member = name.rpartition(".")
+    return libraries.is_local(module) and member in vars(sys.modules[module])
 
 
-def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not is_setting(name)}
+def _is_renamed(alias: ast.alias) -> bool:
+    """Under another name, its uses would be missed."""
+    return bool(alias.asname) and alias.name in ("sys", "environ", *_CHANGE_HOW_IMPORTS_WORK)
 
 
-def _count_sockets() -> int:
-    count = 0
-    for name in os.listdir("/dev/fd"):
-        with suppress(OSError):  # the one that listed the folder is closed by now
-            count += stat.S_ISSOCK(os.fstat(int(name)).st_mode)
-    return count
+def _leaves_libraries_variables_alone(use: ast.AST) -> bool:
+    """`use` is the expression around `os.environ`."""
+    match use:
+        case ast.Subscript(ctx=ast.Load()) | ast.Compare() | ast.Dict():
+            return True
+        case ast.Subscript(slice=ast.Constant(value=str(variable))):
+            return not libraries.is_read_at_import(variable)
+        case ast.Attribute(attr=method):
+            return method in _ENVIRONMENT_READS
+    return False

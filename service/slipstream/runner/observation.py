@@ -1,40 +1,47 @@
 """Executes a DAG file under watch, to learn what its DAGs depend on."""
 
+import importlib
 import os
 import sys
-from collections.abc import Set
+import threading
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from slipstream.core.jobs import GetSetting, Reply
-from slipstream.runner.libraries import Libraries
+from slipstream.runner import libraries
 from slipstream.runner.pure import AUDIT_EVENTS
 from slipstream.runner.purity import Purity
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk.dag import DAG
 
+# Every first import goes through its `_find_and_load`, whether from a statement or from importlib.
+_bootstrap: Any = importlib._bootstrap
+
 
 class Observation:
-    def __init__(self, workspace: Workspace, inherited: Set[str] = frozenset()) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         self.purity = Purity(workspace.sources)
-        self.libraries = Libraries(self.purity, inherited)
         self.opened: set[str] = set()
         self.settings: set[tuple[GetSetting, Reply]] = set()
+        self.inherited_imports: list[str] = []  # asked for through importlib, and already preloaded
         self._workspace = workspace
-        self._recording = self.libraries.recording()
+        self._find_and_load: Callable[[str, object], ModuleType] = _bootstrap._find_and_load
         self._is_on = False
 
     def __enter__(self) -> "Observation":
         sources, channel = self._workspace.sources, self._workspace.channel
         self._hooks = sources.on_load, channel.on_use, channel.get_setting
-        sources.on_load, channel.on_use, channel.get_setting = self._on_load, self._on_use, self._get_setting
+        sources.on_load, channel.on_use = self.purity.resume, self._on_use
+        channel.get_setting = self._get_setting
         self._is_on = True
         sys.addaudithook(self._on_audit)  # there is no way to take it off again
-        self._recording.__enter__()
+        _bootstrap._find_and_load = self._import
         return self
 
     def __exit__(self, *_: object) -> None:
         sources, channel = self._workspace.sources, self._workspace.channel
-        self._recording.__exit__(None, None, None)
+        _bootstrap._find_and_load = self._find_and_load
         self._is_on = False
         sources.on_load, channel.on_use, channel.get_setting = self._hooks
 
@@ -48,20 +55,33 @@ class Observation:
     def is_repeatable(self) -> bool:
         """Given the same `settings`, executing the file again could give nothing new."""
         is_pinned = all(self._workspace.sources.loaded.values())
-        return self.purity.conclude() and self.libraries.all_preloadable and is_pinned
+        unsafe = self._workspace.import_log.unsafe_modules()
+        return self.purity.conclude() and is_pinned and all(map(libraries.is_local, unsafe))
 
-    def _on_load(self) -> None:
-        self.libraries.saw_local_module()
-        self.purity.resume()
+    def _import(self, name: str, import_: object) -> ModuleType:
+        """A library's import is not watched: the table of fork-safe libraries decides about it.
+
+        If the module turns out to be one of the DAG folder, its loader resumes the watch.
+        """
+        if name in self._workspace.preloaded.modules:
+            self.inherited_imports.append(name)
+        if name in sys.modules or threading.current_thread() is not threading.main_thread():
+            return self._find_and_load(name, import_)
+        was_watching = self.purity.pause()
+        try:
+            return self._find_and_load(name, import_)
+        finally:
+            if was_watching:
+                self.purity.resume()
+            else:
+                self.purity.pause()
 
     def _on_use(self, path: str | None) -> None:
-        self.libraries.saw_side_effect()
         self.purity.refute()
         if path:
             self.opened.add(path)
 
     def _get_setting(self, call: GetSetting) -> Reply:
-        self.libraries.saw_side_effect()
         was_watching = self.purity.pause()
         reply = self._workspace.channel.line.call(call)
         self.settings.add((call, reply))
@@ -74,5 +94,4 @@ class Observation:
             return
         if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
             self.opened.add(os.path.abspath(os.fsdecode(arguments[0])))
-        self.libraries.audit(event, arguments)
         self.purity.saw_event()

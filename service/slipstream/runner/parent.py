@@ -8,16 +8,16 @@ import select
 import sys
 import threading
 import traceback
+from collections.abc import Sequence
 from typing import NoReturn
 
 from slipstream import compat
 from slipstream.core import wire
 from slipstream.core.jobs import Job, TaskJob
-from slipstream.runner import memory, processes
+from slipstream.runner import libraries, memory, processes, shutdown
 from slipstream.runner.channel import RunnerChannel
 from slipstream.runner.child import run_job
 from slipstream.runner.forking import fork_single_thread
-from slipstream.runner.late_imports import import_ahead
 from slipstream.runner.line import Line
 from slipstream.runner.observation import Observation
 from slipstream.runner.rehearsal import rehearse
@@ -27,18 +27,36 @@ from slipstream.sdk.channel import connect
 from slipstream.sdk.dag import DAG
 
 
-def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
-    leave = os._exit  # a parse replaces it
+def open_workspace(fd: int, dags: str, cache: str) -> Workspace:
     channel = RunnerChannel(Line(fd), dags, cache)
     connect(channel)
     masking.listeners.append(channel.hide)
     compat.install()
-    workspace = Workspace(channel)
+    return Workspace(channel)
+
+
+def serve_one_job(workspace: Workspace) -> NoReturn:
+    """In spawn mode, where this process is a new interpreter."""
+    leave = os._exit  # a parse replaces it
+    workspace.import_log.start()
+    shutdown.forget_exit_handlers()
+    job = workspace.channel.line.receive()
+    assert isinstance(job, Job)
+    run_job(workspace, job)
+    leave(0)
+
+
+def serve_as_root(workspace: Workspace, spawn_command: list[str]) -> NoReturn:
+    leave = os._exit  # a parse replaces it
+    channel = workspace.channel
     inherited: list[object] = []  # to free what an ancestor has left would copy its pages
     try:
         # Each pass is one generation: only a new child comes back from `_fork_on_request`.
         while True:
             request, hot_pages = _fork_on_request(workspace)
+            if request.spawns:
+                os.set_inheritable(channel.line.fd, True)
+                os.execv(spawn_command[0], spawn_command)
             if request.spare:
                 hot_pages.copy_ahead()
             order = channel.line.receive()
@@ -60,12 +78,25 @@ def serve_as_root(fd: int, dags: str, cache: str) -> NoReturn:
 def _warm(workspace: Workspace, order: wire.Warm) -> None:
     """If this fails, the parent dies and the root serves its jobs, each of which then shows the error."""
     rehearse()  # first, since a file or a library may put code of its own into every task
-    import_ahead(order.preload)
+    _preload(workspace, order.preload)
     if order.program:
+        workspace.import_log.start()
         workspace.pin(order.program, None)
         keep = Workspace.keep_plain_file if order.program.plain else _keep_if_still_plain
         for dag in keep(workspace, order.program.file):
             execution.warm(dag)
+        unsafe = workspace.import_log.unsafe_modules()
+        workspace.preloaded.verify([name for name in unsafe if not libraries.is_local(name)])
+
+
+def _preload(workspace: Workspace, modules: Sequence[str]) -> None:
+    """An import cannot be undone. So if one goes wrong this process dies, and its successor leaves it out."""
+    for name in modules:
+        try:
+            workspace.preloaded.add(name)
+        except BaseException:
+            workspace.channel.line.send(wire.CannotPreload(module=name))
+            raise
 
 
 def _keep_if_still_plain(workspace: Workspace, file: str) -> list[DAG]:
@@ -82,7 +113,9 @@ def _get_ready_to_fork(workspace: Workspace) -> memory.HotPages:
         raise RuntimeError("a process that runs threads cannot be forked safely")
     sys.stdout.flush()
     sys.stderr.flush()
-    workspace.hand_on()
+    workspace.preloaded.take_stock()
+    workspace.import_log.start()
+    shutdown.forget_exit_handlers()
     gc.disable()
     memory.release()
     gc.freeze()
@@ -105,7 +138,7 @@ def _fork_on_request(workspace: Workspace) -> tuple[wire.Fork, memory.HotPages]:
     while True:
         while request := line.take():
             if isinstance(request, wire.ImportAhead):
-                import_ahead(request.modules)
+                _preload(workspace, request.modules)
                 hot_pages = _get_ready_to_fork(workspace)
                 continue
             assert isinstance(request, wire.Fork)

@@ -1,13 +1,16 @@
 """Executes a DAG file once, to learn its DAGs and how much of the work a parent may do ahead."""
 
+import ast
 import json
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from slipstream.compat.evidence import shown
 from slipstream.core.jobs import Parsed, ParseJob, Program
 from slipstream.core.spec import DagSpec
-from slipstream.runner import numerics
+from slipstream.runner import late_imports, libraries, run_outputs
+from slipstream.runner.import_log import ImportLog, preload_list
 from slipstream.runner.observation import Observation
 from slipstream.runner.workspace import Workspace
 from slipstream.sdk import execution
@@ -21,28 +24,72 @@ def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
     sources.pin({}, job.snapshot)
     if job.source:
         sources.pin_file(job.file, *job.source)
-    inherited = set() if job.inspects else workspace.inherited
-    with Observation(workspace, inherited) as seen:
-        if job.inspects:  # no task will run, so it matters neither if the file is plain nor what it inherits
+    with Observation(workspace) as seen:
+        if job.inspects:  # no task will run, so it does not matter whether the file is plain
             seen.purity.refute()
-        dags = seen.collect(job.file)
+        try:
+            dags = seen.collect(job.file)
+        finally:
+            workspace.check_import_settings()
         pinned = {name: digest for name, digest in sources.loaded.items() if digest}
-        texts = [sources.read(sources.path_of(name)) or b"" for name in sources.loaded]
-        evidence = shown(texts)
+        texts = {name: sources.read(sources.path_of(name)) or b"" for name in sources.loaded}
+        evidence = shown(list(texts.values()))
         specs = tuple(describe(dag, f"{sources.folder}/{job.file}", evidence) for dag in dags)
         for dag in () if job.inspects else dags:
             execution.warm(dag, compiles=False)  # only to learn what it imports
-    program = Program(
-        file=job.file,
-        sources=pinned,
-        plain=seen.is_repeatable and not seen.settings,
-        plain_given_settings=seen.is_repeatable and bool(seen.settings),
-        preload=seen.libraries.to_preload(texts),
-        sets_environment=seen.libraries.environment_set,
-        shares_numerics=not job.inspects and numerics.may_import_ahead(texts),
-    )
+    program = Program(file=job.file, sources=pinned)
+    if not job.inspects:
+        program = _with_hints(program, workspace, seen, texts)
+    if warnings := _preload_warnings(workspace.import_log):
+        specs = tuple(replace(spec, warnings=(*spec.warnings, *warnings)) for spec in specs)
     reads = {name for path in seen.opened.copy() if (name := sources.name_of(path))} - pinned.keys()
     return Parsed(dags=tuple(map(_masked, specs)), program=program, reads=tuple(sorted(reads))), dags
+
+
+def _with_hints(
+    program: Program, workspace: Workspace, seen: Observation, texts: dict[str, bytes]
+) -> Program:
+    """Says how much of a task's work a fork server may do in advance."""
+    trees = {name: ast.parse(text) for name, text in texts.items()}
+    inherited = workspace.preloaded.modules
+    # Importing what this process has inherited leaves no trace, so those imports are read from the source.
+    named = [name for tree in trees.values() for name in _top_level_imports(tree) if name in inherited]
+    preload = preload_list([*named, *seen.inherited_imports, *workspace.import_log.preloadable()])
+    maybe_written = run_outputs.named_modules(trees, program.file)
+    # A library of the user's own may be edited at any time, so a file that uses one is never plain.
+    uses_own_library = any(libraries.library_of(name) is libraries.USERS_LIBRARIES for name in preload)
+    is_repeatable = seen.is_repeatable and not maybe_written and not uses_own_library
+    changes_import_settings = workspace.import_log.settings_changed()
+    return replace(
+        program,
+        plain=is_repeatable and not seen.settings,
+        plain_given_settings=is_repeatable and bool(seen.settings),
+        preload=preload,
+        changes_import_settings=changes_import_settings,
+        preloads_late_imports=not changes_import_settings and late_imports.may_preload(trees.values()),
+        maybe_written=maybe_written,
+    )
+
+
+def _top_level_imports(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+        yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+    elif not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.expr):
+        for child in ast.iter_child_nodes(node):
+            yield from _top_level_imports(child)
+
+
+def _preload_warnings(log: ImportLog) -> list[str]:
+    """Somebody who has asked for a library to be preloaded should learn why it is not."""
+    return [
+        f"{each.module} is not preloaded, because it imports {unsafe[0]}, which is not known to be "
+        "fork-safe. If it is, add it to --preload too."
+        for each in log.imports
+        if libraries.library_of(each.module) is libraries.USERS_LIBRARIES
+        and (unsafe := [name for name in each.unsafe_modules() if not libraries.is_local(name)])
+    ]
 
 
 def _masked(spec: DagSpec) -> DagSpec:

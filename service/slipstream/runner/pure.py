@@ -48,7 +48,7 @@ _UNWORLDLY_NAMES = _words("""
 
 # They read only what is installed, or the text of the code itself.
 _EXCUSED_PACKAGES = _words("_frozen_importlib importlib inspect linecache warnings zoneinfo")
-_EXCUSED_MODULES = ("pendulum.tz.timezone", "slipstream.runner.sources", "slipstream.runner.libraries")
+_EXCUSED_MODULES = ("pendulum.tz.timezone", "slipstream.runner.sources", "slipstream.runner.import_log")
 # Libraries of which the SDK makes use, and which hide no look at the world in compiled code.
 _TRANSPARENT_PACKAGES = _PURE_PACKAGES | _words("croniter jinja2 markupsafe msgspec six")
 _NAMEABLE_PACKAGES = _PURE_PACKAGES | _VALUE_MODULES | _PURE_C_MODULES | _words("airflow operator sys")

@@ -17,7 +17,7 @@ _OWN, _TRUSTED, _OTHER = "own", "trusted", "other"  # where code comes from
 class Purity:
     """The folder's own frames may call only what `pure` lists, and nothing may look at the world.
 
-    Imports of libraries go unwatched, since those stay warm in any case.
+    Imports of libraries go unwatched: a plain file may import only those that are fork-safe.
     """
 
     def __init__(self, sources: Sources) -> None:

@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import suppress
 
+from slipstream.runner.import_log import raw_environment
 from slipstream.sdk import interruptions, sharing, templating
 
 _SIGNALS = sorted(_signal.valid_signals())
@@ -16,13 +17,13 @@ class Baseline:
     """The process as its first task found it."""
 
     def __init__(self) -> None:
-        self._environment = _raw_environment().copy()
+        self._environment = raw_environment().copy()
         self._settings = _settings()
 
     def restore(self) -> bool:
         """False if a task has changed what the next would be hindered by."""
         templating.undo_nested_rendering()
-        for name, _ in _raw_environment().items() ^ self._environment.items():
+        for name, _ in raw_environment().items() ^ self._environment.items():
             if name in self._environment:
                 os.environb[name] = self._environment[name]
             else:
@@ -34,11 +35,6 @@ class Baseline:
         with suppress(OSError, AttributeError):  # its folder is gone, or its streams are
             return sharing.end_watch() and not interruptions.was_interrupted and _settings() == self._settings
         return False
-
-
-def _raw_environment() -> dict[bytes, bytes]:
-    """Going through `os.environ` would take longer than all the rest of a small task."""
-    return os.environ._data  # type: ignore[attr-defined,no-any-return]
 
 
 def _settings() -> tuple[object, ...]:

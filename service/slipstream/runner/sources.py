@@ -29,6 +29,7 @@ class Sources:
         self.loaded: dict[str, str | None] = {}  # modules in order of loading: name -> digest, if pinned
         self.modules: set[str] = set()  # those that hold for one task only, as `sys.modules` names them
         self.on_load: Callable[[], None] = lambda: None  # a module is about to be executed
+        self.is_output: Callable[[str], bool] | None = None  # of the run; asked about files that have changed
         self._cache = cache
         self._call = call
         self._known: dict[str, str] = {}
@@ -86,8 +87,14 @@ class Sources:
     def read(self, path: str) -> bytes | None:
         """A file as the version has it; else from disk; else None."""
         name = self.name_of(path)
-        digest = self.digest_of(name) if name else None
+        digest = self._digest_to_read(name) if name else None
         return self.content(digest) if digest else read_if_there(path)
+
+    def differs_on_disk(self, name: str, digest: str) -> bool:
+        """A file that has been deleted does not count."""
+        with suppress(OSError):
+            return read_if_there(self.path_of(name)) not in (None, self.content(digest))
+        return False
 
     def content(self, digest: str) -> bytes:
         content = self._at_hand.get(digest) or read_if_there(f"{self._cache}/{digest}")
@@ -102,7 +109,7 @@ class Sources:
     def code(self, path: str) -> CodeType:
         """Compile a module of the folder, and have tracebacks show the text that was compiled."""
         name = self.name_of(path) or path
-        digest = self.digest_of(name)
+        digest = self._digest_to_read(name)
         source = self.content(digest) if digest else read_if_there(path)
         if source is None:
             raise FileNotFoundError(f"{name} is not in the DAG folder")
@@ -112,6 +119,13 @@ class Sources:
         self.loaded[name] = digest
         self.on_load()
         return code
+
+    def _digest_to_read(self, name: str) -> str | None:
+        """None for a file that is to be read from disk."""
+        digest = self.digest_of(name)
+        if digest and self.is_output and self.differs_on_disk(name, digest) and self.is_output(name):
+            return None
+        return digest
 
     def _lies_deeper(self, path: str) -> bool:
         return path.startswith(tuple(self._prefixes)) and path not in self._prefixes

@@ -1,19 +1,24 @@
 """What a runner process holds, and hands on to its children."""
 
 import os
-import sys
-from collections.abc import Collection, Set
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from slipstream.core.jobs import Code, GetSetting, Program, Reply
+from slipstream.core.jobs import Code, GetSetting, Program, Reply, RunInfo
+from slipstream.core.wire import Outdated
 from slipstream.runner.channel import RunnerChannel
+from slipstream.runner.import_log import ImportLog
 from slipstream.runner.importer import Importer
-from slipstream.runner.late_imports import LateImports
+from slipstream.runner.preloading import Preloaded
 from slipstream.sdk import signatures
 from slipstream.sdk.collect import collect
 
 if TYPE_CHECKING:
     from slipstream.sdk.dag import DAG
+
+
+class PreloadedTooEarlyError(BaseException):
+    """The file has changed how libraries are imported, in a process that had already imported some."""
 
 
 class Workspace:
@@ -22,16 +27,10 @@ class Workspace:
         self.sources = channel.sources
         self.dags: list[DAG] | None = None  # those of a plain file, once it has been executed
         self._settings: Collection[tuple[GetSetting, Reply]] = ()  # that those were made from
-        self.late_imports = LateImports(self.sources)
         self._importer = Importer(self.sources)
         self._importer.install()
-        self._modules_of_root = frozenset(sys.modules)
-        self.inherited: Set[str] = frozenset()  # the modules that its parent holds, but that the root lacks
-
-    def hand_on(self) -> None:
-        """In a parent, before it forks."""
-        self.inherited = sys.modules.keys() - self._modules_of_root
-        self.late_imports.watch()
+        self.import_log = ImportLog()
+        self.preloaded = Preloaded(self.import_log)
 
     def collect(self, file: str) -> "list[DAG]":
         return collect(lambda: self._importer.run_file(file))
@@ -44,9 +43,20 @@ class Workspace:
     def keep_plain_file(self, file: str) -> "list[DAG]":
         return self.keep(self.collect(file))
 
-    def is_outdated(self) -> bool:
-        """Asking again also has the secrets among them masked for this job."""
-        return any(self.channel.call(call) != reply for call, reply in self._settings)
+    def reason_to_decline(self) -> Outdated | None:
+        """Asking for the settings again also has the secrets among them masked for this job."""
+        if any(self.channel.call(call) != reply for call, reply in self._settings):
+            return Outdated(
+                reason="A variable or connection that the DAG file reads has changed", is_stale=True
+            )
+        if path := self.preloaded.changed_file():
+            return Outdated(reason=f"{path} has changed since it was preloaded", is_stale=True)
+        return None
+
+    def check_import_settings(self) -> None:
+        """After executing a file that was not expected to change them."""
+        if self.preloaded.has_optional_libraries and self.import_log.settings_changed():
+            raise PreloadedTooEarlyError
 
     def forget_code(self) -> None:
         """Between two tasks. The next executes anew all of the folder that is no part of a plain file."""
@@ -65,13 +75,20 @@ class Workspace:
             )
             self.sources.locate(folder, dags, plugins)
             self._importer.add_folders()
+            self.import_log.start()  # this change of `sys.path` is not the file's
         self.sources.pin(program.sources, snapshot)
-        self.late_imports.with_numerics = program.shares_numerics
 
-    def load(self, code: Code, dag_id: str) -> "DAG":
-        self.pin(code.program, code.snapshot)
-        execute = self.keep_plain_file if code.program.plain else self.collect
-        for dag in execute(code.program.file) if self.dags is None else self.dags:
+    def load(self, code: Code, dag_id: str, run: RunInfo | None = None) -> "DAG":
+        program = code.program
+        self.pin(program, code.snapshot)
+        for dag in self._execute(program) if self.dags is None else self.dags:
             if dag.dag_id == dag_id:
                 return dag
-        raise LookupError(f"{code.program.file} did not make the DAG {dag_id!r} when it was executed again")
+        raise LookupError(f"{program.file} did not make the DAG {dag_id!r} when it was executed again")
+
+    def _execute(self, program: Program) -> "list[DAG]":
+        try:
+            return self.keep_plain_file(program.file) if program.plain else self.collect(program.file)
+        finally:
+            if program.changes_import_settings is False:
+                self.check_import_settings()

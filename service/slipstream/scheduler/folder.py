@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import site
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import NamedTuple, NoReturn
 import structlog
 import watchfiles
 
+from slipstream.core import packages
 from slipstream.core.capacity import capacity
 from slipstream.core.events import Event
 from slipstream.core.jobs import Call, GetSetting, Parsed, ParseJob, Problem, SetVariable
@@ -59,6 +59,7 @@ class _Parse(NamedTuple):
     """What a file's last parse depended on."""
 
     inputs: dict[str, str | None]  # path -> digest
+    packages: packages.Stamp
     failed: bool
     again_at: float | None
     ended_at: float
@@ -72,6 +73,7 @@ class Folder:
         self._publisher = Publisher(context, leader)
         self._files: dict[str, File] = {}
         self._snapshot = ""
+        self._packages = packages.stamp()
         self._parses: dict[str, _Parse] = {}
         self._parsing: dict[str, dict[str, File]] = {}  # with the folder as the parse sees it
         self._settings_used: dict[str, _SettingsUsed] = {}  # by each file's newest parse
@@ -84,7 +86,7 @@ class Folder:
 
     async def run(self) -> NoReturn:
         self._tasks.create_task(self._watch())
-        self._tasks.create_task(self._retry_after_installs())
+        self._tasks.create_task(self._parse_after_installs())
         self._tasks.create_task(self._publish())
         gone = await dags.known_files(self._pool)
         with self._clock.every(RESCAN_SECONDS, self._rescan.set), self._context.feed.subscribed(self._notice):
@@ -133,17 +135,14 @@ class Folder:
                     self._rescan.set()
                     return
 
-    async def _retry_after_installs(self) -> None:
-        """A file that failed may have lacked a package. Without a watch, it waits for its turn."""
-        folders = filter(os.path.isdir, [*site.getsitepackages(), site.getusersitepackages()])
+    async def _parse_after_installs(self) -> None:
+        """Any file may give other DAGs with other packages. The watch only makes the scan come sooner."""
+        folders = filter(os.path.isdir, packages.FOLDERS)
         with contextlib.suppress(OSError, RuntimeError):
             # Cancelling this waits for its thread, until `rust_timeout` has passed.
             changes = watchfiles.awatch(*folders, recursive=False, step=INSTALL_QUIET_MS, rust_timeout=500)
             async with contextlib.aclosing(changes):
                 async for _ in changes:
-                    for name, parse in self._parses.items():
-                        if parse.failed:
-                            self._parses[name] = parse._replace(again_at=0)
                     self._rescan.set()
 
     def _inodes(self) -> dict[Path, int]:
@@ -165,7 +164,7 @@ class Folder:
         if files != self._files or not snapshot:
             snapshot = await self._store(files, contents)
         edited = snapshot != self._snapshot
-        self._files, self._snapshot = files, snapshot
+        self._files, self._snapshot, self._packages = files, snapshot, packages.stamp()
 
         candidates = {name for name, file in files.items() if file.may_define_dags}
         for name in (self._parses.keys() | set(stored_files)) - candidates:
@@ -194,6 +193,8 @@ class Folder:
             last is None or self._outdated(last) or (last.failed and folder_edited) or (used and used.changed)
         ):
             self._start(name, content)
+        elif last.packages != self._packages:
+            self._start(name)
         elif last.again_at is not None and last.again_at <= time.monotonic():
             self._parses[name] = last._replace(again_at=None)
             self._tasks.create_task(self._parse_in_rotation(name))
@@ -226,7 +227,7 @@ class Folder:
             await asyncio.sleep(min(0.1 * 2 ** min(streak - FREE_STREAK, 10), REPARSE_SECONDS))
             if self._parsing.get(name) is not files:
                 return
-        cause = files[name].problem
+        cause, installed = files[name].problem, self._packages
         earlier = self._settings_used.get(name)
         used = self._settings_used[name] = _SettingsUsed()
         digest = files[name].digest
@@ -253,9 +254,8 @@ class Folder:
         rest = max(REPARSE_SECONDS - RESCAN_SECONDS, seconds / REPARSE_SHARE)  # and then until the next scan
         again_at = None if settled else time.monotonic() + rest
         failed = isinstance(result, Problem)
-        self._parses[name] = _Parse(
-            {path: _digest(files, path) for path in paths}, failed, again_at, time.monotonic(), streak
-        )
+        inputs = {path: _digest(files, path) for path in paths}
+        self._parses[name] = _Parse(inputs, installed, failed, again_at, time.monotonic(), streak)
         self._report(name, Finding(result, seconds))
         self._consider(name, folder_edited=snapshot != self._snapshot)
 

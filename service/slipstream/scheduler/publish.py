@@ -113,7 +113,8 @@ class Publisher:
         settled = complete or bool(spec.dialect or setting or before)
         if not settled:
             self._unsettled.add(parsed.program.file)
-        if old and (await program_of(connection, old.version)).sources == parsed.program.sources:
+        old_program = old and await program_of(connection, old.version)
+        if old and old_program and old_program.sources == parsed.program.sources:
             if old.spec.start_date != spec.start_date or MOVING_START in old.spec.warnings:
                 spec = replace(spec, warnings=(*spec.warnings, MOVING_START))
             if before is choice.dialect:
@@ -131,6 +132,8 @@ class Publisher:
             parse_seconds=seconds,
         )
         version = await dags.save_definition(connection, definition)
+        if old and old.version == version and old_program != parsed.program:
+            await self._context.versions.update_hints(connection, version, parsed.program)
         unchanged = old is not None and (
             (old.version, old.spec, old.dialect, old.dialect_settled, old.is_stale)
             == (version, replace(spec, tasks=()), choice.dialect, settled, False)

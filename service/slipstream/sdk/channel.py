@@ -13,7 +13,7 @@ class Channel(Protocol):
     def read_file(self, path: str) -> bytes | None:
         """A file, by absolute path, as the run's code version has it; else from disk; else None."""
 
-    def set_deadline(self, seconds: float | None) -> None:
+    def set_deadline(self, seconds: float) -> None:
         """Have the supervisor end this process if it overruns and ignores its own timeout."""
 
 

@@ -15,7 +15,7 @@ from slipstream.core.limits import MAP_LENGTH
 from slipstream.core.mapping import IN_BATCHES
 from slipstream.core.spec import CallbackKind
 from slipstream.core.states import TaskState
-from slipstream.sdk import alerts, rendered, sharing, waiting
+from slipstream.sdk import alerts, channel, rendered, sharing, waiting
 from slipstream.sdk import context as contexts
 from slipstream.sdk.assets import events as asset_events
 from slipstream.sdk.basics import XCOM_RETURN_KEY
@@ -130,6 +130,8 @@ def _instance(run: DagRun, info: TryInfo) -> TaskInstance:
 
 def _attempt(ti: TaskInstance, fields: dict[str, Any]) -> Outcome:
     """Puts the rendered fields into `fields`, so that they are there if it raises."""
+    if ti.info.execution_timeout:  # for rendering and `pre_execute`
+        channel.current().set_deadline(ti.info.execution_timeout)
     for name, value in ti.variables().items():
         os.environ[name] = value
     task = ti.render_templates()

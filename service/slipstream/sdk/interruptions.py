@@ -83,4 +83,4 @@ def time_limited(task: BaseOperator, seconds: float) -> Iterator[None]:
         raise
     finally:
         signal.signal(signal.SIGALRM, before)
-        channel.current().set_deadline(None)
+        channel.current().set_deadline(seconds)  # for `post_execute`, and for storing the result

@@ -75,7 +75,7 @@ class Offline:
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             return None
 
-    def set_deadline(self, seconds: float | None) -> None:
+    def set_deadline(self, seconds: float) -> None:
         """There is no supervisor to enforce it."""
 
 

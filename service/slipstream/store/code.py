@@ -9,7 +9,7 @@ import msgspec
 from slipstream.core.graph import Graph
 from slipstream.core.jobs import Program
 from slipstream.core.spec import DagSpec
-from slipstream.store.db import Db
+from slipstream.store.db import Db, to_json
 
 CACHED_TASKS = 50_000
 CACHED_EXTRA_VERSIONS = 200  # beyond one for each DAG, or every edit would add to the server's memory
@@ -65,7 +65,7 @@ class Version(NamedTuple):
 
 
 class Versions:
-    """Versions never change, so those used most recently are kept decoded."""
+    """Only the hints in a version's program ever change, so those used most recently are kept decoded."""
 
     def __init__(self) -> None:
         self._cache: OrderedDict[int, Version] = OrderedDict()
@@ -98,6 +98,12 @@ class Versions:
             if not self._of_dag[spec.dag_id]:
                 del self._of_dag[spec.dag_id]
         return found
+
+    async def update_hints(self, db: Db, key: int, program: Program) -> None:
+        """Another server may go on with the old hints, which can cost it only speed."""
+        await db.execute("UPDATE dag_version SET program = $2 WHERE id = $1", key, to_json(program))
+        if key in self._cache:
+            self._cache[key] = self._cache[key]._replace(program=program)
 
     def _is_too_full(self) -> bool:
         return self._tasks > CACHED_TASKS or len(self._cache) - len(self._of_dag) > CACHED_EXTRA_VERSIONS

@@ -78,7 +78,8 @@ FROM moved WHERE state IS DISTINCT FROM was"""
 # For instances that have been tried before. A try that has waited goes on in its row, and keeps its XComs.
 _RELAUNCHED = """ON CONFLICT (instance, try_number) DO UPDATE
     SET id = excluded.id, home = excluded.home, supervisor = excluded.supervisor, state = NULL,
-        ended_at = NULL, executor = excluded.executor, brief = excluded.brief"""
+        ended_at = NULL, executor = excluded.executor, brief = excluded.brief,
+        suspended_at = coalesce(attempt.suspended_at, attempt.ended_at), resumed_at = excluded.started_at"""
 _FORGOTTEN = """forgotten AS (
     DELETE FROM xcom USING moved
     WHERE xcom.instance = moved.instance AND moved.state <> 'scheduled' AND NOT resumed

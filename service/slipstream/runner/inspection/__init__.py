@@ -12,7 +12,7 @@ from slipstream.runner.inspection import flow, providers, start_dates, templates
 from slipstream.runner.inspection.places import Places, Subject
 from slipstream.runner.parse import load
 from slipstream.runner.problems import problem_of
-from slipstream.runner.workspace import Workspace
+from slipstream.runner.workspace import PreloadedTooEarlyError, Workspace
 from slipstream.sdk.dag import DAG
 from slipstream.sdk.masking import mask
 
@@ -28,6 +28,8 @@ def inspect(workspace: Workspace, job: ParseJob) -> Parsed | Problem:
     try:
         with places.recording():
             parsed, dags = load(workspace, job)
+    except PreloadedTooEarlyError:
+        raise
     except BaseException as error:
         problem = problem_of(error, workspace.sources, job.file)
         return replace(problem, remarks=tuple(providers.inspect(places, loaded=False)))

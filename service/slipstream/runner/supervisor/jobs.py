@@ -1,5 +1,6 @@
 """The life of one job: from waiting for a process until none of its processes is left."""
 
+import math
 import os
 import re
 import signal
@@ -35,7 +36,16 @@ from slipstream.core.jobs import (
     file_of,
 )
 from slipstream.core.masking import MaskedStream, Masker, searchable
-from slipstream.core.wire import Deadline, Exited, FromProcess, Hide, Leaving, Outdated, Report
+from slipstream.core.wire import (
+    THREAD_SECONDS,
+    Deadline,
+    Exited,
+    FromProcess,
+    Hide,
+    Leaving,
+    Outdated,
+    Report,
+)
 from slipstream.core.words import instance_name
 from slipstream.runner import processes
 from slipstream.runner.supervisor.endings import OOM_EVIDENCE, OomKills, account_of, explain
@@ -47,8 +57,13 @@ _GRACE_SECONDS = 5  # from TERM to KILL
 _DEADLINE_SLACK_SECONDS = 3  # a task's own timeout comes first, since it gives a traceback
 _CALLBACK_SECONDS = 600
 _LEAVING_SECONDS = 3  # for the threads and exit handlers of a task that was interrupted
+_OVERTIME_SECONDS = 20  # what Airflow gives a process after its result
+_LOADING_SECONDS = 10  # on top of a task's timeout, since Airflow does not count its imports
+_PARSE_EXIT_SECONDS = 2
 _OUTAGE_SECONDS = 1  # a call that takes longer has waited for the database
-_MOST_PLACEMENTS = 4
+_MOST_PLACEMENTS = 5
+_WARM_PLACEMENTS = 3  # the others are at the root
+_PAST_TIMEOUT = "it ran past its execution_timeout"
 _TAIL_CHARACTERS = 4000
 _STORED_AS_IT_IS = (Outcome, PushXCom, TriggerRun, AskPerson, AddAssetEvent, SetVariable)
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)  # as faulthandler writes it
@@ -86,14 +101,17 @@ class Running(ABC):
         self._death: Exited | None = None
         self._leaving = False
         self._killed = False  # by us
-        self._met_outdated = False  # then it executes its file itself, as the settings may change again
+        self._was_declined = False
+        self._began = 0.0
 
     def start(self) -> None:
         self._placements += 1
-        program = None if isinstance(self.order, ParseJob | ConnectionJob) else self.order.code.program
-        if program and self._met_outdated:
-            program = replace(program, plain_given_settings=False)
-        self._queue = self._family.place(self, program, is_parse=isinstance(self.order, ParseJob))
+        if self._was_declined or self._placements > _WARM_PLACEMENTS or isinstance(self.order, ConnectionJob):
+            self._queue = self._family.place(self, None)
+        elif isinstance(self.order, ParseJob):
+            self._queue = self._family.place(self, None, to_parse=self.order.file)
+        else:
+            self._queue = self._family.place(self, self.order.code.program)
 
     def stop(self, reason: str) -> None:
         if self._stopped or self._dead:
@@ -130,7 +148,7 @@ class Running(ABC):
         return tuple({secret for masker in maskers for secret in masker.found_in(data)})
 
     def moved_in(self, process: Process) -> None:
-        self._process = process
+        self._process, self._began = process, time.monotonic()
 
     def stranded(self, why: str) -> None:
         if self._placements < _MOST_PLACEMENTS:
@@ -155,13 +173,15 @@ class Running(ABC):
             else:
                 self._reported(message)
         elif isinstance(message, Deadline) and not self._report:
-            seconds = None if message.seconds is None else message.seconds + _DEADLINE_SLACK_SECONDS
-            self._limit(seconds, "it ran past its execution_timeout")
+            self._limit(message.seconds + _DEADLINE_SLACK_SECONDS, _PAST_TIMEOUT)
         elif isinstance(message, Outdated) and not self._stopped:
-            self._start_again()
+            self._start_again(message)
         elif isinstance(message, Leaving):
             self._leaving = True
-            self._loop.set_timer(self, _LEAVING_SECONDS, self._kill)
+            seconds = min(
+                _OVERTIME_SECONDS + THREAD_SECONDS, max(self._timeout or math.inf, _LEAVING_SECONDS)
+            )
+            self._loop.set_timer(self, _LEAVING_SECONDS if message.was_interrupted else seconds, self._kill)
 
     def exited(self, death: Exited | None) -> None:
         assert self._process
@@ -180,15 +200,21 @@ class Running(ABC):
     def _failure(self, how: str) -> Result:
         """The result of a job that gave none."""
 
-    def _start_again(self) -> None:
+    @property
+    def _timeout(self) -> float | None:
+        return self.order.task.execution_timeout if isinstance(self.order, TaskJob) else None
+
+    def _start_again(self, declined: Outdated) -> None:
         assert self._process
-        self._note("A variable or connection that the DAG file reads has changed, so it is executed anew")
+        self._note(f"{declined.reason}, so the job starts again in another process")
         self._loop.cancel_timer(self)
         self._process.vacate()
         self._process.signal(signal.SIGKILL)
-        self._process, self._met_outdated = None, True
-        if self._queue:
+        self._process, self._was_declined = None, True
+        if self._queue and declined.is_stale:
             self._queue.retire()
+        elif isinstance(self.order, ParseJob):
+            self._family.parse_by_root(self.order.file)
         self.start()
 
     def _note(self, text: str) -> None:  # noqa: B027
@@ -207,6 +233,17 @@ class Running(ABC):
             self._loop.cancel_timer(self)
         else:
             self._loop.set_timer(self, seconds, partial(self.stop, reason))
+
+    def _limit_own_time(self, seconds: float, reason: str) -> None:
+        """Time spent waiting for a CPU does not count: a busy host is not the file's fault."""
+        if self._stopped or self._dead:
+            return
+        assert self._process
+        spent = time.monotonic() - self._began - processes.seconds_waited_for_cpu(self._process.pid)
+        if spent < seconds:
+            self._loop.set_timer(self, seconds - spent, partial(self._limit_own_time, seconds, reason))
+        else:
+            self.stop(reason)
 
     def _kill(self) -> None:
         assert self._process
@@ -282,6 +319,8 @@ class Attempt(Running):
         self._note(f"{'Resuming' if resumes else 'Starting'} {self._heading} (pid {process.pid}{host})")
         if isinstance(self.order, CallbackJob):
             self._limit(_CALLBACK_SECONDS, f"the callbacks ran for more than {_CALLBACK_SECONDS} s")
+        elif self._timeout:  # until the file is loaded, when the process sets a deadline of its own
+            self._limit_own_time(self._timeout + _LOADING_SECONDS, f"{_PAST_TIMEOUT} while its file loaded")
 
     def write(self, output: bytes) -> None:
         self._log.write(output)
@@ -295,10 +334,11 @@ class Attempt(Running):
         self._office.keep(self, replace(outcome, ended_at=datetime.now(UTC)))
         if self._leaving:
             return
+        seconds = min(_CALLBACK_SECONDS, max(self._timeout or math.inf, _OVERTIME_SECONDS))
         if not self._stopped:
-            self._limit(_CALLBACK_SECONDS, f"its callbacks or threads ran for {_CALLBACK_SECONDS} s after it")
+            self._limit(seconds, f"its callbacks ran for more than {seconds:g} s")
         elif report.callbacks_follow:
-            self._loop.set_timer(self, _CALLBACK_SECONDS, self._kill)
+            self._loop.set_timer(self, seconds, self._kill)
 
     def _failure(self, how: str) -> Result:
         return Outcome(state="failed", error=how)
@@ -353,13 +393,12 @@ class Inquiry(Running):
     def __init__(self, office: Office, family: Family, job: InquiryJob) -> None:
         super().__init__(office, family, job)
         self._tail = Tail(MaskedStream(family.masker, self.masker))
-        self._began = self._asked = 0.0
+        self._asked = 0.0
         if isinstance(job, ParseJob) and job.inspects:
             family.note_parse(("slipstream.runner.inspection.warm_up",))
 
     def moved_in(self, process: Process) -> None:
         super().moved_in(process)
-        self._began = time.monotonic()
         self._start_clock()
 
     def receive(self, line: Line, message: FromProcess) -> None:
@@ -379,19 +418,12 @@ class Inquiry(Running):
         self._tail.write(output)
 
     def _start_clock(self) -> None:
-        """Time spent waiting for a CPU does not count: a busy host is not the file's fault either."""
-        if isinstance(self.order, WatchJob) or self._stopped or self._dead:
-            return
-        assert self._process
-        spent = time.monotonic() - self._began - processes.seconds_waited_for_cpu(self._process.pid)
-        if spent < self.order.timeout:
-            self._loop.set_timer(self, self.order.timeout - spent, self._start_clock)
-        else:
-            self.stop(f"it did not finish within {self.order.timeout:g} s")
+        if not isinstance(self.order, WatchJob) and not self._report:
+            self._limit_own_time(self.order.timeout, f"it did not finish within {self.order.timeout:g} s")
 
     def _reported(self, report: Report) -> None:
-        assert self._process
-        self._process.signal(signal.SIGKILL)
+        """The process exits by itself, unless an exit handler hangs."""
+        self._loop.set_timer(self, _PARSE_EXIT_SECONDS, self._kill)
 
     def _failure(self, how: str) -> Result:
         """A process that is stopped or crashes dumps its stack, innermost frame first."""

@@ -5,16 +5,27 @@ import resource
 import signal
 import socket
 from collections import Counter, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
 from msgspec.structs import replace
 
+from slipstream.core import packages
 from slipstream.core.jobs import Call, FetchCode, GetSetting, Program
 from slipstream.core.masking import MaskedStream, Masker
-from slipstream.core.wire import Exited, Fork, Forked, FromProcess, Hello, Hide, ImportAhead, Warm
+from slipstream.core.settings import START_METHOD_VARIABLE, start_method
+from slipstream.core.wire import (
+    CannotPreload,
+    Exited,
+    Fork,
+    Forked,
+    FromProcess,
+    Hello,
+    Hide,
+    ImportAhead,
+    Warm,
+)
 from slipstream.runner import processes
-from slipstream.runner.supervisor import packages
 from slipstream.runner.supervisor.endings import account_of
 from slipstream.runner.supervisor.loop import Loop
 from slipstream.runner.supervisor.output import Tail
@@ -62,6 +73,10 @@ class Family:
         self.masker = Masker(hello.secrets)
         self.forward = forward  # takes a call to the server, in the name of a job
         self.spares = min(hello.parallelism, _MOST_SPARES)
+        self.spawns = (
+            start_method(hello.environment.get(START_METHOD_VARIABLE.encode(), b"").decode()) == "spawn"
+        )
+        self.not_preloadable: set[str] = set()  # modules that a parent has died of importing
         self.vacancies = Vacancies(loop, reaper, hello.parallelism)
         self._home = home
         self._mark = mark
@@ -69,39 +84,49 @@ class Family:
         self._retired = False
         self._root: Parent | None = None
         self._packages = packages.stamp()
-        self._untaught: set[Hashable] = set()  # the keys of parents that died of importing ahead
+        self._parsed_by_root: set[str] = set()  # files that must not find libraries preloaded
         self._passed_over: deque[Hashable] = deque(maxlen=4 * _MOST_PARENTS)
         self._needed_by_parses = Counter[str]()
         self._use_root()
 
-    def place(self, job: Tenant, program: Program | None, *, is_parse: bool = False) -> "Parent":
+    def place(self, job: Tenant, program: Program | None, *, to_parse: str | None = None) -> "Parent":
         """Queue a job at the parent that has done the most of its work ahead."""
         if (stamp := packages.stamp()) != self._packages:
             self._packages = stamp
             self._retire_parents()
             self._root = None
-            self._untaught.clear()
+            self.not_preloadable.clear()
             self._needed_by_parses.clear()
-        parent = self._warm_parent(program) if program and not self._retired else None
-        if is_parse and (parser := self._warm.get(_PARSER)) and not parser.gone:
+        parent = self._warm_parent(program) if program and not (self._retired or self.spawns) else None
+        parser = self._warm.get(_PARSER)
+        if to_parse and to_parse not in self._parsed_by_root and parser and not parser.gone:
             parent = parser
         parent = parent or self._use_root()
         parent.enqueue(job, keep_spares=True)
         return parent
 
+    def parse_by_root(self, file: str) -> None:
+        """From now on, so that its top level is not executed twice for every parse."""
+        self._parsed_by_root.add(file)
+
     def note_parse(self, preload: tuple[str, ...]) -> None:
         """Keep the slow imports that parses share in a parent for the parses to come."""
         self._needed_by_parses.update(name for name in (*preload, _WARM_UP) if name.startswith(_FOR_PARSES))
         are_many = self._needed_by_parses[_WARM_UP] >= _PARSES_WORTH_A_PARENT
-        common = tuple(name for name, n in self._needed_by_parses.items() if n >= _PARSES_BEFORE_KEEPING)
-        if self._retired or _PARSER in self._untaught:
+        common = self.preloadable(
+            name for name, n in self._needed_by_parses.items() if n >= _PARSES_BEFORE_KEEPING
+        )
+        if self._retired or self.spawns:
             return
         if parser := self._warm.get(_PARSER):
             parser.import_ahead(common)
         elif are_many or any(not name.startswith(_NOT_WORTH_A_PARENT) for name in common):
-            parser = self._warm[_PARSER] = Parent(self, Warm(preload=common, program=None), learns=True)
+            parser = self._warm[_PARSER] = Parent(self, Warm(preload=common, program=None))
             parser.imported_ahead.update(common)
             self._use_root().enqueue(parser, keep_spares=False)
+
+    def preloadable(self, modules: Iterable[str]) -> tuple[str, ...]:
+        return tuple(name for name in modules if name not in self.not_preloadable)
 
     def retire(self) -> None:
         """The parents leave as soon as their jobs are over."""
@@ -109,8 +134,6 @@ class Family:
         self._retire_parents()
 
     def forget(self, parent: "Parent") -> None:
-        if parent.gone and parent.imported_ahead:
-            self._untaught.update(key for key, other in self._warm.items() if other is parent)
         self._warm = {key: other for key, other in self._warm.items() if other is not parent}
 
     def _retire_parents(self) -> None:
@@ -121,11 +144,12 @@ class Family:
 
     def _warm_parent(self, program: Program) -> "Parent | None":
         is_kept = program.plain or program.plain_given_settings
-        if not is_kept and not program.preload:
+        preload = self.preloadable(program.preload)
+        if not is_kept and not preload:
             return None
         # Files that are executed for each job can share a parent, if they need the same libraries.
         own = is_kept and (program.file, program.unpacked_in, frozenset(program.sources.items()))
-        key = program.preload, program.sets_environment, program.shares_numerics, own
+        key = preload, program.preloads_late_imports, own
         if (
             own
             and key not in self._warm
@@ -142,8 +166,7 @@ class Family:
                 if not unwanted:
                     return None
                 unwanted.retire()
-            order = Warm(preload=program.preload, program=program if is_kept else None)
-            parent = Parent(self, order, learns=not program.sets_environment and key not in self._untaught)
+            parent = Parent(self, Warm(preload=preload, program=program if is_kept else None))
             self._use_root().enqueue(parent, keep_spares=False)
         self._warm[key] = parent
         return None if parent.gone else parent
@@ -166,7 +189,7 @@ class Family:
             pid = os.posix_spawn(
                 hello.python,
                 [hello.python, b"-P", b"-m", b"slipstream.runner", *arguments],
-                hello.environment | {processes.MARK.encode(): os.fsencode(self._mark)},
+                _with_absolute_path(hello) | {processes.MARK.encode(): os.fsencode(self._mark)},
                 file_actions=[(os.POSIX_SPAWN_DUP2, fd, place) for place, fd in copies.items()],
             )
         except (OSError, ValueError) as error:
@@ -183,15 +206,22 @@ class Family:
             os.close(their_output)
 
 
+def _with_absolute_path(hello: Hello) -> dict[bytes, bytes]:
+    """The root starts in the supervisor's folder, where a relative PYTHONPATH would mean something else."""
+    if not (path := hello.environment.get(b"PYTHONPATH")):
+        return hello.environment
+    entries = (os.path.normpath(os.path.join(hello.cwd, entry)) for entry in path.split(b":"))
+    return hello.environment | {b"PYTHONPATH": b":".join(entries)}
+
+
 class Parent:
     """One that fails to warm up stays in its family until it expires, so that the root serves its jobs."""
 
-    def __init__(self, family: Family, order: Warm | None, *, learns: bool = False) -> None:
+    def __init__(self, family: Family, order: Warm | None) -> None:
         self.order = order
         self.waiting: deque[Tenant] = deque()
         self.gone = False
         self.imported_ahead: set[str] = set()
-        self._learns = learns
         self._family = family
         self._process: Process | None = None
         self._tail = Tail(MaskedStream(family.masker))
@@ -210,8 +240,8 @@ class Parent:
 
     def import_ahead(self, modules: tuple[str, ...]) -> None:
         """One of its tasks has had to import these."""
-        new = tuple(name for name in modules if name not in self.imported_ahead)
-        if new and self._learns and self._process and not (self.gone or self._retired):
+        new = self._family.preloadable(name for name in modules if name not in self.imported_ahead)
+        if new and self.order and self._process and not (self.gone or self._retired):
             self.imported_ahead.update(new)
             self._process.link.send(ImportAhead(modules=new))
             while self._spares:
@@ -247,6 +277,9 @@ class Parent:
             self._adopt(message.pid, line)
         elif isinstance(message, Exited):
             self._family.reaper.announce(message.pid, message)
+        elif isinstance(message, CannotPreload):
+            self._family.not_preloadable.add(message.module)
+            self.retire()
         elif isinstance(message, FetchCode | GetSetting) and self.waiting:
             self._family.forward(self.waiting[0], line, message)
         else:
@@ -280,6 +313,8 @@ class Parent:
         child = Process(
             family.loop, family.reaper, pid, line.descriptors.popleft(), line.descriptors.popleft()
         )
+        if family.spawns:  # a new interpreter inherits nothing
+            child.link.send(Hide(secrets=family.hello.secrets))
         family.reaper.expected[pid] = partial(self._child_exited, child)
         self._children.add(pid)
         self._spares.append(child)
@@ -303,7 +338,7 @@ class Parent:
             self._spares.pop().signal(signal.SIGKILL)
         while len(self._spares) + self._forks_due < len(self.waiting) + self._spares_wanted:
             self._forks_due += 1
-            self._process.link.send(Fork(spare=not self.waiting))
+            self._process.link.send(Fork(spare=not self.waiting, spawns=self._family.spawns))
             if self._forks_due == 1:
                 self._watch_for_hang()
         if self._retired and not self.waiting and not self._children:
