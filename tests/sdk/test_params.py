@@ -90,3 +90,49 @@ def test_log_url_names_the_try(rig, monkeypatch):
         task(lambda ti: ti.log_url, task_id="t")()
     url = "https://example.com/s/dags/d/runs/a%2Fb%2B/tasks/t?try_number=1"
     assert rig.result(dag, "t", run_id="a/b+") == url
+
+
+INTEGER, NUMBER = {"type": "integer"}, {"type": "number"}
+SHAPES = [
+    {"properties": {"kind": {"const": "count"}, "n": INTEGER, "m": INTEGER}},
+    {"properties": {"kind": {"const": "share"}, "n": NUMBER, "m": INTEGER}},
+]
+
+
+@pytest.mark.parametrize(
+    ("schema", "given", "received"),
+    [
+        (INTEGER, 5.0, 5),
+        (NUMBER, 5.0, 5.0),
+        ({"type": ["null", "integer"]}, -1e3, -1000),
+        ({"type": ["integer", "number"]}, 5.0, 5.0),
+        ({"enum": [True, 1, 2.5]}, 1.0, 1),
+        ({"enum": [[1, 2], "all"]}, [1.0, 2.0], [1, 2]),
+        ({"type": "array", "items": {"items": INTEGER}}, [[1.0], [2, 3.0]], [[1], [2, 3]]),
+        ({"prefixItems": [NUMBER], "items": INTEGER}, [1.0, 2.0], [1.0, 2]),
+        (
+            {"properties": {"a": NUMBER}, "additionalProperties": INTEGER},
+            {"a": 1.0, "b": 2.0},
+            {"a": 1.0, "b": 2},
+        ),
+        ({"anyOf": [{"type": "string"}, {"$ref": "#/$defs/n"}], "$defs": {"n": INTEGER}}, 5.0, 5),
+        ({"oneOf": SHAPES}, {"kind": "share", "n": 1.0, "m": 2.0}, {"kind": "share", "n": 1.0, "m": 2}),
+        ({"title": "Any integer"}, 5.0, 5.0),
+    ],
+)
+def test_a_whole_float_reaches_the_task_as_the_integer_that_the_schema_asks_for(rig, schema, given, received):
+    def show(name):
+        return lambda params, dag_run: [repr(params[name]), repr(dag_run.conf.get(name))]
+
+    with DAG("d", params={"p": Param(given, schema=schema)}) as dag:
+        task(show("p"), task_id="of_dag")()
+        task(show("own"), task_id="of_task", params={"own": Param(schema=schema)})()
+    assert rig.result(dag, "of_dag", conf={"p": given}) == [repr(received)] * 2
+    assert rig.result(dag, "of_dag")[0] == repr(received)
+    assert rig.result(dag, "of_task", conf={"own": given})[0] == repr(received)
+
+
+def test_a_float_that_may_have_been_rounded_is_no_integer():
+    params = {"id": Param(1, type="integer")}
+    assert refusal(params, {"id": 9007199254740993.0}).endswith("is not of type 'integer'")
+    assert refusal(params, {"id": 9007199254740993}) is None

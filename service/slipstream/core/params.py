@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from slipstream.core.errors import InvalidError
+from slipstream.core.param_types import validator_of
 
 MISSING = "it has no default, so a value is required"
 
@@ -28,7 +29,13 @@ def problem_with(value: Any, schema: Mapping[str, Any]) -> str | None:
 
     try:
         # With a registry of our own, a `$ref` is never fetched from the network.
-        jsonschema.validate(value, schema, format_checker=jsonschema.FormatChecker(), registry=Registry())
+        jsonschema.validate(
+            value,
+            schema,
+            validator_of(schema),
+            format_checker=jsonschema.FormatChecker(),
+            registry=Registry(),
+        )
     except jsonschema.ValidationError as error:
         place = "".join(f"[{step!r}]" for step in error.absolute_path)
         return _shortened(f"{error.message} (at value{place})" if place else error.message)

@@ -22,6 +22,7 @@ from slipstream.sdk.basics import LoggingMixin
 from slipstream.sdk.channel import ask as ask
 from slipstream.sdk.exceptions import AirflowException
 from slipstream.sdk.orm import Table
+from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.unsupported import refusal
 
 if TYPE_CHECKING:
@@ -58,7 +59,8 @@ class DagRun(metaclass=Table):
 
     @cached_property
     def conf(self) -> dict[str, Any]:
-        return json.loads(self.conf_text) or {}
+        conf, params = json.loads(self.conf_text) or {}, getattr(self.dag, "params", None)
+        return params.typed(conf) if isinstance(params, ParamsDict) else conf
 
     @cached_property
     def conf_text(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from slipstream.core import values
+from slipstream.core.param_types import holds_whole_float, with_integers
 from slipstream.core.params import MISSING, constrains, problem_with
 from slipstream.core.words import storable
 from slipstream.sdk.basics import NOTSET
@@ -40,7 +41,16 @@ class Param:
             if suppress_exception:
                 return None
             raise ParamValidationError(problem)
-        return candidate.value
+        return self.typed(candidate.value)
+
+    def typed(self, value: Any) -> Any:
+        """The value, with an int wherever it has a float such as 5.0 and the schema asks for an integer."""
+        if not (constrains(self.schema) and holds_whole_float(value)):
+            return value
+        schema = _shown(self.schema)
+        # This spares a param such as Param(1.0, type="number") the import of jsonschema in every task.
+        may_want_integer = any(word in str(schema) for word in ("integer", "enum", "const"))
+        return with_integers(value, schema) if may_want_integer and not problem_with(value, schema) else value
 
     def dump(self) -> dict[str, Any]:
         value = None if self.value is NOTSET else self.value
@@ -66,7 +76,12 @@ class ParamsDict(MutableMapping[str, Any]):
         return self.declared[key]
 
     def dump(self) -> dict[str, Any]:
-        return dict(self)
+        return self.typed(self)
+
+    def typed(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Values by name, of which those for these params have the types that their schemas ask for."""
+        declared = self.declared
+        return {name: declared[name].typed(v) if name in declared else v for name, v in given.items()}
 
     def validate(self, names: Iterable[str] | None = None) -> dict[str, Any]:
         """The values, if those named, or else all, are present and fit their schemas."""

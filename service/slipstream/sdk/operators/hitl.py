@@ -144,7 +144,8 @@ class HITLOperator(BaseOperator):
         self.validate_params_input(event["params_input"])
         user = event["responded_by_user"]
         say(f"{user['name'] if user else 'The timeout'} chose {', '.join(event['chosen_options'])}.")
-        return {name: value for name, value in event.items() if name != "timedout"}
+        answer = {name: value for name, value in event.items() if name != "timedout"}
+        return answer | {"params_input": ParamsDict(self.params).typed(event["params_input"])}
 
     def process_trigger_event_error(self, event: dict[str, Any]) -> None:
         raise HITLTimeoutError(event["error"])

@@ -115,6 +115,8 @@ def _start(
         say(f"Rejoined the run {reply.run.run_id} of {dag_id}. With durable=False each try starts its own.")
     else:
         say(f"Triggered the run {reply.run.run_id} of {dag_id}.")
+    if reset and json.loads(reply.run.conf) != json.loads(request.conf):
+        say("That run existed with another conf. As in Airflow, reset_dag_run keeps the conf that it had.")
     return reply.run
 
 
