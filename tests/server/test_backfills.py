@@ -100,14 +100,99 @@ def test_a_backfill_that_a_failure_blocks_says_so_and_a_rerun_or_a_cancel_frees_
     assert dag.states() == ["success"] * 5 + ["failed"] * 3
 
 
-def test_cancelling_takes_no_tick_from_the_schedule(shared):
+@pytest.mark.parametrize("has_schedule_passed", [True, False])
+def test_cancelling_takes_no_tick_from_the_schedule_and_says_so_first(shared, has_schedule_passed):
     dag = Pipeline(shared, "catchup=True, end_date=pendulum.datetime(2024, 3, 3)", gated=True)
-    backfill = dag.post(1, 5, max_active_runs=1)
+    backfill = dag.post(1, 5, max_active_runs=1, dag_run_conf={"env": "test"})
+    until(lambda: dag.days("load"))
+    if has_schedule_passed:
+        shared.set_paused(dag.name, False)
+        until(lambda: shared.dag(dag.name)["next_dagrun_run_after"] is None)
+        shared.set_paused(dag.name, True)
+    preview = shared.call("PUT", f"/backfills/{backfill['id']}/cancel/dry_run")
+    assert (preview["will_not_start"], preview["left_to_schedule"], preview["going_on"]) == (2, 2, 1)
+    assert (
+        "schedule runs 2 of those dates" in shared.command("backfills", "cancel", str(backfill["id"])).stdout
+    )
+    shared.open_gate(dag.name)
+    assert dag.wait(backfill)["left_to_schedule"] == 2 and dag.days("extract") == [1]
+
     shared.set_paused(dag.name, False)
-    until(lambda: shared.dag(dag.name)["next_dagrun_run_after"] is None)
+    until(lambda: dag.states().count("success") == 3)
+    ran = [(run["run_type"], run["conf"]) for run in dag.runs() if run["state"] == "success"]
+    assert ran == [("backfill", {"env": "test"}), ("scheduled", {}), ("scheduled", {})]
+    assert sorted(dag.days("extract")) == [1, 2, 3]
+
+
+def test_a_cancel_does_not_stop_a_run_that_waits_for_the_past_in_the_schedules_place(shared):
+    settings = "catchup=True, end_date=pendulum.datetime(2024, 3, 2)"
+    dag = Pipeline(shared, settings, gated=True, depends_on_past=True)
+    backfill = dag.post(1, 2)
+    shared.set_paused(dag.name, False)
+    until(lambda: shared.dag(dag.name)["next_dagrun_run_after"] is None and len(dag.days("extract")) == 2)
+    until(lambda: shared.states(dag.name, dag.runs()[1]["dag_run_id"])["extract"] == "success")
     shared.call("PUT", f"/backfills/{backfill['id']}/cancel")
     shared.open_gate(dag.name)
-    until(lambda: dag.states() == ["success"] * 3 + ["failed"] * 2)
+    assert dag.wait(backfill)["progress"]["succeeded"] == 2
+
+
+def test_the_preview_of_unpausing_leaves_out_what_a_backfill_has_made(shared):
+    dag = Pipeline(shared, "catchup=True, end_date=pendulum.datetime(2024, 3, 6), max_active_runs=3")
+    dag.fill(1, 3)
+    dag.fill(4, 4, task_ids=["load"])
+    shared.trigger(dag.name, logical_date="2024-03-01")
+    schedule = shared.get(f"/dags/{dag.name}/schedule")
+    assert schedule["runs_due"] == 3
+    shared.set_paused(dag.name, False)
+    made = [run["dag_run_id"] for run in shared.finish_runs(dag.name, 8) if run["run_type"] == "scheduled"]
+    assert made == [run["dag_run_id"] for run in schedule["next_runs"]]
+
+
+def test_the_preview_of_unpausing_looks_past_a_long_backfill(shared):
+    settings = "catchup=True, end_date=pendulum.datetime(2024, 3, 2, 0, 1)"
+    dag = Pipeline(shared, settings, schedule="timedelta(minutes=1)", pool="no_such_pool")
+    backfill = dag.post(1, 1, max_active_runs=1)
+    schedule = shared.get(f"/dags/{dag.name}/schedule")
+    assert (backfill["progress"]["total"], schedule["runs_due"], schedule["more_runs_due"]) == (
+        1440,
+        2,
+        False,
+    )
+
+
+def test_a_conf_replaces_that_of_existing_runs_even_if_it_is_empty(shared):
+    dag = Pipeline(shared)
+    dag.fill(1, 1, dag_run_conf={"env": "prod"})
+    run_id, again = dag.runs()[0]["dag_run_id"], {"reprocess_behavior": "completed"}
+    assert dag.post(1, 2, "/dry_run", **again)["with_own_conf"] == 1
+    command = ("backfill", dag.name, "--from=2024-03-01", "--to=2024-03-01", "--rerun=all")
+    assert "with the conf of before" in shared.command(*command).stdout
+    assert shared.xcom(dag.name, "report", run_id) == {"env": "prod"}
+    assert "replaces that of 1 existing run" in shared.command(*command, "--conf={}").stdout
+    assert shared.xcom(dag.name, "report", run_id) == {}
+
+
+def test_one_task_can_be_backfilled_over_the_runs_that_a_cancel_gave_up(shared):
+    dag = Pipeline(shared, gated=True)
+    backfill = dag.post(1, 2, max_active_runs=1)
+    until(lambda: dag.days("load"))
+    shared.call("PUT", f"/backfills/{backfill['id']}/cancel")
+    shared.open_gate(dag.name)
+    dag.wait(backfill)
+    assert dag.fill(2, 2, task_ids=["load"])["succeeded"] == 1
+    assert (dag.days("extract"), dag.days("load")) == ([1], [1, 2])
+    assert dag.fill(2, 2)["succeeded"] == 1 and dag.days("report") == [1, 2]
+
+
+def test_a_backfill_of_one_task_has_its_setup_and_teardown(shared):
+    source = """
+    with DAG("fixed", schedule="@daily", start_date=datetime(2024, 3, 1)):
+        create, work, drop, other = (EmptyOperator(task_id=name) for name in ("create", "work", "drop", "other"))
+        create >> work >> drop.as_teardown(setups=create)
+    """
+    shared.define("fixed", source)
+    order = {"dag_id": "fixed", "from_date": "2024-03-01", "to_date": "2024-03-01", "task_ids": ["work"]}
+    assert shared.call("POST", "/backfills", order)["task_ids"] == ["create", "work", "drop"]
 
 
 def test_a_large_backfill_is_cancelled_in_batches(shared):

@@ -160,6 +160,7 @@ TABLE = {
         POST /api/v2/assets/events
         POST /api/v2/backfills
         PUT /api/v2/backfills/*/cancel
+        PUT /api/v2/backfills/*/cancel/dry_run
         PUT /api/v2/backfills/*/pause
         PUT /api/v2/backfills/*/unpause
         POST /api/v2/backfills/dry_run

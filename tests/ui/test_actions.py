@@ -199,7 +199,7 @@ def test_unpausing_asks_only_when_it_would_start_something(shared, visit):
     switch, dialog = page.get_by_role("switch"), page.get_by_role("dialog")
     page.get_by_role("button", name="Why is it not running?").click()
     dialog.get_by_role("button", name="Unpause").click()
-    expect(dialog).to_contain_text("Unpausing starts 3 runs that the schedule has due, 2 at a time")
+    expect(dialog).to_contain_text("Unpausing starts 3 runs that the schedule has due, 2 at once")
     window.check()
     assert shared.dag("behind")["is_paused"]
     dialog.get_by_role("button", name="Unpause").click()
@@ -292,3 +292,38 @@ def test_retry_offers_all_that_a_cancel_cut_short(shared, visit):
     dialog.get_by_role("button", name="Clear 4 tasks").click()
     expect(page.locator(".page-header .badge")).to_have_text("success")
     assert set(shared.states("branches").values()) == {"success"}
+
+
+def test_a_backfill_applies_the_conf_that_its_form_shows_and_a_cancel_says_what_runs_anyway(shared, visit):
+    source = """
+        with DAG("envs", schedule="@daily", start_date=datetime(2024, 3, 1), end_date=datetime(2024, 3, 4),
+                 catchup=True, params={"env": "dev"}):
+            task(lambda params, ds: gate(f"envs-{ds}") or params["env"], task_id="work")()
+    """
+    shared.define("envs", source)
+    shared.open_gate("envs-2024-03-01")
+    order = {"dag_id": "envs", "from_date": "2024-03-01", "to_date": "2024-03-01"}
+    shared.call("POST", "/backfills", order | {"dag_run_conf": {"env": "prod"}})
+    (first,) = shared.finish_runs("envs", 1)
+    page = visit(shared, "operator").open("/dags/envs/backfills")
+    page.get_by_role("button", name="Backfill").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("From", exact=True).fill("2024-03-01")
+    dialog.get_by_label("To", exact=True).fill("2024-03-05")
+    dialog.get_by_label("Which runs").select_option("completed")
+    dialog.get_by_label("Runs at once").fill("1")
+    expect(dialog).to_contain_text("1 existing run will run with the conf of before")
+    dialog.get_by_label("With a conf").check()
+    expect(dialog).to_contain_text("This conf replaces that of 1 existing run")
+    dialog.get_by_role("button", name="Backfill 5 runs").click()
+    row = page.locator(".backfill").first
+    expect(row).to_contain_text("1 of 5 runs succeeded, 1 running")
+    assert shared.xcom("envs", "work", first["dag_run_id"]) == "dev"
+
+    shared.set_paused("envs", False)
+    row.get_by_role("button", name="Cancel").click()
+    expect(dialog).to_contain_text("1 run will not start")
+    expect(dialog).to_contain_text("The schedule will run 2 dates anyway")
+    dialog.get_by_role("button", name="Stop the backfill").click()
+    shared.open_gate("envs-2024-03-02")
+    expect(row).to_contain_text("2 of 5 runs succeeded, 2 left to the schedule, 1 did not start")

@@ -18,7 +18,7 @@ from slipstream.core.dag import Dag
 from slipstream.core.errors import InvalidError, NotFoundError
 from slipstream.core.roles import Role, User
 from slipstream.core.states import RunType
-from slipstream.scheduler import backfill
+from slipstream.scheduler import backfill, backfill_control
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.trigger import runnable_dag
 from slipstream.store import listings
@@ -49,12 +49,11 @@ async def _read_order(context: Context, user: User, body: BackfillBody) -> tuple
     if body.task_ids:
         if unknown := set(body.task_ids) - graph.tasks.keys():
             raise InvalidError("task_ids", f"{dag.dag_id} has no task {min(unknown)!r}")
-        chosen = graph.around(
-            body.task_ids, upstream=body.include_upstream, downstream=body.include_downstream
+        chosen = graph.with_fixtures(
+            graph.around(body.task_ids, upstream=body.include_upstream, downstream=body.include_downstream)
         )
         if len(chosen) < len(graph.tasks):
             task_ids = [task_id for task_id in graph.tasks if task_id in chosen]
-    conf = await http.read_conf("dag_run_conf", body.dag_run_conf)
     return dag, Order(
         dag_id=dag.dag_id,
         from_date=http.read_date("from_date", body.from_date, dag.spec.timezone),
@@ -65,7 +64,7 @@ async def _read_order(context: Context, user: User, body: BackfillBody) -> tuple
         on_latest_version=body.run_on_latest_version is not False,
         # A DAG that allows one run at a time may not be safe with more.
         max_active_runs=body.max_active_runs or max(1, min(RUNS_AT_ONCE, dag.spec.max_active_runs)),
-        conf=None if conf == "{}" else conf,
+        conf=await http.read_conf("dag_run_conf", body.dag_run_conf),
         created_by=user.name,
     )
 
@@ -91,6 +90,7 @@ class BackfillResponse(DagName):
     run_backwards: bool
     task_ids: list[str] | None
     is_cancelled: bool
+    left_to_schedule: int
     blocked: str | None
     progress: Progress
 
@@ -112,6 +112,7 @@ def _show(context: Context, row: asyncpg.Record) -> BackfillResponse:
         "run_backwards": row["backwards"],
         "task_ids": row["task_ids"],
         "is_cancelled": row["is_cancelled"],
+        "left_to_schedule": row["left_to_schedule"],
         "blocked": row["blocked"],
         "progress": {
             "total": row["total"],
@@ -139,6 +140,7 @@ class BackfillPlan(Counted):
     backfills: list[PlannedRun]
     left_as_they_are: int
     run_again: int
+    with_own_conf: int  # of those; they keep it, unless the backfill has one
 
 
 @routes.post("/api/v2/backfills/dry_run", Role.OPERATOR)
@@ -162,6 +164,7 @@ async def preview_backfill(
         "total_entries": len(taken),
         "left_as_they_are": len(steps) - len(taken),
         "run_again": sum(step.action == "rerun" for step in taken),
+        "with_own_conf": sum(step.existing.has_conf for step in taken if step.existing),
     }
 
 
@@ -184,17 +187,38 @@ async def get_backfill(context: Context, backfill_id: Int64) -> BackfillResponse
 
 @routes.put(BACKFILL + "/pause", Role.OPERATOR)
 async def pause_backfill(context: Context, user: User, backfill_id: Int64) -> BackfillResponse:
-    await backfill.set_paused(context, backfill_id, user.name, paused=True)
+    await backfill_control.set_paused(context, backfill_id, user.name, paused=True)
     return await get_backfill(context, backfill_id)
 
 
 @routes.put(BACKFILL + "/unpause", Role.OPERATOR)
 async def unpause_backfill(context: Context, user: User, backfill_id: Int64) -> BackfillResponse:
-    await backfill.set_paused(context, backfill_id, user.name, paused=False)
+    await backfill_control.set_paused(context, backfill_id, user.name, paused=False)
     return await get_backfill(context, backfill_id)
 
 
 @routes.put(BACKFILL + "/cancel", Role.OPERATOR)
 async def cancel_backfill(context: Context, user: User, backfill_id: Int64) -> BackfillResponse:
-    await backfill.cancel(context, backfill_id, user.name)
+    await backfill_control.cancel(context, backfill_id, user.name)
     return await get_backfill(context, backfill_id)
+
+
+class CancelPreview(TypedDict):
+    will_not_start: int
+    left_to_schedule: int
+    going_on: int
+    is_dag_paused: bool
+    stops_blocked_runs: bool
+
+
+@routes.put(BACKFILL + "/cancel/dry_run", Role.OPERATOR)
+async def preview_backfill_cancel(context: Context, backfill_id: Int64) -> CancelPreview:
+    """How many runs a cancel would stop, and how many of its dates the schedule would run anyway."""
+    preview = await backfill_control.preview_cancel(context, backfill_id)
+    return {
+        "will_not_start": preview.runs.will_not_start,
+        "left_to_schedule": preview.runs.left_to_schedule,
+        "going_on": preview.runs.going_on,
+        "is_dag_paused": preview.is_dag_paused,
+        "stops_blocked_runs": preview.stops_blocked_runs,
+    }

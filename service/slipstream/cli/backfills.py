@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -88,10 +89,10 @@ def backfill(
             [*words.tick_headings(zone), "Action"],
             ([*words.tick_cells(step, zone), step["action"]] for step in steps),
         )
-        say("", f"This backfill would {_work(plan)}.")
+        say("", f"This backfill would {_work(plan)}.", *_fate_of_confs(order, plan))
     else:
         started = client.send("POST", "/backfills", order)
-        say(f"Backfill {started['id']} of {dag_id} will {_work(plan)}.")
+        say(f"Backfill {started['id']} of {dag_id} will {_work(plan)}.", *_fate_of_confs(order, plan))
         if no_wait:
             output.result(started)
             say("You can:", *controls(started))
@@ -108,6 +109,15 @@ def _work(plan: Json) -> str:
     work = " and ".join(f"{action} {counted(actions[action], 'run')}" for action in sorted(actions))
     left = plan["left_as_they_are"]
     return f"{work}, leaving {counted(left, 'existing run')} alone" if left else work
+
+
+def _fate_of_confs(order: Json, plan: Json) -> Iterator[str]:
+    if count := plan["with_own_conf"]:
+        runs = counted(count, "existing run")
+        if order["dag_run_conf"] is None:
+            yield f"{runs} will run again with the conf of before. Give --conf to replace it."
+        else:
+            yield f"This conf replaces that of {runs}."
 
 
 def _explain_idleness(client: Client, order: Json, existing: int) -> None:
@@ -180,10 +190,35 @@ def resume(client: Client, backfill_id: int) -> None:
 
 @backfills.command()
 @_id_argument
+@remote.dry_run
+@remote.yes
 @with_client
-def cancel(client: Client, backfill_id: int) -> None:
-    """Give up the runs that have not started."""
-    _steer(client, backfill_id, "cancel", "is cancelled. Runs that have started go on")
+def cancel(client: Client, backfill_id: int, dry_run: bool, yes: bool) -> None:
+    """Give up the runs that have not started.
+
+    On a terminal it asks first if the DAG's schedule would run some of their dates anyway.
+    """
+    preview = client.send("PUT", f"/backfills/{backfill_id}/cancel/dry_run")
+    say(*_effects_of_cancel(preview))
+    if dry_run:
+        output.result(preview)
+        return
+    if preview["left_to_schedule"] and output.can_ask() and not yes:
+        output.confirm("Cancel the backfill?")
+    _steer(client, backfill_id, "cancel", "is cancelled")
+
+
+def _effects_of_cancel(preview: Json) -> Iterator[str]:
+    left, is_paused = preview["left_to_schedule"], preview["is_dag_paused"]
+    if stopped := preview["will_not_start"] + (left if is_paused else 0):
+        yield f"{counted(stopped, 'run')} will not start."
+    if left and is_paused:
+        yield f"Once the DAG is unpaused, its schedule runs {left:,} of those dates, with no conf."
+    elif left:
+        yield f"The schedule will run {counted(left, 'date')} anyway, with no conf. Pause the DAG to hold it."
+    if going_on := preview["going_on"]:
+        unless = ", unless waiting for an earlier run" if preview["stops_blocked_runs"] else ""
+        yield f"{counted(going_on, 'run')} that started will go on{unless}."
 
 
 def _steer(client: Client, backfill_id: int, verb: str, outcome: str) -> None:

@@ -93,7 +93,9 @@ def _outcome(backfill: Json) -> str:
     parts = [f"{counts['succeeded']:,} of {counted(counts['total'], 'run')} succeeded"]
     if counts["failed"]:
         parts.append(f"{counts['failed']:,} failed")
-    if unrun := counts["total"] - runs_done(backfill):
+    if left := backfill["left_to_schedule"]:
+        parts.append(f"{left:,} left to the schedule")
+    if (unrun := counts["total"] - runs_done(backfill) - left) > 0:
         parts.append(f"{unrun:,} did not start")
     how = "was cancelled" if backfill["is_cancelled"] else "ended"
     took = words.duration((ended - began).total_seconds())

@@ -14,7 +14,7 @@ from slipstream.core.events import SCHEDULER, Change
 from slipstream.core.graph import Graph
 from slipstream.core.schedules import Between, Continuous, Every, Never, Once, Tick
 from slipstream.core.states import RunState, RunType
-from slipstream.scheduler import endings, rerun, timetables
+from slipstream.scheduler import rerun, timetables
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.params import check_values
 from slipstream.store import backfills, dags, edits, pruned, runs
@@ -161,46 +161,6 @@ async def _create_runs(
     return changes
 
 
-async def set_paused(context: Context, key: int, actor: str, *, paused: bool) -> None:
-    """Runs that have started go on; no further one starts."""
-    async with context.database.api.acquire() as connection, connection.transaction():
-        backfill = await _lock_active(connection, key)
-        await backfills.set_flags(connection, key, paused=paused, cancelled=False)
-        await log_changes(
-            connection, [Change("backfill", actor, backfill.dag_id, "paused" if paused else "resumed")]
-        )
-
-
-async def cancel(context: Context, key: int, actor: str) -> None:
-    """Runs that have started go on. New ones that have not are failed, and old ones stay as they were."""
-    async with context.database.api.acquire() as connection, connection.transaction():
-        backfill = await _lock_active(connection, key)
-        await backfills.set_flags(connection, key, paused=False, cancelled=True)
-        await backfills.release_waiting_runs(connection, key)
-        changes = await _give_up_some(connection, backfill, actor)
-        await backfills.complete(connection, key)
-        await log_changes(connection, [*changes, Change("backfill", actor, backfill.dag_id, "cancelled")])
-
-
-async def _give_up_some(
-    connection: Connection, backfill: Backfill, actor: str, stalled: Sequence[int] = ()
-) -> list[Change]:
-    """A batch at a time, so that cancelling a large backfill holds up nothing else."""
-    keys = await backfills.unstarted_runs(connection, backfill.id, _INSTANCES_AT_ONCE)
-    locked = await edits.lock_runs(connection, [*keys, *stalled])
-    waiting = [
-        run for run in locked if run.state == (RunState.RUNNING if run.key in stalled else RunState.QUEUED)
-    ]
-    return await endings.end_runs(connection, waiting, RunState.FAILED, actor, "its backfill was cancelled")
-
-
-async def _lock_active(connection: Connection, key: int) -> Backfill:
-    backfill = await backfills.lock_backfill(connection, key)
-    if backfill.completed_at or backfill.is_cancelled:
-        raise ConflictError(f"backfill {key} has {'been cancelled' if backfill.is_cancelled else 'ended'}")
-    return backfill
-
-
 # What the leader does for a backfill.
 
 
@@ -219,19 +179,11 @@ async def begin_reruns(context: Context, connection: Connection, key: int, run_k
             add_missing=True,
         )
         planned = await rerun.plan_clearing(context, connection, dag, locked, selection, how)
-        await backfills.rerun_begun(connection, run_keys, backfill.conf)
+        await backfills.rerun_begun(connection, run_keys, [edit.run.key for edit in planned], backfill.conf)
         changes = await edits.apply_edits(
             connection, planned, actor=SCHEDULER, reason=f"cleared by backfill {key}"
         )
         await log_changes(connection, [*changes, Change("backfill", SCHEDULER, dag.dag_id, "advanced")])
-
-
-async def wind_down(connection: Connection, backfill: Backfill, stalled: Sequence[int]) -> bool:
-    """Go on cancelling, also the runs that only wait for the past. False when nothing was left."""
-    async with connection.transaction():
-        changes = await _give_up_some(connection, backfill, SCHEDULER, stalled)
-        await log_changes(connection, changes)
-    return bool(changes)
 
 
 async def finish(connection: Connection, backfill: Backfill) -> bool:

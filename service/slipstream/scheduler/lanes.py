@@ -15,6 +15,7 @@ from slipstream.core.run import Run
 from slipstream.core.states import RunState
 from slipstream.scheduler import assets
 from slipstream.scheduler import backfill as backfilling
+from slipstream.scheduler.backfill_control import wind_down
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.pace import Pace
 from slipstream.scheduler.ticks import RUNS_PER_TURN, Ticks
@@ -152,7 +153,7 @@ class Lanes:
         active = self._active(backfill.dag_id, backfill.id)
         if backfill.is_cancelled:
             stalled = [run.key for run in active if run.stalled]
-            if await backfilling.wind_down(self._session, backfill, stalled):
+            if await wind_down(self._context, self._session, backfill, stalled):
                 return []
         most = _worth_reading(active, backfill.max_active_runs)
         upcoming = await backfills.next_runs(self._session, backfill, most) if most else []

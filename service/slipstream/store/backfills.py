@@ -9,9 +9,12 @@ from msgspec import Struct
 
 from slipstream.core.admission import Candidate
 from slipstream.core.errors import NotFoundError
+from slipstream.core.schedules import Tick
 from slipstream.store.db import Connection, Db
 
 Reprocess = Literal["none", "failed", "completed"]
+# The runs that a cancel gives up. One that has begun in the place of a scheduled run has to finish.
+_UNSTARTED = "state = 'queued' AND revision = 0 AND NOT (stands_for_tick AND started_at IS NOT NULL)"
 
 
 class Order(Struct, kw_only=True):
@@ -25,7 +28,7 @@ class Order(Struct, kw_only=True):
     backwards: bool
     on_latest_version: bool
     max_active_runs: int
-    conf: str | None
+    conf: str | None  # with None, new runs get none and existing runs keep theirs
     created_by: str
 
 
@@ -51,8 +54,10 @@ async def add_backfill(db: Db, order: Order, first_date: datetime | None, total:
     return key
 
 
-async def lock_backfill(connection: Connection, key: int) -> Backfill:
-    row = await connection.fetchrow("SELECT * FROM backfill WHERE id = $1 FOR NO KEY UPDATE", key)
+async def lock_backfill(db: Db, key: int, *, only_look: bool = False) -> Backfill:
+    row = await db.fetchrow(
+        f"SELECT * FROM backfill WHERE id = $1 {'' if only_look else 'FOR NO KEY UPDATE'}", key
+    )
     if row is None:
         raise NotFoundError(f"there is no backfill {key}")
     return msgspec.convert(dict(row), Backfill)
@@ -63,10 +68,21 @@ async def active_backfills(db: Db) -> list[Backfill]:
     return [msgspec.convert(dict(row), Backfill) for row in rows]
 
 
-async def set_flags(db: Db, key: int, *, paused: bool, cancelled: bool) -> None:
+async def set_paused(db: Db, key: int, *, paused: bool) -> None:
+    await db.execute("UPDATE backfill SET is_paused = $2, updated_at = now() WHERE id = $1", key, paused)
+
+
+async def set_cancelled(db: Db, key: int, left_to_schedule: int) -> None:
+    """Also lets go of the old runs that await a rerun."""
     await db.execute(
-        "UPDATE backfill SET is_paused = $2, is_cancelled = $3, updated_at = now() WHERE id = $1",
-        *(key, paused, cancelled),
+        """
+        WITH released AS (
+            UPDATE run SET backfill = NULL, awaits_rerun = false WHERE backfill = $1 AND awaits_rerun
+        )
+        UPDATE backfill SET is_paused = false, is_cancelled = true, left_to_schedule = $2, updated_at = now()
+        WHERE id = $1
+        """,
+        *(key, left_to_schedule),
     )
 
 
@@ -78,6 +94,7 @@ class Existing(NamedTuple):
     backfill: int | None
     awaits_rerun: bool
     never_started: bool  # as when its backfill was cancelled
+    has_conf: bool
 
 
 async def existing_runs(db: Db, dag_id: str, first: datetime, last: datetime) -> dict[datetime, Existing]:
@@ -85,7 +102,7 @@ async def existing_runs(db: Db, dag_id: str, first: datetime, last: datetime) ->
     rows = await db.fetch(
         """
         SELECT logical_date, id, run_id, state, only_tasks, backfill, awaits_rerun,
-            state = 'failed' AND started_at IS NULL
+            state = 'failed' AND started_at IS NULL, conf <> '{}'
         FROM run
         WHERE dag_id = $1 AND logical_date BETWEEN $2 AND $3 AND run_type IN ('backfill', 'scheduled')
         ORDER BY logical_date, run_type
@@ -100,29 +117,66 @@ async def enlist_runs(db: Db, key: int, runs: Collection[int]) -> None:
     await db.execute("UPDATE run SET backfill = $1, awaits_rerun = true WHERE id = ANY($2)", key, list(runs))
 
 
-async def rerun_begun(db: Db, runs: Sequence[int], conf: str | None) -> None:
-    await db.execute(
-        "UPDATE run SET awaits_rerun = false, conf = coalesce($2, conf) WHERE id = ANY($1)", runs, conf
-    )
-
-
-async def release_waiting_runs(db: Db, key: int) -> None:
-    """Let go of the old runs that await a rerun, and of the new ones that the schedule now counts on."""
+async def rerun_begun(db: Db, runs: Sequence[int], cleared: Sequence[int], conf: str | None) -> None:
+    """A run in which there was nothing to clear goes on showing the conf that its tasks had."""
     await db.execute(
         """
-        UPDATE run SET backfill = NULL, awaits_rerun = false
-        WHERE backfill = $1 AND (awaits_rerun OR (stands_for_tick AND state = 'queued'))
+        UPDATE run SET awaits_rerun = false, conf = coalesce(CASE WHEN id = ANY($2) THEN $3 END, conf)
+        WHERE id = ANY($1)
         """,
-        key,
+        *(runs, cleared, conf),
     )
+
+
+class Unfinished(NamedTuple):
+    """What a cancel makes of the runs that a backfill has yet to finish."""
+
+    will_not_start: int
+    left_to_schedule: int  # these do not start either, but the schedule runs their dates
+    going_on: int
+
+
+async def count_unfinished(db: Db, key: int, first: datetime | None, last: datetime | None) -> Unfinished:
+    """`first` and `last` bound the logical dates that the schedule has yet to run, if there are any."""
+    row = await db.fetchrow(
+        f"""
+        SELECT count(*) FILTER (WHERE stops AND NOT scheduled), count(*) FILTER (WHERE stops AND scheduled),
+            count(*) FILTER (WHERE NOT stops)
+        FROM run, LATERAL (
+            SELECT awaits_rerun OR ({_UNSTARTED}) AS stops, (
+                (stands_for_tick AND NOT awaits_rerun) OR (
+                    run_type = 'backfill'
+                    AND logical_date BETWEEN $2 AND coalesce($3::timestamptz, 'infinity')
+                    AND (only_tasks IS NOT NULL OR (started_at IS NULL AND state <> 'success'))
+                )
+            ) IS TRUE AS scheduled
+        ) fate
+        WHERE backfill = $1 AND (awaits_rerun OR state IN ('queued', 'running'))
+        """,
+        *(key, first, last),
+    )
+    assert row
+    return Unfinished(*row)
+
+
+async def ticks_stood_for(db: Db, runs: Collection[int]) -> dict[int, tuple[Tick, str | None]]:
+    """The tick and the note of each of these runs that the schedule has counted as its own."""
+    rows = await db.fetch(
+        """
+        SELECT id, note, interval_start, interval_end, run_after FROM run
+        WHERE id = ANY($1) AND stands_for_tick
+        """,
+        list(runs),
+    )
+    return {key: (Tick(*times), note) for key, note, *times in rows}
 
 
 async def unstarted_runs(db: Db, key: int, instances: int) -> list[int]:
     """Some of its queued runs that nobody has touched, with about this many task instances in all."""
     rows = await db.fetch(
-        """
+        f"""
         WITH waiting AS NOT MATERIALIZED (
-            SELECT id FROM run WHERE backfill = $1 AND state = 'queued' AND revision = 0 ORDER BY date
+            SELECT id FROM run WHERE backfill = $1 AND {_UNSTARTED} ORDER BY date
         )
         SELECT id FROM waiting LIMIT (
             SELECT 1 + $2 / (1 + count(*)) FROM task_instance WHERE run = (SELECT id FROM waiting LIMIT 1)

@@ -24,6 +24,8 @@ from slipstream.store.code import Version, Versions
 from slipstream.store.db import Db, to_json
 
 WAIT: msgspec.json.Decoder[Wait] = msgspec.json.Decoder(Wait)
+# Of a backfill's run: it has all tasks, and was not given up before it began.
+_COVERS_TICK = "run.only_tasks IS NULL AND (run.started_at IS NOT NULL OR run.state <> 'failed')"
 
 
 class NewRun(Struct, kw_only=True):
@@ -95,7 +97,7 @@ async def create_runs(db: Db, runs: Sequence[NewRun]) -> list[Change]:
     A tick that a whole backfill run has covered needs no scheduled run.
     """
     rows = await db.fetch(
-        """
+        f"""
         WITH wanted AS MATERIALIZED (
             SELECT nextval('run_id_seq') AS id, * FROM json_to_recordset($1) wanted(
                 dag_id text, run_id text, run_type text, version bigint, dialect text,
@@ -107,7 +109,7 @@ async def create_runs(db: Db, runs: Sequence[NewRun]) -> list[Change]:
             UPDATE run SET stands_for_tick = true FROM wanted
             WHERE wanted.run_type = 'scheduled' AND run.run_type = 'backfill'
                 AND run.dag_id = wanted.dag_id AND run.logical_date = wanted.logical_date
-                AND run.only_tasks IS NULL AND (started_at IS NOT NULL OR state = 'queued')
+                AND {_COVERS_TICK}
             RETURNING wanted.id
         ), made AS (
             INSERT INTO run (
@@ -138,6 +140,30 @@ async def create_runs(db: Db, runs: Sequence[NewRun]) -> list[Change]:
     return [
         Change("run", row["created_by"], row["dag_id"], "queued", row["id"], row["run_id"]) for row in rows
     ]
+
+
+async def dates_taken(db: Db, dag_id: str, dates: Sequence[datetime]) -> set[datetime]:
+    """Those of these logical dates for which `create_runs` would make no scheduled run."""
+    rows = await db.fetch(
+        f"""
+        SELECT logical_date FROM run WHERE dag_id = $1 AND logical_date = ANY($2)
+            AND (run_type = 'scheduled' OR (run_type = 'backfill' AND {_COVERS_TICK}))
+        """,
+        *(dag_id, dates),
+    )
+    return {row["logical_date"] for row in rows}
+
+
+async def count_live_runs(db: Db, dag_id: str, now: datetime) -> int:
+    """The runs that have, or are due for, one of the places that `max_active_runs` allows."""
+    count: int = await db.fetchval(
+        """
+        SELECT count(*) FROM run WHERE dag_id = $1 AND backfill IS NULL
+            AND (state = 'running' OR (state = 'queued' AND greatest(date, run_after) <= $2))
+        """,
+        *(dag_id, now),
+    )
+    return count
 
 
 def run_info(row: asyncpg.Record) -> RunInfo:

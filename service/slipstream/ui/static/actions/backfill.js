@@ -2,11 +2,11 @@
 
 import { call, DAG, parseExactly } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
-import { counted } from "../lib/format.js";
+import { counted, figure } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { linkOf } from "../lib/router.js";
 import { may } from "../lib/session.js";
-import { loaded } from "../parts/basics.js";
+import { loaded, notice } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
 import { bound, checkbox, field, select, toggle } from "../parts/forms.js";
 import { paramsForm } from "../parts/params.js";
@@ -65,11 +65,19 @@ const TaskPicker = component(
   },
 );
 
-/** @param {Api["BackfillPlan"]} plan */
-function show({ backfills, total_entries, run_again, left_as_they_are }) {
+/**
+ * @param {Api["BackfillPlan"]} plan
+ * @param {boolean} hasConf
+ */
+function show({ backfills, total_entries, run_again, with_own_conf, left_as_they_are }, hasConf) {
+  const withConf = counted(with_own_conf, "existing run");
   const parts = [
     total_entries > run_again && `Makes ${counted(total_entries - run_again, "new run")}. `,
     run_again > 0 && `Clears ${counted(run_again, "existing run")} to run again. `,
+    with_own_conf > 0 &&
+      (hasConf
+        ? `This conf replaces that of ${withConf}. `
+        : `${withConf} will run with the conf of before. `),
     left_as_they_are > 0 && `Leaves ${counted(left_as_they_are, "existing run")} alone. `,
     !total_entries && "There is nothing to run: choose other dates, or other runs.",
   ];
@@ -95,7 +103,7 @@ function backfillForm(self, dag, from_date, to_date) {
   const view = { hasTimes: `${from_date}${to_date}`.includes("T"), picksTasks: false, hasConf: false };
   /** @type {Set<string>} */
   const chosen = new Set();
-  const form = paramsForm(dag.params, { label: "Conf", field: "dag_run_conf" });
+  const form = paramsForm(dag.params, { label: "Conf", field: "dag_run_conf", withDefaults: true });
   form.insist();
   view.hasConf = !form.values();
 
@@ -116,7 +124,7 @@ function backfillForm(self, dag, from_date, to_date) {
     reprocess_behavior: texts.reprocess,
     max_active_runs: texts.max_active_runs ? Number(texts.max_active_runs) : null,
     task_ids: view.picksTasks ? [...chosen] : null,
-    dag_run_conf: (view.hasConf && form.values()) || {},
+    dag_run_conf: view.hasConf ? form.values() : null,
     ...flags,
   });
   const dryRun = () => call("post", "/api/v2/backfills/dry_run", { limit: LISTED }, order());
@@ -137,7 +145,7 @@ function backfillForm(self, dag, from_date, to_date) {
     const refusal = preview.refusal();
     const isShownAbove = refusal && (refusal.field in texts || (view.hasConf && form.concerns(refusal)));
     const advice = lack() || (isShownAbove && "Correct the field above to see the runs.");
-    return advice ? h("p.muted", null, advice) : preview.draw(show);
+    return advice ? h("p.muted", null, advice) : preview.draw((plan) => show(plan, view.hasConf));
   }
 
   function body() {
@@ -159,7 +167,8 @@ function backfillForm(self, dag, from_date, to_date) {
         toggle("Newest first", flags, "run_backwards"),
         toggle("Only some tasks", view, "picksTasks"),
         toggle("With a conf", view, "hasConf"),
-        texts.reprocess !== "none" && toggle("Rerun on the newest code", flags, "run_on_latest_version"),
+        (texts.reprocess !== "none" || !!preview.latest()?.run_again) &&
+          toggle("Rerun on the newest code", flags, "run_on_latest_version"),
       ),
       view.picksTasks &&
         h(
@@ -208,27 +217,34 @@ export function setBackfillPaused(backfill_id, isPaused) {
   });
 }
 
+/** @param {Api["CancelPreview"]} preview */
+function showCancel({ will_not_start, left_to_schedule, going_on, is_dag_paused, stops_blocked_runs }) {
+  const stopped = will_not_start + (is_dag_paused ? left_to_schedule : 0);
+  const scheduled = is_dag_paused
+    ? `Once the DAG is unpaused, its schedule runs ${figure(left_to_schedule)} of those dates, with no conf.`
+    : `The schedule will run ${counted(left_to_schedule, "date")} anyway, with no conf. Pause the DAG to hold it.`;
+  const unless = stops_blocked_runs ? ", unless waiting for an earlier run" : "";
+  return [
+    stopped > 0 &&
+      h(
+        "p",
+        null,
+        `${counted(stopped, "run")} will not start. Those that were to run again stay as they were.`,
+      ),
+    left_to_schedule > 0 && notice("warning", scheduled),
+    going_on > 0 && h("p", null, `${counted(going_on, "run")} that started will go on${unless}.`),
+  ];
+}
+
 /** @param {{id: number, dag_id: string}} backfill */
 export function cancelBackfill({ id: backfill_id, dag_id }) {
   openDialog(`Cancel backfill ${backfill_id}`, (self) => {
-    const now = watch(
-      self,
-      "/api/v2/backfills/{backfill_id}",
-      () => ({ backfill_id }),
-      about({ dag_id }, "run", "backfill"),
-    );
+    const dryRun = () => call("put", "/api/v2/backfills/{backfill_id}/cancel/dry_run", { backfill_id });
+    const preview = previewOf(self, () => backfill_id, dryRun, about({ dag_id }, "run", "backfill", "dag"));
     return {
-      body: () =>
-        loaded(now, ({ progress: { total, succeeded, failed, running } }) => [
-          h(
-            "p",
-            null,
-            `${counted(total - succeeded - failed - running, "run")} will not start. New ones are marked as failed, and those that were to run again stay as they were.`,
-          ),
-          running > 0 && h("p", null, `${counted(running, "run")} that started will go on.`),
-        ]),
+      body: () => preview.draw(showCancel),
       confirm: () => "Stop the backfill",
-      isHeld: () => !now.data,
+      isHeld: () => !preview.current(),
       isDangerous: true,
       async submit() {
         await call("put", "/api/v2/backfills/{backfill_id}/cancel", { backfill_id });

@@ -37,7 +37,8 @@ export async function backlogOf(dag_id) {
  */
 export function showBacklog({ schedule, due, waiting, updates, isEmpty }, options) {
   const runs = `${schedule.more_runs_due ? "over " : ""}${counted(due, "run")}`;
-  const pace = schedule.runs_at_once < due ? `, ${schedule.runs_at_once} at a time` : "";
+  const pace =
+    schedule.runs_at_once < due ? `, ${schedule.runs_at_once} at once and the rest as runs end` : "";
   const next = schedule.next_tick ? `, at ${minute(schedule.next_tick.starts_at)}` : "";
   const isDropping = options.wait_for_next_tick;
   return [
@@ -50,7 +51,7 @@ export function showBacklog({ schedule, due, waiting, updates, isEmpty }, option
         null,
         isDropping
           ? `The schedule skips ${runs}, which you can backfill later.`
-          : `Unpausing starts ${runs} that the schedule has due${pace}, less any that a backfill has made.`,
+          : `Unpausing starts ${runs} that the schedule has due${pace}.`,
       ),
       toggle(`Skip what is due, and wait for the next tick${next}`, options, "wait_for_next_tick"),
       !isDropping && comingRuns(schedule.next_runs.slice(0, due), due),

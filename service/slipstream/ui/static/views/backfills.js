@@ -29,7 +29,9 @@ function standing({ is_cancelled, completed_at, is_paused, blocked, progress }) 
 }
 
 /** @param {Backfill} backfill */
-function progressOf({ id, dag_id, progress: { total, succeeded, failed, running } }) {
+function progressOf({ id, dag_id, completed_at, left_to_schedule, progress }) {
+  const { total, succeeded, failed, running } = progress;
+  const unstarted = completed_at ? total - succeeded - failed - left_to_schedule : 0;
   return h(
     ".backfill-progress",
     null,
@@ -43,6 +45,8 @@ function progressOf({ id, dag_id, progress: { total, succeeded, failed, running 
         h("a", { href: linkOf({ dag_id }, "runs", { state: "failed" }) }, `${failed} failed`),
       ],
       running > 0 && `, ${running} running`,
+      left_to_schedule > 0 && `, ${figure(left_to_schedule)} left to the schedule`,
+      unstarted > 0 && `, ${figure(unstarted)} did not start`,
     ),
   );
 }
