@@ -109,3 +109,19 @@ def test_only_a_missed_deadline_calls_back_and_only_once(server):
     assert server.finish("due") == "success"
     wait_for_callbacks(server)
     assert server.journal() == ["tight r"]
+
+
+def test_an_alert_masks_a_secret_that_came_in_the_conf(server, mailbox):
+    source = """
+        with DAG("sent"):
+            @task(email="ops@example.com")
+            def fails(dag_run):
+                raise ValueError("got " + dag_run.conf["k"])
+            fails()
+    """
+    server.start(**mailbox.settings).define("sent", source)
+    server.call("POST", "/variables", {"key": "token", "value": "a-made-up-secret"}, 201)
+    server.call("DELETE", "/variables/token", status=204)
+    assert server.run("sent", conf={"k": "a-made-up-secret"}) == "failed"
+    (mail,) = until(lambda: list(mailbox))
+    assert "got ***" in mail.html and "made-up" not in mail.html

@@ -76,7 +76,7 @@ STORED = {"token": "a***b-long", "pin_secret": 1234, "urls": [f"x://u:{SECRET}@h
         {"token": "***x"},
         {"pin_secret": "***5"},
         {"urls": ["x://u:***@elsewhere"]},
-        {"urls": ["x://u:***@h", "more"]},
+        {"urls": ["x://u:***@h", "x://u:***@h"]},
         {"urls": None, "renamed": ["x://u:***@h"]},
         {"region": "***"},
     ],

@@ -87,6 +87,7 @@ class Office(Protocol):
 class Running(ABC):
     def __init__(self, office: Office, family: Family, job: Job) -> None:
         self.order = job
+        self.secrets: tuple[str, ...] = ()
         self.masker = Masker()  # the secrets that it has come by, beyond those that any job can see
         self.own_secrets: list[str] = []  # those of them that it has named itself, as to mask_secret
         self._office = office

@@ -211,7 +211,7 @@ class Office:
         else:
             running = Inquiry(self, self._families[server], job)
             self._askers[running] = server
-        running.masker.add(secrets)
+        running.secrets = tuple(running.masker.add(secrets))
         if self._lease and time.monotonic() > self._lease.stop_at:
             self.ended(running, Outcome(state="failed", error="lost: its worker's lease had run out"))
             return

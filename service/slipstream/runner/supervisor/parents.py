@@ -219,6 +219,7 @@ class Parent:
 
     def __init__(self, family: Family, order: Warm | None) -> None:
         self.order = order
+        self.secrets: tuple[str, ...] = ()
         self.waiting: deque[Tenant] = deque()
         self.gone = False
         self.imported_ahead: set[str] = set()

@@ -9,7 +9,7 @@ from typing import Protocol
 from msgspec import DecodeError
 
 from slipstream.core.jobs import Message
-from slipstream.core.wire import FROM_PROCESS, Dial, Exited, FromProcess
+from slipstream.core.wire import FROM_PROCESS, Dial, Exited, FromProcess, Hide
 from slipstream.runner import processes
 from slipstream.runner.supervisor.loop import READ_BYTES, Link, Loop
 from slipstream.runner.supervisor.reaper import Reaper
@@ -22,6 +22,8 @@ _REST_FACTOR = 20  # how much longer a flood of output then waits than it took
 
 class Tenant(Protocol):
     """What a process is used for: a job, or being a parent."""
+
+    secrets: tuple[str, ...]  # those in its order, which the process has to know before it begins
 
     @property
     def order(self) -> Message | None:
@@ -55,6 +57,8 @@ class Process:
 
     def lease(self, tenant: Tenant) -> bool:
         """False if the process has died while it waited."""
+        if tenant.secrets:
+            self.link.send(Hide(secrets=tenant.secrets))
         if tenant.order and not self.link.send(tenant.order):
             return False
         self._tenant = tenant

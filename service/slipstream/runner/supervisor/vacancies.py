@@ -60,6 +60,7 @@ class Vacancy:
 
     def __init__(self, vacancies: Vacancies, process: Process, masker: Masker) -> None:
         self._vacancies, self.process, self.masker = vacancies, process, masker
+        self.secrets: tuple[str, ...] = ()
 
     def dismiss(self) -> None:
         self._vacancies.remove(self)
