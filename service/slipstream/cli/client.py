@@ -5,6 +5,7 @@ import ipaddress
 import json
 import os
 import re
+import ssl
 from collections.abc import Iterator, Mapping
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
@@ -17,6 +18,7 @@ import msgspec
 from slipstream.cli.access import ACCESS_FILE, Access, read_access
 from slipstream.cli.remote import Json
 from slipstream.core.errors import NotFoundError, SlipstreamError
+from slipstream.core.tls import accepting_older_certificates
 
 _ANSWER_SECONDS = 120
 _PAGE_SIZE = 1000
@@ -145,7 +147,11 @@ class Client:
     ) -> Iterator[HTTPResponse]:
         # With only these handlers no redirect is followed, which would hand the token to another address.
         opener = request.OpenerDirector()
-        opener.add_handler(request.HTTPSHandler() if url.startswith("https:") else request.HTTPHandler())
+        if url.startswith("https:"):
+            tls = accepting_older_certificates(ssl.create_default_context())
+            opener.add_handler(request.HTTPSHandler(context=tls))
+        else:
+            opener.add_handler(request.HTTPHandler())
         if self._may_use_proxy(url):
             opener.add_handler(request.ProxyHandler())
         data = None if body is None else msgspec.json.encode(body)
