@@ -2,8 +2,9 @@
 
 import json
 import shutil
+import signal
 
-from tests.support.server import Server, run_path, until
+from tests.support.server import Server, is_alive, run_path, until
 
 IMPORTS = """
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
@@ -172,3 +173,18 @@ def test_a_reused_process_keeps_its_secrets_masked_and_remembers_what_it_returns
     assert len(set(server.journal())) == 1
     assert "got ***" in server.log("reused", "second")
     assert leaks(server) == []
+
+
+def test_a_secret_that_is_returned_while_the_server_is_down_is_masked(server):
+    source = """
+with DAG("late"):
+    task(lambda: note(os.getpid()) or gate("down") or made("late"), task_id="t")()
+"""
+    server.start().define("late", MAKE + source, IMPORTS)
+    server.trigger("late")
+    (pid,) = until(server.journal)
+    server.stop(signal.SIGKILL)
+    server.open_gate("down")
+    until(lambda: not is_alive(int(pid)))
+    assert server.start().finish("late") == "success"
+    assert server.xcom("late", "t") == "***"
