@@ -16,7 +16,7 @@ from slipstream.sdk.mapped import OperatorPartial, refuse_nested_mapping
 from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.operators.python import PythonOperator
 from slipstream.sdk.providers import manager
-from slipstream.sdk.signatures import shape_of
+from slipstream.sdk.signatures import annotations_of, shape_of
 from slipstream.sdk.unsupported import refusal
 from slipstream.sdk.xcom_arg import XComArg
 
@@ -141,7 +141,7 @@ def check_argument_names(function: Callable[..., Any], names: Iterable[str], fix
 
 
 def _returns_mapping(function: Callable[..., Any]) -> bool:
-    annotation = getattr(function, "__annotations__", {}).get("return")
+    annotation = annotations_of(function).get("return")
     if isinstance(annotation, str):
         # Only this annotation is evaluated: the others may name types that were never imported.
         holder = SimpleNamespace(__annotations__={"return": annotation})

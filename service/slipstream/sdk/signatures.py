@@ -1,10 +1,26 @@
 """What a callable takes. Inspecting one is slow, so it is done once, and before a fork where possible."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
+
+# From Python 3.14 annotations are evaluated when they are read, and may name types that were never imported.
+if sys.version_info >= (3, 14):
+    from annotationlib import Format, get_annotations
+
+    def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+    def annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
+        return get_annotations(function, format=Format.FORWARDREF)
+else:
+    _signature_of = inspect.signature
+
+    def annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
+        return getattr(function, "__annotations__", {})
 
 
 class Shape(Struct, frozen=True):
@@ -32,7 +48,7 @@ def forget() -> None:
 
 def _inspect(function: Callable[..., Any]) -> Shape:
     try:
-        signature = inspect.signature(function)
+        signature = _signature_of(function)
     except ValueError:  # some built-in functions do not tell
         signature = inspect.Signature([inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)])
     named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
