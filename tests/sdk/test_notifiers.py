@@ -69,7 +69,10 @@ with DAG("d", user_defined_macros={{"team": "ops"}}):
 def test_a_missed_deadline_calls_its_callback(rig, callback, expected):
     alert = f"DeadlineAlert(DeadlineReference.DAGRUN_LOGICAL_DATE, timedelta(hours=1), {callback})"
     (dag,) = rig.load(f"{PRELUDE}dag = DAG('d', deadline={alert})")
-    job = CallbackJob(id="job", code=CODE, run=run_info(dag), task=None, kind="deadline", reason="0")
+    due_at = DATE + timedelta(hours=1)
+    job = CallbackJob(
+        id="job", code=CODE, run=run_info(dag), task=None, kind="deadline", reason="0", due_at=due_at
+    )
     assert run_callbacks(dag, job).state == "success"
     assert heard() == [expected]
 

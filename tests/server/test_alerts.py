@@ -85,6 +85,24 @@ def test_a_missed_sla_calls_back_and_mails_once(server, mailbox):
     assert (server.journal(), len(mailbox)) == (["slow ['late'] ['late']"], 1)
 
 
+def test_a_deadlines_callback_is_told_when_it_fell_due_however_late_it_is_called(server):
+    server.start().define(
+        "overdue",
+        """
+        tell = SyncCallback(lambda context: note(context["deadline"]["deadline_time"].timestamp()))
+        with DAG("overdue", deadline=DeadlineAlert(DeadlineReference.DAGRUN_QUEUED_AT, timedelta(hours=-1), tell)):
+            EmptyOperator(task_id="t")
+        """,
+        "from slipstream import *\n",
+    )
+    server.trigger("overdue")
+    (told,), ((due_at,),) = (
+        until(server.journal, "the alert"),
+        server.sql("SELECT queued_at - interval '1 h' FROM run"),
+    )
+    assert float(told) == pytest.approx(due_at.timestamp(), abs=60)
+
+
 def test_only_a_missed_deadline_calls_back_and_only_once(server):
     server.start().define(
         "due",

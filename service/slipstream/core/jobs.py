@@ -92,6 +92,7 @@ class CallbackJob(Message, frozen=True, kw_only=True):
     task: TryInfo | None
     kind: CallbackKind | AlertKind
     reason: str  # of an alert: the late task's id, or the deadline's place in `DagSpec.deadlines`
+    due_at: datetime | None = None  # of an alert
 
 
 class ParseJob(Message, frozen=True, kw_only=True):

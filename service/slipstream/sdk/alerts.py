@@ -1,7 +1,6 @@
 """Alerts about tasks that fail and runs that are late. Mail's modules are loaded only to send one."""
 
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -77,10 +76,6 @@ def _on_sla_miss(dag: "DAG", run: DagRun, task_id: str) -> list[Callable[[], obj
 def _on_deadline(dag: "DAG", run: DagRun, job: CallbackJob) -> list[Callable[[], object]]:
     alert = _deadline_alerts(dag)[int(job.reason)]
     say(f"The run {run.run_id} has missed its deadline {alert.name or ''}".rstrip())
-    rule = alert.deadline
-    # A job is not told when its run was queued, but it is made at the moment when the run is late.
-    since = {"fixed": rule.fixed, "logical_date": run.logical_date}.get(rule.reference)
-    due = since + timedelta(seconds=rule.seconds) if since else datetime.now(UTC)
     dates = "logical_date", "data_interval_start", "data_interval_end", "run_after", "start_date", "end_date"
     facts = {name: (date := getattr(run, name)) and date.isoformat().replace("+00:00", "Z") for name in dates}
     facts |= {
@@ -91,4 +86,5 @@ def _on_deadline(dag: "DAG", run: DagRun, job: CallbackJob) -> list[Callable[[],
         "state": str(run.state),
         "conf": run.conf,
     }
-    return [partial(alert.callback.run, {"dag_run": facts, "deadline": {"id": job.id, "deadline_time": due}})]
+    deadline = {"id": job.id, "deadline_time": job.due_at}
+    return [partial(alert.callback.run, {"dag_run": facts, "deadline": deadline})]

@@ -29,9 +29,9 @@ async def claim_callbacks(db: Db, versions: Versions, new_id: Callable[[], str])
                 ) owed WHERE job IS NULL AND in_dag <= $2 ORDER BY id
                 LIMIT greatest(0, cardinality($1::uuid[]) - (SELECT count(job) FROM callback))
             ) oldest
-            WHERE callback.id = oldest.id RETURNING job::text, run, attempt, kind, reason
+            WHERE callback.id = oldest.id RETURNING job::text, run, attempt, kind, reason, due_at
         )
-        SELECT run.*, job, kind, reason, task_id, map_index, max_tries,
+        SELECT run.*, job, kind, reason, due_at, task_id, map_index, max_tries,
             attempt.try_number, attempt.started_at AS try_started_at
         FROM claimed JOIN run ON run.id = claimed.run
         LEFT JOIN attempt ON attempt.id = claimed.attempt
@@ -56,6 +56,7 @@ async def claim_callbacks(db: Db, versions: Versions, new_id: Callable[[], str])
             ),
             kind=row["kind"],
             reason=row["reason"],
+            due_at=row["due_at"],
         )
         for row in rows
     ]
@@ -82,7 +83,7 @@ async def raise_alerts(db: Db, now: datetime) -> list[asyncpg.Record]:
                     AND (state IN ('success', 'skipped', 'removed') AND ti.ended_at <= due_at) IS NOT TRUE
             ) END
         ), owed AS (
-            INSERT INTO callback (run, kind, reason) SELECT run, kind, subject FROM missed
+            INSERT INTO callback (run, kind, reason, due_at) SELECT run, kind, subject, due_at FROM missed
         )
         SELECT dag_id, run_id, kind, task_id FROM missed, (SELECT log_changes(ARRAY(
             SELECT (
