@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -19,8 +18,8 @@ import pytest
 from structlog.testing import capture_logs
 
 from slipstream.core.errors import SlipstreamError
-from slipstream.store import cluster, cluster_programs
-from slipstream.store.cluster import data_folder, private_cluster
+from slipstream.store import cluster, cluster_move, cluster_programs
+from slipstream.store.cluster import data_folder, existing_cluster, private_cluster
 from slipstream.store.cluster_programs import Account, installed_versions
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
@@ -46,10 +45,6 @@ def folder():
     path = Path(tempfile.mkdtemp(prefix="cluster-test-", dir="/tmp")).resolve()
     path.chmod(0o755)
     yield path
-    for link in cluster.SYSTEM_FOLDER.glob("*/home"):
-        with suppress(FileNotFoundError):  # Another worker's, just removed.
-            if link.readlink().is_relative_to(path):
-                shutil.rmtree(link.parent)
     shutil.rmtree(path)
 
 
@@ -174,21 +169,86 @@ def test_a_user_id_with_no_passwd_entry(home, serve):
     assert data_folder(home).stat().st_uid == NAMELESS_UID
 
 
-def test_a_home_under_a_closed_folder_finds_its_data_again(folder, home):
+def test_a_closed_home_holds_its_cluster_and_stays_closed(folder, home):
+    home.mkdir(mode=0o700)
     folder.chmod(0o700)
     with private_cluster(home) as url:
         remember(url)
-    assert data_folder(home).is_relative_to(cluster.SYSTEM_FOLDER if os.geteuid() == 0 else home)
+        query(url, "ALTER SYSTEM SET work_mem = '7MB'")
+        query(url, "SELECT pg_reload_conf()")
+        wait_until(lambda: query(url, "SHOW work_mem") == "7MB")
+    assert data_folder(home).is_relative_to(home)
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (folder, home)] == [0o700, 0o700]
+    with private_cluster(home.rename(folder / "mounted elsewhere")) as url:
+        assert remembers(url)
+
+
+def test_a_home_that_was_closed_later_still_opens(home):
+    with private_cluster(home) as url:
+        remember(url)
+    subprocess.run(["chmod", "-R", "go=", home], check=True)
     with private_cluster(home) as url:
         assert remembers(url)
 
 
-@needs_root
-def test_a_home_that_was_closed_later_is_refused_with_the_remedy(folder, home):
-    with private_cluster(home):
-        folder.chmod(0o700)
-    with pytest.raises(SlipstreamError, match=r"cannot enter .* Give it access"), private_cluster(home):
+@pytest.fixture
+def outside(folder, home, monkeypatch):
+    """The cluster of `home`, where earlier releases put root's."""
+    monkeypatch.setattr(cluster_move, "SYSTEM_FOLDER", folder)
+    with private_cluster(home) as url:
+        remember(url)
+    outside = (home / "postgres").rename(folder / "cluster-1")
+    (outside / "home").symlink_to(home)
+    (home / "postgres").symlink_to(outside)
+    return outside
+
+
+def test_a_cluster_outside_its_home_is_moved_in_though_it_still_runs(home, outside, serve):
+    earlier = serve(home)
+    url = url_of(earlier)
+    with pytest.raises(SlipstreamError, match="Another Slipstream server"), private_cluster(home):
         pass
+    query(url, "CREATE TABLE late AS SELECT 1")
+    kill(earlier)
+    with private_cluster(home) as url:
+        assert remembers(url) and query(url, "TABLE late") == 1
+    assert data_folder(home).is_relative_to(home) and not outside.exists()
+
+
+def test_neither_a_backup_nor_a_copy_of_the_home_moves_the_cluster(folder, home, outside):
+    shutil.copytree(home, folder / "copy", symlinks=True)
+    for opened in (existing_cluster(home), private_cluster(folder / "copy")):
+        with opened as url:
+            assert remembers(url)
+        assert data_folder(home) == outside / "data" and outside.exists()
+
+
+@pytest.mark.parametrize("was_copied", [False, True])
+def test_a_move_that_was_cut_short_is_finished(home, outside, was_copied):
+    subprocess.run(["cp", "-pPR", outside, home / "postgres.new"], check=True)
+    (home / ("postgres" if was_copied else "postgres.new/data/global/pg_control")).unlink()
+    with private_cluster(home) as url:
+        assert remembers(url)
+    assert [*home.iterdir()] == [data_folder(home).parent]
+
+
+def test_a_deleted_socket_is_made_again_at_the_same_url(home, monkeypatch):
+    monkeypatch.setattr(cluster, "WATCH_SECONDS", 0.01)
+    with private_cluster(home) as url:
+        remember(url)
+        for lost in (socket_folder(url), socket_folder(url) / ".s.PGSQL.5432"):
+            lost.rename(home / lost.name)
+            wait_until(lambda: answers(url))
+            assert remembers(url)
+
+
+def test_a_postmaster_that_outlived_both_its_server_and_its_socket_is_replaced(home, serve):
+    server = serve(home)
+    remember(url := url_of(server))
+    kill(server)
+    shutil.rmtree(socket_folder(url))
+    with private_cluster(home) as url:
+        assert remembers(url)
 
 
 def test_a_recorded_folder_that_is_gone_is_not_replaced_by_an_empty_one(folder, home):

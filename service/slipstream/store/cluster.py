@@ -1,11 +1,9 @@
 """The private PostgreSQL cluster that a server uses when it is given no database URL.
 
-It lives in the home's `postgres` folder. When root's home is closed to the account that PostgreSQL runs as,
-`postgres` is a link to a folder under /var/lib instead.
+It lives in the home's `postgres` folder, so that whatever keeps the home keeps the database too.
 """
 
 import os
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,11 +12,11 @@ from pathlib import Path
 import structlog
 
 from slipstream.core.errors import SlipstreamError
+from slipstream.store.cluster_move import finish_move, move_into_home
 from slipstream.store.cluster_process import Postmaster, try_lock
 from slipstream.store.cluster_programs import Account, installed_versions, not_installed
 from slipstream.store.disk import sync_folder
 
-SYSTEM_FOLDER = Path("/var/lib/slipstream-clusters")
 WATCH_SECONDS = 1.0
 
 log = structlog.get_logger()
@@ -34,10 +32,12 @@ def data_folder(home: Path) -> Path:
 
 
 @contextmanager
-def private_cluster(home: Path) -> Iterator[str]:
+def private_cluster(home: Path, *, may_move: bool = True) -> Iterator[str]:
     """Run the home's cluster, creating it if need be, and yield its URL. If it dies it is started again."""
     with ExitStack() as stack:
         try:
+            if may_move:
+                move_into_home(home.absolute())
             postmaster = _take_charge(home.absolute(), stack)
         except OSError as error:
             raise SlipstreamError(f"Cannot set up the database of {home}: {error}.") from error
@@ -55,7 +55,7 @@ def existing_cluster(home: Path) -> Iterator[str]:
                 raise SlipstreamError(
                     f"There is no database in {home}. Give the server's --home, or its --database-url."
                 )
-            url = stack.enter_context(private_cluster(home))
+            url = stack.enter_context(private_cluster(home, may_move=False))
         except InUseError:
             url = Postmaster(data, Path(), _account_for(data)).url
         except OSError as error:
@@ -64,21 +64,17 @@ def existing_cluster(home: Path) -> Iterator[str]:
 
 
 def _take_charge(home: Path, stack: ExitStack) -> Postmaster:
+    finish_move(home)
     account = _account_for(data_folder(home))
     versions = installed_versions(account)
     if not versions:
         raise not_installed()
-    _make_cluster_folder(home, account)
+    _make_cluster_folder(home)
     data = data_folder(home)
     if stack.enter_context(try_lock(data.with_name("server.lock"))) is None:
         raise InUseError(
             f"Another Slipstream server, or a `slipstream db` command, is using {home}. "
             "Stop it, or give this one a home of its own."
-        )
-    if not account.can_enter(data.parent):
-        raise SlipstreamError(
-            f"PostgreSQL runs as user id {account.uid}, which cannot enter {data.parent}. Give it access, "
-            f"or move that folder under /var/lib and make {home / 'postgres'} a link to it."
         )
     if data.exists():
         postmaster = Postmaster(data, _programs_for(data, versions), account)
@@ -109,7 +105,7 @@ def _account_for(data: Path) -> Account:
     return account
 
 
-def _make_cluster_folder(home: Path, account: Account) -> None:
+def _make_cluster_folder(home: Path) -> None:
     entry = home / "postgres"
     if entry.exists():
         return
@@ -119,18 +115,8 @@ def _make_cluster_folder(home: Path, account: Account) -> None:
             f"Put it back, or remove {entry} to begin with an empty one."
         )
     home.mkdir(parents=True, exist_ok=True)
-    if account.can_enter(home):
-        entry.mkdir(exist_ok=True)
-        entry.chmod(0o755)
-    else:
-        SYSTEM_FOLDER.mkdir(exist_ok=True)
-        SYSTEM_FOLDER.chmod(0o755)
-        folder = Path(tempfile.mkdtemp(prefix="cluster-", dir=SYSTEM_FOLDER))
-        folder.chmod(0o755)
-        # Tells whoever finds the folder whether its home still exists.
-        (folder / "home").symlink_to(home)
-        entry.symlink_to(folder)
-        sync_folder(SYSTEM_FOLDER)
+    entry.mkdir(exist_ok=True)
+    entry.chmod(0o755)
     sync_folder(home)
 
 
@@ -155,7 +141,10 @@ def _kept_running(postmaster: Postmaster) -> Iterator[None]:
         has_complained = False
         while not stopping.wait(WATCH_SECONDS):
             try:
-                if not postmaster.is_running():
+                if postmaster.has_lost_socket():
+                    postmaster.start()
+                    log.warning("PostgreSQL's socket had been deleted, so it was started again")
+                elif not postmaster.is_running():
                     postmaster.start()
                     log.warning("PostgreSQL had stopped, and was started again")
                 has_complained = False

@@ -100,6 +100,9 @@ class Postmaster:
 
     def start(self) -> None:
         """Return once it takes connections. One that outlived an earlier Slipstream is adopted."""
+        if self.has_lost_socket():
+            self._prepare_socket_folder()  # at once, before another user can take its name
+            self._shut_down()
         for _ in self._patiently():
             if self._is_ready():
                 return
@@ -116,23 +119,34 @@ class Postmaster:
             return lock is None or self._is_listening()
         return False  # The home has been deleted.
 
+    def has_lost_socket(self) -> bool:
+        """As after a clean-up of /tmp. Open sessions go on, but only a restart makes a new socket."""
+        if (self._socket_folder / _SOCKET_NAME).exists():
+            return False
+        return self._pid_file_line(_STATUS) == "ready" and self.is_running()
+
     def stop(self) -> None:
+        self._shut_down()
+        shutil.rmtree(self._socket_folder, ignore_errors=True)
+
+    def _shut_down(self) -> None:
         """Ask for a fast shutdown, which ends sessions and writes a checkpoint, and wait for it."""
         if self._child is not None and self._child.poll() is None:
             self._child.send_signal(signal.SIGINT if self._durable else signal.SIGQUIT)  # no checkpoint
-        elif self._is_listening() and (pid := self._pid_file_line(_PID)):
+        elif (self._is_listening() or self.has_lost_socket()) and (pid := self._pid_file_line(_PID)):
             with suppress(ProcessLookupError):
                 os.kill(int(pid), signal.SIGINT)
         for _ in self._patiently():
             if not self.is_running():
                 break
-        shutil.rmtree(self._socket_folder, ignore_errors=True)
 
     def stop_orphan(self) -> None:
         """Of an owner that was killed. It may be halfway through initdb or its start, and deaf to a stop."""
         for _ in self._patiently():
             with try_lock(self._processes_lock) as lock:
-                if lock is not None or (self._data.exists() and self._is_listening()):
+                if lock is not None or (
+                    self._data.exists() and (self._is_listening() or self.has_lost_socket())
+                ):
                     break
         if self._data.exists():
             self.stop()
@@ -153,16 +167,16 @@ class Postmaster:
             shutil.rmtree(draft)
         self._account.make_private_folder(draft)
         env = self._lend_passwd_entry()
-        with self._open_log() as log:
+        with self._open_log() as log, self._account.path_to(draft) as (path, descriptors):
             start = log.tell()
             initdb = self._account.spawn(
                 self._programs / "initdb",
-                *("--pgdata", draft, "--username", _USER, "--encoding=UTF8", "--locale=C"),
+                *("--pgdata", path, "--username", _USER, "--encoding=UTF8", "--locale=C"),
                 # Safe because only the account can enter the socket's folder.
                 *("--auth-local=trust", "--auth-host=reject", "--no-instructions"),
                 *(() if self._durable else ("--no-sync", "--wal-segsize=1")),
                 output=log,
-                inherit=(lock,),
+                inherit=(lock, *descriptors),
                 env=env,
             )
             if initdb.wait() != 0:
@@ -187,13 +201,13 @@ class Postmaster:
         self._prepare_socket_folder()
         # Kubernetes' fsGroup opens a volume's folders to the group, and PostgreSQL then refuses them.
         self._data.chmod(0o700)
-        with self._open_log() as log:
+        with self._open_log() as log, self._account.path_to(self._data) as (path, descriptors):
             start = log.tell()
             self._child = self._account.spawn(
                 self._programs / "postgres",
-                *("-D", self._data, "-k", self._socket_folder, "-p", str(_PORT), "-c", "listen_addresses="),
+                *("-D", path, "-k", self._socket_folder, "-p", str(_PORT), "-c", "listen_addresses="),
                 output=log,
-                inherit=(lock,),
+                inherit=(lock, *descriptors),
             )
         # No time limit: recovery after a crash takes as long as it takes.
         while not self._is_ready():

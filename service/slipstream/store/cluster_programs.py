@@ -6,6 +6,8 @@ import pwd
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -81,6 +83,27 @@ class Account:
         if self.uid == os.geteuid():
             return os.access(folder, os.X_OK)
         return self.spawn("/bin/sh", "-c", 'cd "$0"', folder, output=subprocess.DEVNULL).wait() == 0
+
+    @contextmanager
+    def path_to(self, folder: Path) -> Iterator[tuple[Path, tuple[int, ...]]]:
+        """A path by which the account's programs reach its own folder, and the descriptors to pass them.
+
+        The folders above it may be closed to the account, as root's are. A path through an inherited
+        descriptor does not pass through those, so they can stay closed.
+        """
+        if self.can_enter(folder):
+            yield folder, ()
+            return
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            if not (path := Path(f"/proc/self/fd/{descriptor}")).exists():
+                raise SlipstreamError(
+                    f"PostgreSQL runs as user id {self.uid}, which cannot enter {folder}. Give it access, "
+                    "or run Slipstream as another user than root."
+                )
+            yield path, (descriptor,)
+        finally:
+            os.close(descriptor)
 
     def make_private_folder(self, folder: Path) -> None:
         folder.mkdir(mode=0o700)
