@@ -148,7 +148,6 @@ def test_with_no_settings_it_keeps_its_own_database_and_password():
         Server(Path(folder), None) as server,
     ):
         Path(folder).chmod(0o711)
-        server.home.mkdir(0o711)  # so that as root the data need not go under /var/lib
         server.start(SLIPSTREAM_ADMIN_PASSWORD="").write("long.py", PRELUDE + NATIVE + LONG)
         until(lambda: server.dag("long"))
         (password,) = re.findall(r"with password (\S+)", server.output.read_text())

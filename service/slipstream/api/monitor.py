@@ -113,8 +113,11 @@ async def probe(app: web.Application) -> Finding:
 
 
 async def _look(app: web.Application) -> Finding:
+    database = app[CONTEXT].database
+    if not await database.takes_connections():
+        return Finding("no_database")
     try:
-        async with app[CONTEXT].database.work.acquire(timeout=PROBE_SECONDS) as connection:
+        async with database.work.acquire(timeout=PROBE_SECONDS) as connection:
             newest, stance = await leadership.last_beat(connection), await why.read_stance(connection)
     except OUTAGES:
         return Finding("no_database")

@@ -2,8 +2,9 @@
 
 import asyncio
 import os
-import re
+import ssl
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import asyncpg
@@ -12,6 +13,9 @@ import structlog
 from asyncpg.pool import PoolConnectionProxy
 
 from slipstream.core.errors import SlipstreamError
+from slipstream.store import tls
+from slipstream.store.connection_parameters import Target, targets_of
+from slipstream.store.session_settings import APPLY, BY_KEY, EVERYWHERE, FOR_REQUESTS
 from slipstream.store.watchdog import Watchdog, Watched
 
 if TYPE_CHECKING:
@@ -38,29 +42,7 @@ OUTAGES = (
     asyncpg.InvalidTransactionStateError,  # among them, a database that has turned read-only
 )
 
-_EVERYWHERE = {
-    "search_path": "slipstream",
-    "jit": "off",
-    # So that the connections of a host that has vanished are gone in a minute, and not in two hours.
-    "tcp_keepalives_idle": "30",
-    "tcp_keepalives_interval": "10",
-    "tcp_keepalives_count": "3",
-}
-# The engine's statements are prepared once, often on empty tables, and always start from keys.
-# These settings keep them on indexes, whatever the statistics said at the time.
-_BY_KEY = {
-    "plan_cache_mode": "force_generic_plan",
-    "enable_seqscan": "off",
-    "enable_hashjoin": "off",
-    "enable_mergejoin": "off",
-    "enable_bitmapscan": "off",
-    "enable_material": "off",
-    "random_page_cost": "0.1",
-    "cpu_index_tuple_cost": "1",
-}
-CONNECT_SECONDS = 5
-# Plans for foreign keys are kept too, and one made on an empty table would scan it ever after.
-_FOR_REQUESTS = {"statement_timeout": "60s", "enable_seqscan": "off"}
+_POOLER_ROUNDS = 4
 
 
 class Database:
@@ -71,14 +53,17 @@ class Database:
     remote: Pool
 
     def __init__(self, url: str) -> None:
-        self._url = re.sub(r"^postgresql\+\w+:", "postgresql:", url)  # as SQLAlchemy writes it
-        self._settings = _EVERYWHERE | {"application_name": f"slipstream {os.urandom(4).hex()}"}
-        self._watchdog = Watchdog(self.session)
+        self._targets = targets_of(url)
+        self._settings = EVERYWHERE | {"application_name": f"slipstream {os.urandom(4).hex()}"}
+        # Under another role than the one that logged in, it could neither see nor end our other sessions.
+        self._watchdog = Watchdog(lambda: self.session(role="none"))
+        self._was_refused = self._has_connected = False
+        self._checking: asyncio.Task[bool] | None = None
 
     async def __aenter__(self) -> "Database":
-        self.work = await self._pool(4, _BY_KEY)
-        self.api = await self._pool(8, _FOR_REQUESTS)
-        self.remote = await self._pool(4, _BY_KEY)
+        self.work = await self._pool(4, BY_KEY)
+        self.api = await self._pool(8, FOR_REQUESTS)
+        self.remote = await self._pool(4, BY_KEY)
         self._watching = asyncio.create_task(self._watchdog.run())
         return self
 
@@ -90,49 +75,118 @@ class Database:
 
     async def session(self, **settings: str) -> Session:
         """A connection of one's own, for LISTEN or a lock."""
-        return await self._connect(
-            self._url,
-            timeout=CONNECT_SECONDS,
-            server_settings=self._settings | _BY_KEY | settings,
-            connection_class=Watched,
-        )
+        return await self._connect(BY_KEY | settings)
 
     async def first_session(self) -> Session:
         """Like `session`, but a failure is the user's to mend."""
         try:
+            if not await self._keeps_sessions():
+                raise SlipstreamError(
+                    "the database URL leads to a pooler in transaction or statement mode, where the "
+                    "scheduler's lock and LISTEN do not work. Nothing was changed. Connect directly, or "
+                    "through a pooler in session mode (pool_mode = session in PgBouncer)"
+                )
             return await self.session()
-        except (*OUTAGES, ValueError) as error:
-            # A malformed URL's error may quote the password.
-            cause = "its URL is malformed" if isinstance(error, ValueError) else str(error) or "no answer"
-            raise SlipstreamError(f"cannot connect to the database: {cause.splitlines()[0]}") from error
+        except (*OUTAGES, asyncpg.PostgresError) as error:
+            raise SlipstreamError(f"cannot connect to the database: {_cause(error)}") from error
+
+    async def takes_connections(self) -> bool:
+        """Open connections can go on working while new ones are refused, as after a change of password."""
+        if not self._was_refused and self.api.get_size():
+            return True
+        if not self._checking or self._checking.done():  # one attempt serves all who ask meanwhile
+            self._checking = asyncio.create_task(self._try_connecting())
+        return await asyncio.shield(self._checking)
+
+    async def _try_connecting(self) -> bool:
+        try:
+            if self._was_refused:
+                (await self.session()).terminate()
+            else:
+                await self.api.execute("SELECT")
+        except OUTAGES:
+            return False
+        return True
+
+    async def _keeps_sessions(self) -> bool:
+        """Whether each connection has a backend of its own for as long as it is open.
+
+        A pooler that lends backends either gives both connections the one that was freed last, or gives
+        one connection several in turn. Nothing is set or prepared here, as others would inherit that.
+        """
+        with ExitStack() as stack:
+
+            async def opened() -> Watched:
+                connection, _ = await self._open(statement_cache_size=0)
+                stack.callback(connection.terminate)
+                return connection
+
+            async def backend_of(connection: Watched) -> int:
+                pid: int = await connection.fetchval("SELECT pg_backend_pid()", timeout=seconds)
+                return pid
+
+            seconds = max(target.seconds for target in self._targets)
+            one = await opened()
+            if (ones := await backend_of(one)) == one.get_server_pid():  # a pooler makes up its greeting
+                return True
+            other = await opened()
+            others = await backend_of(other)
+            for connection, pid in [(one, ones), (one, ones), (other, others)] * _POOLER_ROUNDS:
+                if await backend_of(connection) != pid:
+                    return False
+            return ones != others
 
     async def _pool(self, size: int, settings: dict[str, str]) -> Pool:
         return await asyncpg.create_pool(
-            self._url,
-            min_size=0,
-            max_size=size,
-            timeout=CONNECT_SECONDS,
-            server_settings=self._settings | settings,
-            connection_class=Watched,
-            connect=self._connect,
-            reset=_leave_as_is,
+            min_size=0, max_size=size, connect=lambda *_, **__: self._connect(settings), reset=_leave_as_is
         )
 
-    async def _connect(self, *arguments: Any, **options: Any) -> Watched:
+    async def _connect(self, own_settings: dict[str, str]) -> Watched:
         """Whatever the reason for a refusal, the database may take connections again later."""
+        settings = self._settings | own_settings
         try:
-            session: Watched = await asyncpg.connect(*arguments, **options)
-        except asyncpg.PostgresError as error:
-            raise ConnectionRefusedError(error.args[0]) from error
-        await session.learn_pid(CONNECT_SECONDS)
+            session, target = await self._open()
+            with ExitStack() as on_failure:
+                on_failure.callback(session.terminate)
+                names, values = [*settings], [*settings.values()]
+                session.backend = await session.fetchval(APPLY, names, values, timeout=target.seconds)
+                on_failure.pop_all()
+        except (*OUTAGES, asyncpg.PostgresError) as error:
+            if self._has_connected and not self._was_refused:
+                log.warning("cannot open a connection to the database", because=_cause(error))
+            self._was_refused = True
+            if isinstance(error, OSError):
+                raise
+            raise ConnectionRefusedError(_cause(error)) from error
+        self._was_refused, self._has_connected = False, True
         self._watchdog.watched.add(session)
         return session
+
+    async def _open(self, **options: Any) -> tuple[Watched, Target]:
+        """Each host has the whole time limit, as in libpq, so that one which is down hides no other."""
+        for target in self._targets:
+            try:
+                session = await asyncpg.connect(**target.arguments(), **options, connection_class=Watched)
+            except ssl.SSLCertVerificationError as error:
+                failure: Exception = ConnectionRefusedError(tls.explain(error, target.parameters))
+            except (*OUTAGES, asyncpg.PostgresError, OverflowError, UnicodeError) as error:
+                failure = error if isinstance(error, OSError) else ConnectionRefusedError(_cause(error))
+            else:
+                return session, target
+        raise failure
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0] or "no answer"
 
 
 async def _leave_as_is(session: Session) -> None:
     """Pooled connections hold no session state, so they need no round trip to clear it."""
     assert isinstance(session, Watched)
     session.answer_due = None
+    # A role's or a database's default lasts as long as the session, even once it has been lifted.
+    if getattr(session.get_settings(), "default_transaction_read_only", "off") == "on":
+        session.terminate()
 
 
 def is_outage(error: BaseException) -> bool:

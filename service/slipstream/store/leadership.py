@@ -27,6 +27,7 @@ async def try_to_lead(session: Session) -> bool:
 async def depose_stuck_leader(session: Session) -> None:
     """A leader that froze in the middle of a statement is not idle, so Postgres would wait for ever."""
     await session.execute(
+        "SET LOCAL ROLE NONE; "  # a default role would hide the other sessions of our login
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
         f"WHERE pid = ({_HOLDER}) AND state = 'active' AND {ABANDONED}"
     )

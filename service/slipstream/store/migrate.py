@@ -18,7 +18,7 @@ def known_migrations() -> list[str]:
 
 
 async def has_table(connection: Connection, name: str) -> bool:
-    query = "SELECT true FROM pg_tables WHERE schemaname = 'slipstream' AND tablename = $1"
+    query = "SELECT true FROM pg_tables WHERE schemaname = current_schema() AND tablename = $1"
     return bool(await connection.fetchval(query, name))
 
 
@@ -41,6 +41,11 @@ async def migrate(connection: Connection, only: Collection[str] | None = None) -
     encoding = await connection.fetchval("SHOW server_encoding")
     if encoding != "UTF8":
         raise SlipstreamError(f"the database's encoding is {encoding}; create one with ENCODING 'UTF8'")
+    if await connection.fetchval("SHOW transaction_read_only") == "on":
+        raise SlipstreamError(
+            "the database is read-only: it is a standby, or default_transaction_read_only is on for the "
+            "server, the database or the role"
+        )
     try:
         async with connection.transaction():
             await _apply(connection, [name for name in known_migrations() if only is None or name in only])

@@ -28,7 +28,7 @@ SLOWEST_BYTES_A_SECOND = 250_000
 
 # For a server's backend that has begun something, and waits in vain for that server to go on.
 ABANDONED = """
-usename = current_user AND application_name LIKE 'slipstream %' AND wait_event_type = 'Client'
+usename = session_user AND application_name LIKE 'slipstream %' AND wait_event_type = 'Client'
 AND state_change < now() - interval '10 s'
 """
 _STILL_WORKING = f"""
@@ -74,16 +74,9 @@ class Watched(_Connection):
     fetchrow = _awaited(_Connection.fetchrow)
     fetchval = _awaited(_Connection.fetchval)
 
-    async def learn_pid(self, seconds: float) -> None:
-        """A proxy may have made up the one that it gave in the greeting."""
-        try:
-            self.backend = await self.fetchval("SELECT pg_backend_pid()", timeout=seconds)
-        except BaseException:
-            self.terminate()
-            raise
-
     def get_server_pid(self) -> int:
-        return self.backend
+        """A proxy may have made up the one in the greeting, so `backend` is set from a statement."""
+        return self.backend or super().get_server_pid()
 
     def is_late(self, at: float) -> bool:
         return self.answer_due is not None and self.answer_due < at

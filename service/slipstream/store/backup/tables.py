@@ -14,7 +14,7 @@ from importlib.metadata import version
 import asyncpg
 
 from slipstream.core.errors import SlipstreamError
-from slipstream.store import migrate
+from slipstream.store import migrate, misplaced
 from slipstream.store.backup.archive import FORMAT, PIECE_BYTES, Manifest, Reader, Writer
 from slipstream.store.db import OUTAGES, Database, Session
 from slipstream.store.sealed import Sealed, all_sealed
@@ -22,13 +22,11 @@ from slipstream.store.sealed import Sealed, all_sealed
 _ASIDE = "slipstream_unused"
 _ANALYSED_FROM_ROWS = 10_000  # a small table is better off with no statistics; see the first migration
 
-# One spelling of values whatever the server's settings, no time limits, and plans for whole tables.
+# All rows or an error, and plans for whole tables.
 # Not named as a server's session is, or one that waits for this would end it for its long silences.
 _SETTINGS = """
 SET application_name = 'slipstream-db';
-SET DateStyle = ISO; SET IntervalStyle = postgres; SET TimeZone = UTC; SET extra_float_digits = 3;
-SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;
-SET row_security = off; SET synchronous_commit = on;
+SET row_security = off;
 SET enable_seqscan = on; SET enable_hashjoin = on; SET enable_mergejoin = on;
 SET random_page_cost = 4; SET cpu_index_tuple_cost = 0.005
 """
@@ -89,9 +87,13 @@ async def dump(url: str, writer: Writer) -> list[Sealed]:
         # A migration between the snapshot and the tables' locks could make a table look empty.
         await session.execute("SELECT pg_advisory_lock_shared($1)", migrate.LOCK)
         async with session.transaction(isolation="repeatable_read", readonly=True):
+            if elsewhere := await misplaced.find(session):
+                await session.execute(f"SET LOCAL search_path = {elsewhere.quoted}")
             if not (migrations := await migrate.applied_migrations(session)):
                 raise SlipstreamError("no Slipstream has used this database; check --database-url and --home")
-            tables = await session.fetch(_TABLES, "slipstream")
+            tables = await session.fetch(_TABLES, elsewhere.quoted if elsewhere else "slipstream")
+            if elsewhere:
+                tables = [table for table in tables if ("TABLE", table["relname"]) in elsewhere.objects]
             await session.execute(
                 f"LOCK {', '.join(table['quoted'] for table in tables)} IN ACCESS SHARE MODE"
             )
@@ -99,7 +101,7 @@ async def dump(url: str, writer: Writer) -> list[Sealed]:
             sealed = await all_sealed(session)
             sequences = await session.fetch(
                 "SELECT sequencename, last_value FROM pg_sequences "
-                "WHERE schemaname = 'slipstream' AND last_value IS NOT NULL"
+                "WHERE schemaname = current_schema() AND last_value IS NOT NULL"
             )
             manifest = Manifest(
                 format=FORMAT,
@@ -125,7 +127,7 @@ async def _dump_table(session: Session, writer: Writer, number: int, table: str,
             writer.add_rows(number, next(pieces), bytes(rows))
             rows.clear()
 
-    await session.copy_from_table(table, schema_name="slipstream", columns=columns, output=take)
+    await session.copy_from_table(table, columns=columns, output=take)
     if rows:
         writer.add_rows(number, next(pieces), bytes(rows))
 
@@ -164,6 +166,7 @@ async def _make_room(session: Session) -> None:
         raise SlipstreamError(
             "a Slipstream server is using the database. Nothing was restored. Stop it first"
         )
+    await misplaced.move(session)
     if await migrate.applied_migrations(session):
         if await session.fetchval(_IS_USED):
             raise NotEmptyError
