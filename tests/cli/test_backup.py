@@ -303,7 +303,9 @@ def test_a_backup_is_of_one_moment(original, server, tmp_path):
             )
 
     # Between the two tables, so that many commits come while it is read.
-    server.sql("INSERT INTO code SELECT n, sha512(n::text::bytea) FROM generate_series(1, 50000) n")
+    server.sql(
+        "INSERT INTO code SELECT n, sha512(n::text::bytea), NULL, 'a key', 64 FROM generate_series(1, 50000) n"
+    )
     (writer := threading.Thread(target=write)).start()
     try:
         succeeded(db(server, "backup", tmp_path / "moving"))

@@ -11,10 +11,12 @@ from datetime import UTC, datetime, timedelta
 
 import asyncpg
 import pytest
+from cryptography.fernet import Fernet
 
 from slipstream.core.dates import INSTANT
 from slipstream.core.retention import Likeness, fold
-from slipstream.store import code, unused_code
+from slipstream.store import files, unused_code
+from slipstream.store.cipher import Cipher
 from tests.support.server import SLIPSTREAM, Server, run_path, until
 
 NOW = "2100-01-01"  # the server takes it as the present
@@ -371,11 +373,12 @@ def test_a_batch_reads_no_more_for_a_longer_history(server):
 def test_a_file_that_a_scan_wants_again_survives_a_sweep_that_has_found_it_unused(shared):
     async def race():
         db = await asyncpg.connect(shared.database_url, server_settings={"search_path": "slipstream"})
-        await code.save_code(db, {"~wanted": b"", "~unwanted": b""})
-        await unused_code.sweep(db, set(), timedelta(0), "~")
-        assert await code.missing_digests(db, ["~wanted"]) == set()
-        await unused_code.sweep(db, set(), timedelta(0), "~")
-        missing = await code.missing_digests(db, ["~wanted", "~unwanted"])
+        cipher = Cipher(Fernet.generate_key())
+        await files.save_files(db, cipher, {"~wanted": b"", "~unwanted": b""})
+        await unused_code.sweep(db, cipher, set(), timedelta(0), "~")
+        assert await files.missing_digests(db, cipher, ["~wanted"]) == set()
+        await unused_code.sweep(db, cipher, set(), timedelta(0), "~")
+        missing = await files.missing_digests(db, cipher, ["~wanted", "~unwanted"])
         await db.close()
         return missing
 
@@ -420,7 +423,8 @@ def test_by_default_history_stays_and_the_rest_is_bounded_and_a_setting_prunes(t
         assert log_files(server) == named_logs(server) and not empty.exists()
         assert diary.stat().st_size < 1 << 20 and not server.sql("SELECT FROM home WHERE id = 'gone'")
         assert [row[0] for row in server.sql("SELECT number FROM dag_version ORDER BY 1")] == [1, 3]
-        stored = b"".join(row[0] for row in server.sql("SELECT content FROM code"))
+        cipher = Cipher((server.home / "secret-key").read_bytes().strip())
+        stored = b"".join(cipher.unseal_file(row[0]) for row in server.sql("SELECT content FROM code"))
         assert [word in stored for word in (b"echo 1", b"first", b"echo 2", b"echo 3")] == [
             True,
             True,

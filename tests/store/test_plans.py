@@ -27,7 +27,6 @@ GROWING = {
 STATEMENT = re.compile(r"\s*(SELECT|WITH|INSERT|UPDATE|DELETE)\s.*\$1", re.DOTALL)
 
 FILL = """
-INSERT INTO code VALUES ('c', '');
 INSERT INTO dag_version (dag_id, number, fingerprint, spec, program) VALUES ('d', 1, '', '', '');
 INSERT INTO dag (dag_id, file, version, spec, display_name, tags, owners, has_task_limits, pools, asset_keys,
                  dialect, dialect_reason, dialect_settled, is_paused, parse_seconds)

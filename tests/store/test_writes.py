@@ -33,7 +33,6 @@ async def db(database):
     """A connection to a database with one DAG, and one run of its one task. Both have the key 1."""
     async with database.work.acquire() as connection:
         await migrate(connection)
-        await code.save_code(connection, {"manifest": b"{}"})
         await code.set_snapshot(connection, "manifest")
         definition = dags.Definition(
             spec=DagSpec(dag_id="dag", tasks=(task("t"),)),

@@ -14,7 +14,7 @@ def test_code_has_versions_files_and_diffs(shared, visit):
         f"# {MARKUP}\nKEY = {SECRET!r}\nwith DAG('coded', schedule=None):\n    EmptyOperator(task_id='one')\n"
     )
     shared.define("coded", source)
-    window = visit(shared, "viewer")
+    window = visit(shared, "admin")
     page = window.open("/dags/coded/code?line=5")
     expect(page.locator(".source-comment-token")).to_have_text(f"# {MARKUP}")
     expect(page.locator(".source-line[aria-current]")).to_contain_text("def note(line):")
@@ -37,6 +37,14 @@ def test_code_has_versions_files_and_diffs(shared, visit):
     page.go_back()
     page.get_by_label("Version", exact=True).select_option("1")
     expect(page.locator(".source")).to_contain_text("task_id='one'")
+
+    page = (window := visit(shared, "viewer")).open("/dags/coded/code")
+    expect(page.locator(".source")).to_contain_text("task_id=NAME")
+    expect(page.get_by_label("File", exact=True)).to_have_count(0)
+    page.get_by_role("link", name="Changes").click()
+    expect(page.locator("ins")).to_have_text(["from coded_names import NAME", "EmptyOperator(task_id=NAME)"])
+    expect(page.locator(".source-card")).to_contain_text("Only an admin can read those")
+    window.check()
 
 
 def test_docs_are_markdown_and_never_markup(shared, visit):

@@ -1,8 +1,13 @@
 """A home and a backup of the released commit open whole, and their work goes on."""
 
+import json
+from pathlib import Path
+
 import pytest
 
+from slipstream.store.cipher import Cipher
 from tests.support import released
+from tests.support.backups import readable_in
 from tests.support.server import PASSWORD, Server, run_path, until
 from tests.support.visitors import Visitor, bearer
 
@@ -88,3 +93,21 @@ def test_an_asset_event_from_before_still_counts_and_no_tick_runs_again(upgraded
 def test_the_import_error_is_still_told(upgraded):
     error = until(upgraded.import_errors)["broken.py"]
     assert (error["file"], error["line"]) == ("lib/faulty.py", 1) and "in-a-traceback" in error["stack_trace"]
+
+
+def test_what_the_release_stored_in_the_clear_is_encrypted(upgraded, tmp_path):
+    hidden = ["in-a-module", "in-a-json-file", "in-executor-config", "in-a-traceback"]
+    assert readable_in(released.BACKUP, hidden) == hidden
+    done = upgraded.command("db", "backup", tmp_path / "now", f"--database-url={upgraded.database_url}")
+    assert done.returncode == 0 and readable_in(tmp_path / "now", hidden) == []
+    upgraded.sql("CHECKPOINT")
+    (folder,) = upgraded.sql(
+        "SELECT current_setting('data_directory') || '/base/' || oid FROM pg_database WHERE datname = current_database()"
+    )[0]
+    on_disk = b"".join(path.read_bytes() for path in Path(folder).iterdir())
+    assert b"narrow" in on_disk and [text for text in hidden if text.encode() in on_disk] == []
+
+    cipher = Cipher(released.secret_key().encode())
+    for (spec,) in upgraded.sql("SELECT spec FROM dag_version WHERE dag_id = 'sales'"):
+        (task,) = (task for task in json.loads(spec)["tasks"] if task["task_id"] == "imported")
+        assert "in-executor-config" in cipher.unseal(task["executor_config"])

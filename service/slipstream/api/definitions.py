@@ -1,7 +1,9 @@
 """What the DAG files define: tasks, schedules, versions and import errors."""
 
 import asyncio
+import os
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Literal, TypedDict, cast, get_args
 
 import asyncpg
@@ -26,8 +28,9 @@ from slipstream.core import limits, timetables
 from slipstream.core.dialects import Dialect
 from slipstream.core.errors import InvalidError, NotFoundError
 from slipstream.core.events import about
-from slipstream.core.roles import Role, User
+from slipstream.core.roles import READS_ALL_FILES, Role, User
 from slipstream.core.states import RunType
+from slipstream.core.tracebacks import with_lines_only_of
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.preview import preview
 from slipstream.scheduler.rerun import no_such_task
@@ -193,14 +196,18 @@ class ImportErrorResponse(TypedDict):
     file_token: str
 
 
-def _show_import_error(row: asyncpg.Record) -> ImportErrorResponse:
+def _show_import_error(context: Context, user: User, row: asyncpg.Record) -> ImportErrorResponse:
+    traceback = context.cipher.unseal(row["traceback"]) or ""
+    if not user.role.covers(READS_ALL_FILES):
+        dag_file = f"{os.path.abspath(context.settings.dags)}/{row['file']}"
+        traceback = with_lines_only_of(dag_file, traceback)
     place = row["cause_file"] + (f", line {row['cause_line']}" if row["cause_line"] else "")
     return {
         "import_error_id": row["id"],
         "timestamp": row["at"],
         "filename": row["file"],
         "bundle_name": BUNDLE,
-        "stack_trace": "\n".join(filter(None, [row["traceback"].rstrip(), f"{place}: {row['cause']}"])),
+        "stack_trace": "\n".join(filter(None, [traceback.rstrip(), f"{place}: {row['cause']}"])),
         "cause": row["cause"],
         "file": row["cause_file"],
         "line": row["cause_line"],
@@ -213,13 +220,16 @@ class ImportErrorList(Counted):
 
 
 @routes.get("/api/v2/importErrors", Role.VIEWER)
-async def list_import_errors(page: Annotated[Page, dag_listings.IMPORT_ERRORS]) -> ImportErrorList:
-    shown, total = await page.show(_show_import_error)
+async def list_import_errors(
+    context: Context, user: User, page: Annotated[Page, dag_listings.IMPORT_ERRORS]
+) -> ImportErrorList:
+    """Only an admin's `stack_trace` quotes other files than the DAG file, and what the file printed."""
+    shown, total = await page.show(partial(_show_import_error, context, user))
     return {"import_errors": shown, "total_entries": total}
 
 
 @routes.get("/api/v2/importErrors/{import_error_id}", Role.VIEWER)
-async def get_import_error(context: Context, import_error_id: Int64) -> ImportErrorResponse:
+async def get_import_error(context: Context, user: User, import_error_id: Int64) -> ImportErrorResponse:
     for row in await dag_listings.IMPORT_ERRORS.rows(context.database.api, {"id": import_error_id}):
-        return _show_import_error(row)
+        return _show_import_error(context, user, row)
     raise NotFoundError(f"there is no import error {import_error_id}")

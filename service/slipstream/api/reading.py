@@ -18,9 +18,11 @@ from slipstream.api.paths import DAG
 from slipstream.api.routing import Routes
 from slipstream.api.typesetting import in_turn
 from slipstream.core.errors import NotFoundError
-from slipstream.core.roles import Role
+from slipstream.core.jobs import Program
+from slipstream.core.roles import READS_ALL_FILES, Role, User
 from slipstream.scheduler.context import Context
-from slipstream.store import code, dags
+from slipstream.store import dags
+from slipstream.store.files import read_file
 
 routes = Routes()
 
@@ -52,35 +54,43 @@ class DagSource(DagName):
 async def get_source(
     request: web.Request,
     context: Context,
+    user: User,
     dag_id: str,
     version_number: int | None = None,
     file: str | None = None,
 ) -> DagSource | web.Response:
-    """A version's DAG file, or another of its `files`: the local modules that it imported."""
-    source = await _find_source(context, dag_id, version_number, file)
+    """A version's DAG file. An admin may ask for another of `files`: the local modules that it imported."""
+    source = await _find_source(context, user, dag_id, version_number, file)
     if http.preferred(request, http.JSON, http.TEXT) == http.TEXT:
         return web.Response(text=source["content"])
     return source
 
 
+def _readable_files(user: User, program: Program) -> dict[str, str]:
+    is_all = user.role.covers(READS_ALL_FILES)
+    return {file: digest for file, digest in program.sources.items() if is_all or file == program.file}
+
+
 async def _read_masked(context: Context, digest: str) -> str:
-    return context.secrets.mask(decode_source(await code.read_code(context.database.api, digest) or b""))
+    return context.secrets.mask(decode_source(await read_file(context.database.api, context.cipher, digest)))
 
 
 async def _find_source(
-    context: Context, dag_id: str, version_number: int | None, file: str | None
+    context: Context, user: User, dag_id: str, version_number: int | None, file: str | None
 ) -> DagSource:
     pool, row = context.database.api, await find_version(context, dag_id, version_number)
     program = (await context.versions.get(pool, row["version"])).program
-    file = file or program.file
-    if file not in program.sources:
+    file, readable = file or program.file, _readable_files(user, program)
+    if file != program.file and not user.role.covers(READS_ALL_FILES):
+        raise web.HTTPForbidden(text=f"files other than the DAG file need the role {READS_ALL_FILES}")
+    if file not in readable:
         raise NotFoundError(f"version {row['version_number']} of {dag_id} has no file {file!r}")
     return {
         **dag_name(row),
-        "content": await _read_masked(context, program.sources[file]),
+        "content": await _read_masked(context, readable[file]),
         "version_number": row["version_number"],
         "file": file,
-        "files": sorted(program.sources),
+        "files": sorted(readable),
     }
 
 
@@ -119,10 +129,10 @@ def highlight(source: str) -> list[list[CodeToken]]:
 
 @routes.get("/api/v2/dagSources/{dag_id}/highlighted", Role.VIEWER)
 async def get_highlighted_source(
-    context: Context, dag_id: str, version_number: int | None = None, file: str | None = None
+    context: Context, user: User, dag_id: str, version_number: int | None = None, file: str | None = None
 ) -> HighlightedSource:
     """A file of a version, as lines of tokens. In one of over 200,000 characters, all are `plain`."""
-    source = await _find_source(context, dag_id, version_number, file)
+    source = await _find_source(context, user, dag_id, version_number, file)
     return {
         "version_number": source["version_number"],
         "file": source["file"],
@@ -142,6 +152,7 @@ class SourceDiff(TypedDict):
     from_version: int
     to_version: int
     files: list[FileDiff]
+    hidden_files: int
 
 
 def compare(texts: dict[str, tuple[str | None, str | None]]) -> Iterator[FileDiff]:
@@ -162,23 +173,35 @@ def compare(texts: dict[str, tuple[str | None, str | None]]) -> Iterator[FileDif
         yield diff
 
 
+def _differing(old: dict[str, str], new: dict[str, str]) -> set[str]:
+    return {file for file in old.keys() | new.keys() if old.get(file) != new.get(file)}
+
+
 @routes.get("/api/v2/dagSources/{dag_id}/diff", Role.VIEWER)
 async def compare_sources(
-    context: Context, dag_id: str, from_version: int, to_version: int | None = None
+    context: Context, user: User, dag_id: str, from_version: int, to_version: int | None = None
 ) -> SourceDiff:
-    """The files that differ between two versions; by default the second is the newest."""
+    """The files that differ between two versions; by default the second is the newest.
+
+    Only an admin is shown other files than the DAG file. `hidden_files` counts those that were left out.
+    """
     rows = [await find_version(context, dag_id, number) for number in (from_version, to_version)]
-    old, new = [
-        (await context.versions.get(context.database.api, row["version"])).program.sources for row in rows
-    ]
+    programs = [(await context.versions.get(context.database.api, row["version"])).program for row in rows]
+    old, new = (_readable_files(user, program) for program in programs)
 
     async def read(digest: str | None) -> str | None:
         return digest and await _read_masked(context, digest)
 
-    changed = sorted(file for file in old.keys() | new.keys() if old.get(file) != new.get(file))
+    changed = sorted(_differing(old, new))
+    hidden = _differing(programs[0].sources, programs[1].sources).difference(changed)
     texts = {file: (await read(old.get(file)), await read(new.get(file))) for file in changed}
     files = await in_turn(lambda: list(compare(texts)))
-    return {"from_version": from_version, "to_version": rows[1]["version_number"], "files": files}
+    return {
+        "from_version": from_version,
+        "to_version": rows[1]["version_number"],
+        "files": files,
+        "hidden_files": len(hidden),
+    }
 
 
 class TaskDocs(TypedDict):

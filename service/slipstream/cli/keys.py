@@ -11,14 +11,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import structlog
-from cryptography.fernet import Fernet, InvalidToken
+from cryptography.fernet import Fernet
 
 from slipstream.core.errors import SlipstreamError
 from slipstream.core.words import counted
 from slipstream.runner.files import read_if_there
-from slipstream.scheduler.secrets import Cipher, Secrets
+from slipstream.scheduler.secrets import Secrets
+from slipstream.store import files
+from slipstream.store.cipher import Cipher
 from slipstream.store.db import Connection, Database
 from slipstream.store.disk import sync_folder
+from slipstream.store.encrypting import encrypt_released_rows
 from slipstream.store.sealed import Sealed, all_sealed, forget
 
 log = structlog.get_logger()
@@ -58,10 +61,7 @@ class Key(NamedTuple):
 
 
 def opens(cipher: Cipher | None, text: str) -> bool:
-    try:
-        return cipher is not None and cipher.decrypt(text) is not None
-    except (InvalidToken, ValueError):
-        return False
+    return cipher is not None and cipher.unseal(text) is not None
 
 
 async def unreadable(connection: Connection, key: Key) -> list[Sealed]:
@@ -82,13 +82,32 @@ def tally(values: Sequence[Sealed]) -> str:
     return ", ".join(counted(number, kind) for kind, number in Counter(one.kind for one in values).items())
 
 
+async def check_files(connection: Connection, key: Key) -> str | None:
+    """What to tell of stored files that the key does not open, which are deleted if they are to be forgotten.
+
+    They are no reason to refuse a key: the DAG folder can be read again, and nothing overwrites them.
+    """
+    if not (others := await files.other_keys(connection, key.cipher())):
+        return None
+    if key.forget_unreadable:
+        await files.forget_files(connection, others)
+        return (
+            "Forgot the stored files of the DAG folder whose key was lost. Their runs need the newest code."
+        )
+    return (
+        "Stored files of the DAG folder are encrypted with another key. The server reads the folder again, "
+        "but earlier code can be shown and run only with that key. If it is lost for good, start once with "
+        "--forget-unreadable-secrets, which deletes those files."
+    )
+
+
 async def unlock(
     database: Database,
     connection: Connection,
     key: Key,
     lost: Sequence[Sealed],
     of_environment: Sequence[str],
-) -> Secrets:
+) -> tuple[Cipher, Secrets]:
     """`lost` is what `unreadable` gave."""
     try:
         cipher = key.cipher() or _cipher(_generate(key.path))
@@ -97,9 +116,12 @@ async def unlock(
     await forget(connection, lost)
     for one in lost:
         log.warning(f"forgot the value of a {one.kind} whose key was lost", key=one.name)
+    if warning := await check_files(connection, key):
+        log.warning(warning)
+    await encrypt_released_rows(connection, cipher)
     secrets = Secrets(database, cipher, of_environment)
     await secrets.load(connection)
-    return secrets
+    return cipher, secrets
 
 
 @functools.cache  # a passphrase is slow on purpose

@@ -72,12 +72,13 @@ def _keeping(flag: str, meaning: str) -> Callable[[options.F], options.F]:
 @setting("--database-url", help="A PostgreSQL URL. Without one, a private cluster is kept in the home.")
 @setting("--admin-password", help="Without one, a password is generated at the first start.")
 @setting(
-    "--secret-key", help="Encrypts variables and connections. Without one, a key is generated in the home."
+    "--secret-key",
+    help="Encrypts variables, connections and stored files. Without one, a key is generated in the home.",
 )
 @click.option(
     "--forget-unreadable-secrets",
     is_flag=True,
-    help="After the key has been lost: delete the variables and connections that were encrypted with it. "
+    help="After the key has been lost: delete the variables, connections and files that it encrypted. "
     "Tasks that wait then fail.",
 )
 @options.loading
@@ -137,6 +138,8 @@ def serve(
         raise SlipstreamError(f"the home {settings.home} is not writable by user id {os.geteuid()}")
     for private in ("logs", "code"):  # the home may have been made by somebody else
         _make_folder(settings.home / private, "folder", mode=0o700)
+    with contextlib.suppress(PermissionError):  # in another user's folder, each copy's own mode protects it
+        (settings.home / "code").chmod(0o700)
     _make_folder(settings.dags, "DAG folder", mode=0o777)
     key = keys.Key(secret_key, settings.home, forget_unreadable_secrets)
     with contextlib.ExitStack() as stack:

@@ -15,7 +15,9 @@ from slipstream.executors.local import LocalExecutor
 from slipstream.scheduler.context import Context, utc_now
 from slipstream.scheduler.secrets import Secrets
 from slipstream.scheduler.service import Scheduler
-from slipstream.store.db import OUTAGES, Database
+from slipstream.scheduler.snapshots import recover_folder
+from slipstream.store.cipher import Cipher
+from slipstream.store.db import OUTAGES, Database, patiently
 from slipstream.store.events import Feed, last_event_id
 from slipstream.store.migrate import applied_migrations, migrate
 
@@ -29,7 +31,7 @@ async def connected(
     now: Callable[[], datetime] = utc_now,
 ) -> AsyncIterator[Context]:
     async with Database(url) as database:
-        feed, secrets = await _set_up(database, key, surroundings)
+        feed, cipher, secrets = await _set_up(database, key, surroundings)
         runner = LocalExecutor(
             settings.home,
             settings.dags,
@@ -38,12 +40,22 @@ async def connected(
             surroundings.secrets,
             secrets.found_in,
         )
-        yield Context(
-            settings=settings, database=database, feed=feed, runner=runner, secrets=secrets, now=now
+        context = Context(
+            settings=settings,
+            database=database,
+            feed=feed,
+            runner=runner,
+            secrets=secrets,
+            cipher=cipher,
+            now=now,
         )
+        await patiently("store the DAG folder", lambda: recover_folder(context))
+        yield context
 
 
-async def _set_up(database: Database, key: keys.Key, surroundings: Surroundings) -> tuple[Feed, Secrets]:
+async def _set_up(
+    database: Database, key: keys.Key, surroundings: Surroundings
+) -> tuple[Feed, Cipher, Secrets]:
     session = await database.first_session()
     try:
         # Both refusals come first, so that the release that last used the database can still do so.
@@ -51,9 +63,9 @@ async def _set_up(database: Database, key: keys.Key, surroundings: Surroundings)
         lost = await keys.unreadable(session, key)
         await migrate(session)
         feed = Feed(database, await last_event_id(session))
-        secrets = await keys.unlock(database, session, key, lost, surroundings.secrets)
+        cipher, secrets = await keys.unlock(database, session, key, lost, surroundings.secrets)
         feed.prepare = secrets.learn_ahead_of
-        return feed, secrets
+        return feed, cipher, secrets
     except (asyncpg.PostgresError, *OUTAGES) as error:
         cause = str(error).partition("\n")[0]
         raise SlipstreamError(f"cannot set up the database: {cause}") from error

@@ -36,6 +36,7 @@ def own_home(home: Path) -> Iterator[None]:
                     shutil.rmtree(home / unpacked, ignore_errors=True)
             for private in ("logs", "code", "versions"):
                 (home / private).mkdir(0o700, exist_ok=True)
+                (home / private).chmod(0o700)  # a volume's mount may have opened it to a group
         except BlockingIOError:
             raise SlipstreamError(
                 f"another worker is using {home}; give this one a --home of its own"

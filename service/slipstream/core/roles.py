@@ -16,6 +16,8 @@ class Role(StrEnum):
 
 
 _RANKS = {role: rank for rank, role in enumerate(Role)}
+# Modules and data files beside a DAG file often hold credentials. The other roles read only the DAG file.
+READS_ALL_FILES = Role.ADMIN
 
 
 class User(NamedTuple):

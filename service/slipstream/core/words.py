@@ -8,6 +8,10 @@ def storable(text: object) -> str:
     return str(text).replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
+def first_line(text: str) -> str:
+    return text.partition("\n")[0]
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -5,10 +5,13 @@ from contextlib import suppress
 
 
 def write_whole(path: str, content: bytes, *, durable: bool = False) -> None:
-    """Readers see all of `content` or none of it; if `durable`, even after the host has crashed."""
+    """Readers see all of `content` or none of it; if `durable`, even after the host has crashed.
+
+    Only its owner can read it.
+    """
     draft = f"{path}.{os.urandom(4).hex()}.draft"
     try:
-        with open(draft, "wb") as file:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(content)
             if durable:
                 file.flush()

@@ -13,7 +13,7 @@ from slipstream.core.wire import AnyCall, RememberSecrets
 from slipstream.scheduler import rerun
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.trigger import Trigger, runnable_dag, trigger
-from slipstream.store import assets, code, dags, edits, history, questions, runs, xcoms
+from slipstream.store import assets, dags, edits, files, history, questions, runs, xcoms
 
 _ACTOR = "task"
 _PULLED_AT_ONCE = 32 << 20  # bytes, so that the server never holds all that a wide map has returned
@@ -36,9 +36,7 @@ async def answer(context: Context, job_id: str, call: AnyCall) -> Reply:
             sealed = await xcoms.read_resume(pool, job_id)
             return Reply(text=sealed and context.secrets.unseal(sealed))
         case jobs.FetchCode():
-            if (content := await code.read_code(pool, call.digest)) is None:
-                raise SlipstreamError(f"no code is stored as {call.digest}")
-            return Reply(content=content)
+            return Reply(content=await files.read_file(pool, context.cipher, call.digest))
         case jobs.FindPreviousRun():
             return Reply(run=await history.previous_run(pool, call.dag_id, call.before, call.state))
         case jobs.FindRuns():

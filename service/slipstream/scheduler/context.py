@@ -11,6 +11,7 @@ from slipstream.core.jobs import Call, InquiryJob, InquiryResult
 from slipstream.core.settings import Settings
 from slipstream.executors.base import Executor
 from slipstream.scheduler.secrets import Secrets
+from slipstream.store.cipher import Cipher
 from slipstream.store.code import Versions
 from slipstream.store.db import Database
 from slipstream.store.events import Feed
@@ -39,6 +40,7 @@ class Context:
     feed: Feed
     runner: Runner
     secrets: Secrets
+    cipher: Cipher
     versions: Versions = field(default_factory=Versions)
     now: Callable[[], datetime] = utc_now
 

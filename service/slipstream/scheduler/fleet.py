@@ -11,7 +11,9 @@ import structlog
 from slipstream.core.engine import Engine, task_job
 from slipstream.core.events import SCHEDULER, about
 from slipstream.core.jobs import Outcome, TaskJob
+from slipstream.core.pods import PodWishes
 from slipstream.core.run import Run
+from slipstream.core.spec import TaskSpec
 from slipstream.core.stations import CLUSTER, ExecutorName, Station
 from slipstream.executors.base import Census
 from slipstream.executors.couriers import Parcel
@@ -19,12 +21,18 @@ from slipstream.scheduler.context import Context
 from slipstream.scheduler.desk import Desk
 from slipstream.scheduler.passes import pass_for
 from slipstream.store import attempts, workers
-from slipstream.store.db import Session
+from slipstream.store.db import Session, to_json
 from slipstream.store.events import log_changes
 
 log = structlog.get_logger()
 
 RESEND_SECONDS, RESEND_SECONDS_AT_MOST = 5, 120
+_UNDER_ANOTHER_KEY = to_json(
+    PodWishes(
+        problem="this version's executor_config was encrypted with another key than the server's. Start the "
+        "server with that key, or use the newest code"
+    )
+)
 
 
 class Fleet:
@@ -69,7 +77,7 @@ class Fleet:
         parcel = Parcel(
             attempt=job.id,
             queue=station.queue,
-            executor_config=task.executor_config,
+            executor_config=self._executor_config(task) if station == CLUSTER else "{}",
             token=pass_for(self._context, job.id) if station == CLUSTER else "",
             dag_id=run.info.dag_id,
             run_id=run.info.run_id,
@@ -80,6 +88,11 @@ class Fleet:
         )
         if courier := self.desks[station.executor].courier:
             courier.send(parcel)
+
+    def _executor_config(self, task: TaskSpec) -> str:
+        if task.executor_config == "{}":
+            return task.executor_config
+        return self._context.cipher.unseal(task.executor_config) or _UNDER_ANOTHER_KEY
 
     async def look(self, census: Census | None) -> None:
         self.is_due = False

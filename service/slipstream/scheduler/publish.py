@@ -20,6 +20,7 @@ from slipstream.store import asset_catalogue, dags, leadership
 from slipstream.store.code import program_of
 from slipstream.store.db import Connection, Db, Session, is_outage
 from slipstream.store.events import log_changes
+from slipstream.store.sealed_parses import sealed_problem, sealed_version
 
 log = structlog.get_logger()
 
@@ -120,10 +121,11 @@ class Publisher:
             if before is choice.dialect:
                 choice = Choice(before, old.dialect_reason)
         starts_paused = spec.paused_upon_creation
+        sealed, identity = sealed_version(self._context.cipher, spec, fingerprint(spec, parsed.program))
         definition = dags.Definition(
-            spec=spec,
+            spec=sealed,
             program=parsed.program,
-            fingerprint=fingerprint(spec, parsed.program),
+            fingerprint=identity,
             dialect=choice.dialect,
             dialect_reason=choice.reason,
             dialect_settled=settled,
@@ -146,6 +148,7 @@ class Publisher:
         return [Change("dag", SCHEDULER, spec.dag_id, state) for state in states]
 
     async def _set_error(self, db: Db, file: str, problem: Problem | None) -> list[Change]:
+        problem = problem and sealed_problem(self._context.cipher, problem)
         changes = await dags.set_import_error(db, file, problem)
         if problem is None:
             self._logged.pop(file, None)

@@ -22,7 +22,7 @@ from slipstream.core.masking import searchable
 from slipstream.core.stations import ExecutorName
 from slipstream.executors.base import Server
 from slipstream.scheduler.context import Context
-from slipstream.store import runs, workers
+from slipstream.store import files, runs, workers
 from slipstream.store.db import patiently
 from slipstream.store.events import log_changes
 
@@ -93,7 +93,8 @@ class Reception:
             case remote.Ask():
                 return remote.Told(Reply(refused="this attempt has been given up"), [])
             case remote.FetchFiles():
-                return await workers.read_files(self._pool, request.digests if own_log else (), FILES_BYTES)
+                digests = request.digests if own_log else ()
+                return await files.read_files(self._pool, self._context.cipher, digests, FILES_BYTES)
             case remote.Log() if own_log:
                 stored = await asyncio.to_thread(_append, self._log_file(own_log[0]), own_log[1], request)
                 if isinstance(request, remote.Finish) and (stored is None or stored >= request.offset):

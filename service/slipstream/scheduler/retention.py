@@ -114,7 +114,8 @@ class Housekeeping:
                 await asyncio.to_thread(home_files.remove_if_empty, folder)
 
     async def collect_code(self) -> None:
-        used, batches = set[str](), unused_code.used_files(self._pool)
+        cipher = self._context.cipher
+        used, batches = set[str](), unused_code.used_files(self._pool, cipher)
         while True:
             async with then_resting(REST):
                 if (digests := await anext(batches, None)) is None:
@@ -123,8 +124,8 @@ class Housekeeping:
         after: str | None = ""
         while after is not None:
             async with then_resting(REST):
-                after = await unused_code.sweep(self._pool, used, UNUSED_CODE_KEPT, after)
-        current = set(await unused_code.current_files(self._pool))
+                after = await unused_code.sweep(self._pool, cipher, used, UNUSED_CODE_KEPT, after)
+        current = set(await unused_code.current_files(self._pool, cipher))
         await asyncio.to_thread(
             home_files.prune_code_cache, self._home, self._now() - CACHED_CODE_KEPT, current
         )

@@ -1,7 +1,6 @@
 """Variables and connections on the server: encrypting them, changing them, and knowing what to mask."""
 
 import asyncio
-import hmac
 import json
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -10,7 +9,6 @@ from itertools import chain
 from typing import Literal, NamedTuple, NoReturn
 
 import structlog
-from cryptography.fernet import Fernet, InvalidToken
 
 from slipstream.core import connections, entries, limits
 from slipstream.core.airflow_config import secrets_of_variable
@@ -22,6 +20,7 @@ from slipstream.core.masking import Masker, maskable
 from slipstream.core.words import storable
 from slipstream.store import remembered_secrets
 from slipstream.store import secrets as stored
+from slipstream.store.cipher import Cipher
 from slipstream.store.db import Connection, Database, Db, Pool, patiently
 from slipstream.store.events import Feed, log_changes
 from slipstream.store.remembered_secrets import FORGOTTEN, REMEMBERED
@@ -38,19 +37,6 @@ class WrongKeyError(ConflictError, ValueError):
         super().__init__(
             "what is stored was encrypted with another key than this server's SLIPSTREAM_SECRET_KEY"
         )
-
-
-class Cipher:
-    """What is done with the secret key, which is in Fernet's form."""
-
-    def __init__(self, key: bytes) -> None:
-        fernet = Fernet(key)
-        self.encrypt, self.decrypt = fernet.encrypt, fernet.decrypt
-        self._hashing_key = hmac.digest(key, b"slipstream fingerprints", "sha256")
-
-    def fingerprint(self, text: str) -> str:
-        """Equal for equal texts. Without the key, nobody can try guesses against it."""
-        return hmac.digest(self._hashing_key, text.encode(errors="surrogatepass"), "sha256")[:16].hex()
 
 
 class Setting(NamedTuple):
@@ -70,13 +56,12 @@ class Secrets:
         self._recent_since = time.monotonic()
 
     def seal(self, text: str) -> str:
-        return self._cipher.encrypt(text.encode()).decode()
+        return self._cipher.seal(text)
 
     def unseal(self, text: str) -> str:
-        try:
-            return self._cipher.decrypt(text).decode()
-        except InvalidToken:
-            raise WrongKeyError from None
+        if (opened := self._cipher.unseal(text)) is None:
+            raise WrongKeyError
+        return opened
 
     def fingerprint(self, text: str) -> str:
         return self._cipher.fingerprint(text)

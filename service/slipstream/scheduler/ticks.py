@@ -21,6 +21,7 @@ from slipstream.store import dags as stored_dags
 from slipstream.store import runs
 from slipstream.store.db import Session
 from slipstream.store.events import log_changes
+from slipstream.store.sealed_parses import sealed_problem
 
 log = structlog.get_logger()
 
@@ -158,5 +159,6 @@ class Ticks:
             self._revisit(dag.dag_id, now + AFTER_A_FAULT)
             problem = replace(problem, cause=f"the timetable of {dag.dag_id} failed: {problem.cause}")
         if problem or dag.schedule_error:
-            await stored_dags.set_import_error(self._session, dag.file, problem, dag.dag_id)
+            sealed = problem and sealed_problem(self._context.cipher, problem)
+            await stored_dags.set_import_error(self._session, dag.file, sealed, dag.dag_id)
         dag.schedule_error = problem.cause if problem else None

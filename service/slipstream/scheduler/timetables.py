@@ -1,11 +1,14 @@
 """Questions to a DAG's timetable: a built-in one answers here, and a user's own in a runner process."""
 
+from msgspec.structs import replace
+
 from slipstream.core import timetables
 from slipstream.core.dag import Dag
 from slipstream.core.errors import ConflictError
 from slipstream.core.jobs import Code, Problem, TimetableJob
 from slipstream.core.schedules import Custom, Plan, Question
 from slipstream.core.settings import Settings
+from slipstream.core.words import first_line
 from slipstream.scheduler.context import Context
 from slipstream.store.code import current_snapshot
 
@@ -36,7 +39,8 @@ async def ask_custom(context: Context, dag: Dag, question: Question) -> Plan | P
     )
     answer = await context.runner.ask(job)
     assert isinstance(answer, Plan | Problem)
-    return answer
+    # Every role is shown this cause. Its further lines may quote a file, and the traceback has them.
+    return replace(answer, cause=first_line(answer.cause)) if isinstance(answer, Problem) else answer
 
 
 async def ask(context: Context, dag: Dag, question: Question) -> Plan:

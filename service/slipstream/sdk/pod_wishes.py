@@ -116,7 +116,7 @@ def _from_keys(keys: object) -> Pod:
 
 
 def _refuse_secrets(spec: dict[str, Any]) -> None:
-    """A DAG's description is stored unencrypted, and so is a Pod."""
+    """Whoever may read a Pod can read its variables."""
     for container in spec.get("containers", []) + spec.get("initContainers", []):
         for variable in container.get("env", ()):
             if mask(value := variable.get("value")) != value:

@@ -1,7 +1,7 @@
-"""Code by content, and the DAG versions made from it."""
+"""The folder's current snapshot, and DAG versions."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -13,32 +13,6 @@ from slipstream.store.db import Db, to_json
 
 CACHED_TASKS = 50_000
 CACHED_EXTRA_VERSIONS = 200  # beyond one for each DAG, or every edit would add to the server's memory
-
-
-async def missing_digests(db: Db, digests: Collection[str]) -> set[str]:
-    """The others are wanted again, so no sweep that had found them unused may delete them now."""
-    await db.execute(
-        "UPDATE code SET unused_since = NULL WHERE digest = ANY($1) AND unused_since IS NOT NULL",
-        list(digests),
-    )
-    rows = await db.fetch(
-        "SELECT * FROM unnest($1::text[]) wanted WHERE NOT EXISTS (SELECT FROM code WHERE digest = wanted)",
-        list(digests),
-    )
-    return {row["wanted"] for row in rows}
-
-
-async def save_code(db: Db, contents: Mapping[str, bytes]) -> None:
-    await db.execute(
-        "INSERT INTO code SELECT * FROM unnest($1::text[], $2::bytea[]) ON CONFLICT DO NOTHING",
-        list(contents),
-        list(contents.values()),
-    )
-
-
-async def read_code(db: Db, digest: str) -> bytes | None:
-    content: bytes | None = await db.fetchval("SELECT content FROM code WHERE digest = $1", digest)
-    return content
 
 
 async def set_snapshot(db: Db, digest: str) -> None:

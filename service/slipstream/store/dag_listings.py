@@ -118,7 +118,7 @@ IMPORT_ERRORS = Listing(
         "import_error_id": "id",
         "timestamp": "at",
         "filename": "file",
-        "stacktrace": "traceback",
+        "stacktrace": "cause",  # the traceback is encrypted
     },
     identity="id",
 )

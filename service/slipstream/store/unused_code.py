@@ -1,14 +1,17 @@
 """Collecting stored files that nothing refers to.
 
 A file is first noted as unused, and deleted by a later sweep that still finds it so. A scan that wants it
-again takes the note back (`code.missing_digests`), and a parse that has just begun on it has time to finish.
+again takes the note back (`files.missing_digests`), and a parse that has just begun on it has time to
+finish. Files under another key are left alone, since that key's snapshots cannot be read.
 """
 
 from collections.abc import AsyncIterator, Iterable, Set
 from datetime import timedelta
 
 from slipstream.core import snapshots
+from slipstream.store.cipher import Cipher
 from slipstream.store.db import Db
+from slipstream.store.files import read_files
 
 _SNAPSHOTS_AT_ONCE = 20
 _NODES_AT_ONCE = 20
@@ -16,13 +19,12 @@ _VERSIONS_AT_ONCE = 500
 _FILES_AT_ONCE = 500
 
 
-async def _parts_of(db: Db, roots: Iterable[str], visited: set[str]) -> list[str]:
+async def _parts_of(db: Db, cipher: Cipher, roots: Iterable[str], visited: set[str]) -> list[str]:
     """The digests of these snapshots' nodes and files. Nodes that have been `visited` are passed over."""
     found, waiting = [], set(roots) - visited
     while waiting:
         visited.update(page := [waiting.pop() for _ in range(min(len(waiting), _NODES_AT_ONCE))])
-        rows = await db.fetch("SELECT content FROM code WHERE digest = ANY($1)", page)
-        files, children = snapshots.below(row["content"] for row in rows)
+        files, children = snapshots.below((await read_files(db, cipher, page)).values())
         found += [*page, *(digest for _, digest in files)]
         waiting |= set(children) - visited
     return found
@@ -32,17 +34,17 @@ async def _current_roots(db: Db) -> list[str]:
     return [row["snapshot"] for row in await db.fetch("SELECT snapshot FROM folder")]
 
 
-async def current_files(db: Db) -> list[str]:
-    return await _parts_of(db, await _current_roots(db), set())
+async def current_files(db: Db, cipher: Cipher) -> list[str]:
+    return await _parts_of(db, cipher, await _current_roots(db), set())
 
 
-async def used_files(db: Db) -> AsyncIterator[list[str]]:
+async def used_files(db: Db, cipher: Cipher) -> AsyncIterator[list[str]]:
     """Those of the folder, of each run's snapshot and of each version, some at a time."""
     visited = set[str]()
-    yield await _parts_of(db, await _current_roots(db), visited)
+    yield await _parts_of(db, cipher, await _current_roots(db), visited)
     roots = [""]
     while roots := await _snapshots_after(db, roots[-1]):
-        yield await _parts_of(db, roots, visited)
+        yield await _parts_of(db, cipher, roots, visited)
     version = 0
     while version is not None:
         ((version, digests),) = await db.fetch(
@@ -73,28 +75,28 @@ async def _snapshots_after(db: Db, after: str) -> list[str]:
     return [row["snapshot"] for row in rows]
 
 
-async def sweep(db: Db, used: Set[str], grace: timedelta, after: str) -> str | None:
+async def sweep(db: Db, cipher: Cipher, used: Set[str], grace: timedelta, after: str) -> str | None:
     """The page after a digest. Returns its last, unless there was no page."""
     page: list[str] = await db.fetchval(
-        "SELECT ARRAY(SELECT digest FROM code WHERE digest > $1 ORDER BY digest LIMIT $2)",
-        after,
-        _FILES_AT_ONCE,
+        "SELECT ARRAY(SELECT digest FROM code WHERE key_id = $1 AND digest > $2 ORDER BY digest LIMIT $3)",
+        *(cipher.key_id, after, _FILES_AT_ONCE),
     )
     await db.execute(
         """
         WITH changing AS (
             SELECT digest, digest = ANY($2) AS is_used, unused_since FROM code
-            WHERE digest = ANY($1) AND CASE WHEN digest = ANY($2) THEN unused_since IS NOT NULL
+            WHERE key_id = $4 AND digest = ANY($1) AND CASE
+                WHEN digest = ANY($2) THEN unused_since IS NOT NULL
                 ELSE coalesce(unused_since < now() - $3::interval, true) END
             FOR UPDATE SKIP LOCKED
         ), noted AS (
             UPDATE code SET unused_since = CASE WHEN NOT is_used THEN now() END FROM changing
-            WHERE code.digest = changing.digest AND (is_used OR changing.unused_since IS NULL)
+            WHERE key_id = $4 AND code.digest = changing.digest AND (is_used OR changing.unused_since IS NULL)
         )
         DELETE FROM code
         WHERE digest = ANY(ARRAY(SELECT digest FROM changing WHERE NOT is_used AND unused_since IS NOT NULL))
-            AND digest NOT IN (SELECT snapshot FROM folder)
+            AND key_id = $4 AND digest NOT IN (SELECT snapshot FROM folder)
         """,
-        *(page, [digest for digest in page if digest in used], grace),
+        *(page, [digest for digest in page if digest in used], grace, cipher.key_id),
     )
     return page[-1] if page else None

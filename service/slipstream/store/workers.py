@@ -175,17 +175,3 @@ async def remark(db: Db, attempt: str, text: str | None) -> None:
         """,
         *(attempt, text and storable(text)),
     )
-
-
-async def read_files(db: Db, digests: Collection[str], most_bytes: int) -> dict[str, bytes]:
-    """At least one, if any is there."""
-    rows = await db.fetch(
-        """
-        SELECT digest, content FROM (
-            SELECT *, sum(length(content)) OVER (ORDER BY digest) - length(content) AS before
-            FROM code WHERE digest = ANY($1)
-        ) files WHERE before < $2
-        """,
-        *(list(digests), most_bytes),
-    )
-    return {row["digest"]: row["content"] for row in rows}

@@ -57,7 +57,7 @@ def backup(
     with_logs = f"{counted(log_count, 'log')} from {home / 'logs'}" if logs else "no logs"
     output.say(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB): {source}, with {with_logs}.")
     if not sealed:
-        output.say("The secret key is not in it. Nothing is encrypted yet, so this backup needs none.")
+        output.say("The secret key is not in it. Keep it elsewhere: it opens the DAG folder's files.")
     elif all(keys.opens(cipher, one.text) for one in sealed):
         output.say(
             f"The secret key is not in it. Keep {key.source} elsewhere: it opens {keys.tally(sealed)}."
@@ -147,6 +147,7 @@ async def _restore(url: str, reader: "Reader", key: "Key") -> list[str]:
 
     async with restoring(url, reader) as (session, foreign):
         await sealed.forget(session, lost := await keys.unreadable(session, key))
+        of_files = await keys.check_files(session, key)
         log_count = 0
         with contextlib.closing(restore_logs(reader, key.home / "logs")) as restored:
             for _ in restored:
@@ -155,6 +156,8 @@ async def _restore(url: str, reader: "Reader", key: "Key") -> list[str]:
     told = [f"Restored the state of {reader.manifest.made_at:%F %T %Z}, with {counted(log_count, 'log')}."]
     if lost:
         told.append(f"Forgot the values of {keys.tally(lost)}, whose key was lost.")
+    if of_files:
+        told.append(of_files)
     if foreign:
         told.append(f"Left out tables that are not Slipstream's: {', '.join(foreign)}.")
     return told

@@ -45,12 +45,18 @@ function fileDiff({ file, change, hunks, is_cut }) {
 
 export const CodeDiff = component((/** @type {import("../lib/dom.js").Self<Props>} */ self) => {
   const diff = watch(self, "/api/v2/dagSources/{dag_id}/diff", () => self.props);
-  const drawn = remembered((/** @type {Api["SourceDiff"]} */ { files }) =>
-    h("div", null, files.map(fileDiff)),
+  const drawn = remembered((/** @type {Api["SourceDiff"]} */ { files, hidden_files }) =>
+    h(
+      "div",
+      null,
+      files.map(fileDiff),
+      hidden_files > 0 &&
+        notice("info", "Modules that it imports have changed. Only an admin can read those."),
+    ),
   );
   return () =>
     loaded(diff, (data) => {
-      if (!data.files.length) {
+      if (!data.files.length && !data.hidden_files) {
         return empty("The code is the same.", "A version is also made when the same code gives another DAG.");
       }
       return drawn(data);
