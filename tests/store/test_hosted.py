@@ -12,6 +12,7 @@ from slipstream.core.errors import SlipstreamError
 from slipstream.store.backup import tables
 from slipstream.store.cluster import data_folder
 from slipstream.store.db import Database
+from slipstream.store.migrate import FOLDER
 from tests.support.postgres import PASSWORD
 from tests.support.server import NATIVE, PRELUDE, Server, until
 
@@ -138,6 +139,44 @@ async def test_a_pooler_that_shares_sessions_is_refused_and_left_as_it_was(hoste
         for client in clients:
             assert await client.fetchval("SHOW search_path") == '"$user", public'
             await client.close()
+
+
+def test_tables_that_landed_in_public_are_backed_up_and_moved_with_their_rows(hosted, app, tmp_path):
+    url = hosted.url(app)
+    with Server(tmp_path, url) as server:
+        # As the released version left them behind a pooler that dropped its search path.
+        scripts = sorted(FOLDER.glob("*.sql"))[:10]
+        made = [f"{script.read_text()}; INSERT INTO migration VALUES ('{script.stem}')" for script in scripts]
+        hosted.sql(
+            f"SET ROLE {app}; CREATE SCHEMA slipstream; CREATE TABLE migration (name text PRIMARY KEY);"
+            f"{';'.join(made)}; INSERT INTO pool (name, slots) VALUES ('mine', 7);"
+            "INSERT INTO setting (kind, key, sealed) VALUES ('variable', 'v', 'under another key');"
+            "RESET ROLE; CREATE TABLE customers (id serial)",
+            app,
+        )
+        backup, flag = tmp_path / "backup", f"--database-url={url}"
+        assert server.command("db", "backup", backup, flag).returncode == 0
+        assert (
+            "not empty" in server.command("db", "restore", backup, flag, "--forget-unreadable-secrets").stderr
+        )
+        assert (
+            "Nothing was changed" in server.command("serve", "--port=0", f"--dags={server.dags}", flag).stderr
+        )
+        assert schemas_with_tables(hosted, app) == {"public"}
+
+        server.start("--forget-unreadable-secrets").define("one", ONE_TASK)
+        assert server.get("/pools/mine")["slots"] == 7 and server.run("one") == "success"
+        left = hosted.sql(
+            "SELECT (pg_identify_object(classid, objid, 0)).identity FROM pg_depend "
+            "WHERE refobjid = 'public'::regnamespace",
+            app,
+        )
+        assert {row[0] for row in left} == {"public.customers", "public.customers_id_seq"}
+
+        other = hosted.new_database()
+        flag = f"--database-url={hosted.url(other)}"
+        assert server.command("db", "restore", backup, flag, "--forget-unreadable-secrets").returncode == 0
+        assert hosted.sql("SELECT slots FROM slipstream.pool WHERE name = 'mine'", other)[0][0] == 7
 
 
 def test_health_tells_of_refused_connections_while_open_ones_work(hosted, app, tmp_path):

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import datetime
 
 import asyncpg
+import structlog
 
 from slipstream.cli import keys
 from slipstream.cli.environment import Surroundings
@@ -16,10 +17,13 @@ from slipstream.scheduler.context import Context, utc_now
 from slipstream.scheduler.secrets import Secrets
 from slipstream.scheduler.service import Scheduler
 from slipstream.scheduler.snapshots import recover_folder
+from slipstream.store import misplaced
 from slipstream.store.cipher import Cipher
 from slipstream.store.db import OUTAGES, Database, patiently
 from slipstream.store.events import Feed, last_event_id
 from slipstream.store.migrate import applied_migrations, migrate
+
+log = structlog.get_logger()
 
 
 @contextlib.asynccontextmanager
@@ -59,8 +63,14 @@ async def _set_up(
     session = await database.first_session()
     try:
         # Both refusals come first, so that the release that last used the database can still do so.
-        await applied_migrations(session)
-        lost = await keys.unreadable(session, key)
+        async with session.transaction():
+            moved_from = await misplaced.move(session)
+            await applied_migrations(session)
+            lost = await keys.unreadable(session, key)
+        if moved_from:
+            log.info("moved the tables to the schema slipstream", was_in=moved_from)
+        for schema, _ in await misplaced.schemas_with_tables(session):
+            log.warning("another schema holds Slipstream's tables too, which are not in use", schema=schema)
         await migrate(session)
         feed = Feed(database, await last_event_id(session))
         cipher, secrets = await keys.unlock(database, session, key, lost, surroundings.secrets)
