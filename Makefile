@@ -14,7 +14,7 @@ IN_PARALLEL := -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8
 # The manual's examples, the README's among them, and tests that between them use every part and every dependency.
 CROSS_SECTION := tests/docs/test_examples.py tests/sdk \
 	$(patsubst %,tests/core/test_%.py,dates exports ignore timetable_ticks) \
-	$(patsubst %,tests/runner/test_%.py,attempts endings parsing versions) \
+	$(patsubst %,tests/runner/test_%.py,attempts endings parsing processes versions) \
 	$(patsubst %,tests/server/test_%.py,api events folder logs metrics running secrets typesetting) \
 	$(patsubst %,tests/cli/test_%.py,connecting dags follow) tests/trials/test_run.py \
 	tests/remote/test_older_certificates.py

@@ -75,6 +75,16 @@ async def until(condition):
     return value
 
 
+async def result(rig, code):
+    outcome, log = await rig.run(code)
+    assert outcome.state == "success", log
+    return json.loads(outcome.xcoms["return_value"])
+
+
+async def results(rig, code, count=3):
+    return [await result(rig, code) for _ in range(count)]
+
+
 def _stat(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()

@@ -145,7 +145,7 @@ def audit(event, arguments):
         note("effect", event)
     elif event == "open" and isinstance(arguments[0], str):
         if not arguments[0].startswith((sys.prefix, sys.base_prefix, "/usr/share/zoneinfo", "/dev/null")):
-            if not arguments[0].endswith((".py", ".pyc")):
+            if not arguments[0].endswith(".py") and "__pycache__" not in arguments[0]:
                 note("effect", arguments[0])
 
 def read_variable(environ, name, real=type(os.environ).__getitem__):

@@ -70,7 +70,7 @@ LIBRARIES = (
     *SDK_DEPENDENCIES,
     *map(_provider, _PROVIDERS),
     # Data frames.
-    Library("numpy", ("2.4.",), ("numpy",), _MATH_VARIABLES, _reseed_numpy),
+    Library("numpy", ("2.4.", "2.5.", "2.6."), ("numpy",), _MATH_VARIABLES, _reseed_numpy),
     Library("pandas", ("3.1.",), ("pandas",), ("PANDAS_",)),
     Library("pyarrow", ("27.",), ("pyarrow",), ("ARROW_", "PYARROW_", "MIMALLOC_", "JE_ARROW_", "SSL_CERT_")),
     Library("pytz", ANY_VERSION, ("pytz",), ("PYTZ_",)),  # its versions are those of its data

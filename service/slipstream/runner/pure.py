@@ -17,8 +17,8 @@ AUDIT_EVENTS = _words("""
 
 # Python code that the file may call. It stays watched, so `pendulum.now()` is still found out.
 _PURE_PACKAGES = _words("""
-    __future__ _collections_abc _strptime abc collections contextlib copy dataclasses dateutil enum functools
-    json pendulum re slipstream string textwrap types typing typing_extensions
+    __future__ _collections_abc _strptime abc annotationlib collections contextlib copy dataclasses dateutil
+    enum functools json pendulum re reprlib slipstream string textwrap types typing typing_extensions
 """)
 _PATH_STRING_WORK = _words("""
     __new__ __init__ __truediv__ __rtruediv__ __str__ __fspath__ __eq__ __hash__ __getitem__ abspath absolute

@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import os
 import signal
 import sys
 import threading
@@ -13,10 +14,6 @@ from slipstream.core.wire import THREAD_SECONDS
 _LOG_HANDLERS: list[object] = logging._handlerList  # type: ignore[attr-defined]
 _OWN_LOG_HANDLERS = list(_LOG_HANDLERS)
 _finalize: Any = weakref.finalize
-
-
-class _OutOfTime(BaseException):
-    pass
 
 
 def forget_exit_handlers() -> None:
@@ -57,17 +54,19 @@ def flush_output() -> None:
 
 
 def _wait_for_threads() -> None:
-    def give_up(*_: object) -> NoReturn:
-        raise _OutOfTime
+    signal.signal(signal.SIGALRM, _exit_without_threads)
+    signal.alarm(THREAD_SECONDS)
+    threading._shutdown()  # type: ignore[attr-defined]
+    signal.alarm(0)
 
-    signal.signal(signal.SIGALRM, give_up)
+
+def _exit_without_threads(*_: object) -> NoReturn:
+    others = [one for one in threading.enumerate() if one is not threading.main_thread()]
+    names = ", ".join(one.name for one in others if not one.daemon)
     try:
-        signal.alarm(THREAD_SECONDS)
-        threading._shutdown()  # type: ignore[attr-defined]
-        signal.alarm(0)
-    except _OutOfTime:
-        others = [one for one in threading.enumerate() if one is not threading.main_thread()]
-        names = ", ".join(one.name for one in others if not one.daemon)
         print(
             f"Threads that still ran {THREAD_SECONDS} s after the task end with it: {names}", file=sys.stderr
         )
+        run_exit_handlers()
+    finally:
+        os._exit(0)
