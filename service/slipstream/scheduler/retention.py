@@ -18,6 +18,7 @@ from slipstream.scheduler import home_files
 from slipstream.scheduler.cleaning import Place, clean_some, then_resting
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.deleting import remove_discarded_logs
+from slipstream.scheduler.secret_pruning import prune_secrets
 from slipstream.store import retention, sizes, unused_code
 from slipstream.store.db import patiently
 
@@ -58,6 +59,7 @@ class Housekeeping:
             (timedelta(hours=1), self.prune),
             (timedelta(minutes=5), self.tidy),
             (timedelta(days=1), self.collect_code),
+            (timedelta(days=1), partial(prune_secrets, self._context, REST)),
         )
 
     async def _repeat(self, *chores: tuple[timedelta, Callable[[], Awaitable[None]]]) -> NoReturn:

@@ -1,0 +1,49 @@
+"""Forgetting the remembered secrets that nothing stored holds any longer."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from datetime import timedelta
+
+from slipstream.core.masking import Masker, searchable
+from slipstream.scheduler.cleaning import then_resting
+from slipstream.scheduler.context import Context
+from slipstream.store import files, remembered_secrets
+from slipstream.store.sealed import settings_and_waits
+from slipstream.store.secrets import take_turn_to_write
+
+# A search reads all of history, so it waits until a secret has been unused for a week. It then settles all
+# but the last day's, which may still be on their way into an XCom.
+SEARCH_AFTER, RECENT = timedelta(days=7), timedelta(days=1)
+
+
+async def prune_secrets(context: Context, rest: float) -> None:
+    """`rest` is as in `then_resting`."""
+    pool, unseal = context.database.api, context.secrets.unseal
+    if not await remembered_secrets.unseen_for(pool, SEARCH_AFTER):
+        return
+    sealed = await remembered_secrets.unseen_for(pool, RECENT)
+    ids = await asyncio.to_thread(lambda: {unseal(text): key for key, text in sealed.items()})
+    masker, found, texts = await asyncio.to_thread(Masker, ids), set[int](), _stored_texts(context)
+    while len(found) < len(ids):
+        async with then_resting(rest):
+            if (text := await anext(texts, None)) is None:
+                break
+            found.update(ids[secret] for secret in await asyncio.to_thread(_found_in, masker, text))
+    async with pool.acquire() as connection, connection.transaction():
+        await take_turn_to_write(connection)
+        await remembered_secrets.settle(connection, found, sealed.keys() - found, RECENT)
+
+
+def _found_in(masker: Masker, text: str) -> set[str]:
+    return masker.found_in(searchable(text))
+
+
+async def _stored_texts(context: Context) -> AsyncIterator[str]:
+    pool = context.database.api
+    async for text in remembered_secrets.history_texts(pool):
+        yield text
+    for digest in await remembered_secrets.shown_files(pool):
+        for content in (await files.read_files(pool, context.cipher, [digest])).values():
+            yield content.decode(errors="replace")
+    for one in await settings_and_waits(pool):
+        yield context.cipher.unseal(one.text) or ""
