@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from slipstream.core.assets import AssetEvent, AssetUpdate, Joined, uri_keys
-from slipstream.core.jobs import FindAssetEvents, Reply
+from slipstream.core.jobs import FindAssetEvents, FindAssets, Reply
 from slipstream.core.states import RunType
 from slipstream.sdk.assets.definitions import Asset, Dataset
 from tests.sdk.rig import DATE
@@ -20,6 +20,8 @@ def events(rig, monkeypatch):
     stored, others = [], rig.call
 
     def call(call):
+        if isinstance(call, FindAssets):
+            return Reply()
         if not isinstance(call, FindAssetEvents):
             return others(call)
         rig.calls.append(call)
@@ -135,12 +137,6 @@ def test_one_asset_under_two_aliases_is_one_event(rig):
     body = "yield from (Metadata(b, {'n': 1}, each) for each in (alias, 'other', 'no outlet'))"
     outcome = rig.attempt(one_task(rig, body, "outlets=[alias, AssetAlias('other')]"), "t")
     assert outcome.assets == (AssetUpdate(name="b", uri="b", aliases=("alias", "other"), extra='{"n":1}'),)
-
-
-def test_a_reference_among_the_outlets_takes_its_uri_from_earlier_events(rig, events):
-    events("far", "lake://far/away")
-    outcome = rig.attempt(one_task(rig, "pass", "outlets=[Asset.ref(name='far')]"), "t")
-    assert outcome.assets == (AssetUpdate(name="far", uri="lake://far/away"),)
 
 
 def test_an_extra_that_cannot_be_stored_fails_the_task_and_names_the_asset(rig):

@@ -113,6 +113,63 @@ def test_a_consumer_runs_on_a_table_that_its_producer_spells_with_the_default_po
     assert shared.xcom("reads_table", "t", run["dag_run_id"]) == [1, 1]
 
 
+def test_another_files_asset_is_whole_even_before_its_first_event(shared):
+    shared.define(
+        "owns_far",
+        """
+        far = Asset("far", "lake://far/away", group="lake", extra={"owner": "mina"})
+        with DAG("owns_far"):
+            task(lambda: None, task_id="t", outlets=[far])()
+        """,
+        AIRFLOW3,
+    )
+    shared.define(
+        "names_far",
+        """
+        @asset(schedule=None)
+        def names_far(far):
+            return far.uri, far.group, far.extra
+
+        with DAG("updates_far"):
+            ref = Asset.ref(name="far")
+            @task(inlets=[ref])
+            def read(inlet_events=None):
+                return [(event.asset.uri, event.asset.extra) for event in inlet_events[ref]]
+            task(lambda: None, task_id="write", outlets=[ref])() >> read()
+        """,
+        AIRFLOW3,
+    )
+    assert shared.run("names_far") == shared.run("updates_far") == "success"
+    assert shared.xcom("names_far", "names_far") == ["lake://far/away", "lake", {"owner": "mina"}]
+    assert shared.xcom("updates_far", "read") == [["lake://far/away", {"owner": "mina"}]]
+
+
+def test_an_inlet_has_all_of_a_long_history(shared):
+    shared.define(
+        "historian",
+        """
+        with DAG("historian"):
+            @task(inlets=[Asset("busy")])
+            def t(inlet_events=None):
+                newest = inlet_events[0][-1], inlet_events[0].ascending(False).limit(2)[1]
+                return [event.extra["n"] for event in newest], [event.extra["n"] for event in inlet_events[0]]
+            t()
+        """,
+        AIRFLOW3,
+    )
+    shared.sql(
+        """
+        WITH made AS (
+            INSERT INTO asset_event (name, uri, aliases, keys, extra)
+            SELECT 'busy', 'busy', '{}', '{uri:busy}', json_build_object('n', n) FROM generate_series(0, 10001) n
+            RETURNING id
+        ) INSERT INTO asset_event_key SELECT 'uri:busy', id FROM made
+        """
+    )
+    assert shared.run("historian") == "success"
+    assert shared.xcom("historian", "t") == [[10_001, 10_000], list(range(10_002))]
+
+
 def test_functions_under_asset_form_a_pipeline(shared):
     shared.define(
         "cleaned",

@@ -146,6 +146,36 @@ def test_clearing_a_waiting_sensor_makes_it_forget_its_target(shared):
     assert tries(shared, "forgetful") == {2}
 
 
+@pytest.mark.parametrize(("dialect", "state"), [("airflow2", "failed"), ("airflow3", "success")])
+def test_a_rescheduled_sensors_timeout_spans_its_retries_in_airflow2_until_it_is_cleared(
+    shared, dialect, state
+):
+    dag_id = f"flaky_{dialect}"
+    shared.define(
+        dag_id,
+        f"""
+        with DAG("{dag_id}", dialect="{dialect}"):
+            @task.sensor(mode="reschedule", poke_interval=0.01, timeout=3600, retries=1, retry_delay=0)
+            def t(ti, task_reschedule_count):
+                if task_reschedule_count and ti.try_number == 1:
+                    gate("{dag_id}")
+                    raise OSError
+                return task_reschedule_count > 0
+            t()
+        """,
+        ALL,
+    )
+    shared.trigger(dag_id)
+    gone_on = "id <> log AND run = (SELECT id FROM run WHERE dag_id = $1)"
+    earlier = f"UPDATE attempt SET started_at = started_at - interval '2 h' WHERE {gone_on} RETURNING id"
+    until(lambda: shared.sql(earlier, dag_id), "the second poke")
+    shared.open_gate(dag_id)
+    assert shared.finish(dag_id) == state
+    assert ("AirflowSensorTimeout" in (shared.instances(dag_id)["t"]["reason"] or "")) == (state == "failed")
+    clear(shared, dag_id)
+    assert shared.finish(dag_id) == "success"
+
+
 def test_time_limits_end_waits(shared):
     shared.define(
         "limits",

@@ -68,6 +68,15 @@ class AssetUse(Struct, frozen=True, kw_only=True):
     consumers: tuple[str, ...]  # and as an inlet
 
 
+class AssetFacts(Struct, frozen=True):
+    """An asset as the files define it, whichever of them does."""
+
+    name: str
+    uri: str
+    group: str
+    extra: str  # as `core.values` encodes it
+
+
 class AssetEvent(Struct, frozen=True, kw_only=True):
     """The source is None for an event from the API or from a watcher."""
 

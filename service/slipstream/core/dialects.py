@@ -35,6 +35,7 @@ class Habits(Struct, frozen=True, kw_only=True):
     existing_run_is_final: bool  # and its failure on a run that exists is not retried
     rejoins_triggered_run: bool  # and its default for `durable`
     deferred_sensors_time_out: bool  # as others do: after `timeout`, and with no retry
+    sensor_timeout_spans_tries: bool  # in reschedule mode; otherwise it starts again at each retry
     connects_with_psycopg2: bool  # PostgresHook; otherwise with psycopg 3
 
 
@@ -60,6 +61,7 @@ def _like_airflow2(*, eager: bool) -> Habits:
         existing_run_is_final=False,
         rejoins_triggered_run=False,
         deferred_sensors_time_out=False,
+        sensor_timeout_spans_tries=True,
         connects_with_psycopg2=True,
     )
 
@@ -88,6 +90,7 @@ HABITS = {
         existing_run_is_final=True,
         rejoins_triggered_run=True,
         deferred_sensors_time_out=True,
+        sensor_timeout_spans_tries=False,
         connects_with_psycopg2=False,
     ),
 }

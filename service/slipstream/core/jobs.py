@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from slipstream.core.assets import AssetEvent, AssetUpdate
+from slipstream.core.assets import AssetEvent, AssetFacts, AssetUpdate
 from slipstream.core.dialects import Dialect
 from slipstream.core.remarks import Remark
 from slipstream.core.schedules import Plan, Question
@@ -227,6 +227,12 @@ class PullItem(Message, frozen=True, kw_only=True):
     length: int  # of the whole output
 
 
+class FindFirstWait(Message, frozen=True, kw_only=True):
+    """`Reply.text`, or None: when the first of this task's tries began that has waited, in ISO form."""
+
+    from_try: int
+
+
 class FetchResume(Message, frozen=True):
     """The `Outcome.resume` of this try's last wait: `Reply.text`."""
 
@@ -286,6 +292,13 @@ class AskPerson(Message, frozen=True, kw_only=True):
     assigned_users: tuple[str, ...] = ()  # names; if there are none, anybody may answer
 
 
+class FindAssets(Message, frozen=True, kw_only=True):
+    """`Reply.assets`: those that have one of these URIs or names. Of two with a name, the later counts."""
+
+    uris: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+
+
 class FindAssetEvents(Message, frozen=True, kw_only=True):
     """`Reply.events`, oldest first: those that made the run, or else the newest with the key."""
 
@@ -293,6 +306,7 @@ class FindAssetEvents(Message, frozen=True, kw_only=True):
     run_id: str | None = None
     key: str | None = None
     newest: int = 10_000
+    before_id: int | None = None  # to read on from an earlier answer
 
 
 class AddAssetEvent(Message, frozen=True, kw_only=True):
@@ -319,6 +333,7 @@ Call = (
     | PullXComs
     | PullItem
     | FetchResume
+    | FindFirstWait
     | FetchCode
     | FindPreviousRun
     | FindRuns
@@ -326,6 +341,7 @@ Call = (
     | FindDag
     | TriggerRun
     | AskPerson
+    | FindAssets
     | FindAssetEvents
     | AddAssetEvent
     | GetSetting
@@ -379,6 +395,7 @@ class Reply(Message, frozen=True, kw_only=True):
     states: tuple[StateRow, ...] = ()
     dag: DagFacts | None = None
     answer: Answer | None = None
+    assets: tuple[AssetFacts, ...] = ()
     events: tuple[AssetEvent, ...] = ()
     text: str | None = None
     content: bytes = b""

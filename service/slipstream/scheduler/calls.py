@@ -35,6 +35,9 @@ async def answer(context: Context, job_id: str, call: AnyCall) -> Reply:
         case jobs.FetchResume():
             sealed = await xcoms.read_resume(pool, job_id)
             return Reply(text=sealed and context.secrets.unseal(sealed))
+        case jobs.FindFirstWait():
+            began = await history.first_wait(pool, job_id, call.from_try)
+            return Reply(text=began.isoformat() if began else None)
         case jobs.FetchCode():
             return Reply(content=await files.read_file(pool, context.cipher, call.digest))
         case jobs.FindPreviousRun():
@@ -56,6 +59,8 @@ async def answer(context: Context, job_id: str, call: AnyCall) -> Reply:
                 call, subject=mask(call.subject), body=call.body and mask(call.body), params=params
             )
             return Reply(answer=await questions.ask(pool, job_id, shown))
+        case jobs.FindAssets():
+            return Reply(assets=await assets.find_assets(pool, call))
         case jobs.FindAssetEvents():
             return Reply(events=await assets.find_events(pool, call))
         case jobs.AddAssetEvent():

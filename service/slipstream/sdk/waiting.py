@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from slipstream.core.jobs import FetchResume, Outcome
+from slipstream.core.jobs import FetchResume, FindFirstWait, Outcome
 from slipstream.core.waits import ForTime, Wait
 from slipstream.core.words import storable
 from slipstream.sdk.channel import ask
@@ -107,9 +107,18 @@ def now() -> datetime:
 def progress_of(ti: "TaskInstance") -> Progress:
     if "_progress" not in vars(ti):
         saved = ask(FetchResume()).text if ti.info.resumed or ti.info.watching else None
-        vars(ti)["_progress"] = json.decode(saved, type=Progress) if saved else Progress(began=now())
+        vars(ti)["_progress"] = json.decode(saved, type=Progress) if saved else Progress(began=_began(ti))
     progress: Progress = vars(ti)["_progress"]
     return progress
+
+
+def _began(ti: "TaskInstance") -> datetime:
+    """The moment from which a sensor's timeout counts."""
+    if getattr(ti.task, "reschedule", False) and ti.dag_run.habits.sensor_timeout_spans_tries:
+        first_try = ti.info.max_tries - ti.task.retries + 1  # a clear renews the retries, and the timeout
+        if ti.info.try_number > first_try and (began := ask(FindFirstWait(from_try=first_try)).text):
+            return datetime.fromisoformat(began)
+    return now()
 
 
 def reschedule_count(ti: "TaskInstance") -> int:

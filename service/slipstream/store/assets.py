@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from slipstream.core.assets import AssetEvent, AssetUpdate
+from slipstream.core.assets import AssetEvent, AssetFacts, AssetUpdate
 from slipstream.core.events import SCHEDULER
-from slipstream.core.jobs import FindAssetEvents
+from slipstream.core.jobs import FindAssetEvents, FindAssets
 from slipstream.store.db import Connection, Db, to_json
+
+_PAST_LAST_ID = 2**63 - 1
 
 # The rest of a WITH clause that has defined `updates(source, assets)`.
 DELIVER = """
@@ -117,8 +119,27 @@ async def give_events(db: Db, dag_id: str, events: list[int], run: int) -> None:
     )
 
 
+async def find_assets(db: Db, find: FindAssets) -> tuple[AssetFacts, ...]:
+    """Those that a file still defines come last: a name may have belonged to another URI before."""
+    rows = await db.fetch(
+        """
+        SELECT name, uri, asset_group, extra FROM (
+            SELECT * FROM asset WHERE uri = ANY($1)
+            UNION ALL SELECT * FROM asset WHERE cardinality($2::text[]) > 0 AND name = ANY($2)
+        ) asset
+        ORDER BY EXISTS (
+            SELECT FROM asset_use JOIN dag USING (dag_id)
+            WHERE key = 'uri:' || asset.uri AND asset_use.name = asset.name AND NOT is_stale OFFSET 0
+        ), updated_at
+        """,
+        *(find.uris, find.names),
+    )
+    return tuple(AssetFacts(*row) for row in rows)
+
+
 async def find_events(db: Db, find: FindAssetEvents) -> tuple[AssetEvent, ...]:
-    wanted, values = f"SELECT event FROM asset_event_key WHERE {key_is('$2')}", [find.key]
+    wanted = f"SELECT event FROM asset_event_key WHERE {key_is('$2')} AND event < $3"
+    values: list[object] = [find.key, find.before_id or _PAST_LAST_ID]
     if find.run_id is not None:
         wanted = "SELECT event FROM run JOIN asset_delivery ON run = id WHERE run.dag_id = $2 AND run_id = $3"
         values = [find.dag_id, find.run_id]

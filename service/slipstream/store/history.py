@@ -158,3 +158,15 @@ async def find_states(db: Db, query: StateQuery) -> list[StateRow]:
         *(query.dag_id, query.run_ids, query.logical_dates, query.task_ids, query.states),
     )
     return [StateRow(**row) for row in rows]
+
+
+async def first_wait(db: Db, attempt: str, from_try: int) -> datetime | None:
+    """A try that has gone on after a wait has a new attempt's id, and still the log of its first."""
+    began: datetime | None = await db.fetchval(
+        """
+        SELECT min(earlier.started_at) FROM attempt JOIN attempt earlier USING (instance)
+        WHERE attempt.id = $1 AND earlier.try_number >= $2 AND earlier.id <> earlier.log
+        """,
+        *(attempt, from_try),
+    )
+    return began

@@ -1,18 +1,21 @@
 """Asset events that have happened, with the attributes that Airflow 2 and 3 give them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
+from itertools import islice
 from typing import Any, Self
 
 from slipstream.core import assets, values
-from slipstream.core.jobs import FindAssetEvents
+from slipstream.core.jobs import FindAssetEvents, FindAssets
 from slipstream.sdk import models, scope
 from slipstream.sdk.assets.definitions import Asset, AssetAlias, Keyed, assets_among
 from slipstream.sdk.assets.scheduling import awaited
 from slipstream.sdk.channel import ask
 from slipstream.sdk.dates import aware
 from slipstream.sdk.instances import DagRun
+
+EVENTS_AT_ONCE = 10_000
 
 
 class AssetEvent:
@@ -51,7 +54,7 @@ class AssetEvent:
 
 
 def _declared(run: DagRun) -> dict[str, Asset]:
-    """The assets in this file's DAGs, by key. The server keeps no group or extra of theirs."""
+    """The assets in this file's DAGs, by key."""
     found: list[Keyed] = []
     for dag in filter(None, [*scope.entered_dags, run.dag]):
         found += awaited(dag.schedule)
@@ -61,14 +64,18 @@ def _declared(run: DagRun) -> dict[str, Asset]:
 
 
 def _find(run: DagRun, call: FindAssetEvents) -> list[AssetEvent]:
-    known = _declared(run)
-    events = []
-    for stored in ask(call).events:
-        key = f"uri:{stored.update.uri}"
-        if key not in known:
-            known[key] = Asset(stored.update.name, stored.update.uri)
-        events.append(AssetEvent(stored, known[key]))
-    return events
+    known, found = _declared(run), ask(call).events
+    if names := {e.update.uri: e.update.name for e in found if f"uri:{e.update.uri}" not in known}:
+        known |= {f"uri:{uri}": Asset(name, uri) for uri, name in names.items()}
+        known |= {asset.key: asset for asset in _defined_elsewhere(FindAssets(uris=tuple(names)))}
+    return [AssetEvent(stored, known[f"uri:{stored.update.uri}"]) for stored in found]
+
+
+def _defined_elsewhere(call: FindAssets) -> list[Asset]:
+    return [
+        Asset(each.name, each.uri, group=each.group, extra=values.decode(each.extra))
+        for each in ask(call).assets
+    ]
 
 
 def causes_of(run: DagRun) -> list[AssetEvent]:
@@ -76,11 +83,12 @@ def causes_of(run: DagRun) -> list[AssetEvent]:
 
 
 def resolve(reference: Keyed, run: DagRun) -> Asset:
-    """The asset as this file defines it; else as its newest event has it; else from the reference alone."""
+    """The asset as this file defines it; else as the server knows it; else from the reference alone."""
     if declared := _declared(run).get(reference.key):
         return declared
-    newest = _find(run, FindAssetEvents(key=reference.key, newest=1))
-    return newest[0].asset if newest else Asset(reference.key.partition(":")[2])
+    kind, _, text = reference.key.partition(":")
+    found = _defined_elsewhere(FindAssets(names=(text,)) if kind == "name" else FindAssets(uris=(text,)))
+    return found[-1] if found else Asset(text)
 
 
 class History(Sequence[AssetEvent]):
@@ -110,16 +118,31 @@ class History(Sequence[AssetEvent]):
         vars(self).pop("_events", None)
         return self
 
+    def _newest_first(self) -> Iterator[AssetEvent]:
+        """It reads no further into the past than the caller does."""
+        before_id = None
+        while True:
+            page = _find(
+                self._run, FindAssetEvents(key=self._key, newest=EVENTS_AT_ONCE, before_id=before_id)
+            )
+            for event in reversed(page):
+                if (self._after or event.timestamp) <= event.timestamp <= (self._before or event.timestamp):
+                    yield event
+            if len(page) < EVENTS_AT_ONCE:
+                return
+            before_id = page[0].id
+
     @cached_property
     def _events(self) -> list[AssetEvent]:
-        events = [
-            event
-            for event in _find(self._run, FindAssetEvents(key=self._key))
-            if (self._after or event.timestamp) <= event.timestamp <= (self._before or event.timestamp)
-        ]
-        return (events if self._ascending else events[::-1])[: self._limit]
+        if self._ascending:
+            return list(self._newest_first())[::-1][: self._limit]
+        return list(islice(self._newest_first(), self._limit))
 
     def __getitem__(self, index: Any) -> Any:
+        # The newest event is what most tasks want, and it should not cost the whole history.
+        wants_newest = index == (-1 if self._ascending else 0) and self._limit is None
+        if wants_newest and "_events" not in vars(self) and (newest := next(self._newest_first(), None)):
+            return newest
         return self._events[index]
 
     def __len__(self) -> int:
