@@ -339,6 +339,7 @@ Call = (
     | FindRuns
     | FindStates
     | FindDag
+    | WasTaskRunning
     | TriggerRun
     | AskPerson
     | FindAssets

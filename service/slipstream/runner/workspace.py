@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Collection
+from functools import partial
 from typing import TYPE_CHECKING
 
 from slipstream.core.jobs import Code, GetSetting, Program, Reply, RunInfo
 from slipstream.core.wire import Outdated
+from slipstream.runner import run_outputs
 from slipstream.runner.channel import RunnerChannel
 from slipstream.runner.import_log import ImportLog
 from slipstream.runner.importer import Importer
@@ -81,6 +83,7 @@ class Workspace:
     def load(self, code: Code, dag_id: str, run: RunInfo | None = None) -> "DAG":
         program = code.program
         self.pin(program, code.snapshot)
+        self.sources.is_output = partial(run_outputs.is_output, self.channel, program, run) if run else None
         for dag in self._execute(program) if self.dags is None else self.dags:
             if dag.dag_id == dag_id:
                 return dag

@@ -13,7 +13,7 @@ from slipstream.core.wire import AnyCall, RememberSecrets
 from slipstream.scheduler import rerun
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.trigger import Trigger, runnable_dag, trigger
-from slipstream.store import assets, dags, edits, files, history, questions, runs, xcoms
+from slipstream.store import assets, dags, edits, files, history, questions, run_outputs, runs, xcoms
 
 _ACTOR = "task"
 _PULLED_AT_ONCE = 32 << 20  # bytes, so that the server never holds all that a wide map has returned
@@ -49,6 +49,8 @@ async def answer(context: Context, job_id: str, call: AnyCall) -> Reply:
             return Reply(runs=tuple(found))
         case jobs.FindStates():
             return Reply(states=tuple(await history.find_states(pool, call.query)))
+        case jobs.WasTaskRunning():
+            return Reply(found=await run_outputs.was_task_running(pool, call))
         case jobs.FindDag():
             return Reply(dag=await _dag_facts(context, call.dag_id))
         case jobs.TriggerRun():
