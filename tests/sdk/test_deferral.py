@@ -111,8 +111,10 @@ def test_a_question_is_rendered_announced_once_and_returns_its_answer(waits, cap
         ["n"],
     )
     assert waits.wake().state == "waiting"
-    waits.answer = answer("OK", n=5)
-    assert returned(waits.wake()) == {
+    waits.answer = answer("OK", n=5.0)
+    result = returned(waits.wake())
+    assert type(result["params_input"]["n"]) is int
+    assert result == {
         "chosen_options": ["OK"],
         "params_input": {"n": 5},
         "responded_at": NOW,

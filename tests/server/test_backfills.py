@@ -142,7 +142,7 @@ def test_the_preview_of_unpausing_leaves_out_what_a_backfill_has_made(shared):
     dag.fill(4, 4, task_ids=["load"])
     shared.trigger(dag.name, logical_date="2024-03-01")
     schedule = shared.get(f"/dags/{dag.name}/schedule")
-    assert schedule["runs_due"] == 3
+    assert (schedule["runs_due"], schedule["runs_at_once"]) == (3, 2)
     shared.set_paused(dag.name, False)
     made = [run["dag_run_id"] for run in shared.finish_runs(dag.name, 8) if run["run_type"] == "scheduled"]
     assert made == [run["dag_run_id"] for run in schedule["next_runs"]]

@@ -327,3 +327,23 @@ def test_a_backfill_applies_the_conf_that_its_form_shows_and_a_cancel_says_what_
     dialog.get_by_role("button", name="Stop the backfill").click()
     shared.open_gate("envs-2024-03-02")
     expect(row).to_contain_text("2 of 5 runs succeeded, 2 left to the schedule, 1 did not start")
+
+
+def test_retry_says_that_the_newest_code_does_not_load_until_it_does(shared, visit):
+    define_chain(shared, "mending")
+    assert shared.run("mending") == "failed"
+    good = (shared.dags / "mending.py").read_text()
+    shared.write("mending.py", good + "def fix(:")
+    page = visit(shared, "operator").open("/dags/mending/runs/r")
+    page.get_by_role("button", name="Retry").click()
+    dialog = page.get_by_role("dialog")
+    confirm = dialog.get_by_role("button", name="Clear 2 tasks")
+    expect(dialog).to_contain_text(re.compile("mending.py does not load.*SyntaxError"))
+    expect(confirm).to_be_disabled()
+    dialog.get_by_label("Use the newest code").uncheck()
+    expect(confirm).to_be_enabled()
+    dialog.get_by_label("Use the newest code").check()
+    expect(dialog).to_contain_text("does not load")
+    shared.write("mending.py", good.replace("assert is_open", "is_open"))
+    confirm.click()
+    expect(page.locator(".page-header .badge")).to_have_text("success")

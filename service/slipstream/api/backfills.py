@@ -141,6 +141,7 @@ class BackfillPlan(Counted):
     left_as_they_are: int
     run_again: int
     with_own_conf: int  # of those; they keep it, unless the backfill has one
+    newest_code_problem: str | None  # why the backfill would be refused
 
 
 @routes.post("/api/v2/backfills/dry_run", Role.OPERATOR)
@@ -165,6 +166,7 @@ async def preview_backfill(
         "left_as_they_are": len(steps) - len(taken),
         "run_again": sum(step.action == "rerun" for step in taken),
         "with_own_conf": sum(step.existing.has_conf for step in taken if step.existing),
+        "newest_code_problem": await backfill.check_reruns(context, dag, order, steps),
     }
 
 

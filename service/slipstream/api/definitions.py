@@ -113,7 +113,7 @@ async def get_schedule(
         "next_runs": [show_tick(dag, tick, RunType.SCHEDULED) for tick in coming.next_runs],
         "runs_due": coming.due,
         "more_runs_due": coming.more_due,
-        "runs_at_once": min(coming.due, dag.spec.max_active_runs),
+        "runs_at_once": coming.at_once,
         "next_tick": show_tick(dag, coming.first_not_due, RunType.SCHEDULED)
         if coming.first_not_due
         else None,

@@ -43,6 +43,7 @@ class Affected(Counted):
 class ClearResponse(Affected):
     removed: list[InstanceResponse]
     total_removed: int
+    newest_code_problem: str | None  # why the clear would be refused
 
 
 async def show_by_keys(context: Context, keys: list[int]) -> list[InstanceResponse]:
@@ -68,6 +69,7 @@ async def _show_cleared(context: Context, cleared: Cleared, limit: int = PAGE_LE
         **await show_affected(context, cleared.instances, cleared.added, cleared.left_cut_short, limit),
         "removed": await show_by_keys(context, cleared.removed[:limit]),
         "total_removed": len(cleared.removed),
+        "newest_code_problem": cleared.newest_code_problem,
     }
 
 
@@ -141,7 +143,9 @@ async def clear_tasks(
     if body.note and MASK in body.note:
         preview = await rerun.clear(context, selection, how, user.name, dry_run=True)
         await notes.refuse_if_secrets_are_lost(context, preview.instances)
-    cleared = await rerun.clear(context, selection, how, user.name, dry_run=body.dry_run, note=body.note)
+    cleared = await rerun.clear(
+        context, selection, how, user.name, dry_run=body.dry_run, note=body.note, checks_code=True
+    )
     return await _show_cleared(context, cleared, limit)
 
 
@@ -161,7 +165,7 @@ async def clear_run(
     selection = Selection(dag_id=path.dag_id, run_id=path.dag_run_id)
     how = Clearing(only_failed=body.only_failed, on_latest_version=body.run_on_latest_version is not False)
     await notes.check_run_note(context, UNCONDITIONAL, path, body.note)
-    cleared = await rerun.clear(context, selection, how, user.name, dry_run=body.dry_run)
+    cleared = await rerun.clear(context, selection, how, user.name, dry_run=body.dry_run, checks_code=True)
     if body.dry_run:
         return await _show_cleared(context, cleared)
     if body.note is not None:

@@ -11,6 +11,7 @@ import click
 from slipstream.cli import output, remote, words
 from slipstream.cli.output import say
 from slipstream.cli.remote import Json, command_line, dag_path, with_client
+from slipstream.cli.reruns import check_newest_code
 from slipstream.cli.watch import controls, runs_done, state_of, typed_range, watch
 from slipstream.core.words import counted
 
@@ -79,6 +80,7 @@ def backfill(
         "run_on_latest_version": not original_code,
     }
     zone, plan = _zone(client, dag_id), client.send("POST", "/backfills/dry_run", order)
+    check_newest_code(plan)
     steps = plan["backfills"]
     if not steps:
         output.result([] if dry_run else None)

@@ -10,6 +10,7 @@ from slipstream.cli import output
 from slipstream.cli.output import say
 from slipstream.cli.remote import Json, command_line, dag_path, task_path
 from slipstream.cli.triggering import note_if_paused
+from slipstream.core.errors import SlipstreamError
 from slipstream.core.words import counted, instance_name
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def clear(client: Client, dag_id: str, which: Json, *, original_code: bool, dry_
     path = f"{dag_path(dag_id)}/clearTaskInstances"
     body = which | {"run_on_latest_version": not original_code}
     preview = client.send("POST", path, body | {"dry_run": True})
+    check_newest_code(preview)
     if not _total(preview):
         output.result(preview)
         say(f"Nothing to clear: no {'failed ' if which['only_failed'] else ''}task instance matches.")
@@ -46,6 +48,14 @@ def clear(client: Client, dag_id: str, which: Json, *, original_code: bool, dry_
     output.result(cleared)
     say(f"Cleared {_instances(cleared)}.")
     note_if_paused(client, dag_id, "only backfill runs go on")
+
+
+def check_newest_code(preview: Json) -> None:
+    if problem := preview["newest_code_problem"]:
+        raise SlipstreamError(
+            f"the newest code cannot be used: {problem}. "
+            "To run the code that each run has, add --original-code"
+        )
 
 
 def mark(

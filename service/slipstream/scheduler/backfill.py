@@ -14,7 +14,7 @@ from slipstream.core.events import SCHEDULER, Change
 from slipstream.core.graph import Graph
 from slipstream.core.schedules import Between, Continuous, Every, Never, Once, Tick
 from slipstream.core.states import RunState, RunType
-from slipstream.scheduler import rerun, timetables
+from slipstream.scheduler import newest_code, rerun, timetables
 from slipstream.scheduler.context import Context
 from slipstream.scheduler.params import check_values
 from slipstream.store import backfills, dags, edits, pruned, runs
@@ -41,8 +41,25 @@ async def plan(context: Context, dag: Dag, order: Order) -> list[Step]:
     return steps[::-1] if order.backwards else steps
 
 
+async def check_reruns(context: Context, dag: Dag, order: Order, steps: Sequence[Step]) -> str | None:
+    """Why the existing runs cannot move to the newest code. A conf that does not fit their own is refused."""
+    pool = context.database.api
+    keys = [step.existing.key for step in steps if step.existing and step.action == "rerun"]
+    if not order.on_latest_version:
+        versions = await context.versions.get_many(pool, await edits.versions_of(pool, keys))
+        for params in {version.spec.params for version in versions.values()} if order.conf else ():
+            check_values("dag_run_conf", params, order.conf or "{}")
+        return None
+    problem = await newest_code.load_problem(context, dag.dag_id) if keys else None
+    if problem or order.conf is not None:
+        return problem
+    return await newest_code.conf_problem(context, pool, await dags.get_dag(pool, dag.dag_id), keys)
+
+
 async def create(context: Context, dag: Dag, order: Order) -> int:
     ticks = await _ticks(context, dag, order)
+    if problem := await check_reruns(context, dag, order, await _steps(context.database.api, order, ticks)):
+        raise newest_code.refusal(problem)
     async with context.database.api.acquire() as connection, connection.transaction():
         await dags.lock_ticks(connection, dag.dag_id)
         steps = await _steps(connection, order, ticks)

@@ -29,6 +29,11 @@ class Runner(Executor, Protocol):
         """Replace a supervisor that an earlier installation left running. Only while no job is live."""
 
 
+class WatchedFolder(Protocol):
+    async def catch_up(self, name: str) -> None:
+        """Return once the snapshot, and what is stored about this file, reflect the folder as it is now."""
+
+
 def utc_now() -> datetime:
     return datetime.now(UTC)
 
@@ -43,6 +48,7 @@ class Context:
     cipher: Cipher
     versions: Versions = field(default_factory=Versions)
     now: Callable[[], datetime] = utc_now
+    folder: WatchedFolder | None = None  # while this server leads
 
     def new_job_id(self) -> str:
         return job_id(self.now(), os.urandom(10))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -83,18 +83,50 @@ class Folder:
         self._rotation = asyncio.Lock()
         self._rescan, self._found, self._all_known = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._missing = False
+        self._next_scan = asyncio.Event()  # set at the end of a scan that has yet to begin
+        self._next_publish = asyncio.Event()
+        self._publishing: Collection[str] = ()
 
     async def run(self) -> NoReturn:
         self._tasks.create_task(self._watch())
         self._tasks.create_task(self._parse_after_installs())
         self._tasks.create_task(self._publish())
         gone = await dags.known_files(self._pool)
-        with self._clock.every(RESCAN_SECONDS, self._rescan.set), self._context.feed.subscribed(self._notice):
+        with (
+            self._clock.every(RESCAN_SECONDS, self._rescan.set),
+            self._context.feed.subscribed(self._notice),
+            self._offered_to_actions(),
+        ):
             while True:
                 self._rescan.clear()
+                scanned, self._next_scan = self._next_scan, asyncio.Event()
                 if await self._scan(gone):
                     gone = set()
+                scanned.set()
                 await self._rescan.wait()
+
+    @contextlib.contextmanager
+    def _offered_to_actions(self) -> Iterator[None]:
+        self._context.folder = self
+        try:
+            yield
+        finally:
+            self._context.folder = None
+
+    async def catch_up(self, name: str) -> None:
+        self._rescan.set()
+        await self._next_scan.wait()
+        while self._awaits_result(name):
+            await self._next_publish.wait()
+
+    def _awaits_result(self, name: str) -> bool:
+        """Parses that only repeat the last one do not count, since some files are parsed without end."""
+        if name in self._unknown or name in self._findings or name in self._publishing:
+            return True
+        last = self._parses.get(name)
+        if last is None or name not in self._parsing or last.streak >= FREE_STREAK:
+            return False
+        return last.failed or last.packages != self._packages or self._outdated(last)
 
     def _notice(self, events: Sequence[Event]) -> None:
         for asked in {event.subject for event in events if event.type == "parse"}:
@@ -286,7 +318,11 @@ class Folder:
                     await asyncio.wait_for(self._all_known.wait(), PUBLISH_SECONDS)
             self._found.clear()
             findings, self._findings = self._findings, {}
-            for name in await self._publisher.publish(findings, complete=not self._unknown):
+            self._publishing = findings.keys()
+            again = await self._publisher.publish(findings, complete=not self._unknown)
+            self._next_publish.set()
+            self._publishing, self._next_publish = (), asyncio.Event()
+            for name in again:
                 if name in self._parses and name not in self._parsing:
                     self._start(name)
 

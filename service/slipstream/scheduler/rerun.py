@@ -12,6 +12,7 @@ from slipstream.core.errors import InvalidError, NotFoundError, did_you_mean
 from slipstream.core.graph import Graph
 from slipstream.core.limits import CLEARED_INSTANCES, CLEARED_RUNS
 from slipstream.core.states import TaskState
+from slipstream.scheduler import newest_code
 from slipstream.scheduler.context import Context
 from slipstream.store import dags, edits
 from slipstream.store.db import Connection, Db
@@ -23,6 +24,7 @@ class Cleared(NamedTuple):
     added: list[tuple[str, str]]  # (run id, task id) of tasks that the newest code brings in
     removed: list[int]  # of tasks that it no longer has
     left_cut_short: int
+    newest_code_problem: str | None  # with one, only a dry run gets this far
 
 
 class Marked(NamedTuple):
@@ -52,12 +54,22 @@ async def clear(
     *,
     dry_run: bool,
     note: str | None = None,
+    checks_code: bool = False,
 ) -> Cleared:
-    """Have task instances run again, stopping those that run now."""
+    """Have task instances run again, stopping those that run now.
+
+    Without `checks_code`, the newest code means the last that loaded, as it does for a new run.
+    """
+    checks_code &= how.on_latest_version
+    problem = await newest_code.load_problem(context, selection.dag_id) if checks_code else None
     async with context.database.api.acquire() as connection, connection.transaction():
         dag = await dags.get_dag(connection, selection.dag_id)
         runs = await lock_selected(connection, selection, only_look=dry_run)
         planned = await plan_clearing(context, connection, dag, runs, selection, how)
+        if checks_code and not problem:
+            problem = await newest_code.conf_problem(context, connection, dag, [e.run.key for e in planned])
+        if problem and not dry_run:
+            raise newest_code.refusal(problem)
         if not dry_run:
             changes = await edits.apply_edits(
                 connection, planned, actor=actor, reason=f"cleared by {actor}", note=note
@@ -68,6 +80,7 @@ async def clear(
         [(edit.run.run_id, task_id) for edit in planned for task_id in edit.added],
         [i.instance for edit in planned for i in edit.instances if i.state is TaskState.REMOVED],
         sum(edit.left_cut_short for edit in planned),
+        problem,
     )
 
 

@@ -192,6 +192,14 @@ async def known_files(db: Db) -> set[str]:
     return {row["file"] for row in rows}
 
 
+async def import_error_of(db: Db, file: str) -> Problem | None:
+    """Why the file does not load, if it does not."""
+    row = await db.fetchrow(
+        "SELECT cause, cause_file, cause_line FROM import_error WHERE file = $1 AND dag_id IS NULL", file
+    )
+    return Problem(cause=row["cause"], file=row["cause_file"], line=row["cause_line"]) if row else None
+
+
 async def set_import_error(db: Db, file: str, problem: Problem | None, dag_id: str = "") -> list[Change]:
     """Record or clear a file's error or, with `dag_id`, that of one DAG's timetable."""
     this = "import_error WHERE file = $1 AND coalesce(dag_id, '') = $2"

@@ -65,6 +65,21 @@ async def have_more_instances(db: Db, runs: Collection[int], than: int) -> bool:
     return bool(await db.fetchval(more, list(runs), than))
 
 
+async def versions_of(db: Db, runs: Collection[int]) -> list[int]:
+    return [
+        row[0] for row in await db.fetch("SELECT DISTINCT version FROM run WHERE id = ANY($1)", list(runs))
+    ]
+
+
+async def distinct_confs(db: Db, runs: Collection[int], versions: Sequence[int]) -> list[tuple[str, str]]:
+    """Each conf of those of the runs that have one of these versions, with the id of a run that has it."""
+    rows = await db.fetch(
+        "SELECT min(run_id), conf FROM run WHERE id = ANY($1) AND version = ANY($2) GROUP BY conf ORDER BY 1",
+        *(list(runs), versions),
+    )
+    return [(run_id, conf) for run_id, conf in rows]
+
+
 async def instances_of(db: Db, runs: Collection[int]) -> dict[int, list[InstanceRow]]:
     rows = await db.fetch(
         """

@@ -13,7 +13,7 @@ import { paramsForm } from "../parts/params.js";
 import { checkedField, problemIn } from "../parts/problems.js";
 import { toast } from "../parts/toasts.js";
 import { atOnce } from "./direct.js";
-import { comingRuns, LISTED, previewOf, scrolling } from "./preview.js";
+import { comingRuns, LISTED, newestCodeError, previewOf, scrolling } from "./preview.js";
 
 /** @type {[Api["BackfillResponse"]["reprocess_behavior"], string][]} */
 export const REPROCESSING = [
@@ -128,7 +128,12 @@ function backfillForm(self, dag, from_date, to_date) {
     ...flags,
   });
   const dryRun = () => call("post", "/api/v2/backfills/dry_run", { limit: LISTED }, order());
-  const preview = previewOf(self, () => (lack() ? null : order()), dryRun, about({ dag_id }, "run", "dag"));
+  const preview = previewOf(
+    self,
+    () => (lack() ? null : order()),
+    dryRun,
+    (change) => change.type === "import_error" || about({ dag_id }, "run", "dag")(change),
+  );
 
   /** @type {(label: string, name: keyof texts, props: import("../lib/dom.js").Props) => import("../lib/dom.js").Child} */
   const input = (label, name, props) =>
@@ -145,7 +150,9 @@ function backfillForm(self, dag, from_date, to_date) {
     const refusal = preview.refusal();
     const isShownAbove = refusal && (refusal.field in texts || (view.hasConf && form.concerns(refusal)));
     const advice = lack() || (isShownAbove && "Correct the field above to see the runs.");
-    return advice ? h("p.muted", null, advice) : preview.draw((plan) => show(plan, view.hasConf));
+    return advice
+      ? h("p.muted", null, advice)
+      : preview.draw((plan) => [newestCodeError(plan), show(plan, view.hasConf)]);
   }
 
   function body() {
@@ -193,7 +200,7 @@ function backfillForm(self, dag, from_date, to_date) {
       const plan = preview.latest();
       return plan ? `Backfill ${counted(plan.total_entries, "run")}` : "Backfill";
     },
-    isHeld: () => !preview.current()?.total_entries,
+    isHeld: () => !preview.current()?.total_entries || !!preview.current()?.newest_code_problem,
     async submit(leadTo) {
       const { progress } = await call("post", "/api/v2/backfills", {}, order());
       toast(`Started a backfill of ${counted(progress.total, "run")}.`);

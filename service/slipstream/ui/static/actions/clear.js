@@ -10,6 +10,7 @@ import {
   instanceList,
   LISTED,
   nameOf,
+  newestCodeError,
   noReach,
   previewOf,
   reachToggles,
@@ -79,7 +80,7 @@ export function clear(ref, { downstream = false, onlyFailed = false } = {}) {
       self,
       () => options,
       () => send(true),
-      withinReach(ref, options),
+      (change) => change.type === "import_error" || withinReach(ref, options)(change),
     );
     return {
       body: () => [
@@ -91,7 +92,7 @@ export function clear(ref, { downstream = false, onlyFailed = false } = {}) {
           task_ids !== null && toggle("All that was cut short", options, "include_cut_short"),
         ),
         toggle("Use the newest code, not the version that the run has", options, "run_on_latest_version"),
-        preview.draw((affected) => show(affected, options.only_failed)),
+        preview.draw((affected) => [newestCodeError(affected), show(affected, options.only_failed)]),
       ],
       confirm() {
         const affected = preview.latest();
@@ -99,7 +100,7 @@ export function clear(ref, { downstream = false, onlyFailed = false } = {}) {
       },
       isHeld() {
         const affected = preview.current();
-        return !affected || !countOf(affected);
+        return !affected || !countOf(affected) || !!affected.newest_code_problem;
       },
       confirmsOnEnter: true,
       submit: async () => toast(`Cleared ${tasks(countOf(await send(false)))}.`),

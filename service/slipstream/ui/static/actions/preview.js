@@ -132,6 +132,11 @@ export const cutShortWarning = ({ left_cut_short }, advice) =>
     `The run cannot succeed without ${counted(left_cut_short, "other task")} that it cut short. ${advice}`,
   );
 
+/** @param {{newest_code_problem: string | null}} preview */
+export const newestCodeError = ({ newest_code_problem: problem }) =>
+  problem &&
+  notice("error", `The newest code cannot be used: ${problem}. Untick it to run the code that each run has.`);
+
 /** @param {number} count */
 export const tasks = (count) => counted(count, "task");
 
