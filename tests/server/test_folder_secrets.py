@@ -91,6 +91,10 @@ def test_only_an_admins_import_errors_quote_other_files(site, read):
 def test_a_backup_gives_away_no_file_traceback_or_executor_config(site, tmp_path):
     done = site.command("db", "backup", tmp_path / "backup", f"--database-url={site.database_url}")
     assert "it opens the DAG folder's files" in done.stdout
+    unfit = site.command(
+        "db", "backup", tmp_path / "unfit", f"--database-url={site.database_url}", "--secret-key=another"
+    )
+    assert "(the DAG folder's files), but SLIPSTREAM_SECRET_KEY is not their key" in unfit.stderr
     assert readable_in(tmp_path / "backup", [MARKER, "# edition", "sales"]) == ["sales"]
 
 

@@ -51,20 +51,20 @@ def backup(
     cipher = key.cipher()
     with archive.writing(file, overwrite=overwrite) as writer:
         with contextlib.nullcontext(database_url) if database_url else cluster.existing_cluster(home) as url:
-            sealed = asyncio.run(dump(url, writer))
+            sealed, file_keys = asyncio.run(dump(url, writer))
         log_count = writer.add_logs(home / "logs") if logs else 0
     source = "the database at the given URL" if database_url else f"the private cluster of {home}"
     with_logs = f"{counted(log_count, 'log')} from {home / 'logs'}" if logs else "no logs"
     output.say(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB): {source}, with {with_logs}.")
-    if not sealed:
-        output.say("The secret key is not in it. Keep it elsewhere: it opens the DAG folder's files.")
-    elif all(keys.opens(cipher, one.text) for one in sealed):
-        output.say(
-            f"The secret key is not in it. Keep {key.source} elsewhere: it opens {keys.tally(sealed)}."
-        )
+    held = ", ".join(filter(None, [keys.tally(sealed), "the DAG folder's files" if file_keys else ""]))
+    opens_files = not file_keys or (cipher is not None and cipher.key_id in file_keys)
+    if not held:
+        output.say("The secret key is not in it. Nothing is encrypted yet, so this backup needs none.")
+    elif opens_files and all(keys.opens(cipher, one.text) for one in sealed):
+        output.say(f"The secret key is not in it. Keep {key.source} elsewhere: it opens {held}.")
     else:
         output.note(
-            f"Warning: it holds encrypted values ({keys.tally(sealed)}), but {key.why_unfit()}. "
+            f"Warning: it holds encrypted values ({held}), but {key.why_unfit()}. "
             "Find the server's key and keep it: they cannot be restored without it."
         )
     output.say("Also keep your DAG folder, your plugins and the server's settings.")

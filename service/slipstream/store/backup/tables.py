@@ -14,7 +14,7 @@ from importlib.metadata import version
 import asyncpg
 
 from slipstream.core.errors import SlipstreamError
-from slipstream.store import migrate, misplaced
+from slipstream.store import files, migrate, misplaced
 from slipstream.store.backup.archive import FORMAT, PIECE_BYTES, Manifest, Reader, Writer
 from slipstream.store.db import OUTAGES, Database, Session
 from slipstream.store.sealed import Sealed, all_sealed
@@ -81,8 +81,11 @@ async def _session(url: str, failure: str) -> AsyncIterator[Session]:
         session.terminate()
 
 
-async def dump(url: str, writer: Writer) -> list[Sealed]:
-    """Writes the manifest and the tables as of one moment. Returns what of it is encrypted."""
+async def dump(url: str, writer: Writer) -> tuple[list[Sealed], set[str]]:
+    """Writes the manifest and the tables as of one moment.
+
+    Returns its encrypted values, and the ids of the keys that its files are encrypted with.
+    """
     async with _session(url, "no backup was written, as the database failed") as session:
         # A migration between the snapshot and the tables' locks could make a table look empty.
         await session.execute("SELECT pg_advisory_lock_shared($1)", migrate.LOCK)
@@ -112,10 +115,12 @@ async def dump(url: str, writer: Writer) -> list[Sealed]:
                 sequences={row["sequencename"]: row["last_value"] for row in sequences},
                 sealed_sample=min((one.text for one in sealed), key=len, default=None),
             )
+            has_keys = "key_id" in manifest.tables["code"]  # the released schema has none
+            file_keys = await files.keys_in_use(session) if has_keys else set()
             writer.add_manifest(manifest)
             for number, (table, columns) in enumerate(manifest.tables.items()):
                 await _dump_table(session, writer, number, table, columns)
-    return sealed
+    return sealed, file_keys
 
 
 async def _dump_table(session: Session, writer: Writer, number: int, table: str, columns: list[str]) -> None:
