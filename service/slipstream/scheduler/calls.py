@@ -6,6 +6,8 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from slipstream.core import conf, jobs
+from slipstream.core.clearing import Clearing
+from slipstream.core.edits import Selection
 from slipstream.core.errors import ConflictError, SlipstreamError
 from slipstream.core.jobs import DagFacts, Reply
 from slipstream.core.spec import DagSpec
@@ -121,7 +123,7 @@ async def _trigger_run(context: Context, job_id: str, call: jobs.TriggerRun) -> 
     assert run is not None
     is_own = str(run["made_by_job"]) == job_id
     if call.reset and not is_own:
-        selection = rerun.Selection(dag_id=dag.dag_id, run_id=run["run_id"])
-        await rerun.clear(context, selection, rerun.Clearing(), _ACTOR, dry_run=False)
+        selection = Selection(dag_id=dag.dag_id, run_id=run["run_id"])
+        await rerun.clear(context, selection, Clearing(), _ACTOR, dry_run=False)
         await edits.claim_run(pool, run["id"], job_id)
     return Reply(run=runs.run_info(run), conflict=not (is_own or call.reset))

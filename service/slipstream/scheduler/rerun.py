@@ -3,11 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from slipstream.core.clearing import Clearing as Clearing
-from slipstream.core.clearing import clear_instances, mark_instances
+from slipstream.core.clearing import Clearing, clear_instances, mark_instances
 from slipstream.core.dag import Dag
-from slipstream.core.edits import InstanceRow, RunEdit, RunRow
-from slipstream.core.edits import Selection as Selection
+from slipstream.core.edits import InstanceRow, RunEdit, RunRow, Selection
 from slipstream.core.errors import InvalidError, NotFoundError, did_you_mean
 from slipstream.core.graph import Graph
 from slipstream.core.limits import CLEARED_INSTANCES, CLEARED_RUNS
