@@ -188,7 +188,7 @@ def test_a_timeout_passes_except_exception_and_calls_on_kill(rig):
     with DAG("d") as made:
         Waits(task_id="t", first=int, killed=killed, execution_timeout=timedelta(seconds=0.05))
     assert "execution_timeout of 0.05 s" in rig.error(made, "t")
-    assert (killed, rig.deadlines) == (["t"], [0.05, None])
+    assert (killed, rig.deadlines) == (["t"], [0.05, 0.05])
 
 
 def test_sigterm_calls_on_kill_and_fails_the_task(rig):
