@@ -252,6 +252,30 @@ def test_a_limit_on_a_waiting_task_bounds_the_runs_that_it_triggers(shared, limi
     assert len(runs) == 3 and all(one["end_date"] < later["start_date"] for one, later in pairwise(runs))
 
 
+def test_a_retry_that_waits_for_the_same_run_again_is_woken(shared):
+    shared.define(
+        "twice",
+        """
+        def stumble(context, result):
+            assert context["ti"].try_number > 1
+        with DAG("twice_child"):
+            PythonOperator(task_id="t", python_callable=lambda ti: gate(f"twice{ti.try_number}"))
+        with DAG("twice"):
+            TriggerDagRunOperator(
+                task_id="t", trigger_dag_id="twice_child", trigger_run_id="same", reset_dag_run=True,
+                wait_for_completion=True, post_execute=stumble, retries=1, retry_delay=0,
+            )
+        """,
+        ALL,
+    )
+    shared.trigger("twice")
+    for number in (1, 2):
+        until(lambda number=number: tries(shared, "twice") == {number}, f"try {number}")
+        wait_until_waiting(shared, "twice")
+        shared.open_gate(f"twice{number}")
+    assert shared.finish("twice") == "success"
+
+
 def test_a_durable_trigger_rejoins_its_run_on_a_retry_and_after_a_clear(shared):
     source = """
         def stumble(context, result):

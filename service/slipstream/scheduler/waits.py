@@ -26,7 +26,8 @@ class _Waiter(NamedTuple):
 
     @property
     def still_waits(self) -> bool:
-        return self.instance.wait is self.wait and not self.run.forgotten
+        # By equality, as the sets that hold waiters compare: they keep the earlier of two equal waits.
+        return self.instance.wait == self.wait and not self.run.forgotten
 
 
 class Waits:
