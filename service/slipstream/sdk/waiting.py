@@ -115,7 +115,8 @@ def progress_of(ti: "TaskInstance") -> Progress:
 def _began(ti: "TaskInstance") -> datetime:
     """The moment from which a sensor's timeout counts."""
     if getattr(ti.task, "reschedule", False) and ti.dag_run.habits.sensor_timeout_spans_tries:
-        first_try = ti.info.max_tries - ti.task.retries + 1  # a clear renews the retries, and the timeout
+        # A clear renews the retries, and with them the timeout.
+        first_try = max(ti.info.max_tries - ti.task.retries, 0) + 1
         if ti.info.try_number > first_try and (began := ask(FindFirstWait(from_try=first_try)).text):
             return datetime.fromisoformat(began)
     return now()
