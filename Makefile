@@ -15,9 +15,9 @@ IN_PARALLEL := -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8
 CROSS_SECTION := tests/docs/test_examples.py tests/sdk \
 	$(patsubst %,tests/core/test_%.py,dates exports ignore timetable_ticks) \
 	$(patsubst %,tests/runner/test_%.py,attempts endings parsing processes versions) \
-	$(patsubst %,tests/server/test_%.py,api events folder logs metrics running secrets typesetting) \
+	$(patsubst %,tests/server/test_%.py,api events logs metrics roles running typesetting) \
 	$(patsubst %,tests/cli/test_%.py,connecting dags follow) tests/trials/test_run.py \
-	tests/remote/test_older_certificates.py
+	tests/store/test_urls.py tests/remote/test_older_certificates.py
 
 .PHONY: run test test-newest test-lowest test-large lint lint-ui postgres test-tools micromamba
 
@@ -79,18 +79,23 @@ $(NODE)/.tools: | .venv/.runtime
 	$(BIN)/slipstream providers add $(PROVIDERS)
 	@touch $@
 
-conda_python = micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels --channel conda-forge
+# A virtual environment on conda-forge's Python, as `make run` gives to someone who has that on the PATH.
+define conda_venv
+rm -rf $(@D)
+micromamba create --yes --quiet --prefix $(abspath $(@D))/conda --override-channels --channel conda-forge $(1)
+$(@D)/conda/bin/python -m venv --without-pip $(@D)
+endef
 install_there = $(BIN)/uv pip install --quiet --python $(@D)/bin/python
 
 $(NEWEST)/.installed: .venv/.runtime $(PROVIDER_TABLE) | micromamba
-	rm -rf $(@D) && $(conda_python) python
+	$(call conda_venv,python)
 	$(install_there) --editable '.[dev]'
 	$(@D)/bin/slipstream providers add sql
 	@touch $@
 
 # The last step takes back down what the providers and the type checker have raised.
 $(LOWEST)/.installed: .venv/.runtime $(PROVIDER_TABLE) | micromamba
-	rm -rf $(@D) && $(conda_python) python=3.11
+	$(call conda_venv,python=3.11)
 	$(install_there) --resolution lowest-direct --editable '.[dev]'
 	$(@D)/bin/slipstream providers add sql
 	$(install_there) --resolution lowest-direct --upgrade --editable '.[celery,kubernetes]'
