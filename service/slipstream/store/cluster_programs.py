@@ -30,7 +30,8 @@ PROGRAM_FOLDERS = (
 )
 
 _INSTALL_STEPS = {
-    "apt-get": ("apt-get update", "apt-get install -y postgresql"),
+    # What the package recommends would bring in a mail server.
+    "apt-get": ("apt-get update", "apt-get install -y postgresql --no-install-recommends"),
     "dnf": ("dnf install -y postgresql-server",),
     "apk": ("apk add postgresql",),
     "pacman": ("pacman -S --needed --noconfirm postgresql",),
