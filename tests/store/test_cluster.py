@@ -28,14 +28,15 @@ NAMELESS_UID = 54321
 
 # Holds a cluster until its input ends. It changes user last, since only root may be able to read this Python.
 SERVER = """
-import os, pathlib, signal, sys
+import os, pathlib, select, signal, sys
 from slipstream.store.cluster import private_cluster
 signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
 if uid := int(sys.argv[2]):
     os.setgroups([]); os.setgid(uid); os.setuid(uid)
 with private_cluster(pathlib.Path(sys.argv[1])) as url:
     print(url, flush=True)
-    sys.stdin.read()
+    while not select.select([0], [], [], 0.1)[0]:  # a signal just before a blocking read would wait for it
+        pass
 """
 
 
