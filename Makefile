@@ -17,7 +17,7 @@ CROSS_SECTION := tests/docs/test_examples.py tests/sdk \
 	$(patsubst %,tests/runner/test_%.py,attempts endings parsing processes versions) \
 	$(patsubst %,tests/server/test_%.py,api events logs metrics roles running typesetting) \
 	$(patsubst %,tests/cli/test_%.py,connecting dags follow) tests/trials/test_run.py \
-	tests/store/test_urls.py tests/remote/test_older_certificates.py
+	tests/store/test_urls.py tests/upgrade tests/remote/test_older_certificates.py
 
 .PHONY: run test test-newest test-lowest test-large lint lint-ui postgres test-tools micromamba
 
