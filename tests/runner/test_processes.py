@@ -1,5 +1,7 @@
 """How a task's process starts, starts others, and ends."""
 
+import sys
+
 import pytest
 from msgspec.structs import replace
 
@@ -20,6 +22,20 @@ async def test_in_spawn_mode_each_job_is_a_new_interpreter(rig):
     await rig.told("began")
     executor.stop(job.id, "a test")
     assert "SIGTERM" in (await rig.server.outcome(job)).error
+
+
+async def test_spawn_mode_stays_in_the_environment_when_a_launcher_has_renamed_the_interpreter(rig):
+    """On macOS, a framework build starts the base interpreter, and gives it that name as its first argument."""
+    (rig.scratch / "sitecustomize.py").write_text("import sys\nsys.orig_argv[0] = '/nowhere/Python'")
+    rig.start_server(SLIPSTREAM_START_METHOD="spawn", PYTHONPATH=str(rig.scratch))
+    assert await result(rig, await rig.code(dag_file("return sys.prefix"))) == sys.prefix
+
+
+async def test_joblibs_workers_can_run_a_module_that_imports_airflow(rig):
+    source = "from airflow.exceptions import AirflowException\ndef name(): return AirflowException.__name__"
+    rig.write("helpers.py", source)
+    body = "import helpers, joblib\nreturn joblib.Parallel(n_jobs=2)([joblib.delayed(helpers.name)()])"
+    assert await result(rig, await rig.code(dag_file(body))) == ["AirflowException"]
 
 
 @pytest.mark.parametrize("method", [None, "fork", "forkserver", "spawn"])

@@ -17,7 +17,8 @@ def main(home: str, dags: str, cwd: str, open_files: str, role: str = "root") ->
     """In spawn mode the root starts this module again for each job, with the role "job"."""
     gc.disable()  # collecting would leave holes in pages, and children copy each page that they fill
     os.set_inheritable(_LINK_FD, False)
-    spawn_command = [*sys.orig_argv, "job"]
+    # In a framework build on macOS, the first argument names the base interpreter, not the environment's.
+    spawn_command = [sys.executable, *sys.orig_argv[1:], "job"]
     if role == "root":
         if os.getsid(0) != os.getpid():  # `posix_spawn` cannot do this in conda's and uv's builds of Python
             os.setsid()

@@ -58,9 +58,8 @@ class ImportLog:
     def preloadable(self) -> Iterator[str]:
         """In the order of their import. They bring their nested imports with them."""
         is_after_change = False
-        impure = (
-            set()
-        )  # libraries that have imported something unsafe, which their other modules may need too
+        # Libraries that have imported something unsafe, which their other modules may need too.
+        impure = set()
         for each in self.imports.copy():  # a thread may still be importing
             is_after_change |= each.is_after_change
             library = libraries.library_of(each.module)

@@ -1,12 +1,15 @@
-"""Lets `multiprocessing` run the functions of a DAG file, whichever way it starts its workers."""
+"""Lets a pool of processes run the code of the DAG folder, whichever way it starts its workers."""
 
+import os
 import sys
 from importlib.machinery import ModuleSpec
 
 _WORKER_MAIN = "slipstream.runner.pool_worker"
+_WORKER_PATH = os.path.join(os.path.dirname(__file__), "worker_path")
 
 
 def set_up() -> None:
+    sys.path.append(_WORKER_PATH)
     # A worker that is not forked first imports the module by this name, and only then unpickles its work.
     sys.modules["__main__"].__spec__ = ModuleSpec(_WORKER_MAIN, None)
     if sys.platform == "linux" and sys.version_info >= (3, 14):
