@@ -1,5 +1,6 @@
 """A run reads what its own tasks write into the DAG folder, and keeps its snapshot through a deploy."""
 
+import os
 import shutil
 import sysconfig
 
@@ -56,6 +57,54 @@ def test_a_triggered_run_reads_what_was_written_just_before_it_was_made(shared):
     assert shared.xcom("child", "t") == "written"
 
 
+def test_a_task_that_also_sets_the_folders_permissions_is_not_taken_for_a_deploy(shared):
+    shared.write("modes.sh", "echo deployed")
+    shared.define(
+        "modes",
+        """
+        with DAG("modes"):
+            @task
+            def write():
+                Path(__file__).with_name("modes.sh").write_text("echo written")
+                Path(__file__).chmod(0o755)
+
+            write() >> BashOperator(task_id="t", bash_command="modes.sh")
+        """,
+    )
+    assert (shared.run("modes"), shared.xcom("modes", "t")) == ("success", "written")
+
+
+def test_a_run_reads_what_another_runs_task_wrote_while_it_waited(shared):
+    shared.write("awaited.sh", "echo deployed")
+    shared.define(
+        "awaited",
+        """
+        with DAG("awaited"):
+            @task
+            def write():
+                gate("awaited")
+                Path(__file__).with_name("awaited.sh").write_text("echo written")
+
+            write()
+        """,
+    )
+    shared.define(
+        "awaits",
+        """
+        from slipstream import TriggerDagRunOperator
+        with DAG("awaits"):
+            wait = TriggerDagRunOperator(
+                task_id="w", trigger_dag_id="awaited", wait_for_completion=True, deferrable=True
+            )
+            wait >> BashOperator(task_id="t", bash_command="awaited.sh")
+        """,
+    )
+    shared.trigger("awaits")
+    until(lambda: shared.states("awaits")["w"] == "deferred")
+    shared.open_gate("awaited")
+    assert (shared.finish("awaits"), shared.xcom("awaits", "t")) == ("success", "written")
+
+
 def edit_with_the_dag_file(server):
     server.write("d.py", PRELUDE + NATIVE + READS + "# edited")
     server.write("sql/a.sh", "echo new")
@@ -66,13 +115,22 @@ def copy_the_whole_folder(server):
     server.write("sql/a.sh", "echo new")
 
 
+def copy_the_whole_folder_with_its_times(server):
+    copy_the_whole_folder(server)
+    for name in ("d.py", "sql/a.sh"):
+        os.utime(server.dags / name, (1e9, 1e9))
+
+
 def swap_a_link(server):
     server.write("v2/a.sh", "echo new")
     shutil.rmtree(server.dags / "sql")
     (server.dags / "sql").symlink_to("v2")
 
 
-@pytest.mark.parametrize("deploy", [edit_with_the_dag_file, copy_the_whole_folder, swap_a_link])
+@pytest.mark.parametrize(
+    "deploy",
+    [edit_with_the_dag_file, copy_the_whole_folder, copy_the_whole_folder_with_its_times, swap_a_link],
+)
 def test_a_deploy_while_a_task_runs_does_not_change_the_run(server, deploy):
     server.write("sql/a.sh", "echo old")
     server.start().define("d", READS)

@@ -30,7 +30,7 @@ def is_output(channel: RunnerChannel, program: Program, run: RunInfo, name: str)
     changed_at = _changed_at(path := sources.path_of(name))
     if any(os.lstat(link).st_ctime >= changed_at for link in _links_to(Path(path))):
         return False  # a link was swapped, and now leads to this file
-    if any(abs(at - changed_at) < _DEPLOY_SECONDS for at in _deploy_times(sources, program, run)):
+    if any(abs(at - changed_at) < _DEPLOY_SECONDS for at in _deploy_times(sources, program, run, path)):
         return False
     at = datetime.fromtimestamp(changed_at, UTC)
     return channel.line.call(WasTaskRunning(dag_id=run.dag_id, run_id=run.run_id, at=at)).found
@@ -52,15 +52,23 @@ def named_modules(trees: Mapping[str, ast.AST], dag_file: str) -> tuple[str, ...
     return tuple(name for name in trees if name != dag_file and os.path.basename(name) in named)
 
 
-def _deploy_times(sources: Sources, program: Program, run: RunInfo) -> Iterator[float]:
+def _deploy_times(sources: Sources, program: Program, run: RunInfo, changed: str) -> Iterator[float]:
     """When the DAG's own modules were replaced. A fresh checkout also rewrites those that are the same."""
     began = (run.start_date or run.run_after).timestamp()
+    # A `chmod -R` moves only the ctime of a module. So does `cp -p`, but then also that of the changed file.
+    rewritten_at = _modified_at if _modified_at(changed) > began else _changed_at
     for name, digest in program.sources.items():
-        changed_at = _changed_at(sources.path_of(name))
+        path = sources.path_of(name)
         if name not in (program.maybe_written or ()) and (
-            changed_at > began or sources.differs_on_disk(name, digest)
+            rewritten_at(path) > began or sources.differs_on_disk(name, digest)
         ):
-            yield changed_at
+            yield _changed_at(path)
+
+
+def _modified_at(path: str) -> float:
+    with suppress(OSError):
+        return os.stat(path).st_mtime
+    return 0
 
 
 def _changed_at(path: str) -> float:
