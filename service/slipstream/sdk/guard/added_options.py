@@ -63,9 +63,15 @@ class Options:
 
         return _WORD.sub(marked, token)
 
-    def marked_among(self, probed: list[str]) -> str | None:
+    def exposed_by(self, probed: list[str], texts: Texts) -> str | None:
+        """An option that the conf wrote, given the names in the field as it was rendered with marks."""
         names = (name.replace(_MARK, "") for name in probed if _MARKED_NAME.match(name))
-        return next((name for name in names if name in self._names), None)
+        if marked := next((name for name in names if name in self._names), None):
+            return marked
+        # A mark makes the text longer, so a template that cuts the text may lose the mark or the option.
+        lost = self._unwritten - Counter(name.replace(_MARK, "") for name in probed)
+        sent = "\0".join(_without_allowed(allowed, text) for text, allowed in texts.items()) if lost else ""
+        return next((name for name in lost if name in sent), None)
 
     def copied_from(self, texts: Texts, carriers: list[str]) -> str | None:
         """For text that came through Python, in one of the `carriers`, and so can only be recognised."""

@@ -120,7 +120,7 @@ class Guard:
                 raise self._error("is too much to be checked", self._conf, _SAFE_OPTIONS)
             try:
                 with self._conf_replaced(values, keys, [name]):
-                    added = options.marked_among(self._options_in(again()))
+                    added = options.exposed_by(self._options_in(again()), self._foreign[name])
             except Exception:  # the template depends on the very text, as it does on a key that it names
                 added = options.copied_from(self._foreign[name], list(texts_in(result)))
             self._refuse_option(added, name)

@@ -58,6 +58,7 @@ _DOUBLE_QUOTE = re.compile(r'\$?"')
 _WITHIN_DOUBLE_QUOTES = re.compile(r'[^"`$\\]+')
 # Quotes give no sure protection inside these.
 _OPAQUE = re.compile(r"\$\(\(.*?(?:\)\)|\Z)|\$\{[^}]*+\}?|\$\[[^]]*+\]?|`(?:\\.|[^\\`])*+`?", re.DOTALL)
+_WITH_DEFAULT = re.compile(r"\$\{\w+:?[-=+]([^}]*+)")  # as in ${NAME:-words}
 _PARAMETER = re.compile(r"\$[\w@*#?$!-]")
 _BRACE_EXPANSION = re.compile(r"\{(?=[^{}]*+\})[^{}]*?(?:,|\.\.)")
 _SUBSCRIPT_COMMAND = re.compile(r"\w\[[^][]*?(?:\$\(|`)")  # arithmetic runs it, however it was quoted
@@ -180,6 +181,8 @@ class _Shell:
             self._shape += _SHELL_SPECIAL.findall(found[0])
             if found[0].startswith("`"):
                 self._include(_read_shell(found[0].strip("`")))
+            elif default := _WITH_DEFAULT.match(found[0]):
+                self.reading.commands.append([Word(word.lstrip("'\"")) for word in default[1].split()])
         elif self._take(_PARAMETER):
             self._shape.append("$")
         elif self._text.startswith("$(", self._at):
