@@ -97,6 +97,21 @@ with DAG("fed", schedule=[Asset("made")], is_paused_upon_creation=False):
     assert leaks(server.start()) == []
 
 
+def test_a_secret_that_travels_as_bytes_is_masked(server):
+    source = f"""{MAKE}
+with DAG("binary"):
+    @task
+    def source():
+        return {{"body": b"x" + made("bytes").encode()}}
+
+    task(lambda value: print("got", value), task_id="show")(source())
+"""
+    server.start().define("binary", source, IMPORTS)
+    assert server.run("binary") == "success"
+    assert "got {'body': b'x***'}" in server.log("binary", "show")
+    assert leaks(server) == []
+
+
 def test_a_changed_or_deleted_secret_stays_masked_after_a_restart_and_a_restore(
     server, tmp_path, new_database
 ):

@@ -1,6 +1,6 @@
 """Remembered secrets go with the history that holds them."""
 
-from tests.server.test_remembered_secrets import IMPORTS, MARKER, RETURNS, remembered
+from tests.server.test_remembered_secrets import IMPORTS, MAKE, MARKER, RETURNS, remembered
 from tests.support.server import run_path, until
 
 
@@ -31,3 +31,19 @@ def test_a_secret_is_forgotten_once_nothing_stored_holds_it(server):
     until(lambda: server.call("PATCH", run_path("returns", "r"), notes)["note"].count("***") == 3)
     assert server.get(run_path("returns", "r"))["note"] == f"***, ***, {MARKER} unused, ***"
     assert server.xcom("returns", "t") == "***"
+
+
+def test_a_secret_is_kept_while_an_xcom_holds_it_as_bytes(server):
+    source = f"""{MAKE}
+with DAG("binary"):
+    task(lambda: made("unused") and made("bytes").encode(), task_id="t")()
+"""
+    server.start().define("binary", source, IMPORTS)
+    assert server.run("binary") == "success"
+    assert remembered(server) == 2
+    server.sql("UPDATE remembered_secret SET seen_at = now() - interval '8 days'")
+    server.stop()
+    server.start()
+    until(lambda: remembered(server) < 2)
+    assert remembered(server) == 1
+    assert server.xcom("binary", "t") == "***"

@@ -9,6 +9,10 @@ from itertools import compress, count, groupby
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
+from msgspec import msgpack
+
+from slipstream.core.values import with_bytes_decoded
+
 MASK = "***"
 SHORTEST = 5  # hiding a shorter value would garble the text around it, and so give it away
 _TRIVIAL = ("airflow", "false")
@@ -79,7 +83,13 @@ def maskable(secrets: Iterable[str]) -> Iterator[str]:
 def searchable(json_text: str) -> bytes:
     """The text to look for secrets in. Other programs' JSON may escape any character, such as & or /."""
     decoded = _OPTIONAL_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), json_text)
-    return (json_text if decoded == json_text else f"{json_text}\0{decoded}").encode(errors="replace")
+    text = json_text if decoded == json_text else f"{json_text}\0{decoded}"
+    return with_bytes_decoded(text.encode(errors="replace"))
+
+
+def searchable_message(message: object) -> bytes:
+    """The same for a message to or from a task."""
+    return with_bytes_decoded(msgpack.encode(message))
 
 
 def _spellings(secret: str) -> set[str]:

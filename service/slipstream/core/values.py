@@ -20,6 +20,9 @@ from slipstream.core import limits
 
 _TAG = "__slipstream__"
 _TAG_OPENING = f'{{"{_TAG}":'  # cannot occur inside a JSON string, where quotes are escaped
+_AS_BASE64 = re.compile(
+    rb'%s"(?:bytes|text)","args":\["([A-Za-z0-9+/]*+={0,2})"' % re.escape(_TAG_OPENING).encode()
+)
 _MAX_DECIMAL_BITS = 14_000  # Python refuses to convert integers of over 4,300 digits
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 _ROOM_FOR_ITEM = 16  # bounds the levels of a value that contains itself, which grow fast
@@ -71,6 +74,13 @@ def decode(text: str) -> Any:
 def plain(text: str) -> str:
     """Strict JSON text for showing a value to people. It imports nothing that the value names."""
     return _dumps(_load(text, _VIEWS)) if _TAG_OPENING in text else text
+
+
+def with_bytes_decoded(data: bytes) -> bytes:
+    """For a search. Bytes are stored as Base64, so those of the values within the data are appended."""
+    # Of a wrong length, it is a lookalike in a user's own JSON.
+    encoded = (found for found in _AS_BASE64.findall(data) if len(found) % 4 == 0)
+    return b"\0".join([data, *map(a2b_base64, encoded)])
 
 
 def _load(text: str, converters: Mapping[str, Callable[..., object]]) -> Any:

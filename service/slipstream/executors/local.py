@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import structlog
-from msgspec import msgpack
 
 from slipstream.core import wire
 from slipstream.core.jobs import (
@@ -25,7 +24,7 @@ from slipstream.core.jobs import (
     TaskJob,
     file_of,
 )
-from slipstream.core.masking import maskable, searchable
+from slipstream.core.masking import maskable, searchable, searchable_message
 from slipstream.executors.base import Census, Server
 from slipstream.executors.launcher import ErrorLog, SupervisorError, outdated_supervisor, reach_supervisor
 
@@ -205,7 +204,7 @@ class LocalExecutor:
         await _remember(server, asked.job_id, asked.secrets)
         reply = await server.answer(asked.job_id, asked.call)
         if self._writer is origin:  # to another supervisor the serial would mean another call
-            secrets = () if reply.content else self._find_secrets(msgpack.encode(reply))
+            secrets = () if reply.content else self._find_secrets(searchable_message(reply))
             self._send(wire.Answered(serial=asked.serial, reply=reply, secrets=tuple(secrets)))
 
 

@@ -18,7 +18,7 @@ from slipstream.core import remote
 from slipstream.core.events import SCHEDULER, Event, about
 from slipstream.core.ids import log_path
 from slipstream.core.jobs import Code, Reply, TaskJob, TryInfo
-from slipstream.core.masking import searchable
+from slipstream.core.masking import searchable, searchable_message
 from slipstream.core.stations import ExecutorName
 from slipstream.executors.base import Server
 from slipstream.scheduler.context import Context
@@ -88,7 +88,7 @@ class Reception:
             case remote.Ask() if own_log:
                 reply = await self._completions.answer(request.attempt, request.call)
                 await self._context.feed.caught_up()  # with the secrets that other servers have stored
-                secrets = () if reply.content else self._context.secrets.found_in(msgpack.encode(reply))
+                secrets = () if reply.content else self._context.secrets.found_in(searchable_message(reply))
                 return remote.Told(reply, list(secrets))
             case remote.Ask():
                 return remote.Told(Reply(refused="this attempt has been given up"), [])

@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Protocol
 
-from msgspec import msgpack
 from msgspec.structs import replace
 
 from slipstream.core.ids import log_path
@@ -35,7 +34,7 @@ from slipstream.core.jobs import (
     WatchJob,
     file_of,
 )
-from slipstream.core.masking import MaskedStream, Masker, searchable
+from slipstream.core.masking import MaskedStream, Masker, searchable, searchable_message
 from slipstream.core.wire import (
     THREAD_SECONDS,
     Deadline,
@@ -143,7 +142,7 @@ class Running(ABC):
         maskers = [masker for masker in (self._family.masker, self.masker) if masker]
         if not maskers or not isinstance(message, _STORED_AS_IT_IS) or isinstance(self.order, ParseJob):
             return ()
-        data = msgpack.encode(message)
+        data = searchable_message(message)
         if isinstance(message, Outcome) and isinstance(self.order, TaskJob):
             data += searchable(self.order.run.conf)
         return tuple({secret for masker in maskers for secret in masker.found_in(data)})
