@@ -112,6 +112,11 @@ async def test_a_library_sees_a_variable_that_was_set_before_its_import(rig, ins
     assert await results(rig, code, 2) == [1, 1]
 
 
+async def test_a_library_sees_a_patch_of_the_standard_library_that_was_made_before_its_import(rig):
+    top = "import ssl\nclass Own(ssl.SSLContext): pass\nssl.SSLContext = Own\nfrom urllib3.util import ssl_"
+    assert await result(rig, await rig.code(dag_file("return ssl_.SSLContext is Own", top=top)))
+
+
 async def test_a_file_can_choose_its_own_copy_of_a_library_that_parses_share(rig):
     for _ in range(5):
         await rig.parse(dag_file(top="import pandas"))

@@ -41,6 +41,20 @@ def test_the_next_task_runs_the_file_that_a_task_has_written(shared, dag_id):
         assert [shared.xcom(dag_id, task, run_id) for task in ("script", "use")] == [run_id] * 2
 
 
+def test_a_module_that_is_written_through_its_own_path_is_the_runs_output(shared):
+    shared.write("generated.py", "WORD = 'deployed'")
+    shared.define(
+        "by_path",
+        """
+        import generated
+        with DAG("by_path"):
+            write = task(lambda run_id: Path(generated.__file__).write_text(f"WORD = {run_id!r}"), task_id="w")
+            write() >> task(lambda: generated.WORD, task_id="t")()
+        """,
+    )
+    assert (shared.run("by_path", "one"), shared.xcom("by_path", "t", "one")) == ("success", "one")
+
+
 def test_a_triggered_run_reads_what_was_written_just_before_it_was_made(shared):
     shared.write("child.sh", "echo deployed")
     shared.define("child", 'with DAG("child"): BashOperator(task_id="t", bash_command="child.sh")')
@@ -181,7 +195,6 @@ def test_a_file_that_is_built_from_a_package_follows_its_upgrade(server, tmp_pat
     assert server.run("d", "before") == "success"
     (site / "catalogue.py").unlink()  # as an installer does
     (site / "catalogue.py").write_text("TABLES = ['a', 'b']")
-    until(lambda: len(server.get("/dags/d/tasks")["tasks"]) == 2, "the new task", seconds=15)
     assert server.run("d", "after") == "success"
     assert server.xcom("d", "b", "after") == 2
 

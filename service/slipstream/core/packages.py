@@ -3,17 +3,20 @@
 import os
 import site
 import time
+from typing import NamedTuple
 
 FOLDERS = [*site.getsitepackages(), site.getusersitepackages()]
 _SETTLING_SECONDS = 5
 
-Stamp = list[tuple[float, bool]]
+
+class Stamp(NamedTuple):
+    changed_at: tuple[float, ...]  # of each folder
+    is_recent: bool  # an installer fills folders after it makes them, so the stamp must change once more
 
 
 def stamp() -> Stamp:
-    """It changes again soon after an install, since new folders are filled after they are made."""
-    now = time.time()
-    return [(changed, abs(now - changed) > _SETTLING_SECONDS) for changed in map(_changed_at, FOLDERS)]
+    times, now = tuple(map(_changed_at, FOLDERS)), time.time()
+    return Stamp(times, any(abs(now - changed) <= _SETTLING_SECONDS for changed in times))
 
 
 def _changed_at(folder: str) -> float:

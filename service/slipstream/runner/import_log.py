@@ -9,6 +9,7 @@ from typing import NamedTuple
 from slipstream.runner import libraries
 
 _PROVIDER_CATALOGUE = "slipstream.runner.provider_catalogue"
+_OFTEN_PATCHED = (("ssl", "SSLContext"), ("socket", "socket"))
 
 
 class Import(NamedTuple):
@@ -45,7 +46,7 @@ class ImportLog:
 
     def settings_changed(self) -> bool:
         """Whether a library could now be imported differently than at `start`."""
-        if sys.path != self._path:
+        if sys.path != self._path or _is_standard_library_patched():
             return True
         if raw_environment() == self._environment:
             return False
@@ -83,6 +84,15 @@ def preload_list(modules: Iterable[str]) -> tuple[str, ...]:
 def raw_environment() -> dict[bytes, bytes]:
     """Going through `os.environ` would take longer than all the rest of a small task."""
     return os.environ._data  # type: ignore[attr-defined,no-any-return]
+
+
+def _is_standard_library_patched() -> bool:
+    """Libraries such as gevent and truststore replace these classes, before other libraries import them."""
+    return any(
+        getattr(sys.modules[module], name).__module__ != module
+        for module, name in _OFTEN_PATCHED
+        if name in getattr(sys.modules.get(module), "__dict__", ())
+    )
 
 
 def _importing_module(frame: FrameType | None) -> str:

@@ -37,7 +37,7 @@ def is_output(channel: RunnerChannel, program: Program, run: RunInfo, name: str)
 
 
 def named_modules(trees: Mapping[str, ast.AST], dag_file: str) -> tuple[str, ...]:
-    """The imported modules whose file name the code holds in a string, as it would in order to write one."""
+    """The imported modules whose file the code names, as it would in order to write one."""
     if len(trees) == 1:
         return ()
     named = {
@@ -46,10 +46,18 @@ def named_modules(trees: Mapping[str, ast.AST], dag_file: str) -> tuple[str, ...
         for parent in ast.walk(tree)
         if not isinstance(parent, ast.Expr)  # such as a docstring
         for node in ast.iter_child_nodes(parent)
-        if isinstance(node, ast.Constant) and isinstance(node.value, str)
-        for file_name in _MODULE_FILE.findall(node.value)
+        for file_name in _files_named_by(node)
     }
     return tuple(name for name in trees if name != dag_file and os.path.basename(name) in named)
+
+
+def _files_named_by(node: ast.AST) -> list[str]:
+    match node:
+        case ast.Constant(value=str(text)):
+            return _MODULE_FILE.findall(text)
+        case ast.Attribute(value=ast.Name(id=module) | ast.Attribute(attr=module), attr="__file__"):
+            return [f"{module}.py"]
+    return []
 
 
 def _deploy_times(sources: Sources, program: Program, run: RunInfo, changed: str) -> Iterator[float]:

@@ -33,6 +33,9 @@ class WatchedFolder(Protocol):
     async def catch_up(self, name: str) -> None:
         """Return once the snapshot, and what is stored about this file, reflect the folder as it is now."""
 
+    def awaits_new_packages(self, name: str) -> bool:
+        """Whether packages have changed since the parse of this file that is stored."""
+
 
 def utc_now() -> datetime:
     return datetime.now(UTC)

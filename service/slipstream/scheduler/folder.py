@@ -119,6 +119,11 @@ class Folder:
         while self._awaits_result(name):
             await self._next_publish.wait()
 
+    def awaits_new_packages(self, name: str) -> bool:
+        if not (last := self._parses.get(name)):
+            return False
+        return last.packages.changed_at != (now := packages.stamp()).changed_at or now.is_recent
+
     def _awaits_result(self, name: str) -> bool:
         """Parses that only repeat the last one do not count, since some files are parsed without end."""
         if name in self._unknown or name in self._findings or name in self._publishing:

@@ -1,5 +1,7 @@
 """Starting a run by hand."""
 
+import asyncio
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -28,7 +30,12 @@ class Trigger(Struct, kw_only=True):
 
 
 async def runnable_dag(context: Context, dag_id: str) -> Dag:
+    """After an upgrade of packages it waits for the file's next parse, which may find other tasks."""
     dag = await dags.get_dag(context.database.api, dag_id)
+    if context.folder and context.folder.awaits_new_packages(dag.file):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(context.folder.catch_up(dag.file), context.settings.parse_seconds)
+        dag = await dags.get_dag(context.database.api, dag_id)
     if dag.is_stale:
         raise NotFoundError(f"the DAG {dag_id!r} is no longer defined in {dag.file}")
     return dag
