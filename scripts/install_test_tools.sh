@@ -27,6 +27,7 @@ has_chromium() {
 
 needed=
 has curl || needed="$needed curl"
+has pgbouncer || needed="$needed pgbouncer"
 has_compiler || needed="$needed gcc libc6-dev"
 if ! has_chromium; then
     # Ubuntu's package only installs a snap, which cannot run in a container.
@@ -40,7 +41,6 @@ fi
 # The tests that need one of these are skipped without it.
 wanted=
 has redis-server || wanted="$wanted redis-server"
-has pgbouncer || wanted="$wanted pgbouncer"
 has mariadbd || wanted="$wanted mariadb-server-core mariadb-client-core"
 can_build_mysql_driver || wanted="$wanted libmariadb-dev pkg-config python3-dev"
 ldconfig -p 2>/dev/null | grep -q libnss_wrapper || wanted="$wanted libnss-wrapper"

@@ -17,8 +17,9 @@ from tests.support.server import Server
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# A shell has its background jobs ignore SIGINT, and the processes that the tests interrupt would inherit that.
+# A shell has its background jobs ignore these, and the processes that the tests signal would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")
