@@ -1,5 +1,7 @@
 import json
 import math
+import sys
+import types
 from collections import namedtuple
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
@@ -165,3 +167,16 @@ def test_an_oversized_value_is_refused(monkeypatch, value):
     monkeypatch.setattr(limits, "XCOM_BYTES", 1000)
     with pytest.raises(UnstorableError, match="larger than the limit"):
         encode(value)
+
+
+def test_an_object_of_a_dag_files_class_is_read_under_another_python(monkeypatch):
+    def load(name):
+        module = types.ModuleType(name)
+        monkeypatch.setitem(sys.modules, name, module)
+        exec("import dataclasses\n@dataclasses.dataclass\nclass Row:\n    size: int", vars(module))
+        return module
+
+    stored = encode(load("unusual_prefix_0a_sales").Row(3))
+    monkeypatch.delitem(sys.modules, "unusual_prefix_0a_sales")
+    expected = load("unusual_prefix_1b_sales").Row(3)
+    assert decode(stored) == expected

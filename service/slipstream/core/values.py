@@ -12,12 +12,14 @@ from enum import Enum
 from importlib import import_module
 from io import BytesIO
 from itertools import chain, filterfalse
+from types import ModuleType
 from typing import Any
 
 import msgspec
 
 from slipstream.core import limits
 
+_DAG_MODULE = r"unusual_prefix_[0-9a-f]+_(.*)"
 _TAG = "__slipstream__"
 _TAG_OPENING = f'{{"{_TAG}":'  # cannot occur inside a JSON string, where quotes are escaped
 _AS_BASE64 = re.compile(
@@ -242,9 +244,18 @@ def _read_datetime(text: str, zone: str | None, library: str) -> object:
     return import_module("pendulum").instance(moment, tz=None) if library == "pendulum" else moment
 
 
+def import_stored(module: str) -> ModuleType:
+    """The hash in the name of a DAG file's module depends on Python's version, which may have changed."""
+    if module not in sys.modules and (wanted := re.fullmatch(_DAG_MODULE, module)):
+        for name, loaded in list(sys.modules.items()):
+            if (found := re.fullmatch(_DAG_MODULE, name)) and found[1] == wanted[1]:
+                return loaded
+    return import_module(module)
+
+
 def _find_class(module: str, qualname: str) -> Any:
     try:
-        found: Any = import_module(module)
+        found: Any = import_stored(module)
         for name in qualname.split("."):
             found = getattr(found, name)
     except (ImportError, AttributeError):

@@ -1,10 +1,6 @@
 """A task's side of a deferral: what it leaves behind, and how it goes on."""
 
-import re
-import sys
 from functools import reduce
-from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -30,8 +26,6 @@ from slipstream.sdk.waiting import (
 if TYPE_CHECKING:
     from slipstream.sdk.instances import TaskInstance
 
-_DAG_MODULE = re.compile(r"unusual_prefix_[0-9a-f]+_(.*)")
-
 
 def save(trigger: BaseTrigger) -> SavedTrigger:
     if not isinstance(trigger, BaseTrigger):
@@ -49,17 +43,8 @@ def save(trigger: BaseTrigger) -> SavedTrigger:
 
 
 def restore(saved: SavedTrigger) -> Any:
-    trigger_class: Any = reduce(getattr, saved.qualname.split("."), _module(saved.module))
+    trigger_class: Any = reduce(getattr, saved.qualname.split("."), values.import_stored(saved.module))
     return trigger_class(**values.decode(saved.kwargs))
-
-
-def _module(name: str) -> ModuleType:
-    """The hash in the name of a DAG file's module depends on Python's version, which may have changed."""
-    if name not in sys.modules and (wanted := _DAG_MODULE.fullmatch(name)):
-        for loaded, module in list(sys.modules.items()):
-            if (found := _DAG_MODULE.fullmatch(loaded)) and found[1] == wanted[1]:
-                return module
-    return import_module(name)
 
 
 def ending_of(event: TriggerEvent) -> Ending:
