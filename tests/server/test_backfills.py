@@ -136,6 +136,96 @@ def test_a_cancel_does_not_stop_a_run_that_waits_for_the_past_in_the_schedules_p
     assert dag.wait(backfill)["progress"]["succeeded"] == 2
 
 
+def cancel_while_waiting_for_the_past(server, settings=""):
+    """The first of two runs succeeds. The second is stopped between `extract` and `load`."""
+    dag = Pipeline(server, settings, gated=True, depends_on_past=True)
+    backfill = dag.post(1, 2)
+    until(lambda: server.states(dag.name, dag.runs()[1]["dag_run_id"])["extract"] == "success")
+    server.call("PUT", f"/backfills/{backfill['id']}/cancel")
+    until(lambda: dag.states()[1] == "failed")
+    server.open_gate(dag.name)
+    dag.wait(backfill)
+    return dag
+
+
+def test_a_run_that_a_cancel_stopped_as_it_waited_is_taken_up_by_the_same_backfill(shared):
+    dag = cancel_while_waiting_for_the_past(shared)
+    assert dag.fill(1, 2)["succeeded"] == 1
+    assert (sorted(dag.days("extract")), dag.days("load")) == ([1, 2], [1, 2])
+
+
+def test_a_run_that_a_cancel_stopped_as_it_waited_takes_no_tick_from_the_schedule(shared):
+    dag = cancel_while_waiting_for_the_past(shared, "catchup=True, end_date=pendulum.datetime(2024, 3, 2)")
+    assert shared.get(f"/dags/{dag.name}/schedule")["runs_due"] == 1
+    shared.set_paused(dag.name, False)
+    shared.finish_runs(dag.name, 3)
+    assert dag.days("load") == [1, 2]
+
+
+def test_a_run_that_a_cancel_stopped_as_it_waited_is_missing_once_it_is_pruned(shared):
+    dag = cancel_while_waiting_for_the_past(shared)
+    shared.set_paused(dag.name, False)  # Only the dates that the schedule has passed are pruned.
+    shared.finish_runs(dag.name, 3)
+    shared.command("db", "clean", "--clean-before-timestamp=2100-01-01", f"--dag-ids={dag.name}", "--yes")
+    assert len(dag.runs()) == 1
+    assert [run["logical_date"][:10] for run in dag.post(1, 2, "/dry_run")["backfills"]] == ["2024-03-02"]
+
+
+def cancel_and_repeat(dag, last):
+    """The first run stays at the gate. A second backfill, which is paused, is to take up the others."""
+    first = dag.post(1, last, max_active_runs=1)
+    until(lambda: dag.days("load"))
+    dag.server.call("PUT", f"/backfills/{first['id']}/cancel")
+    again = dag.post(2, last, max_active_runs=1, dag_run_conf={"env": "test"})
+    until(lambda: dag.states()[1] == "running")
+    dag.server.call("PUT", f"/backfills/{again['id']}/pause")
+    return again
+
+
+@pytest.mark.parametrize("then", ["unpause", "cancel"])
+def test_a_date_that_a_repeated_backfill_has_yet_to_take_up_runs_once(shared, then):
+    dag = Pipeline(shared, "catchup=True, end_date=pendulum.datetime(2024, 3, 4)", gated=True)
+    again = cancel_and_repeat(dag, 4)
+    assert shared.get(f"/dags/{dag.name}/schedule")["runs_due"] == 0
+    shared.set_paused(dag.name, False)
+    until(lambda: shared.dag(dag.name)["next_dagrun_run_after"] is None)
+    assert shared.call("PUT", f"/backfills/{again['id']}/cancel/dry_run")["left_to_schedule"] == 2
+    shared.call("PUT", f"/backfills/{again['id']}/{then}")
+    shared.open_gate(dag.name)
+    dag.wait(again)
+    ran = [run["conf"] for run in shared.finish_runs(dag.name, 4) if run["state"] == "success"]
+    assert ran[2:] == [{"env": "test"} if then == "unpause" else {}] * 2
+    assert sorted(dag.days("extract")) == [1, 2, 3, 4]
+
+
+def test_the_schedule_waits_for_the_past_that_a_repeated_backfill_has_yet_to_take_up(shared):
+    settings = "catchup=True, end_date=pendulum.datetime(2024, 3, 4)"
+    dag = Pipeline(shared, settings, gated=True, depends_on_past=True)
+    again = cancel_and_repeat(dag, 3)
+    shared.open_gate(dag.name)
+    shared.set_paused(dag.name, False)
+    until(lambda: dag.states() == ["success", "success", "failed", "running"])
+    until(lambda: "still waiting" in str(shared.instances(dag.name, dag.runs()[3]["dag_run_id"])["load"]))
+    shared.call("PUT", f"/backfills/{again['id']}/unpause")
+    shared.finish_runs(dag.name, 4)
+    assert dag.days("load") == [1, 2, 3, 4]
+
+
+def test_cancelling_a_backfill_does_not_let_later_runs_past_the_failure_that_blocked_it(shared):
+    dag = Pipeline(shared, bad=(1,), depends_on_past=True)
+    backfill = dag.post(1, 3, max_active_runs=1)
+    until(lambda: shared.get(f"/backfills/{backfill['id']}")["blocked"])
+    shared.call("PUT", f"/backfills/{backfill['id']}/cancel")
+    dag.wait(backfill)
+    shared.set_paused(dag.name, False)
+    until(lambda: len(dag.runs()) == 4)
+    failed, *_, scheduled = (run["dag_run_id"] for run in dag.runs())
+    load = until(lambda: (now := shared.instances(dag.name, scheduled)["load"])["reason"] and now)
+    assert f"load is failed in {failed}" in load["reason"]
+    dag.fill(1, 1, reprocess_behavior="failed")
+    assert shared.finish(dag.name, scheduled) == "success"
+
+
 def test_the_preview_of_unpausing_leaves_out_what_a_backfill_has_made(shared):
     dag = Pipeline(shared, "catchup=True, end_date=pendulum.datetime(2024, 3, 6), max_active_runs=3")
     dag.fill(1, 3)

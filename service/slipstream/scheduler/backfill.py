@@ -144,7 +144,7 @@ async def _steps(db: Db, order: Order, ticks: Sequence[Tick]) -> list[Step]:
 def _step(order: Order, tick: Tick, run: Existing | None, gone: PrunedTick | None) -> Step:
     if run is None:
         return Step(tick, "create" if gone is None or _wants_again(order, gone) else "leave", None)
-    wanted = _wants_again(order, run) or run.never_started
+    wanted = _wants_again(order, run) or run.is_given_up
     return Step(
         tick, "rerun" if wanted and run.state in (RunState.SUCCESS, RunState.FAILED) else "leave", run
     )

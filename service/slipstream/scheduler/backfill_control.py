@@ -94,34 +94,37 @@ async def _give_up_some(
     ]
     ticks = await backfills.ticks_stood_for(connection, [run.key for run in waiting])
     failing = [run for run in waiting if run.key not in ticks]
-    changes = await endings.end_runs(
-        connection, failing, RunState.FAILED, actor, "its backfill was cancelled"
-    )
-    if replaced := {run.key: run for run in waiting if run.key in ticks and run.key not in stalled}:
-        owed = [ticks[key] for key in replaced]
-        changes += await _replace_with_scheduled(context, connection, [*replaced.values()], owed, actor)
+    changes = await endings.end_runs(connection, failing, RunState.FAILED, actor, runs.CANCEL_REASON)
+    if replaced := [run for run in waiting if run.key in ticks and run.key not in stalled]:
+        changes += await _delete_runs(connection, replaced, actor)
+    owed = [ticks[run.key] for run in replaced]
+    owed += [
+        (tick, None) for tick in await backfills.release_ticks(connection, backfill.id, _INSTANCES_AT_ONCE)
+    ]
+    if owed:
+        changes += await _create_scheduled_runs(context, connection, backfill.dag_id, owed)
     return changes
 
 
-async def _replace_with_scheduled(
-    context: Context,
-    connection: Connection,
-    old: Sequence[RunRow],
-    ticks: Sequence[tuple[Tick, str | None]],
-    actor: str,
+async def _create_scheduled_runs(
+    context: Context, connection: Connection, dag_id: str, ticks: Sequence[tuple[Tick, str | None]]
 ) -> list[Change]:
-    """Make the runs that the schedule left out for these. They lack the backfill's conf, and heed a pause."""
-    dag = await dags.get_dag(connection, old[0].dag_id)
+    """Make the runs that the schedule left out. They lack the backfill's conf, and heed a pause."""
+    dag = await dags.get_dag(connection, dag_id)
     graph, new = (await context.versions.get(connection, dag.version)).graph, []
     for tick, note in ticks:
         new.append(runs.run_for_tick(dag, graph, RunType.SCHEDULED, tick, SCHEDULER, context.now()))
         new[-1].note = note
+    return await runs.create_runs(connection, new)
+
+
+async def _delete_runs(connection: Connection, old: Sequence[RunRow], actor: str) -> list[Change]:
     await deletions.delete_runs(connection, [run.key for run in old])
     changes = []
     for run in old:
         detail = to_json(Detail(revision=run.revision + 1))
         changes.append(Change("run", actor, run.dag_id, "deleted", run.key, run.run_id, detail=detail))
-    return changes + await runs.create_runs(connection, new)
+    return changes
 
 
 async def _active(db: Db, key: int, *, only_look: bool = False) -> Backfill:

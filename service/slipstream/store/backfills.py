@@ -11,10 +11,13 @@ from slipstream.core.admission import Candidate
 from slipstream.core.errors import NotFoundError
 from slipstream.core.schedules import Tick
 from slipstream.store.db import Connection, Db
+from slipstream.store.runs import IS_GIVEN_UP, IS_WHOLE
 
 Reprocess = Literal["none", "failed", "completed"]
 # The runs that a cancel gives up. One that has begun in the place of a scheduled run has to finish.
 _UNSTARTED = "state = 'queued' AND revision = 0 AND NOT (stands_for_tick AND started_at IS NOT NULL)"
+# The old runs that the schedule counts on only because they await a rerun. A cancel owes it their ticks.
+_OWES_TICK = f"awaits_rerun AND stands_for_tick AND NOT ({IS_WHOLE})"
 
 
 class Order(Struct, kw_only=True):
@@ -73,11 +76,12 @@ async def set_paused(db: Db, key: int, *, paused: bool) -> None:
 
 
 async def set_cancelled(db: Db, key: int, left_to_schedule: int) -> None:
-    """Also lets go of the old runs that await a rerun."""
+    """Also lets go of the old runs that await a rerun, except those that `release_ticks` is for."""
     await db.execute(
-        """
+        f"""
         WITH released AS (
-            UPDATE run SET backfill = NULL, awaits_rerun = false WHERE backfill = $1 AND awaits_rerun
+            UPDATE run SET backfill = NULL, awaits_rerun = false
+            WHERE backfill = $1 AND awaits_rerun AND NOT ({_OWES_TICK})
         )
         UPDATE backfill SET is_paused = false, is_cancelled = true, left_to_schedule = $2, updated_at = now()
         WHERE id = $1
@@ -93,16 +97,16 @@ class Existing(NamedTuple):
     only_tasks: list[str] | None
     backfill: int | None
     awaits_rerun: bool
-    never_started: bool  # as when its backfill was cancelled
+    is_given_up: bool  # as when its backfill was cancelled
     has_conf: bool
 
 
 async def existing_runs(db: Db, dag_id: str, first: datetime, last: datetime) -> dict[datetime, Existing]:
     """The run that stands for each tick. A manual run never does: it may cover another interval."""
     rows = await db.fetch(
-        """
+        f"""
         SELECT logical_date, id, run_id, state, only_tasks, backfill, awaits_rerun,
-            state = 'failed' AND started_at IS NULL, conf <> '{}'
+            {IS_GIVEN_UP}, conf <> '{{}}'
         FROM run
         WHERE dag_id = $1 AND logical_date BETWEEN $2 AND $3 AND run_type IN ('backfill', 'scheduled')
         ORDER BY logical_date, run_type
@@ -144,10 +148,10 @@ async def count_unfinished(db: Db, key: int, first: datetime | None, last: datet
             count(*) FILTER (WHERE NOT stops)
         FROM run, LATERAL (
             SELECT awaits_rerun OR ({_UNSTARTED}) AS stops, (
-                (stands_for_tick AND NOT awaits_rerun) OR (
+                (stands_for_tick AND NOT awaits_rerun) OR ({_OWES_TICK}) OR (
                     run_type = 'backfill'
                     AND logical_date BETWEEN $2 AND coalesce($3::timestamptz, 'infinity')
-                    AND (only_tasks IS NOT NULL OR (started_at IS NULL AND state <> 'success'))
+                    AND NOT (awaits_rerun AND {IS_WHOLE})
                 )
             ) IS TRUE AS scheduled
         ) fate
@@ -171,20 +175,34 @@ async def ticks_stood_for(db: Db, runs: Collection[int]) -> dict[int, tuple[Tick
     return {key: (Tick(*times), note) for key, note, *times in rows}
 
 
-async def unstarted_runs(db: Db, key: int, instances: int) -> list[int]:
-    """Some of its queued runs that nobody has touched, with about this many task instances in all."""
+async def release_ticks(db: Db, key: int, instances: int) -> list[Tick]:
+    """Let go of some old runs that the schedule counted on, and return the ticks that now lack a run."""
     rows = await db.fetch(
         f"""
+        UPDATE run SET backfill = NULL, awaits_rerun = false, stands_for_tick = ({IS_WHOLE})
+        WHERE id IN ({_some_runs("awaits_rerun")})
+        RETURNING interval_start, interval_end, run_after
+        """,
+        *(key, instances),
+    )
+    return sorted((Tick(*row) for row in rows), key=lambda tick: tick.start)
+
+
+async def unstarted_runs(db: Db, key: int, instances: int) -> list[int]:
+    """Some of its queued runs that nobody has touched."""
+    return [row["id"] for row in await db.fetch(_some_runs(_UNSTARTED), key, instances)]
+
+
+def _some_runs(condition: str) -> str:
+    """A query for the first such runs of backfill $1, with about $2 task instances in all."""
+    return f"""
         WITH waiting AS NOT MATERIALIZED (
-            SELECT id FROM run WHERE backfill = $1 AND {_UNSTARTED} ORDER BY date
+            SELECT id FROM run WHERE backfill = $1 AND {condition} ORDER BY date
         )
         SELECT id FROM waiting LIMIT (
             SELECT 1 + $2 / (1 + count(*)) FROM task_instance WHERE run = (SELECT id FROM waiting LIMIT 1)
         )
-        """,
-        *(key, instances),
-    )
-    return [row["id"] for row in rows]
+    """
 
 
 async def nearest_tick(db: Db, dag_id: str, date: datetime) -> datetime | None:

@@ -12,20 +12,27 @@ from slipstream.core.spec import TaskSpec
 from slipstream.core.states import RunState, TaskState
 from slipstream.core.waits import StateQuery
 from slipstream.store.db import Db, to_json
-from slipstream.store.runs import run_info
+from slipstream.store.runs import CANCEL_REASON, run_info
 
 ROWS_AT_MOST = 10_000
 
 
 async def look_back(db: Db, run: Run, tasks: Iterable[TaskSpec], *, catchup: bool) -> dict[str, Past]:
-    """Each task's view of the run before. As in Airflow, manual runs count only with catch-up off."""
+    """Each task's view of the run before. As in Airflow, manual runs count only with catch-up off.
+
+    What a cancelled backfill gave up is no success. Such a run is passed over as if it had not been made,
+    unless another backfill is yet to take it up: then those tasks count as waiting.
+    """
     rows = await db.fetch(
         """
         SELECT wanted.task_id, previous.run_id, previous.logical_date,
             ARRAY(
-                SELECT (task_id, state) FROM task_instance
-                WHERE run = previous.id AND task_id = ANY(wanted.watched)
-                    AND state IS DISTINCT FROM 'removed'
+                SELECT (task_id, state) FROM (
+                    SELECT task_id, CASE WHEN overruled IS DISTINCT FROM $6 THEN state END AS state
+                    FROM task_instance
+                    WHERE run = previous.id AND task_id = ANY(wanted.watched)
+                        AND state IS DISTINCT FROM 'removed'
+                ) watched
                 GROUP BY task_id, state
                 ORDER BY state IN ('success', 'skipped') DESC NULLS LAST  -- so a mapped task's worst counts
             ) AS states,
@@ -38,6 +45,10 @@ async def look_back(db: Db, run: Run, tasks: Iterable[TaskSpec], *, catchup: boo
             SELECT id, run_id, logical_date FROM run
             WHERE dag_id = $1 AND logical_date < $2 AND (run_type <> 'manual' OR NOT $3)
                 AND (only_tasks IS NULL OR wanted.task_id = ANY(only_tasks))
+                AND (awaits_rerun OR NOT EXISTS (
+                    SELECT FROM task_instance ti
+                    WHERE ti.run = run.id AND ti.task_id = ANY(wanted.watched) AND ti.overruled = $6
+                ))
             ORDER BY logical_date DESC, run_type DESC LIMIT 1
         ) previous
         WHERE NOT EXISTS (SELECT FROM backfill WHERE id = $5 AND first_date = $2)
@@ -53,7 +64,7 @@ async def look_back(db: Db, run: Run, tasks: Iterable[TaskSpec], *, catchup: boo
                 for task in tasks
             ]
         ),
-        run.backfill,
+        *(run.backfill, CANCEL_REASON),
     )
     return {
         row["task_id"]: Past(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from slipstream.core.dates import INSTANT
 from slipstream.core.retention import Likeness, Stretch, fold
 from slipstream.store.db import Connection, Db
+from slipstream.store.runs import IS_GIVEN_UP
 
 _STRETCHES_TRIED = 20
 
@@ -19,12 +20,12 @@ class PrunedTick(NamedTuple):
 
 
 async def remember_ticks(connection: Connection, dag_id: str, runs: Collection[int]) -> None:
-    """Of runs that are about to be deleted. One that was given up before it began stood for nothing."""
+    """Of runs that are about to be deleted. A backfill's run that was given up stood for nothing."""
     rows = await connection.fetch(
-        """
+        f"""
         SELECT date, coalesce(interval_end, date) AS until, run_type, state, only_tasks FROM run
         WHERE id = ANY($1) AND run_type IN ('scheduled', 'backfill')
-            AND (started_at IS NOT NULL OR state = 'success' OR run_type = 'scheduled')
+            AND (run_type = 'scheduled' OR NOT ({IS_GIVEN_UP}))
         ORDER BY date
         """,
         runs,

@@ -24,8 +24,19 @@ from slipstream.store.code import Version, Versions
 from slipstream.store.db import Db, to_json
 
 WAIT: msgspec.json.Decoder[Wait] = msgspec.json.Decoder(Wait)
-# Of a backfill's run: it has all tasks, and was not given up before it began.
-_COVERS_TICK = "run.only_tasks IS NULL AND (run.started_at IS NOT NULL OR run.state <> 'failed')"
+# Stored on each run and task instance that a backfill's cancel gives up.
+CANCEL_REASON = "its backfill was cancelled"
+# The run was ended before it began, or by a backfill's cancel while it only waited for an earlier run.
+IS_GIVEN_UP = (
+    f"run.state = 'failed' AND (run.started_at IS NULL OR run.end_reason = '{CANCEL_REASON}') IS TRUE"
+)
+# Of a backfill's run: it has all tasks, and was not given up.
+IS_WHOLE = f"run.only_tasks IS NULL AND NOT ({IS_GIVEN_UP})"
+# The schedule also counts on one that a backfill of all tasks is yet to take up.
+_COVERS_TICK = f"""(
+    ({IS_WHOLE})
+    OR (run.awaits_rerun AND run.backfill IN (SELECT id FROM backfill WHERE task_ids IS NULL))
+)"""
 
 
 class NewRun(Struct, kw_only=True):
