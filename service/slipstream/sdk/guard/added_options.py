@@ -39,9 +39,11 @@ class Probe(NamedTuple):
 class Options:
     """Those of one rendered field. `template` is the DAG's own text, from which the field was made."""
 
-    def __init__(self, names: list[str], template: str) -> None:
+    def __init__(self, names: list[str], echoed: list[str], template: str) -> None:
         self._names, self._template = set(names), template
-        self._unwritten = Counter(names) - Counter(_WRITTEN_OPTION.findall(template.lower()))
+        # An option that the template wrote for an echo must not account for the same one in another command.
+        written = Counter(_WRITTEN_OPTION.findall(template.lower())) - Counter(echoed)
+        self._unwritten = Counter(names) - written
         unwritten = " ".join(self._unwritten)
         self._words, self._searched = set(_WORD.findall(unwritten)), unwritten[:_MOST_SEARCHED]
 

@@ -16,7 +16,7 @@ from slipstream.sdk.exceptions import AirflowFailException
 from slipstream.sdk.guard.added_options import Options, Texts
 from slipstream.sdk.guard.options import option_names
 from slipstream.sdk.guard.schemas import matched_parts, texts_with_schemas
-from slipstream.sdk.guard.syntax import LANGUAGES, Word
+from slipstream.sdk.guard.syntax import LANGUAGES, Word, commands_and_echoes
 
 FRAGMENT = 5  # so many characters in a row show that text came from the conf
 _MOST_COMPARISONS = 2_000_000_000  # the conf's words times the length of the result
@@ -108,7 +108,8 @@ class Guard:
     def _check_options(self, result: Any, again: Callable[[], Any] | None, from_python: bool) -> None:
         if not (names := self._options_in(result)):
             return
-        options = Options(names, self._template)
+        echoes = commands_and_echoes(result)[1] if isinstance(result, str) else []
+        options = Options(names, option_names(echoes, self._template), self._template)
         carriers = list(texts_in(result if from_python or not again else self._pulled))
         for name, texts in self._foreign.items() if carriers else ():
             self._refuse_option(options.copied_from(texts, carriers), name)
@@ -129,7 +130,7 @@ class Guard:
         """A list is a program's arguments. If a shell is started, any of them may be its script."""
         texts = list(texts_in(result))
         if isinstance(result, str):
-            return option_names(self._read(result).commands, self._template)
+            return option_names(commands_and_echoes(result)[0], self._template)
         scripts = [text for text in texts if self._language == "shell" and len(text.split()) > 1]
         commands = [command for script in scripts for command in self._read(script).commands]
         return option_names([list(map(Word, texts)), *commands], self._template)

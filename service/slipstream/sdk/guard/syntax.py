@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 
@@ -77,6 +77,13 @@ _STATEMENT = re.compile(r"(?i)\b(?:select|insert|update|delete|merge|create|alte
 _INTERPRETER = re.compile(r"python[\d.]*|perl|ruby|node|php|Rscript")
 _TAKES_SCRIPT = re.compile("[gm]?awk|sed")
 _INLINE_CODE = re.compile(r"-(?:[a-zA-Z]*[cer]|s|-eval)?")
+_AHEAD_OF_COMMAND = re.compile(
+    r"\w+=.*|[!{]|if|then|elif|else|do|while|until|time|command|builtin", re.DOTALL
+)
+_ENDS_GROUP = ("}", "fi", "done")
+# With these, or with $_, it is not plain to see where an echo's text goes.
+_HIDES_OUTPUT = ("function", "coproc", "exec", "alias", "case")
+_LAST_ARGUMENT = re.compile(r"\$\{?_\b")
 
 _Reader = Callable[[str], Reading]
 
@@ -93,8 +100,12 @@ class _Shell:
         self._text, self._at = text, 0
         self._shape = self.reading.shape
         self._documents: list[_HereDocument] = []  # those whose bodies begin on the next line
+        self.outermost: list[list[Word]] = []  # the commands that are in no substitution
+        self.redirected: list[list[Word]] = []  # or piped to another
+        self.has_brackets = False  # of a subshell, a function or a process substitution
 
     def commands(self, *, nested: bool = False) -> None:
+        is_outermost = not nested
         pipeline: list[list[str]] = [[]]
         fed: list[str] = []
         depth = 0
@@ -103,6 +114,8 @@ class _Shell:
             if self._take(_COMMENT):
                 self._shape.append("#")
             elif not (found := self._take(_OPERATOR)):
+                if is_outermost and not command:
+                    self.outermost.append(command)
                 pipeline[-1].append(self._word())
                 command.append(Word(pipeline[-1][-1], self._text[start : self._at]))
                 if nested and pipeline[-1] == ["case"]:  # its patterns end in a bracket that closes nothing
@@ -112,7 +125,10 @@ class _Shell:
                 self._shape.append(operator := found[0])
                 if "<" in operator or ">" in operator:
                     fed += self._redirection(operator, pipeline)
+                    if self._text[start : self._at] not in (">&1", ">&2"):
+                        self.redirected.append(command)
                 elif operator in ("|", "|&"):
+                    self.redirected.append(command)
                     pipeline.append([])
                     command = self._new_command()
                 elif operator == "\n" and len(pipeline) > 1 and not pipeline[-1]:
@@ -120,6 +136,7 @@ class _Shell:
                 else:
                     self._end(pipeline, fed)
                     pipeline, fed, command = [[]], [], self._new_command()
+                    self.has_brackets |= operator in ("(", ")") and is_outermost
                     depth += {"(": 1, ")": -1}.get(operator, 0)
                     if nested and depth < 0:
                         return
@@ -267,6 +284,27 @@ def _read_shell(text: str) -> Reading:
     shell = _Shell(text)
     shell.commands()
     return shell.reading
+
+
+def commands_and_echoes(script: str) -> tuple[list[list[Word]], list[list[Word]]]:
+    """Sets apart each `echo` that only prints, so that its arguments cannot reach another command."""
+    shell = _Shell(script)
+    shell.commands()
+    commands = shell.reading.commands
+    if (
+        shell.has_brackets
+        or _LAST_ARGUMENT.search(script)
+        or any(_program(command) in _HIDES_OUTPUT for command in commands)
+        or any(_program(command) in _ENDS_GROUP for command in shell.redirected)
+    ):
+        return commands, []
+    printing = set(map(id, shell.outermost)) - set(map(id, shell.redirected))
+    echoes = {id(one): one for one in commands if id(one) in printing and _program(one) == "echo"}
+    return [command for command in commands if id(command) not in echoes], list(echoes.values())
+
+
+def _program(command: list[Word]) -> str:
+    return next(dropwhile(_AHEAD_OF_COMMAND.fullmatch, (word.written for word in command)), "")
 
 
 LANGUAGES = {
