@@ -203,3 +203,55 @@ with DAG("late"):
     until(lambda: not is_alive(int(pid)))
     assert server.start().finish("late") == "success"
     assert server.xcom("late", "t") == "***"
+
+
+def test_a_variables_number_is_masked_only_while_it_is_current(server):
+    source = """
+        with DAG("counts"):
+            @task
+            def t():
+                for number in (10000, 20250, 86400):
+                    Variable.set("tokens_used", number)
+                    Variable.set("usage", {"tokens": number + 1}, serialize_json=True)
+                    print("used", Variable.get("tokens_used"))
+                Variable.set("pin_token", 73737)
+                mask_secret(Variable.get("pin_token"))
+                Variable.delete("pin_token")
+                return [210000, 20251, 86400, int(Variable.get("max_tokens")), 73737, 64646]
+            t()
+    """
+    server.start(AIRFLOW_VAR_MAX_TOKENS="55555").define("counts", source, IMPORTS)
+    body = {"connection_id": "db", "conn_type": "http", "password": "64646"}
+    server.call("POST", "/connections", body, 201)
+    assert server.run("counts") == "success"
+    assert server.log("counts", "t").count("used ***") == 3
+    server.call("PATCH", run_path("counts", "r"), {"note": "86400 of 55555"})
+    until(lambda: server.xcom("counts", "t") == [210000, 20251, *["***"] * 4])
+    server.call("PATCH", "/variables/tokens_used", {"value": "1"})
+    server.call("DELETE", "/connections/db", status=204)
+    until(lambda: server.xcom("counts", "t") == [210000, 20251, 86400, *["***"] * 3])
+    server.stop()
+    assert server.start().xcom("counts", "t") == [210000, 20251, 86400, 55555, "***", "***"]
+
+
+def test_an_admin_makes_every_server_forget_a_former_secret(server, tmp_path):
+    def forget(value):
+        return server.command("variables", "forget-secret", input=f"{value}\n")
+
+    server.start().define("plain", 'with DAG("plain"): task(lambda: "in production", task_id="t")()')
+    assert server.run("plain") == "success"
+    server.call("POST", "/variables", {"key": "token_type", "value": "production "}, 201)
+    assert (done := forget("production")).returncode == 1 and "stays masked" in done.stderr
+    server.call("DELETE", "/variables/token_type", status=204)
+    assert server.call("POST", "/secrets/forget", {"value": "in production"})["result"] == "unknown"
+    with Server(tmp_path, server.database_url) as standby:
+        standby.output = tmp_path / "standby.log"
+        assert standby.start().xcom("plain", "t") == "in ***"
+        assert server.call("POST", "/secrets/forget", {"value": "production"})["result"] == "forgotten"
+        assert server.xcom("plain", "t") == "in production"
+        until(lambda: standby.xcom("plain", "t") == "in production")
+        standby.stop()
+    assert remembered(server) == 0
+    (entry,) = server.get("/eventLogs?event=secret_forgotten")["event_logs"]
+    assert entry["owner"] != "scheduler"
+    assert "production" not in str(server.sql("SELECT * FROM event")) + server.output.read_text()

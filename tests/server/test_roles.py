@@ -183,6 +183,7 @@ TABLE = {
         GET /api/v2/eventLogs/*
         POST /api/v2/exports/connections
         POST /api/v2/exports/variables
+        POST /api/v2/secrets/forget
         GET POST /api/v2/users
         GET PATCH DELETE /api/v2/users/*
         POST PATCH /api/v2/variables

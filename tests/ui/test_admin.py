@@ -54,6 +54,17 @@ def test_a_variable_is_added_edited_with_its_secret_kept_and_deleted(visit, shar
     expect(page.get_by_text("No variables.")).to_be_visible()
 
 
+def test_a_former_secret_is_forgotten(visit, shared):
+    shared.call("POST", "/variables", {"key": "token_type", "value": "production"}, 201)
+    page = visit(shared).open("/variables")
+    press(page, "Forget a secret")
+    submit(page, "Forget", Value="production")
+    expect(page.get_by_role("alert")).to_contain_text("stays masked")
+    shared.call("DELETE", "/variables/token_type", status=204)
+    save(page, "Forget")
+    expect(page.get_by_text("no longer masked")).to_be_visible()
+
+
 def test_a_hidden_variable_offers_no_stars_to_edit_and_odd_keys_reach_no_other_route(visit, shared):
     secret = "a/b%2F+#? 한글 token"
     for key in (secret, ".."):

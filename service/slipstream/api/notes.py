@@ -66,4 +66,4 @@ async def set_instance_notes(
 
 async def _remember_secrets(context: Context, note: str | None) -> None:
     """One of the environment may be gone after a restart."""
-    await context.secrets.remember(context.secrets.found_in((note or "").encode()))
+    await context.secrets.remember_those_in(note or "")

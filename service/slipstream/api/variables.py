@@ -15,7 +15,7 @@ from slipstream.core.masked_values import restored, shown
 from slipstream.core.masking import MASK, is_sensitive
 from slipstream.core.roles import Role, User
 from slipstream.scheduler.context import Context
-from slipstream.scheduler.secrets import Setting, check_length, checked
+from slipstream.scheduler.secrets import Forgetting, Setting, check_length, checked
 from slipstream.store.secrets import VARIABLES
 
 routes = Routes()
@@ -43,6 +43,23 @@ class VariableResponse(TypedDict):
 
 class VariableList(Counted):
     variables: list[VariableResponse]
+
+
+class ForgetBody(Model):
+    value: str
+
+
+class ForgetResponse(TypedDict):
+    result: Forgetting
+    message: str
+
+
+_FORGETTING: dict[Forgetting, str] = {
+    "forgotten": "The value is forgotten, and is no longer masked.",
+    "current": "The value stays masked, since a variable, a connection or the server's environment has it"
+    " as a secret. Change that first.",
+    "unknown": "No such value is remembered. Give the whole secret, without the text around it.",
+}
 
 
 class _Variables(Settings[VariableBody]):
@@ -147,3 +164,11 @@ async def export_variables(context: Context, user: User, etag: ETag, body: Expor
     """Get the real values of some variables, or of all. The audit log records it."""
     found = await _variables.export(context, user, etag, body)
     return {"variables": [_real(*each) for each in found.items()], "total_entries": len(found)}
+
+
+@routes.post("/api/v2/secrets/forget", Role.ADMIN)
+async def forget_secret(context: Context, user: User, body: ForgetBody) -> ForgetResponse:
+    """Stop masking a value that was once a secret. The audit log records it, without the value."""
+    check_length("value", len(body.value))
+    result = await context.secrets.forget(context.database.api, body.value, user.name)
+    return {"result": result, "message": _FORGETTING[result]}

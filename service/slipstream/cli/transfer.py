@@ -65,7 +65,7 @@ def read(file: str) -> tuple[str, bytes]:
         raise SlipstreamError(f"cannot read {file}: {error.strerror}") from None
 
 
-def read_value() -> str:
+def read_value(if_empty: str = "give a VALUE, or pipe one in") -> str:
     """From standard input, less the line break that `echo` adds."""
     if sys.stdin.isatty():
         return str(click.prompt("Value", hide_input=True, err=True))
@@ -74,7 +74,7 @@ def read_value() -> str:
     except UnicodeDecodeError:
         raise SlipstreamError("standard input is not UTF-8") from None
     if not value:  # as when a script's unquoted $VALUE is unset
-        raise click.UsageError("give a VALUE, or pipe one in")
+        raise click.UsageError(if_empty)
     return re.sub(r"\r?\n\Z", "", value)
 
 

@@ -123,6 +123,20 @@ def delete(client: Client, key: str) -> None:
     say(f"Deleted the variable {key}.")
 
 
+@variables.command("forget-secret")
+@with_client
+def forget_secret(client: Client) -> None:
+    """Stop masking a value that was once a secret, of a variable, a connection or a task.
+
+    The value is read from standard input.
+    """
+    answer = client.send("POST", "/secrets/forget", {"value": transfer.read_value("pipe the value in")})
+    if answer["result"] != "forgotten":
+        raise SlipstreamError(answer["message"])
+    output.result(answer)
+    say(answer["message"])
+
+
 @variables.command("import")
 @transfer.file_argument
 @click.option(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from slipstream.core import connections
 from slipstream.core.errors import SlipstreamError
-from slipstream.core.masking import is_sensitive, secrets_in
+from slipstream.core.masking import is_number, is_sensitive, secrets_in
 
 Sections = dict[str, dict[str, str]]
 
@@ -56,6 +56,12 @@ def secrets_of_option(key: str, value: str) -> list[str]:
 
 def secrets_of_variable(key: str, value: str) -> list[str]:
     return list(secrets_in(value, sensitive=is_sensitive(key)))
+
+
+def numbers_in_variables(environment: Mapping[str, str]) -> set[str]:
+    """The numbers that are secrets of the environment only because a variable has them."""
+    others = {name: value for name, value in environment.items() if not name.startswith(VARIABLE_PREFIX)}
+    return set(filter(is_number, secrets_of(environment, {}))) - set(secrets_of(others, {}))
 
 
 def secrets_of(environment: Mapping[str, str], sections: Sections) -> Iterator[str]:

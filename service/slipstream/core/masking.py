@@ -30,6 +30,7 @@ _SENSITIVE_NAME = re.compile(
     "|passwd|password|private_key|proxies|proxy|secret|service_account|service_key|token|webhook_url"
 )
 _PUNCTUATION = re.compile(r"\W+")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,19})(?:\.[0-9]+)?")  # more digits than a counter has are a key
 _BREAKS = b"\r\n"
 _BREAK = re.compile(rb"[\r\n]")
 _OPTIONAL_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\/)+")
@@ -40,6 +41,11 @@ _JSON_STRETCH = re.compile(rf'(?:[^"\d-]*+(?:{_JSON_SCALAR.pattern}|-)){{1,200}}
 
 def is_sensitive(name: object) -> bool:
     return isinstance(name, str) and bool(_SENSITIVE_NAME.search(_PUNCTUATION.sub("_", name.lower())))
+
+
+def is_number(secret: str) -> bool:
+    """In a variable, it is a counter or a timestamp, and is masked only while it is current."""
+    return bool(_NUMBER.fullmatch(secret.strip()))
 
 
 def structure_of(text: str) -> dict[str, Any] | list[Any] | None:

@@ -22,6 +22,7 @@ class Hide(Message, frozen=True, kw_only=True):
     """Secrets to mask, between a process and the supervisor. A process waits for a reply to it."""
 
     secrets: tuple[str, ...]
+    remember: bool = True
 
 
 # From the server to the supervisor, besides jobs.

@@ -23,9 +23,9 @@ class RunnerChannel:
         self.on_use(None)
         return self.line.call(call)
 
-    def hide(self, secrets: list[str]) -> None:
+    def hide(self, secrets: list[str], remember: bool) -> None:
         self.on_use(None)
-        self.line.call(Hide(secrets=tuple(secrets)))
+        self.line.call(Hide(secrets=tuple(secrets), remember=remember))
 
     def read_file(self, path: str) -> bytes | None:
         self.on_use(path)

@@ -2,32 +2,34 @@
 
 import asyncio
 import json
+import os
 import time
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Literal, NamedTuple, NoReturn
 
 import structlog
 
 from slipstream.core import connections, entries, limits
-from slipstream.core.airflow_config import secrets_of_variable
+from slipstream.core.airflow_config import numbers_in_variables, secrets_of_variable
 from slipstream.core.conf import check_note
 from slipstream.core.errors import ConflictError, InvalidError, SlipstreamError
 from slipstream.core.events import SCHEDULER, SETTING_TYPES, Change, Event, about
 from slipstream.core.jobs import GetSetting, Reply, SetVariable
-from slipstream.core.masking import Masker, maskable
+from slipstream.core.masking import Masker, is_number, maskable
 from slipstream.core.words import storable
 from slipstream.store import remembered_secrets
 from slipstream.store import secrets as stored
 from slipstream.store.cipher import Cipher
 from slipstream.store.db import Connection, Database, Db, Pool, patiently
 from slipstream.store.events import Feed, log_changes
-from slipstream.store.remembered_secrets import FORGOTTEN, REMEMBERED
+from slipstream.store.remembered_secrets import FORGOTTEN, NOT_FORGOTTEN, REMEMBERED
 
 log = structlog.get_logger()
 
 Kind = Literal["variable", "connection"]
+Forgetting = Literal["forgotten", "current", "unknown"]
 _LEARNT_AT_ONCE = 200  # secrets, between which the event loop goes on
 _RECENT_SECONDS = 3600  # for so long, a secret that tasks keep using is not written again
 
@@ -50,6 +52,11 @@ class Secrets:
         self._cipher = cipher
         self._of_environment = of_environment
         self._masker = Masker(of_environment)
+        self._environments_numbers = numbers_in_variables(os.environ)
+        # Variables' numbers are kept apart, so that dropping one does not read all secrets again.
+        self._numbers: dict[str, set[str]] = {}  # by the variable's key
+        self._number_masker = Masker()
+        self._loading = asyncio.Lock()
         self._learnt_while_loading: list[str] | None = None
         self._last_remembered = 0  # the id
         self._recent: set[str] = set()  # those that this server has lately remembered
@@ -67,22 +74,26 @@ class Secrets:
         return self._cipher.fingerprint(text)
 
     def mask(self, text: str) -> str:
-        return self._masker.mask(text)
+        return self._number_masker.mask(self._masker.mask(text))
 
     def mask_if_any(self, text: str | None) -> str | None:
         return text and self.mask(text)
 
     def mask_json(self, text: str) -> str:
-        return self._masker.mask_json(text)
+        return self._number_masker.mask_json(self._masker.mask_json(text))
 
     def found_in(self, data: bytes) -> set[str]:
-        return self._masker.found_in(data)
+        return self._masker.found_in(data) | self._number_masker.found_in(data)
 
     def opened(self, row: stored.Row) -> Setting:
         return Setting(self.unseal(row.sealed), row.description)
 
     async def load(self, db: Db) -> None:
         """Raises WrongKeyError unless all that is stored can be read."""
+        async with self._loading:
+            await self._load(db)
+
+    async def _load(self, db: Db) -> None:
         self._learnt_while_loading = meanwhile = list[str]()
         try:
             # The settings come first, since a secret that is changed meanwhile moves from them to the others.
@@ -93,6 +104,8 @@ class Secrets:
             )
             self._masker = await asyncio.to_thread(Masker, known)
             self._masker.add(meanwhile)
+            self._recent = set()  # one of them may have been forgotten
+            await self._learn_numbers(list(self._numbers), settings)
         finally:
             self._learnt_while_loading = None
         self._last_remembered = max([self._last_remembered, *remembered])
@@ -143,6 +156,32 @@ class Secrets:
                 await log_changes(connection, await self._store_remembered(connection, new))
             self._recent |= new
 
+    async def remember_those_in(self, text: str) -> None:
+        await self.remember(self._masker.found_in(text.encode()) - self._environments_numbers)
+
+    async def forget(self, pool: Pool, value: str, actor: str) -> Forgetting:
+        """Stop masking a remembered value on every server, unless it is a current secret."""
+        bare = value.strip()
+        async with pool.acquire() as connection, connection.transaction():
+            await self._take_turn(connection)
+            await self.learn_remembered(connection)
+            settings = await stored.all_settings(connection)
+            numbers = (await asyncio.to_thread(self._numbers_of, settings)).values()
+            current = chain(self._of_environment, self._secrets_of(settings), *numbers)
+            # A secret is masked without the spaces around it too, so nobody can tell that it has any.
+            found = await asyncio.to_thread(self._masker.found_in, value.encode())
+            fingerprints = [self.fingerprint(one) for one in {value, *found} if one.strip() == bare]
+            result: Forgetting = "unknown"
+            if bare in await asyncio.to_thread(set, map(str.strip, maskable(current))):
+                result = "current"
+            elif await remembered_secrets.forget(connection, fingerprints):
+                result = "forgotten"
+            change = FORGOTTEN if result == "forgotten" else NOT_FORGOTTEN
+            await log_changes(connection, [change._replace(actor=actor)])
+        if result == "forgotten":
+            await self.load(pool)
+        return result
+
     async def read(self, db: Db, kind: Kind, key: str) -> Setting | None:
         row = await stored.read_setting(db, kind, key) if storable(key) == key else None
         return self.opened(row) if row else None
@@ -174,6 +213,8 @@ class Secrets:
             await stored.delete_settings(connection, kind, before.keys() - after.keys())
             noted = await self._store_remembered(connection, former)
             await log_changes(connection, [*noted, *entries.changes(kind, actor, before, after)])
+        if kind == "variable":
+            await self._learn_numbers([row.key for row in replaced], rows)
         return before, after
 
     async def answer(self, call: GetSetting | SetVariable) -> Reply:
@@ -205,6 +246,15 @@ class Secrets:
         elif keys := changed_settings(events):
             rows = await stored.settings_named(self._database.work, keys)
             await self._mask_also(await asyncio.to_thread(list, self._secrets_of(rows)))
+            await self._learn_numbers(keys, rows)
+
+    async def _learn_numbers(self, keys: Iterable[str], rows: Iterable[stored.Row]) -> None:
+        """The numbers in these rows take the place of those that the variables with these keys had."""
+        new = await asyncio.to_thread(self._numbers_of, rows)
+        old = {key: self._numbers.pop(key) for key in {*keys, *new} if key in self._numbers}
+        self._numbers |= new
+        if new != old:
+            self._number_masker = Masker(chain.from_iterable(self._numbers.values()))
 
     async def _mask_also(self, secrets: Sequence[str]) -> None:
         for start in range(0, len(secrets), _LEARNT_AT_ONCE):
@@ -220,12 +270,21 @@ class Secrets:
         return [self._row(kind, key, setting) for key, setting in settings.items()]
 
     def _secrets_of(self, rows: Iterable[stored.Row]) -> Iterable[str]:
+        """Without variables' numbers."""
         for row in rows:
             text = self.unseal(row.sealed)
             if row.kind == "variable":
-                yield from secrets_of_variable(row.key, text)
+                yield from filterfalse(is_number, secrets_of_variable(row.key, text))
             else:
                 yield from connections.secrets_of(json.loads(text))
+
+    def _numbers_of(self, rows: Iterable[stored.Row]) -> dict[str, set[str]]:
+        return {
+            row.key: numbers
+            for row in rows
+            if row.kind == "variable"
+            and (numbers := set(filter(is_number, secrets_of_variable(row.key, self.unseal(row.sealed)))))
+        }
 
     def _row(self, kind: Kind, key: str, setting: Setting) -> stored.Row:
         conn_type = json.loads(setting.text)["conn_type"] if kind == "connection" else None

@@ -3,17 +3,31 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from slipstream.core.masking import MASK, Masker, is_sensitive, secrets_in
+from slipstream.core.masking import MASK, Masker, is_number, is_sensitive, maskable, secrets_in
 
 known = Masker()
-listeners: list[Callable[[list[str]], None]] = []
+listeners: list[Callable[[list[str], bool], None]] = []  # the secrets, and whether to remember them
+_remembered_numbers: set[str] = set()
 
 
 def hide(secrets: Iterable[str]) -> None:
     """Once this returns, they are masked in whatever the task writes."""
-    if new := known.add(secrets):
-        for tell in listeners:
-            tell(new)
+    given = list(maskable(secrets))
+    # A number may be known from a variable already, and then it has not been remembered.
+    numbers = set(filter(is_number, given)) - _remembered_numbers
+    _remembered_numbers.update(numbers)
+    _tell(list({*known.add(given), *numbers}), remember=True)
+
+
+def hide_of_variable(secrets: list[str]) -> None:
+    """As `hide`, but the server is not to remember a number."""
+    hide(secret for secret in secrets if not is_number(secret))
+    _tell(known.add(secrets), remember=False)
+
+
+def _tell(secrets: list[str], *, remember: bool) -> None:
+    for tell in listeners if secrets else ():
+        tell(secrets, remember)
 
 
 def mask_secret(secret: object, name: str | None = None) -> None:

@@ -9,7 +9,7 @@ from slipstream.core.jobs import GetSetting, SetVariable
 from slipstream.sdk import instances
 from slipstream.sdk.basics import NOTSET
 from slipstream.sdk.exceptions import AirflowRuntimeError
-from slipstream.sdk.masking import hide
+from slipstream.sdk.masking import hide_of_variable
 from slipstream.sdk.reporting import say
 
 
@@ -43,13 +43,13 @@ class Variable:
         if text is None:
             text = instances.ask(GetSetting(kind="variable", key=str(key))).text
         if text is not None:
-            hide(secrets_of_variable(key, text))
+            hide_of_variable(secrets_of_variable(key, text))
         return text
 
     @staticmethod
     def set(key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
         text = json.dumps(value, indent=2) if serialize_json else str(value)
-        hide(secrets_of_variable(key, text))
+        hide_of_variable(secrets_of_variable(key, text))
         if (name := VARIABLE_PREFIX + key.upper()) in os.environ:
             say(f"The variable {key!r} is stored, but {name} is set and is read in its place")
         instances.ask(SetVariable(key=str(key), value=text, description=description))

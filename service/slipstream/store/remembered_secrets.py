@@ -10,6 +10,7 @@ from slipstream.store.events import log_changes
 
 REMEMBERED = Change("secret", SCHEDULER, "", "remembered")
 FORGOTTEN = Change("secret", SCHEDULER, "", "forgotten")
+NOT_FORGOTTEN = Change("secret", SCHEDULER, "", "not_forgotten")
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1000, 1 << 20
 # What is stored as it was given, and masked only when it is shown: each table's key, and its texts.
 _HISTORY = {
@@ -64,6 +65,12 @@ async def settle(
         *(unused, age),
     ):
         await log_changes(connection, [FORGOTTEN])
+
+
+async def forget(connection: Connection, fingerprints: Collection[str]) -> bool:
+    """After `take_turn_to_write`. If any was there, the caller logs FORGOTTEN."""
+    query = "DELETE FROM remembered_secret WHERE fingerprint = ANY($1) RETURNING id"
+    return bool(await connection.fetch(query, fingerprints))
 
 
 async def history_texts(pool: Pool) -> AsyncIterator[str]:

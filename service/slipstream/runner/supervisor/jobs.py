@@ -34,7 +34,7 @@ from slipstream.core.jobs import (
     WatchJob,
     file_of,
 )
-from slipstream.core.masking import MaskedStream, Masker, searchable, searchable_message
+from slipstream.core.masking import MaskedStream, Masker, is_number, searchable, searchable_message
 from slipstream.core.wire import (
     THREAD_SECONDS,
     Deadline,
@@ -145,7 +145,10 @@ class Running(ABC):
         data = searchable_message(message)
         if isinstance(message, Outcome) and isinstance(self.order, TaskJob):
             data += searchable(self.order.run.conf)
-        return tuple({secret for masker in maskers for secret in masker.found_in(data)})
+        found = {secret for masker in maskers for secret in masker.found_in(data)}
+        # Any other number is a variable's, or came from the server, which knows whether to remember it.
+        numbers = self._family.secret_numbers.union(self.own_secrets)
+        return tuple(secret for secret in found if secret in numbers or not is_number(secret))
 
     def moved_in(self, process: Process) -> None:
         self._process, self._began = process, time.monotonic()
@@ -160,7 +163,9 @@ class Running(ABC):
         if isinstance(message, Call):
             self._office.forward(self, line, message)
         elif isinstance(message, Hide):
-            self.own_secrets += self.masker.add(message.secrets)
+            new = self.masker.add(message.secrets)
+            if message.remember:
+                self.own_secrets += {*new, *filter(is_number, message.secrets)}
             line.send(Reply())
         elif isinstance(message, Report) and (message.stays or not self._report):
             self._report = message

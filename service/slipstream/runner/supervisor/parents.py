@@ -11,8 +11,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from slipstream.core import packages
+from slipstream.core.airflow_config import numbers_in_variables
 from slipstream.core.jobs import Call, FetchCode, GetSetting, Program
-from slipstream.core.masking import MaskedStream, Masker
+from slipstream.core.masking import MaskedStream, Masker, is_number
 from slipstream.core.settings import START_METHOD_VARIABLE, start_method
 from slipstream.core.wire import (
     CannotPreload,
@@ -71,6 +72,8 @@ class Family:
         self.reaper = reaper
         self.hello = hello
         self.masker = Masker(hello.secrets)
+        environment = {os.fsdecode(name): os.fsdecode(value) for name, value in hello.environment.items()}
+        self.secret_numbers = set(filter(is_number, hello.secrets)) - numbers_in_variables(environment)
         self.forward = forward  # takes a call to the server, in the name of a job
         self.spares = min(hello.parallelism, _MOST_SPARES)
         self.spawns = (

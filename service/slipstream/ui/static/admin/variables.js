@@ -1,4 +1,4 @@
-import { call, callTagged, MASK } from "../lib/api.js";
+import { ApiError, call, callTagged, MASK } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { ofType, watch } from "../lib/live.js";
 import { may } from "../lib/session.js";
@@ -132,6 +132,24 @@ function buttons(variable) {
   );
 }
 
+function forgetSecret() {
+  const form = { value: "" };
+  openDialog("Forget a secret", () => ({
+    body: () =>
+      field(
+        "Value",
+        h("textarea.code", { ...bound(form, "value"), ...LITERAL, rows: 3, required: true }),
+        "A secret stays masked after it is changed or deleted. Once it is forgotten, every viewer can read it in XComs, conf and notes.",
+      ),
+    confirm: () => "Forget",
+    async submit() {
+      const { result, message } = await call("post", "/api/v2/secrets/forget", {}, form);
+      if (result !== "forgotten") throw new ApiError(409, message);
+      toast(message);
+    },
+  }));
+}
+
 export const Variables = component((self) => {
   const filters = () => ({ variable_key_pattern: searched(), order_by: "key", ...paging() });
   const variables = watch(self, ALL, filters, ofType("variable"));
@@ -139,6 +157,7 @@ export const Variables = component((self) => {
     listCard("Variables", variables, {
       tools: [
         searchFilter("Search variables"),
+        may("admin") && button("Forget a secret", { onclick: forgetSecret }),
         may("admin") && button("Add a variable", { icon: "plus", class: "primary", onclick: () => edit() }),
       ],
       advice:
