@@ -330,6 +330,27 @@ def test_a_durable_trigger_rejoins_its_run_on_a_retry_and_after_a_clear(shared):
     assert started_by("three") == once | {"off": 3, "fails": 4}
 
 
+@pytest.mark.parametrize("options", ["", "skip_when_already_exists=True", "reset_dag_run=True"])
+def test_tasks_that_trigger_in_the_same_microsecond_each_get_a_run(shared, options):
+    name = f"same_{options.partition('=')[0]}"
+    source = f"""
+        from slipstream.sdk import waiting
+        def freeze_once(context, real=waiting.now):
+            moments = [datetime.fromisoformat("{DATE}")]
+            waiting.now = lambda: moments.pop() if moments else real()
+        with DAG("{name}_child"):
+            EmptyOperator(task_id="t")
+        with DAG("{name}"):
+            for n in range(3):
+                TriggerDagRunOperator(
+                    task_id=f"t{{n}}", trigger_dag_id="{name}_child", conf={{"n": n}}, pre_execute=freeze_once, {options}
+                )
+    """
+    shared.define(name, source, ALL)
+    assert shared.run(name) == "success"
+    assert sorted(run["conf"]["n"] for run in shared.runs(f"{name}_child")) == [0, 1, 2]
+
+
 def test_a_paused_dag_is_refused_or_awaited_as_the_task_says(shared):
     shared.define(
         "starter",

@@ -3,8 +3,9 @@
 import json
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from slipstream.core.conf import TOO_DEEP
@@ -221,25 +222,41 @@ class TriggerDagRunOperator(WaitsUnasked):
             if self.fail_when_dag_is_paused:
                 raise DagIsPaused(f"the DAG {dag_id!r} is paused")
             say(f"The DAG {dag_id} is paused, so its run stays queued until it is unpaused.")
+        start = partial(
+            _start,
+            dag_id,
+            self.trigger_run_id,
+            self.conf,
+            after=self.run_after,
+            note=self.note,
+            rejoins=self._states_to_rejoin(context),
+        )
         date = self.logical_date
-        if date is NOTSET:
-            date = None if self.run_after else waiting.now()
-        elif date is None and not context["dag_run"].habits.undated_runs:
-            date = waiting.now()
+        is_now = (
+            not self.run_after
+            if date is NOTSET
+            else date is None and not context["dag_run"].habits.undated_runs
+        )
         try:
-            return _start(
-                dag_id,
-                self.trigger_run_id,
-                self.conf,
-                date,
-                self.run_after,
-                self.note,
-                reset=self.reset_dag_run,
-                rejoins=self._states_to_rejoin(context),
-            )
+            if is_now:
+                return self._start_now(start)
+            return start(date=None if date is NOTSET else date, reset=self.reset_dag_run)
         except DagRunAlreadyExists as error:
             if self.skip_when_already_exists:
                 raise AirflowSkipException(str(error)) from None
             if context["dag_run"].habits.existing_run_is_final:
                 raise AirflowFailException(str(error)) from None
             raise
+
+    def _start_now(self, start: Callable[..., RunInfo]) -> RunInfo:
+        """Parallel tasks do read the same microsecond. The one that comes second takes the next one."""
+        date = waiting.now()
+        while True:
+            try:
+                return start(date=date)
+            except DagRunAlreadyExists as error:
+                if self.trigger_run_id and vars(error)["dag_run"].run_id == str(self.trigger_run_id):
+                    if self.reset_dag_run:
+                        return start(date=date, reset=True)
+                    raise
+            date += timedelta(microseconds=1)
