@@ -8,16 +8,17 @@ NODE_BIN := $(NODE)/node_modules/.bin
 UI := service/slipstream/ui
 PROVIDERS := sql postgres mysql sqlite http smtp slack amazon
 LARGE_PROVIDERS := mysql trino presto 'spark[pyspark]' google snowflake docker kubernetes ssh
-PROVIDER_TABLE := service/slipstream/core/providers.py
+PROVIDER_TABLE := service/slipstream/common/providers.py
 # Two processes a core, since tests of faults mostly wait.
 IN_PARALLEL := -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8
 # The manual's examples, the README's among them, and tests that between them use every part and every dependency.
-CROSS_SECTION := tests/docs/test_examples.py tests/sdk \
-	$(patsubst %,tests/core/test_%.py,dates exports ignore timetable_ticks) \
-	$(patsubst %,tests/runner/test_%.py,attempts endings parsing processes versions) \
-	$(patsubst %,tests/server/test_%.py,api events logs metrics roles running typesetting) \
-	$(patsubst %,tests/cli/test_%.py,connecting dags follow) tests/trials/test_run.py \
-	tests/store/test_urls.py tests/upgrade tests/remote/test_older_certificates.py
+CROSS_SECTION := $(addprefix tests/, \
+	api/test_api.py api/test_events.py api/test_logs.py api/test_metrics.py api/test_render_pool.py \
+	api/test_roles.py cli/test_connecting.py cli/test_dags.py cli/test_follow.py common/test_dates.py \
+	common/test_exports.py core/test_timetable_ticks.py dag_processing/test_ignore.py devtools/test_run.py \
+	docs/test_examples.py remote/test_older_certificates.py runner/test_attempts.py runner/test_endings.py \
+	runner/test_parsing.py runner/test_processes.py runner/test_versions.py scheduler/test_running.py sdk \
+	store/test_urls.py upgrade)
 
 .PHONY: run test test-newest test-lowest test-large lint lint-ui postgres test-tools micromamba
 

@@ -29,9 +29,9 @@ from results import Figure, Row, Table, side_by_side
 from stamps import DAGS, dag_folder
 from suite import Options, run_alone
 
-from slipstream.core import remote
-from slipstream.core.jobs import Outcome
 from slipstream.executors.broker import queue_named
+from slipstream.protocol import remote
+from slipstream.protocol.jobs import Outcome
 from slipstream.worker.uplink import Uplink
 
 WORKERS, SLOTS_EACH = 20, 100

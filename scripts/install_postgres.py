@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from slipstream.store.cluster_programs import (
+from slipstream.store.cluster.programs import (
     OLDEST_MAJOR,
     Account,
     install_command,

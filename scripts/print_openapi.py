@@ -3,6 +3,6 @@
 import json
 
 from slipstream.api.app import ROUTES
-from slipstream.api.openapi import document
+from slipstream.api.framework.openapi import document
 
 print(json.dumps(document(ROUTES)))

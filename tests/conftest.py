@@ -11,7 +11,7 @@ import asyncpg
 import pytest
 from hypothesis import settings
 
-from slipstream.store.cluster import private_cluster
+from slipstream.store.cluster.private import private_cluster
 from tests.support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -3,7 +3,7 @@
 HEAD = """\
 from datetime import UTC, datetime, timedelta
 from slipstream import DAG, Asset, task
-from witness import work
+from journal import work
 
 RETRIES = {"retries": 100, "retry_delay": 0.05}
 

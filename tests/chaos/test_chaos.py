@@ -1,6 +1,6 @@
 import pytest
 
-from tests.chaos.ordeal import undergo
+from tests.chaos.chaos_run import undergo
 
 
 @pytest.mark.parametrize(

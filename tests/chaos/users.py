@@ -26,7 +26,7 @@ class Users:
     def set_up(self):
         server = self._site.first
         (server.scratch / "locks").mkdir()
-        shutil.copy(Path(__file__).with_name("witness.py"), server.dags)
+        shutil.copy(Path(__file__).with_name("journal.py"), server.dags)
         server.call("POST", "/pools", {"name": "narrow", "slots": 2}, status=201)
         server.write("standing.py", dags.standing_dags(int(time.time()) - dags.TICK_SECONDS))
         for dag_id in (f"dag_{number}" for number in range(DAGS)):

@@ -22,8 +22,8 @@ import asyncpg
 import pytest
 from cryptography.fernet import Fernet
 
-from slipstream.store.backup import tables
-from slipstream.store.migrate import known_migrations
+from slipstream.store.maintenance.backup import tables
+from slipstream.store.postgres.migrate import known_migrations
 from tests.support import released
 from tests.support.server import Server, run_path, until
 from tests.support.visitors import add_user

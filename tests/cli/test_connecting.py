@@ -48,7 +48,7 @@ def test_elsewhere_a_token_or_the_password_logs_in(shared, tmp_path):
 
 
 def test_an_expired_login_is_renewed(shared, tmp_path, monkeypatch):
-    from slipstream.cli.client import Client
+    from slipstream.cli.support.client import Client
 
     monkeypatch.setenv("SLIPSTREAM_ADMIN_PASSWORD", PASSWORD)
     client = Client(tmp_path, f"http://127.0.0.1:{shared.port}", {})
@@ -112,4 +112,4 @@ def test_help_loads_no_client_and_the_client_no_server():
         return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
 
     assert not loaded("slipstream.cli.main") & {"http.client", "msgspec", "asyncio"}
-    assert not loaded("slipstream.cli.client") & {"aiohttp", "asyncpg", "structlog"}
+    assert not loaded("slipstream.cli.support.client") & {"aiohttp", "asyncpg", "structlog"}

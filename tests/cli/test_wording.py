@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipstream.cli import words
-from slipstream.cli.output import inert
-from slipstream.cli.progress import Pace, Progress
-from slipstream.core.dates import parse_when
+from slipstream.cli.support import words
+from slipstream.cli.support.output import inert
+from slipstream.cli.support.progress import EtaEstimator, Progress
+from slipstream.common.dates import parse_when
 
 
 @given(st.text())
@@ -29,7 +29,7 @@ def test_a_shown_time_can_be_typed_back_even_as_the_clocks_go_back(hour):
 
 
 def test_time_left_follows_the_pace_seen_and_ignores_a_pause():
-    pace = Pace()
+    pace = EtaEstimator()
     pace.observe(0, 50)
     assert pace.seconds_for(50) is None
     pace.observe(20, 60)

@@ -3,14 +3,14 @@
 import itertools
 from datetime import UTC, datetime, timedelta
 
-from slipstream.core.dialects import Dialect
-from slipstream.core.engine import Engine
-from slipstream.core.graph import Graph
-from slipstream.core.instances import Ending, Instance
-from slipstream.core.jobs import Code, Program, RunInfo
-from slipstream.core.run import Run
-from slipstream.core.spec import DagSpec, TaskSpec
+from slipstream.core.dag.dialects import Dialect
+from slipstream.core.dag.graph import Graph
+from slipstream.core.dag.spec import DagSpec, TaskSpec
+from slipstream.core.scheduling.engine import Engine
+from slipstream.core.scheduling.instances import Ending, Instance
+from slipstream.core.scheduling.run import Run
 from slipstream.core.states import RunState, RunType
+from slipstream.protocol.jobs import Code, Program, RunInfo
 
 NOON = datetime(2024, 3, 10, 12, tzinfo=UTC)
 _keys = itertools.count(1)

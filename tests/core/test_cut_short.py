@@ -8,11 +8,11 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace as with_fields
 
-from slipstream.core import endings
-from slipstream.core.clearing import Clearing, clear_instances, mark_instances
-from slipstream.core.edits import InstanceRow, RunRow, Selection
-from slipstream.core.instances import Instance
-from slipstream.core.mapping import Expansion
+from slipstream.core.dag.mapping import Expansion
+from slipstream.core.scheduling import run_endings
+from slipstream.core.scheduling.clearing import Clearing, clear_instances, mark_instances
+from slipstream.core.scheduling.edits import InstanceRow, RunRow, Selection
+from slipstream.core.scheduling.instances import Instance
 from slipstream.core.states import RunState, TaskState, TriggerRule
 from tests.core.engine_kit import NOON, Bench, make_run, task
 
@@ -65,7 +65,7 @@ class Simulation:
             if self.bench.live:
                 self.end_one_task()
             if self.run.must_fail_fast:
-                self.cut(endings.fail_fast(*self.rows(), self.run.graph))
+                self.cut(run_endings.fail_fast(*self.rows(), self.run.graph))
             self.bench.step()
             for job in (job for decision in self.bench.decisions for job in decision.jobs):
                 self.started_at[job.task.task_id, job.task.map_index] = next(self.clock)
@@ -138,12 +138,12 @@ class Simulation:
 
     def cut_somehow(self):
         if self.state is RunState.RUNNING:
-            timeout = endings.time_out(*self.rows(), has_failure_callback=False)
-            cancel = endings.mark_run(*self.rows(), self.run.graph, RunState.FAILED)
+            timeout = run_endings.time_out(*self.rows(), has_failure_callback=False)
+            cancel = run_endings.mark_run(*self.rows(), self.run.graph, RunState.FAILED)
             self.cut(self.rng.choice([timeout, cancel]) if cancel.instances else timeout)
 
     def clear(self, selection, **how):
-        picked = selection.pick(self.run.graph, with_fixtures=True)
+        picked = selection.pick(self.run.graph, with_setups_and_teardowns=True)
         return self.revive(clear_instances(*self.rows(), self.run.graph, picked, Clearing(**how)))
 
     def revive_somehow(self, *, may_mark):
@@ -157,7 +157,7 @@ class Simulation:
             downstream=rng.random() < 0.6,
         )
         if rng.random() < 0.1:
-            return self.revive(endings.mark_run(*self.rows(), self.run.graph, RunState.QUEUED))
+            return self.revive(run_endings.mark_run(*self.rows(), self.run.graph, RunState.QUEUED))
         if may_mark and rng.random() < 0.5:
             self.was_marked = True
             state = rng.choice([TaskState.SUCCESS, TaskState.SKIPPED, TaskState.FAILED])

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipstream.core import rules
-from slipstream.core.admission import Candidate, admit
-from slipstream.core.dialects import Dialect
-from slipstream.core.graph import Graph
-from slipstream.core.instances import Ending
-from slipstream.core.retries import LONGEST_BACKOFF, retry_delay
+from slipstream.core.dag.dialects import Dialect
+from slipstream.core.dag.graph import Graph
+from slipstream.core.scheduling import trigger_rules
+from slipstream.core.scheduling.admission import Candidate, admit
+from slipstream.core.scheduling.instances import Ending
+from slipstream.core.scheduling.retries import LONGEST_BACKOFF, retry_delay
 from slipstream.core.states import RunState, TaskState, TriggerRule, WeightRule
 from slipstream.core.waits import ForTime
 from tests.core.engine_kit import NOON, Bench, make_run, states, task
@@ -77,7 +77,9 @@ def test_a_total_weight_counts_each_relative_once(tasks):
 
 def test_a_run_costs_one_judgement_per_edge_and_task(monkeypatch):
     judged = []
-    monkeypatch.setattr("slipstream.core.run.judge", lambda *args: judged.append(1) or rules.judge(*args))
+    monkeypatch.setattr(
+        "slipstream.core.scheduling.run.judge", lambda *args: judged.append(1) or trigger_rules.judge(*args)
+    )
     middle = [f"m{n}" for n in range(2000)]
     bench = Bench(
         make_run(task("first", *middle), *(task(name, "last") for name in middle), task("last")), slots=8

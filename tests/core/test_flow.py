@@ -6,10 +6,10 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from slipstream.core import rules
-from slipstream.core.engine import TRIGGERS_PER_DAG
-from slipstream.core.limits import MAP_LENGTH
-from slipstream.core.mapping import Combined, Expansion
+from slipstream.common.limits import MAP_LENGTH
+from slipstream.core.dag.mapping import Combined, Expansion
+from slipstream.core.scheduling import trigger_rules
+from slipstream.core.scheduling.engine import TRIGGERS_PER_DAG
 from slipstream.core.states import TaskState, TriggerRule
 from slipstream.core.waits import ForTime, ForTrigger
 from tests.core.engine_kit import NOON, Bench, make_run, name_of, reloaded, states, task
@@ -80,7 +80,9 @@ def test_outcomes_depend_neither_on_the_order_of_ending_nor_on_a_restart_or_a_cl
 
 def test_a_wide_map_after_another_costs_a_few_judgements_an_instance(monkeypatch):
     judged = []
-    monkeypatch.setattr("slipstream.core.run.judge", lambda *args: judged.append(1) or rules.judge(*args))
+    monkeypatch.setattr(
+        "slipstream.core.scheduling.run.judge", lambda *args: judged.append(1) or trigger_rules.judge(*args)
+    )
     run = make_run(task("a", "b", **over("a", 2000)), task("b", "c", **over("b", 2000)), task("c"))
     bench = Bench(run, slots=8)
     while bench.step() or bench.live:
@@ -150,7 +152,7 @@ def test_a_teardown_waits_for_all_the_work_and_does_not_hide_its_failure():
     bench.end("drop", SUCCESS)
     bench.step()
     assert run.info.state == "failed"
-    assert run.graph.with_fixtures({"slow"}) == {"create", "slow", "drop"}
+    assert run.graph.with_setups_and_teardowns({"slow"}) == {"create", "slow", "drop"}
 
 
 def test_a_task_that_waits_frees_its_slot_and_goes_on_with_the_same_try():

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from slipstream.core.snapshots import Snapshot, build
+from slipstream.core.dag.snapshots import Snapshot, build
 
 
 def digest_of(content):

@@ -4,9 +4,18 @@ from itertools import pairwise, permutations
 
 import pytest
 
-from slipstream.core.schedules import Continuous, Delta, Events, Every, Interval, Manual, Once, Tick
 from slipstream.core.timetables import answer, seam
 from slipstream.core.timetables.answers import CATCHUP_OFF, OUTDATED, SKIPPED, START_MOVED
+from slipstream.core.timetables.schedules import (
+    Continuous,
+    Delta,
+    Events,
+    Every,
+    Interval,
+    Manual,
+    Once,
+    Tick,
+)
 from tests.core.timetable_kit import (
     DAY,
     HOUR,

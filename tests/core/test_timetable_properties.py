@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from slipstream.core.schedules import Tick
+from slipstream.core.timetables.schedules import Tick
 from tests.core.timetable_kit import DAY, HOUR, MINUTE, Foreign, advance, at, cron, every, intervals, triggers
 
 QUARTER = 15 * MINUTE

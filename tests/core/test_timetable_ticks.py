@@ -8,8 +8,9 @@ from zoneinfo import ZoneInfo
 import pendulum
 import pytest
 
-from slipstream.core.dialects import HABITS, Dialect
-from slipstream.core.schedules import (
+from slipstream.core.dag.dialects import DIALECT_DEFAULTS, Dialect
+from slipstream.core.timetables import answer, build, check, neighbours
+from slipstream.core.timetables.schedules import (
     Between,
     Continuous,
     Custom,
@@ -21,7 +22,6 @@ from slipstream.core.schedules import (
     Once,
     Tick,
 )
-from slipstream.core.timetables import answer, build, check, neighbours
 from tests.core.timetable_kit import (
     DAY,
     HOUR,
@@ -88,7 +88,7 @@ def test_a_cron_with_a_year_ends():
 def test_a_random_field_is_the_same_in_every_process_and_only_a_cron_loads_croniter():
     program = """
 import sys
-from slipstream.core.schedules import Cron
+from slipstream.core.timetables.schedules import Cron
 from slipstream.core.timetables import in_words
 assert not {"croniter", "pendulum", "dateutil"} & sys.modules.keys()
 print(in_words(Cron(("R R * * *",), "UTC")))
@@ -209,9 +209,11 @@ def test_fridays_run_waits_for_sunday_if_the_cron_leaves_out_saturday():
 )
 def test_the_dialect_decides_the_width_of_an_interval_and_what_no_schedule_means(dialect, width, left_out):
     def runs(schedule):
-        habits = HABITS[dialect]
+        dialect_defaults = DIALECT_DEFAULTS[dialect]
         timetable = build(
-            schedule, intervals=habits.schedules_intervals, daily_by_default=habits.daily_by_default
+            schedule,
+            intervals=dialect_defaults.schedules_intervals,
+            daily_by_default=dialect_defaults.daily_by_default,
         )
         return advance(timetable, "2026-03-11T10", start="2026-03-01").ticks
 

@@ -1,7 +1,7 @@
 import pytest
 
-from slipstream.core.schedules import Continuous, Custom, Delta, Events, Every, Never, Once
 from slipstream.core.timetables import in_words, summary
+from slipstream.core.timetables.schedules import Continuous, Custom, Delta, Events, Every, Never, Once
 from tests.core.timetable_kit import at, cron, every
 
 

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from slipstream.core.schedules import Advance, Cron, Delta, Every, Tick
 from slipstream.core.timetables import answer, build
+from slipstream.core.timetables.schedules import Advance, Cron, Delta, Every, Tick
 
 SECOND, MINUTE, HOUR, DAY = (timedelta(seconds=seconds) for seconds in (1, 60, 3600, 86400))
 

@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from slipstream.api.app import ROUTES
-from slipstream.api.openapi import document
-from slipstream.cli.lazy import Listed
+from slipstream.api.framework.openapi import document
 from slipstream.cli.main import slipstream
+from slipstream.cli.support.lazy import Listed
 from tests.docs.manual import BLOCKS, IN_ORDER, INDEX, PAGES, ROOT, Page, commands_in, page
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=str)

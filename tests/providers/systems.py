@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from slipstream.store.cluster_programs import Account, installed_versions
+from slipstream.store.cluster.programs import Account, installed_versions
 from tests.support.server import free_port, until
 
 LOGIN = "loader"

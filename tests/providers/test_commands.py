@@ -17,7 +17,7 @@ import pytest
 import trustme
 from uv import find_uv_bin
 
-from slipstream.core.providers import PREFIX, TESTED, Request, libraries_for
+from slipstream.common.providers import PREFIX, TESTED, Request, libraries_for
 
 SQL = f"{PREFIX}common-sql"
 PACKAGES = [

@@ -20,8 +20,8 @@ from structlog.testing import capture_logs
 
 from slipstream.core.settings import Remote
 from slipstream.executors import broker as protocol
-from slipstream.executors.celery import CeleryCourier
-from slipstream.executors.couriers import Parcel
+from slipstream.executors.celery import CeleryExecutor
+from slipstream.executors.remote_executor import LaunchRequest
 from slipstream.worker.celery import CeleryIntake
 from tests.support.brokers import PASSWORD, Redis
 from tests.support.server import free_port, until
@@ -34,7 +34,7 @@ def queue():
     return str(uuid.uuid4())
 
 
-class Desk:
+class ExecutorEvents:
     def __init__(self):
         self.told = []
 
@@ -42,7 +42,7 @@ class Desk:
         self.told.append(why)
 
 
-class Bench:
+class AttemptSink:
     def __init__(self, slots):
         self.slots, self.taken, self.changed = slots, [], asyncio.Event()
 
@@ -80,29 +80,31 @@ async def running(coroutine):
 
 @contextlib.asynccontextmanager
 async def sending(url):
-    courier, desk = CeleryCourier(Remote(broker_url=url)), Desk()
-    async with running(courier.run(desk)):
-        await eventually(lambda: desk.told)
-        yield courier, desk
+    remote_executor, executor_events = CeleryExecutor(Remote(broker_url=url)), ExecutorEvents()
+    async with running(remote_executor.run(executor_events)):
+        await eventually(lambda: executor_events.told)
+        yield remote_executor, executor_events
 
 
 @contextlib.asynccontextmanager
 async def working(url, queues, slots):
-    bench = Bench(slots)
-    async with running(CeleryIntake(url, queues).run(bench)):
-        yield bench
+    attempt_sink = AttemptSink(slots)
+    async with running(CeleryIntake(url, queues).run(attempt_sink)):
+        yield attempt_sink
 
 
-def send(courier, queue, count=1):
+def send(remote_executor, queue, count=1):
     attempts = [str(uuid.uuid4()) for _ in range(count)]
     for attempt in attempts:
-        courier.send(Parcel(attempt, queue, '{"key": "secret"}', TOKEN, "a_dag", "a_run", "a_task", -1, 1))
+        remote_executor.send(
+            LaunchRequest(attempt, queue, '{"key": "secret"}', TOKEN, "a_dag", "a_run", "a_task", -1, 1)
+        )
     return attempts
 
 
 async def first_verdict(url):
-    async with sending(url) as (_, desk):
-        return desk.told[0]
+    async with sending(url) as (_, executor_events):
+        return executor_events.told[0]
 
 
 @given(st.text(st.characters(), max_size=300), st.text(st.characters(), max_size=3))
@@ -115,18 +117,18 @@ def test_each_text_names_a_queue_of_its_own(text, more):
 async def test_any_text_routes_to_the_workers_of_that_queue(broker):
     names = ["", "a b/c.*#", "큐" * 200, "큐" * 201, "x\x06\x163", "amq.direct"]
     async with (
-        sending(broker.url) as (courier, _),
+        sending(broker.url) as (remote_executor, _),
         working(broker.url, names[::2], 9) as one,
         working(broker.url, names[1::2], 9) as other,
     ):
-        sent = [send(courier, name)[0] for name in names]
+        sent = [send(remote_executor, name)[0] for name in names]
         await eventually(lambda: len(one.taken + other.taken) == len(names))
     assert (set(one.taken), set(other.taken)) == (set(sent[::2]), set(sent[1::2]))
 
 
 async def test_a_message_is_json_and_holds_only_the_id(broker, queue):
-    async with sending(broker.url) as (courier, _):
-        [attempt] = send(courier, queue)
+    async with sending(broker.url) as (remote_executor, _):
+        [attempt] = send(remote_executor, queue)
         await eventually(lambda: broker.waiting(queue) == 1)
     with kombu.Connection(broker.url) as connection:
         message = protocol.queue_named(queue)(connection.default_channel).get(no_ack=True)
@@ -143,16 +145,19 @@ async def test_another_celery_application_is_left_alone(broker, queue, monkeypat
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     with kombu.Connection(broker.url) as connection, connection.SimpleQueue(queue) as theirs:
         theirs.put("theirs")
-        async with sending(broker.url) as (courier, _), working(broker.url, [queue], 9) as bench:
-            sent = send(courier, queue)
-            await eventually(lambda: bench.taken == sent)
+        async with (
+            sending(broker.url) as (remote_executor, _),
+            working(broker.url, [queue], 9) as attempt_sink,
+        ):
+            sent = send(remote_executor, queue)
+            await eventually(lambda: attempt_sink.taken == sent)
             assert [signal.getsignal(number) for number in signal.valid_signals()] == handlers
         assert theirs.qsize() == 1
 
 
 async def test_a_full_worker_holds_nothing_and_goes_on_once_it_has_room(broker, queue):
-    async with sending(broker.url) as (courier, _), working(broker.url, [queue], 2) as full:
-        sent = send(courier, queue, 5)
+    async with sending(broker.url) as (remote_executor, _), working(broker.url, [queue], 2) as full:
+        sent = send(remote_executor, queue, 5)
         await eventually(lambda: len(full.taken) == 2 and broker.waiting(queue) == 3)
         async with working(broker.url, [queue], 2) as other:
             await eventually(lambda: len(other.taken) == 2)
@@ -162,31 +167,31 @@ async def test_a_full_worker_holds_nothing_and_goes_on_once_it_has_room(broker, 
 
 
 async def test_a_worker_that_lost_its_room_gives_the_message_back(broker, queue):
-    async with sending(broker.url) as (courier, _), working(broker.url, [queue], 2) as bench:
-        send(courier, queue)
-        await eventually(lambda: bench.taken)
-        bench.resize(0)
-        sent = send(courier, queue)
+    async with sending(broker.url) as (remote_executor, _), working(broker.url, [queue], 2) as attempt_sink:
+        send(remote_executor, queue)
+        await eventually(lambda: attempt_sink.taken)
+        attempt_sink.resize(0)
+        sent = send(remote_executor, queue)
         await eventually(lambda: broker.waiting(queue) == 1)
         async with working(broker.url, [queue], 1) as other:
             await eventually(lambda: other.taken == sent)
 
 
 async def test_a_busy_queue_does_not_starve_another(broker, queue):
-    async with sending(broker.url) as (courier, _):
-        busy, quiet = set(send(courier, queue, 20)), set(send(courier, queue + "2", 20))
+    async with sending(broker.url) as (remote_executor, _):
+        busy, quiet = set(send(remote_executor, queue, 20)), set(send(remote_executor, queue + "2", 20))
         await eventually(lambda: broker.waiting(queue + "2") == 20)
-    async with working(broker.url, [queue, queue + "2"], 0) as bench:
+    async with working(broker.url, [queue, queue + "2"], 0) as attempt_sink:
         for slots in range(1, 13):
-            bench.resize(slots)
-            await eventually(lambda: not bench.has_room())
-    assert len(busy & {*bench.taken}) >= 2 and len(quiet & {*bench.taken}) >= 2
+            attempt_sink.resize(slots)
+            await eventually(lambda: not attempt_sink.has_room())
+    assert len(busy & {*attempt_sink.taken}) >= 2 and len(quiet & {*attempt_sink.taken}) >= 2
 
 
 async def test_a_worker_stopped_in_a_stream_loses_and_repeats_nothing(broker, queue):
-    async with sending(broker.url) as (courier, _):
+    async with sending(broker.url) as (remote_executor, _):
         async with working(broker.url, [queue], 999) as stopped:
-            sent = send(courier, queue, 500)
+            sent = send(remote_executor, queue, 500)
             await eventually(lambda: stopped.taken)
         async with working(broker.url, [queue], 999) as next_one:
             await eventually(lambda: len(stopped.taken + next_one.taken) >= 500)
@@ -214,9 +219,12 @@ async def test_a_message_that_cannot_be_read_is_dropped_with_one_line(broker, qu
             client.lpush(target.name, *(envelopes := [b"\xff", "no JSON", "{}", "[]", "1"]))
         bad += envelopes
     with capture_logs() as lines:
-        async with sending(broker.url) as (courier, _), working(broker.url, [queue], 9) as bench:
-            sent = send(courier, queue)
-            await eventually(lambda: bench.taken == sent)
+        async with (
+            sending(broker.url) as (remote_executor, _),
+            working(broker.url, [queue], 9) as attempt_sink,
+        ):
+            sent = send(remote_executor, queue)
+            await eventually(lambda: attempt_sink.taken == sent)
     warnings = [line["event"] for line in lines if line["log_level"] != "info"]
     assert warnings == ["dropped a message that cannot be read"] * len(bad)
     assert not caplog.records
@@ -224,31 +232,37 @@ async def test_a_message_that_cannot_be_read_is_dropped_with_one_line(broker, qu
 
 
 async def test_both_ends_outlast_the_broker_and_what_waits_is_sent_once(broker, queue):
-    async with sending(broker.url) as (courier, desk), working(broker.url, [queue], 9) as bench:
-        first = send(courier, queue)
-        await eventually(lambda: bench.taken == first)
+    async with (
+        sending(broker.url) as (remote_executor, executor_events),
+        working(broker.url, [queue], 9) as attempt_sink,
+    ):
+        first = send(remote_executor, queue)
+        await eventually(lambda: attempt_sink.taken == first)
         broker.kill()
         await eventually(
-            lambda: desk.told[-1] == f"the broker at 127.0.0.1:{broker.port} refuses connections"
+            lambda: executor_events.told[-1] == f"the broker at 127.0.0.1:{broker.port} refuses connections"
         )
-        kept, _ended = send(courier, queue, 2)
-        courier.send(Parcel(kept, queue, "", "", "", "", "", -1, 1))
-        courier.keep_only({kept})
+        kept, _ended = send(remote_executor, queue, 2)
+        remote_executor.send(LaunchRequest(kept, queue, "", "", "", "", "", -1, 1))
+        remote_executor.keep_only({kept})
         await asyncio.to_thread(broker.start)
-        await eventually(lambda: desk.told[-1] is None)
-        last = send(courier, queue)
-        await eventually(lambda: last[0] in bench.taken)
-    assert bench.taken == [*first, kept, *last]
+        await eventually(lambda: executor_events.told[-1] is None)
+        last = send(remote_executor, queue)
+        await eventually(lambda: last[0] in attempt_sink.taken)
+    assert attempt_sink.taken == [*first, kept, *last]
 
 
 @pytest.mark.large
 async def test_a_silent_broker_is_noticed_and_outlasted(broker, queue):
-    async with sending(broker.url) as (courier, desk), working(broker.url, [queue], 9) as bench:
+    async with (
+        sending(broker.url) as (remote_executor, executor_events),
+        working(broker.url, [queue], 9) as attempt_sink,
+    ):
         with capture_logs() as lines, broker.frozen():
-            await eventually(lambda: "has not answered for 5 s" in (desk.told[-1] or ""))
+            await eventually(lambda: "has not answered for 5 s" in (executor_events.told[-1] or ""))
             await eventually(lambda: any(line["event"] == "waiting for the broker" for line in lines))
-            sent = send(courier, queue)
-        await eventually(lambda: bench.taken == sent and desk.told[-1] is None)
+            sent = send(remote_executor, queue)
+        await eventually(lambda: attempt_sink.taken == sent and executor_events.told[-1] is None)
 
 
 async def test_a_wrong_password_is_named_and_not_shown(broker):

@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from slipstream.executors import broker
 from slipstream.executors.kubernetes.cluster import Cluster
 from slipstream.executors.kubernetes.errors import PostponedError, UnusableError
-from slipstream.sdk.smtp import Relay
+from slipstream.sdk.alerts.smtp import Relay
 from tests.remote.kit import Worker, on_celery
 from tests.support.brokers import Redis
 from tests.support.mailbox import mail_server

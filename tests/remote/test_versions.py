@@ -2,8 +2,8 @@ import hashlib
 
 import pytest
 
-from slipstream.core import snapshots
-from slipstream.core.jobs import Code, Program
+from slipstream.core.dag import snapshots
+from slipstream.protocol.jobs import Code, Program
 from slipstream.worker.versions import SPARE_VERSIONS, Versions
 
 

@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from msgspec import msgpack
 
-from slipstream.core import remote
-from slipstream.core.jobs import Outcome
+from slipstream.protocol import remote
+from slipstream.protocol.jobs import Outcome
 from tests.remote.kit import TOKEN, Worker, on_celery
 from tests.support.brokers import Redis
 from tests.support.server import SLIPSTREAM, is_alive, until

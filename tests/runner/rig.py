@@ -11,11 +11,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from slipstream.core.dialects import Dialect
-from slipstream.core.ids import job_id, log_path
-from slipstream.core.jobs import Code, FetchCode, Parsed, ParseJob, Reply, RunInfo, TaskJob, TryInfo
+from slipstream.common.ids import job_id, log_path
+from slipstream.core.dag.dialects import Dialect
 from slipstream.core.states import RunState, RunType
 from slipstream.executors.local import LocalExecutor
+from slipstream.protocol.jobs import Code, FetchCode, Parsed, ParseJob, Reply, RunInfo, TaskJob, TryInfo
 
 NOON = datetime(2027, 1, 2, 12, tzinfo=UTC)
 RUN = RunInfo(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from slipstream.core.jobs import CallbackJob
+from slipstream.protocol.jobs import CallbackJob
 from tests.runner.rig import RUN, dag_file, is_alive, new_id, until
 from tests.support.clocks import WallClock
 
@@ -52,7 +52,7 @@ async def test_each_attempt_has_a_fresh_process_and_session(rig, top):
         return [os.getpid(), random.random()]
     """
     code = await rig.code(dag_file(body, top=f"SEEN = []\n{top}"))
-    assert code.program.plain == (not top)
+    assert code.program.cacheable == (not top)
     outcomes = [outcome for outcome, _ in await asyncio.gather(*(rig.run(code) for _ in range(12)))]
     assert {outcome.state for outcome in outcomes} == {"success"}
     pids, numbers = zip(*(outcome.xcoms["return_value"].split(",") for outcome in outcomes), strict=True)
@@ -178,7 +178,7 @@ async def test_an_outcome_stands_when_its_callback_kills_the_process(rig):
         arguments="on_success_callback=callback",
     )
     pid = int(await rig.told("pid"))
-    await rig.executor.census()
+    await rig.executor.supervisor_snapshot()
     assert not rig.server.offered
     os.kill(pid, signal.SIGKILL)
     outcome = await rig.server.outcome(job)
@@ -229,7 +229,7 @@ async def test_a_wall_clock_that_jumps_neither_hastens_nor_delays_a_timer(rig, t
     )
     await rig.told("up")
     clock.set_off_by(86_400)
-    await rig.executor.census()  # the supervisor looks at its timers
+    await rig.executor.supervisor_snapshot()  # the supervisor looks at its timers
     rig.release("go")
     assert (await rig.server.outcome(job)).state == "success"
     parsing = asyncio.create_task(rig.parse(dag_file(top="tell('parsing')\nwait_for('never')"), seconds=1))
@@ -253,6 +253,6 @@ async def test_an_error_that_is_not_valid_text_still_arrives(rig):
 async def test_what_a_plain_file_adds_to_every_task_is_called_for_its_own_tasks_alone(rig):
     top = "PythonOperator.pre_execute = lambda self, context: tell(f'{self.dag_id}.{self.task_id}')"
     code = await rig.code(dag_file(top=top))
-    assert code.program.plain
+    assert code.program.cacheable
     await rig.run(code)
     assert [path.name for path in rig.scratch.iterdir()] == ["d.t"]

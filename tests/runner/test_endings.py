@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from slipstream.core.wire import Exited
-from slipstream.runner.supervisor.endings import OomKills, explain
+from slipstream.protocol.wire import Exited
+from slipstream.runner.supervisor.exit_status import OomKills, explain
 from tests.runner.rig import dag_file
 
 BASH = "from airflow.operators.bash import BashOperator"

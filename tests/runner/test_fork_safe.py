@@ -6,7 +6,7 @@ from textwrap import dedent
 
 import pytest
 
-from slipstream.runner.fork_safe import LIBRARIES
+from slipstream.runner.forkserver.fork_safe import LIBRARIES
 from tests.runner.rig import dag_file
 
 # By distribution: what to import, and an expression that uses it and is true.

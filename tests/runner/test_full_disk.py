@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from slipstream.core.errors import SlipstreamError
+from slipstream.common.errors import SlipstreamError
 from slipstream.executors.local import LocalExecutor
 from tests.runner.rig import dag_file, is_alive, until
 from tests.support import disks
@@ -29,7 +29,7 @@ def fill(rig):
 
 
 async def test_on_a_full_disk_new_code_runs_and_with_room_its_result_and_log_are_written(rig, fill):
-    await rig.executor.census()
+    await rig.executor.supervisor_snapshot()
     supervisor, ballast = rig.supervisor(), fill()
     rig.server.committing.clear()
     job = await rig.start("print('x' * 1000)\nreturn 7")
@@ -59,14 +59,14 @@ async def test_a_supervisor_is_replaced_on_a_full_disk_and_the_journal_is_kept(r
 
 async def test_a_supervisor_that_leaves_a_full_disk_in_good_order_is_not_taken_for_dead(rig, fill):
     """Or a job that a killed server had committed, but not yet sent, would lose a try."""
-    before, supervisor = await rig.executor.census(), rig.supervisor()
+    before, supervisor = await rig.executor.supervisor_snapshot(), rig.supervisor()
     fill()
     await rig.server.close()
     await until(lambda: not is_alive(supervisor))
-    assert await rig.start_server().executor.census() == before
+    assert await rig.start_server().executor.supervisor_snapshot() == before
     os.kill(rig.supervisor(), signal.SIGKILL)
     await until(lambda: rig.server.reconnections)
-    assert (await rig.executor.census()).supervisor != before.supervisor
+    assert (await rig.executor.supervisor_snapshot()).supervisor != before.supervisor
 
 
 async def test_a_first_supervisor_that_finds_the_disk_full_says_so(rig, fill):

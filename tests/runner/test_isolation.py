@@ -6,7 +6,7 @@ import sysconfig
 import pytest
 from msgspec.structs import replace
 
-from slipstream.core.jobs import Code
+from slipstream.protocol.jobs import Code
 from tests.runner.rig import dag_file, result, results
 
 STATEFUL = """
@@ -62,7 +62,7 @@ async def test_a_library_that_is_not_listed_is_imported_anew_by_each_task(rig, i
     (rig.scratch / "config").write_text("0")
     code = await rig.code(dag_file(STATE, top=top))
     if hint != "parsed":
-        code = Code(replace(code.program, plain=True, preload=("lib",)), code.snapshot)
+        code = Code(replace(code.program, cacheable=True, preload=("lib",)), code.snapshot)
     seen = []
     for number in "123":
         (rig.scratch / "config").write_text(number)

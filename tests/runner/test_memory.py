@@ -8,7 +8,7 @@ import pytest
 PAGES = 1000
 PROGRAM = f"""
 import mmap, os, resource, sys
-from slipstream.runner import memory
+from slipstream.runner.forkserver import memory
 
 if sys.argv[1] == "one by one":
     memory._madvise_many = lambda *_: -1

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from slipstream.core.jobs import Problem, TimetableJob
-from slipstream.core.schedules import Manual
+from slipstream.core.timetables.schedules import Manual
+from slipstream.protocol.jobs import Problem, TimetableJob
 from tests.runner.rig import NOON, dag_file, new_id
 
 BROKEN = {
@@ -55,7 +55,7 @@ NOT_PLAIN = [
     "import msgspec\nmsgspec.json.Encoder()",
     "import impure_helper",
     "from pure_helper import clock\nclock()",
-    "from slipstream.sdk.channel import current\ncurrent().read_file(__file__)",
+    "from slipstream.sdk.runtime.channel import current\ncurrent().read_file(__file__)",
 ]
 
 
@@ -77,7 +77,7 @@ async def test_a_parse_gives_the_dags_and_the_files_that_were_read(rig):
 async def test_the_servers_parse_loads_nothing_that_only_a_check_needs(rig):
     unused = "import sys\nassert not any('.inspection' in name for name in sys.modules)"
     parsed = await rig.parse(dag_file(top=unused))
-    assert ([dag.dag_id for dag in parsed.dags], parsed.remarks) == (["d"], ())
+    assert ([dag.dag_id for dag in parsed.dags], parsed.diagnostics) == (["d"], ())
 
 
 async def test_a_broken_file_is_a_problem_with_its_cause_and_line(rig):
@@ -100,14 +100,14 @@ async def test_a_problem_in_a_local_module_names_that_module_and_shows_the_last_
 
 async def test_files_that_only_build_values_are_plain(rig):
     programs = await parse_all(rig, [dag_file(top=top) for top in PLAIN])
-    assert [top for top, program in zip(PLAIN, programs, strict=True) if not program.plain] == []
+    assert [top for top, program in zip(PLAIN, programs, strict=True) if not program.cacheable] == []
 
 
 async def test_files_that_look_at_the_world_or_change_it_are_not_plain(rig):
     rig.write("impure_helper.py", "import time\nAT = time.time()")
     rig.write("pure_helper.py", "def clock():\n    import time\n    return time.monotonic()")
     programs = await parse_all(rig, [dag_file(top=top) for top in NOT_PLAIN])
-    assert [top for top, program in zip(NOT_PLAIN, programs, strict=True) if program.plain] == []
+    assert [top for top, program in zip(NOT_PLAIN, programs, strict=True) if program.cacheable] == []
 
 
 async def test_a_file_that_is_not_plain_is_executed_for_each_attempt_with_warm_libraries(rig):
@@ -132,7 +132,7 @@ async def test_the_parent_of_many_parses_gives_the_same_preloads_as_the_root(rig
     before = await preloads()
     for _ in range(20):
         await rig.parse(dag_file())
-    assert "slipstream.sdk.decorators" in before[0]
+    assert "slipstream.sdk.authoring.decorators" in before[0]
     assert "_strptime" in before[1]
     assert await preloads() == before
 

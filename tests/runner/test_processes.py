@@ -11,7 +11,7 @@ from tests.runner.rig import dag_file, result, results
 async def test_in_spawn_mode_each_job_is_a_new_interpreter(rig):
     executor = rig.start_server(SLIPSTREAM_START_METHOD="spawn", PYTHONHASHSEED="random").executor
     executor._hello = replace(executor._hello, secrets=("open-sesame",))
-    body = "from slipstream.sdk.masking import mask\nti.xcom_push('k', 1)\nreturn [hash('a'), WARM, mask('open-sesame')]"
+    body = "from slipstream.sdk.runtime.masking import mask\nti.xcom_push('k', 1)\nreturn [hash('a'), WARM, mask('open-sesame')]"
     found = await results(
         rig, await rig.code(dag_file(body, top="WARM = 'sqlite3' in sys.modules\nimport sqlite3"))
     )

@@ -7,7 +7,7 @@ from textwrap import dedent
 
 import pytest
 
-from slipstream.core import jobs
+from slipstream.protocol import jobs
 from tests.runner.rig import dag_file, new_id
 
 HOOK = """
@@ -150,7 +150,7 @@ async def test_parses_share_a_providers_imports_and_still_tell_of_them(site, rig
     programs = [(await rig.code(dag_file(top=top))).program for _ in range(10)]
     assert len(count.read_text()) == 4  # three parses, and then the parent of the rest
     assert all("airflow.providers.acme.hooks" in each.preload for each in programs)
-    assert len({each.plain for each in programs}) == 1
+    assert len({each.cacheable for each in programs}) == 1
     assert not any("acme" in name for name in (await rig.code(dag_file())).program.preload)
 
 

@@ -106,7 +106,7 @@ class Adding(BaseOperator):
 with DAG("d", schedule=None, reuse_process=True):
     Adding{options}
 """)
-    assert code.program.plain
+    assert code.program.cacheable
     for index in range(2):
         job = task_job(code)
         rig.executor.submit(replace(job, task=replace(job.task, shares_process=True, map_index=index)))

@@ -5,8 +5,8 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from slipstream.core.jobs import GetSetting, Reply, TimetableJob
-from slipstream.core.schedules import Manual
+from slipstream.core.timetables.schedules import Manual
+from slipstream.protocol.jobs import GetSetting, Reply, TimetableJob
 from tests.runner.rig import NOON, dag_file, new_id, task_job
 
 TOP = """
@@ -40,7 +40,7 @@ async def variables(rig):
 
 async def code_of(rig):
     code = await rig.code(dag_file(BODY, top=TOP))
-    assert (code.program.plain, code.program.plain_given_settings) == (False, True)
+    assert (code.program.cacheable, code.program.cacheable_given_settings) == (False, True)
     return code
 
 
@@ -72,7 +72,7 @@ async def test_a_value_that_makes_the_file_read_the_clock_has_it_executed_for_ea
 async def test_a_file_that_reads_a_secret_unknown_to_the_server_is_executed_for_each_task(rig, variables):
     variables["password"] = "open-sesame"
     code = await rig.code(dag_file("print(WORD)", top=SECRET_TOP))
-    assert not code.program.plain_given_settings
+    assert not code.program.cacheable_given_settings
     assert "open-sesame" not in (await rig.run(code))[1]
 
 
@@ -80,7 +80,7 @@ async def test_a_secret_that_the_parent_has_read_is_masked_for_each_task(rig, va
     variables["password"] = "open-sesame"
     rig.executor._find_secrets = lambda data: ["open-sesame"] * (b"open-sesame" in data)
     code = await rig.code(dag_file("print('it is', WORD)", top=SECRET_TOP))
-    assert code.program.plain_given_settings
+    assert code.program.cacheable_given_settings
     for _ in range(3):
         assert "it is ***" in (await rig.run(code))[1]
 

@@ -4,9 +4,9 @@ import random
 import resource
 from contextlib import contextmanager
 
-from slipstream.core import wire
-from slipstream.core.jobs import Outcome
-from slipstream.core.masking import MaskedStream
+from slipstream.common.masking import MaskedStream
+from slipstream.protocol import wire
+from slipstream.protocol.jobs import Outcome
 from slipstream.runner.supervisor.output import LONGEST_LINE, LogFile
 from slipstream.runner.supervisor.results import Results
 

@@ -8,9 +8,9 @@ import stat
 import pytest
 from msgspec.structs import replace
 
-from slipstream.core.errors import SlipstreamError
-from slipstream.core.jobs import Parsed
+from slipstream.common.errors import SlipstreamError
 from slipstream.executors.local import LocalExecutor
+from slipstream.protocol.jobs import Parsed
 from tests.runner.rig import children_of, dag_file, is_alive, parent_of, until
 
 WAITS = "tell('pid', os.getpid())\nwait_for('go')"
@@ -19,11 +19,11 @@ WAITS = "tell('pid', os.getpid())\nwait_for('go')"
 async def test_a_task_and_its_open_call_outlive_the_server(rig):
     rig.server.answering.clear()
     job = await rig.start("ti.xcom_push('k', 1)")
-    before = await rig.executor.census()
+    before = await rig.executor.supervisor_snapshot()
     await until(lambda: rig.server.calls)
     await rig.server.close()
     rig.start_server().answering.clear()
-    assert await rig.executor.census() == before
+    assert await rig.executor.supervisor_snapshot() == before
     assert before.jobs == {job.id}
     rig.server.answering.set()
     assert (await rig.server.outcome(job)).state == "success"
@@ -33,17 +33,17 @@ async def test_a_supervisor_with_no_server_saves_the_result_and_leaves_with_its_
     job = await rig.start(WAITS)
     parent = parent_of(await rig.told("pid"))
     family = [parent, parent_of(parent), rig.supervisor()]
-    before = await rig.executor.census()
+    before = await rig.executor.supervisor_snapshot()
     await rig.server.close()
     rig.release("go")
     await until(lambda: not any(map(is_alive, family)))
     rig.start_server().committing.clear()
-    after = await rig.executor.census()
+    after = await rig.executor.supervisor_snapshot()
     assert (after.home, after.jobs) == (before.home, {job.id})
     assert after.supervisor == before.supervisor  # it lost no job, so its successor answers for it
     rig.server.committing.set()
     assert (await rig.server.outcome(job)).state == "success"
-    assert not (await rig.executor.census()).jobs
+    assert not (await rig.executor.supervisor_snapshot()).jobs
 
 
 async def test_a_result_is_offered_again_until_it_is_committed(rig):
@@ -59,7 +59,7 @@ async def test_a_success_survives_a_supervisor_that_dies_during_its_callbacks(ri
     top = "def callback(context):\n    tell('pid')\n    wait_for('never')"
     job = await rig.start("pass", top=top, arguments="on_success_callback=callback")
     await rig.told("pid")
-    await rig.executor.census()
+    await rig.executor.supervisor_snapshot()
     os.kill(rig.supervisor(), signal.SIGKILL)
     outcome = await rig.server.outcome(job)
     assert (outcome.state, outcome.callbacks_done) == ("success", False)
@@ -76,7 +76,7 @@ async def test_a_job_that_the_census_of_a_new_supervisor_lacks_is_dead(rig, with
         for victim in victims:
             os.kill(victim, number)
     await until(lambda: rig.server.reconnections)
-    assert not (await rig.executor.census()).jobs
+    assert not (await rig.executor.supervisor_snapshot()).jobs
     assert not is_alive(pid)
     assert not is_alive(child)
 
@@ -93,7 +93,7 @@ async def test_a_successor_ends_an_orphan_that_has_a_new_session_and_environment
             os.kill(victim, number)
     await until(lambda: not any(map(is_alive, victims)))
     assert is_alive(child)
-    assert not (await rig.start_server().executor.census()).jobs
+    assert not (await rig.start_server().executor.supervisor_snapshot()).jobs
     assert not is_alive(child)
 
 
@@ -143,7 +143,7 @@ async def test_jobs_run_when_their_parent_cannot_warm_up(rig):
 
 async def test_a_job_fails_with_the_cause_when_no_root_can_start(rig):
     code = await rig.code(dag_file())
-    await rig.start_server(PYTHONHASHSEED="not a number").executor.census()
+    await rig.start_server(PYTHONHASHSEED="not a number").executor.supervisor_snapshot()
     outcome, _ = await rig.run(code)
     assert "no process could be started" in outcome.error
     assert "PYTHONHASHSEED" in outcome.error
@@ -173,26 +173,26 @@ async def test_a_job_that_is_sent_again_runs_once(rig):
     rig.release("go")
     await rig.server.outcome(job)
     rig.executor.submit(job)
-    assert not (await rig.executor.census()).jobs
+    assert not (await rig.executor.supervisor_snapshot()).jobs
     assert rig.log(job).count("Starting") == 1
 
 
 async def test_a_job_from_a_leader_that_has_been_replaced_is_not_run(rig):
     new, old = rig.start_server(), rig.start_server()
-    await old.executor.census()
-    await new.executor.census()
+    await old.executor.supervisor_snapshot()
+    await new.executor.supervisor_snapshot()
     await old.executor.home()  # which claims nothing
     job = await rig.start(WAITS)
-    assert job.id not in (await old.executor.census()).jobs
+    assert job.id not in (await old.executor.supervisor_snapshot()).jobs
     old.executor.submit(job)
-    assert job.id in (await old.executor.census()).jobs
+    assert job.id in (await old.executor.supervisor_snapshot()).jobs
     rig.release("go")
     await old.outcome(job)
 
 
 async def test_results_go_to_the_server_with_the_latest_census_and_then_to_the_other(rig):
     standby, leader = rig.start_server(WHO="standby"), rig.start_server(WHO="leader")
-    assert await standby.executor.census() == await leader.executor.census()
+    assert await standby.executor.supervisor_snapshot() == await leader.executor.supervisor_snapshot()
     leader.committing.clear()
     job = await rig.start("return os.environ['WHO']")
     await until(lambda: leader.offered)
@@ -218,7 +218,7 @@ async def test_a_parse_that_nobody_awaits_is_ended(rig):
 
 async def test_only_the_user_can_reach_the_socket(rig):
     (rig.home / "runner").mkdir(parents=True, mode=0o755)
-    await rig.executor.census()
+    await rig.executor.supervisor_snapshot()
     assert len(os.fsencode(rig.home)) > 107
     assert (rig.home / "runner/socket").is_socket()
     assert stat.S_IMODE((rig.home / "runner").stat().st_mode) == 0o700

@@ -33,7 +33,7 @@ async def test_local_modules_load_as_pinned_after_the_folder_has_changed_or_gone
     for name, content in MODULES.items():
         rig.write(name, content)
     code = await rig.code(dag_file(USES_THEM, top=IMPORTS + impurity))
-    assert code.program.plain == (not impurity)
+    assert code.program.cacheable == (not impurity)
     assert set(code.program.sources) == {"dag.py", *MODULES} - {"late.py", "namespace/later.py"}
     expected = f"abcdecf {rig.dags}/dag.py {rig.dags}/late.py"
     for name in ("dag.py", *MODULES):
@@ -48,7 +48,7 @@ async def test_local_modules_load_as_pinned_after_the_folder_has_changed_or_gone
 async def test_jobs_of_one_parent_each_see_their_own_snapshot(rig):
     body = """
         import late
-        from slipstream.sdk.channel import current
+        from slipstream.sdk.runtime.channel import current
         print(late.WORD, current().read_file(os.path.dirname(__file__) + "/script.sh"))
     """
     codes = {}

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from slipstream import compat
-from slipstream.sdk import channel
+from slipstream.sdk.runtime import channel
 from tests.sdk.rig import MODULE, Rig
 
 

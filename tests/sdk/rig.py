@@ -9,10 +9,12 @@ from types import ModuleType
 
 import msgspec
 
+from slipstream.common import values
 from slipstream.compat.evidence import shown
-from slipstream.core import values
-from slipstream.core.dialects import Dialect
-from slipstream.core.jobs import (
+from slipstream.core.dag.dialects import Dialect
+from slipstream.core.dag.spec import DagSpec
+from slipstream.core.states import RunState, RunType
+from slipstream.protocol.jobs import (
     Code,
     FindPreviousRun,
     Program,
@@ -24,12 +26,10 @@ from slipstream.core.jobs import (
     TryInfo,
     XComValue,
 )
-from slipstream.core.spec import DagSpec
-from slipstream.core.states import RunState, RunType
-from slipstream.sdk.collect import collect
-from slipstream.sdk.describe import describe
-from slipstream.sdk.execution import execute
-from slipstream.sdk.graph import in_order
+from slipstream.sdk.authoring.graph import in_order
+from slipstream.sdk.parsing.collect import collect
+from slipstream.sdk.parsing.describe import describe
+from slipstream.sdk.runtime.execution import execute
 
 DATE = datetime(2024, 3, 10, 6, 30, tzinfo=UTC)
 CODE = Code(Program(file="dag.py", sources={}), "")

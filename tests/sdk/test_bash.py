@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from slipstream import DAG, BashOperator
-from slipstream.core import limits
+from slipstream.common import limits
 
 
 def bash(command, **options):

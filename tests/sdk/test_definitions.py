@@ -18,7 +18,7 @@ from slipstream import (
     cross_downstream,
     task,
 )
-from slipstream.core import limits
+from slipstream.common import limits
 from tests.sdk.rig import edges, spec_of
 
 

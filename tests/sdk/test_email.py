@@ -8,8 +8,8 @@ import pytest
 import trustme
 from aiosmtpd.smtp import AuthResult
 
-from slipstream.core.jobs import GetSetting, Reply
-from slipstream.sdk.email import build_mime_message, get_email_address_list, send_email
+from slipstream.protocol.jobs import GetSetting, Reply
+from slipstream.sdk.alerts.email import build_mime_message, get_email_address_list, send_email
 from slipstream.sdk.exceptions import AirflowException
 from tests.support.mailbox import mail_server
 

@@ -20,8 +20,8 @@ from slipstream import (
     get_current_context,
     task,
 )
-from slipstream.core.jobs import CallbackJob
-from slipstream.sdk.execution import run_callbacks
+from slipstream.protocol.jobs import CallbackJob
+from slipstream.sdk.runtime.execution import run_callbacks
 from tests.sdk.rig import CODE, run_info, try_info
 
 

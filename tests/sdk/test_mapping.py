@@ -4,12 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from slipstream import DAG, BaseOperator, BashOperator, get_current_context, task, task_group
-from slipstream.core import values
-from slipstream.core.jobs import PullItem, PullXComs, Reply, TaskJob, XComValue
-from slipstream.core.limits import MAP_LENGTH
-from slipstream.core.mapping import Combined, Expansion, measure, sources
-from slipstream.sdk import channel
-from slipstream.sdk.execution import execute
+from slipstream.common import values
+from slipstream.common.limits import MAP_LENGTH
+from slipstream.core.dag.mapping import Combined, Expansion, measure, sources
+from slipstream.protocol.jobs import PullItem, PullXComs, Reply, TaskJob, XComValue
+from slipstream.sdk.runtime import channel
+from slipstream.sdk.runtime.execution import execute
 from tests.sdk.rig import CODE, edges, run_info, spec_of, try_info
 
 

@@ -6,8 +6,8 @@ from datetime import datetime
 import pytest
 
 from slipstream import DAG, BashOperator, EmptyOperator, Param, task
-from slipstream.core.errors import InvalidError
-from slipstream.core.params import check_conf
+from slipstream.common.errors import InvalidError
+from slipstream.core.dag.params import check_conf
 from tests.sdk.rig import spec_of
 
 PARAMS = {

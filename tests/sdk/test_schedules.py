@@ -22,11 +22,22 @@ from slipstream import (
     PythonOperator,
     Timetable,
 )
-from slipstream.core.dialects import Choice, Dialect
-from slipstream.core.schedules import Between, Cron, Custom, Delta, Events, Every, Interval, Never, Once, Tick
+from slipstream.core.dag.dialects import Choice, Dialect
 from slipstream.core.states import RunState, RunType
 from slipstream.core.timetables import answer
-from slipstream.sdk.timetables import as_core
+from slipstream.core.timetables.schedules import (
+    Between,
+    Cron,
+    Custom,
+    Delta,
+    Events,
+    Every,
+    Interval,
+    Never,
+    Once,
+    Tick,
+)
+from slipstream.sdk.authoring.timetables import as_core
 from tests.sdk.rig import run_info, spec_of
 
 DAY = timedelta(days=1)

@@ -3,8 +3,8 @@ from textwrap import dedent
 
 import pytest
 
-from slipstream.core.jobs import DagFacts
 from slipstream.core.waits import ForFile, ForStates, ForTime
+from slipstream.protocol.jobs import DagFacts
 from tests.sdk import waiting_rig
 from tests.sdk.rig import DATE
 from tests.sdk.waiting_rig import NOW, returned, row
@@ -16,7 +16,7 @@ from datetime import UTC, datetime, time, timedelta
 import pendulum
 from slipstream import *
 from airflow.exceptions import AirflowFailException
-from slipstream.sdk.waiting import now
+from slipstream.sdk.runtime.waiting import now
 
 def throw(error):
     raise error

@@ -9,7 +9,7 @@ import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from slipstream.core import values
+from slipstream.common import values
 from slipstream.sdk.storage import ObjectStoragePath
 
 

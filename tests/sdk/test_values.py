@@ -16,8 +16,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slipstream.core import limits
-from slipstream.core.values import UnstorableError, decode, encode, plain
+from slipstream.common import limits
+from slipstream.common.values import UnstorableError, decode, encode, plain
 
 
 @dataclass(frozen=True)

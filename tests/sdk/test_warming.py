@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from slipstream import DAG, BashOperator
-from slipstream.sdk.execution import warm
+from slipstream.sdk.runtime.execution import warm
 
 PROBE = """
 import json, sys
 from pathlib import Path
 from slipstream import compat
-from slipstream.sdk import channel, execution
+from slipstream.sdk.runtime import channel, execution
 from tests.sdk.rig import Rig
 
 rig = Rig(Path(sys.argv[1]))

@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
-from slipstream.core import values
-from slipstream.core.jobs import (
+from slipstream.common import values
+from slipstream.core.waits import ForTrigger
+from slipstream.protocol.jobs import (
     AskPerson,
     FetchResume,
     FindDag,
@@ -17,9 +18,8 @@ from slipstream.core.jobs import (
     TaskJob,
     TryInfo,
 )
-from slipstream.core.waits import ForTrigger
-from slipstream.sdk import channel, waiting
-from slipstream.sdk.execution import execute
+from slipstream.sdk.runtime import channel, waiting
+from slipstream.sdk.runtime.execution import execute
 from tests.sdk.rig import CODE, DATE, Rig, run_info
 
 NOW = datetime(2024, 3, 11, 12, tzinfo=UTC)  # a Monday

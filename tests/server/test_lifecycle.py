@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from slipstream.store.cluster import data_folder
+from slipstream.store.cluster.private import data_folder
 from tests.support.server import NATIVE, PRELUDE, SLIPSTREAM, Server, family, free_port, is_alive, until
 
 LONG = """

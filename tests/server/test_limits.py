@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipstream.core import conf, limits
-from slipstream.core.limits import MB
+from slipstream.common import conf, limits
+from slipstream.common.limits import MB
 from tests.support.server import NATIVE, run_path, until
 
 IMPORTS = NATIVE + (

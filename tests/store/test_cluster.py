@@ -17,10 +17,10 @@ import asyncpg
 import pytest
 from structlog.testing import capture_logs
 
-from slipstream.core.errors import SlipstreamError
-from slipstream.store import cluster, cluster_move, cluster_programs
-from slipstream.store.cluster import data_folder, existing_cluster, private_cluster
-from slipstream.store.cluster_programs import Account, installed_versions
+from slipstream.common.errors import SlipstreamError
+from slipstream.store.cluster import move, private, programs
+from slipstream.store.cluster.private import data_folder, existing_cluster, private_cluster
+from slipstream.store.cluster.programs import Account, installed_versions
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 ORDINARY_UID = 1  # daemon, on every Unix
@@ -29,7 +29,7 @@ NAMELESS_UID = 54321
 # Holds a cluster until its input ends. It changes user last, since only root may be able to read this Python.
 SERVER = """
 import os, pathlib, select, signal, sys
-from slipstream.store.cluster import private_cluster
+from slipstream.store.cluster.private import private_cluster
 signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
 if uid := int(sys.argv[2]):
     os.setgroups([]); os.setgid(uid); os.setuid(uid)
@@ -195,7 +195,7 @@ def test_a_home_that_was_closed_later_still_opens(home):
 @pytest.fixture
 def outside(folder, home, monkeypatch):
     """The cluster of `home`, where earlier releases put root's."""
-    monkeypatch.setattr(cluster_move, "SYSTEM_FOLDER", folder)
+    monkeypatch.setattr(move, "SYSTEM_FOLDER", folder)
     with private_cluster(home) as url:
         remember(url)
     outside = (home / "postgres").rename(folder / "cluster-1")
@@ -234,7 +234,7 @@ def test_a_move_that_was_cut_short_is_finished(home, outside, was_copied):
 
 
 def test_a_deleted_socket_is_made_again_at_the_same_url(home, monkeypatch):
-    monkeypatch.setattr(cluster, "WATCH_SECONDS", 0.01)
+    monkeypatch.setattr(private, "WATCH_SECONDS", 0.01)
     with private_cluster(home) as url:
         remember(url)
         for lost in (socket_folder(url), socket_folder(url) / ".s.PGSQL.5432"):
@@ -304,7 +304,7 @@ def test_a_postmaster_that_outlived_its_server_is_adopted_and_then_stopped(home,
 
 
 def test_a_killed_postmaster_is_started_again_at_the_same_url(home, monkeypatch):
-    monkeypatch.setattr(cluster, "WATCH_SECONDS", 0.01)
+    monkeypatch.setattr(private, "WATCH_SECONDS", 0.01)
     with private_cluster(home) as url:
         remember(url)
         pid = postmaster_pid(home)
@@ -315,7 +315,7 @@ def test_a_killed_postmaster_is_started_again_at_the_same_url(home, monkeypatch)
 
 
 def test_a_postmaster_that_will_not_start_is_logged_once_and_tried_until_it_does(home, monkeypatch):
-    monkeypatch.setattr(cluster, "WATCH_SECONDS", 0.01)
+    monkeypatch.setattr(private, "WATCH_SECONDS", 0.01)
     with private_cluster(home) as url, capture_logs() as logged:
         settings, diary = data_folder(home) / "postgresql.conf", home / "postgres/postgres.log"
         good = settings.read_text()
@@ -428,7 +428,7 @@ def test_a_failed_start_gives_postgresqls_own_reason(home):
 def test_missing_postgresql_names_this_systems_command(folder, home, monkeypatch, manager, command):
     (folder / manager).touch(mode=0o755)
     monkeypatch.setenv("PATH", str(folder))
-    monkeypatch.setattr(cluster_programs, "PROGRAM_FOLDERS", ())
+    monkeypatch.setattr(programs, "PROGRAM_FOLDERS", ())
     with pytest.raises(SlipstreamError, match=command), private_cluster(home):
         pass
     assert not home.exists()

@@ -8,11 +8,11 @@ from contextlib import ExitStack
 import asyncpg
 import pytest
 
-from slipstream.core.errors import SlipstreamError
-from slipstream.store.backup import tables
-from slipstream.store.cluster import data_folder
-from slipstream.store.db import Database
-from slipstream.store.migrate import FOLDER
+from slipstream.common.errors import SlipstreamError
+from slipstream.store.cluster.private import data_folder
+from slipstream.store.maintenance.backup import tables
+from slipstream.store.postgres.db import Database
+from slipstream.store.postgres.migrate import FOLDER
 from tests.support.postgres import PASSWORD
 from tests.support.server import NATIVE, PRELUDE, Server, until
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from slipstream.store import attempts, decisions
-from slipstream.store.db import Database
-from slipstream.store.migrate import migrate
+from slipstream.store.engine import attempts, decisions
+from slipstream.store.postgres.db import Database
+from slipstream.store.postgres.migrate import migrate
 
 GROWING = {
     "run",
@@ -46,7 +46,7 @@ def statements():
     yield "outcomes", attempts.WRITE_OUTCOMES_IN_FULL
     for a, b, c, d in itertools.product((False, True), repeat=4):
         yield f"decisions {a, b, c, d}", decisions.statement(successes=a, xcoms=b, repeats=c, run_states=d)
-    for path in sorted(Path(attempts.__file__).parent.glob("*.py")):
+    for path in sorted(Path(attempts.__file__).parents[1].rglob("*.py")):
         nodes = list(ast.walk(ast.parse(path.read_text())))
         parts = {id(part) for node in nodes if isinstance(node, ast.JoinedStr) for part in node.values}
         for node in nodes:

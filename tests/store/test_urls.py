@@ -8,10 +8,10 @@ import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipstream.core.errors import SlipstreamError
-from slipstream.store.connection_parameters import targets_of
-from slipstream.store.db import Database
-from slipstream.store.url import read_url
+from slipstream.common.errors import SlipstreamError
+from slipstream.store.postgres.connection_parameters import targets_of
+from slipstream.store.postgres.db import Database
+from slipstream.store.postgres.url import read_url
 from tests.support.postgres import PASSWORD
 from tests.support.server import free_port
 

@@ -8,17 +8,19 @@ import os
 import asyncpg
 import pytest
 
-from slipstream.core.dialects import Dialect
-from slipstream.core.engine import Move, RunWrite, Success
-from slipstream.core.errors import SlipstreamError
-from slipstream.core.events import Change
-from slipstream.core.ids import job_id
-from slipstream.core.jobs import Outcome, Program, PushXCom
-from slipstream.core.spec import DagSpec
+from slipstream.common.errors import SlipstreamError
+from slipstream.common.ids import job_id
+from slipstream.core.dag.dialects import Dialect
+from slipstream.core.dag.spec import DagSpec
+from slipstream.core.scheduling.engine import Move, RunWrite, Success
 from slipstream.core.states import RunState, RunType, TaskState
-from slipstream.store import attempts, code, dags, decisions, edits, events, runs, xcoms
-from slipstream.store.db import Database, to_json
-from slipstream.store.migrate import migrate
+from slipstream.protocol.events import Change
+from slipstream.protocol.jobs import Outcome, Program, PushXCom
+from slipstream.store.engine import attempts, decisions, edits, runs
+from slipstream.store.postgres import events
+from slipstream.store.postgres.db import Database, to_json
+from slipstream.store.postgres.migrate import migrate
+from slipstream.store.tables import code, dags, xcoms
 from tests.core.engine_kit import NOON, task
 
 

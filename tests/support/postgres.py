@@ -15,7 +15,7 @@ from urllib.parse import quote
 import asyncpg
 import trustme
 
-from slipstream.store.cluster_programs import Account, installed_versions
+from slipstream.store.cluster.programs import Account, installed_versions
 from tests.support.server import free_port, until
 
 PASSWORD = "s3cret"

@@ -4,8 +4,9 @@ import os
 from datetime import UTC, datetime
 from functools import partial
 
-from slipstream.cli import main, server
+from slipstream.cli import main
+from slipstream.server import service
 
 offset = datetime.fromisoformat(os.environ["TEST_CLOCK"]) - datetime.now(UTC)
-server.connected = partial(server.connected, now=lambda: datetime.now(UTC) + offset)
+service.connected = partial(service.connected, now=lambda: datetime.now(UTC) + offset)
 main.main()

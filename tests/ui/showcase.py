@@ -4,7 +4,7 @@ import signal
 import tempfile
 from pathlib import Path
 
-from slipstream.store.cluster import private_cluster
+from slipstream.store.cluster.private import private_cluster
 from tests.support.server import PASSWORD, Server, until
 
 # Each try gets a likely length, and each run starts when it was due.

@@ -17,8 +17,8 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from slipstream.store.cluster import private_cluster
-from slipstream.store.cluster_programs import Account, installed_versions
+from slipstream.store.cluster.private import private_cluster
+from slipstream.store.cluster.programs import Account, installed_versions
 from tests.support.clocks import WallClock
 from tests.support.released import COMMIT, FIXTURE, SECRET, WAITING
 from tests.support.server import Server, run_path, until

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from slipstream.store.cipher import Cipher
+from slipstream.store.encryption.cipher import Cipher
 from tests.support import released
 from tests.support.backups import readable_in
 from tests.support.server import PASSWORD, Server, run_path, until

@@ -5,52 +5,34 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from slipstream.api import (
+from slipstream.api import v1
+from slipstream.api.admin import connections, pools, retention, variables, workers
+from slipstream.api.assets import assets
+from slipstream.api.auth import guard, logins, tokens, users
+from slipstream.api.dags import backfills, calendar, dags, definitions, markdown, reading
+from slipstream.api.framework import openapi, prefix, sockets
+from slipstream.api.framework.http import CONTEXT, respond
+from slipstream.api.framework.routing import Routes
+from slipstream.api.logs import logs
+from slipstream.api.monitoring import audit, events, metrics, monitor, overview
+from slipstream.api.runs import (
     approvals,
-    assets,
-    audit,
-    auth,
-    backfills,
-    calendar,
-    connections,
-    dags,
-    definitions,
-    events,
     grid,
     instances,
-    logins,
-    logs,
-    markdown,
     marking,
-    metrics,
-    monitor,
-    openapi,
-    overview,
-    pools,
-    prefix,
     progress,
-    reading,
     reruns,
-    retention,
     runs,
-    sockets,
-    tokens,
-    users,
-    v1,
-    variables,
     waiting,
     why,
-    workers,
     xcoms,
 )
-from slipstream.api.http import CONTEXT, respond
-from slipstream.api.routing import Routes
-from slipstream.core.errors import ConflictError, InvalidError, NotFoundError
-from slipstream.core.limits import REQUEST_BYTES
-from slipstream.core.words import storable
-from slipstream.scheduler.context import Context
+from slipstream.common.errors import ConflictError, InvalidError, NotFoundError
+from slipstream.common.limits import REQUEST_BYTES
+from slipstream.common.words import storable
 from slipstream.scheduler.service import Scheduler
-from slipstream.store.db import is_outage
+from slipstream.services.context import Context
+from slipstream.store.postgres.db import is_outage
 
 log = structlog.get_logger()
 
@@ -92,11 +74,11 @@ ROUTES = [route for module in _MODULES for route in module.routes]
 
 
 def make_app(context: Context, scheduler: Scheduler, pages: Routes) -> web.Application:
-    app = web.Application(middlewares=[_explain_errors, auth.require_login], client_max_size=REQUEST_BYTES)
+    app = web.Application(middlewares=[_explain_errors, guard.require_login], client_max_size=REQUEST_BYTES)
     app[CONTEXT] = context
     app[monitor.SCHEDULER_READY] = scheduler.ready
-    app[workers.RECEPTION] = scheduler.reception
-    auth.set_up(app)
+    app[workers.WORKER_API] = scheduler.worker_api
+    guard.set_up(app)
     app.add_routes([*ROUTES, *pages])
     for module in (sockets, waiting, events, logs, metrics, retention):
         module.set_up(app)

@@ -8,20 +8,24 @@ import msgspec
 from aiohttp import web
 from msgspec import UNSET
 
-from slipstream.api import dags, definitions, instances, logs, marking, monitor, paths, reruns, runs, xcoms
-from slipstream.api.dag_shapes import DagResponse
-from slipstream.api.etags import ETag
-from slipstream.api.http import JSON, TEXT, Int64, Model, Name, UpdateMask, preferred
-from slipstream.api.paging import Counted, Page
-from slipstream.api.paths import InstancePath, RunPath
-from slipstream.api.routing import Routes
-from slipstream.api.run_shapes import InstanceResponse, RunResponse
-from slipstream.core.errors import InvalidError
-from slipstream.core.roles import Role, User
+from slipstream.api.dags import dags, definitions
+from slipstream.api.dags.schemas import DagResponse
+from slipstream.api.framework import paths
+from slipstream.api.framework.etags import ETag
+from slipstream.api.framework.http import JSON, TEXT, Int64, Model, Name, UpdateMask, preferred
+from slipstream.api.framework.paging import Counted, Page
+from slipstream.api.framework.paths import InstancePath, RunPath
+from slipstream.api.framework.routing import Routes
+from slipstream.api.logs import logs
+from slipstream.api.monitoring import monitor
+from slipstream.api.runs import instances, marking, reruns, runs, xcoms
+from slipstream.api.runs.schemas import InstanceResponse, RunResponse
+from slipstream.common.errors import InvalidError
+from slipstream.common.roles import Role, User
 from slipstream.core.states import RunType
-from slipstream.scheduler.context import Context
-from slipstream.store import dag_listings, listings
-from slipstream.store.querying import Listing
+from slipstream.services.context import Context
+from slipstream.store.reads import dag_listings, listings
+from slipstream.store.reads.querying import Listing
 
 routes = Routes()
 DAG, RUN, INSTANCE = (path.replace("/v2/", "/v1/") for path in (paths.DAG, paths.RUN, paths.INSTANCE))

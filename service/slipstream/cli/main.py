@@ -5,32 +5,32 @@ import sys
 
 import click
 
-from slipstream.cli.lazy import LazyGroup, Listed
-from slipstream.core.errors import SlipstreamError, first_of
+from slipstream.cli.support.lazy import LazyGroup, Listed
+from slipstream.common.errors import SlipstreamError, first_of
 
 COMMANDS = [
-    Listed("answer", "answer", "Answer a task that waits for a person."),
-    Listed("assets", "assets", "List assets, and run the DAGs that make them."),
-    Listed("backfill", "backfills", "Run a DAG for a range of past dates."),
-    Listed("backfills", "backfills", "List, watch, pause or cancel backfills."),
-    Listed("check", "check", "Load DAG files, and report what will go wrong."),
-    Listed("completion", "completion", "Print the script that completes commands in a shell."),
-    Listed("connections", "connections", "Add, test, import and export connections."),
-    Listed("dags", "dags", "List, trigger and pause DAGs, and see their runs."),
-    Listed("db", "db", "Clean, back up and restore the database."),
-    Listed("pools", "pools", "Set, import and export pools."),
-    Listed("providers", "providers", "Manage Apache's provider packages."),
-    Listed("python", "python", "Run Python, with `import airflow` answered by Slipstream."),
-    Listed("run", "trial.run", "Run a DAG once, with no server set up."),
-    Listed("runs", "runs", "Rerun, mark or cancel a whole run."),
-    Listed("serve", "serve", "Run the scheduler and the API."),
-    Listed("tasks", "tasks", "See tasks' states and logs, rerun them, or mark them."),
-    Listed("tokens", "tokens", "Make, list and revoke API tokens."),
-    Listed("users", "users", "Manage who may log in, and their roles."),
-    Listed("variables", "variables", "Read, set, import and export variables."),
-    Listed("version", "version", "Print Slipstream's version."),
-    Listed("why", "why", "Say why something is not running, and what would free it."),
-    Listed("worker", "worker", "Run tasks for a server that uses Celery."),
+    Listed("answer", "cli.commands.answer", "Answer a task that waits for a person."),
+    Listed("assets", "cli.commands.assets", "List assets, and run the DAGs that make them."),
+    Listed("backfill", "cli.commands.backfills", "Run a DAG for a range of past dates."),
+    Listed("backfills", "cli.commands.backfills", "List, watch, pause or cancel backfills."),
+    Listed("check", "devtools.check", "Load DAG files, and report what will go wrong."),
+    Listed("completion", "cli.commands.completion", "Print the script that completes commands in a shell."),
+    Listed("connections", "cli.commands.connections", "Add, test, import and export connections."),
+    Listed("dags", "cli.commands.dags", "List, trigger and pause DAGs, and see their runs."),
+    Listed("db", "cli.commands.db", "Clean, back up and restore the database."),
+    Listed("pools", "cli.commands.pools", "Set, import and export pools."),
+    Listed("providers", "cli.commands.providers", "Manage Apache's provider packages."),
+    Listed("python", "cli.commands.python", "Run Python, with `import airflow` answered by Slipstream."),
+    Listed("run", "devtools.local_run.run", "Run a DAG once, with no server set up."),
+    Listed("runs", "cli.commands.runs", "Rerun, mark or cancel a whole run."),
+    Listed("serve", "cli.commands.serve", "Run the scheduler and the API."),
+    Listed("tasks", "cli.commands.tasks", "See tasks' states and logs, rerun them, or mark them."),
+    Listed("tokens", "cli.commands.tokens", "Make, list and revoke API tokens."),
+    Listed("users", "cli.commands.users", "Manage who may log in, and their roles."),
+    Listed("variables", "cli.commands.variables", "Read, set, import and export variables."),
+    Listed("version", "cli.commands.version", "Print Slipstream's version."),
+    Listed("why", "cli.commands.why", "Say why something is not running, and what would free it."),
+    Listed("worker", "cli.commands.worker", "Run tasks for a server that uses Celery."),
 ]
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from slipstream.compat import dropped
 from slipstream.compat.table import MODULES, ONLY_IN_AIRFLOW2, ONLY_IN_AIRFLOW3
-from slipstream.core.dialects import Choice, Dialect
-from slipstream.sdk.describe import IMPORTS_NATIVE, IMPORTS_SDK
+from slipstream.core.dag.dialects import Choice, Dialect
+from slipstream.sdk.parsing.describe import IMPORTS_NATIVE, IMPORTS_SDK
 
 _NATIVE_DAG = frozenset({"slipstream.DAG", "slipstream.dag", "slipstream.*"})
 # Airflow 2 still has the paths that providers' classes had before there were providers.

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from enum import StrEnum
 
-from slipstream.core.errors import InvalidError
-from slipstream.core.events import SCHEDULER
+from slipstream.common.errors import InvalidError
+from slipstream.protocol.events import SCHEDULER
 
 ADMIN = "admin"  # the first user, and the name under which a home's own commands act
 ANONYMOUS = "anonymous"  # the actor of a failed login

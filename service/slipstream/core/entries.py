@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from slipstream.core.events import Change, EventType, about
+from slipstream.protocol.events import Change, EventType, about
 
 T = TypeVar("T")
 # Is given those of the named entries that exist, and changes that in place. If it raises, nothing changes.

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
-from slipstream.core.dates import INSTANT
+from slipstream.common.dates import INSTANT
 
 Kind = Literal["logs", "runs", "events", "versions"]
 KINDS: tuple[Kind, ...] = get_args(Kind)

@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from slipstream.core.dialects import Dialect
-from slipstream.core.stations import ExecutorName
+from slipstream.core.dag.dialects import Dialect
+from slipstream.core.slot_groups import ExecutorName
 
 PLUGINS = ".plugins"  # the plugins folder's name in a version of the code; no hidden folder is part of one
 TEST_MODE_VARIABLE = "AIRFLOW_TEST_MODE"  # "True" for the context's `test_mode`

@@ -5,8 +5,8 @@ import hashlib
 import msgspec
 from msgspec.structs import replace
 
-from slipstream.core.jobs import Program
-from slipstream.core.spec import DagSpec
+from slipstream.core.dag.spec import DagSpec
+from slipstream.protocol.jobs import Program
 
 MOVING_START = (
     "start_date changes each time the file is executed. No run is made for a time before it, so runs "
@@ -20,7 +20,7 @@ def fingerprint(spec: DagSpec, program: Program) -> str:
     identity = (
         program.file,
         program.sources,
-        "given settings" if program.plain_given_settings else program.plain,
+        "given settings" if program.cacheable_given_settings else program.cacheable,
         spec.run_timeout,
         spec.callbacks,
         spec.fail_fast,

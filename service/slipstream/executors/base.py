@@ -4,11 +4,11 @@ from typing import NoReturn, Protocol
 
 from msgspec import Struct
 
-from slipstream.core.jobs import CallbackJob, Outcome, Reply, TaskJob
-from slipstream.core.wire import AnyCall
+from slipstream.protocol.jobs import CallbackJob, Outcome, Reply, TaskJob
+from slipstream.protocol.wire import AnyCall
 
 
-class Census(Struct, frozen=True):
+class SupervisorSnapshot(Struct, frozen=True):
     """What a supervisor holds. Jobs of earlier supervisors of its home that are not here are dead."""
 
     home: str  # stays the same for one home folder
@@ -32,7 +32,7 @@ class Executor(Protocol):
     async def run(self, server: Server) -> NoReturn:
         """Carry jobs, calls and results until cancelled. Running jobs outlive this."""
 
-    async def census(self) -> Census:
+    async def supervisor_snapshot(self) -> SupervisorSnapshot:
         """Wait until jobs can be run. The answer covers every job submitted before.
 
         Only the leader asks. What another server submits afterwards is not run.

@@ -12,9 +12,9 @@ import amqp
 import redis
 from kombu import Connection, Queue
 
-from slipstream.core.errors import SlipstreamError
-from slipstream.core.masking import MASK
-from slipstream.core.tls import STRICT_FORMAT
+from slipstream.common.errors import SlipstreamError
+from slipstream.common.masking import MASK
+from slipstream.common.tls import STRICT_FORMAT
 
 TASK = "slipstream.attempt"
 RETRY_SECONDS = 1

@@ -12,21 +12,21 @@ from kombu import Producer
 
 from slipstream.core.settings import Remote
 from slipstream.executors import broker
-from slipstream.executors.couriers import Desk, Parcel
+from slipstream.executors.remote_executor import ExecutorEvents, LaunchRequest
 
 _CHECK_SECONDS = 2
 _MOST_WAITING = 100_000  # what does not fit is offered again
 _BATCH = 64  # small, so that workers begin while the rest is written
 
 
-class CeleryCourier:
+class CeleryExecutor:
     def __init__(self, remote: Remote) -> None:
         self._url = remote.broker_url or ""
         self._waiting: dict[str, str] = {}  # the queues of attempts, in the order of sending
         self._changed = threading.Condition(threading.Lock())
         self._ended = threading.Event()
 
-    async def run(self, desk: Desk) -> NoReturn:
+    async def run(self, executor_events: ExecutorEvents) -> NoReturn:
         loop = asyncio.get_running_loop()
         verdicts: asyncio.Queue[str | None] = asyncio.Queue()
 
@@ -40,16 +40,16 @@ class CeleryCourier:
             told: str | None = ""
             while True:
                 if (why := await verdicts.get()) != told:
-                    desk.troubled(told := why)
+                    executor_events.troubled(told := why)
         finally:
             self._ended.set()
             with self._changed:
                 self._changed.notify()
 
-    def send(self, parcel: Parcel) -> None:
+    def send(self, launch_request: LaunchRequest) -> None:
         with self._changed:
             if len(self._waiting) < _MOST_WAITING:
-                self._waiting[parcel.attempt] = parcel.queue
+                self._waiting[launch_request.attempt] = launch_request.queue
                 self._changed.notify()
 
     def keep_only(self, attempts: Collection[str]) -> None:

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from slipstream.core.errors import SlipstreamError
-from slipstream.core.wire import LOCK_NAME, NO_ROOM, RUNNER_FOLDER, SOCKET_NAME, StopTasks, frame
+from slipstream.common.errors import SlipstreamError
+from slipstream.protocol.wire import LOCK_NAME, NO_ROOM, RUNNER_FOLDER, SOCKET_NAME, StopTasks, frame
 
 _LONGEST_SOCKET_PATH = 103  # on macOS; Linux allows 107
 _POLL_SECONDS = 0.005

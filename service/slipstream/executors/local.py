@@ -12,21 +12,21 @@ from typing import Any, NoReturn
 
 import structlog
 
-from slipstream.core import wire
-from slipstream.core.jobs import (
+from slipstream.common.masking import maskable, searchable, searchable_message
+from slipstream.executors.base import Server, SupervisorSnapshot
+from slipstream.executors.launcher import ErrorLog, SupervisorError, outdated_supervisor, reach_supervisor
+from slipstream.protocol import wire
+from slipstream.protocol.jobs import (
     Call,
     CallbackJob,
-    InquiryJob,
-    InquiryResult,
     Message,
     Outcome,
     Problem,
+    QueryJob,
+    QueryResult,
     TaskJob,
     file_of,
 )
-from slipstream.core.masking import maskable, searchable, searchable_message
-from slipstream.executors.base import Census, Server
-from slipstream.executors.launcher import ErrorLog, SupervisorError, outdated_supervisor, reach_supervisor
 
 log = structlog.get_logger()
 
@@ -68,7 +68,7 @@ class LocalExecutor:
         self._outdated_pid, self._has_reconnected = 0, asyncio.Event()
         # These futures get None when the connection is lost.
         self._rolls: deque[asyncio.Future[wire.Roll | None]] = deque()
-        self._questions: dict[str, asyncio.Future[InquiryResult | None]] = {}
+        self._questions: dict[str, asyncio.Future[QueryResult | None]] = {}
         self._observers: dict[str, Callable[[Call], None] | None] = {}
 
     async def run(self, server: Server) -> NoReturn:
@@ -102,9 +102,9 @@ class LocalExecutor:
                 os.kill(self._outdated_pid, signal.SIGKILL)
             await self._has_reconnected.wait()
 
-    async def census(self) -> Census:
+    async def supervisor_snapshot(self) -> SupervisorSnapshot:
         roll = await self._call_roll(wire.CallRoll())
-        return Census(roll.home, roll.supervisor, roll.jobs)
+        return SupervisorSnapshot(roll.home, roll.supervisor, roll.jobs)
 
     async def home(self) -> str:
         return (await self._call_roll(wire.CallRoll(leads=False))).home
@@ -128,7 +128,7 @@ class LocalExecutor:
     def lease(self, stop_at: float, kill_at: float) -> None:
         self._send(wire.Lease(stop_at=stop_at, kill_at=kill_at))
 
-    async def ask(self, job: InquiryJob, on_call: Callable[[Call], None] | None = None) -> InquiryResult:
+    async def ask(self, job: QueryJob, on_call: Callable[[Call], None] | None = None) -> QueryResult:
         """Run a job and wait for its result. Whatever goes wrong with it is a Problem.
 
         `on_call` sees each of its calls, before that is answered.

@@ -8,7 +8,7 @@ import resource
 import sys
 from contextlib import suppress
 
-from slipstream.runner.forking import import_lock_users
+from slipstream.runner.forkserver.forking import import_lock_users
 
 _LINK_FD = 3
 
@@ -40,16 +40,18 @@ def main(home: str, dags: str, cwd: str, open_files: str, role: str = "root") ->
 
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
 
-    from slipstream.runner import parent, process_pools, processes
+    from slipstream.runner import processes
+    from slipstream.runner.forkserver import server
+    from slipstream.runner.job import process_pools
 
     process_pools.set_up()
-    workspace = parent.open_workspace(_LINK_FD, dags, f"{home}/code")
+    workspace = server.open_workspace(_LINK_FD, dags, f"{home}/code")
     if role == "job":
-        parent.serve_one_job(workspace)
+        server.serve_one_job(workspace)
     # Every child inherits both, so they cost a task nothing.
     processes.take_mark()
     processes.go_first_when_memory_runs_out()
-    parent.serve_as_root(workspace, spawn_command)
+    server.serve_as_root(workspace, spawn_command)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from slipstream.core.wire import Exited
+from slipstream.protocol.wire import Exited
 
 LINUX = sys.platform == "linux"
 MARK = "SLIPSTREAM_RUNNER"  # in the environment of all that a home's supervisor starts

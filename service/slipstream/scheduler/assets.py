@@ -6,18 +6,19 @@ from typing import NoReturn
 
 import structlog
 
-from slipstream.core.assets import holds
-from slipstream.core.dag import Dag
-from slipstream.core.dialects import HABITS
-from slipstream.core.events import SCHEDULER
-from slipstream.core.jobs import Code, Problem, WatchJob
-from slipstream.core.schedules import Interval
+from slipstream.core.dag.assets import holds
+from slipstream.core.dag.dag import Dag
+from slipstream.core.dag.dialects import DIALECT_DEFAULTS
 from slipstream.core.states import RunType
-from slipstream.scheduler.context import Context
-from slipstream.store import assets, runs
-from slipstream.store.code import current_snapshot
-from slipstream.store.db import Session
-from slipstream.store.events import log_changes
+from slipstream.core.timetables.schedules import Interval
+from slipstream.protocol.events import SCHEDULER
+from slipstream.protocol.jobs import Code, Problem, WatchJob
+from slipstream.services.context import Context
+from slipstream.store.engine import runs
+from slipstream.store.postgres.db import Session
+from slipstream.store.postgres.events import log_changes
+from slipstream.store.tables import assets
+from slipstream.store.tables.code import current_snapshot
 
 log = structlog.get_logger()
 
@@ -34,7 +35,7 @@ async def run_on_assets(context: Context, session: Session, dag: Dag, now: datet
     if not (dag.spec.assets and pending and holds(dag.spec.assets, pending.keys)):
         return False
     graph = (await context.versions.get(session, dag.version)).graph
-    undated = HABITS[dag.dialect].undated_runs
+    undated = DIALECT_DEFAULTS[dag.dialect].undated_runs
     async with session.transaction():
         if not await assets.hold_events(session, dag.dag_id, pending.events):
             return False  # the removal is in the event log, and brings another visit

@@ -5,17 +5,19 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from slipstream.core import conf, jobs
-from slipstream.core.clearing import Clearing
-from slipstream.core.edits import Selection
-from slipstream.core.errors import ConflictError, SlipstreamError
-from slipstream.core.jobs import DagFacts, Reply
-from slipstream.core.spec import DagSpec
-from slipstream.core.wire import AnyCall, RememberSecrets
-from slipstream.scheduler import rerun
-from slipstream.scheduler.context import Context
-from slipstream.scheduler.trigger import Trigger, runnable_dag, trigger
-from slipstream.store import assets, dags, edits, files, history, questions, run_outputs, runs, xcoms
+from slipstream.actions import rerun
+from slipstream.actions.trigger import ManualRunRequest, runnable_dag, trigger
+from slipstream.common import conf
+from slipstream.common.errors import ConflictError, SlipstreamError
+from slipstream.core.dag.spec import DagSpec
+from slipstream.core.scheduling.clearing import Clearing
+from slipstream.core.scheduling.edits import Selection
+from slipstream.protocol import jobs
+from slipstream.protocol.jobs import DagFacts, Reply
+from slipstream.protocol.wire import AnyCall, RememberSecrets
+from slipstream.services.context import Context
+from slipstream.store.engine import edits, history, run_outputs, runs
+from slipstream.store.tables import assets, dags, files, questions, xcoms
 
 _ACTOR = "task"
 _PULLED_AT_ONCE = 32 << 20  # bytes, so that the server never holds all that a wide map has returned
@@ -105,7 +107,7 @@ async def _trigger_run(context: Context, job_id: str, call: jobs.TriggerRun) -> 
     if earlier and earlier["state"] in call.rejoins:
         await edits.claim_run(pool, earlier["id"], job_id)  # so that it is not pruned while this try waits
         return Reply(run=runs.run_info(earlier), rejoined=True)
-    wanted = Trigger(
+    wanted = ManualRunRequest(
         run_id=call.run_id,
         logical_date=call.logical_date,
         undated=call.logical_date is None,

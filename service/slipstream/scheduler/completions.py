@@ -8,16 +8,16 @@ import asyncpg
 import structlog
 from msgspec.structs import replace
 
-from slipstream.core.engine import is_plain_success
-from slipstream.core.errors import SlipstreamError
-from slipstream.core.jobs import Outcome, Reply
+from slipstream.common.errors import SlipstreamError
+from slipstream.core.scheduling.engine import is_fast_path_success
 from slipstream.core.waits import ForFile
-from slipstream.core.wire import AnyCall
+from slipstream.protocol.jobs import Outcome, Reply
+from slipstream.protocol.wire import AnyCall
 from slipstream.scheduler import calls
-from slipstream.scheduler.context import Context
-from slipstream.scheduler.successes import Successes
-from slipstream.store import attempts
-from slipstream.store.db import patiently
+from slipstream.scheduler.success_fast_path import Successes
+from slipstream.services.context import Context
+from slipstream.store.engine import attempts
+from slipstream.store.postgres.db import retry_on_outage
 
 log = structlog.get_logger()
 
@@ -43,7 +43,7 @@ class Completions:
         self._reconnected()
 
     async def finish(self, job_id: str, outcome: Outcome) -> None:
-        if self.successes and is_plain_success(outcome):
+        if self.successes and is_fast_path_success(outcome):
             await self._context.feed.caught_up()  # so that a pause which came first holds back the next task
             if await self.successes.commit(job_id, outcome):
                 return
@@ -73,7 +73,7 @@ class Completions:
                     item.committed.set_result(None)
 
     async def _write(self, outcomes: list[tuple[str, Outcome]]) -> None:
-        await patiently(
+        await retry_on_outage(
             "record outcomes", lambda: attempts.write_outcomes(self._pool, outcomes, self._context.now())
         )
 
@@ -87,7 +87,7 @@ class Completions:
 
     async def answer(self, job_id: str, call: AnyCall) -> Reply:
         try:
-            return await patiently("answer a task", lambda: calls.answer(self._context, job_id, call))
+            return await retry_on_outage("answer a task", lambda: calls.answer(self._context, job_id, call))
         except SlipstreamError as error:
             return Reply(refused=str(error))
         except _REFUSALS as error:

@@ -1,12 +1,12 @@
 """Looks up earlier runs for tasks that depend on the past, again whenever one of those changes."""
 
-from slipstream.core.engine import Engine
-from slipstream.core.events import Event
-from slipstream.core.past import obstacle
-from slipstream.core.run import Run
+from slipstream.core.scheduling.depends_on_past import obstacle
+from slipstream.core.scheduling.engine import Engine
+from slipstream.core.scheduling.run import Run
 from slipstream.core.states import FINISHED
-from slipstream.store import history
-from slipstream.store.db import Session
+from slipstream.protocol.events import Event
+from slipstream.store.engine import history
+from slipstream.store.postgres.db import Session
 
 
 class History:

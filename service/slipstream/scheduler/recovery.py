@@ -5,14 +5,14 @@ from datetime import timedelta
 
 import structlog
 
-from slipstream.core.engine import Engine, task_job
-from slipstream.core.jobs import Outcome
+from slipstream.core.scheduling.engine import Engine, task_job
 from slipstream.core.waits import ForTrigger
-from slipstream.executors.base import Census
-from slipstream.scheduler import home_files
-from slipstream.scheduler.context import Context
-from slipstream.store import attempts, callbacks
-from slipstream.store.db import Session
+from slipstream.executors.base import SupervisorSnapshot
+from slipstream.protocol.jobs import Outcome
+from slipstream.services import home_files
+from slipstream.services.context import Context
+from slipstream.store.engine import attempts, callbacks
+from slipstream.store.postgres.db import Session
 
 log = structlog.get_logger()
 
@@ -20,8 +20,10 @@ HOME_LEASE = timedelta(seconds=60)
 _WATCH_AGAIN = Outcome(state="waiting", wait=ForTrigger(about="its trigger"))
 
 
-async def reconcile(context: Context, session: Session, engine: Engine, census: Census) -> None:
-    """`census` must be older than this read and newer than every submit.
+async def reconcile(
+    context: Context, session: Session, engine: Engine, supervisor_snapshot: SupervisorSnapshot
+) -> None:
+    """`supervisor_snapshot` must be older than this read and newer than every submit.
 
     A supervisor forgets a job only after its outcome is committed. So a live attempt that its own
     supervisor does not know never reached it, and can be sent again without running twice.
@@ -30,16 +32,16 @@ async def reconcile(context: Context, session: Session, engine: Engine, census: 
     for attempt in (all_live := await attempts.live_attempts(session, HOME_LEASE)):
         run = engine.runs.get(attempt.run)
         live = run.attempts.get(attempt.id) if run else None
-        if attempt.id in census.jobs:
+        if attempt.id in supervisor_snapshot.jobs:
             if attempt.overruled:
                 context.runner.stop(attempt.id, attempt.overruled)
-        elif attempt.supervisor == census.supervisor and not attempt.overruled:
+        elif attempt.supervisor == supervisor_snapshot.supervisor and not attempt.overruled:
             if run and live and live.instance:
                 context.runner.submit(task_job(run, live.instance, attempt.id))
-        elif attempt.home == census.home or attempt.home_is_silent:
+        elif attempt.home == supervisor_snapshot.home or attempt.home_is_silent:
             cause = (
                 "its supervisor or host died"
-                if attempt.home == census.home
+                if attempt.home == supervisor_snapshot.home
                 else "the server that ran it is gone"
             )
             failure = Outcome(state="failed", error=f"lost: {cause}")
@@ -51,6 +53,6 @@ async def reconcile(context: Context, session: Session, engine: Engine, census: 
         log.warning("attempts were lost", count=len(lost))
         await asyncio.to_thread(home_files.end_logs, context.settings.home, last_words, context.now())
         await attempts.write_outcomes(session, lost, context.now())
-    await callbacks.release_callbacks(session, keep=census.jobs)
-    if not (all_live or census.jobs):
+    await callbacks.release_callbacks(session, keep=supervisor_snapshot.jobs)
+    if not (all_live or supervisor_snapshot.jobs):
         await context.runner.renew()

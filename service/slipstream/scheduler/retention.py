@@ -11,16 +11,16 @@ from typing import NoReturn
 
 import structlog
 
+from slipstream.actions.cleaning import Place, clean_some, then_resting
+from slipstream.actions.deleting import remove_discarded_logs
 from slipstream.core.retention import Cleaning, Item, Kind
 from slipstream.core.settings import Settings
-from slipstream.core.wire import RUNNER_FOLDER
-from slipstream.scheduler import home_files
-from slipstream.scheduler.cleaning import Place, clean_some, then_resting
-from slipstream.scheduler.context import Context
-from slipstream.scheduler.deleting import remove_discarded_logs
+from slipstream.protocol.wire import RUNNER_FOLDER
 from slipstream.scheduler.secret_pruning import prune_secrets
-from slipstream.store import retention, sizes, unused_code
-from slipstream.store.db import patiently
+from slipstream.services import home_files
+from slipstream.services.context import Context
+from slipstream.store.maintenance import retention, sizes, unused_code
+from slipstream.store.postgres.db import retry_on_outage
 
 log = structlog.get_logger()
 
@@ -68,7 +68,7 @@ class Housekeeping:
         while True:
             period, chore = first = min(due, key=due.__getitem__)
             await asyncio.sleep(due[first] - time.monotonic())
-            await patiently("keep house", chore)
+            await retry_on_outage("keep house", chore)
             due[first] = time.monotonic() + period.total_seconds()
 
     async def prune(self) -> None:

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from datetime import timedelta
 
-from slipstream.core.masking import Masker, searchable
-from slipstream.scheduler.cleaning import then_resting
-from slipstream.scheduler.context import Context
-from slipstream.store import files, remembered_secrets
-from slipstream.store.sealed import settings_and_waits
-from slipstream.store.secrets import take_turn_to_write
+from slipstream.actions.cleaning import then_resting
+from slipstream.common.masking import Masker, searchable
+from slipstream.services.context import Context
+from slipstream.store.encryption.sealed import settings_and_waits
+from slipstream.store.tables import files, remembered_secrets
+from slipstream.store.tables.secrets import take_turn_to_write
 
 # A search reads all of history, so it waits until a secret has been unused for a week. It then settles all
 # but the last day's, which may still be on their way into an XCom.

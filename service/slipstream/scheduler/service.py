@@ -9,17 +9,17 @@ from typing import NoReturn
 
 import structlog
 
-from slipstream.scheduler.clock import Clock
+from slipstream.dag_processing.folder import Folder
 from slipstream.scheduler.completions import Completions
-from slipstream.scheduler.context import Context
-from slipstream.scheduler.folder import Folder
-from slipstream.scheduler.reception import Reception
+from slipstream.scheduler.leader_loop import LeaderLoop
+from slipstream.scheduler.remote.worker_api import WorkerApi
 from slipstream.scheduler.retention import Housekeeping
-from slipstream.scheduler.term import Term
-from slipstream.store import attempts, leadership
-from slipstream.store.db import OUTAGES, Session, heed_cancellation, patiently
-from slipstream.store.decisions import OutOfStepError
-from slipstream.store.events import POLL_SECONDS
+from slipstream.services.clock import Clock
+from slipstream.services.context import Context
+from slipstream.store.engine import attempts, leadership
+from slipstream.store.engine.decisions import OutOfStepError
+from slipstream.store.postgres.db import OUTAGES, Session, heed_cancellation, retry_on_outage
+from slipstream.store.postgres.events import POLL_SECONDS
 
 log = structlog.get_logger()
 
@@ -33,12 +33,12 @@ class Scheduler:
     def __init__(self, context: Context, prepare: Callable[[], Awaitable[None]] | None = None) -> None:
         """`prepare` supplies the DAGs before it leads. Without that, it follows the DAG folder."""
         self._context, self._prepare = context, prepare
-        self._term: Term | None = None
+        self._leader_loop: LeaderLoop | None = None
         self._stopping = False
         self._idle_seconds = 0 if prepare else IDLE_SECONDS  # no limit, where nobody could take over
         self._cpu_at_beat = time.process_time()
         self._completions = Completions(context, self._executor_reconnected)
-        self.reception = Reception(context, self._completions)
+        self.worker_api = WorkerApi(context, self._completions)
         self.ready = asyncio.Event()  # it has beaten, or found that another server leads
 
     async def run(self) -> NoReturn:
@@ -48,7 +48,7 @@ class Scheduler:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(context.runner.run(self._completions))
                 tasks.create_task(self._completions.run())
-                tasks.create_task(self.reception.run())
+                tasks.create_task(self.worker_api.run())
                 tasks.create_task(context.feed.run())
                 tasks.create_task(self._do_chores(clock))
                 if self._prepare:
@@ -59,18 +59,18 @@ class Scheduler:
     async def drain(self) -> None:
         """Start nothing new, and give running tasks their grace period."""
         self._stopping = True
-        if term := self._term:
-            term.drain()
+        if leader_loop := self._leader_loop:
+            leader_loop.drain()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(term.drained.wait(), self._context.settings.grace_seconds)
+                await asyncio.wait_for(leader_loop.drained.wait(), self._context.settings.grace_seconds)
 
     def _executor_reconnected(self) -> None:
-        if self._term:
-            self._term.executor_reconnected()
+        if self._leader_loop:
+            self._leader_loop.executor_reconnected()
 
     async def _lead_when_possible(self, clock: Clock) -> NoReturn:
         while True:
-            session = await patiently(
+            session = await retry_on_outage(
                 "lead", lambda: leadership.leader_session(self._context.database, self._idle_seconds)
             )
             try:
@@ -82,7 +82,7 @@ class Scheduler:
                 if time.process_time() - self._cpu_at_beat > self._idle_seconds / 3:
                     self._idle_seconds = min(3 * self._idle_seconds, IDLE_SECONDS_AT_MOST)
             finally:
-                self._term = None
+                self._leader_loop = None
                 session.terminate()
             heed_cancellation()
             await asyncio.sleep(ELECTION_SECONDS)
@@ -97,13 +97,13 @@ class Scheduler:
 
     async def _lead(self, session: Session, clock: Clock) -> None:
         async with asyncio.TaskGroup() as tasks:
-            self._term = Term(self._context, session, clock, tasks)
-            self._completions.successes = self._term.successes
+            self._leader_loop = LeaderLoop(self._context, session, clock, tasks)
+            self._completions.successes = self._leader_loop.successes
             if not self._prepare:
                 tasks.create_task(Folder(self._context, session, clock, tasks).run())
                 tasks.create_task(Housekeeping(self._context).run())
             self._cpu_at_beat = time.process_time()
-            await self._term.run(beaten=self._beaten)
+            await self._leader_loop.run(beaten=self._beaten)
 
     def _beaten(self) -> None:
         self._cpu_at_beat = time.process_time()
@@ -120,5 +120,5 @@ class Scheduler:
         with clock.every(CHORE_SECONDS, due.set):
             while True:
                 due.clear()
-                await patiently("do chores", chores)
+                await retry_on_outage("do chores", chores)
                 await due.wait()

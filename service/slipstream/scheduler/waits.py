@@ -5,15 +5,16 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, NoReturn
 
-from slipstream.core.disk import matches_a_file
-from slipstream.core.engine import Engine
-from slipstream.core.events import Event
-from slipstream.core.instances import Instance
-from slipstream.core.run import Run
-from slipstream.core.stations import LOCAL
+from slipstream.common.disk import matches_a_file
+from slipstream.core.scheduling.engine import Engine
+from slipstream.core.scheduling.instances import Instance
+from slipstream.core.scheduling.run import Run
+from slipstream.core.slot_groups import LOCAL
 from slipstream.core.waits import ForAnswer, ForFile, ForStates, StateQuery, Wait
-from slipstream.store import history, questions
-from slipstream.store.db import Session
+from slipstream.protocol.events import Event
+from slipstream.store.engine import history
+from slipstream.store.postgres.db import Session
+from slipstream.store.tables import questions
 
 CHECKS_PER_TURN = 100
 FILE_SECONDS = 0.25  # the shortest time between two looks for a file
@@ -107,8 +108,8 @@ class Waits:
 
     def _found(self, due: dict[_Waiter, ForFile]) -> list[_Waiter]:
         """A task that runs on another host has to look there for itself."""
-        station_of = self._engine.dispatcher.station_of
-        return [w for w, wait in due.items() if station_of(w.instance.task) != LOCAL or self._exists(wait)]
+        slot_group_of = self._engine.dispatcher.slot_group_of
+        return [w for w, wait in due.items() if slot_group_of(w.instance.task) != LOCAL or self._exists(wait)]
 
     def _exists(self, wait: ForFile) -> bool:
         try:

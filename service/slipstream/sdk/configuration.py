@@ -8,12 +8,12 @@ from importlib import import_module
 from itertools import chain
 from typing import Any
 
-from slipstream.core import airflow_config
-from slipstream.core.airflow_config import Sections, variable_name
+from slipstream.common import airflow_config
+from slipstream.common.airflow_config import Sections, variable_name
 from slipstream.sdk.basics import NOTSET
 from slipstream.sdk.exceptions import AirflowConfigException
-from slipstream.sdk.masking import hide
 from slipstream.sdk.providers.manager import config_defaults
+from slipstream.sdk.runtime.masking import hide
 
 _TRUTHS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 _KUBERNETES = "kubernetes_executor", "kubernetes"  # one section, which Airflow 2 knows by both names

@@ -5,15 +5,15 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from slipstream.core import connections
-from slipstream.core.airflow_config import CONNECTION_PREFIX
-from slipstream.core.jobs import GetSetting
-from slipstream.sdk import instances
+from slipstream.common import connections
+from slipstream.common.airflow_config import CONNECTION_PREFIX
+from slipstream.protocol.jobs import GetSetting
 from slipstream.sdk.basics import LoggingMixin
 from slipstream.sdk.exceptions import AirflowException, AirflowNotFoundException
 from slipstream.sdk.helpers import import_string
-from slipstream.sdk.masking import hide
 from slipstream.sdk.providers import manager
+from slipstream.sdk.runtime import instances
+from slipstream.sdk.runtime.masking import hide
 
 # Most other types of connection have their provider's name.
 _PROVIDERS_BY_TYPE = {

@@ -163,4 +163,4 @@ def __getattr__(name: str) -> Any:
     """These two are defined beside the code for waiting, which imports this module."""
     if name not in _OF_WAITING:
         raise AttributeError(name)
-    return getattr(import_module("slipstream.sdk.waiting"), name)
+    return getattr(import_module("slipstream.sdk.runtime.waiting"), name)

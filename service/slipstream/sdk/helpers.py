@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, TypeVar
 
-from slipstream.core import limits
-from slipstream.sdk import checks
+from slipstream.common import limits
+from slipstream.sdk.authoring import checks
 from slipstream.sdk.basics import NOTSET
 
 _Item = TypeVar("_Item")

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
-from slipstream.core import values
-from slipstream.core.param_types import holds_whole_float, with_integers
-from slipstream.core.params import MISSING, constrains, problem_with
-from slipstream.core.words import storable
+from slipstream.common import values
+from slipstream.common.words import storable
+from slipstream.core.dag.param_types import holds_whole_float, with_integers
+from slipstream.core.dag.params import MISSING, constrains, problem_with
 from slipstream.sdk.basics import NOTSET
 from slipstream.sdk.exceptions import ParamValidationError
-from slipstream.sdk.templating import Resolvable
+from slipstream.sdk.templating.rendering import Resolvable
 
 
 class Param:

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from slipstream.core.errors import SlipstreamError
+from slipstream.common.errors import SlipstreamError
 
 
 def for_uv() -> tuple[list[str], dict[str, str]]:

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from slipstream.sdk import dates
+from slipstream.sdk.authoring import dates
 from slipstream.sdk.configuration import conf, get_airflow_home
-from slipstream.sdk.orm import Session
+from slipstream.sdk.models.orm import Session
 
 SASession = Session
 

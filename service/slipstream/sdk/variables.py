@@ -4,13 +4,13 @@ import json
 import os
 from typing import Any
 
-from slipstream.core.airflow_config import VARIABLE_PREFIX, secrets_of_variable
-from slipstream.core.jobs import GetSetting, SetVariable
-from slipstream.sdk import instances
+from slipstream.common.airflow_config import VARIABLE_PREFIX, secrets_of_variable
+from slipstream.protocol.jobs import GetSetting, SetVariable
 from slipstream.sdk.basics import NOTSET
 from slipstream.sdk.exceptions import AirflowRuntimeError
-from slipstream.sdk.masking import hide_of_variable
-from slipstream.sdk.reporting import say
+from slipstream.sdk.runtime import instances
+from slipstream.sdk.runtime.masking import hide_of_variable
+from slipstream.sdk.runtime.reporting import say
 
 
 class VariableNotFound(AirflowRuntimeError, KeyError):

@@ -12,14 +12,14 @@ from typing import Any, ClassVar, NamedTuple
 
 from slipstream.compat.evidence import shown
 from slipstream.core.settings import Settings
-from slipstream.runner.importer import module_name_of
-from slipstream.sdk import scope
+from slipstream.runner.job.importer import module_name_of
+from slipstream.sdk.authoring import scope
+from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.basics import LoggingMixin
-from slipstream.sdk.collect import collect
-from slipstream.sdk.dag import DAG
-from slipstream.sdk.describe import describe
 from slipstream.sdk.exceptions import AirflowDagDuplicatedIdException
-from slipstream.sdk.reporting import account_in_full
+from slipstream.sdk.parsing.collect import collect
+from slipstream.sdk.parsing.describe import describe
+from slipstream.sdk.runtime.reporting import account_in_full
 from slipstream.sdk.unsupported import UnsupportedError, refusal
 from slipstream.testing.setup import dags_folder, make_importable
 
@@ -50,7 +50,7 @@ class DagBag(LoggingMixin):
         bundle_path: _Place = None,
         bundle_name: str | None = None,
     ) -> None:
-        from slipstream.sdk.trying import outside_a_run
+        from slipstream.sdk.local_run.dag_test import outside_a_run
 
         outside_a_run("DagBag")
         for name, value in (
@@ -114,7 +114,7 @@ class DagBag(LoggingMixin):
         self, filepath: _Place, only_if_updated: bool = True, safe_mode: bool = True
     ) -> list[DAG]:
         """The file's DAGs. What goes wrong is kept in `import_errors`."""
-        from slipstream.scheduler.scan import mentions_dags
+        from slipstream.dag_processing.scan import mentions_dags
 
         if filepath is None or not os.path.isfile(filepath):
             return []
@@ -156,7 +156,7 @@ class DagBag(LoggingMixin):
 
 def _files_in(folder: Path, *, safe_mode: bool) -> list[Path]:
     """By the server's own rules. They are imported late, since DAG files import this module too."""
-    from slipstream.scheduler.scan import scan
+    from slipstream.dag_processing.scan import scan
 
     syntax: Any = os.environ.get("SLIPSTREAM_IGNORE_SYNTAX") or os.environ.get(
         "AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX"

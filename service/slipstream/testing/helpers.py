@@ -1,6 +1,6 @@
 """The functions of Airflow's that test suites call."""
 
-from slipstream.sdk.dag import DAG
+from slipstream.sdk.authoring.dag import DAG
 
 
 def check_cycle(dag: DAG) -> None:
@@ -9,13 +9,13 @@ def check_cycle(dag: DAG) -> None:
 
 def prepare_database(*_args: object, **_kwargs: object) -> None:
     """`initdb` and `upgradedb`. Nothing needs preparing: each `dag.test()` makes a database of its own."""
-    from slipstream.sdk.trying import outside_a_run
+    from slipstream.sdk.local_run.dag_test import outside_a_run
 
     outside_a_run("setting up Airflow's database")
 
 
 def resetdb(*_args: object, **_kwargs: object) -> None:
     """Forget the variables that have been set."""
-    from slipstream.sdk.trying import outside_a_run
+    from slipstream.sdk.local_run.dag_test import outside_a_run
 
     outside_a_run("resetdb").settings.clear()

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from slipstream import compat
-from slipstream.core import airflow_config
-from slipstream.core.disk import plugins_folder
+from slipstream.common import airflow_config
+from slipstream.common.disk import plugins_folder
 
 
 def stand_in_for_airflow() -> None:

@@ -4,13 +4,16 @@ from html import escape
 
 from aiohttp import web
 
-from slipstream.api import auth, http, logs, monitor
-from slipstream.api.proxies import link
-from slipstream.api.routing import Routes
-from slipstream.core.errors import NotFoundError
-from slipstream.scheduler.context import Context
-from slipstream.store.db import is_outage
-from slipstream.store.events import last_event_id
+from slipstream.api.auth import guard
+from slipstream.api.framework import http
+from slipstream.api.framework.proxies import link
+from slipstream.api.framework.routing import Routes
+from slipstream.api.logs import logs
+from slipstream.api.monitoring import monitor
+from slipstream.common.errors import NotFoundError
+from slipstream.services.context import Context
+from slipstream.store.postgres.db import is_outage
+from slipstream.store.postgres.events import last_event_id
 from slipstream.ui import files
 
 routes = Routes()
@@ -66,7 +69,7 @@ async def page(request: web.Request, context: Context) -> web.Response:
     bundle, headers = files.bundle(), {"Content-Security-Policy": _POLICY}
     static = escape(link(request, f"/static/{bundle.digest}"))
     try:
-        login = await auth.identify(request)
+        login = await guard.identify(request)
         last_event = login and await last_event_id(context.database.api)
     except Exception as error:
         if not is_outage(error):

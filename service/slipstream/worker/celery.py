@@ -21,9 +21,9 @@ from celery.exceptions import Reject
 from celery.loaders.base import BaseLoader
 from celery.worker.consumer import Consumer
 
-from slipstream.core.ids import JOB_ID_PATTERN
+from slipstream.common.ids import JOB_ID_PATTERN
 from slipstream.executors import broker
-from slipstream.worker.intake import Bench
+from slipstream.worker.intake import AttemptSink
 
 log = structlog.get_logger()
 
@@ -37,8 +37,8 @@ class CeleryIntake:
     def __init__(self, broker_url: str, queues: Sequence[str]) -> None:
         self._url, self._queues = broker_url, queues
 
-    async def run(self, bench: Bench) -> NoReturn:
-        hatch = _Hatch(bench)
+    async def run(self, attempt_sink: AttemptSink) -> NoReturn:
+        hatch = _Hatch(attempt_sink)
         ended: Future[None] = Future()
         ended.set_running_or_notify_cancel()
 
@@ -65,14 +65,14 @@ class CeleryIntake:
 class _Hatch:
     """Between Celery's thread and the bench's event loop."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench, self._loop = bench, asyncio.get_running_loop()
+    def __init__(self, attempt_sink: AttemptSink) -> None:
+        self._attempt_sink, self._loop = attempt_sink, asyncio.get_running_loop()
         self._filled = asyncio.Event()
         self.room, self.closed = threading.Event(), threading.Event()
 
     async def tend(self) -> NoReturn:
         while True:
-            await self._bench.room()
+            await self._attempt_sink.room()
             self._filled.clear()
             self.room.set()
             await self._filled.wait()
@@ -90,9 +90,9 @@ class _Hatch:
     async def _offer(self, attempt: str) -> bool:
         if self.closed.is_set():
             return False
-        if taken := self._bench.has_room():
-            self._bench.take(attempt)
-        if not self._bench.has_room():
+        if taken := self._attempt_sink.has_room():
+            self._attempt_sink.take(attempt)
+        if not self._attempt_sink.has_room():
             self.room.clear()
             self._filled.set()
         return taken

@@ -3,7 +3,7 @@
 from typing import NoReturn, Protocol
 
 
-class Bench(Protocol):
+class AttemptSink(Protocol):
     """A worker's slots. Call it on its event loop."""
 
     async def room(self) -> None:
@@ -19,5 +19,5 @@ class Bench(Protocol):
 
 
 class Intake(Protocol):
-    async def run(self, bench: Bench) -> NoReturn:
+    async def run(self, attempt_sink: AttemptSink) -> NoReturn:
         """Until cancelled, which is how a drain begins. It outlasts any failure of its engine."""

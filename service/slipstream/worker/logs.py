@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 from pathlib import Path
 
-from slipstream.core import remote
-from slipstream.core.ids import log_path
+from slipstream.common.ids import log_path
+from slipstream.protocol import remote
 from slipstream.worker.uplink import TooLargeError, Uplink
 
 PIECE_BYTES = 1 << 19  # many proxies take no more than 1 MB

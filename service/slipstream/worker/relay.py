@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from slipstream.core import remote
-from slipstream.core.jobs import Outcome, Reply, TaskJob
-from slipstream.core.wire import AnyCall
 from slipstream.executors.local import LocalExecutor
+from slipstream.protocol import remote
+from slipstream.protocol.jobs import Outcome, Reply, TaskJob
+from slipstream.protocol.wire import AnyCall
 from slipstream.worker.logs import LogCopy
 from slipstream.worker.uplink import TooLargeError, Uplink
 from slipstream.worker.versions import Versions
@@ -27,7 +27,7 @@ from slipstream.worker.versions import Versions
 RETRY_SECONDS = 0.3
 
 
-class Post(NamedTuple):
+class WorkerSettings(NamedTuple):
     """What a worker was started with."""
 
     home: Path
@@ -51,23 +51,29 @@ class RelieveError(Exception):
 
 class Relay:
     def __init__(
-        self, post: Post, uplink: Uplink, welcome: remote.Welcome, changed: Callable[["Relay"], None]
+        self,
+        settings: WorkerSettings,
+        uplink: Uplink,
+        worker_config: remote.WorkerConfig,
+        changed: Callable[["Relay"], None],
     ) -> None:
-        self._post, self._uplink, self._changed = post, uplink, changed
-        self._lease = welcome.lease_seconds
-        self._versions = Versions(post.home)
+        self._settings, self._uplink, self._changed = settings, uplink, changed
+        self._lease = worker_config.lease_seconds
+        self._versions = Versions(settings.home)
         # The secrets that the server has found in the reply or the job that the executor is being handed.
         self._told: list[str] = []
-        environment = {os.fsdecode(name): os.fsdecode(text) for name, text in welcome.environment.items()}
+        environment = {
+            os.fsdecode(name): os.fsdecode(text) for name, text in worker_config.environment.items()
+        }
         self._local = LocalExecutor(
-            post.home,
-            post.home / "versions" / "none",
-            environment | dict(post.environment),
-            post.slots,
-            [*welcome.secrets, *post.secrets],
+            settings.home,
+            settings.home / "versions" / "none",
+            environment | dict(settings.environment),
+            settings.slots,
+            [*worker_config.secrets, *settings.secrets],
             lambda _: self._told,
         )
-        self._has_census = asyncio.Event()
+        self._has_supervisor_snapshot = asyncio.Event()
         self._leased_until = 0.0
         self._lapses = 0
         self._is_draining = False
@@ -77,11 +83,14 @@ class Relay:
         async with asyncio.TaskGroup() as self._tasks:
             try:
                 self._tasks.create_task(self._local.run(self))
-                census = await self._local.census()
-                self._id, self._supervisor = f"{socket.gethostname()}/{census.home}", census.supervisor
-                for attempt in census.jobs:
+                supervisor_snapshot = await self._local.supervisor_snapshot()
+                self._id, self._supervisor = (
+                    f"{socket.gethostname()}/{supervisor_snapshot.home}",
+                    supervisor_snapshot.supervisor,
+                )
+                for attempt in supervisor_snapshot.jobs:
                     self._hold(attempt).started_at = 0
-                self._has_census.set()
+                self._has_supervisor_snapshot.set()
                 await self._keep_leased()
             finally:
                 self._leased_until = 0
@@ -93,7 +102,7 @@ class Relay:
         return time.monotonic() < self._leased_until
 
     def has_room(self) -> bool:
-        return self.is_leased and len(self.held) < self._post.slots and not self._is_draining
+        return self.is_leased and len(self.held) < self._settings.slots and not self._is_draining
 
     def take(self, attempt: str) -> None:
         if attempt not in self.held:
@@ -116,7 +125,7 @@ class Relay:
     # What the executor calls.
 
     async def finish(self, job_id: str, outcome: Outcome) -> None:
-        await self._has_census.wait()
+        await self._has_supervisor_snapshot.wait()
         held = self.held.get(job_id) or self._hold(job_id)
         try:
             await self._hand_in(job_id, held.log, outcome)
@@ -126,7 +135,7 @@ class Relay:
         self._release(job_id)
 
     async def answer(self, job_id: str, call: AnyCall) -> Reply:
-        await self._has_census.wait()
+        await self._has_supervisor_snapshot.wait()
         try:
             told = await self._uplink.ask(remote.Ask(worker=self._id, attempt=job_id, call=call), remote.Told)
         except TooLargeError as error:
@@ -143,7 +152,7 @@ class Relay:
         self._tasks.create_task(work)
 
     def _hold(self, attempt: str) -> _Held:
-        self.held[attempt] = _Held(LogCopy(self._uplink, self._post.home, self._id, attempt))
+        self.held[attempt] = _Held(LogCopy(self._uplink, self._settings.home, self._id, attempt))
         return self.held[attempt]
 
     def _release(self, attempt: str) -> None:
@@ -153,7 +162,7 @@ class Relay:
             self._changed(self)
 
     def _remove_stray_logs(self) -> None:
-        for path in set(self._post.home.glob("logs/*/*.log")) - {
+        for path in set(self._settings.home.glob("logs/*/*.log")) - {
             held.log.path for held in self.held.values()
         }:
             path.unlink()
@@ -219,8 +228,8 @@ class Relay:
         return remote.Renew(
             worker=self._id,
             name=socket.gethostname(),
-            queues=self._post.queues,
-            slots=len(self.held) if self._is_draining else self._post.slots,
+            queues=self._settings.queues,
+            slots=len(self.held) if self._is_draining else self._settings.slots,
             is_draining=self._is_draining,
             stopping=frozenset(attempt for attempt, held in self.held.items() if held.stop),
             waits=waits,
@@ -230,7 +239,7 @@ class Relay:
         await self._uplink.try_once(self._request(waits=False), 2)
 
     async def _keep_leased(self) -> None:
-        welcome, waits = None, False
+        worker_config, waits = None, False
         while True:
             asked_at = time.monotonic()
             body = await self._uplink.try_once(
@@ -242,7 +251,7 @@ class Relay:
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
             renewal = msgpack.decode(body, type=remote.Renewal)
-            if renewal.welcome != (welcome := welcome or renewal.welcome):
+            if renewal.worker_config != (worker_config := worker_config or renewal.worker_config):
                 raise RelieveError
             is_first = not self._leased_until
             self._lapses += not self.is_leased

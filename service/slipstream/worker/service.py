@@ -7,17 +7,17 @@ from collections.abc import Callable
 
 import structlog
 
-from slipstream.core import remote
+from slipstream.protocol import remote
 from slipstream.worker.intake import Intake
-from slipstream.worker.relay import Post, Relay, RelieveError
+from slipstream.worker.relay import Relay, RelieveError, WorkerSettings
 from slipstream.worker.uplink import Uplink
 
 log = structlog.get_logger()
 
 
 class Worker:
-    def __init__(self, post: Post, uplink: Uplink) -> None:
-        self._post, self._uplink = post, uplink
+    def __init__(self, settings: WorkerSettings, uplink: Uplink) -> None:
+        self._settings, self._uplink = settings, uplink
         self._relay: Relay | None = None
         self._changed = asyncio.Event()
         self._is_draining = self._is_dismissed = False
@@ -94,10 +94,10 @@ class Worker:
         self._changed.clear()
 
     async def _keep_relaying(self) -> None:
-        while welcome := await self._uplink.ask(remote.Greet(), remote.Welcome | None):
+        while worker_config := await self._uplink.ask(remote.Greet(), remote.WorkerConfig | None):
             # No less, or a call that only waits for the database could land twice, and out of order.
-            self._uplink.patience = welcome.lease_seconds
-            relay = Relay(self._post, self._uplink, welcome, self._take_over)
+            self._uplink.patience = worker_config.lease_seconds
+            relay = Relay(self._settings, self._uplink, worker_config, self._take_over)
             try:
                 await relay.run()
             except* RelieveError:

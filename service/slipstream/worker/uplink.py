@@ -9,9 +9,9 @@ import aiohttp
 import structlog
 from msgspec import msgpack
 
-from slipstream.core import remote
-from slipstream.core.errors import SlipstreamError
-from slipstream.core.tls import accepting_older_certificates
+from slipstream.common.errors import SlipstreamError
+from slipstream.common.tls import accepting_older_certificates
+from slipstream.protocol import remote
 
 T = TypeVar("T")
 log = structlog.get_logger()

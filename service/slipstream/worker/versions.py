@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from slipstream.core import snapshots
-from slipstream.core.jobs import Code
+from slipstream.core.dag import snapshots
 from slipstream.core.settings import PLUGINS
+from slipstream.protocol.jobs import Code
 
 Fetch = Callable[[list[str]], Awaitable[dict[str, bytes]]]
 SPARE_VERSIONS = 8

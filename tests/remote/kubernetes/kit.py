@@ -6,16 +6,16 @@ import json
 import threading
 import uuid
 
-from slipstream.core.pods import tidy
 from slipstream.core.settings import Remote
-from slipstream.executors.couriers import Parcel
-from slipstream.executors.kubernetes import KubernetesCourier
+from slipstream.executors.kubernetes import KubernetesExecutor
+from slipstream.executors.remote_executor import LaunchRequest
+from slipstream.protocol.pods import tidy
 from tests.support.server import until
 
 SERVER_URL = "http://127.0.0.1:9"  # no worker is run with it
 
 
-def parcel(script=None, spec=None, metadata=None, wishes=None, **fields):
+def launch_request(script=None, spec=None, metadata=None, wishes=None, **fields):
     """Its Pod runs the shell `script`, which gets the worker's command as its arguments."""
     base = {"name": "base", "command": ["sh", "-c", script or "exec sleep 600"]}
     spec = dict(spec or {})
@@ -23,21 +23,21 @@ def parcel(script=None, spec=None, metadata=None, wishes=None, **fields):
     wishes = wishes or {"overrides": [tidy({"metadata": metadata, "spec": spec})]}
     ids = {"dag_id": "d", "run_id": "r", "task_id": "t", "map_index": -1, "try_number": 1}
     given = {"attempt": str(uuid.uuid4()), "queue": "", "executor_config": json.dumps(wishes)}
-    return Parcel(**given | ids | {"token": "the-attempts-token"} | fields)
+    return LaunchRequest(**given | ids | {"token": "the-attempts-token"} | fields)
 
 
 class Office:
     """Runs a courier in a thread, until the block ends."""
 
     def __init__(self, template, **settings):
-        self.courier = KubernetesCourier(
+        self.remote_executor = KubernetesExecutor(
             Remote(**{"server_url": SERVER_URL, "pod_template": template} | settings)
         )
         self.notes, self.trouble = [], "it has not said yet"
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
-        self._task = self._loop.create_task(self.courier.run(self))
+        self._task = self._loop.create_task(self.remote_executor.run(self))
         self._thread = threading.Thread(
             target=self._loop.run_until_complete, args=[asyncio.wait([self._task])]
         )
@@ -52,11 +52,11 @@ class Office:
             self._task.result()
 
     def send(self, one):
-        self._loop.call_soon_threadsafe(self.courier.send, one)
+        self._loop.call_soon_threadsafe(self.remote_executor.send, one)
         return one
 
     def keep_only(self, *parcels):
-        self._loop.call_soon_threadsafe(self.courier.keep_only, {one.attempt for one in parcels})
+        self._loop.call_soon_threadsafe(self.remote_executor.keep_only, {one.attempt for one in parcels})
 
     def heard(self, kind, one, words):
         def found():

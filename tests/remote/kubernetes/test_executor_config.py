@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slipstream import DAG, EmptyOperator, PythonOperator
-from slipstream.core.masking import Masker
-from slipstream.core.pods import PodWishes, merged, tidy
+from slipstream.common.masking import Masker
 from slipstream.executors.kubernetes.manifest import pod_for
-from slipstream.sdk import masking
-from tests.remote.kubernetes.kit import SERVER_URL, parcel
+from slipstream.protocol.pods import PodConfig, merged, tidy
+from slipstream.sdk.runtime import masking
+from tests.remote.kubernetes.kit import SERVER_URL, launch_request
 from tests.sdk.rig import spec_of
 
 RESOURCES = {"requests": {"memory": "1Gi"}, "limits": {"cpu": 2}}
@@ -28,7 +28,7 @@ def described(config):
     with DAG("d") as dag:
         EmptyOperator(task_id="t", executor_config=config)
     spec = spec_of(dag)
-    return msgspec.json.decode(spec.tasks[0].executor_config, type=PodWishes), spec.warnings
+    return msgspec.json.decode(spec.tasks[0].executor_config, type=PodConfig), spec.warnings
 
 
 @pytest.mark.parametrize(
@@ -147,6 +147,6 @@ def test_whatever_it_holds_the_dag_loads_the_same_each_time_and_merges(config):
         PythonOperator(task_id="b", python_callable=print, executor_config=dict(reversed(config.items())))
     first, second = spec_of(dag).tasks
     assert first.executor_config == second.executor_config
-    wanted = applied(msgspec.json.decode(first.executor_config, type=PodWishes))
-    pod = pod_for(parcel(), wanted, SERVER_URL, number=0, rivalled=False)
+    wanted = applied(msgspec.json.decode(first.executor_config, type=PodConfig))
+    pod = pod_for(launch_request(), wanted, SERVER_URL, number=0, rivalled=False)
     assert "--attempt" in pod["spec"]["containers"][0]["command"]

@@ -3,11 +3,11 @@ import re
 import pytest
 import yaml
 
-from slipstream.cli.serve import serve
+from slipstream.cli.commands.serve import serve
 from slipstream.executors.kubernetes.manifest import pod_for
 from slipstream.executors.kubernetes.template import read_template
 from tests.remote.kubernetes.control_plane import MANIFESTS
-from tests.remote.kubernetes.kit import SERVER_URL, parcel
+from tests.remote.kubernetes.kit import SERVER_URL, launch_request
 
 DEPLOYMENT = next(yaml.safe_load_all((MANIFESTS / "server.yaml").read_text()))
 
@@ -34,7 +34,7 @@ def test_the_api_server_accepts_the_manifests_and_their_pods(plane):
     ]
     server["metadata"]["name"] = "server"
     task = pod_for(
-        parcel(), read_template(MANIFESTS / "pod-template.yaml"), SERVER_URL, number=0, rivalled=False
+        launch_request(), read_template(MANIFESTS / "pod-template.yaml"), SERVER_URL, number=0, rivalled=False
     )
     token = plane.call("POST", f"{namespace}/serviceaccounts/slipstream/token", {"spec": {}})["status"][
         "token"

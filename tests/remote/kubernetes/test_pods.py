@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipstream.core.pods import main_of, merged, tidy
 from slipstream.executors.kubernetes.manifest import label_value, pod_for, pod_name
 from slipstream.executors.kubernetes.template import read_template
-from tests.remote.kubernetes.kit import SERVER_URL, Office, parcel
+from slipstream.protocol.pods import main_of, merged, tidy
+from tests.remote.kubernetes.kit import SERVER_URL, Office, launch_request
 from tests.support.server import free_port
 
 # Kubernetes' own rules.
@@ -36,12 +36,12 @@ pods = st.fixed_dictionaries({"metadata": metadata, "spec": specs}).map(tidy)
 
 
 def made(template, one=None):
-    return pod_for(one or parcel(), tidy(template), SERVER_URL, number=0, rivalled=False)
+    return pod_for(one or launch_request(), tidy(template), SERVER_URL, number=0, rivalled=False)
 
 
 @given(ids, ids, ids, st.integers(0, 10**6))
 def test_any_ids_give_a_valid_name_and_labels_and_are_kept_exactly(dag_id, run_id, task_id, number):
-    one = parcel(dag_id=dag_id, run_id=run_id, task_id=task_id)
+    one = launch_request(dag_id=dag_id, run_id=run_id, task_id=task_id)
     assert HOST_NAME.fullmatch(pod_name(one, number))
     assert pod_name(one, number) not in (
         pod_name(one, number + 1),
@@ -114,7 +114,7 @@ def test_resources_and_placement_are_replaced_whole_as_in_airflow():
 def test_the_worker_runs_in_the_base_container_once_and_with_only_its_own_token(command, start):
     shared = {"name": "SLIPSTREAM_WORKER_TOKEN", "value": "shared"}
     base = {"name": "base", "command": command, "args": ["airflow", "tasks"], "env": [shared]}
-    one = parcel()
+    one = launch_request()
     spec = made({"spec": {"restartPolicy": "Always", "containers": [{"name": "proxy"}, base]}}, one)["spec"]
     proxy, worker = spec["containers"]
     assert (spec["restartPolicy"], proxy, worker.get("args")) == ("Never", {"name": "proxy"}, None)
@@ -211,6 +211,6 @@ def test_what_keeps_any_pod_from_being_made_is_a_trouble(tmp_path, monkeypatch, 
     if config:
         (tmp_path / "config").write_text(KUBECONFIG % (free_port(), config) if config.isalpha() else config)
     with Office(template and tmp_path / "t.yaml") as office:
-        office.send(parcel())
+        office.send(launch_request())
         assert "hunter2" not in office.is_troubled(trouble)
     assert office.endings() == []

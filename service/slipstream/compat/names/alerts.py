@@ -4,12 +4,12 @@ _EMAIL = "build_mime_message get_email_address_list send_email_smtp send_mime_em
 _DEADLINES = "AsyncCallback DeadlineAlert DeadlineReference SyncCallback"
 
 HOMES = {
-    "deadlines": _DEADLINES,
-    "email": "send_email",
-    "notifier": "BaseNotifier",
+    "alerts.deadlines": _DEADLINES,
+    "alerts.email": "send_email",
+    "alerts.notifier": "BaseNotifier",
     "operators.email": "EmailOperator",
 }
-NOT_NATIVE = {"email": _EMAIL}
+NOT_NATIVE = {"alerts.email": _EMAIL}
 
 OFFERS = {
     "notifications.basenotifier": "BaseNotifier",

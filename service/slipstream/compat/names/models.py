@@ -6,10 +6,10 @@ _TABLES = (
 _SESSIONS = "NEW_SESSION create_session=Session provide_session"
 
 NOT_NATIVE = {
-    "models": "get_last_dagrun DagModel",
-    "orm": f"{_TABLES} AssetEventModel AssetModel BaseJob DatasetEvent DatasetModel Job NEW_SESSION"
+    "models.queries": "get_last_dagrun DagModel",
+    "models.orm": f"{_TABLES} AssetEventModel AssetModel BaseJob DatasetEvent DatasetModel Job NEW_SESSION"
     " ParseImportError SerializedDagModel Session provide_session",
-    "xcom_model": "XCom",
+    "models.xcom_model": "XCom",
 }
 
 OFFERS = {

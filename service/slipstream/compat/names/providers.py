@@ -9,7 +9,7 @@ _SERVER_SIDE = "AssetAliasDetails AssetDetails"
 
 NOT_NATIVE = {
     "basics": "AirflowParsingContext SET_DURING_EXECUTION",
-    "instances": "TaskInstanceKey",
+    "runtime.instances": "TaskInstanceKey",
     "providers.containers": "_SERIALIZERS write_python_script",
     "providers.tasks": f"BaseAsyncOperator KeywordParameters context_merge is_async_callable {_VARIABLES}",
     "unsupported": f"{_SERVER_SIDE} clear_task_instances expand_alias_to_assets",

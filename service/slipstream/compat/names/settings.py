@@ -3,13 +3,13 @@
 HOMES = {
     "connections": "Connection",
     "hooks": "BaseHook",
-    "masking": "mask_secret",
+    "runtime.masking": "mask_secret",
     "variables": "Variable",
 }
 NOT_NATIVE = {"configuration": "conf"}
 RENAMED = {
-    "redact": ("slipstream.sdk.masking", "mask"),
-    "should_hide_value_for_key": ("slipstream.core.masking", "is_sensitive"),
+    "redact": ("slipstream.sdk.runtime.masking", "mask"),
+    "should_hide_value_for_key": ("slipstream.common.masking", "is_sensitive"),
 }
 
 _MASKING = "mask_secret redact should_hide_value_for_key"

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from slipstream.core.dates import INSTANT
-from slipstream.core.schedules import Advance, Between, Dropped, Manual, Plan, Question, Tick
+from slipstream.common.dates import INSTANT
 from slipstream.core.timetables.base import Timetable
 from slipstream.core.timetables.builtin import BackToBack, Periodic
+from slipstream.core.timetables.schedules import Advance, Between, Dropped, Manual, Plan, Question, Tick
 from slipstream.core.timetables.walk import Walk, require_forward
 
 CATCHUP_OFF = "catch-up is off"

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Protocol
 
-from slipstream.core.schedules import Interval, Tick
+from slipstream.core.timetables.schedules import Interval, Tick
 
 
 class Timetable(Protocol):

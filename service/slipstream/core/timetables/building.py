@@ -2,19 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from slipstream.core.dates import zone_named
-from slipstream.core.schedules import (
-    Continuous,
-    Cron,
-    Custom,
-    Delta,
-    Events,
-    Every,
-    Never,
-    Once,
-    Schedule,
-    Tick,
-)
+from slipstream.common.dates import zone_named
 from slipstream.core.timetables.base import Timetable
 from slipstream.core.timetables.builtin import (
     AtEvents,
@@ -27,6 +15,18 @@ from slipstream.core.timetables.builtin import (
 )
 from slipstream.core.timetables.cron import CronBeats, ever_fires
 from slipstream.core.timetables.deltas import DeltaBeats, span_of
+from slipstream.core.timetables.schedules import (
+    Continuous,
+    Cron,
+    Custom,
+    Delta,
+    Events,
+    Every,
+    Never,
+    Once,
+    Schedule,
+    Tick,
+)
 
 _DAILY = Every(Delta(seconds=timedelta(days=1).total_seconds()))
 

@@ -5,10 +5,10 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
-from slipstream.core.dates import INSTANT
-from slipstream.core.schedules import Delta, Interval, Tick
+from slipstream.common.dates import INSTANT
 from slipstream.core.timetables.base import Beats
 from slipstream.core.timetables.deltas import DeltaBeats, span_of
+from slipstream.core.timetables.schedules import Delta, Interval, Tick
 
 _LEAST_GRACE = timedelta(minutes=5)
 

@@ -16,7 +16,7 @@ from functools import lru_cache
 from math import ceil, floor
 from typing import TYPE_CHECKING, NamedTuple
 
-from slipstream.core.dates import EPOCH
+from slipstream.common.dates import EPOCH
 
 if TYPE_CHECKING:
     from croniter import croniter

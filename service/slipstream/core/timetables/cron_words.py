@@ -8,9 +8,9 @@ from collections.abc import Callable
 from itertools import groupby, pairwise
 from typing import Any
 
-from slipstream.core.dates import MONTHS
+from slipstream.common.dates import MONTHS
+from slipstream.common.words import listed
 from slipstream.core.timetables.cron import parsed
-from slipstream.core.words import listed
 
 WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 _MOST_TIMES_LISTED = 6

@@ -3,8 +3,8 @@
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from slipstream.core.dates import EPOCH
-from slipstream.core.schedules import Delta
+from slipstream.common.dates import EPOCH
+from slipstream.core.timetables.schedules import Delta
 
 if TYPE_CHECKING:
     from dateutil.relativedelta import relativedelta

@@ -6,10 +6,10 @@ from itertools import count
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slipstream.core.dates import INSTANT
-from slipstream.core.schedules import Interval, Tick
+from slipstream.common.dates import INSTANT
 from slipstream.core.timetables.base import Timetable
 from slipstream.core.timetables.builtin import Periodic
+from slipstream.core.timetables.schedules import Interval, Tick
 
 _PATIENCE = 1000  # steps taken one by one, before a search or an error takes over
 

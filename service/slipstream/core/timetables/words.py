@@ -2,7 +2,11 @@
 
 from datetime import UTC, datetime, timedelta
 
-from slipstream.core.schedules import (
+from slipstream.common.words import listed
+from slipstream.core.timetables.cron import PRESETS
+from slipstream.core.timetables.cron_words import WEEKDAYS, cron_in_words, ordinal
+from slipstream.core.timetables.deltas import span_of
+from slipstream.core.timetables.schedules import (
     Continuous,
     Cron,
     Custom,
@@ -14,10 +18,6 @@ from slipstream.core.schedules import (
     Schedule,
     Tick,
 )
-from slipstream.core.timetables.cron import PRESETS
-from slipstream.core.timetables.cron_words import WEEKDAYS, cron_in_words, ordinal
-from slipstream.core.timetables.deltas import span_of
-from slipstream.core.words import listed
 
 _UNITS = ("year", "month", "week", "day", "hour", "minute", "second", "microsecond")
 

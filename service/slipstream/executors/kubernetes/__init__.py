@@ -1,5 +1,5 @@
 """Runs each attempt in a Pod of its own."""
 
-from slipstream.executors.kubernetes.courier import KubernetesCourier
+from slipstream.executors.kubernetes.executor import KubernetesExecutor
 
-__all__ = ["KubernetesCourier"]
+__all__ = ["KubernetesExecutor"]

@@ -14,9 +14,9 @@ from kubernetes_asyncio import config
 from kubernetes_asyncio.client import ApiClient, Configuration
 from msgspec import Raw, Struct
 
-from slipstream.core.pods import Pod
 from slipstream.executors.kubernetes.errors import BadPodError, ExpiredError, PostponedError, UnusableError
 from slipstream.executors.kubernetes.status import Metadata, Sighting
+from slipstream.protocol.pods import Pod
 
 VERBS = ("create", "delete", "list", "watch")
 
@@ -65,7 +65,7 @@ class Cluster:
 
     def __init__(self, configuration: Configuration, namespace: str) -> None:
         configuration.connection_pool_maxsize = 32
-        configuration.disable_strict_ssl_verification = True  # for the reason in core/tls.py
+        configuration.disable_strict_ssl_verification = True  # for the reason in common/tls.py
         self._client = ApiClient(configuration)
         self._where = re.sub(r"//.*@", "//", str(configuration.host))
         self._pods = f"/api/v1/namespaces/{namespace}/pods"

@@ -1,6 +1,6 @@
 """Each message is a clause for people, and holds no secret."""
 
-from slipstream.core.errors import SlipstreamError
+from slipstream.common.errors import SlipstreamError
 
 
 class UnusableError(SlipstreamError):

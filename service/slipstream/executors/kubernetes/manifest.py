@@ -5,9 +5,9 @@ import re
 from copy import deepcopy
 from pathlib import PurePosixPath
 
-from slipstream.core import pods
-from slipstream.core.pods import Pod
-from slipstream.executors.couriers import Parcel
+from slipstream.executors.remote_executor import LaunchRequest
+from slipstream.protocol import pods
+from slipstream.protocol.pods import Pod
 
 INSTALLATION = "slipstream/installation"
 ATTEMPT = "slipstream/attempt"
@@ -30,13 +30,15 @@ def label_value(text: str) -> str:
     return _joined(re.sub(r"[^A-Za-z0-9_.]+", "-", text), _digest(text, 10))
 
 
-def pod_name(parcel: Parcel, number: int) -> str:
+def pod_name(launch_request: LaunchRequest, number: int) -> str:
     """The same each time, so that the API server refuses a second Pod."""
-    words = re.sub(r"[^a-z0-9]+", "-", f"{parcel.dag_id}-{parcel.task_id}".lower())
-    return _joined(words, _digest(parcel.attempt, 12) + (f"-{number}" if number else ""))
+    words = re.sub(r"[^a-z0-9]+", "-", f"{launch_request.dag_id}-{launch_request.task_id}".lower())
+    return _joined(words, _digest(launch_request.attempt, 12) + (f"-{number}" if number else ""))
 
 
-def pod_for(parcel: Parcel, wanted: Pod, server_url: str, *, number: int, rivalled: bool) -> Pod:
+def pod_for(
+    launch_request: LaunchRequest, wanted: Pod, server_url: str, *, number: int, rivalled: bool
+) -> Pod:
     """`wanted` is the template with the task's changes."""
     pod = deepcopy(wanted)
     main = pods.main_of(pod)
@@ -47,25 +49,25 @@ def pod_for(parcel: Parcel, wanted: Pod, server_url: str, *, number: int, rivall
     wrapper = main.get("command", [])
     if not wrapper or PurePosixPath(str(wrapper[-1])).name != "slipstream":
         wrapper = [*wrapper, "slipstream"]
-    main["command"] = [*wrapper, "worker", "--attempt", parcel.attempt]
-    ours = {"SLIPSTREAM_SERVER_URL": server_url, "SLIPSTREAM_WORKER_TOKEN": parcel.token}
+    main["command"] = [*wrapper, "worker", "--attempt", launch_request.attempt]
+    ours = {"SLIPSTREAM_SERVER_URL": server_url, "SLIPSTREAM_WORKER_TOKEN": launch_request.token}
     main["env"] = [
         *(one for one in main.get("env", ()) if str(one.get("name")) not in ours),
         *({"name": name, "value": value.replace("$", "$$")} for name, value in ours.items()),
     ]
     ids = {
-        ATTEMPT: parcel.attempt,
-        "slipstream/dag-id": parcel.dag_id,
-        "slipstream/run-id": parcel.run_id,
-        "slipstream/task-id": parcel.task_id,
-        "slipstream/try-number": str(parcel.try_number),
+        ATTEMPT: launch_request.attempt,
+        "slipstream/dag-id": launch_request.dag_id,
+        "slipstream/run-id": launch_request.run_id,
+        "slipstream/task-id": launch_request.task_id,
+        "slipstream/try-number": str(launch_request.try_number),
     }
-    if parcel.map_index >= 0:
-        ids["slipstream/map-index"] = str(parcel.map_index)
+    if launch_request.map_index >= 0:
+        ids["slipstream/map-index"] = str(launch_request.map_index)
     labels = {name: label_value(value) for name, value in ids.items()}
     notes = {CONTAINER: main["name"], NUMBER: str(number), RIVALLED: "true" if rivalled else "false"}
     metadata = {
-        "name": pod_name(parcel, number),
+        "name": pod_name(launch_request, number),
         "labels": pod["metadata"].get("labels", {}) | labels | {INSTALLATION: installation_of(server_url)},
         "annotations": pod["metadata"].get("annotations", {}) | ids | notes,
     }

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from slipstream.core import pods
-from slipstream.core.limits import MB
-from slipstream.core.pods import Pod
+from slipstream.common.limits import MB
+from slipstream.protocol import pods
+from slipstream.protocol.pods import Pod
 
 
 def read_template(path: Path) -> Pod:

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from slipstream.core.jobs import Parsed, ParseJob, Problem
-from slipstream.core.remarks import Kind, Remark, Severity
-from slipstream.core.spec import DagSpec
-from slipstream.core.words import storable
+from slipstream.common.words import storable
+from slipstream.core.dag.spec import DagSpec
+from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
+from slipstream.protocol.jobs import Parsed, ParseJob, Problem
 from slipstream.runner.inspection import flow, providers, start_dates, templates
 from slipstream.runner.inspection.places import Places, Subject
-from slipstream.runner.parse import load
-from slipstream.runner.problems import problem_of
-from slipstream.runner.workspace import PreloadedTooEarlyError, Workspace
-from slipstream.sdk.dag import DAG
-from slipstream.sdk.masking import mask
+from slipstream.runner.job.workspace import PreloadedTooEarlyError, Workspace
+from slipstream.runner.parse.load import load
+from slipstream.runner.parse.problems import problem_of
+from slipstream.sdk.authoring.dag import DAG
+from slipstream.sdk.runtime.masking import mask
 
 _INSPECTIONS = {
     "templates": templates.inspect,
@@ -32,25 +32,25 @@ def inspect(workspace: Workspace, job: ParseJob) -> Parsed | Problem:
         raise
     except BaseException as error:
         problem = problem_of(error, workspace.sources, job.file)
-        return replace(problem, remarks=tuple(providers.inspect(places, loaded=False)))
-    remarks = [*providers.inspect(places, loaded=True)]
+        return replace(problem, diagnostics=tuple(providers.inspect(places, loaded=False)))
+    diagnostics = [*providers.inspect(places, loaded=True)]
     for dag, spec in zip(dags, parsed.dags, strict=True):
-        remarks += remarks_about(dag, spec, places)
-    return replace(parsed, remarks=tuple(map(_masked, remarks)))
+        diagnostics += diagnostics_about(dag, spec, places)
+    return replace(parsed, diagnostics=tuple(map(_masked, diagnostics)))
 
 
-def remarks_about(dag: DAG, spec: DagSpec, places: Places) -> Iterator[Remark]:
+def diagnostics_about(dag: DAG, spec: DagSpec, places: Places) -> Iterator[Diagnostic]:
     subject = Subject(dag, spec, places)
     said = set()
     for name, inspection in _INSPECTIONS.items():
         try:
-            for remark in inspection(subject):
+            for diagnostic in inspection(subject):
                 # A loop that makes a hundred tasks makes its mistake once.
-                if (key := (remark.file, remark.line, remark.message)) not in said:
+                if (key := (diagnostic.file, diagnostic.line, diagnostic.message)) not in said:
                     said.add(key)
-                    yield remark
+                    yield diagnostic
         except Exception as error:  # users' properties and Jinja extensions run here
-            yield subject.remark(
+            yield subject.diagnostic(
                 Severity.WARNING,
                 Kind.NOT_CHECKED,
                 f"its {name} could not be checked: {type(error).__name__}: {error!s:.300}",
@@ -58,6 +58,6 @@ def remarks_about(dag: DAG, spec: DagSpec, places: Places) -> Iterator[Remark]:
             )
 
 
-def _masked(remark: Remark) -> Remark:
-    message, fix = storable(mask(remark.message)), storable(mask(remark.fix))
-    return replace(remark, file=storable(remark.file), message=message, fix=fix)
+def _masked(diagnostic: Diagnostic) -> Diagnostic:
+    message, fix = storable(mask(diagnostic.message)), storable(mask(diagnostic.fix))
+    return replace(diagnostic, file=storable(diagnostic.file), message=message, fix=fix)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from inspect import unwrap
 from types import FunctionType
 
-from slipstream.core.graph import Graph
-from slipstream.core.remarks import Kind, Remark, Severity
+from slipstream.core.dag.graph import Graph
 from slipstream.core.states import TriggerRule
-from slipstream.core.traps import Rehearsal
+from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
+from slipstream.runner.inspection.graph_checks import Rehearsal
 from slipstream.runner.inspection.places import Function, Places, Subject
-from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.operators.branch import BranchMixIn, ShortCircuitOperator, SkipMixin
-from slipstream.sdk.usage import callable_of
+from slipstream.sdk.parsing.usage import callable_of
 
 _Choice = frozenset[str] | None  # None: one task, and there is no telling which
 _MAKE_TEXT = frozenset({"format", "join", "lower", "upper", "replace", "strip", "str"})
@@ -22,7 +22,7 @@ class _UnknownError(Exception):
     """The function may return anything, such as a list of all the tasks after it."""
 
 
-def inspect(subject: Subject) -> Iterator[Remark]:
+def inspect(subject: Subject) -> Iterator[Diagnostic]:
     dag, spec, places = subject
     if not any(task.may_skip or task.trigger_rule is TriggerRule.ALL_DONE for task in spec.tasks):
         return
@@ -30,7 +30,7 @@ def inspect(subject: Subject) -> Iterator[Remark]:
     for branch in dag.tasks:
         for name in rehearsal.skipped_joins(branch.task_id, _choices(branch, places)):
             join = dag.get_task(name)
-            yield subject.remark(
+            yield subject.diagnostic(
                 Severity.WARNING,
                 Kind.SKIPPED_JOIN,
                 f"it never runs: {branch.task_id} always skips one of the tasks before it, "
@@ -40,7 +40,7 @@ def inspect(subject: Subject) -> Iterator[Remark]:
             )
     for name, victim in rehearsal.hiding_leaves(fail_fast=spec.fail_fast):
         if not _may_raise(leaf := dag.get_task(name), places):
-            yield subject.remark(
+            yield subject.diagnostic(
                 Severity.WARNING,
                 Kind.HIDDEN_FAILURE,
                 f"it ends the DAG with the rule all_done, so a run succeeds even if {victim} fails",

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import NamedTuple
 
-from slipstream.core.remarks import Kind, Remark, Severity
-from slipstream.core.spec import DagSpec
-from slipstream.runner.sources import Sources
-from slipstream.sdk.dag import DAG
-from slipstream.sdk.operator import BaseOperator
+from slipstream.core.dag.spec import DagSpec
+from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
+from slipstream.runner.job.sources import Sources
+from slipstream.sdk.authoring.dag import DAG
+from slipstream.sdk.authoring.operator import BaseOperator
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -97,7 +97,7 @@ class Subject(NamedTuple):
     spec: DagSpec
     places: Places
 
-    def remark(
+    def diagnostic(
         self,
         severity: Severity,
         kind: Kind,
@@ -106,9 +106,9 @@ class Subject(NamedTuple):
         *,
         task: BaseOperator | None = None,
         place: Place | None = None,
-    ) -> Remark:
+    ) -> Diagnostic:
         place = place or (self.places.of_task(task) if task else Place(self.places.file, self.spec.line))
-        return Remark(
+        return Diagnostic(
             severity=severity,
             kind=kind,
             file=place.file,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
 
-from slipstream.core.remarks import Remark, missing_provider, provider_named_in
+from slipstream.protocol.diagnostics import Diagnostic, missing_provider, provider_named_in
 from slipstream.runner.inspection.places import Places
 
 _MENTION = re.compile(r"airflow\.providers\.\w+(?:\.\w+)?")
@@ -14,7 +14,7 @@ _RUNS_ELSEWHERE = re.compile(r"(?i)virtualenv|external_?python|docker|kubernetes
 _CATCHES = re.compile(r"ImportError|ModuleNotFoundError|Exception")
 
 
-def inspect(places: Places, *, loaded: bool) -> Iterator[Remark]:
+def inspect(places: Places, *, loaded: bool) -> Iterator[Diagnostic]:
     """If the file has `loaded`, it can do without whatever it failed to import so far."""
     for file in list(places.sources.loaded):
         if not any(map(_missing, _MENTION.findall("".join(places.lines(file))))):

@@ -13,9 +13,9 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any, NamedTuple
 
-from slipstream.core.remarks import Kind, Remark, Severity
+from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
 from slipstream.runner.inspection.places import Place, Places, Subject
-from slipstream.sdk import dates
+from slipstream.sdk.authoring import dates
 
 _CLOCKS = frozenset({"now", "utcnow", "today", "yesterday", "tomorrow", "days_ago", "time_ns"})
 _MENTION = re.compile(rf"\b(?:{'|'.join(_CLOCKS)}|time\.time)\b")
@@ -33,7 +33,7 @@ class _Reading(NamedTuple):
 _Moving = dict[str, _Reading]  # by the name of the variable or function that gives it
 
 
-def inspect(subject: Subject) -> Iterator[Remark]:
+def inspect(subject: Subject) -> Iterator[Diagnostic]:
     _, spec, places = subject
     if spec.start_date is None:
         return
@@ -42,7 +42,7 @@ def inspect(subject: Subject) -> Iterator[Remark]:
     # Through whatever calls it came, only a clock gives microseconds, or the end of a day.
     if found or spec.start_date.microsecond not in (0, 999_999):
         what = f"{ast.unparse(found.node):.80}" if found else "its start_date"
-        yield subject.remark(
+        yield subject.diagnostic(
             Severity.WARNING,
             Kind.MOVING_START_DATE,
             f"{what} is read from the clock, so the start date moves, and runs may be skipped or never come",

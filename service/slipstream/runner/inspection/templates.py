@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined, TemplateNotFound, TemplateSyntaxError, meta, nodes
 
-from slipstream.core.remarks import Kind, Remark, Severity
+from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
 from slipstream.runner.inspection import trigger_text
 from slipstream.runner.inspection.places import Place, Subject
 from slipstream.runner.inspection.trigger_text import member
-from slipstream.sdk import context, jinja, macros, plugins  # noqa: F401  (jinja, so that a parent holds it)
-from slipstream.sdk.checks import suggestion
-from slipstream.sdk.decorated import DecoratedOperator
-from slipstream.sdk.expansion import CrossProduct
-from slipstream.sdk.mapped import MappedOperator
-from slipstream.sdk.operator import BaseOperator
-from slipstream.sdk.templating import code_in, field_names, field_values, trusts_trigger_text
+from slipstream.sdk.authoring.checks import suggestion
+from slipstream.sdk.authoring.decorated import DecoratedOperator
+from slipstream.sdk.authoring.expansion import CrossProduct
+from slipstream.sdk.authoring.mapped import MappedOperator
+from slipstream.sdk.authoring.operator import BaseOperator
+from slipstream.sdk.runtime import context
+from slipstream.sdk.templating import jinja, macros, plugins  # noqa: F401  (jinja, so that a parent holds it)
+from slipstream.sdk.templating.rendering import code_in, field_names, field_values, trusts_trigger_text
 
 _TAG = re.compile(r"\{[{%].*?(?:[}%]\}|$)")
 _RENDERING = ("render_template_fields", "render_template", "_do_render_template_fields")
@@ -45,7 +46,7 @@ class _Template(NamedTuple):
     inherited: frozenset[str] = frozenset()  # the names that a template which includes it has set
 
 
-def inspect(subject: Subject) -> Iterator[Remark]:
+def inspect(subject: Subject) -> Iterator[Diagnostic]:
     seen = set()
     for task in subject.dag.tasks:
         for name, language, text in _texts(task):
@@ -109,7 +110,7 @@ class _Reader:
 
     def file(
         self, name: str, inherited: frozenset[str] = frozenset(), at: Place | None = None
-    ) -> Iterator[Remark]:
+    ) -> Iterator[Diagnostic]:
         if name in self._files or self._env.loader is None:
             return
         self._files.add(name)
@@ -119,11 +120,11 @@ class _Reader:
             yield from self._missing_file(name, at)
         except UnicodeDecodeError:
             message = f"the template file {name!r} is not UTF-8"
-            yield self._remark(Severity.ERROR, Kind.BAD_TEMPLATE, at, message, "Save it as UTF-8.")
+            yield self._diagnostic(Severity.ERROR, Kind.BAD_TEMPLATE, at, message, "Save it as UTF-8.")
         else:
             yield from self.read(_Template(text, path, inherited))
 
-    def read(self, template: _Template) -> Iterator[Remark]:
+    def read(self, template: _Template) -> Iterator[Diagnostic]:
         try:
             tree = self._env.parse(template.text)
         except TemplateSyntaxError as error:
@@ -131,7 +132,7 @@ class _Reader:
             place = self._place(template, error.lineno)
             message = f"{self._field.name} is not a valid template: {error.message}"
             if not self._renders_itself:
-                yield self._remark(Severity.ERROR, Kind.BAD_TEMPLATE, place, message, fix)
+                yield self._diagnostic(Severity.ERROR, Kind.BAD_TEMPLATE, place, message, fix)
             return
         parts = list(tree.find_all(nodes.Node))
         if not self._renders_itself:
@@ -149,7 +150,7 @@ class _Reader:
                 names = template.inherited | _bound_in(parts)
                 yield from self.file(part.template.value, names, self._place(template, part.lineno))
 
-    def _missing_file(self, name: str, at: Place | None) -> Iterator[Remark]:
+    def _missing_file(self, name: str, at: Place | None) -> Iterator[Diagnostic]:
         if self._renders_itself:
             return
         places = self._subject.places
@@ -168,15 +169,15 @@ class _Reader:
         elif not at and name.startswith("/"):
             fix = "A template's path is never absolute. To run the script as it is, add a space after it."
         at = at or places.of_text(name.splitlines()[-1].strip(), places.of_task(self._task))
-        yield self._remark(severity, Kind.BAD_TEMPLATE, at, message, fix)
+        yield self._diagnostic(severity, Kind.BAD_TEMPLATE, at, message, fix)
 
-    def _unknown_filters(self, template: _Template, parts: list[nodes.Node]) -> Iterator[Remark]:
+    def _unknown_filters(self, template: _Template, parts: list[nodes.Node]) -> Iterator[Diagnostic]:
         for part in parts:
             if isinstance(part, nodes.Filter | nodes.Test):
                 is_filter = isinstance(part, nodes.Filter)
                 what, known = ("filter", self._env.filters) if is_filter else ("test", self._env.tests)
                 if part.name not in known:
-                    yield self._remark(
+                    yield self._diagnostic(
                         Severity.ERROR,
                         Kind.UNDEFINED_NAME,
                         self._place(template, part.lineno, part.name),
@@ -188,7 +189,7 @@ class _Reader:
 
     def _unknown_names(
         self, template: _Template, tree: nodes.Template, parts: list[nodes.Node]
-    ) -> Iterator[Remark]:
+    ) -> Iterator[Diagnostic]:
         given = {*self._env.globals, *template.inherited, *_GIVEN_BY_JINJA}
         allowed_for = {node.name for node in _tested(parts) if isinstance(node, nodes.Name)}
         read = {
@@ -207,7 +208,7 @@ class _Reader:
                     "A template does not see the file's Python variables.",
                 )
             elif name in context.DATED_KEYS and not _asks_for_date(parts):
-                yield self._remark(
+                yield self._diagnostic(
                     Severity.WARNING,
                     Kind.UNDATED_RUN,
                     self._place(template, read[name].lineno, name),
@@ -215,7 +216,7 @@ class _Reader:
                     "Use dag_run.run_after, which every run has, as in {{ dag_run.run_after | ds }}.",
                 )
 
-    def _unknown_members(self, template: _Template, parts: list[nodes.Node]) -> Iterator[Remark]:
+    def _unknown_members(self, template: _Template, parts: list[nodes.Node]) -> Iterator[Diagnostic]:
         own = {*self._env.globals, *template.inherited, *_bound_in(parts)}
         for part in parts:
             holder, key = member(part) or (None, None)
@@ -243,10 +244,10 @@ class _Reader:
                     Kind.UNDEFINED_PARAM if holder.name == "params" else Kind.UNDEFINED_NAME,
                 )
 
-    def _trigger_text(self, template: _Template, tree: nodes.Template, language: str) -> Iterator[Remark]:
+    def _trigger_text(self, template: _Template, tree: nodes.Template, language: str) -> Iterator[Diagnostic]:
         what, fix = _QUOTING[language]
         for part, source in trigger_text.written_out(tree, self._subject.dag.params):
-            yield self._remark(
+            yield self._diagnostic(
                 Severity.WARNING,
                 Kind.TRIGGER_TEXT,
                 self._place(template, part.lineno, re.findall(r"\w+", source)[-1]),
@@ -255,12 +256,16 @@ class _Reader:
                 f"{fix}. Or narrow it, as a Param with a type, an enum or a pattern.",
             )
 
-    def _undefined(self, place: Place, message: str, fix: str, kind: Kind = Kind.UNDEFINED_NAME) -> Remark:
+    def _undefined(
+        self, place: Place, message: str, fix: str, kind: Kind = Kind.UNDEFINED_NAME
+    ) -> Diagnostic:
         fails = issubclass(self._env.undefined, StrictUndefined)
-        return self._remark(Severity.ERROR if fails else Severity.WARNING, kind, place, message, fix)
+        return self._diagnostic(Severity.ERROR if fails else Severity.WARNING, kind, place, message, fix)
 
-    def _remark(self, severity: Severity, kind: Kind, place: Place | None, message: str, fix: str) -> Remark:
-        return self._subject.remark(severity, kind, message, fix, task=self._task, place=place)
+    def _diagnostic(
+        self, severity: Severity, kind: Kind, place: Place | None, message: str, fix: str
+    ) -> Diagnostic:
+        return self._subject.diagnostic(severity, kind, message, fix, task=self._task, place=place)
 
     def _place(self, template: _Template, line: int, word: str = "") -> Place:
         places = self._subject.places

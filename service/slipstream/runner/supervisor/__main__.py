@@ -7,12 +7,12 @@ import socket
 import sys
 from contextlib import suppress
 
-from slipstream.core.wire import LOCK_NAME, NO_ROOM, RUNNER_FOLDER, SOCKET_NAME
-from slipstream.runner import memory
-from slipstream.runner.files import read_if_there, write_whole
-from slipstream.runner.supervisor.office import Identity, Office
+from slipstream.common.files import read_if_there, write_whole
+from slipstream.protocol.wire import LOCK_NAME, NO_ROOM, RUNNER_FOLDER, SOCKET_NAME
+from slipstream.runner.forkserver import memory
 from slipstream.runner.supervisor.reaper import kill_predecessors_processes
 from slipstream.runner.supervisor.results import Results
+from slipstream.runner.supervisor.server_connection import Identity, ServerConnection
 
 _HANDOVER = "handover-"  # the id follows in the name, since an empty file fits on a full disk
 
@@ -39,7 +39,7 @@ def main(home: str) -> None:
         listener.bind(SOCKET_NAME)
         listener.listen()
         identity = Identity(home, home_id.decode(), _take_over_id(), mark)
-        Office(identity, listener, Results("results")).serve()
+        ServerConnection(identity, listener, Results("results")).serve()
     with suppress(OSError):
         os.close(os.open(_HANDOVER + identity.supervisor_id, os.O_WRONLY | os.O_CREAT, 0o600))
 

@@ -12,20 +12,22 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from slipstream.core.ids import log_path
-from slipstream.core.jobs import (
+from slipstream.common.ids import log_path
+from slipstream.common.masking import MaskedStream, Masker, is_number, searchable, searchable_message
+from slipstream.common.words import instance_name
+from slipstream.protocol.jobs import (
     AddAssetEvent,
     AskPerson,
     Call,
     CallbackJob,
     ConnectionJob,
-    InquiryJob,
     Job,
     Outcome,
     Parsed,
     ParseJob,
     Problem,
     PushXCom,
+    QueryJob,
     Reply,
     Result,
     SetVariable,
@@ -34,8 +36,7 @@ from slipstream.core.jobs import (
     WatchJob,
     file_of,
 )
-from slipstream.core.masking import MaskedStream, Masker, is_number, searchable, searchable_message
-from slipstream.core.wire import (
+from slipstream.protocol.wire import (
     THREAD_SECONDS,
     Deadline,
     Exited,
@@ -45,12 +46,11 @@ from slipstream.core.wire import (
     Outdated,
     Report,
 )
-from slipstream.core.words import instance_name
 from slipstream.runner import processes
-from slipstream.runner.supervisor.endings import OOM_EVIDENCE, OomKills, account_of, explain
+from slipstream.runner.supervisor.exit_status import OOM_EVIDENCE, OomKills, account_of, explain
+from slipstream.runner.supervisor.fork_servers import ForkServer, ForkServerPool
 from slipstream.runner.supervisor.output import LogFile, Tail
-from slipstream.runner.supervisor.parents import Family, Parent
-from slipstream.runner.supervisor.process import Line, Process
+from slipstream.runner.supervisor.process import Connection, Process
 
 _GRACE_SECONDS = 5  # from TERM to KILL
 _DEADLINE_SLACK_SECONDS = 3  # a task's own timeout comes first, since it gives a traceback
@@ -68,14 +68,14 @@ _STORED_AS_IT_IS = (Outcome, PushXCom, TriggerRun, AskPerson, AddAssetEvent, Set
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)  # as faulthandler writes it
 
 
-class Office(Protocol):
+class ServerConnection(Protocol):
     """What a job needs from the supervisor."""
 
     oom_kills: OomKills
 
     def close_log(self, log: LogFile) -> None: ...
 
-    def forward(self, job: "Running", line: Line, call: Call) -> None: ...
+    def forward(self, job: "Running", line: Connection, call: Call) -> None: ...
 
     def keep(self, job: "Running", outcome: Outcome) -> None:
         """Save an outcome for a successor, in case this supervisor dies before the job is over."""
@@ -84,16 +84,16 @@ class Office(Protocol):
 
 
 class Running(ABC):
-    def __init__(self, office: Office, family: Family, job: Job) -> None:
+    def __init__(self, server_connection: ServerConnection, pool: ForkServerPool, job: Job) -> None:
         self.order = job
         self.secrets: tuple[str, ...] = ()
         self.masker = Masker()  # the secrets that it has come by, beyond those that any job can see
         self.own_secrets: list[str] = []  # those of them that it has named itself, as to mask_secret
-        self._office = office
-        self._family = family
-        self._loop = family.loop
+        self._server_connection = server_connection
+        self._pool = pool
+        self._loop = pool.loop
         self._placements = 0
-        self._queue: Parent | None = None
+        self._queue: ForkServer | None = None
         self._process: Process | None = None
         self._report: Report | None = None
         self._stopped: str | None = None  # the reason
@@ -107,11 +107,11 @@ class Running(ABC):
     def start(self) -> None:
         self._placements += 1
         if self._was_declined or self._placements > _WARM_PLACEMENTS or isinstance(self.order, ConnectionJob):
-            self._queue = self._family.place(self, None)
+            self._queue = self._pool.place(self, None)
         elif isinstance(self.order, ParseJob):
-            self._queue = self._family.place(self, None, to_parse=self.order.file)
+            self._queue = self._pool.place(self, None, to_parse=self.order.file)
         else:
-            self._queue = self._family.place(self, self.order.code.program)
+            self._queue = self._pool.place(self, self.order.code.program)
 
     def stop(self, reason: str) -> None:
         if self._stopped or self._dead:
@@ -139,7 +139,7 @@ class Running(ABC):
 
     def secrets_in(self, message: Call | Result) -> tuple[str, ...]:
         """Those that the server has to remember, as it is about to store them, or has in the run's conf."""
-        maskers = [masker for masker in (self._family.masker, self.masker) if masker]
+        maskers = [masker for masker in (self._pool.masker, self.masker) if masker]
         if not maskers or not isinstance(message, _STORED_AS_IT_IS) or isinstance(self.order, ParseJob):
             return ()
         data = searchable_message(message)
@@ -147,7 +147,7 @@ class Running(ABC):
             data += searchable(self.order.run.conf)
         found = {secret for masker in maskers for secret in masker.found_in(data)}
         # Any other number is a variable's, or came from the server, which knows whether to remember it.
-        numbers = self._family.secret_numbers.union(self.own_secrets)
+        numbers = self._pool.secret_numbers.union(self.own_secrets)
         return tuple(secret for secret in found if secret in numbers or not is_number(secret))
 
     def moved_in(self, process: Process) -> None:
@@ -159,9 +159,9 @@ class Running(ABC):
         else:
             self._end(self._failure(f"no process could be started: {why}"))
 
-    def receive(self, line: Line, message: FromProcess) -> None:
+    def receive(self, line: Connection, message: FromProcess) -> None:
         if isinstance(message, Call):
-            self._office.forward(self, line, message)
+            self._server_connection.forward(self, line, message)
         elif isinstance(message, Hide):
             new = self.masker.add(message.secrets)
             if message.remember:
@@ -192,7 +192,7 @@ class Running(ABC):
         assert self._process
         self._dead, self._death = True, death
         self._loop.cancel_timer(self)
-        self._family.reaper.clear_after(self._process.pid, partial(self._cleared, death))
+        self._pool.reaper.clear_after(self._process.pid, partial(self._cleared, death))
 
     @abstractmethod
     def write(self, output: bytes) -> None: ...
@@ -219,7 +219,7 @@ class Running(ABC):
         if self._queue and declined.is_stale:
             self._queue.retire()
         elif isinstance(self.order, ParseJob):
-            self._family.parse_by_root(self.order.file)
+            self._pool.parse_by_root(self.order.file)
         self.start()
 
     def _note(self, text: str) -> None:  # noqa: B027
@@ -229,7 +229,7 @@ class Running(ABC):
         return result
 
     def _mask(self, text: str) -> str:
-        return MaskedStream(self._family.masker, self.masker).feed(text.encode(), last=True).decode()
+        return MaskedStream(self._pool.masker, self.masker).feed(text.encode(), last=True).decode()
 
     def _limit(self, seconds: float | None, reason: str) -> None:
         if self._stopped or self._dead:
@@ -272,10 +272,10 @@ class Running(ABC):
         if self._process and keep_process:
             assert isinstance(self.order, TaskJob)
             self._process.hear_out()
-            self._family.vacancies.add(self.order, self._process, self.masker, fit=not self._stopped)
+            self._pool.idle_processes.add(self.order, self._process, self.masker, fit=not self._stopped)
         elif self._process:
             self._process.vacate()
-        self._office.ended(self, self._complete(result))
+        self._server_connection.ended(self, self._complete(result))
 
 
 class Attempt(Running):
@@ -283,10 +283,12 @@ class Attempt(Running):
 
     order: TaskJob | CallbackJob
 
-    def __init__(self, office: Office, family: Family, job: TaskJob | CallbackJob, logs: str) -> None:
-        super().__init__(office, family, job)
+    def __init__(
+        self, server_connection: ServerConnection, pool: ForkServerPool, job: TaskJob | CallbackJob, logs: str
+    ) -> None:
+        super().__init__(server_connection, pool, job)
         log = job.log or job.id if isinstance(job, TaskJob) else job.id
-        self._masking = MaskedStream(family.masker, self.masker)
+        self._masking = MaskedStream(pool.masker, self.masker)
         self._log = LogFile(f"{logs}/{log_path(log)}", self._masking)
         self._heading = f"DAG {job.run.dag_id}, run {job.run.run_id}"
         if task := job.task:
@@ -301,24 +303,28 @@ class Attempt(Running):
         return isinstance(self.order, TaskJob) and not (self.order.task.watching or self._report)
 
     def start(self) -> None:
-        while isinstance(self.order, TaskJob) and (vacancy := self._family.vacancies.take(self.order)):
+        while isinstance(self.order, TaskJob) and (
+            idle_process := self._pool.idle_processes.take(self.order)
+        ):
             # The process's masker grows with each task, so it is taken over and not copied.
-            vacancy.masker.add(self.masker)
-            self.masker = vacancy.masker
-            self._masking.maskers = (self._family.masker, self.masker)
-            if vacancy.process.lease(self):
+            idle_process.masker.add(self.masker)
+            self.masker = idle_process.masker
+            self._masking.maskers = (self._pool.masker, self.masker)
+            if idle_process.process.lease(self):
                 return
         super().start()
 
     def stop(self, reason: str) -> None:
         if self.has_try_at_stake and not self._stopped:
             error = f"stopped ({reason}): the process ended together with its supervisor"
-            self._office.keep(self, Outcome(state="failed", error=error, ended_at=datetime.now(UTC)))
+            self._server_connection.keep(
+                self, Outcome(state="failed", error=error, ended_at=datetime.now(UTC))
+            )
         super().stop(reason)
 
     def moved_in(self, process: Process) -> None:
         super().moved_in(process)
-        self._oom_kills_before = self._office.oom_kills.count()
+        self._oom_kills_before = self._server_connection.oom_kills.count()
         resumes = self.order.task and self.order.task.resumed and isinstance(self.order, TaskJob)
         host = f" on {os.uname().nodename}" if self.order.code.program.unpacked_in else ""
         self._note(f"{'Resuming' if resumes else 'Starting'} {self._heading} (pid {process.pid}{host})")
@@ -336,7 +342,7 @@ class Attempt(Running):
     def _reported(self, report: Report) -> None:
         assert isinstance(report.result, Outcome)
         outcome = self._with_reason(self._masked(report.result))
-        self._office.keep(self, replace(outcome, ended_at=datetime.now(UTC)))
+        self._server_connection.keep(self, replace(outcome, ended_at=datetime.now(UTC)))
         if self._leaving:
             return
         seconds = min(_CALLBACK_SECONDS, max(self._timeout or math.inf, _OVERTIME_SECONDS))
@@ -358,7 +364,7 @@ class Attempt(Running):
             self._note(f"Waiting for {result.wait.about}" if result.wait.about else "Waiting")
         else:
             self._note(f"Ended: {result.state}: {error}" if error else f"Ended: {result.state}")
-        self._office.close_log(self._log)
+        self._server_connection.close_log(self._log)
         done = result.callbacks_done or bool(self._report and self._report.callbacks_follow)
         return replace(result, callbacks_done=done, ended_at=datetime.now(UTC))
 
@@ -370,7 +376,7 @@ class Attempt(Running):
     def _explained(self, outcome: Outcome) -> Outcome:
         if not (self._process and outcome.error):
             return outcome
-        oom_killed = self._office.oom_kills.count() > self._oom_kills_before
+        oom_killed = self._server_connection.oom_kills.count() > self._oom_kills_before
         ours = bool(self._stopped) or self._killed
         error = explain(outcome.error, self._death, ours=ours, oom_killed=oom_killed)
         if oom_killed and OOM_EVIDENCE not in error:
@@ -378,35 +384,35 @@ class Attempt(Running):
         return replace(outcome, error=error)
 
     def _masked(self, outcome: Outcome) -> Outcome:
-        if not (self.masker or self._family.masker):
+        if not (self.masker or self._pool.masker):
             return outcome
         rendered = outcome.rendered
         return replace(
             outcome,
             error=outcome.error and self._mask(outcome.error),
             map_label=outcome.map_label and self._mask(outcome.map_label),
-            rendered=rendered and self._family.masker.mask_json(self.masker.mask_json(rendered)),
+            rendered=rendered and self._pool.masker.mask_json(self.masker.mask_json(rendered)),
             wait=outcome.wait and replace(outcome.wait, about=self._mask(outcome.wait.about)),
         )
 
 
-class Inquiry(Running):
+class Query(Running):
     """A job whose result only the server that asked wants. All but an asset's watchers have a time limit."""
 
-    order: InquiryJob
+    order: QueryJob
 
-    def __init__(self, office: Office, family: Family, job: InquiryJob) -> None:
-        super().__init__(office, family, job)
-        self._tail = Tail(MaskedStream(family.masker, self.masker))
+    def __init__(self, server_connection: ServerConnection, pool: ForkServerPool, job: QueryJob) -> None:
+        super().__init__(server_connection, pool, job)
+        self._tail = Tail(MaskedStream(pool.masker, self.masker))
         self._asked = 0.0
         if isinstance(job, ParseJob) and job.inspects:
-            family.note_parse(("slipstream.runner.inspection.warm_up",))
+            pool.note_parse(("slipstream.runner.inspection.warm_up",))
 
     def moved_in(self, process: Process) -> None:
         super().moved_in(process)
         self._start_clock()
 
-    def receive(self, line: Line, message: FromProcess) -> None:
+    def receive(self, line: Connection, message: FromProcess) -> None:
         if isinstance(message, Call):  # a database outage is not the file's fault
             self._asked = time.monotonic()
             self._limit(None, "")
@@ -433,7 +439,7 @@ class Inquiry(Running):
     def _failure(self, how: str) -> Result:
         """A process that is stopped or crashes dumps its stack, innermost frame first."""
         file = file_of(self.order)
-        folder = os.fsdecode(self._family.hello.dags) + "/"
+        folder = os.fsdecode(self._pool.hello.dags) + "/"
         for escaped, line in _DUMPED_FRAME.findall(self._tail.text()):
             path = escaped.encode().decode("unicode_escape", "replace")
             if path.startswith(folder):
@@ -442,7 +448,7 @@ class Inquiry(Running):
 
     def _complete(self, result: Result) -> Result:
         if isinstance(result, Parsed):
-            self._family.note_parse(result.program.preload)
+            self._pool.note_parse(result.program.preload)
         if not isinstance(result, Problem):
             return result
         result = replace(result, cause=self._mask(result.cause), traceback=self._mask(result.traceback))

@@ -12,8 +12,8 @@ from typing import Generic, TypeVar
 
 from msgspec import DecodeError, msgpack
 
-from slipstream.core.jobs import Message
-from slipstream.core.wire import Frames, frame
+from slipstream.protocol.jobs import Message
+from slipstream.protocol.wire import Frames, frame
 
 READ_BYTES = 1 << 16  # from one descriptor in one turn, so that none starves the others
 _LONGEST_SLEEP = 3600

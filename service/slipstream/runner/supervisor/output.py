@@ -5,8 +5,8 @@ from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from slipstream.core import limits
-from slipstream.core.masking import MaskedStream
+from slipstream.common import limits
+from slipstream.common.masking import MaskedStream
 
 LONGEST_LINE = limits.LOG_LINE_BYTES
 _END_BYTES = 1 << 20  # what is kept of a log's end, past that

@@ -8,19 +8,19 @@ from typing import Protocol
 
 from msgspec import DecodeError
 
-from slipstream.core.jobs import Message
-from slipstream.core.wire import FROM_PROCESS, Dial, Exited, FromProcess, Hide
+from slipstream.protocol.jobs import Message
+from slipstream.protocol.wire import FROM_PROCESS, Dial, Exited, FromProcess, Hide
 from slipstream.runner import processes
 from slipstream.runner.supervisor.loop import READ_BYTES, Link, Loop
 from slipstream.runner.supervisor.reaper import Reaper
 
-Line = Link[FromProcess]
+Connection = Link[FromProcess]
 _LARGEST_PIPE = 1 << 20
 _BUSY_SECONDS = 0.05  # after a message, more are likely
 _REST_FACTOR = 20  # how much longer a flood of output then waits than it took
 
 
-class Tenant(Protocol):
+class ProcessOwner(Protocol):
     """What a process is used for: a job, or being a parent."""
 
     secrets: tuple[str, ...]  # those in its order, which the process has to know before it begins
@@ -34,7 +34,7 @@ class Tenant(Protocol):
     def stranded(self, why: str) -> None:
         """The parent that was to supply a process has died."""
 
-    def receive(self, line: Line, message: FromProcess) -> None: ...
+    def receive(self, line: Connection, message: FromProcess) -> None: ...
 
     def write(self, output: bytes) -> None: ...
 
@@ -47,22 +47,22 @@ class Process:
         self.pid = pid
         self._loop = loop
         self._reaper = reaper
-        self._tenant: Tenant | None = None
-        self._lines: list[Line] = []
+        self._owner: ProcessOwner | None = None
+        self._lines: list[Connection] = []
         self.link = self._add_line(socket)
         self._output: int | None = output
         os.set_blocking(output, False)
         self._watching = False
         self._watch_output(True)
 
-    def lease(self, tenant: Tenant) -> bool:
+    def lease(self, owner: ProcessOwner) -> bool:
         """False if the process has died while it waited."""
-        if tenant.secrets:
-            self.link.send(Hide(secrets=tenant.secrets))
-        if tenant.order and not self.link.send(tenant.order):
+        if owner.secrets:
+            self.link.send(Hide(secrets=owner.secrets))
+        if owner.order and not self.link.send(owner.order):
             return False
-        self._tenant = tenant
-        tenant.moved_in(self)
+        self._owner = owner
+        owner.moved_in(self)
         return True
 
     def signal(self, number: int) -> None:
@@ -78,8 +78,8 @@ class Process:
             line = self._lines[0]
             line.drain()
             line.close()
-        if self._tenant:
-            self._tenant.exited(death)
+        if self._owner:
+            self._owner.exited(death)
         else:
             self.vacate()
 
@@ -92,26 +92,26 @@ class Process:
     def vacate(self) -> None:
         """The tenant gets the last of the output, and nothing after that."""
         self.hear_out()
-        self._tenant = None
+        self._owner = None
         self._close_output()
         for line in self._lines.copy():
             line.close()
 
-    def _add_line(self, fd: int) -> Line:
+    def _add_line(self, fd: int) -> Connection:
         self._lines.append(Link(self._loop, fd, FROM_PROCESS, self._receive, self._line_closed))
         return self._lines[-1]
 
-    def _receive(self, line: Line, message: FromProcess) -> None:
+    def _receive(self, line: Connection, message: FromProcess) -> None:
         if isinstance(message, Dial):
             if line.descriptors:  # the kernel drops one for which we have no room, and the caller notices
                 self._add_line(line.descriptors.popleft()).drain()
-        elif self._tenant:
-            self._tenant.receive(line, message)
+        elif self._owner:
+            self._owner.receive(line, message)
 
-    def _line_closed(self, line: Line, error: DecodeError | None) -> None:
+    def _line_closed(self, line: Connection, error: DecodeError | None) -> None:
         self._lines.remove(line)
-        if error and self._tenant:
-            self._tenant.write(f"The process sent a message that cannot be read: {error}\n".encode())
+        if error and self._owner:
+            self._owner.write(f"The process sent a message that cannot be read: {error}\n".encode())
             self.signal(signal.SIGKILL)
 
     def _output_ready(self) -> None:
@@ -145,8 +145,8 @@ class Process:
                 break
             if not output:
                 self._close_output()
-            elif self._tenant:
-                self._tenant.write(output)
+            elif self._owner:
+                self._owner.write(output)
             count += len(output)
         return count
 

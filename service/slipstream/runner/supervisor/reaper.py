@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from slipstream.core.wire import Exited
+from slipstream.protocol.wire import Exited
 from slipstream.runner import processes
 from slipstream.runner.supervisor.loop import READ_BYTES, Loop
 

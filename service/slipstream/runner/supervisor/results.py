@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from msgspec import DecodeError, msgpack
 
-from slipstream.core.wire import Committed, Ended, Frames, frame
-from slipstream.runner.files import read_if_there, write_whole
+from slipstream.common.files import read_if_there, write_whole
+from slipstream.protocol.wire import Committed, Ended, Frames, frame
 
 _SLACK_BYTES = 1 << 20
 

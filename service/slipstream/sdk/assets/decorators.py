@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from slipstream.sdk.assets.definitions import Asset, AssetAll, AssetNameRef, BaseAsset
-from slipstream.sdk.dag import DAG
-from slipstream.sdk.decorators import TaskFunction
+from slipstream.sdk.authoring.dag import DAG
+from slipstream.sdk.authoring.decorators import TaskFunction
 from slipstream.sdk.operators.python import PythonOperator
-from slipstream.sdk.signatures import shape_of
+from slipstream.sdk.runtime.signatures import shape_of
 
 _FROM_CONTEXT = ("self", "context", "outlet_events")
 

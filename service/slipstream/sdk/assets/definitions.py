@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 
-from slipstream.core import limits
-from slipstream.core.assets import Condition, Joined, uri_keys
+from slipstream.common import limits
+from slipstream.core.dag.assets import Condition, Joined, uri_keys
 from slipstream.sdk.unsupported import UnsupportedError
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from slipstream.core import limits, values
-from slipstream.core.assets import AssetUpdate
+from slipstream.common import limits, values
+from slipstream.core.dag.assets import AssetUpdate
 from slipstream.core.states import RunType
 from slipstream.sdk.assets.definitions import (
     Asset,
@@ -20,8 +20,8 @@ from slipstream.sdk.assets.definitions import (
 
 if TYPE_CHECKING:
     from slipstream.sdk.assets.history import AssetEvent, History
-    from slipstream.sdk.instances import DagRun, TaskInstance
-    from slipstream.sdk.operator import BaseOperator
+    from slipstream.sdk.authoring.operator import BaseOperator
+    from slipstream.sdk.runtime.instances import DagRun, TaskInstance
 
 _Value = TypeVar("_Value")
 

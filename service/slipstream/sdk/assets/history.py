@@ -6,14 +6,16 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, Self
 
-from slipstream.core import assets, values
-from slipstream.core.jobs import FindAssetEvents, FindAssets
-from slipstream.sdk import models, scope
+from slipstream.common import values
+from slipstream.core.dag import assets
+from slipstream.protocol.jobs import FindAssetEvents, FindAssets
 from slipstream.sdk.assets.definitions import Asset, AssetAlias, Keyed, assets_among
 from slipstream.sdk.assets.scheduling import awaited
-from slipstream.sdk.channel import ask
-from slipstream.sdk.dates import aware
-from slipstream.sdk.instances import DagRun
+from slipstream.sdk.authoring import scope
+from slipstream.sdk.authoring.dates import aware
+from slipstream.sdk.models import queries
+from slipstream.sdk.runtime.channel import ask
+from slipstream.sdk.runtime.instances import DagRun
 
 EVENTS_AT_ONCE = 10_000
 
@@ -40,13 +42,13 @@ class AssetEvent:
     def source_dag_run(self) -> DagRun | None:
         if not (self.source_dag_id and self.source_run_id):
             return None
-        return next(iter(models.find_runs(self.source_dag_id, self.source_run_id)), None)
+        return next(iter(queries.find_runs(self.source_dag_id, self.source_run_id)), None)
 
     @cached_property
-    def source_task_instance(self) -> "models.PastInstance | None":
+    def source_task_instance(self) -> "queries.PastInstance | None":
         if not (self.source_task_id and self.source_dag_run):
             return None
-        return models.instance_of(self.source_dag_run, self.source_task_id, map_index=self.source_map_index)
+        return queries.instance_of(self.source_dag_run, self.source_task_id, map_index=self.source_map_index)
 
     def __repr__(self) -> str:
         source = ".".join(filter(None, [self.source_dag_id, self.source_task_id])) or "outside"

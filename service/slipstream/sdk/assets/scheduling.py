@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from slipstream.core.assets import Condition
+from slipstream.core.dag.assets import Condition
 from slipstream.sdk.assets.definitions import Asset, AssetAll, BaseAsset, Keyed
 
 

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from slipstream.core import values
-from slipstream.core.assets import AssetUse
-from slipstream.core.words import storable
+from slipstream.common import values
+from slipstream.common.words import storable
+from slipstream.core.dag.assets import AssetUse
 from slipstream.sdk.assets.definitions import Asset, AssetAlias, Keyed, assets_among
 from slipstream.sdk.assets.scheduling import awaited
 
 if TYPE_CHECKING:
-    from slipstream.sdk.operator import BaseOperator
+    from slipstream.sdk.authoring.operator import BaseOperator
 
 
 def asset_uses(schedule: object, tasks: "Sequence[BaseOperator]") -> tuple[AssetUse, ...]:

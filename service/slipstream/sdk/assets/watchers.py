@@ -2,18 +2,18 @@
 
 from typing import TYPE_CHECKING, NoReturn
 
-from slipstream.core import values
-from slipstream.core.assets import AssetUpdate
-from slipstream.core.jobs import AddAssetEvent, WatchJob
+from slipstream.common import values
+from slipstream.core.dag.assets import AssetUpdate
+from slipstream.protocol.jobs import AddAssetEvent, WatchJob
 from slipstream.sdk.assets.definitions import Asset
 from slipstream.sdk.assets.scheduling import awaited
-from slipstream.sdk.channel import ask
 from slipstream.sdk.exceptions import AirflowException
+from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.triggers.base import BaseTrigger, running
 from slipstream.sdk.triggers.deferral import restore, save
 
 if TYPE_CHECKING:
-    from slipstream.sdk.dag import DAG
+    from slipstream.sdk.authoring.dag import DAG
 
 PAUSE = 1.0  # seconds before a trigger starts again, so that one which ends at once does not spin
 GRACE = 60.0  # seconds for which the others go on, before one watcher's failure ends the job

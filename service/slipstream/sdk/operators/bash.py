@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from slipstream.core.dialects import Dialect
-from slipstream.sdk.context import Context
+from slipstream.core.dag.dialects import Dialect
+from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.exceptions import AirflowException, AirflowSkipException
-from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.operators.arguments import exit_codes
+from slipstream.sdk.runtime.context import Context
 
 if TYPE_CHECKING:
     from jinja2 import Environment

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from slipstream.sdk.context import Context
-from slipstream.sdk.decorated import DecoratedOperator
+from slipstream.sdk.authoring.decorated import DecoratedOperator
 from slipstream.sdk.operators.bash import BashOperator
 from slipstream.sdk.operators.python import determine_kwargs
+from slipstream.sdk.runtime.context import Context
 
 
 class BashTask(DecoratedOperator, BashOperator):

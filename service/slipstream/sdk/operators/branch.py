@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from slipstream.sdk import checks
-from slipstream.sdk.context import Context, get_current_context
+from slipstream.sdk.authoring import checks
+from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.exceptions import AirflowException
-from slipstream.sdk.instances import TaskInstance
-from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.operators.python import PythonOperator
-from slipstream.sdk.reporting import say
+from slipstream.sdk.runtime.context import Context, get_current_context
+from slipstream.sdk.runtime.instances import TaskInstance
+from slipstream.sdk.runtime.reporting import say
 
 Branches = str | Iterable[str] | None
 

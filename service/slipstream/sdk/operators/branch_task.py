@@ -1,6 +1,6 @@
 """`@task.branch` and `@task.short_circuit`."""
 
-from slipstream.sdk.decorated import DecoratedOperator
+from slipstream.sdk.authoring.decorated import DecoratedOperator
 from slipstream.sdk.operators.branch import BranchPythonOperator, ShortCircuitOperator
 
 

@@ -5,11 +5,11 @@ from datetime import UTC, datetime, time, timedelta
 from enum import IntEnum
 from typing import Any
 
-from slipstream.core.dialects import Dialect
-from slipstream.sdk.context import Context
-from slipstream.sdk.dates import aware
+from slipstream.core.dag.dialects import Dialect
+from slipstream.sdk.authoring.dates import aware
 from slipstream.sdk.exceptions import AirflowException
 from slipstream.sdk.operators.branch import BaseBranchOperator, Branches
+from slipstream.sdk.runtime.context import Context
 
 
 class WeekDay(IntEnum):

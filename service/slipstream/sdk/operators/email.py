@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from slipstream.sdk.context import Context
-from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.authoring.operator import BaseOperator
+from slipstream.sdk.runtime.context import Context
 
 
 class EmailOperator(BaseOperator):
@@ -43,7 +43,7 @@ class EmailOperator(BaseOperator):
         self.custom_headers = custom_headers
 
     def execute(self, context: Context) -> None:
-        from slipstream.sdk.email import send_email
+        from slipstream.sdk.alerts.email import send_email
 
         send_email(
             self.to,

@@ -1,7 +1,7 @@
 """A task that only shapes the graph."""
 
-from slipstream.sdk.context import Context
-from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.authoring.operator import BaseOperator
+from slipstream.sdk.runtime.context import Context
 
 
 class EmptyOperator(BaseOperator):

@@ -8,24 +8,24 @@ from urllib.parse import urlencode
 
 from msgspec import convert, to_builtins
 
-from slipstream.core.jobs import Answer, AskPerson
+from slipstream.common.words import storable
 from slipstream.core.waits import ForAnswer, Wait
-from slipstream.core.words import storable
-from slipstream.sdk.channel import ask
-from slipstream.sdk.context import Context
+from slipstream.protocol.jobs import Answer, AskPerson
+from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.exceptions import (
     AirflowOptionalProviderFeatureException,
     HITLRejectException,
     HITLTimeoutError,
 )
-from slipstream.sdk.instances import TaskInstance, page_url
-from slipstream.sdk.operator import BaseOperator
 from slipstream.sdk.operators.arguments import as_list
 from slipstream.sdk.operators.branch import BranchMixIn, SkipMixin
 from slipstream.sdk.params import ParamsDict
-from slipstream.sdk.reporting import say
+from slipstream.sdk.runtime.channel import ask
+from slipstream.sdk.runtime.context import Context
+from slipstream.sdk.runtime.instances import TaskInstance, page_url
+from slipstream.sdk.runtime.reporting import say
+from slipstream.sdk.runtime.waiting import now
 from slipstream.sdk.triggers.base import StandardTrigger, TriggerEvent
-from slipstream.sdk.waiting import now
 
 _User = Mapping[str, str]
 _Notifier = Callable[[Context], object]

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from slipstream.sdk.context import Context
-from slipstream.sdk.instances import DagRun
 from slipstream.sdk.operators.branch import BaseBranchOperator
+from slipstream.sdk.runtime.context import Context
+from slipstream.sdk.runtime.instances import DagRun
 
 
 class LatestOnlyOperator(BaseBranchOperator):
@@ -21,7 +21,7 @@ class LatestOnlyOperator(BaseBranchOperator):
 
 
 def _is_latest(run: DagRun) -> bool:
-    from slipstream.sdk.run_dates import following_tick
+    from slipstream.sdk.runtime.run_dates import following_tick
 
     following = following_tick(run)
     return following is None or datetime.now(UTC) <= following.end

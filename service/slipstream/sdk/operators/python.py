@@ -5,11 +5,11 @@ from types import CoroutineType
 from typing import Any
 
 from slipstream.sdk.assets.events import take_yielded
-from slipstream.sdk.context import Context, get_current_context
-from slipstream.sdk.masking import known
-from slipstream.sdk.operator import BaseOperator
-from slipstream.sdk.reporting import say
-from slipstream.sdk.signatures import shape_of
+from slipstream.sdk.authoring.operator import BaseOperator
+from slipstream.sdk.runtime.context import Context, get_current_context
+from slipstream.sdk.runtime.masking import known
+from slipstream.sdk.runtime.reporting import say
+from slipstream.sdk.runtime.signatures import shape_of
 
 
 def determine_kwargs(

@@ -12,9 +12,9 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 
-from slipstream.core import limits
-from slipstream.sdk.interruptions import unstoppable
-from slipstream.sdk.reporting import say
+from slipstream.common import limits
+from slipstream.sdk.runtime.interruptions import unstoppable
+from slipstream.sdk.runtime.reporting import say
 
 # Looked up on import, so that a warm parent does it once for all its tasks.
 _BASH = shutil.which("bash") or "bash"

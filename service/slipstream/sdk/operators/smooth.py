@@ -1,7 +1,7 @@
 """The standard provider's joke, which some teams use as a placeholder."""
 
-from slipstream.sdk.context import Context
-from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.authoring.operator import BaseOperator
+from slipstream.sdk.runtime.context import Context
 
 
 class SmoothOperator(BaseOperator):

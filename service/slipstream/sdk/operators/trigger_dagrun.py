@@ -8,15 +8,12 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from slipstream.core.conf import TOO_DEEP
-from slipstream.core.dialects import Dialect
-from slipstream.core.jobs import DagFacts, FindDag, RunInfo, TriggerRun
+from slipstream.common.conf import TOO_DEEP
+from slipstream.core.dag.dialects import Dialect
 from slipstream.core.states import RunState
-from slipstream.sdk import waiting
+from slipstream.protocol.jobs import DagFacts, FindDag, RunInfo, TriggerRun
+from slipstream.sdk.authoring.dates import aware, in_utc
 from slipstream.sdk.basics import NOTSET, ArgNotSet
-from slipstream.sdk.channel import ask
-from slipstream.sdk.context import Context, active
-from slipstream.sdk.dates import aware, in_utc
 from slipstream.sdk.exceptions import (
     AirflowException,
     AirflowFailException,
@@ -25,8 +22,11 @@ from slipstream.sdk.exceptions import (
     DagNotFound,
     DagRunAlreadyExists,
 )
-from slipstream.sdk.instances import DagRun
-from slipstream.sdk.reporting import say
+from slipstream.sdk.runtime import waiting
+from slipstream.sdk.runtime.channel import ask
+from slipstream.sdk.runtime.context import Context, active
+from slipstream.sdk.runtime.instances import DagRun
+from slipstream.sdk.runtime.reporting import say
 from slipstream.sdk.sensors.standard import WaitsUnasked
 from slipstream.sdk.triggers.external_task import DagStateTrigger
 
@@ -53,7 +53,7 @@ def trigger_dag(
     """Start a run from a task or a callback. The server itself records who did so."""
     _find(dag_id)
     date = logical_date or execution_date
-    if date is None and not (active and active[-1]["dag_run"].habits.undated_runs):
+    if date is None and not (active and active[-1]["dag_run"].dialect_defaults.undated_runs):
         date = waiting.now()
     if date and replace_microseconds:
         date = date.replace(microsecond=0)
@@ -186,7 +186,7 @@ class TriggerDagRunOperator(WaitsUnasked):
         ti, run = context["ti"], self._start(context)
         self.trigger_run_id = run.run_id
         ti.xcom_push(XCOM_RUN_ID, run.run_id)
-        if run.logical_date and ti.dag_run.habits.pushes_triggered_date:
+        if run.logical_date and ti.dag_run.dialect_defaults.pushes_triggered_date:
             ti.xcom_push(XCOM_LOGICAL_DATE_ISO, run.logical_date.isoformat())
         if not self.wait_for_completion:
             return
@@ -207,7 +207,11 @@ class TriggerDagRunOperator(WaitsUnasked):
         say(f"Done: {account}.")
 
     def _states_to_rejoin(self, context: Context) -> tuple[RunState, ...]:
-        durable = context["dag_run"].habits.rejoins_triggered_run if self.durable is None else self.durable
+        durable = (
+            context["dag_run"].dialect_defaults.rejoins_triggered_run
+            if self.durable is None
+            else self.durable
+        )
         # A task that calls operators from its own code may start many runs, which cannot be told apart.
         if not durable or context["ti"].try_number <= 1 or context["task"] is not self:
             return ()
@@ -235,7 +239,7 @@ class TriggerDagRunOperator(WaitsUnasked):
         is_now = (
             not self.run_after
             if date is NOTSET
-            else date is None and not context["dag_run"].habits.undated_runs
+            else date is None and not context["dag_run"].dialect_defaults.undated_runs
         )
         try:
             if is_now:
@@ -244,7 +248,7 @@ class TriggerDagRunOperator(WaitsUnasked):
         except DagRunAlreadyExists as error:
             if self.skip_when_already_exists:
                 raise AirflowSkipException(str(error)) from None
-            if context["dag_run"].habits.existing_run_is_final:
+            if context["dag_run"].dialect_defaults.existing_run_is_final:
                 raise AirflowFailException(str(error)) from None
             raise
 

@@ -7,15 +7,15 @@ from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from slipstream.core.dialects import Dialect
-from slipstream.sdk.context import KEYS, Context
-from slipstream.sdk.decorated import DecoratedOperator
+from slipstream.core.dag.dialects import Dialect
+from slipstream.sdk.authoring.decorated import DecoratedOperator
 from slipstream.sdk.exceptions import AirflowException, AirflowSkipException
-from slipstream.sdk.instances import DagRun
 from slipstream.sdk.operators.arguments import as_list, exit_codes
 from slipstream.sdk.operators.branch import BaseBranchOperator
 from slipstream.sdk.operators.python import PythonOperator
-from slipstream.sdk.signatures import shape_of
+from slipstream.sdk.runtime.context import KEYS, Context
+from slipstream.sdk.runtime.instances import DagRun
+from slipstream.sdk.runtime.signatures import shape_of
 
 _SERIALIZERS = ("pickle", "cloudpickle", "dill")
 _RUN_FIELDS = ("dag_id", "run_id", "conf", "logical_date", "execution_date", "run_after", "start_date")

@@ -18,7 +18,7 @@ from uv import find_uv_bin
 
 from slipstream.sdk import pip_settings
 from slipstream.sdk.exceptions import AirflowException
-from slipstream.sdk.reporting import say
+from slipstream.sdk.runtime.reporting import say
 from slipstream.sdk.variables import Variable
 
 _OUR_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"

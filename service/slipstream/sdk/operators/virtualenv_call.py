@@ -16,11 +16,11 @@ from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
-from slipstream.sdk import channel
+from slipstream.sdk.authoring.dates import in_utc
 from slipstream.sdk.configuration import conf
-from slipstream.sdk.context import PENDULUM_KEYS
-from slipstream.sdk.dates import in_utc
 from slipstream.sdk.exceptions import AirflowException
+from slipstream.sdk.runtime import channel
+from slipstream.sdk.runtime.context import PENDULUM_KEYS
 
 if TYPE_CHECKING:
     from slipstream.sdk.operators.virtualenv import _BasePythonVirtualenvOperator

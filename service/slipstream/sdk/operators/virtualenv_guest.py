@@ -35,7 +35,7 @@ def offer_airflow(descriptor: int) -> None:
     if find_spec("slipstream") and not (real and real.submodule_search_locations and real.origin):
         with suppress(ImportError):  # the requirements have replaced a package that it needs
             import_module("slipstream.compat").install()
-            import_module("slipstream.sdk.channel").connect(Relay(descriptor))
+            import_module("slipstream.sdk.runtime.channel").connect(Relay(descriptor))
 
 
 def call(request: dict[str, Any]) -> Any:

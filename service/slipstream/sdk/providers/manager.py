@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from slipstream.core.airflow_config import Sections
+from slipstream.common.airflow_config import Sections
 
 _OURS = "airflow.providers.standard."
 

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any, Self
 
-from slipstream.sdk.context import Context
-from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.operators.python import determine_kwargs
+from slipstream.sdk.runtime.context import Context
 
 DEFAULT_FORMAT_PREFIX = "airflow.ctx."
 _VARIABLE_PREFIX = "AIRFLOW_CTX_"

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from slipstream.sdk import checks, waiting
-from slipstream.sdk.context import Context
+from slipstream.sdk.authoring import checks
+from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.exceptions import (
     AirflowException,
     AirflowFailException,
@@ -15,8 +15,9 @@ from slipstream.sdk.exceptions import (
     AirflowTaskTimeout,
     TaskDeferralTimeout,
 )
-from slipstream.sdk.operator import BaseOperator
-from slipstream.sdk.reporting import report
+from slipstream.sdk.runtime import waiting
+from slipstream.sdk.runtime.context import Context
+from slipstream.sdk.runtime.reporting import report
 
 DEFAULT_TIMEOUT = timedelta(days=7)
 _Sensor = TypeVar("_Sensor", bound=type)
@@ -105,7 +106,10 @@ class BaseSensorOperator(BaseOperator):
             raise
         except AirflowException as error:
             self._skip_if(self.soft_fail or self.never_fail, error)
-            if isinstance(error, TaskDeferralTimeout) and context["dag_run"].habits.deferred_sensors_time_out:
+            if (
+                isinstance(error, TaskDeferralTimeout)
+                and context["dag_run"].dialect_defaults.deferred_sensors_time_out
+            ):
                 raise AirflowSensorTimeout(*error.args) from None
             raise
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from slipstream.sdk.context import Context
 from slipstream.sdk.exceptions import AirflowFailException
 from slipstream.sdk.operators import shell
+from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.sensors.base import BaseSensorOperator
 
 

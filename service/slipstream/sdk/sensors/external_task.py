@@ -6,13 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from slipstream.core.dialects import Dialect
-from slipstream.core.jobs import FindDag
+from slipstream.core.dag.dialects import Dialect
 from slipstream.core.waits import Wait
-from slipstream.sdk import checks, waiting
-from slipstream.sdk.channel import ask
-from slipstream.sdk.context import Context
-from slipstream.sdk.dates import rich
+from slipstream.protocol.jobs import FindDag
+from slipstream.sdk.authoring import checks
+from slipstream.sdk.authoring.dates import rich
 from slipstream.sdk.exceptions import (
     AirflowException,
     AirflowSkipException,
@@ -23,6 +21,9 @@ from slipstream.sdk.exceptions import (
 )
 from slipstream.sdk.operators.empty import EmptyOperator
 from slipstream.sdk.operators.python import determine_kwargs
+from slipstream.sdk.runtime import waiting
+from slipstream.sdk.runtime.channel import ask
+from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.sensors.standard import StandardSensor
 from slipstream.sdk.states import State
 from slipstream.sdk.triggers.external_task import WorkflowTrigger, tasks_in_group

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from slipstream.sdk.context import Context
 from slipstream.sdk.exceptions import AirflowNotFoundException
 from slipstream.sdk.hooks import BaseHook
+from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.sensors.standard import StandardSensor
 from slipstream.sdk.triggers.file import FileTrigger
 

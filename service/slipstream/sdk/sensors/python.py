@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from slipstream.sdk.context import Context
-from slipstream.sdk.decorated import DecoratedOperator
+from slipstream.sdk.authoring.decorated import DecoratedOperator
 from slipstream.sdk.operators.python import awaited, check_callable, determine_kwargs
+from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.sensors.base import BaseSensorOperator, PokeReturnValue
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from slipstream.core.waits import ForTime, Wait
-from slipstream.sdk import waiting
-from slipstream.sdk.context import Context
-from slipstream.sdk.operator import BaseOperator
+from slipstream.sdk.authoring.operator import BaseOperator
+from slipstream.sdk.runtime import waiting
+from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.sensors.base import BaseSensorOperator
 from slipstream.sdk.triggers import deferral
 from slipstream.sdk.triggers.base import StandardTrigger

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, time, timedelta
 from time import sleep
 from typing import Any
 
-from slipstream.core.dialects import Dialect
+from slipstream.core.dag.dialects import Dialect
 from slipstream.core.waits import ForTime, Wait
-from slipstream.sdk import waiting
-from slipstream.sdk.context import Context
-from slipstream.sdk.dates import aware, in_utc
+from slipstream.sdk.authoring.dates import aware, in_utc
 from slipstream.sdk.operators.calendar import WeekDay
+from slipstream.sdk.runtime import waiting
+from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.sensors.base import BaseSensorOperator
 from slipstream.sdk.sensors.standard import StandardSensor, WaitsUnasked
 from slipstream.sdk.triggers.temporal import DateTimeTrigger, TimeDeltaTrigger
@@ -100,7 +100,7 @@ class TimeDeltaSensor(_MomentSensor):
         return end + delta  # which may be a relativedelta
 
     def _deferral_timeout(self, context: Context) -> float | None:
-        return self.timeout if context["dag_run"].habits.deferred_sensors_time_out else None
+        return self.timeout if context["dag_run"].dialect_defaults.deferred_sensors_time_out else None
 
     def execute(self, context: Context) -> Any:
         if self.deferrable and waiting.now() > self._target(context):

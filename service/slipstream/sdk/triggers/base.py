@@ -10,8 +10,8 @@ from msgspec import Struct
 from slipstream.core.states import TaskState
 from slipstream.core.waits import Wait
 from slipstream.sdk.basics import LoggingMixin
-from slipstream.sdk.reporting import report
-from slipstream.sdk.waiting import now
+from slipstream.sdk.runtime.reporting import report
+from slipstream.sdk.runtime.waiting import now
 
 
 class TriggerEvent:

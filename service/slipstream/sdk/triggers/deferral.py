@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from slipstream.core import values
+from slipstream.common import values
 from slipstream.core.states import TaskState
 from slipstream.core.waits import ForTime, ForTrigger, Wait
 from slipstream.sdk.basics import XCOM_RETURN_KEY
 from slipstream.sdk.exceptions import AirflowFailException, AirflowSkipException
-from slipstream.sdk.triggers.base import BaseTaskEndEvent, BaseTrigger, StandardTrigger, TriggerEvent
-from slipstream.sdk.waiting import (
+from slipstream.sdk.runtime.waiting import (
     FAILED,
     TIMED_OUT,
     Ending,
@@ -22,9 +21,10 @@ from slipstream.sdk.waiting import (
     now,
     progress_of,
 )
+from slipstream.sdk.triggers.base import BaseTaskEndEvent, BaseTrigger, StandardTrigger, TriggerEvent
 
 if TYPE_CHECKING:
-    from slipstream.sdk.instances import TaskInstance
+    from slipstream.sdk.runtime.instances import TaskInstance
 
 
 def save(trigger: BaseTrigger) -> SavedTrigger:

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from slipstream.core.jobs import DagFacts, FindDag, FindStates, StateRow
 from slipstream.core.states import TaskState
 from slipstream.core.waits import ForStates, StateQuery, Wait
-from slipstream.sdk.channel import ask
-from slipstream.sdk.dates import aware, in_utc
+from slipstream.protocol.jobs import DagFacts, FindDag, FindStates, StateRow
+from slipstream.sdk.authoring.dates import aware, in_utc
+from slipstream.sdk.runtime.channel import ask
+from slipstream.sdk.runtime.waiting import now
 from slipstream.sdk.triggers.base import StandardTrigger, TriggerEvent
-from slipstream.sdk.waiting import now
 
 # A count of rows misses a row that moves between two of the states counted, and a group that changes.
 _RECHECK = timedelta(minutes=5)

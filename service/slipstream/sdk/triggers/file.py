@@ -4,7 +4,7 @@ import os
 from glob import escape
 from typing import Any, ClassVar
 
-from slipstream.core.disk import matches_a_file
+from slipstream.common.disk import matches_a_file
 from slipstream.core.waits import ForFile, Wait
 from slipstream.sdk.triggers.base import BaseEventTrigger, StandardTrigger, TriggerEvent
 

@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 from typing import ClassVar
 
 from slipstream.core.waits import ForTime, Wait
-from slipstream.sdk.dates import aware, in_utc, rich
+from slipstream.sdk.authoring.dates import aware, in_utc, rich
+from slipstream.sdk.runtime.waiting import now
 from slipstream.sdk.triggers.base import StandardTrigger, TaskSuccessEvent, TriggerEvent
-from slipstream.sdk.waiting import now
 
 
 class DateTimeTrigger(StandardTrigger):

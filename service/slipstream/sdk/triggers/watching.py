@@ -5,15 +5,15 @@ import signal
 
 from msgspec.structs import replace
 
-from slipstream.core.jobs import FindStates, Outcome
 from slipstream.core.states import TaskState
 from slipstream.core.waits import StateQuery
-from slipstream.sdk.channel import ask
-from slipstream.sdk.instances import TaskInstance
-from slipstream.sdk.reporting import report, say
+from slipstream.protocol.jobs import FindStates, Outcome
+from slipstream.sdk.runtime.channel import ask
+from slipstream.sdk.runtime.instances import TaskInstance
+from slipstream.sdk.runtime.reporting import report, say
+from slipstream.sdk.runtime.waiting import TIMED_OUT, Ending, Progress, now, progress_of, waiting_outcome
 from slipstream.sdk.triggers import deferral
 from slipstream.sdk.triggers.base import BaseTrigger, running
-from slipstream.sdk.waiting import TIMED_OUT, Ending, Progress, now, progress_of, waiting_outcome
 
 
 def watch(ti: TaskInstance) -> Outcome:

@@ -1,0 +1,1 @@
+"""What people and tasks can ask for, such as a trigger, a clear or a backfill, and its preview."""

@@ -1,0 +1,103 @@
+"""Starting a run by hand."""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from slipstream.actions.params import check_values
+from slipstream.common.errors import ConflictError, InvalidError, NotFoundError
+from slipstream.core.dag.dag import Dag, check_run_id
+from slipstream.core.dag.dialects import DIALECT_DEFAULTS
+from slipstream.core.states import RunType
+from slipstream.core.timetables.schedules import Interval, Manual, Never
+from slipstream.services import timetables
+from slipstream.services.context import Context
+from slipstream.store.engine import edits, runs
+from slipstream.store.postgres.events import log_changes
+from slipstream.store.tables import dags
+
+
+class ManualRunRequest(Struct, kw_only=True):
+    run_id: str | None = None
+    logical_date: datetime | None = None
+    undated: bool = False  # where the dialect allows; otherwise a run with no date is dated now
+    interval: Interval | None = None
+    run_after: datetime | None = None
+    conf: str = "{}"
+    note: str | None = None
+    job: str | None = None  # the attempt that asks for it
+
+
+async def runnable_dag(context: Context, dag_id: str) -> Dag:
+    """After an upgrade of packages it waits for the file's next parse, which may find other tasks."""
+    dag = await dags.get_dag(context.database.api, dag_id)
+    if context.folder and context.folder.awaits_new_packages(dag.file):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(context.folder.catch_up(dag.file), context.settings.parse_seconds)
+        dag = await dags.get_dag(context.database.api, dag_id)
+    if dag.is_stale:
+        raise NotFoundError(f"the DAG {dag_id!r} is no longer defined in {dag.file}")
+    return dag
+
+
+async def trigger(context: Context, dag: Dag, request: ManualRunRequest, actor: str) -> int:
+    """Queue a run, also of a paused DAG, and return its key."""
+    if request.run_id is not None:
+        check_run_id(request.run_id)
+    if request.interval and request.interval.start > request.interval.end:
+        raise InvalidError("data_interval_end", "it is before data_interval_start")
+    check_values("conf", dag.spec.params, request.conf)
+    dag_id, pool, now = dag.dag_id, context.database.api, context.now()
+    while True:
+        run = await _new_run(context, dag, request, actor, now)
+        async with pool.acquire() as connection, connection.transaction():
+            changes = await runs.create_runs(connection, [run])
+            await log_changes(connection, changes)
+        if changes and changes[0].run:
+            return changes[0].run
+        same_id = await edits.find_run(pool, dag_id, run.run_id)
+        if same_id and (request.run_id or request.run_after):
+            raise ConflictError(f"{dag_id} already has a run {run.run_id!r}")
+        if run.logical_date and (chosen := request.logical_date or request.run_after):
+            raise ConflictError(f"{dag_id} already has a manual run dated {chosen.isoformat()}")
+        now += timedelta(microseconds=1)  # another trigger came in the same microsecond
+
+
+async def _new_run(
+    context: Context, dag: Dag, request: ManualRunRequest, actor: str, now: datetime
+) -> runs.NewRun:
+    run_after = request.run_after or now
+    logical_date, interval = request.logical_date, request.interval
+    if logical_date is None and not (request.undated and DIALECT_DEFAULTS[dag.dialect].undated_runs):
+        logical_date = run_after
+    if logical_date and not interval:
+        interval = await _covered(context, dag, logical_date)
+    graph = (await context.versions.get(context.database.api, dag.version)).graph
+    run = runs.new_run(
+        dag,
+        graph,
+        RunType.MANUAL,
+        logical_date=logical_date,
+        interval=interval,
+        run_after=run_after,
+        created_by=actor,
+        now=now,
+    )
+    if graph.tasks and not run.tasks:
+        raise InvalidError("logical_date", "it lies outside the start and end dates of every task")
+    run.run_id, run.conf, run.note, run.made_by_job = (
+        request.run_id or run.run_id,
+        request.conf,
+        request.note,
+        request.job,
+    )
+    return run
+
+
+async def _covered(context: Context, dag: Dag, at: datetime) -> Interval:
+    if isinstance(dag.schedule, Never):
+        return Interval(at, at)
+    (tick,) = (await timetables.ask(context, dag, Manual(at))).ticks
+    return Interval(tick.start, tick.end)

@@ -1,0 +1,1 @@
+"""The routes of variables, connections, pools, workers and retention."""

@@ -1,0 +1,1 @@
+"""Users, logins and tokens, and the check of every request."""

@@ -1,0 +1,105 @@
+"""The check that guards every route: who asks, and whether they may."""
+
+import base64
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from slipstream.api.auth import browsers
+from slipstream.api.auth.hashing import digest_of
+from slipstream.api.auth.login_throttle import LOGIN_THROTTLE, LoginThrottle
+from slipstream.api.auth.revocations import REVOCATIONS, Revocations
+from slipstream.api.framework import proxies
+from slipstream.api.framework.http import CONTEXT, USER, context_of
+from slipstream.api.framework.routing import Route, route_of
+from slipstream.common.roles import Role
+from slipstream.store.tables import tokens
+from slipstream.store.tables.tokens import Login
+
+LOGIN = web.RequestKey("login", Login)
+SESSION_COOKIE = "slipstream_session"
+LOGIN_BYTES = 64 << 10
+_TAKES_BASIC = "/api/v1/"
+
+
+def set_up(app: web.Application) -> None:
+    app[LOGIN_THROTTLE] = LoginThrottle(app[CONTEXT])
+    revocations = app[REVOCATIONS] = Revocations(app[CONTEXT])
+    app.cleanup_ctx.append(revocations.following)
+    app.on_response_prepare.append(browsers.add_safe_headers)
+
+
+async def until_revoked(request: web.Request) -> None:
+    """Returns when the request's login has ended, or its role has been lowered."""
+    await request.app[REVOCATIONS].wait_for(request[LOGIN])
+
+
+@web.middleware
+async def require_login(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if request.match_info.http_exception:  # no such route or method
+        return await handler(request)
+    if "websocket" in request.headers.get("Upgrade", "").lower():
+        browsers.refuse_other_sites(request)
+    route = route_of(request)
+    if route and route.path.startswith("/auth/"):
+        request = request.clone(client_max_size=LOGIN_BYTES)  # a stranger's request may wait in a queue
+        await request.read()
+    if needed := route.role if route else Role.ADMIN:
+        if not (login := await identify(request)):
+            raise _not_logged_in(request)
+        if not login.user.role.covers(needed):
+            raise web.HTTPForbidden(
+                text=f"this needs the role {needed}, and this login has {login.user.role}"
+            )
+        request[LOGIN], request[USER] = login, login.user
+    return await handler(request)
+
+
+async def identify(request: web.Request) -> Login | None:
+    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return await _login_of(request, credentials.strip())
+    # Elsewhere a Basic header is left alone: it may be meant for a proxy.
+    if scheme.lower() == "basic" and _takes_basic(route_of(request)):
+        browsers.refuse_other_sites(request)  # browsers remember such a password, and send it from any page
+        typed = _read_basic(credentials.strip())
+        return await request.app[LOGIN_THROTTLE].basic_login(request, *typed) if typed else None
+    if not (token := request.cookies.get(SESSION_COOKIE)):
+        return None
+    if request.method not in ("GET", "HEAD"):
+        browsers.demand_our_page(request)
+    return await _login_of(request, token)
+
+
+async def _login_of(request: web.Request, token: str) -> Login | None:
+    return await tokens.use_token(context_of(request).database.api, digest_of(token))
+
+
+def _takes_basic(route: Route | None) -> bool:
+    return route is not None and route.path.startswith(_TAKES_BASIC)
+
+
+def _read_basic(credentials: str) -> tuple[str, str] | None:
+    try:
+        raw = base64.b64decode(credentials, validate=True)
+    except ValueError:
+        return None
+    try:
+        text = raw.decode()
+    except UnicodeDecodeError:
+        text = raw.decode("latin-1")  # as the requests library sends it
+    name, colon, password = text.partition(":")
+    return (name, password) if colon and "\0" not in text else None
+
+
+def _not_logged_in(request: web.Request) -> web.HTTPUnauthorized:
+    where = proxies.link(request, "/auth/token")
+    advice, challenge = (
+        f"log in with POST {where}, and send its token as 'Authorization: Bearer ...'",
+        "Bearer",
+    )
+    if _takes_basic(route_of(request)):
+        advice = f"send a right username and password by Basic login, or {advice}"
+        if "Sec-Fetch-Mode" not in request.headers:  # a browser would ask for the password, and keep it
+            challenge = 'Basic realm="Slipstream", charset="UTF-8"'
+    return web.HTTPUnauthorized(text=advice, headers={"WWW-Authenticate": challenge})

@@ -1,0 +1,196 @@
+"""Where passwords are checked, at a pace that defeats guessing and lets no stranger shut a user out.
+
+Failures count against where they came from. Only a source from which a user has never logged in is also
+held back by failures elsewhere, and only such sources share the strangers' queue for hashing.
+"""
+
+import asyncio
+import contextlib
+import hmac
+import math
+import secrets
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Hashable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import NamedTuple
+
+import structlog
+from aiohttp import web
+
+from slipstream.api.auth.hashing import digest_of, new_token, password_matches
+from slipstream.api.auth.token_bucket import TokenBucket
+from slipstream.api.framework import proxies
+from slipstream.common.roles import User
+from slipstream.core.accounts import ANONYMOUS, NAME_LENGTH_AT_MOST, TokenKind
+from slipstream.protocol.events import about
+from slipstream.services.context import Context
+from slipstream.store.postgres.events import log_changes
+from slipstream.store.tables import accounts, tokens
+from slipstream.store.tables.tokens import Login
+
+log = structlog.get_logger()
+
+LIFETIMES = {TokenKind.LOGIN: timedelta(hours=24), TokenKind.SESSION: timedelta(days=7)}
+BROWSER_COOKIE = "slipstream_browser"
+STRANGE_SOURCES_AT_ONCE = 100
+WAITING_FOR_EACH_SOURCE = 250
+FAMILIAR_AT_MOST = 10_000
+NO_SUCH_USER = "(no such user)"  # what was typed is not recorded, as it is often a password
+
+
+class Admission(NamedTuple):
+    token: str
+    user: User
+    browser_mark: str  # shows later that this browser has known the password
+
+
+class _Attempt(NamedTuple):
+    name: str
+    address: str
+    source: str  # the address, or the browser itself if it has a mark
+    is_familiar: bool
+
+
+@dataclass
+class _Queue:
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    length: int = 0
+
+
+class LoginThrottle:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._for_name_at_source = TokenBucket(10, refill_seconds=30)
+        self._for_source = TokenBucket(50, refill_seconds=6)
+        self._for_name = TokenBucket(100, refill_seconds=3)
+        self._for_audit_log = TokenBucket(10, refill_seconds=300)
+        self._familiar: OrderedDict[tuple[str, str], None] = OrderedDict()
+        self._queues: dict[str, _Queue] = {}
+        # Hashing is slow by design, so a flood of logins must not take every core from the tasks.
+        self._hashing = {True: asyncio.Lock(), False: asyncio.Lock()}
+        self._basic_key = secrets.token_bytes(32)
+        self._basic_logins: dict[str, tuple[bytes, str]] = {}  # by user: the password's MAC, and a token
+        self._has_mentioned_proxy = False
+
+    async def log_in(
+        self, request: web.Request, name: str, password: str, kind: TokenKind
+    ) -> Admission | None:
+        async with self._turn(request, name) as attempt:
+            return await self._admit(attempt, password, kind)
+
+    async def confirm(self, request: web.Request, name: str, password: str) -> str | None:
+        """The stored hash, if it is that of this password."""
+        async with self._turn(request, name) as attempt:
+            return await self._check(attempt, password)
+
+    async def basic_login(self, request: web.Request, name: str, password: str) -> Login | None:
+        """The first request logs in, and the others use its token, which ends when the password changes."""
+        mac = hmac.digest(self._basic_key, password.encode(), "sha256")
+        # Even a remembered password waits its turn: else a guess that is over the limit would be answered.
+        async with self._turn(request, name) as attempt:
+            known, token = self._basic_logins.get(name, (b"", ""))
+            if hmac.compare_digest(known, mac) and (login := await self._use(token)):
+                self._remember(attempt)
+                return login
+            if not (admission := await self._admit(attempt, password, TokenKind.LOGIN)):
+                return None
+            self._basic_logins[name] = (mac, admission.token)
+        return await self._use(admission.token)
+
+    async def _use(self, token: str) -> Login | None:
+        return await tokens.use_token(self._context.database.api, digest_of(token))
+
+    async def _admit(self, attempt: _Attempt, password: str, kind: TokenKind) -> Admission | None:
+        if not (stored := await self._check(attempt, password)):
+            return None
+        pool, token = self._context.database.api, new_token()
+        user = await tokens.add_login(pool, digest_of(token), attempt.name, stored, kind, LIFETIMES[kind])
+        return user and Admission(token, user, _browser_mark(stored))
+
+    async def _check(self, attempt: _Attempt, password: str) -> str | None:
+        stored = await accounts.password_hash(self._context.database.api, attempt.name)
+        async with self._hashing[attempt.is_familiar]:
+            self._refuse_if_over_limit(attempt)
+            if await password_matches(stored, password):
+                self._remember(attempt)
+                return stored
+            for token_bucket, key in self._limits(attempt):
+                token_bucket.spend(key, time.monotonic())
+        await self._record_failure(attempt.name if stored else NO_SUCH_USER, attempt.address)
+        return None
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, request: web.Request, name: str) -> AsyncIterator[_Attempt]:
+        """One at a time from each source, so that each failure counts before the next guess is heard."""
+        attempt = await self._recognise(request, name[: NAME_LENGTH_AT_MOST + 1])
+        self._refuse_if_over_limit(attempt)
+        queue = self._queues.get(attempt.source) or _Queue()
+        is_crowded = (
+            not (queue.length or attempt.is_familiar) and len(self._queues) >= STRANGE_SOURCES_AT_ONCE
+        )
+        if is_crowded or queue.length >= WAITING_FOR_EACH_SOURCE:
+            raise _too_many("too many logins at once", 2)
+        self._queues[attempt.source] = queue
+        queue.length += 1
+        try:
+            async with queue.turn:
+                self._refuse_if_over_limit(attempt)
+                yield attempt
+        finally:
+            queue.length -= 1
+            if not queue.length:
+                del self._queues[attempt.source]
+
+    async def _recognise(self, request: web.Request, name: str) -> _Attempt:
+        address = proxies.source_of(request)
+        if not self._has_mentioned_proxy and proxies.is_from_untrusted_proxy(request):
+            self._has_mentioned_proxy = True
+            log.warning(
+                "a login has X-Forwarded-For, which is ignored; if this peer is your proxy, name it in "
+                "--trusted-proxies, or all of its clients share one limit on failed logins",
+                peer=request.remote,
+            )
+        if (mark := request.cookies.get(BROWSER_COOKIE)) and mark.isascii():
+            stored = await accounts.password_hash(self._context.database.api, name)
+            if stored and hmac.compare_digest(mark, _browser_mark(stored)):
+                return _Attempt(name, address, f"a browser of {name}", is_familiar=True)
+        return _Attempt(name, address, address, (name, address) in self._familiar)
+
+    def _remember(self, attempt: _Attempt) -> None:
+        self._familiar[attempt.name, attempt.address] = None
+        self._familiar.move_to_end((attempt.name, attempt.address))
+        if len(self._familiar) > FAMILIAR_AT_MOST:
+            self._familiar.popitem(last=False)
+
+    def _limits(self, attempt: _Attempt) -> list[tuple[TokenBucket, Hashable]]:
+        own = (self._for_name_at_source, (attempt.name, attempt.source))
+        if attempt.is_familiar:
+            return [own]
+        return [own, (self._for_source, attempt.source), (self._for_name, attempt.name)]
+
+    def _refuse_if_over_limit(self, attempt: _Attempt) -> None:
+        now = time.monotonic()
+        if wait := max(token_bucket.seconds_to_wait(key, now) for token_bucket, key in self._limits(attempt)):
+            raise _too_many("too many failed logins", math.ceil(wait))
+
+    async def _record_failure(self, name: str, address: str) -> None:
+        if not self._for_audit_log.seconds_to_wait(name, time.monotonic()):
+            self._for_audit_log.spend(name, time.monotonic())
+            log.warning("a login failed", user=name, address=address)
+            await log_changes(self._context.database.api, [about("user", ANONYMOUS, "login_failed", name)])
+
+
+LOGIN_THROTTLE = web.AppKey("gate", LoginThrottle)
+
+
+def _browser_mark(password_hash: str) -> str:
+    """The hash's salt is secret, so this tells nothing of the password."""
+    return hmac.digest(password_hash.encode(), b"browser", "sha256").hex()
+
+
+def _too_many(problem: str, seconds: int) -> web.HTTPTooManyRequests:
+    return web.HTTPTooManyRequests(
+        text=f"{problem}; try again in {seconds} s", headers={"Retry-After": str(seconds)}
+    )

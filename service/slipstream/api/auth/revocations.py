@@ -1,0 +1,64 @@
+"""Tells long requests that their login has ended. One query serves them all."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from typing import NoReturn
+
+from aiohttp import web
+
+from slipstream.protocol.events import Event
+from slipstream.services.context import Context
+from slipstream.store.postgres.db import retry_on_outage
+from slipstream.store.tables import tokens
+from slipstream.store.tables.tokens import Login
+
+CHECK_SECONDS = 2  # for expiry, which is no event, and for an event that came before its request waited
+
+
+def concerns_logins(events: Sequence[Event]) -> bool:
+    return any(event.type in ("user", "token") for event in events)
+
+
+class Revocations:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._waiting: dict[asyncio.Event, Login] = {}
+        self._news = asyncio.Event()
+
+    async def wait_for(self, login: Login) -> None:
+        ended = asyncio.Event()
+        self._waiting[ended] = login
+        try:
+            await ended.wait()
+        finally:
+            del self._waiting[ended]
+
+    async def following(self, _: web.Application) -> AsyncIterator[None]:
+        with self._context.feed.subscribed(self._receive):
+            checking = asyncio.create_task(self._keep_checking())
+            yield
+            checking.cancel()
+
+    def _receive(self, events: Sequence[Event]) -> None:
+        if concerns_logins(events):
+            self._news.set()
+
+    async def _keep_checking(self) -> NoReturn:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), CHECK_SECONDS)
+            self._news.clear()
+            if self._waiting:
+                await retry_on_outage("check logins", self._check)
+
+    async def _check(self) -> None:
+        waiting = dict(self._waiting)
+        token_ids = {login.token_id for login in waiting.values()}
+        roles = await tokens.roles_of(self._context.database.api, token_ids)
+        for ended, login in waiting.items():
+            if login.token_id not in roles or not roles[login.token_id].covers(login.user.role):
+                ended.set()
+
+
+REVOCATIONS = web.AppKey("revocations", Revocations)

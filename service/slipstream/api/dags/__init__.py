@@ -1,0 +1,1 @@
+"""The routes of DAGs: their definitions, code, schedules and backfills."""

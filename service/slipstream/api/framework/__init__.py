@@ -1,0 +1,1 @@
+"""Routing, requests and responses, whatever the resource."""

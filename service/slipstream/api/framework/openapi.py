@@ -1,0 +1,150 @@
+"""The OpenAPI document, made from the routes' signatures, and the version."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import version
+from types import NoneType, UnionType
+from typing import Any, TypedDict, Union, get_args, get_origin
+
+import msgspec
+from aiohttp import web
+
+from slipstream.api.framework import http
+from slipstream.api.framework.routing import VARIABLE, Route, Routes, route_behind
+from slipstream.common.roles import Role
+
+routes = Routes()
+AIRFLOW_VERSION = "3.3.2"  # whose API this follows
+
+
+class VersionInfo(TypedDict):
+    version: str
+    git_version: None
+    slipstream_version: str
+
+
+@cache
+def own_version() -> str:
+    return version("slipstream")
+
+
+@routes.get("/api/v2/version", None)
+async def get_version_info() -> VersionInfo:
+    """`version` is that of the Airflow whose API this follows, since clients choose their calls by it."""
+    return {"version": AIRFLOW_VERSION, "git_version": None, "slipstream_version": own_version()}
+
+
+@routes.get("/openapi.json", None)
+async def get_openapi(request: web.Request) -> dict[str, Any]:
+    """This document."""
+    return _document(request.app)
+
+
+class Mistake(TypedDict):
+    type: str
+    loc: list[str]
+    msg: str
+
+
+class Refusal(TypedDict):
+    detail: str | list[Mistake]
+
+
+def routes_of(app: web.Application) -> list[Route]:
+    behind = (route_behind(added.handler) for added in app.router.routes())
+    return list({(route.method, route.path): route for route in behind if route}.values())
+
+
+class _Schemas:
+    """Hands out empty schemas and fills them in at the end, since they share their components."""
+
+    def __init__(self) -> None:
+        self._wanted: list[tuple[Any, dict[str, Any]]] = []
+
+    def of(self, kind: Any) -> dict[str, Any]:
+        self._wanted.append((kind, {}))
+        return self._wanted[-1][1]
+
+    def as_json(self, kind: Any) -> dict[str, Any]:
+        return {http.JSON: {"schema": self.of(kind)}}
+
+    def fill(self) -> dict[str, Any]:
+        made, components = msgspec.json.schema_components(
+            [kind for kind, _ in self._wanted], ref_template="#/components/schemas/{name}"
+        )
+        for (_, empty), schema in zip(self._wanted, made, strict=True):
+            empty |= schema
+        return components
+
+
+@cache
+def _document(app: web.Application) -> dict[str, Any]:
+    return document(routes_of(app))
+
+
+def document(described: Sequence[Route]) -> dict[str, Any]:
+    schemas, paths, names = _Schemas(), dict[str, dict[str, Any]](), list[str]()
+    for route in described:
+        if route.path.startswith(("/api/", "/auth/", "/health", "/metrics")):
+            names.append(name := route.function.__name__)
+            operation = {"operationId": name + "_" * (names.count(name) - 1), **_operation(route, schemas)}
+            paths.setdefault(VARIABLE.sub(r"{\1}", route.path), {})[route.method.lower()] = operation
+    logins = {"bearer": {"type": "http", "scheme": "bearer"}}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Slipstream", "version": own_version()},
+        "servers": [{"url": "."}],
+        "paths": paths,
+        "components": {"schemas": schemas.fill(), "securitySchemes": logins},
+    }
+
+
+def _operation(route: Route, schemas: _Schemas) -> dict[str, Any]:
+    in_path = VARIABLE.findall(route.path)
+    operation: dict[str, Any] = {
+        "summary": route.function.__name__.replace("_", " ").capitalize(),
+        "description": " ".join(filter(None, [route.function.__doc__, _needs(route.role)])),
+        "tags": [route.function.__module__.rpartition(".")[2]],
+        "security": [{"bearer": []}] if route.role else [],
+        "parameters": [
+            {
+                "name": name,
+                "in": "path" if name in in_path else "query",
+                "required": name in in_path or parameter.required,
+                "schema": schemas.of(http.as_read(parameter.type)),
+            }
+            for name, parameter in route.parameters.items()
+        ],
+        "responses": {
+            **_success(route, schemas),
+            "4XX": {"description": "Refused", "content": schemas.as_json(Refusal)},
+        },
+    }
+    if route.is_conditional:
+        about = "The ETag of an earlier answer. If that is out of date, the answer is 412."
+        operation["parameters"].append(
+            {"name": "If-Match", "in": "header", "description": about, "schema": schemas.of(str)}
+        )
+    if body := route.hints.get("body"):
+        operation["requestBody"] = {"required": True, "content": schemas.as_json(body)}
+    return operation
+
+
+def _needs(role: Role | None) -> str:
+    return f"It needs the role {role}." if role else "It needs no login."
+
+
+def _success(route: Route, schemas: _Schemas) -> dict[str, Any]:
+    returned = route.hints["return"]
+    choices: Sequence[Any] = get_args(returned) if get_origin(returned) in (Union, UnionType) else [returned]
+    if returned is NoneType:
+        return {"204": {"description": "Done"}}
+    if returned is web.WebSocketResponse:
+        return {"101": {"description": "A websocket"}}
+    content: dict[str, Any] = {media: {} for media in route.media}
+    shapes = [one for one in choices if not (isinstance(one, type) and issubclass(one, web.StreamResponse))]
+    if shapes:
+        content[http.JSON] = {
+            "schema": {"anyOf": [*map(schemas.of, shapes)]} if shapes[1:] else schemas.of(*shapes)
+        }
+    return {str(route.status): {"description": "Done", "content": content}}

@@ -1,0 +1,207 @@
+"""Answers that go on for as long as the client stays: over a websocket, or as lines of JSON."""
+
+import asyncio
+import contextlib
+import resource
+import struct
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
+from typing import Annotated, NamedTuple
+
+from aiohttp import WSCloseCode, web
+from msgspec import Meta
+
+from slipstream.api.auth import guard
+from slipstream.api.framework.http import LINES
+
+CLIENTS_AT_MOST = 2_000
+PING_SECONDS = 30
+SEND_SECONDS = 30
+GOODBYE_SECONDS = 1
+
+KeepAlive = Annotated[
+    int, Meta(ge=1, le=300, description="Send a `keepalive` at once, and after this many silent seconds.")
+]
+
+
+class Ending(NamedTuple):
+    code: int
+    reason: str = ""
+
+
+_DONE = Ending(WSCloseCode.OK)
+_LOST = Ending(WSCloseCode.ABNORMAL_CLOSURE)
+_STOPPING = Ending(WSCloseCode.GOING_AWAY, "the server is stopping")
+_REVOKED = Ending(4401, "the login has ended")
+
+
+class GoneError(Exception):
+    """What the client is to get next is no longer stored."""
+
+
+class Pulse:
+    """When a client is owed a keep-alive: at the start, and after each silence. With no period, never."""
+
+    def __init__(self, period: int | None) -> None:
+        self._period, self._due = period, 0.0
+        self._alarm: asyncio.TimerHandle | None = None
+
+    def is_due(self) -> bool:
+        return self._period is not None and self._due <= time.monotonic()
+
+    def put_off(self) -> None:
+        self._due = time.monotonic() + (self._period or 0)
+
+    async def wait(self, woken: asyncio.Event) -> None:
+        """Until it is set or a keep-alive may be due. One timer lasts through many waits."""
+        if self._period and not self._alarm:
+            left = max(self._due - time.monotonic(), 0.01)
+            self._alarm = asyncio.get_running_loop().call_later(left, self._ring, woken)
+        await woken.wait()
+
+    def _ring(self, woken: asyncio.Event) -> None:
+        self._alarm = None
+        woken.set()
+
+
+class Clients:
+    def __init__(self) -> None:
+        self.count = 0
+        self.dropped = 0
+        self.stopping = asyncio.Event()
+        # Each takes a file descriptor, and the scheduler needs some too.
+        self.at_most = min(CLIENTS_AT_MOST, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4)
+
+    @contextlib.contextmanager
+    def one_more(self) -> Iterator[None]:
+        if self.count >= self.at_most:
+            raise web.HTTPServiceUnavailable(
+                text=f"this server has its limit of {self.at_most:,} clients that follow events or logs"
+            )
+        self.count += 1
+        try:
+            yield
+        finally:
+            self.count -= 1
+
+
+CLIENTS = web.AppKey("clients", Clients)
+
+
+def set_up(app: web.Application) -> None:
+    clients = app[CLIENTS] = Clients()
+
+    async def say_goodbye(_: web.Application) -> None:
+        clients.stopping.set()
+
+    app.on_shutdown.append(say_goodbye)
+
+
+def is_websocket(request: web.Request) -> bool:
+    return request.headers.get("Upgrade", "").strip().lower() == "websocket"
+
+
+def frame(message: bytes) -> bytes:
+    """A text message as it goes on the wire (RFC 6455, 5.2).
+
+    aiohttp would frame and write each message anew for each client. These can be joined and shared.
+    """
+    if (size := len(message)) < 126:
+        return struct.pack("!BB", 0x81, size) + message
+    if size < 1 << 16:
+        return struct.pack("!BBH", 0x81, 126, size) + message
+    return struct.pack("!BBQ", 0x81, 127, size) + message
+
+
+async def serve_websocket(request: web.Request, frames: AsyncGenerator[bytes]) -> web.WebSocketResponse:
+    with request.app[CLIENTS].one_more():
+        socket = web.WebSocketResponse(
+            heartbeat=PING_SECONDS, timeout=SEND_SECONDS, max_msg_size=4096, compress=False
+        )
+        writer, transport = await socket.prepare(request), request.transport
+
+        async def write(chunk: bytes) -> None:
+            if not socket.closed:
+                await writer.write(chunk)
+
+        async def listen() -> Ending:
+            async for _ in socket:  # reading answers pings, and notices the close
+                pass
+            return _LOST
+
+        ending = Ending(WSCloseCode.INTERNAL_ERROR)
+        try:
+            ending = await _first_ending(request, _Sender(frames, write), listen())
+        finally:
+            if ending is not _LOST:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(SEND_SECONDS if ending is _DONE else GOODBYE_SECONDS):
+                        await socket.close(code=ending.code, message=ending.reason.encode())
+            if transport and transport.get_write_buffer_size():
+                transport.abort()  # closing would wait for a reader that may never come
+    return socket
+
+
+async def serve_lines(request: web.Request, lines: AsyncGenerator[bytes]) -> web.StreamResponse:
+    """Only a write shows that the client has left, so `lines` must not stay silent for long."""
+    with request.app[CLIENTS].one_more():
+        response = web.StreamResponse(headers={"Content-Type": LINES, "X-Accel-Buffering": "no"})
+        await response.prepare(request)
+        if request.method != "HEAD":
+            ending = await _first_ending(request, _Sender(lines, response.write))
+            if ending is not _DONE and request.transport:
+                request.transport.abort()  # so that the answer does not look whole
+    return response
+
+
+class _Sender:
+    def __init__(self, chunks: AsyncGenerator[bytes], write: Callable[[bytes], Awaitable[None]]) -> None:
+        self._chunks, self._write = chunks, write
+        self._writing_since: float | None = None
+
+    async def send(self) -> Ending:
+        async with contextlib.aclosing(self._chunks):
+            try:
+                async for chunk in self._chunks:
+                    self._writing_since = time.monotonic()
+                    await self._write(chunk)
+                    self._writing_since = None
+            except ConnectionError:
+                return _LOST
+            except GoneError as error:
+                return Ending(4410, str(error))
+        return _DONE
+
+    async def until_stuck(self) -> None:
+        """A timeout around each write would cost more than the write."""
+        while True:
+            waited = time.monotonic() - self._writing_since if self._writing_since else 0
+            if waited >= SEND_SECONDS:
+                return
+            await asyncio.sleep(SEND_SECONDS - waited)
+
+
+async def _first_ending(
+    request: web.Request, sender: _Sender, *others: Coroutine[None, None, Ending]
+) -> Ending:
+    async def stuck() -> Ending:
+        await sender.until_stuck()
+        request.app[CLIENTS].dropped += 1
+        return _LOST
+
+    async def revoked() -> Ending:
+        await guard.until_revoked(request)
+        return _REVOKED
+
+    async def stopping() -> Ending:
+        await request.app[CLIENTS].stopping.wait()
+        return _STOPPING
+
+    tasks = [asyncio.create_task(part) for part in (sender.send(), *others, stuck(), revoked(), stopping())]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    return next(task for task in tasks if task in done).result()

@@ -1,0 +1,1 @@
+"""Probes, metrics, events and the audit log."""

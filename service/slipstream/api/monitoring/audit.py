@@ -1,0 +1,74 @@
+"""The audit log: the event log, with who made each change."""
+
+from datetime import datetime
+from typing import Annotated, TypedDict
+
+import asyncpg
+import msgspec
+
+from slipstream.api.framework.http import Int64, dump
+from slipstream.api.framework.paging import Framed, Page
+from slipstream.api.framework.routing import Routes
+from slipstream.common.errors import NotFoundError
+from slipstream.common.roles import Role
+from slipstream.protocol.events import Detail
+from slipstream.services.context import Context
+from slipstream.store.reads.audit import EVENTS
+
+routes = Routes()
+_DETAIL = msgspec.json.Decoder(Detail)
+
+
+class EventLog(TypedDict):
+    event_log_id: int
+    when: datetime
+    event: str
+    owner: str
+    dag_id: str | None
+    run_id: str | None
+    task_id: str | None
+    map_index: int | None
+    try_number: int | None
+    logical_date: datetime | None
+    extra: str | None
+    dag_display_name: str | None
+    task_display_name: str | None
+    subject: str | None
+
+
+def _show(row: asyncpg.Record) -> EventLog:
+    subject = row["detail"] and _DETAIL.decode(row["detail"]).subject
+    return {
+        "event_log_id": row["id"],
+        "when": row["at"],
+        "event": row["name"],
+        "owner": row["actor"],
+        "dag_id": row["dag_id"] or None,
+        "run_id": row["run_id"],
+        "task_id": row["task_id"],
+        "map_index": row["map_index"],
+        "try_number": row["try_number"],
+        "logical_date": row["logical_date"],
+        "extra": subject and dump({"subject": subject}).decode(),
+        "dag_display_name": row["display_name"],
+        "task_display_name": row["task_id"],
+        "subject": subject,
+    }
+
+
+class EventLogList(Framed):
+    event_logs: list[EventLog]
+
+
+@routes.get("/api/v2/eventLogs", Role.ADMIN)
+async def list_event_logs(page: Annotated[Page, EVENTS]) -> EventLogList:
+    """`by_people` leaves out what the scheduler did."""
+    rows, frame = await page.read_framed()
+    return {"event_logs": [_show(row) for row in rows], **frame}
+
+
+@routes.get("/api/v2/eventLogs/{event_log_id}", Role.ADMIN)
+async def get_event_log(context: Context, event_log_id: Int64) -> EventLog:
+    for row in await EVENTS.rows(context.database.api, {"id": event_log_id}):
+        return _show(row)
+    raise NotFoundError(f"there is no event {event_log_id}")

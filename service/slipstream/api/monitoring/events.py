@@ -1,0 +1,185 @@
+"""The events websocket. Each client has only a position in the log, so a slow one costs no memory."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+from aiohttp import web
+from msgspec import field
+
+from slipstream.api.framework import sockets
+from slipstream.api.framework.http import CONTEXT, Int64, Model, dump, follow_events
+from slipstream.api.framework.routing import ALL, Routes
+from slipstream.api.monitoring.health_stream import HealthStream
+from slipstream.common.errors import InvalidError
+from slipstream.common.roles import Role, User
+from slipstream.protocol.events import PUBLIC_TYPES, Event
+from slipstream.services.context import Context
+from slipstream.store.postgres import events
+from slipstream.store.postgres.db import retry_on_outage
+
+routes = Routes()
+
+RECENT = 5_000  # events kept in memory; a client further behind reads from the database
+_FIELDS = ("id", "at", "type", "dag_id", "run_id", "task_id", "map_index", "try_number", "state")
+_ROLES = {
+    **dict.fromkeys(PUBLIC_TYPES, Role.VIEWER),
+    **dict.fromkeys(("backfill", "pool", "asset", "answer", "import_error", "note", "xcom"), Role.VIEWER),
+    "worker": Role.VIEWER,
+    "variable": Role.OPERATOR,
+    **dict.fromkeys(("connection", "user", "token"), Role.ADMIN),
+}
+_Type: Any = Literal[*_ROLES]
+
+
+class Message:
+    """An event, which is encoded when the first client wants it."""
+
+    def __init__(self, event: Event, mask: Callable[[str], str]) -> None:
+        self.event, self._mask = event, mask
+
+    @cached_property
+    def frame(self) -> bytes:
+        fields = {name: getattr(self.event, name) for name in _FIELDS}
+        if self.event.type not in PUBLIC_TYPES:
+            subject = self.event.subject  # a task may put anything in an asset's URI
+            fields |= {"dag_id": self.event.dag_id or None, "subject": subject and self._mask(subject)}
+        return sockets.frame(dump(fields))
+
+
+class Interest(NamedTuple):
+    types: frozenset[str]
+    states: frozenset[str]
+    dag_id: str | None
+    run_id: str | None
+    task_id: str | None
+
+    def covers(self, event: Event) -> bool:
+        return (
+            event.type in self.types
+            and (not self.states or (event.state or "none") in self.states)
+            and self.dag_id in (None, event.dag_id)
+            and self.run_id in (None, event.run_id)
+            and self.task_id in (None, event.task_id)
+        )
+
+
+class Batch(NamedTuple):
+    frames: bytes
+    last_id: int
+
+    @classmethod
+    def of(cls, messages: Sequence[Message], interest: Interest) -> "Batch":
+        frames = b"".join(message.frame for message in messages if interest.covers(message.event))
+        return cls(frames, messages[-1].event.id)
+
+
+class Hub:
+    def __init__(self, context: Context, health_stream: HealthStream) -> None:
+        self._context, self._health_stream = context, health_stream
+        self._recent: deque[Message] = deque(maxlen=RECENT)
+        self._clients: set[asyncio.Event] = set()
+        # For the clients that keep up, most of which want the same as some other.
+        self._newest: Sequence[Message] = ()
+        self._newest_for: dict[Interest, Batch] = {}
+        self._catching_up = asyncio.Lock()  # a crowd that resumes takes one connection, not all
+
+    def _messages(self, logged: Sequence[Event]) -> list[Message]:
+        return [Message(event, self._context.secrets.mask) for event in logged]
+
+    def receive(self, arrived: Sequence[Event]) -> None:
+        self._newest, self._newest_for = self._messages(arrived), {}
+        self._recent += self._newest
+        for woken in self._clients:
+            woken.set()
+
+    async def frames(
+        self, interest: Interest, position: int, pulse: sockets.Pulse, *, with_health: bool
+    ) -> AsyncGenerator[bytes]:
+        woken, health = asyncio.Event(), None
+        with contextlib.ExitStack() as leaving:
+            self._clients.add(woken)
+            leaving.callback(self._clients.remove, woken)
+            if with_health:
+                leaving.enter_context(self._health_stream.waking(woken))
+            while True:
+                if pulse.is_due():
+                    yield sockets.frame(dump({"type": "keepalive", "id": position}))
+                    pulse.put_off()
+                if with_health and (latest := self._health_stream.frame) and latest is not health:
+                    yield (health := latest)
+                if self._context.feed.position <= position:
+                    woken.clear()
+                    await pulse.wait(woken)
+                    continue
+                frames, position = await self._after(position, interest)
+                if frames:
+                    yield frames
+                    pulse.put_off()
+                if self._context.feed.position > position:
+                    await asyncio.sleep(0)  # others get a turn
+
+    async def _after(self, position: int, interest: Interest) -> Batch:
+        """There must be a later event. Ids have no gaps, so a count gives a place."""
+        behind = self._context.feed.position - position
+        if behind == len(self._newest):
+            if interest not in self._newest_for:
+                self._newest_for[interest] = Batch.of(self._newest, interest)
+            return self._newest_for[interest]
+        if behind <= len(self._recent):
+            start = len(self._recent) - behind
+            return Batch.of([*islice(self._recent, start, start + events.PAGE)], interest)
+        async with self._catching_up:
+            pool = self._context.database.api
+            stored = await retry_on_outage("send events", lambda: events.events_after(pool, position))
+        if not stored or stored[-1].id != position + len(stored):
+            raise sockets.GoneError(_no_longer_kept(position))
+        return Batch.of(self._messages(stored), interest)
+
+
+HUB = web.AppKey("hub", Hub)
+
+
+def set_up(app: web.Application) -> None:
+    hub = app[HUB] = Hub(app[CONTEXT], HealthStream(app))
+    follow_events(app, hub.receive)
+
+
+def _no_longer_kept(position: int) -> str:
+    return f"the events after {position} are no longer kept; connect without after, and read the state anew"
+
+
+class Wanted(Model):
+    dag_id: str = ALL
+    run_id: str = ALL
+    task_id: str = ALL
+    type: list[_Type] = field(default_factory=list)
+    state: list[str] = field(default_factory=list)
+    after: Int64 | None = None
+    keepalive: sockets.KeepAlive | None = None
+    health: bool = False
+
+
+@routes.get("/api/v2/events", Role.VIEWER)
+async def stream_events(
+    request: web.Request, context: Context, user: User, wanted: Wanted
+) -> web.WebSocketResponse:
+    """A websocket that sends each change as one JSON message."""
+    for kind in wanted.type:
+        if not user.role.covers(_ROLES[kind]):
+            raise web.HTTPForbidden(text=f"events of the type {kind} need the role {_ROLES[kind]}")
+    newest = await events.last_event_id(context.database.api)
+    position = newest if wanted.after is None else wanted.after
+    if position > newest:
+        raise InvalidError("after", f"there is no such event yet; the newest is {newest}")
+    if position < newest and not await events.has_event(context.database.api, position + 1):
+        raise web.HTTPGone(text=_no_longer_kept(position))
+    ids = (None if name in ("", ALL) else name for name in (wanted.dag_id, wanted.run_id, wanted.task_id))
+    interest = Interest(frozenset(wanted.type or PUBLIC_TYPES), frozenset(wanted.state), *ids)
+    pulse = sockets.Pulse(wanted.keepalive)
+    frames = request.app[HUB].frames(interest, position, pulse, with_health=wanted.health)
+    return await sockets.serve_websocket(request, frames)

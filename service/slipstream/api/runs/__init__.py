@@ -1,0 +1,1 @@
+"""The routes of runs and task instances."""

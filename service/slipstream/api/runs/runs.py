@@ -1,0 +1,213 @@
+"""Runs: triggering them, waiting for them, reading and deleting them."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Sequence
+from datetime import datetime
+from typing import Annotated
+
+import asyncpg
+from aiohttp import web
+from msgspec import UNSET, Meta, UnsetType
+
+from slipstream.actions import deleting
+from slipstream.actions.rerun import find_run, no_such_task
+from slipstream.actions.trigger import ManualRunRequest, runnable_dag, trigger
+from slipstream.api.auth import guard
+from slipstream.api.framework import http, sockets
+from slipstream.api.framework.etags import UNCONDITIONAL, ETag
+from slipstream.api.framework.http import NULL, JsonValue, Model, Name, Note, RawObject
+from slipstream.api.framework.paging import Framed, Page
+from slipstream.api.framework.paths import DAG, RUN, RunPath, check_exists
+from slipstream.api.framework.routing import Routes
+from slipstream.api.runs import batches
+from slipstream.api.runs.schemas import RunResponse, show_run
+from slipstream.api.runs.waiting import RUN_WATCH
+from slipstream.api.runs.xcoms import returned_by
+from slipstream.common.errors import InvalidError, NotFoundError
+from slipstream.common.roles import Role, User
+from slipstream.core.states import ENDED
+from slipstream.core.timetables.schedules import Interval
+from slipstream.services.context import Context
+from slipstream.store.reads import listings
+
+routes = Routes()
+Seconds = Annotated[float, Meta(gt=0, le=24 * 3600)]
+LOOK_SECONDS = 10  # how soon a client that has left is noticed
+CONFS_AT_ONCE = 1000
+QUICKEST_REPORTS, SLOWEST_REPORTS = 0.1, 60
+
+
+class TriggerBody(Model):
+    dag_run_id: Name | None = None
+    logical_date: Name | UnsetType | None = UNSET
+    data_interval_start: Name | None = None
+    data_interval_end: Name | None = None
+    run_after: Name | None = None
+    conf: RawObject = NULL
+    note: Note | None = None
+    partition_key: None = None
+
+
+async def _as_trigger(body: TriggerBody, zone: str) -> ManualRunRequest:
+    def date(field: str) -> datetime | None:
+        text = getattr(body, field)
+        return http.read_date(field, text, zone) if isinstance(text, str) else None
+
+    start, end = date("data_interval_start"), date("data_interval_end")
+    if (start is None) != (end is None):
+        raise InvalidError(
+            "data_interval_start" if end else "data_interval_end", "give both ends of the interval"
+        )
+    return ManualRunRequest(
+        run_id=body.dag_run_id,
+        logical_date=date("logical_date"),
+        undated=body.logical_date is None,
+        interval=Interval(start, end) if start and end else None,
+        run_after=date("run_after"),
+        conf=await http.read_conf("conf", body.conf) or "{}",
+        note=body.note,
+    )
+
+
+class TriggeredRun(RunResponse):
+    results: dict[str, JsonValue] | None
+
+
+@routes.post(DAG + "/dagRuns", Role.OPERATOR)
+async def trigger_run(
+    request: web.Request,
+    context: Context,
+    user: User,
+    dag_id: str,
+    body: TriggerBody,
+    wait: Seconds | None = None,
+    result: list[Name] | None = None,
+) -> TriggeredRun:
+    """Start a run. With `wait`, answer when it has ended or after that many seconds, whichever is first."""
+    dag = await runnable_dag(context, dag_id)
+    if result and wait is None:
+        raise InvalidError("result", "it needs wait")
+    await _check_tasks(context, dag_id, dag.version, result or ())
+    key = await trigger(context, dag, await _as_trigger(body, dag.spec.timezone), user.name)
+    row = await _run_row(context, key)
+    if wait:
+        with contextlib.suppress(TimeoutError):
+            async with (
+                asyncio.timeout(wait),
+                contextlib.aclosing(_follow(request, key, LOOK_SECONDS)) as rows,
+            ):
+                async for newer in rows:
+                    row = newer
+        if not await guard.identify(request):
+            raise web.HTTPUnauthorized(
+                text=f"the run {row['run_id']} was made, but this login has ended since"
+            )
+    results = await returned_by(context, key, result) if result and row["state"] in ENDED else None
+    return {**await _shown(context, row), "results": results}
+
+
+async def _shown(context: Context, row: asyncpg.Record) -> RunResponse:
+    return await http.in_proportion(len(row["conf"]), lambda: show_run(context, row))
+
+
+async def _check_tasks(context: Context, dag_id: str, version: int, task_ids: Sequence[str]) -> None:
+    tasks = (await context.versions.get(context.database.api, version)).graph.tasks
+    if unknown := [task_id for task_id in task_ids if task_id not in tasks]:
+        raise no_such_task(dag_id, unknown[0], tasks)
+
+
+async def _run_row(context: Context, key: int) -> asyncpg.Record:
+    for row in await listings.RUNS.rows(context.database.api, {"id": key}):
+        return row
+    raise NotFoundError("the run has been deleted")
+
+
+async def _follow(request: web.Request, key: int, seconds: float) -> AsyncGenerator[asyncpg.Record]:
+    """The run at each change of its state, and at least every so many seconds, until it has ended."""
+    with request.app[RUN_WATCH].on(key) as changed:
+        while request.transport:
+            changed.clear()
+            yield (row := await _run_row(http.context_of(request), key))
+            if row["state"] in ENDED:
+                return
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), seconds)
+
+
+@routes.get(RUN + "/wait", Role.VIEWER, media=[http.LINES])
+async def wait_for_run(
+    request: web.Request,
+    context: Context,
+    path: RunPath,
+    interval: Seconds = LOOK_SECONDS,
+    result: list[Name] | None = None,
+) -> web.StreamResponse:
+    """A line with the run's `state` at each change and each interval. The last has the `results`."""
+    run = await find_run(context.database.api, path.dag_id, path.dag_run_id)
+    await _check_tasks(context, run.dag_id, run.version, result or ())
+
+    async def lines() -> AsyncGenerator[bytes]:
+        seconds = min(max(interval, QUICKEST_REPORTS), SLOWEST_REPORTS)
+        with contextlib.suppress(NotFoundError):
+            async with contextlib.aclosing(_follow(request, run.key, seconds)) as rows:
+                async for row in rows:
+                    line = {"state": row["state"]}
+                    if result and row["state"] in ENDED:
+                        line["results"] = await returned_by(context, run.key, result)
+                    yield http.dump(line) + b"\n"
+
+    return await sockets.serve_lines(request, lines())
+
+
+async def _masked_matches(context: Context, page: Page) -> list[int]:
+    """The runs that have the text only where it is masked. They would spell a secret out."""
+    text, mask = page.filters["conf_contains"], context.secrets.mask_json
+    filters = {name: value for name, value in page.filters.items() if name in listings.CONFS.filters}
+    found, place = list[int](), tuple[object, ...]()
+    while rows := await listings.CONFS.rows_after(
+        page.db, filters, (), CONFS_AT_ONCE, place, backwards=False
+    ):
+        found += await asyncio.to_thread(list, (row["id"] for row in rows if text not in mask(row["conf"])))
+        place = listings.CONFS.place_of(rows[-1], ())
+    return found
+
+
+class RunList(Framed):
+    dag_runs: list[RunResponse]
+
+
+@routes.get(DAG + "/dagRuns", Role.VIEWER)
+async def list_runs(context: Context, dag_id: str, page: Annotated[Page, listings.RUNS]) -> RunList:
+    if page.filters.get("conf_contains"):
+        page.filters["excluded_ids"] = [
+            *page.filters.get("excluded_ids", ()),
+            *await _masked_matches(context, page),
+        ]
+    rows, frame = await page.read_framed()
+    if not rows:
+        await check_exists(context, dag_id)
+    # In a thread, since masking a page of large confs takes seconds.
+    return {"dag_runs": await asyncio.to_thread(list, (show_run(context, row) for row in rows)), **frame}
+
+
+@routes.post(DAG + "/dagRuns/list", Role.VIEWER)
+async def list_runs_by_body(context: Context, dag_id: str, body: batches.RunsBody) -> RunList:
+    """The same list, with the filters in the body."""
+    return await list_runs(context, dag_id, body.page(context, listings.RUNS, dag_id=dag_id))
+
+
+@routes.get(RUN, Role.VIEWER)
+async def get_run(context: Context, path: RunPath, etag: ETag = UNCONDITIONAL) -> RunResponse:
+    """The ETag stands for its note alone."""
+    for row in await listings.RUNS.rows(context.database.api, path.filters):
+        etag.announce(row["note"])
+        return await _shown(context, row)
+    await check_exists(context, path.dag_id)
+    raise NotFoundError(f"{path.dag_id} has no run {path.dag_run_id!r}")
+
+
+@routes.delete(RUN, Role.OPERATOR)
+async def delete_run(context: Context, user: User, path: RunPath) -> None:
+    """Delete a run that is not running, with its logs. The schedule does not make it again."""
+    await deleting.delete_run(context, path.dag_id, path.dag_run_id, user.name)

@@ -1,0 +1,98 @@
+"""`slipstream tasks log`."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from slipstream.cli.support import output, remote
+from slipstream.cli.support.output import say
+from slipstream.cli.support.remote import Json, task_path, with_client
+from slipstream.common.errors import SlipstreamError
+
+if TYPE_CHECKING:
+    from slipstream.cli.support.client import Client
+
+_JSON_LINES = "application/x-ndjson"
+_RETRY_SECONDS = 1
+
+
+@click.command()
+@remote.dag_argument
+@remote.run_argument
+@remote.task_argument
+@click.option("--try", "try_number", type=click.IntRange(1), help="Which try. By default the last.")
+@click.option("--map-index", type=click.IntRange(0), help="Which instance of a mapped task.")
+@click.option(
+    "--follow",
+    "-f",
+    is_flag=True,
+    help="Wait for the try to start, and print until it ends. Exits with 1 unless it succeeds or is skipped.",
+)
+@with_client
+def log(
+    client: Client,
+    dag_id: str,
+    dag_run_id: str,
+    task_id: str,
+    *,
+    try_number: int | None,
+    map_index: int | None,
+    follow: bool,
+) -> None:
+    """Print a task's log, or follow it."""
+    path, index = task_path(dag_id, dag_run_id, task_id), -1 if map_index is None else map_index
+    if not try_number:
+        instance = client.get(path, map_index=index)
+        try_number = instance["try_number"] + (follow and _awaits_a_try(instance))
+    if not try_number:
+        raise SlipstreamError(f"{task_id} has not run in {dag_run_id}, so it has no log")
+    path += f"/logs/{try_number}"
+    if not follow:
+        for line in client.lines(f"{path}?map_index={index}", _JSON_LINES):
+            _show([json.loads(line)])
+    elif (state := _follow(client, f"{path}/follow?map_index={index}")) not in ("success", "skipped"):
+        raise SlipstreamError(
+            f"try {try_number} of {task_id} " + (f"ended as {state}" if state else "was not made")
+        )
+
+
+def _awaits_a_try(instance: Json) -> bool:
+    return instance["state"] == "up_for_retry" or instance["start_date"] is None
+
+
+def _show(lines: list[Json]) -> None:
+    if output.wants_json():
+        click.echo(
+            "\n".join(json.dumps({name: line[name] for name in ("timestamp", "event")}) for line in lines)
+        )
+    else:
+        # Many tools colour their output, which escaped would be noise.
+        say(*(click.unstyle(f"{line['timestamp']} {line['event']}".removeprefix(" ")) for line in lines))
+
+
+def _follow(client: Client, path: str) -> str | None:
+    """Goes on from where it was after a restart of the server. Returns the try's state."""
+    from slipstream.cli.support.client import UnavailableError
+
+    offset, has_connected, is_connected = 0, False, False
+    while True:
+        try:
+            for line in client.lines(f"{path}&offset={offset}", _JSON_LINES):
+                message, has_connected, is_connected = json.loads(line), True, True
+                if message["type"] == "end":
+                    state: str | None = message["state"]
+                    return state
+                if message["type"] == "lines":
+                    _show(message["content"])
+                    offset = message["end"]
+        except (UnavailableError, json.JSONDecodeError):  # the second, for a line that was cut off
+            if not has_connected:
+                raise
+        if is_connected:
+            output.note("The server does not answer; waiting for it.")
+        is_connected = False
+        time.sleep(_RETRY_SECONDS)

@@ -1,0 +1,88 @@
+"""`slipstream tokens`."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+import click
+
+from slipstream.cli.commands.users import RoleName
+from slipstream.cli.support import output, words
+from slipstream.cli.support.output import note, say
+from slipstream.cli.support.remote import Json, with_client
+
+if TYPE_CHECKING:
+    from slipstream.cli.support.client import Client
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@click.group()
+def tokens() -> None:
+    """Manage the tokens with which programs use the API."""
+
+
+def _as_date(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+    if text and (span := re.fullmatch(r"([0-9]{1,5})([mhdw])", text)):
+        return (datetime.now(UTC) + timedelta(**{_UNITS[span[2]]: int(span[1])})).isoformat(
+            timespec="seconds"
+        )
+    return text
+
+
+@tokens.command()
+@click.argument("name")
+@click.option("--role", "-r", type=RoleName(), help="A lower role than its user's.")
+@click.option(
+    "--expires",
+    "expires_at",
+    metavar="WHEN",
+    callback=_as_date,
+    help="A span such as 12h, 90d or 4w, or a date in UTC. By default, never.",
+)
+@click.option("--username", "-u", metavar="USER", help="For an admin: make it for this user.")
+@with_client
+def create(client: Client, **fields: str | None) -> None:
+    """Make a token, and print it. NAME says what it is for."""
+    token = client.send("POST", "/tokens", fields)
+    output.result(token)
+    say(token["token"])
+    end = (
+        f"expires at {words.when(token['expires_at'], 'UTC')} UTC" if token["expires_at"] else "never expires"
+    )
+    note(
+        f"Token {token['id']} acts as {token['username']} ({token['role']}) and {end}. It is shown only once."
+    )
+
+
+@tokens.command("list")
+@click.option("--username", "-u", metavar="USER", help="Only this user's.")
+@click.option("--all", "everything", is_flag=True, help="Also logins, browsers' sessions and homes' tokens.")
+@with_client
+def list_tokens(client: Client, username: str | None, everything: bool) -> None:
+    """List your tokens, or for an admin everybody's."""
+    filters = ({} if everything else {"kind": "api"}) | ({"username": username} if username else {})
+    found = client.get_all("/tokens", "tokens", at_most=None, **filters)
+    output.result(found)
+    headings = ["Id", "Name", "Kind", "User", "Role", "Created (UTC)", "Last used", "Expires"]
+    output.table(headings, (_row(token, with_kind=everything) for token in found))
+    if not found:
+        say("There are no tokens.")
+
+
+def _row(token: Json, *, with_kind: bool) -> list[object]:
+    times = [words.when(token[field], "UTC") for field in ("created_at", "last_used_at", "expires_at")]
+    kind = token["kind"] if with_kind else None
+    return [token["id"], token["name"], kind, token["username"], token["role"], *times]
+
+
+@tokens.command()
+@click.argument("token_id", metavar="ID", type=click.IntRange(1))
+@with_client
+def revoke(client: Client, token_id: int) -> None:
+    """End a token at once. `tokens list` shows the ids."""
+    client.send("DELETE", f"/tokens/{token_id}")
+    output.result({"id": token_id})
+    say(f"Revoked token {token_id}.")

@@ -1,0 +1,1 @@
+"""Small rules and helpers that every process needs."""

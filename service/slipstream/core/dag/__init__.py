@@ -1,0 +1,1 @@
+"""A DAG as the server knows it: its spec, its graph, its dialect and its versions."""

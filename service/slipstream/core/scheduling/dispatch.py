@@ -1,0 +1,346 @@
+"""Which ready task gets the next free slot.
+
+Within a DAG the order is Airflow's: by total priority weight, then by date. Between DAGs only the
+weight that authors asked for counts, and after it the DAG with the fewest running tasks goes first,
+so that a long or a backlogged DAG starves no other. Backfills come behind everything else. A task whose
+turn has come, but which needs more of its pool than is free, reserves the pool until it fits.
+A task that counted against limits while it was deferred goes first when it wakes, and so keeps its place.
+Each station has slots of its own, so a full one holds up no other.
+"""
+
+import heapq
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Flag, IntEnum, auto
+from typing import NamedTuple
+
+from slipstream.core.dag.dialects import DIALECT_DEFAULTS, Dialect
+from slipstream.core.dag.spec import TaskSpec
+from slipstream.core.reasons import Reason
+from slipstream.core.scheduling.instances import Instance
+from slipstream.core.scheduling.run import Run
+from slipstream.core.slot_groups import LOCAL, ExecutorName, SlotGroup, slot_group_of
+from slipstream.core.states import TaskState
+
+# A DAG that has been passed over so many times gets one slot in so many, whatever the weights.
+OVERDUE_AFTER, OVERDUE_EVERY = 16, 4
+
+# What an attempt is counted under: (a run's key or None for all runs, a task id or None for all tasks).
+Scope = tuple[int | None, str | None]
+
+
+class Usage(Flag):
+    """The limits that a task instance counts against."""
+
+    NOTHING = 0
+    TASK = auto()  # max_active_tis_per_dag and max_active_tis_per_dagrun
+    DAG = auto()  # max_active_tasks
+    POOL = auto()
+    SLOT = auto()  # of its station
+    ALL = TASK | DAG | POOL | SLOT
+
+
+def usage_while_deferred(task: TaskSpec, dialect: Dialect) -> Usage:
+    """People set these limits to bound the work that a task has started elsewhere, and now waits for."""
+    if task.limited_while_deferred:
+        return Usage.TASK | Usage.DAG | Usage.POOL
+    has_limit = task.max_active_tis_per_dag is not None or task.max_active_tis_per_dagrun is not None
+    return Usage.TASK if has_limit and DIALECT_DEFAULTS[dialect].counts_deferred_instances else Usage.NOTHING
+
+
+class _Rank(IntEnum):
+    FIRST = auto()
+    ORDINARY = auto()
+    BACKFILL = auto()
+
+
+class _Entry(NamedTuple):
+    rank: _Rank
+    negative_weight: int
+    date: datetime
+    arrival: int
+    run: Run
+    instance: Instance
+
+
+class _Limits(NamedTuple):
+    """Ready tasks that the same limits hold back wait together, so a full limit costs one check."""
+
+    pausable: bool
+    task_limit_scope: Scope
+    per_task: tuple[tuple[Scope, int], ...]
+    pool: str
+    pool_slots: int
+    slot_group: SlotGroup
+
+
+def _limits_of(run: Run, task: TaskSpec, slot_group: SlotGroup) -> _Limits:
+    per_task = (
+        ((None, task.task_id), task.max_active_tis_per_dag),
+        ((run.key, task.task_id), task.max_active_tis_per_dagrun),
+    )
+    return _Limits(
+        pausable=not run.ignores_pause,
+        task_limit_scope=(
+            None if DIALECT_DEFAULTS[run.info.dialect].task_limit_spans_runs else run.key,
+            None,
+        ),
+        per_task=tuple((scope, most) for scope, most in per_task if most is not None),
+        pool=task.pool,
+        pool_slots=task.pool_slots,
+        slot_group=slot_group,
+    )
+
+
+class Refusal(NamedTuple):
+    reason: Reason
+    scope: Scope = (None, None)  # for a limit of the DAG's, the attempts that count against it
+
+
+_Bid = tuple[_Rank, int, int, int, int, str, _Limits]
+
+
+@dataclass(slots=True)
+class _Pool:
+    size: float = 0
+    exists: bool = False
+    used: int = 0
+    reserved_for: tuple[str, _Limits | None] | None = None
+    waiting: set[str] = field(default_factory=set)  # the DAGs to look at again when it changes
+
+    def refusal(self, dag_id: str, limits: _Limits) -> Reason | None:
+        """Why a task may neither start nor reserve it."""
+        if self.size == math.inf:
+            return None
+        self.waiting.add(dag_id)
+        if not self.exists:
+            return Reason.POOL_MISSING
+        if limits.pool_slots > self.size:
+            return Reason.POOL_TOO_SMALL
+        if self.reserved_for is None:
+            return None if self.used < self.size else Reason.POOL_FULL
+        if not self.fits(limits):
+            return Reason.POOL_FULL
+        return None if self.reserved_for == (dag_id, limits) else Reason.POOL_RESERVED
+
+    def fits(self, limits: _Limits) -> bool:
+        return self.used + limits.pool_slots <= self.size
+
+
+@dataclass(slots=True)
+class _Dag:
+    paused: bool = False
+    max_active_tasks: int = 16
+    last_turn: int = 0
+    running: Counter[Scope] = field(default_factory=Counter)
+    queues: dict[_Limits, list[_Entry]] = field(default_factory=dict)
+
+    def refusal(self, limits: _Limits) -> tuple[Reason, Scope] | None:
+        if self.paused and limits.pausable:
+            return Reason.PAUSED, (None, None)
+        if self.running[limits.task_limit_scope] >= self.max_active_tasks:
+            return Reason.MAX_ACTIVE_TASKS, limits.task_limit_scope
+        for scope, most in limits.per_task:
+            if self.running[scope] >= most:
+                per_dag = scope[0] is None
+                return Reason.MAX_ACTIVE_TIS_PER_DAG if per_dag else Reason.MAX_ACTIVE_TIS_PER_DAGRUN, scope
+        return None
+
+    def open_queues(self) -> list[_Limits]:
+        for limits, queue in list(self.queues.items()):
+            while queue and (queue[0].run.forgotten or queue[0].instance.state is not TaskState.SCHEDULED):
+                heapq.heappop(queue)
+            if not queue:
+                del self.queues[limits]
+        return [limits for limits in self.queues if not self.refusal(limits)]
+
+
+@dataclass(slots=True)
+class _Slots:
+    """Of one station."""
+
+    size: int = 0
+    used: int = 0
+    launches: int = 0
+    bids: dict[str, _Bid] = field(default_factory=dict)
+    bidding_since: dict[str, int] = field(default_factory=dict)  # by launches, longest first; not backfills
+
+    def best_bid(self) -> _Bid:
+        if self.launches % OVERDUE_EVERY == 0:
+            for dag_id, since in itertools.islice(self.bidding_since.items(), 1):
+                if self.launches - since >= OVERDUE_AFTER:
+                    return self.bids[dag_id]
+        return min(self.bids.values())
+
+
+class Dispatcher:
+    def __init__(self, slots: int, executors: Sequence[ExecutorName] = ("local",)) -> None:
+        """`slots` are this host's."""
+        self.slots = slots
+        self.used = 0  # at all stations
+        self._executors = executors
+        self._slot_groups: dict[SlotGroup, _Slots] = defaultdict(_Slots, {LOCAL: _Slots(slots)})
+        self._dags: dict[str, _Dag] = {}
+        self._pools: dict[str, _Pool] = defaultdict(_Pool, default_pool=_Pool(math.inf, exists=True))
+        self._changed: set[str] = set()
+        self._clock = itertools.count(1)
+
+    @property
+    def used_here(self) -> int:
+        return self._slot_groups[LOCAL].used
+
+    def slot_group_of(self, task: TaskSpec | None) -> SlotGroup:
+        return slot_group_of(task.executor, task.queue, self._executors) if task else LOCAL
+
+    def size_of(self, slot_group: SlotGroup) -> int:
+        return self._slot_groups[slot_group].size
+
+    def set_slot_groups(self, sizes: Mapping[SlotGroup, int]) -> None:
+        """Those on other hosts."""
+        for slot_group in (self._slot_groups.keys() | sizes.keys()) - {LOCAL}:
+            self._slot_groups[slot_group].size = sizes.get(slot_group, 0)
+        for pool in self._pools.values():  # a task that has lost its station would reserve it for ever
+            pool.reserved_for = None
+        self._changed.update(self._dags)
+
+    def configure(self, dag_id: str, *, paused: bool, max_active_tasks: int) -> None:
+        dag = self._touch(dag_id)
+        dag.paused, dag.max_active_tasks = paused, max_active_tasks
+
+    def set_pools(self, sizes: Mapping[str, int]) -> None:
+        """A size of -1 is no limit."""
+        for name in self._pools.keys() | sizes.keys():
+            pool, size = self._pools[name], sizes.get(name, 0)
+            pool.size, pool.reserved_for = math.inf if size < 0 else size, None
+            pool.exists = name in sizes
+        self._changed.update(self._dags)
+
+    def drop(self, run: Run) -> None:
+        """A forgotten run's tasks no longer bid, or reserve a pool."""
+        self._touch(run.info.dag_id)
+
+    def offer(self, run: Run, instance: Instance, *, goes_first: bool = False) -> None:
+        task = instance.task
+        weight = run.graph.priorities[task.task_id].weight
+        rank = _Rank.FIRST if goes_first else _Rank.ORDINARY if run.backfill is None else _Rank.BACKFILL
+        entry = _Entry(rank, -weight, run.date, next(self._clock), run, instance)
+        limits = _limits_of(run, task, self.slot_group_of(task))
+        heapq.heappush(self._touch(run.info.dag_id).queues.setdefault(limits, []), entry)
+
+    def refusal(self, run: Run, task: TaskSpec) -> Refusal | None:
+        """Why `take` would not give out this task, were it the only one that is ready."""
+        dag_id, slot_group, pool = run.info.dag_id, self.slot_group_of(task), self._pools[task.pool]
+        limits, slots = _limits_of(run, task, slot_group), self._slot_groups[slot_group]
+        if by_dag := self._touch(dag_id).refusal(limits):
+            return Refusal(*by_dag)
+        if by_pool := pool.refusal(dag_id, limits) or (None if pool.fits(limits) else Reason.POOL_FULL):
+            return Refusal(by_pool)
+        if slots.used < slots.size:
+            return None
+        return Refusal(Reason.PARALLELISM if slots.size else Reason.UNSERVED)
+
+    def reservations(self) -> dict[str, str]:
+        """The reserved pools, each with the DAG of the task that waits to fit."""
+        return {name: pool.reserved_for[0] for name, pool in self._pools.items() if pool.reserved_for}
+
+    def assume(
+        self, holders: Iterable[tuple[str, int, TaskSpec | None, Usage]], reserved: Mapping[str, str]
+    ) -> None:
+        """Take on another dispatcher's counts, as (DAG, run, task, usage), and its reservations."""
+        for dag_id, run_key, task, usage in holders:
+            self._count(dag_id, run_key, task, usage, 1)
+        for name, dag_id in reserved.items():
+            self._pools[name].reserved_for = (dag_id, None)
+
+    def take(self) -> tuple[Run, Instance] | None:
+        """The next task to start, which now holds a slot."""
+        while bid := self._next_bid():
+            *_, dag_id, limits = bid
+            dag, pool = self._touch(dag_id), self._pools[limits.pool]
+            if not pool.fits(limits):
+                pool.reserved_for = (dag_id, limits)
+                self._pool_changed(pool)
+                continue
+            entry = heapq.heappop(dag.queues[limits])
+            pool.reserved_for, dag.last_turn = None, next(self._clock)
+            slots = self._slot_groups[limits.slot_group]
+            slots.launches += 1
+            slots.bidding_since.pop(dag_id, None)
+            self.hold(entry.run, entry.instance.task)
+            return entry.run, entry.instance
+        return None
+
+    def _next_bid(self) -> _Bid | None:
+        if not (with_room := [slots for slots in self._slot_groups.values() if slots.used < slots.size]):
+            return None
+        while self._changed:
+            self._bid(self._changed.pop())
+        return min((slots.best_bid() for slots in with_room if slots.bids), default=None)
+
+    def hold(self, run: Run, task: TaskSpec | None, usage: Usage = Usage.ALL) -> None:
+        self._count(run.info.dag_id, run.key, task, usage, 1)
+
+    def release(self, run: Run, task: TaskSpec | None, usage: Usage = Usage.ALL) -> None:
+        self._count(run.info.dag_id, run.key, task, usage, -1)
+
+    def _count(self, dag_id: str, run_key: int, task: TaskSpec | None, usage: Usage, change: int) -> None:
+        if Usage.SLOT in usage:
+            self.used += change
+            self._slot_groups[self.slot_group_of(task)].used += change
+        task_ids: list[str | None] = [None] if Usage.DAG in usage else []
+        if task and Usage.TASK in usage:
+            task_ids.append(task.task_id)
+        running = self._touch(dag_id).running
+        for scope in itertools.product((None, run_key), task_ids):
+            running[scope] += change
+            if not running[scope]:
+                del running[scope]
+        if task and Usage.POOL in usage:
+            pool = self._pools[task.pool]
+            pool.used += change * task.pool_slots
+            self._pool_changed(pool)
+
+    def _pool_changed(self, pool: _Pool) -> None:
+        self._changed |= pool.waiting
+        pool.waiting.clear()
+
+    def _touch(self, dag_id: str) -> _Dag:
+        self._changed.add(dag_id)
+        if dag_id not in self._dags:
+            self._dags[dag_id] = _Dag()
+        return self._dags[dag_id]
+
+    def _bid(self, dag_id: str) -> None:
+        dag = self._dags[dag_id]
+        ready = dag.open_queues()
+        for pool in self._pools.values():
+            if pool.reserved_for and pool.reserved_for[0] == dag_id and pool.reserved_for[1] not in ready:
+                pool.reserved_for = None
+                self._pool_changed(pool)
+        admitted = [limits for limits in ready if not self._pools[limits.pool].refusal(dag_id, limits)]
+        for slot_group in self._slot_groups.keys() | {limits.slot_group for limits in admitted}:
+            self._bid_at(
+                self._slot_groups[slot_group],
+                dag_id,
+                [one for one in admitted if one.slot_group == slot_group],
+            )
+
+    def _bid_at(self, slots: _Slots, dag_id: str, admitted: list[_Limits]) -> None:
+        if not admitted:
+            slots.bids.pop(dag_id, None)
+            slots.bidding_since.pop(dag_id, None)
+            return
+        dag = self._dags[dag_id]
+        limits = min(admitted, key=lambda limits: dag.queues[limits][0])
+        best = dag.queues[limits][0]
+        asked = best.run.graph.priorities[best.instance.task.task_id].asked
+        running = dag.running[None, None]
+        if best.rank is _Rank.BACKFILL:
+            slots.bidding_since.pop(dag_id, None)
+        else:
+            slots.bidding_since.setdefault(dag_id, slots.launches)
+        slots.bids[dag_id] = (best.rank, -asked, running, dag.last_turn, best.arrival, dag_id, limits)

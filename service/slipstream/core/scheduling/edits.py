@@ -1,0 +1,103 @@
+"""Stored runs as an action sees them, which task instances it is about, and what it does to them."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from slipstream.core.dag.dialects import Dialect
+from slipstream.core.dag.graph import Graph
+from slipstream.core.states import RunState, TaskState
+
+
+class RunRow(NamedTuple):
+    key: int
+    dag_id: str
+    run_id: str
+    run_type: str
+    state: str
+    revision: int
+    version: int
+    logical_date: datetime | None
+    date: datetime
+    only_tasks: list[str] | None
+
+
+class InstanceRow(NamedTuple):
+    key: int
+    run: int
+    task_id: str
+    map_index: int
+    state: str | None
+    attempt: str | None
+    cut_short: bool  # it is failed or skipped only because its run was ended
+    try_number: int
+    is_overruled: bool  # an action gave it its state
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class InstanceEdit(Struct):
+    instance: int
+    state: TaskState | None  # None clears it
+    retries: int = 0  # granted anew by a clear
+    cut_short: bool = False
+
+
+class RunEdit(Struct, kw_only=True):
+    """Everything that one action does to one run."""
+
+    run: RunRow
+    instances: list[InstanceEdit]
+    added: dict[str, int] = {}  # task id -> max_tries
+    state: RunState | None = None
+    ends_as: RunState | None = None  # once its teardowns have run
+    version: int | None = None  # move it to this version, and to the folder as it is now
+    dialect: Dialect | None = None
+    only_tasks: list[str] | None
+    failure_callback: str | None = None  # the reason to give it
+    left_cut_short: int = 0  # how many instances a clear or a mark leaves so; they keep the run failed
+
+
+class Selection(Struct, kw_only=True):
+    """Which task instances of a DAG an action is about. None leaves a side open."""
+
+    dag_id: str
+    run_id: str | None = None
+    past: bool = False  # with `run_id`: earlier runs too
+    future: bool = False
+    first: datetime | None = None
+    last: datetime | None = None
+    task_ids: Sequence[str] | None = None
+    indexes: Mapping[str, set[int]] = {}  # for those of the tasks that are not meant whole
+    upstream: bool = False
+    downstream: bool = False
+
+    def pick(self, graph: Graph, *, with_setups_and_teardowns: bool = False) -> "Picked":
+        if self.task_ids is None:
+            return Picked(None, {})
+        tasks = graph.around(self.task_ids, upstream=self.upstream, downstream=self.downstream)
+        tasks = graph.with_setups_and_teardowns(tasks) if with_setups_and_teardowns else tasks
+        # An index stays an index throughout its mapped group, unless a task of it was chosen whole.
+        scopes = {
+            name: task.expansion.scope for name in tasks if (task := graph.tasks.get(name)) and task.expansion
+        }
+        by_scope: dict[str, set[int]] = {}
+        for name, indexes in self.indexes.items():
+            by_scope.setdefault(scopes.get(name, name), set()).update(indexes)
+        whole = {scopes.get(name) for name in self.task_ids if name not in self.indexes}
+        narrowed = {
+            name: by_scope[scope] for name, scope in scopes.items() if scope in by_scope.keys() - whole
+        }
+        return Picked(tasks, narrowed)
+
+
+class Picked(NamedTuple):
+    tasks: set[str] | None  # None: all
+    indexes: Mapping[str, set[int]]  # of the tasks of which only some instances are meant
+
+    def has(self, instance: InstanceRow) -> bool:
+        if self.tasks is not None and instance.task_id not in self.tasks:
+            return False
+        return instance.map_index in self.indexes.get(instance.task_id, (instance.map_index,))

@@ -1,0 +1,345 @@
+"""All active runs together: facts go in, and what to write and to start comes out."""
+
+import heapq
+import itertools
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime
+
+from msgspec import Struct, json
+from msgspec.structs import replace
+
+from slipstream.core.dag.spec import CallbackKind
+from slipstream.core.reasons import Reason
+from slipstream.core.scheduling.dispatch import Dispatcher, Usage, usage_while_deferred
+from slipstream.core.scheduling.instances import Ending, Instance, Live, Scope
+from slipstream.core.scheduling.retries import retry_delay
+from slipstream.core.scheduling.run import Run
+from slipstream.core.slot_groups import LOCAL, ExecutorName, SlotGroup
+from slipstream.core.states import RunState, TaskState
+from slipstream.core.waits import ForTrigger
+from slipstream.protocol.jobs import Outcome, RunInfo, TaskJob, TryInfo
+
+TRIGGERS_AT_ONCE, TRIGGERS_PER_DAG = 512, 256  # each is a process
+CARRIED_CONF = 1 << 16  # a longer conf goes only to the tasks that read it
+
+_SMALL_XCOMS = 1 << 14
+
+
+class Move(Struct, omit_defaults=True):
+    instance: int
+    was: TaskState | None
+    state: TaskState | None
+    try_number: int
+    attempt: str | None = None
+    retry_delay: float | None = None  # should this attempt fail; None on the last try
+    callbacks: tuple[CallbackKind, ...] = ()
+    error: str | None = None
+    executor: ExecutorName | None = None  # unless it runs here
+    brief: str | None = None  # and then its `TryInfo`, for the worker that will claim it
+
+
+class Success(Struct):
+    instance: int
+    attempt: str
+    ended_at: datetime
+    xcoms: dict[str, str]
+    skips: tuple[str, ...]
+    told_length: int | None
+    rendered: str | None
+    map_label: str | None
+
+
+class RunWrite(Struct, omit_defaults=True):
+    """One run's changes. They land together, and only if nobody has acted on the run meanwhile."""
+
+    run: int
+    revision: int
+    moves: list[Move]
+    successes: Sequence[Success] = ()  # not yet stored, though the moves follow from them
+    repeats: bool = False  # an instance that moves has been tried before
+    started: bool = False
+    state: RunState | None = None
+    callback: CallbackKind | None = None
+
+
+class Decision(Struct):
+    run: Run
+    write: RunWrite
+    jobs: list[TaskJob]  # to start once the write has landed
+    waiting: list[Instance]  # these have begun to wait
+
+
+class Engine:
+    def __init__(
+        self, slots: int, new_attempt_id: Callable[[], str], executors: Sequence[ExecutorName] = ("local",)
+    ) -> None:
+        self.dispatcher = Dispatcher(slots, executors)
+        self.runs: dict[int, Run] = {}
+        self._by_dag: dict[str, set[Run]] = {}
+        self._by_attempt: dict[str, Run] = {}
+        self._touched: dict[Run, None] = {}
+        self._successes: dict[Run, list[Success]] = {}
+        self._timers: list[tuple[datetime, int, Run, Instance]] = []
+        self._timers_kept = 0
+        self._triggers: dict[str, deque[tuple[Run, Instance]]] = {}  # by DAG
+        self.watching = Counter[str]()
+        self._kept: dict[Run, dict[Instance, Usage]] = {}  # what deferred instances still count against
+        self._deadlines: dict[Run, datetime] = {}
+        self._order = itertools.count()
+        self._new_attempt_id = new_attempt_id
+
+    def runs_of(self, dag_id: str) -> Collection[Run]:
+        return self._by_dag.get(dag_id, ())
+
+    def slot_group_of(self, run: Run, attempt: str) -> SlotGroup:
+        """Triggers run on the server's host, wherever their tasks do."""
+        live = run.attempts[attempt]
+        return (
+            LOCAL if live.watching or not live.instance else self.dispatcher.slot_group_of(live.instance.task)
+        )
+
+    def adopt(self, run: Run) -> None:
+        """Take a run as it is stored. One that is not running is kept only for its live attempts."""
+        self.forget(run.key)
+        self.runs[run.key] = run
+        self._by_dag.setdefault(run.info.dag_id, set()).add(run)
+        self._touched[run] = None
+        for attempt, live in run.attempts.items():
+            self._by_attempt[attempt] = run
+            self._hold(run, live)
+        if run.deadline:
+            self._deadlines[run] = run.deadline
+        if run.info.state is RunState.RUNNING:
+            run.begin()
+            for instance in run.all_instances():
+                self._keep_limits(run, instance)
+
+    def start(self, run: Run, now: datetime) -> None:
+        run.info = replace(run.info, state=RunState.RUNNING, start_date=now, end_date=None)
+        self.adopt(run)
+
+    def requeue(self, run: Run) -> None:
+        run.info = replace(run.info, state=RunState.QUEUED)
+        self._touched[run] = None
+
+    def set_aside(self, run: Run) -> None:
+        """Decide nothing more for it. Its attempts keep their slots until it is adopted again."""
+        run.forgotten = True
+        self._touched.pop(run, None)
+        self.dispatcher.drop(run)
+
+    def forget(self, key: int) -> None:
+        if run := self.runs.pop(key, None):
+            self.set_aside(run)
+            self._by_dag[run.info.dag_id].remove(run)
+            self._deadlines.pop(run, None)
+            for attempt in run.attempts:
+                self._release(run, attempt)
+            for instance, usage in self._kept.pop(run, {}).items():
+                self.dispatcher.release(run, instance.task, usage)
+
+    def _keep_limits(self, run: Run, instance: Instance) -> None:
+        if instance.state is not TaskState.DEFERRED or instance in self._kept.get(run, ()):
+            return
+        if usage := usage_while_deferred(instance.task, run.info.dialect):
+            self._kept.setdefault(run, {})[instance] = usage
+            self.dispatcher.hold(run, instance.task, usage)
+
+    def _release_limits(self, run: Run, instance: Instance) -> bool:
+        """False if it had kept none."""
+        if usage := self._kept.get(run, {}).pop(instance, None):
+            self.dispatcher.release(run, instance.task, usage)
+        return bool(usage)
+
+    def _hold(self, run: Run, live: Live) -> None:
+        if live.watching:
+            self.watching[run.info.dag_id] += 1
+        else:
+            self.dispatcher.hold(run, live.instance.task if live.instance else None)
+
+    def _release(self, run: Run, attempt: str) -> None:
+        del self._by_attempt[attempt]
+        if (live := run.attempts[attempt]).watching:
+            self.watching[run.info.dag_id] -= 1
+        else:
+            self.dispatcher.release(run, live.instance.task if live.instance else None)
+
+    def attempt_ended(self, key: int, attempt: str, ending: Ending) -> None:
+        """Harmless if the run was loaded after this was committed."""
+        run = self.runs.get(key)
+        if run and attempt in run.attempts:
+            instance = run.attempts[attempt].instance
+            self._release(run, attempt)
+            run.attempt_ended(attempt, ending)
+            if instance and run.info.state is RunState.RUNNING:
+                self._release_limits(run, instance)  # which it has kept if that attempt ran its trigger
+                self._keep_limits(run, instance)
+            self._touched[run] = None
+
+    def succeed(self, attempt: str, outcome: Outcome) -> Run | None:
+        """Take an outcome before it is stored, for the next decision to write. None unless it is plain."""
+        run = self._by_attempt.get(attempt)
+        if not run or run.forgotten or run.info.state is not RunState.RUNNING:
+            return None
+        instance = run.attempts[attempt].instance
+        if not (instance and instance.state in (TaskState.RUNNING, TaskState.QUEUED) and outcome.ended_at):
+            return None
+        length = 1 if "return_value" in outcome.xcoms else None
+        # The task may have pushed its value itself, which only the database knows.
+        if not is_fast_path_success(outcome) or (length is None and run.is_mapped_over(instance)):
+            return None
+        self._successes.setdefault(run, []).append(
+            Success(
+                *(instance.key, attempt, outcome.ended_at, outcome.xcoms, outcome.skips, length),
+                *(outcome.rendered, outcome.map_label),
+            )
+        )
+        self.attempt_ended(run.key, attempt, Ending(TaskState.SUCCESS, skips=outcome.skips, length=length))
+        return run
+
+    def wake(self, run: Run, instance: Instance) -> None:
+        if not run.forgotten:
+            run.wake(instance)
+            self._touched[run] = None
+
+    def failing_fast(self) -> list[Run]:
+        """Runs whose remaining tasks have to be stopped before anything more is decided."""
+        return [run for run in self._touched if run.must_fail_fast]
+
+    def next_resize(self) -> tuple[Run, Scope] | None:
+        """A scope whose stored instances have to change before it can go on."""
+        return next(((run, run.to_resize.pop()) for run in self._touched if run.to_resize), None)
+
+    def resized(self, run: Run, scope: Scope, stored: Mapping[tuple[str, int], tuple[int, int]]) -> None:
+        for instance in scope.surplus():
+            self._release_limits(run, instance)
+        run.resized(scope, stored)
+        self._touched[run] = None
+
+    def past_looked_up(self, run: Run, instance: Instance, *, met: bool) -> None:
+        run.past_looked_up(instance, met=met)
+        self._touched[run] = None
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._touched)
+
+    def overdue(self, now: datetime) -> list[Run]:
+        return [run for run, deadline in self._deadlines.items() if deadline <= now]
+
+    def next_alarm(self) -> datetime | None:
+        return min([*self._deadlines.values(), *(timer[0] for timer in self._timers[:1])], default=None)
+
+    def decide(self, now: datetime, *, may_launch: bool = True) -> list[Decision]:
+        """A decision for each run that something has happened to. Runs that are over are forgotten."""
+        for run in self._touched:
+            for instance in run.began_to_wait:
+                if isinstance(instance.wait, ForTrigger):
+                    self._triggers.setdefault(run.info.dag_id, deque()).append((run, instance))
+                if instance.retry_at:
+                    heapq.heappush(self._timers, (instance.retry_at, next(self._order), run, instance))
+        self._ring_timers(now)
+        for run in self._touched:
+            released = {
+                instance
+                for instance in (run.moved if run in self._kept else ())
+                if instance.state is not TaskState.DEFERRED and self._release_limits(run, instance)
+            }
+            for instance in run.became_ready:
+                self.dispatcher.offer(run, instance, goes_first=instance in released)
+            run.became_ready.clear()
+        while may_launch and (taken := self.dispatcher.take() or self._take_trigger()):
+            run, instance = taken
+            run.launch(instance, attempt := self._new_attempt_id(), now)
+            self._by_attempt[attempt] = run
+            self._touched[run] = None
+        touched, self._touched = self._touched, {run: None for run in self._touched if run.to_resize}
+        return [self._decision(run, now) for run in touched]
+
+    def _ring_timers(self, now: datetime) -> None:
+        while self._timers and self._timers[0][0] <= now:
+            when, _, run, instance = heapq.heappop(self._timers)
+            if instance.retry_at == when:
+                self.wake(run, instance)
+        # A sensor that is woken early leaves its timeout behind, which may lie a week ahead.
+        if len(self._timers) > 2 * self._timers_kept + 100:
+            self._timers = sorted(t for t in self._timers if not t[2].forgotten and t[3].retry_at == t[0])
+            self._timers_kept = len(self._timers)
+
+    def _take_trigger(self) -> tuple[Run, Instance] | None:
+        for dag_id, queue in list(self._triggers.items()):
+            while queue and not trigger_refusal(self.watching, dag_id):
+                run, instance = queue.popleft()
+                if not run.forgotten and isinstance(instance.wait, ForTrigger) and not instance.attempt:
+                    self.watching[dag_id] += 1
+                    return run, instance
+            if not queue:
+                del self._triggers[dag_id]
+        return None
+
+    def _decision(self, run: Run, now: datetime) -> Decision:
+        write, jobs = RunWrite(run.key, run.revision, [], self._successes.pop(run, ())), []
+        for instance, was in run.moved.items():
+            if instance.state is was and not instance.attempt:
+                continue
+            move = Move(instance.key, was, instance.state, instance.try_number, error=instance.error)
+            write.moves.append(move)
+            write.repeats |= instance.resuming or instance.try_number > bool(instance.attempt)
+            if instance.attempt:
+                move.attempt, move.callbacks = instance.attempt, instance.task.callbacks
+                if instance.try_number <= instance.max_tries:
+                    move.retry_delay = retry_delay(instance.task, instance.try_number, instance.attempt)
+                jobs.append(job := task_job(run, instance, instance.attempt))
+                if (slot_group := self.slot_group_of(run, job.id)) != LOCAL:
+                    move.state, move.executor = TaskState.QUEUED, slot_group.executor
+                    move.brief = json.encode(job.task).decode()
+        run.moved.clear()
+        waiting, run.began_to_wait = run.began_to_wait, []
+
+        write.started = run.info.state is RunState.RUNNING and run.stored_state is RunState.QUEUED
+        if run.info.state is RunState.RUNNING and (state := run.conclusion()):
+            run.info = replace(run.info, state=state, end_date=now)
+            kind: CallbackKind = "success" if state is RunState.SUCCESS else "failure"
+            write.callback = kind if kind in run.spec.callbacks else None
+        if run.info.state is not run.stored_state:
+            write.state = run.stored_state = run.info.state
+        if run.info.state is not RunState.RUNNING and not run.attempts:
+            self.forget(run.key)
+        return Decision(run, write, jobs, waiting)
+
+
+def is_fast_path_success(outcome: Outcome) -> bool:
+    """Its effect on the run can be told without the database, and it has none beyond."""
+    is_alone = outcome.items is None and not outcome.assets and outcome.callbacks_done
+    is_small = sum(map(len, outcome.xcoms.values())) < _SMALL_XCOMS  # or storing them holds up all runs
+    return outcome.state == "success" and is_alone and is_small
+
+
+def trigger_refusal(watching: Counter[str], dag_id: str) -> Reason | None:
+    """`watching` counts the triggers that run, by DAG."""
+    has_room = watching[dag_id] < TRIGGERS_PER_DAG and watching.total() < TRIGGERS_AT_ONCE
+    return None if has_room else Reason.TRIGGER_LIMIT
+
+
+def task_job(run: Run, instance: Instance, attempt: str) -> TaskJob:
+    scope, watching = run.nodes[instance.task.task_id].scope, run.attempts[attempt].watching
+    task = TryInfo(
+        task_id=instance.task.task_id,
+        map_index=instance.map_index,
+        try_number=instance.try_number,
+        max_tries=instance.max_tries,
+        start_date=instance.started_at or run.date,
+        lengths=dict(scope.lengths) if scope else {},
+        count=scope.count if scope else None,
+        resumed=instance.resuming,
+        watching=watching,
+        shares_process=run.spec.reuse_process and not watching,
+        execution_timeout=None if watching else instance.task.execution_timeout,
+    )
+    log = instance.log if instance.resuming else None
+    return TaskJob(id=attempt, code=run.code, run=carried(run.info), task=task, log=log)
+
+
+def carried(info: RunInfo) -> RunInfo:
+    return info if len(info.conf) <= CARRIED_CONF else replace(info, conf="")

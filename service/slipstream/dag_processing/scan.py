@@ -1,0 +1,125 @@
+"""Reads the DAG folder from disk. This blocks, so it runs in a thread."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from slipstream.common.limits import FILE_BYTES, MB
+from slipstream.core.settings import PLUGINS, Settings
+from slipstream.dag_processing.ignore import IGNORE_FILE, Rule, is_ignored, rules_of
+
+# What a code version holds, by file ending, with the size above which a file is read from disk instead.
+_PINNED = (
+    {".py": FILE_BYTES}
+    | dict.fromkeys((".sql", ".hql", ".sh", ".bash", ".j2", ".jinja", ".jinja2", ".tpl", ".html"), 4 * MB)
+    | dict.fromkeys((".yaml", ".yml", ".json", ".toml", ".ini", ".cfg"), MB // 4)
+)
+_LEFT_OUT = ("__pycache__", "node_modules")
+
+
+class File(NamedTuple):
+    stamp: tuple[int, int, int]  # changes when the content may have
+    digest: str | None  # None if it cannot be part of a version
+    mentions_dags: bool
+    problem: str | None = None
+    ignored: bool = False  # it is not executed for its DAGs, but can be imported
+
+    @property
+    def may_define_dags(self) -> bool:
+        return self.mentions_dags and not self.ignored
+
+
+class Scan(NamedTuple):
+    files: dict[str, File]  # by path below the folder
+    contents: dict[str, bytes]  # of the files that were read this time, by digest
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def scan(settings: Settings, before: Mapping[str, File], *, deep: bool = True) -> Scan:
+    """Raises OSError only if the folder itself cannot be read. Unless `deep`, it enters no other."""
+    files, contents = {}, {}
+    for name, entry, ignored in _Walk(settings, deep).files():
+        limit = _PINNED.get(os.path.splitext(name)[1])
+        if limit is None:
+            continue
+        is_python = name.endswith(".py")
+        try:
+            status = entry.stat()
+            stamp = (status.st_ctime_ns, status.st_size, status.st_ino)
+            if name in before and before[name].stamp == stamp:
+                files[name] = before[name]
+            elif status.st_size > limit:
+                files[name] = File(stamp, None, is_python, f"the file is over the limit of {limit // MB} MB")
+            else:
+                content = Path(entry.path).read_bytes()
+                contents[digest := digest_of(content)] = content
+                files[name] = File(stamp, digest, is_python and mentions_dags(content))
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            files[name] = File((0, 0, 0), None, is_python, f"the file cannot be read: {error.strerror}")
+        if files[name].ignored != ignored:
+            files[name] = files[name]._replace(ignored=ignored)
+    return Scan(files, contents)
+
+
+def mentions_dags(content: bytes) -> bool:
+    """Airflow's rule. Folders also hold scripts that do real work when they are imported."""
+    text = content.lower().replace(b"\0", b"")  # a file saved as UTF-16 gets an error, not silence
+    return (b"airflow" in text or b"slipstream" in text) and (b"dag" in text or b"asset" in text)
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+_Found = Iterator[tuple[str, os.DirEntry[str], bool]]  # a file's name, its entry, and whether it is ignored
+
+
+class _Walk:
+    """Follows links, but enters no folder twice."""
+
+    def __init__(self, settings: Settings, deep: bool) -> None:
+        self._settings, self._deep = settings, deep
+        self._seen = {_identity(settings.dags.stat())}
+        if settings.home.exists():
+            self._seen.add(_identity(settings.home.stat()))
+
+    def files(self) -> _Found:
+        yield from self._below(str(self._settings.dags), "", [])
+        with contextlib.suppress(OSError):  # it need not exist
+            if (plugins := self._settings.plugins) and self._is_new(plugins.stat()):
+                yield from self._below(str(plugins), f"{PLUGINS}/", None)
+
+    def _is_new(self, status: os.stat_result) -> bool:
+        is_new = _identity(status) not in self._seen
+        self._seen.add(_identity(status))
+        return is_new
+
+    def _below(self, folder: str, prefix: str, rules: list[Rule] | None) -> _Found:
+        """With None for `rules`, all of it is ignored."""
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: (entry.is_symlink(), entry.name))
+        names = {entry.name for entry in entries}
+        if prefix and "pyvenv.cfg" in names:
+            return
+        if rules is not None and IGNORE_FILE in names:
+            with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+                text = Path(folder, IGNORE_FILE).read_text("utf-8-sig", errors="replace")
+                rules = [*rules, *rules_of(text, prefix, names, self._settings.ignore_syntax)]
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _LEFT_OUT or not entry.name.isprintable():
+                continue
+            name = prefix + entry.name
+            with contextlib.suppress(OSError):
+                ignored = rules is None or is_ignored(rules, name, is_folder=entry.is_dir())
+                if entry.is_file():
+                    yield name, entry, ignored
+                elif self._deep and entry.is_dir() and self._is_new(entry.stat()):
+                    yield from self._below(entry.path, f"{name}/", None if ignored else rules)

@@ -1,0 +1,1 @@
+"""Checking and running DAGs with no server."""

@@ -1,0 +1,90 @@
+"""The life of a trial: what it needs is made, and whatever happens, all of that is removed again."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import uvloop
+
+from slipstream.cli.support.options import Loading
+from slipstream.protocol.local_runs import Report, Request
+from slipstream.runner import processes
+from slipstream.store.cluster.scratch import scratch_cluster
+
+if TYPE_CHECKING:
+    from slipstream.devtools.local_run.host import Host
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_POLL_SECONDS = 0.002
+
+
+class LocalRun(NamedTuple):
+    request: Request
+    loading: Loading
+    dags: Path | None  # the DAG folder, if one was named
+    parallelism: int
+    retry_delay: float
+    say: Callable[[str], None]
+    host: "Host | None" = None
+
+
+def conduct(local_run: LocalRun) -> Report:
+    """Exits as a signal would have it, if one stops the trial."""
+    stops: list[int] = []
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as nohup leaves it
+            signal.signal(number, lambda number, _: stops.append(number))
+    with (
+        tempfile.TemporaryDirectory(prefix="slipstream-trial-") as home,
+        _leaving_no_process(home),
+        contextlib.ExitStack() as stack,
+    ):
+        with ThreadPoolExecutor(1) as thread:
+            cluster = thread.submit(stack.enter_context, scratch_cluster(Path(home)))
+            from slipstream.devtools.local_run import engine  # which takes about as long as initdb
+
+        url = cluster.result()
+        report = None if stops else uvloop.run(engine.run(local_run, Path(home), url, stops))
+    if report is None:
+        raise SystemExit(128 + stops[0])
+    return report
+
+
+@contextlib.contextmanager
+def _leaving_no_process(home: str) -> Iterator[None]:
+    """The supervisor is made to outlive a server, and its processes have sessions of their own."""
+
+    def children() -> set[int]:
+        return {child.pid for child in processes.Table().children(os.getpid())}
+
+    inherited = children()  # as from a shell's process substitution
+    processes.adopt_orphans()
+    janitor = _post_janitor(home)
+    try:
+        yield
+    finally:
+        while left := children() - inherited:
+            processes.kill_trees(left)
+            time.sleep(_POLL_SECONDS)
+            list(processes.reap())
+        janitor.communicate()
+
+
+def _post_janitor(home: str) -> subprocess.Popen[bytes]:
+    """Against SIGKILL: a shell that waits for its pipe to close. At any other end it is killed first."""
+    janitor = (sys.executable, "-P", "-m", "slipstream.devtools.local_run.cleanup", home)
+    return subprocess.Popen(
+        ("/bin/sh", "-c", 'read -r _; exec "$@"', "janitor", *janitor),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )

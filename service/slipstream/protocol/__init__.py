@@ -1,0 +1,1 @@
+"""What Slipstream's processes say to each other."""

@@ -1,0 +1,404 @@
+"""The work that runner processes do, the calls that they make meanwhile, and their results."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct, field
+
+from slipstream.core.dag.assets import AssetEvent, AssetFacts, AssetUpdate
+from slipstream.core.dag.dialects import Dialect
+from slipstream.core.dag.spec import AlertKind, CallbackKind, DagSpec
+from slipstream.core.states import RunState, RunType
+from slipstream.core.timetables.schedules import Plan, Question
+from slipstream.core.waits import StateQuery, Wait
+from slipstream.protocol.diagnostics import Diagnostic
+
+
+class Message(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
+    pass
+
+
+class Program(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a parse found out about executing one DAG file. Paths are relative to the DAG folder.
+
+    None means not known. A supervisor that has run across an upgrade drops the fields that are new to it.
+    """
+
+    file: str
+    sources: dict[str, str]  # the file and the local modules that it imported: path -> digest
+    # Executing it again could give nothing new. Stored versions know it as "plain".
+    cacheable: bool = field(name="plain", default=False)
+    # The same, unless a variable or connection that it reads has changed.
+    cacheable_given_settings: bool = field(name="plain_given_settings", default=False)
+    preload: tuple[str, ...] = ()  # installed modules that a warm parent should hold
+    changes_import_settings: bool | None = None  # `sys.path`, or a variable that libraries read at import
+    preloads_late_imports: bool = False  # its parent may also import the fork-safe libraries that tasks do
+    maybe_written: tuple[str, ...] | None = None  # those of `sources` that its tasks may write
+    unpacked_in: bytes | None = None  # on a worker: the folder that holds its version's `dags` and `plugins`
+    server_folders: tuple[bytes, bytes] = (b"", b"")  # and where the server has those two
+
+
+class Code(Struct, frozen=True):
+    """The code that a run is pinned to. Where both have a file, `program.sources` wins."""
+
+    program: Program
+    snapshot: str  # the digest of its root; see `core.dag.snapshots`
+
+
+class RunInfo(Struct, frozen=True, kw_only=True):
+    dag_id: str
+    run_id: str
+    run_type: RunType
+    state: RunState
+    dialect: Dialect
+    logical_date: datetime | None
+    data_interval_start: datetime | None
+    data_interval_end: datetime | None
+    run_after: datetime
+    start_date: datetime | None
+    end_date: datetime | None
+    conf: str  # JSON, as it was sent. In a task's job a large one is left empty: `FindRuns` gives it
+
+
+class TryInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    task_id: str
+    map_index: int
+    try_number: int
+    max_tries: int  # as in Airflow: a failure is retried while try_number <= max_tries
+    start_date: datetime
+    lengths: dict[str, int] = {}  # of the outputs that it is mapped over, by task id
+    count: int | None = None  # how many instances a mapped task has
+    resumed: bool = False  # this try has waited; `FetchResume` tells where it left off
+    watching: bool = False  # run its trigger, rather than the task
+    shares_process: bool = False  # with other tasks of its run
+    execution_timeout: float | None = None
+
+
+# Jobs. An id is a UUID that is never used again.
+
+
+class TaskJob(Message, frozen=True, kw_only=True):
+    id: str
+    code: Code
+    run: RunInfo
+    task: TryInfo
+    log: str | None = None  # the job whose log it adds to, if its try began in another
+
+
+class CallbackJob(Message, frozen=True, kw_only=True):
+    """A run's callbacks, or those of a task whose own process could not call them."""
+
+    id: str
+    code: Code
+    run: RunInfo
+    task: TryInfo | None
+    kind: CallbackKind | AlertKind
+    reason: str  # of an alert: the late task's id, or the deadline's place in `DagSpec.deadlines`
+    due_at: datetime | None = None  # of an alert
+
+
+class ParseJob(Message, frozen=True, kw_only=True):
+    id: str
+    file: str
+    snapshot: str  # if it is empty, files are read from disk
+    timeout: float
+    inspects: bool = False  # for `slipstream check`: give remarks, and prepare nothing for tasks
+    source: tuple[str, bytes] | None = None  # its digest and content, where they are at hand
+
+
+class TimetableJob(Message, frozen=True, kw_only=True):
+    id: str
+    code: Code
+    dag_id: str
+    question: Question
+    timeout: float
+
+
+class WatchJob(Message, frozen=True, kw_only=True):
+    """Runs the watchers of one asset in a DAG's schedule, for as long as the server wants."""
+
+    id: str
+    code: Code
+    dag_id: str
+    key: str
+
+
+class ConnectionJob(Message, frozen=True, kw_only=True):
+    """Tests a connection, which need not be stored."""
+
+    id: str
+    conn_id: str
+    fields: str  # a JSON object
+    timeout: float
+
+
+QueryJob = ParseJob | TimetableJob | WatchJob | ConnectionJob  # only the server that asks wants the result
+Job = TaskJob | CallbackJob | QueryJob
+
+
+def file_of(job: QueryJob) -> str | None:
+    if isinstance(job, ConnectionJob):
+        return None
+    return job.file if isinstance(job, ParseJob) else job.code.program.file
+
+
+# Results.
+
+
+class Outcome(Message, frozen=True, kw_only=True):
+    """How a task or callback job ended."""
+
+    state: Literal["success", "failed", "skipped", "waiting"]
+    error: str | None = None  # a short account, such as "ValueError: bad row"
+    final: bool = False  # a failure that is not to be retried
+    xcoms: dict[str, str] = {}  # what the task returned, by key, as `common.values` encodes it
+    skips: tuple[str, ...] = ()  # downstream tasks that it chose to skip
+    items: tuple[str, ...] | None = None  # if tasks are mapped over its output: each element, encoded
+    assets: tuple[AssetUpdate, ...] = ()
+    wait: Wait | None = None  # when waiting
+    resume: str | None = None  # and whatever the SDK needs to go on, which is stored encrypted
+    rendered: str | None = None  # a JSON object of its template fields, masked and shortened, to show
+    map_label: str | None = None  # from map_index_template
+    callbacks_done: bool = False
+    ended_at: datetime | None = None  # set by the supervisor
+
+
+class Problem(Message, frozen=True, kw_only=True):
+    """Why a file could not be parsed, or a timetable gave no answer."""
+
+    cause: str
+    file: str | None = None  # where it happened, which may be a local module
+    line: int | None = None
+    traceback: str = ""
+    diagnostics: tuple[Diagnostic, ...] = ()  # of a parse that inspects
+
+
+class Parsed(Message, frozen=True, kw_only=True):
+    dags: tuple[DagSpec, ...]
+    program: Program
+    reads: tuple[str, ...] = ()  # other files in the folder that it opened
+    diagnostics: tuple[Diagnostic, ...] = ()  # of a parse that inspects
+
+
+class Tested(Message, frozen=True, kw_only=True):
+    works: bool
+    message: str
+
+
+QueryResult = Parsed | Plan | Tested | Problem
+Result = Outcome | QueryResult
+
+
+# Calls from a job to the server. Each waits for its reply, through an outage if need be.
+
+
+class PushXCom(Message, frozen=True, kw_only=True):
+    key: str
+    value: str
+
+
+class PullXComs(Message, frozen=True, kw_only=True):
+    """None matches anything."""
+
+    dag_id: str
+    run_id: str
+    task_ids: tuple[str, ...] | None
+    key: str | None
+    map_indexes: tuple[int, ...] | None = None
+    include_prior_dates: bool = False  # each task instance's value from the newest run that has one
+
+
+class FindPreviousRun(Message, frozen=True, kw_only=True):
+    dag_id: str
+    before: datetime  # a logical date
+    state: RunState | None = None
+
+
+class FetchCode(Message, frozen=True, kw_only=True):
+    digest: str  # SHA-256, in hex
+
+
+class PullItem(Message, frozen=True, kw_only=True):
+    """One element of an output that this task is mapped over: `Reply.text`.
+
+    The elements of a mapped task's output are the return values of those instances that have one.
+    """
+
+    task_id: str
+    position: int
+    length: int  # of the whole output
+
+
+class FindFirstWait(Message, frozen=True, kw_only=True):
+    """`Reply.text`, or None: when the first of this task's tries began that has waited, in ISO form."""
+
+    from_try: int
+
+
+class FetchResume(Message, frozen=True):
+    """The `Outcome.resume` of this try's last wait: `Reply.text`."""
+
+
+class FindStates(Message, frozen=True, kw_only=True):
+    query: StateQuery
+
+
+class FindRuns(Message, frozen=True, kw_only=True):
+    """`Reply.runs`, oldest first. None matches anything. Refused if there are over 10,000."""
+
+    dag_ids: tuple[str, ...] | None = None
+    run_ids: tuple[str, ...] | None = None
+    states: tuple[str, ...] | None = None
+    run_types: tuple[str, ...] | None = None
+    earliest: datetime | None = None  # logical dates
+    latest: datetime | None = None
+    newest: int | None = None  # only so many of the newest
+
+
+class WasTaskRunning(Message, frozen=True, kw_only=True):
+    """`Reply.found`: whether a task that could have written a file for this run was running at that time."""
+
+    dag_id: str
+    run_id: str
+    at: datetime
+
+
+class FindDag(Message, frozen=True, kw_only=True):
+    """`Reply.dag`, which is None if there is no such DAG."""
+
+    dag_id: str
+
+
+class TriggerRun(Message, frozen=True, kw_only=True):
+    """`Reply.run`. If its id or date is taken, `Reply.conflict` is set too, unless it was reset."""
+
+    dag_id: str
+    run_id: str
+    logical_date: datetime | None  # None: undated, where the DAG's dialect allows
+    run_after: datetime | None = None
+    conf: str = "{}"  # JSON
+    note: str | None = None
+    reset: bool = False
+    rejoins: tuple[RunState, ...] = ()  # an earlier try's run serves instead, if it is in one of these
+
+
+class AskPerson(Message, frozen=True, kw_only=True):
+    """Puts a question for this try, once. `Reply.answer` is set when it has been answered."""
+
+    subject: str
+    body: str | None = None
+    options: tuple[str, ...]
+    defaults: tuple[str, ...] = ()
+    multiple: bool = False
+    params: str = "{}"  # as in `DagSpec.params`
+    assigned_users: tuple[str, ...] = ()  # names; if there are none, anybody may answer
+
+
+class FindAssets(Message, frozen=True, kw_only=True):
+    """`Reply.assets`: those that have one of these URIs or names. Of two with a name, the later counts."""
+
+    uris: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+
+
+class FindAssetEvents(Message, frozen=True, kw_only=True):
+    """`Reply.events`, oldest first: those that made the run, or else the newest with the key."""
+
+    dag_id: str | None = None
+    run_id: str | None = None
+    key: str | None = None
+    newest: int = 10_000
+    before_id: int | None = None  # to read on from an earlier answer
+
+
+class AddAssetEvent(Message, frozen=True, kw_only=True):
+    """From a watcher. A task's events come with its outcome."""
+
+    update: AssetUpdate
+
+
+class GetSetting(Message, frozen=True, kw_only=True):
+    """`Reply.text`, or None: a variable's value, or a connection's fields as a JSON object."""
+
+    kind: Literal["variable", "connection"]
+    key: str
+
+
+class SetVariable(Message, frozen=True, kw_only=True):
+    key: str
+    value: str | None  # None deletes it
+    description: str | None = None
+
+
+Call = (
+    PushXCom
+    | PullXComs
+    | PullItem
+    | FetchResume
+    | FindFirstWait
+    | FetchCode
+    | FindPreviousRun
+    | FindRuns
+    | FindStates
+    | FindDag
+    | WasTaskRunning
+    | TriggerRun
+    | AskPerson
+    | FindAssets
+    | FindAssetEvents
+    | AddAssetEvent
+    | GetSetting
+    | SetVariable
+)
+
+
+class StateRow(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A run, or one of its task instances."""
+
+    run_id: str
+    logical_date: datetime | None
+    state: str | None
+    start_date: datetime | None
+    end_date: datetime | None
+    task_id: str | None = None
+    map_index: int = -1
+    try_number: int = 0
+    max_tries: int = 0
+
+
+class DagFacts(Struct, frozen=True, kw_only=True):
+    is_paused: bool
+    task_groups: dict[str, tuple[str, ...]]  # each task's groups, innermost first
+
+
+class Answer(Struct, frozen=True, kw_only=True):
+    chosen: tuple[str, ...]
+    params: str  # a JSON object of values
+    by: str
+    at: datetime
+
+
+class XComValue(Struct, frozen=True):
+    task_id: str
+    map_index: int
+    key: str
+    value: str  # empty if the reply had no room for it: ask for it again
+
+
+class Reply(Message, frozen=True, kw_only=True):
+    """Holds the field that answers the call, or the reason why it was refused."""
+
+    refused: str | None = None
+    xcoms: tuple[XComValue, ...] = ()  # newest first
+    run: RunInfo | None = None
+    runs: tuple[RunInfo, ...] = ()
+    conflict: bool = False
+    rejoined: bool = False
+    found: bool = False
+    states: tuple[StateRow, ...] = ()
+    dag: DagFacts | None = None
+    answer: Answer | None = None
+    assets: tuple[AssetFacts, ...] = ()
+    events: tuple[AssetEvent, ...] = ()
+    text: str | None = None
+    content: bytes = b""

@@ -1,0 +1,107 @@
+"""What a worker and a server say to each other: one request and one answer, in MessagePack, over HTTP.
+
+Any server can answer, and any request may be repeated.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from slipstream.common.ids import JOB_ID_PATTERN
+from slipstream.protocol.jobs import Message, Outcome, Reply, TaskJob
+from slipstream.protocol.wire import AnyCall
+
+PATH = "/worker"
+MEDIA_TYPE = "application/msgpack"
+
+# Parts of a lease, counted from when a worker asks for it. The server waits for the whole.
+RENEW_AFTER = 1 / 6
+STOP_AFTER = 4 / 6
+KILL_AFTER = 5 / 6
+
+
+class Greet(Message, frozen=True):
+    pass
+
+
+class WorkerConfig(Struct, frozen=True, kw_only=True):
+    lease_seconds: float
+    environment: dict[bytes, bytes]  # the server's Airflow settings, for tasks
+    secrets: list[str]  # those among them
+
+
+class Request(Message, frozen=True, kw_only=True):
+    worker: str  # stays the same for one home on one host
+
+
+class Renew(Request, frozen=True, kw_only=True):
+    name: str
+    queues: tuple[str, ...]
+    slots: int
+    is_draining: bool
+    stopping: frozenset[str]  # it knows that these are to be stopped
+    waits: bool  # the answer may be held back until there is another to stop
+
+
+class Owned(Struct, frozen=True, array_like=True):
+    supervisor: str
+    stop: str | None  # why
+
+
+class Renewal(Struct, frozen=True, kw_only=True):
+    attempts: dict[str, Owned]  # all of the worker's that are live
+    worker_config: bytes  # a digest, which tells when to greet again
+
+
+class Leave(Request, frozen=True, kw_only=True):
+    pass
+
+
+class OfAttempt(Request, frozen=True, kw_only=True):
+    attempt: Annotated[str, Meta(pattern=JOB_ID_PATTERN)]
+
+
+class Claim(OfAttempt, frozen=True, kw_only=True):
+    """The answer is None if another has it, or it is no longer wanted."""
+
+    supervisor: str
+
+
+class Grant(Struct, frozen=True):
+    job: TaskJob
+    secrets: list[str]  # those in its conf
+
+
+class Ask(OfAttempt, frozen=True, kw_only=True):
+    call: AnyCall
+
+
+class Told(Struct, frozen=True):
+    reply: Reply
+    secrets: list[str]
+
+
+class FetchFiles(OfAttempt, frozen=True, kw_only=True):
+    """The answer has contents by digest: as many as fit, and none if they cannot be had."""
+
+    digests: list[str]
+
+
+class Log(OfAttempt, frozen=True, kw_only=True):
+    """The answer is how much of it the server has, or None if that takes nothing now."""
+
+    offset: int
+    data: bytes
+
+
+class Finish(Log, frozen=True, kw_only=True):
+    """With the end of the log. It is answered once the outcome is committed.
+
+    But a server that has less of the log than `offset` commits nothing, and the worker sends what it lacks.
+    """
+
+    outcome: Outcome
+    seconds_ago: float  # a worker's clock may differ from the server's
+
+
+FromWorker = Greet | Renew | Leave | Claim | Ask | FetchFiles | Log | Finish

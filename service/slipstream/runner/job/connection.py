@@ -1,0 +1,91 @@
+"""A runner process's connection to the supervisor."""
+
+import _socket  # `socket` only adds conversions, which cost a fresh process many copied pages
+import os
+from array import array
+from contextlib import closing, suppress
+from typing import NoReturn
+
+from slipstream.protocol import wire
+from slipstream.protocol.jobs import Call, Message, Reply
+from slipstream.runner import processes
+from slipstream.sdk.runtime import masking
+
+_READ_BYTES = 1 << 16
+_ATOMIC_BYTES = 1 << 11  # no other writer's bytes can get into a write of this size
+_DIAL = wire.frame(wire.Dial())
+
+
+class Connection:
+    """Each call gets a socket of its own, so threads, forks and signal handlers can call with no lock."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self._frames = wire.Frames(wire.TO_PROCESS)
+
+    def receive(self) -> wire.ToProcess:
+        while not (message := self.take()):
+            self.fill()
+        return message
+
+    def take(self) -> wire.ToProcess | None:
+        while isinstance(message := self._frames.take(), wire.Hide):
+            masking.known.add(message.secrets)
+        return message
+
+    def forget(self) -> None:
+        """Drop what was meant for the parent."""
+        self._frames.clear()
+
+    def fill(self) -> None:
+        try:
+            data = os.read(self.fd, _READ_BYTES)
+        except ConnectionError:
+            data = b""
+        if not data:
+            _abandoned()
+        self._frames.feed(data)
+
+    def send(self, message: Message) -> None:
+        self.send_frame(wire.frame(message))
+
+    def send_frame(self, frame: bytes) -> None:
+        try:
+            if len(frame) <= _ATOMIC_BYTES:
+                os.write(self.fd, frame)
+            else:
+                with closing(self._dial()) as extra:
+                    extra.sendall(frame)
+        except ConnectionError:
+            _abandoned()
+
+    def hand_over(self, frame: bytes, *descriptors: int) -> None:
+        wrapped = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, self.fd)
+        try:
+            wrapped.setblocking(True)  # whatever default timeout the user's code has set
+            wrapped.sendmsg([frame], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, array("i", descriptors))])
+        except ConnectionError:
+            _abandoned()
+        finally:
+            wrapped.detach()
+
+    def call(self, call: Call | wire.Hide) -> Reply:
+        with closing(self._dial()) as extra:
+            with suppress(ConnectionError):  # receiving will notice
+                extra.sendall(wire.frame(call))
+            reply = Connection(extra.fileno()).receive()
+        assert isinstance(reply, Reply)
+        return reply
+
+    def _dial(self) -> _socket.socket:
+        ours, theirs = _socket.socketpair()
+        ours.setblocking(True)
+        self.hand_over(_DIAL, theirs.fileno())
+        theirs.close()
+        return ours
+
+
+def _abandoned() -> NoReturn:
+    """Without a supervisor no result can be saved, and the jobs below this process will be tried again."""
+    processes.kill_trees([os.getpid()])
+    os._exit(1)

@@ -1,0 +1,62 @@
+"""What lets one process run task after task, for a DAG with `reuse_process`."""
+
+import _signal  # type: ignore[import-not-found]
+import logging
+import os
+import sys
+import time
+from contextlib import suppress
+
+from slipstream.runner.forkserver.import_log import raw_environment
+from slipstream.sdk.runtime import interruptions, sharing
+from slipstream.sdk.templating import rendering
+
+_SIGNALS = sorted(_signal.valid_signals())
+
+
+class Baseline:
+    """The process as its first task found it."""
+
+    def __init__(self) -> None:
+        self._environment = raw_environment().copy()
+        self._settings = _settings()
+
+    def restore(self) -> bool:
+        """False if a task has changed what the next would be hindered by."""
+        rendering.undo_nested_rendering()
+        for name, _ in raw_environment().items() ^ self._environment.items():
+            if name in self._environment:
+                os.environb[name] = self._environment[name]
+            else:
+                os.environb.pop(name)
+            if name == b"TZ":
+                time.tzset()
+        if storage := sys.modules.get("slipstream.sdk.storage"):
+            storage.forget_connections()
+        with suppress(OSError, AttributeError):  # its folder is gone, or its streams are
+            return sharing.end_watch() and not interruptions.was_interrupted and _settings() == self._settings
+        return False
+
+
+def _settings() -> tuple[object, ...]:
+    os.umask(umask := os.umask(0))
+    return (
+        (os.getcwd(), umask, os.geteuid()),
+        (
+            sys.stdout,
+            sys.stderr,
+            sys.stdout.closed,
+            sys.stderr.closed,
+            os.fstat(1).st_ino,
+            os.fstat(2).st_ino,
+        ),
+        (list(logging.root.handlers), logging.root.level, logging.root.manager.disable),
+        [
+            handler
+            for logger in logging.root.manager.loggerDict.values()
+            for handler in getattr(logger, "handlers", ())
+            if not isinstance(handler, logging.NullHandler)  # libraries add those as they load
+        ],
+        os.listdir("/dev/fd"),  # what is left open may hold a lock or a transaction
+        (list(map(_signal.getsignal, _SIGNALS)), _signal.getitimer(_signal.ITIMER_REAL)),
+    )

@@ -1,0 +1,72 @@
+"""What the interpreter would do at its exit, short of tearing down every object."""
+
+import atexit
+import logging
+import os
+import signal
+import sys
+import threading
+import weakref
+from typing import Any, NoReturn
+
+from slipstream.protocol.wire import THREAD_SECONDS
+
+_LOG_HANDLERS: list[object] = logging._handlerList  # type: ignore[attr-defined]
+_OWN_LOG_HANDLERS = list(_LOG_HANDLERS)
+_finalize: Any = weakref.finalize
+
+
+def forget_exit_handlers() -> None:
+    """In a fork server. Its handlers would clean up, in every child, what the other children still use."""
+    atexit._clear()
+    for finalizer in list(_finalize._registry):
+        finalizer.atexit = False
+    _finalize._registered_with_atexit = False
+
+
+def has_exit_handlers() -> bool:
+    return atexit._ncallbacks() > 0 or _LOG_HANDLERS != _OWN_LOG_HANDLERS
+
+
+def shut_down() -> None:
+    if threading.active_count() > 1:
+        _wait_for_threads()
+    run_exit_handlers()
+
+
+def run_exit_handlers() -> None:
+    if atexit._ncallbacks():
+        atexit._run_exitfuncs()
+    # These two may have been registered in the fork server, but they act only on what this process has made.
+    if multiprocessing := sys.modules.get("multiprocessing.util"):
+        multiprocessing._exit_function()
+    if _LOG_HANDLERS != _OWN_LOG_HANDLERS:
+        logging.shutdown()
+    flush_output()
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        try:  # noqa: SIM105
+            stream.flush()  # type: ignore[union-attr]
+        except Exception:  # the user's code may have closed or replaced it
+            pass
+
+
+def _wait_for_threads() -> None:
+    signal.signal(signal.SIGALRM, _exit_without_threads)
+    signal.alarm(THREAD_SECONDS)
+    threading._shutdown()  # type: ignore[attr-defined]
+    signal.alarm(0)
+
+
+def _exit_without_threads(*_: object) -> NoReturn:
+    others = [one for one in threading.enumerate() if one is not threading.main_thread()]
+    names = ", ".join(one.name for one in others if not one.daemon)
+    try:
+        print(
+            f"Threads that still ran {THREAD_SECONDS} s after the task end with it: {names}", file=sys.stderr
+        )
+        run_exit_handlers()
+    finally:
+        os._exit(0)

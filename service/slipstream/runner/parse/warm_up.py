@@ -1,0 +1,61 @@
+"""Imported by the parent of parses, which then need not each do all things for the first time.
+
+It goes through a sample file a few times. That compiles patterns, fills the caches of abstract classes,
+and lets the interpreter adapt its bytecode and index it for a profiler. A fork would copy each page for that.
+"""
+
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+from slipstream.compat.evidence import shown
+from slipstream.core.dag.spec import DagSpec
+from slipstream.runner.job.sources import Sources
+from slipstream.runner.parse.purity import Purity
+from slipstream.sdk.authoring import scope
+from slipstream.sdk.authoring.dag import DAG
+from slipstream.sdk.parsing.describe import describe
+from slipstream.sdk.runtime import channel
+
+FILE = "sample.py"
+SOURCES = Sources("/nowhere", "/nowhere", channel.ask)
+_ROUNDS = 10
+_USUAL_MODULES = ("decorators", "models", "operators.bash", "operators.empty", "operators.python", "sdk")
+# Not by Airflow's names, which are looked up only once: a parse must see the imports that they lead to.
+_SAMPLE = b"""
+from datetime import datetime, timedelta
+
+from slipstream.sdk.authoring.dag import DAG
+from slipstream.sdk.authoring.decorators import task
+from slipstream.sdk.operators.bash import BashOperator
+
+defaults = {"retries": 1, "retry_delay": timedelta(minutes=1)}
+with DAG("sample", schedule="0 6 * * *", start_date=datetime(2024, 1, 1), default_args=defaults) as dag:
+    first = BashOperator(task_id="first", bash_command="echo {{ macros.ds_add(ds, 1) | upper }}")
+
+    @task
+    def step(value):
+        return value
+
+    first >> [step(first.output), step(1)] >> step(2)
+"""
+
+
+def samples() -> Iterator[tuple[DAG, DagSpec]]:
+    for _ in range(_ROUNDS):
+        names: dict[str, Any] = {"__name__": "sample", "__file__": SOURCES.path_of(FILE)}
+        code, purity = compile(_SAMPLE, FILE, "exec"), Purity(SOURCES)
+        purity.resume()
+        exec(code, names)
+        purity.conclude()
+        yield names["dag"], describe(names["dag"], FILE, shown([b"import airflow.sdk\nairflow.sdk.DAG()"]))
+    scope.reset()
+
+
+def _warm_up() -> None:
+    for name in _USUAL_MODULES:
+        import_module(f"airflow.{name}")
+    list(samples())
+
+
+_warm_up()

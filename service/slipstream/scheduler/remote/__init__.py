@@ -1,0 +1,1 @@
+"""The server's side of the executors that run tasks on other hosts."""

@@ -1,0 +1,1 @@
+"""DAGs, tasks and their dependencies, as a DAG file declares them."""

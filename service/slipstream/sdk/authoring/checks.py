@@ -1,0 +1,151 @@
+"""Checks of arguments. They run in constructors, and again at the end, as attributes can be assigned."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from slipstream.common import limits
+from slipstream.core.states import TriggerRule, WeightRule
+from slipstream.sdk.basics import listed
+from slipstream.sdk.unsupported import UnsupportedError
+
+if TYPE_CHECKING:
+    from slipstream.sdk.authoring.dag import DAG
+    from slipstream.sdk.authoring.operator import BaseOperator
+
+MAX_INTEGER = 2**31 - 1
+MAX_DURATION = timedelta(days=36_500)
+
+TASK_CALLBACKS = ("execute", "success", "failure", "retry", "skipped")
+_TASK_CALLBACK_NAMES = tuple(f"on_{kind}_callback" for kind in TASK_CALLBACKS)
+_ID = re.compile(r"\.*[\w-][\w.-]*")
+_ZERO = timedelta()
+_Rule = TypeVar("_Rule", bound=StrEnum)
+
+
+def identifier(value: object, name: str, longest: int = limits.ID_LENGTH) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, not {value!r:.100}")
+    if len(value) > longest:
+        raise ValueError(f"{name} {value[:40]!r}... is longer than {longest} characters")
+    if not _ID.fullmatch(value):
+        raise ValueError(f"{name} {value!r} must consist of letters, digits, dashes, dots and underscores")
+    return str.__str__(value)  # the text itself, if it is a member of an enum
+
+
+def suggestion(given: object, known: Iterable[str]) -> str:
+    """Bolder than the server's, since arguments' names are short: `retry` is to find `retries`."""
+    from slipstream.common.errors import did_you_mean
+
+    return did_you_mean(str(given), sorted(map(str, known)), cutoff=0.6)
+
+
+def _count(value: Any, name: str, least: int = 0) -> int:
+    try:
+        number = int(value)  # often a string, read from the environment
+    except (TypeError, ValueError, OverflowError):
+        raise TypeError(f"{name} must be a whole number, not {value!r:.100}") from None
+    if not least <= number <= MAX_INTEGER:
+        raise ValueError(f"{name} must be from {least} to {MAX_INTEGER}, not {number}")
+    return number
+
+
+def _duration(value: object, name: str) -> timedelta:
+    if not isinstance(value, timedelta):
+        if not isinstance(value, int | float):
+            raise TypeError(f"{name} must be a timedelta, not {value!r:.100}")
+        value = timedelta(seconds=value)
+    if not _ZERO <= value <= MAX_DURATION:
+        raise ValueError(f"{name} must be from zero to 100 years, not {value}")
+    return value
+
+
+def _rule(kind: type[_Rule], value: Any, name: str) -> _Rule:
+    if isinstance(value, kind):
+        return value
+    if isinstance(value, str) and value.islower() and value.upper() in kind.__members__:
+        return kind[value.upper()]  # by name, which covers the older spellings
+    raise ValueError(f"{name} {value!r:.100} is not one of {', '.join(kind)}{suggestion(value, kind)}")
+
+
+def check_task(task: "BaseOperator") -> None:
+    """Bring a task's settings to their proper types, or say which one is wrong."""
+    task.retries = _count(task.retries or 0, "retries")
+    task.retry_delay = _duration(task.retry_delay, "retry_delay")
+    task.trigger_rule = _rule(TriggerRule, task.trigger_rule, "trigger_rule")
+    task.weight_rule = _rule(WeightRule, task.weight_rule, "weight_rule")
+    task.priority_weight = _count(task.priority_weight, "priority_weight", -MAX_INTEGER)
+    task.pool_slots = _count(task.pool_slots, "pool_slots", 1)
+    for name in ("max_retry_delay", "execution_timeout"):
+        if (value := getattr(task, name)) is not None:
+            setattr(task, name, _duration(value, name))
+    for name in ("max_active_tis_per_dag", "max_active_tis_per_dagrun"):
+        if (value := getattr(task, name)) is not None:
+            setattr(task, name, _count(value, name))
+    factor = task.retry_exponential_backoff
+    if factor and not (isinstance(factor, int | float) and 1 <= factor <= MAX_INTEGER):
+        raise ValueError(f"retry_exponential_backoff must be True or a factor of at least 1, not {factor!r}")
+    if task.sla is not None:
+        task.sla = _duration(task.sla, "sla")
+    if task.run_as_user:
+        raise UnsupportedError("run_as_user")
+
+
+def check_flow(task: "BaseOperator") -> None:
+    """Check a task's role and trigger rule against the finished DAG."""
+    rule = task.trigger_rule
+    if task.is_setup and task.is_teardown:
+        raise ValueError("a task cannot be both a setup and a teardown")
+    if task.on_failure_fail_dagrun and not task.is_teardown:
+        raise ValueError("only a teardown can have on_failure_fail_dagrun")
+    if rule == TriggerRule.ALL_SUCCESS:
+        return
+    if task.dag.fail_fast and rule != TriggerRule.ALL_DONE_SETUP_SUCCESS:
+        raise ValueError(f"with fail_fast or fail_stop the trigger rule must be all_success, not {rule}")
+    if not task.is_teardown and any(up.is_setup for up in task.upstream_list):
+        raise ValueError(f"a task that follows a setup needs the trigger rule all_success, not {rule}")
+
+
+def check_dag(dag: "DAG") -> None:
+    for name in ("max_active_tasks", "max_active_runs", "max_consecutive_failed_dag_runs"):
+        setattr(dag, name, _count(getattr(dag, name), name))
+    if dag.dagrun_timeout is not None:
+        dag.dagrun_timeout = _duration(dag.dagrun_timeout, "dagrun_timeout")
+    for tag in dag.tags:
+        if not isinstance(tag, str) or len(tag) > limits.TAG_LENGTH:
+            raise ValueError(f"a tag is a string of at most {limits.TAG_LENGTH} characters, not {tag!r:.120}")
+
+
+def check_edges(count: int) -> None:
+    if count > limits.EDGES:
+        raise ValueError(
+            f"the DAG has {count:,} dependencies, and the limit is {limits.EDGES:,}; where many tasks "
+            "wait for many others, put one EmptyOperator between them"
+        )
+
+
+def check_skips(tasks: Sequence["BaseOperator"]) -> None:
+    """The scheduler links each short circuit to all below it. `tasks` lists upstream before downstream."""
+    skipping = {task.task_id for task in tasks if getattr(task, "may_skip", None) == "descendants"}
+    if len(skipping) * len(tasks) <= limits.SKIPS:
+        return
+    count, below = 0, dict[str, int]()  # sets of tasks, as bits
+    for position, task in enumerate(reversed(tasks)):
+        own = below.pop(task.task_id, 0)
+        count += own.bit_count() if task.task_id in skipping else 0
+        for name in task.upstream_task_ids:
+            below[name] = below.get(name, 0) | own | 1 << position
+    if count > limits.SKIPS:
+        raise ValueError(
+            f"the DAG's short circuits have {count:,} tasks below them in all, and the limit is "
+            f"{limits.SKIPS:,}; give them ignore_downstream_trigger_rules=False, or split the DAG"
+        )
+
+
+def uncallable_callbacks(holder: object) -> list[str]:
+    """Usually the result of `on_failure_callback=alert()`. Airflow loads such a DAG, and so do we."""
+    return [
+        name for name in _TASK_CALLBACK_NAMES if not all(map(callable, listed(getattr(holder, name, None))))
+    ]

@@ -1,0 +1,397 @@
+"""The DAG: a set of tasks, with a schedule."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta, tzinfo
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
+
+from slipstream.common import limits
+from slipstream.core.dag.assets import Condition
+from slipstream.core.dag.dialects import Choice, Dialect
+from slipstream.core.timetables.schedules import Schedule
+from slipstream.sdk.authoring import checks, dates, scope
+from slipstream.sdk.authoring.groups import TaskGroup
+from slipstream.sdk.authoring.timetables import Timetable, as_schedule, neighbours, timetable_of
+from slipstream.sdk.basics import NOTSET, Callbacks, LoggingMixin
+from slipstream.sdk.exceptions import AirflowException, DuplicateTaskIdFound, TaskNotFound
+from slipstream.sdk.params import DagParam, ParamsDict
+from slipstream.sdk.parsing.ignored_arguments import FOREIGN_ARGUMENTS
+from slipstream.sdk.unsupported import UnsupportedError, refusal
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+    from pendulum import DateTime
+
+    from slipstream.sdk.authoring.operator import BaseOperator
+    from slipstream.sdk.runtime.instances import DagRun
+
+_Error = TypeVar("_Error", bound=BaseException)
+
+
+class DAG(LoggingMixin):
+    """Takes the arguments of Airflow 2 and 3. `dialect` says which of them to follow where they differ."""
+
+    start_date = dates.DateAttribute()
+    end_date = dates.DateAttribute()
+    start_utc: datetime | None
+    end_utc: datetime | None
+    is_subdag = False
+
+    def __init__(
+        self,
+        dag_id: str,
+        description: str | None = None,
+        schedule: Any = NOTSET,
+        *,
+        schedule_interval: Any = NOTSET,
+        timetable: Timetable | None = None,
+        start_date: datetime | str | None = None,
+        end_date: datetime | str | None = None,
+        catchup: bool | None = None,
+        default_args: Mapping[str, Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        max_active_runs: int = 16,
+        max_active_tasks: int = 16,
+        concurrency: int | None = None,
+        max_consecutive_failed_dag_runs: int = 0,
+        dagrun_timeout: timedelta | None = None,
+        on_success_callback: Callbacks = None,
+        on_failure_callback: Callbacks = None,
+        sla_miss_callback: Any = None,
+        deadline: Any = None,
+        fail_fast: bool | None = None,
+        fail_stop: bool | None = None,
+        template_searchpath: str | os.PathLike[str] | Iterable[str] | None = None,
+        template_undefined: type | None = None,
+        user_defined_macros: dict[str, Any] | None = None,
+        user_defined_filters: dict[str, Any] | None = None,
+        jinja_environment_kwargs: dict[str, Any] | None = None,
+        render_template_as_native_obj: bool = False,
+        is_paused_upon_creation: bool | None = None,
+        auto_register: bool = True,
+        dag_display_name: str | None = None,
+        doc_md: str | None = None,
+        tags: Iterable[str] | None = None,
+        dialect: str | None = None,
+        trusts_trigger_text: bool = False,
+        reuse_process: bool = False,
+        **foreign: Any,
+    ) -> None:
+        self.dag_id = checks.identifier(dag_id, "dag_id")
+        self.description = description
+        self.catchup = catchup
+        self.max_active_runs = max_active_runs
+        self.max_active_tasks = concurrency or max_active_tasks
+        self.max_consecutive_failed_dag_runs = max_consecutive_failed_dag_runs
+        self.dagrun_timeout = dagrun_timeout
+        self.on_success_callback = on_success_callback
+        self.on_failure_callback = on_failure_callback
+        self.sla_miss_callback = sla_miss_callback
+        self.deadline = deadline
+        self.fail_fast = self.fail_stop = bool(fail_fast or fail_stop)
+        if isinstance(template_searchpath, str | os.PathLike):
+            template_searchpath = [os.fspath(template_searchpath)]
+        self.template_searchpath = list(template_searchpath or ())
+        self.template_undefined = template_undefined
+        self.user_defined_macros = user_defined_macros
+        self.user_defined_filters = user_defined_filters
+        self.jinja_environment_kwargs = jinja_environment_kwargs
+        self.render_template_as_native_obj = render_template_as_native_obj
+        self.is_paused_upon_creation = is_paused_upon_creation
+        self.trusts_trigger_text = trusts_trigger_text
+        self.reuse_process = reuse_process
+        self.auto_register = auto_register
+        self.dag_display_name = dag_display_name or self.dag_id
+        self.doc_md = doc_md
+        self.tags = _Tags([tags] if isinstance(tags, str) else tags or ())
+        checks.check_dag(self)
+
+        self.task_dict: dict[str, BaseOperator] = {}
+        self.task_group_dict: dict[str, TaskGroup] = {}
+        self.edge_labels: dict[str, dict[str, str]] = {}
+        self.template_envs: dict[bool, Environment] = {}  # by whether it renders natively
+        self._last_suffixes: dict[str, int] = {}
+
+        if not isinstance(default_args, Mapping | None):
+            raise TypeError(f"default_args must be a dict, not {default_args!r:.100}")
+        self.default_args = dict(default_args or {})
+        self.params = ParamsDict(params)
+        self.params.merge(self.default_args.pop("params", None) or {})
+        self._read_dates(start_date, end_date)
+        self.task_group = TaskGroup(None, dag=self)
+
+        self.version_shown: Choice | None = None  # by an argument that only one version of Airflow has
+        self.ignored_arguments: list[str] = []
+        if dialect not in (None, *Dialect):
+            raise ValueError(f"dialect {dialect!r} is not one of {', '.join(Dialect)}")
+        self.dialect = Dialect(dialect) if dialect else None
+        for version, arguments in (
+            (Dialect.AIRFLOW2, {"concurrency": concurrency, "fail_stop": fail_stop}),
+            (Dialect.AIRFLOW3, {"fail_fast": fail_fast, "deadline": deadline}),
+        ):
+            for name in (name for name, value in arguments.items() if value is not None):
+                self._shows_version(version, name)
+        for name, value in foreign.items():
+            self._read_foreign(name, value)
+        self._read_schedule(
+            schedule=schedule, schedule_interval=schedule_interval, timetable=timetable or NOTSET
+        )
+        self.line: int | None = None
+        self.fileloc, self.lines_by_module = scope.origin()
+
+    def _read_dates(self, start: datetime | str | None, end: datetime | str | None) -> None:
+        """The time zone is that of the start date."""
+        first = start or self.default_args.get("start_date")
+        moment = dates.aware(first, "start_date") if first else None
+        self.zone_name = (
+            dates.zone_name(cast(tzinfo, moment.tzinfo), moment)
+            if moment
+            else dates.zone_name(dates.default_zone())
+        )
+        self.start_date = moment if start else None
+        self.end_date = self._in_own_zone(end, "end_date")
+        for name in ("start_date", "end_date"):
+            if value := self.default_args.get(name):
+                self.default_args[name] = dates.aware(
+                    self._in_own_zone(value, name), f"{name} in default_args"
+                )
+
+    def _in_own_zone(self, value: datetime | str | None, name: str) -> datetime | None:
+        """As in Airflow, text is read in the DAG's zone, but a naive datetime in the default one."""
+        return dates.aware(value, name, self.timezone) if isinstance(value, str) else value
+
+    def _read_foreign(self, name: str, value: object) -> None:
+        if name not in FOREIGN_ARGUMENTS:
+            known = [*FOREIGN_ARGUMENTS, *(DAG.__init__.__kwdefaults__ or ()), "schedule", "description"]
+            raise TypeError(f"DAG takes no argument {name!r}{checks.suggestion(name, known)}")
+        version, matters = FOREIGN_ARGUMENTS[name]
+        if value and matters:
+            raise UnsupportedError(f"DAG({name}=...)")
+        if value:
+            self.ignored_arguments.append(name)
+        if version:
+            self._shows_version(version, name)
+
+    def _read_schedule(self, **spellings: Any) -> None:
+        given = [name for name, value in spellings.items() if value is not NOTSET]
+        if len(given) > 1:
+            raise ValueError(f"a DAG has one schedule, but {' and '.join(given)} are both given")
+        self.schedule = self.schedule_interval = self.time_schedule = spellings[given[0]] if given else NOTSET
+        self.asset_condition: Condition | None = None
+        self.watched_assets: tuple[str, ...] = ()
+        if isinstance(self.schedule, list | tuple | set) or hasattr(self.schedule, "is_asset_schedule"):
+            from slipstream.sdk.assets.scheduling import split
+
+            self.time_schedule, self.asset_condition, self.watched_assets = split(self.schedule)
+        if given and given != ["schedule"]:
+            self._shows_version(Dialect.AIRFLOW2, given[0])
+        self.schedule_data()  # refuses a wrong type while the user's line is on the stack
+
+    def _shows_version(self, dialect: Dialect, argument: str) -> None:
+        self.version_shown = Choice(dialect, f"it has the argument {argument}")
+
+    def located(self, error: _Error) -> _Error:
+        """Give the DAG's line to an error that is raised after the file has been executed."""
+        error.lineno = self.line  # type: ignore[attr-defined]
+        return error
+
+    def __enter__(self) -> Self:
+        scope.open_dags.append(self)
+        scope.entered_dags.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        scope.open_dags.pop()
+
+    def __repr__(self) -> str:
+        return f"<DAG: {self.dag_id}>"
+
+    # Tasks.
+
+    def add_task(self, task: "BaseOperator") -> None:
+        task.dag = self
+
+    def add_tasks(self, tasks: Iterable["BaseOperator"]) -> None:
+        for task in tasks:
+            self.add_task(task)
+
+    def admit(self, task: "BaseOperator") -> None:
+        """Called by a task that joins this DAG. It may run only between the DAG's dates."""
+        self.claim_id(task.task_id)
+        if len(self.task_dict) >= limits.TASKS:
+            raise AirflowException(
+                f"the DAG {self.dag_id!r} exceeds the limit of {limits.TASKS:,} tasks;"
+                " split it, or map one task with expand()"
+            )
+        task.task_group = task.task_group or self.task_group
+        self.task_dict[task.task_id] = task.task_group.children[task.task_id] = task
+        if self.start_utc:
+            task.start_utc = max(task.start_utc or self.start_utc, self.start_utc)
+        if self.end_utc:
+            task.end_utc = min(task.end_utc or self.end_utc, self.end_utc)
+
+    def claim_id(self, node_id: str) -> None:
+        """Tasks and groups share one set of ids."""
+        if node_id in self.task_dict or node_id in self.task_group_dict:
+            kind = "task" if node_id in self.task_dict else "group"
+            raise DuplicateTaskIdFound(f"the DAG {self.dag_id!r} already has a {kind} {node_id!r}")
+        stem, suffix = _split_suffix(node_id)
+        if suffix:
+            self._last_suffixes[stem] = max(suffix, self._last_suffixes.get(stem, 0))
+
+    def unused_id(self, node_id: str) -> str:
+        """`node_id`, or else the next of `node_id__1`, `node_id__2` and so on."""
+        if node_id not in self.task_dict and node_id not in self.task_group_dict:
+            return node_id
+        stem, _ = _split_suffix(node_id)
+        return f"{stem}__{self._last_suffixes.get(stem, 0) + 1}"
+
+    def get_task(self, task_id: str) -> "BaseOperator":
+        if task_id not in self.task_dict:
+            raise TaskNotFound(f"the DAG {self.dag_id!r} has no task {task_id!r}")
+        return self.task_dict[task_id]
+
+    def has_task(self, task_id: str) -> bool:
+        return task_id in self.task_dict
+
+    def has_task_group(self, task_group_id: str) -> bool:
+        return task_group_id in self.task_group_dict
+
+    def set_dependency(self, upstream_task_id: str, downstream_task_id: str) -> None:
+        self.get_task(upstream_task_id).set_downstream(self.get_task(downstream_task_id))
+
+    @property
+    def tasks(self) -> list["BaseOperator"]:
+        return list(self.task_dict.values())
+
+    @property
+    def task_ids(self) -> list[str]:
+        return list(self.task_dict)
+
+    @property
+    def task_count(self) -> int:
+        return len(self.task_dict)
+
+    @property
+    def roots(self) -> list["BaseOperator"]:
+        return [task for task in self.task_dict.values() if not task.upstream_task_ids]
+
+    @property
+    def leaves(self) -> list["BaseOperator"]:
+        return [task for task in self.task_dict.values() if not task.downstream_task_ids]
+
+    @property
+    def owner(self) -> str:
+        return ", ".join(sorted({task.owner for task in self.task_dict.values()}))
+
+    @property
+    def task(self) -> Any:
+        """`@dag.task` is `@task(dag=dag)`."""
+        from slipstream.sdk.authoring.decorators import task
+
+        return partial(task, dag=self)
+
+    def param(self, name: str, default: Any = NOTSET) -> DagParam:
+        if default is not NOTSET:
+            self.params[name] = default
+        return DagParam(name)
+
+    # Templates.
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.fileloc)
+
+    def get_template_env(self, *, force_sandboxed: bool = False) -> "Environment":
+        from slipstream.sdk.templating.jinja import environment
+
+        return environment(self, native=self.render_template_as_native_obj and not force_sandboxed)
+
+    # The schedule.
+
+    def schedule_data(self) -> Schedule | None:
+        return None if self.time_schedule is NOTSET else as_schedule(self.time_schedule, self.zone_name)
+
+    @property
+    def timezone(self) -> tzinfo:
+        return dates.pendulum_zone(self.zone_name)
+
+    @property
+    def timetable(self) -> Timetable:
+        return timetable_of(self)
+
+    def previous_schedule(self, dttm: datetime) -> "DateTime | None":
+        return dates.rich(neighbours(self.schedule_data(), dttm)[0])
+
+    def following_schedule(self, dttm: datetime) -> "DateTime | None":
+        return dates.rich(neighbours(self.schedule_data(), dttm)[1])
+
+    def get_last_dagrun(self, *args: Any, **kwargs: Any) -> Any:
+        from slipstream.sdk.models.queries import get_last_dagrun
+
+        return get_last_dagrun(self.dag_id, *args, **kwargs)
+
+    # For tests.
+
+    def test(self, *args: Any, **kwargs: Any) -> "DagRun":
+        """Run this DAG once, with no server. It takes the arguments of Airflow 2 and of Airflow 3."""
+        from slipstream.sdk.local_run import dag_test
+
+        return dag_test.test(self, *args, **kwargs)
+
+    def create_dagrun(self, *args: Any, **kwargs: Any) -> "DagRun":
+        from slipstream.sdk.local_run.staged import create_dagrun
+
+        return create_dagrun(self, *args, **kwargs)
+
+    def cli(self) -> NoReturn:
+        from slipstream.sdk.local_run import dag_test
+
+        dag_test.cli(self)
+
+    def clear(self, *_args: Any, **_kwargs: Any) -> int:
+        """How many task instances were cleared: none, since each test has a new database."""
+        from slipstream.sdk.local_run import dag_test
+
+        dag_test.outside_a_run("dag.clear()")
+        return 0
+
+    def validate(self) -> None:
+        """Raises what would keep the DAG from loading."""
+        from slipstream.sdk.parsing.describe import describe
+
+        describe(self, self.fileloc, None)
+
+    def topological_sort(self) -> tuple["BaseOperator", ...]:
+        from slipstream.sdk.authoring.graph import in_order
+
+        return tuple(in_order(self.task_dict))
+
+    def check_cycle(self) -> None:
+        self.topological_sort()
+
+    test_cycle = check_cycle
+
+    if not TYPE_CHECKING:  # or a type checker would let any misspelt attribute pass
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(refusal(f"dag.{name}"))
+
+
+class _Tags(list[str]):
+    """A list in Airflow 2 and a set in Airflow 3, so files extend it in both ways."""
+
+    add = list.append
+    update = list.extend
+
+    def __eq__(self, other: object) -> bool:
+        return set(self) == other if isinstance(other, set) else list(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def _split_suffix(task_id: str) -> tuple[str, int]:
+    stem, separator, digits = task_id.rpartition("__")
+    return (stem, int(digits)) if separator and digits.isdecimal() else (task_id, 0)

@@ -1,0 +1,102 @@
+"""The base of the operators behind `@task` and its variants, ours and the providers'."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from slipstream.sdk.authoring import scope
+from slipstream.sdk.authoring.operator import BaseOperator
+from slipstream.sdk.runtime import context as contexts
+from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.templating.rendering import code_in, field_names, has_conf, is_guarded
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+    from slipstream.sdk.authoring.dag import DAG
+    from slipstream.sdk.authoring.groups import TaskGroup
+
+_FILLED_BY_FUNCTIONS = "bash_command", "sql", "queries"
+
+
+def get_unique_task_id(task_id: str, dag: "DAG | None" = None, task_group: "TaskGroup | None" = None) -> str:
+    _, group = scope.place(dag, task_group)
+    return group.unused_name(task_id) if group else task_id
+
+
+class DecoratedOperator(BaseOperator):
+    """Makes an operator into a kind of `@task`, with a function and its arguments. It comes first."""
+
+    custom_operator_name: str | None = "@task"
+    template_fields: Sequence[str] = ("op_args", "op_kwargs")
+    _fields_rendered = False
+    _passed_on: Collection[str] = ()  # to the constructors after ours, as far as they take them
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        later = cls.__mro__[cls.__mro__.index(DecoratedOperator) + 1 :]
+        inits = [vars(base).get("__init__") for base in later]
+        taken = {name for init in inits for name in getattr(init, "operator_arguments", ())}
+        cls._passed_on = taken & {"python_callable", "op_args", "op_kwargs"}
+        if cls.template_fields is DecoratedOperator.template_fields:  # ours would hide the operator's
+            hidden = field_names(super(DecoratedOperator, cls).template_fields)  # noqa: UP008
+            missing = [name for name in cls.template_fields if name not in hidden]
+            cls.template_fields = (*missing, *hidden)
+
+    def __init__(
+        self,
+        *,
+        task_id: str,
+        python_callable: Callable[..., Any],
+        op_args: Collection[Any] | None = None,
+        op_kwargs: Mapping[str, Any] | None = None,
+        kwargs_to_upstream: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        shape, defaults = shape_of(python_callable), kwargs["default_args"]
+        op_args, op_kwargs = op_args or (), op_kwargs or {}
+        try:
+            given = shape.signature.bind_partial(*op_args, **op_kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"task {task_id!r} {error}") from None
+        inherited = {
+            name: defaults[name] for name in shape.keywords if name in defaults and name not in given
+        }
+        for name in shape.required:
+            if name not in given and name not in inherited and name not in contexts.KEYS:
+                raise TypeError(f"task {task_id!r} is missing the argument {name!r}")
+        self.python_callable = python_callable
+        self.op_args = op_args
+        self.op_kwargs: Mapping[str, Any] = {**inherited, **op_kwargs}
+        passed = {**(kwargs_to_upstream or {}), **{name: getattr(self, name) for name in self._passed_on}}
+        task_id = get_unique_task_id(task_id, kwargs.get("dag"), kwargs.get("task_group"))
+        super().__init__(task_id=task_id, **passed, **kwargs)
+
+    def get_python_source(self) -> str:
+        """The function without its decorators, for a container to run."""
+        from slipstream.sdk.providers.containers import source_of
+
+        return source_of(self.python_callable)
+
+    def render_template_fields(
+        self, context: Mapping[str, Any], jinja_env: "Environment | None" = None
+    ) -> None:
+        self._fields_rendered = False
+        super().render_template_fields(context, jinja_env)
+        self._fields_rendered = True
+
+    def _render_text(self, text: str, context: Mapping[str, Any], jinja_env: "Environment | None") -> Any:
+        """What is rendered after the fields is the function's result, which may hold text from the conf."""
+        if not (self._fields_rendered and has_conf(context)):
+            return super()._render_text(text, context, jinja_env)
+        from slipstream.sdk.templating.guard.check import Guard
+        from slipstream.sdk.templating.guard.returned import own_text, renderer
+
+        plainly = partial(super()._render_text, context=context, jinja_env=jinja_env)
+        render = renderer(text, self.python_callable, context["dag_run"].conf, plainly)
+        result = render()
+        for field in _FILLED_BY_FUNCTIONS if is_guarded(context) else ():
+            for _, language in code_in(self, field) if field in self.template_fields else ():
+                guard = Guard(field, language, context, own_text(self.python_callable))
+                guard.check(result, render, from_python=True)
+        return result

@@ -1,0 +1,51 @@
+"""Gives each operator's constructor the `default_args` that it takes."""
+
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any
+
+from slipstream.sdk.authoring import scope
+from slipstream.sdk.runtime.signatures import shape_of
+
+
+def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
+    """Wrap one `__init__` of an operator's class hierarchy."""
+    shape = shape_of(init)
+    own = shape.positional[:1]  # self
+    keywords = frozenset(shape.keywords).difference(own)
+    required = [name for name in shape.required if name not in own]
+    passes_on = shape.takes_any_keyword or "default_args" in keywords
+
+    @wraps(init)
+    def construct(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        if args:
+            raise TypeError(f"{type(self).__name__} takes keyword arguments only, such as task_id=...")
+        dag, group = scope.place(kwargs.get("dag"), kwargs.get("task_group"))
+        defaults = getattr(dag, "default_args", {})
+        if group is not None and group.default_args:
+            defaults = {**defaults, **group.default_args}
+        if given := kwargs.pop("default_args", None):
+            if not isinstance(given, Mapping):
+                raise TypeError(f"default_args must be a dict, not {given!r:.100}")
+            defaults = {**defaults, **given}
+        for name in defaults:
+            if name in keywords and name not in kwargs:
+                kwargs[name] = defaults[name]
+        for name in required:
+            if name not in kwargs:
+                raise TypeError(f"{type(self).__name__} needs the argument {name!r}")
+        if passes_on:
+            kwargs["default_args"] = dict(defaults)
+        init(self, **kwargs)
+        # The outermost, so all attributes are set by now. An instance has its mapped task's edges.
+        if type(self).__init__ is construct and not scope.unmapping:
+            self.set_xcomargs_dependencies()
+
+    vars(construct)["operator_arguments"] = keywords
+    return construct
+
+
+def arguments_of(operator_class: type) -> frozenset[str]:
+    """The names that any constructor in the class's hierarchy takes."""
+    inits = (vars(base).get("__init__") for base in operator_class.__mro__)
+    return frozenset(name for init in inits for name in getattr(init, "operator_arguments", ()))

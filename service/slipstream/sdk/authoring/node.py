@@ -1,0 +1,93 @@
+"""A task's place in its DAG."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
+
+from slipstream.sdk.authoring.setup_teardown import TakesRole
+from slipstream.sdk.exceptions import AirflowException
+
+if TYPE_CHECKING:
+    from slipstream.sdk.authoring.dag import DAG
+    from slipstream.sdk.authoring.groups import TaskGroup
+    from slipstream.sdk.authoring.operator import BaseOperator
+
+
+class Node(TakesRole):
+    """The half of an operator that knows its DAG, its group and its relatives."""
+
+    task_id: str
+    owner: str
+    upstream_task_ids: set[str]
+    downstream_task_ids: set[str]
+    is_setup = False
+    is_teardown = False
+    on_failure_fail_dagrun = False
+    is_mapped = False
+    is_mapped_over = False  # other tasks are mapped over its output
+    _dag: "DAG | None" = None
+
+    @property
+    def dag(self) -> "DAG":
+        if self._dag is None:
+            raise AirflowException(f"task {self.task_id!r} does not belong to a DAG yet")
+        return self._dag
+
+    @dag.setter
+    def dag(self, dag: "DAG") -> None:
+        if self._dag is dag:
+            return
+        if not hasattr(dag, "admit"):
+            raise TypeError(f"dag must be a DAG, not {dag!r:.100}")
+        if self._dag is not None:
+            raise AirflowException(
+                f"task {self.task_id!r} is in the DAG {self.dag_id!r}, and cannot also join {dag.dag_id!r}"
+            )
+        dag.admit(cast("BaseOperator", self))
+        self._dag = dag
+
+    def get_dag(self) -> "DAG | None":
+        return self._dag
+
+    def has_dag(self) -> bool:
+        return self._dag is not None
+
+    @property
+    def dag_id(self) -> str:
+        return self._dag.dag_id if self._dag else f"adhoc_{self.owner}"
+
+    @property
+    def roots(self) -> Sequence["BaseOperator"]:
+        return (cast("BaseOperator", self),)
+
+    @property
+    def upstream_list(self) -> list["BaseOperator"]:
+        return self.get_direct_relatives(upstream=True)
+
+    @property
+    def downstream_list(self) -> list["BaseOperator"]:
+        return self.get_direct_relatives()
+
+    def get_direct_relative_ids(self, upstream: bool = False) -> set[str]:
+        return self.upstream_task_ids if upstream else self.downstream_task_ids
+
+    def get_direct_relatives(self, upstream: bool = False) -> list["BaseOperator"]:
+        return [self.dag.task_dict[name] for name in sorted(self.get_direct_relative_ids(upstream))]
+
+    def get_flat_relative_ids(self, upstream: bool = False) -> set[str]:
+        found: set[str] = set()
+        pending = list(self.get_direct_relative_ids(upstream))
+        while pending:
+            if (name := pending.pop()) not in found:
+                found.add(name)
+                pending.extend(self.dag.task_dict[name].get_direct_relative_ids(upstream))
+        return found
+
+    def get_flat_relatives(self, upstream: bool = False) -> list["BaseOperator"]:
+        return [self.dag.task_dict[name] for name in sorted(self.get_flat_relative_ids(upstream))]
+
+    @property
+    def node_id(self) -> str:
+        return self.task_id
+
+    def get_closest_mapped_task_group(self) -> "TaskGroup | None":
+        return self.task_group.closest_mapped() if self.task_group else None

@@ -1,0 +1,47 @@
+"""Which `with` blocks are open, and which DAGs the file has entered so far."""
+
+import sys
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from slipstream.sdk.authoring.dag import DAG
+    from slipstream.sdk.authoring.groups import TaskGroup
+    from slipstream.sdk.authoring.mapped import MappedOperator
+    from slipstream.sdk.authoring.setup_teardown import Block
+
+open_dags: list["DAG"] = []
+open_groups: list["TaskGroup"] = []
+open_blocks: list["Block"] = []  # of setups and teardowns
+entered_dags: list["DAG"] = []
+unmapping: list["MappedOperator"] = []  # holds a mapped task while one of its instances is constructed
+
+
+def reset() -> None:
+    for stack in (open_dags, open_groups, open_blocks, entered_dags):
+        stack.clear()
+
+
+def place(dag: Any = None, group: "TaskGroup | None" = None) -> tuple["DAG | None", "TaskGroup | None"]:
+    """Where a new task or group goes, given its own `dag` and `task_group` arguments."""
+    if group is not None:
+        if not hasattr(group, "child_id"):
+            raise TypeError(f"task_group must be a TaskGroup, not {group!r:.100}")
+        return dag or group.dag, group
+    dag = dag or (open_dags[-1] if open_dags else None)
+    if open_groups and dag in (None, open_groups[-1].dag):
+        return open_groups[-1].dag, open_groups[-1]
+    return dag, getattr(dag, "task_group", None)
+
+
+def origin() -> tuple[str, dict[str, int]]:
+    """The caller's file, and the line of each module on the stack: which is the DAG file is known later."""
+    file, lines = "", dict[str, int]()
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        module = frame.f_globals.get("__name__", "")
+        if not module.startswith("slipstream."):
+            lines.setdefault(module, frame.f_lineno)
+            file = file or frame.f_code.co_filename
+        frame = frame.f_back
+    return file, lines

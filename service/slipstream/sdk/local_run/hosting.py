@@ -1,0 +1,190 @@
+"""Hosting a trial: the engine runs in a subprocess, and this process runs the tasks that it hands over.
+
+So tasks see the caller's mocks and stop at its breakpoints, as they do in Airflow.
+"""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from bdb import BdbQuit
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any, TextIO
+
+from msgspec.structs import replace
+
+from slipstream.core.timetables import answer
+from slipstream.protocol import local_runs, wire
+from slipstream.protocol.jobs import (
+    Call,
+    CallbackJob,
+    Problem,
+    PullXComs,
+    Reply,
+    Result,
+    TaskJob,
+    TimetableJob,
+)
+from slipstream.sdk.authoring.dag import DAG
+from slipstream.sdk.authoring.timetables import as_core
+from slipstream.sdk.exceptions import AirflowException, AirflowTaskTerminated
+from slipstream.sdk.local_run.offline import Offline
+from slipstream.sdk.parsing.describe import describe
+from slipstream.sdk.runtime import channel, context, execution, masking
+from slipstream.sdk.runtime.reporting import report
+
+_READ_BYTES = 1 << 20
+_ENGINE = sys.executable, "-P", "-m", "slipstream.devtools.local_run"
+
+
+class Hosting(Offline):
+    """One trial. While it lasts, this is the process's channel."""
+
+    _line: socket.socket
+
+    def __init__(self, dag: DAG, earlier: Offline | None = None) -> None:
+        """`earlier` has the XComs of those tasks of the run that are not part of this trial."""
+        super().__init__()
+        self._dag, self._earlier = dag, earlier
+        self._frames = wire.Frames(local_runs.TO_HOST)
+        self._put_aside: deque[local_runs.ToHost] = deque()  # what came while a call awaited its reply
+        self._turn = threading.Lock()
+        self._job_id, self._serial = "", 0
+        self.last_error: BaseException | None = None
+
+    def conduct(self, request: local_runs.Request, environment: Mapping[str, str]) -> local_runs.Report:
+        self._line, theirs = socket.socketpair()
+        with _environment_restored(), self._line:
+            os.environ.update(environment)
+            for setting in request.settings:
+                os.environ.pop(setting.overriding_variable, None)
+            with theirs:
+                # In a session of its own: after Ctrl-C it is told by the closing of the line.
+                engine = subprocess.Popen(
+                    [*_ENGINE, str(theirs.fileno())],
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,
+                )
+            before = channel.current()
+            channel.connect(self)
+            try:
+                self._line.setblocking(True)  # whatever default timeout a library has set
+                self._line.sendall(wire.frame(request))
+                return self._serve()
+            finally:
+                channel.connect(before)
+                context.active.clear()
+                with contextlib.suppress(OSError):
+                    self._line.shutdown(socket.SHUT_RDWR)  # a task's fork may hold a copy
+                engine.wait()
+
+    def call(self, call: Call) -> Reply:
+        reply = self._ask(call)
+        if self._earlier and isinstance(call, PullXComs):
+            return replace(reply, xcoms=reply.xcoms + self._earlier.call(call).xcoms)
+        return reply
+
+    def _ask(self, call: Call) -> Reply:
+        with self._turn:
+            self._serial += 1
+            self._line.sendall(wire.frame(wire.Asked(serial=self._serial, job_id=self._job_id, call=call)))
+            while True:
+                message = self._receive()
+                if not isinstance(message, wire.Answered):
+                    self._put_aside.append(message)
+                elif message.serial == self._serial:  # another is of a call that a timeout cut short
+                    return message.reply
+
+    def _serve(self) -> local_runs.Report:
+        while True:
+            match message := self._put_aside.popleft() if self._put_aside else self._receive():
+                case local_runs.Report():
+                    return message
+                case local_runs.Refusal():
+                    raise AirflowException(message.cause)
+                case local_runs.Describe():
+                    os.environ.update(message.environment)
+                    spec = describe(self._dag, self._dag.fileloc, message.shown)
+                    self._line.sendall(wire.frame(local_runs.Described(spec=spec)))
+                case TaskJob() | CallbackJob() | TimetableJob():
+                    self._job_id = message.id
+                    with _environment_restored(), _output_of_a_task():
+                        result = self._run(message)
+                    self._line.sendall(wire.frame(wire.Ended(job_id=message.id, result=result)))
+
+    def _receive(self) -> local_runs.ToHost:
+        while True:
+            while (message := self._frames.take()) is None:
+                if not (data := self._line.recv(_READ_BYTES)):
+                    raise AirflowException("Slipstream's engine ended before the run did")
+                self._frames.feed(data)
+            if not isinstance(message, local_runs.Say):
+                return message
+            print(message.line, flush=True)
+
+    def _run(self, job: local_runs.HostedJob) -> Result:
+        if isinstance(job, CallbackJob):
+            return execution.run_callbacks(self._dag, job)
+        if isinstance(job, TimetableJob):
+            try:
+                return answer(as_core(self._dag), job.question)
+            except Exception as error:
+                return Problem(cause=report(error))
+        outcome, callbacks = execution.execute(self._dag, job, self._failed)
+        if callbacks:
+            callbacks()
+        return replace(outcome, callbacks_done=True, error=masking.mask(outcome.error))
+
+    def _failed(self, error: BaseException) -> None:
+        """What is meant for the whole process must not pass for one task's failure."""
+        if isinstance(error, KeyboardInterrupt | BdbQuit):
+            raise error
+        if isinstance(error, AirflowTaskTerminated):
+            signal.raise_signal(signal.SIGTERM)
+        self.last_error = error
+
+
+@contextlib.contextmanager
+def _environment_restored() -> Iterator[None]:
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before.items() - os.environ.items())
+
+
+class _Masked:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(masking.known.mask(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextlib.contextmanager
+def _output_of_a_task() -> Iterator[None]:
+    """Masked, and with what is logged from INFO up, unless the caller has set logging up itself."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.redirect_stdout(_Masked(sys.stdout)))
+        stack.enter_context(contextlib.redirect_stderr(_Masked(sys.stderr)))
+        root = logging.getLogger()
+        stack.callback(root.setLevel, root.level)
+        root.setLevel(min(root.level, logging.INFO))
+        if not root.handlers:
+            handler = logging.StreamHandler()
+            handler.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))
+            root.addHandler(handler)
+            stack.callback(root.removeHandler, handler)
+        yield

@@ -1,0 +1,1 @@
+"""Stand-ins for the models of Airflow's database."""

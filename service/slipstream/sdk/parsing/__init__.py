@@ -1,0 +1,1 @@
+"""Finding a file's DAGs, and describing them for the server."""

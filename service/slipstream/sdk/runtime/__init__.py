@@ -1,0 +1,1 @@
+"""Running a try: the context, XComs, callbacks and waits."""

@@ -1,0 +1,42 @@
+"""What the SDK needs from the process that it runs in. The runner supplies it."""
+
+from typing import Protocol
+
+from slipstream.protocol.jobs import Call, Reply
+from slipstream.sdk.exceptions import AirflowException
+
+
+class Channel(Protocol):
+    def call(self, call: Call) -> Reply:
+        """Ask the server and wait. Safe in threads."""
+
+    def read_file(self, path: str) -> bytes | None:
+        """A file, by absolute path, as the run's code version has it; else from disk; else None."""
+
+    def set_deadline(self, seconds: float) -> None:
+        """Have the supervisor end this process if it overruns and ignores its own timeout."""
+
+
+_channel: Channel | None = None
+
+
+def connect(channel: Channel) -> None:
+    global _channel
+    _channel = channel
+
+
+def current() -> Channel:
+    global _channel
+    if _channel is None:  # Slipstream did not start this process
+        from slipstream.sdk.local_run.offline import Offline
+
+        _channel = Offline()
+    return _channel
+
+
+def ask(call: Call) -> Reply:
+    """Call the server, and raise if it refuses."""
+    reply = current().call(call)
+    if reply.refused:
+        raise AirflowException(reply.refused)
+    return reply

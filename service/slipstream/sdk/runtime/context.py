@@ -1,0 +1,224 @@
+"""The task context. Each value is computed when it is first read."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from datetime import datetime, timedelta
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from slipstream.core.settings import TEST_MODE_VARIABLE
+from slipstream.sdk.assets import events
+from slipstream.sdk.authoring.dates import rich
+from slipstream.sdk.exceptions import AirflowException
+from slipstream.sdk.params import ParamsDict
+from slipstream.sdk.runtime import waiting
+from slipstream.sdk.runtime.instances import DagRun, TaskInstance
+
+# A maker gets the run, and the task instance unless this is a callback of a DAG without tasks.
+_Maker = Callable[[Any, Any], Any]
+
+
+class Context(MutableMapping[str, Any]):
+    """Airflow 2's older names can always be read, but only its dialect lists them."""
+
+    def __init__(self, values: Mapping[str, Any] | None = None, **more: Any) -> None:
+        self._values = {**(values or {}), **more}
+        self._makers: Mapping[str, _Maker] = {}
+        self._unlisted: Mapping[str, _Maker] = {}
+        self._sources: tuple[Any, Any] = None, None
+
+    @classmethod
+    def of(cls, run: DagRun, ti: TaskInstance | None) -> "Context":
+        context = cls()
+        context._sources = run, ti
+        context._makers, context._unlisted = _MAKERS[
+            ti is not None, run.logical_date is not None, run.dialect_defaults.lists_old_context_names
+        ]
+        if ti is not None:
+            ti.context = context
+        return context
+
+    def listed(self) -> "Context":
+        """A view of this context without the unlisted names."""
+        view = Context()
+        view._values, view._makers, view._sources = self._values, self._makers, self._sources
+        return view
+
+    def copy(self) -> "Context":
+        twin = self.listed()
+        twin._values, twin._unlisted = dict(self._values), self._unlisted
+        return twin
+
+    __copy__ = copy
+
+    def __getitem__(self, key: str) -> Any:
+        if key in self._values:
+            return self._values[key]
+        if key in self._makers:
+            self._values[key] = value = self._makers[key](*self._sources)
+            return value
+        return self._unlisted[key](*self._sources)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._values[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self._values.pop(key, None)
+        self._makers = {name: make for name, make in self._makers.items() if name != key}
+        self._unlisted = {name: make for name, make in self._unlisted.items() if name != key}
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._values or key in self._makers or key in self._unlisted
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self._makers, **self._values})
+
+    def __len__(self) -> int:
+        return len(self._makers.keys() | self._values.keys())
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+active: list[Context] = []  # holds the context while a task runs
+
+
+def get_current_context() -> Context:
+    if not active:
+        raise AirflowException("get_current_context() works only while a task runs")
+    return active[-1]
+
+
+DATE_FORMATS: dict[str, Callable[[Any], str]] = {
+    "ds": lambda moment: moment.strftime("%Y-%m-%d"),
+    "ds_nodash": lambda moment: moment.strftime("%Y%m%d"),
+    "ts": lambda moment: moment.isoformat(),
+    "ts_nodash": lambda moment: moment.strftime("%Y%m%dT%H%M%S"),
+    "ts_nodash_with_tz": lambda moment: moment.isoformat().replace("-", "").replace(":", ""),
+}
+
+_Date = Callable[[DagRun], datetime | None]
+
+
+def _as_pendulum(date: _Date) -> _Maker:
+    return lambda run, _: rich(date(run))
+
+
+def _as_text(date: _Date, form: str) -> _Maker:
+    return lambda run, _: (moment := date(run)) and DATE_FORMATS[form](moment)
+
+
+def _own(attribute: str) -> _Date:
+    return lambda run: getattr(run, attribute)
+
+
+def _last_success(attribute: str) -> _Date:
+    return lambda run: getattr(run.previous_success, attribute, None)
+
+
+def _shifted(days: int) -> _Date:
+    return lambda run: run.logical_date and run.logical_date + timedelta(days)
+
+
+def _neighbour(side: int) -> _Date:
+    return lambda run: run.logical_date if run.external_trigger else _neighbours(run)[side]
+
+
+@lru_cache(maxsize=1)
+def _neighbours(run: DagRun) -> tuple[datetime | None, datetime | None]:
+    from slipstream.sdk.runtime.run_dates import neighbours_of
+
+    return neighbours_of(run)
+
+
+def params_of(run: DagRun, ti: TaskInstance | None) -> ParamsDict:
+    params = ParamsDict(run.dag.params)
+    if ti is not None:
+        params.merge(ti.task.params or {})
+    params.merge(run.conf)
+    return params
+
+
+def _key_text(run: DagRun, ti: TaskInstance) -> str:
+    ending = DATE_FORMATS["ds_nodash"](run.logical_date) if run.logical_date else run.run_id
+    return f"{ti.dag_id}__{ti.task_id}__{ending}"
+
+
+def _module(name: str) -> Any:
+    return import_module(f"slipstream.sdk.{name}")
+
+
+_OF_RUN: dict[str, _Maker] = {
+    "dag": lambda run, _: run.dag,
+    "dag_run": lambda run, _: run,
+    "run_id": lambda run, _: run.run_id,
+    "params": lambda run, ti: params_of(run, ti).dump(),
+    "macros": lambda *_: _module("templating.macros"),
+    "test_mode": lambda *_: os.environ.get(TEST_MODE_VARIABLE) == "True",
+    "triggering_asset_events": events.triggering_asset_events,
+    "prev_start_date_success": _as_pendulum(_last_success("start_date")),
+    "prev_end_date_success": _as_pendulum(_last_success("end_date")),
+    "inlet_events": events.inlet_events,
+    "outlet_events": events.outlet_events,
+    "var": lambda *_: _module("variables").var_accessor(),
+    "conn": lambda *_: _module("connections").conn_accessor(),
+}
+_OF_TASK: dict[str, _Maker] = {
+    "ti": lambda _, ti: ti,
+    "task_instance": lambda _, ti: ti,
+    "task": lambda _, ti: ti.task,
+    "task_instance_key_str": _key_text,
+    "inlets": lambda _, ti: ti.task.inlets,
+    "outlets": lambda _, ti: ti.task.outlets,
+    "map_index_template": lambda _, ti: ti.task.map_index_template,
+    "expanded_ti_count": lambda _, ti: ti.info.count,
+    "task_reschedule_count": lambda _, ti: waiting.reschedule_count(ti),
+}
+_OF_DATED_RUN: dict[str, _Maker] = {
+    **{
+        name: _as_pendulum(_own(name))
+        for name in ("logical_date", "data_interval_start", "data_interval_end")
+    },
+    **{form: _as_text(_own("logical_date"), form) for form in DATE_FORMATS},
+    "prev_data_interval_start_success": _as_pendulum(_last_success("data_interval_start")),
+    "prev_data_interval_end_success": _as_pendulum(_last_success("data_interval_end")),
+}
+_NEAR_DAYS = {
+    "yesterday": _shifted(-1),
+    "tomorrow": _shifted(1),
+    "prev": _neighbour(0),
+    "next": _neighbour(1),
+}
+_OLD_NAMES: dict[str, _Maker] = {
+    "conf": lambda *_: _module("configuration").conf,
+    "triggering_dataset_events": events.triggering_dataset_events,
+    "execution_date": _as_pendulum(_own("logical_date")),
+    "prev_execution_date": _as_pendulum(_neighbour(0)),
+    "next_execution_date": _as_pendulum(_neighbour(1)),
+    "prev_execution_date_success": _as_pendulum(_last_success("logical_date")),
+    **{
+        f"{day}_{form}": _as_text(date, form)
+        for day, date in _NEAR_DAYS.items()
+        for form in ("ds", "ds_nodash")
+    },
+}
+
+
+def _makers(has_task: bool, dated: bool, lists_old: bool) -> tuple[dict[str, _Maker], dict[str, _Maker]]:
+    makers = _OF_RUN | (_OF_TASK if has_task else {}) | (_OF_DATED_RUN if dated else {})
+    old = _OLD_NAMES if dated else {}
+    return (makers | old, {}) if lists_old else (makers, old)
+
+
+_EITHER = (False, True)
+_MAKERS = {(a, b, c): _makers(a, b, c) for a in _EITHER for b in _EITHER for c in _EITHER}
+
+KEYS = frozenset({*_OF_RUN, *_OF_TASK, *_OF_DATED_RUN, *_OLD_NAMES, "templates_dict"})
+DATED_KEYS = frozenset({*_OF_DATED_RUN, *_OLD_NAMES})
+PENDULUM_KEYS = frozenset(key for key in KEYS if "_date" in key or "data_interval" in key)
+TIMETABLE_KEYS = frozenset(key for key in _OLD_NAMES if key.startswith(("prev_", "next_"))) - {
+    "prev_execution_date_success"
+}

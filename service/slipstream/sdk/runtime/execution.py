@@ -1,0 +1,243 @@
+"""Running one try of a task, or a set of callbacks, in the process that the runner has made for it."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from slipstream.common import values
+from slipstream.common.limits import MAP_LENGTH
+from slipstream.core.dag.mapping import IN_BATCHES
+from slipstream.core.dag.spec import CallbackKind
+from slipstream.core.states import TaskState
+from slipstream.protocol.jobs import CallbackJob, Outcome, TaskJob, TryInfo
+from slipstream.sdk.alerts import dispatch
+from slipstream.sdk.assets import events as asset_events
+from slipstream.sdk.authoring.dag import DAG
+from slipstream.sdk.authoring.operator import BaseOperator
+from slipstream.sdk.basics import XCOM_RETURN_KEY
+from slipstream.sdk.exceptions import (
+    AirflowException,
+    AirflowFailException,
+    AirflowSensorTimeout,
+    AirflowSkipException,
+    TaskNotFound,
+    UnmappableXComLengthPushed,
+    UnmappableXComTypePushed,
+)
+from slipstream.sdk.parsing.usage import params_to_check
+from slipstream.sdk.parsing.warming import warm
+from slipstream.sdk.runtime import channel, sharing, waiting
+from slipstream.sdk.runtime import context as contexts
+from slipstream.sdk.runtime.callbacks import call_each, callbacks_of
+from slipstream.sdk.runtime.context import Context, params_of
+from slipstream.sdk.runtime.instances import DagRun, TaskInstance, encode_xcom
+from slipstream.sdk.runtime.interruptions import stoppable, time_limited
+from slipstream.sdk.runtime.reporting import report, say
+from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.templating import rendered
+
+__all__ = ["execute", "run_callbacks", "warm"]
+
+_STATES: dict[CallbackKind, TaskState] = {
+    "success": TaskState.SUCCESS,
+    "failure": TaskState.FAILED,
+    "retry": TaskState.UP_FOR_RETRY,
+    "skipped": TaskState.SKIPPED,
+}
+# They hold all that a task is mapped over, of which an instance watches only its own element.
+_OF_ALL_INSTANCES = ("templated_arguments", "_as_constructed")
+
+
+def execute(
+    dag: DAG, job: TaskJob, on_error: Callable[[BaseException], None] | None = None
+) -> tuple[Outcome, Callable[[], None] | None]:
+    """Run a try. Returns how it ended, and the callbacks to call once that has been reported."""
+    try:
+        ti = _instance(DagRun(dag, job.run), job.task)
+    except TaskNotFound as error:
+        return Outcome(state="failed", error=report(error)), None
+    if job.task.shares_process:
+        sharing.watch([value for name, value in vars(ti.task).items() if name not in _OF_ALL_INSTANCES])
+    contexts.active[:] = [ti.context]
+    fields: dict[str, Any] = {}
+    kind: CallbackKind | None
+    try:
+        with stoppable(ti):
+            outcome = waiting.watch(ti) if ti.info.watching else _attempt(ti, fields)
+        kind = "success" if outcome.state == "success" else None
+    except AirflowSkipException as skip:
+        say(f"Skipped: {skip}")
+        kind, outcome = "skipped", Outcome(state="skipped")
+    except BaseException as error:
+        if on_error:
+            on_error(error)
+        final = isinstance(error, AirflowFailException | AirflowSensorTimeout)
+        kind = "retry" if not final and ti.is_eligible_to_retry() else "failure"
+        outcome = Outcome(state="failed", error=report(error), final=final)
+        ti.context["exception"] = error
+    if kind != "success" and not ti.info.watching:
+        with suppress(Exception):  # the task may have ended before it set what the label shows
+            outcome = replace(outcome, map_label=rendered.map_label(ti))
+    if fields:
+        outcome = replace(outcome, rendered=rendered.shown(fields))
+    contexts.active.clear()
+    if kind is None or not callbacks_of(ti.task, kind):
+        return outcome, None
+    ti.state, ti.end_date = _STATES[kind], datetime.now(UTC)
+
+    def call_back() -> None:
+        call_each(ti.task, kind, ti.context)
+
+    return outcome, call_back
+
+
+def run_callbacks(dag: DAG, job: CallbackJob) -> Outcome:
+    """Call a run's callbacks, or those of a task whose own process could not."""
+    if job.kind == "sla" or job.kind == "deadline":
+        return dispatch.raise_alert(dag, job)
+    run = DagRun(dag, job.run)
+    holder: DAG | BaseOperator = dag
+    if job.task:
+        try:
+            ti = _instance(run, job.task)
+        except TaskNotFound as error:
+            return Outcome(state="failed", error=report(error))
+        ti.state, ti.end_date = _STATES[job.kind], datetime.now(UTC)
+        holder, context = ti.task, ti.context
+        if job.kind in ("failure", "retry"):
+            context["exception"] = AirflowException(job.reason)
+    elif dag.task_dict:
+        # As in Airflow, a run's callback gets the context of its last task.
+        began = run.start_date or run.run_after
+        last = TryInfo(task_id=dag.task_ids[-1], map_index=-1, try_number=1, max_tries=0, start_date=began)
+        ti = _instance(run, last)
+        ti.state, ti.end_date, context = None, run.end_date, ti.context
+    else:
+        context = Context.of(run, None)
+    context["reason"] = job.reason
+    problems = call_each(holder, job.kind, context)
+    return Outcome(state="failed", error=problems[0]) if problems else Outcome(state="success")
+
+
+def _instance(run: DagRun, info: TryInfo) -> TaskInstance:
+    ti = TaskInstance(run.dag.get_task(info.task_id).prepare_for_execution(), run, info)
+    Context.of(run, ti)
+    return ti
+
+
+def _attempt(ti: TaskInstance, fields: dict[str, Any]) -> Outcome:
+    """Puts the rendered fields into `fields`, so that they are there if it raises."""
+    if ti.info.execution_timeout:  # for rendering and `pre_execute`
+        channel.current().set_deadline(ti.info.execution_timeout)
+    for name, value in ti.variables().items():
+        os.environ[name] = value
+    task = ti.render_templates()
+    fields.update(rendered.capture(task))
+    if own_params := params_to_check(task):
+        params_of(ti.dag_run, ti).validate(own_params)
+    try:
+        xcoms, items = _run(ti)
+    except waiting.SUSPENSIONS as suspension:
+        return waiting.suspended(suspension, ti)
+    return Outcome(
+        state="success",
+        xcoms=xcoms,
+        items=items,
+        skips=tuple(sorted(ti.skips)),
+        assets=asset_events.updates(ti) if task.outlets else (),
+        map_label=rendered.map_label(ti),
+    )
+
+
+def _run(ti: TaskInstance) -> tuple[dict[str, str], tuple[str, ...] | None]:
+    task, context, dialect_defaults = ti.task, ti.context, ti.dag_run.dialect_defaults
+    pre_hook = post_hook = None
+    if dialect_defaults.runs_hooks_beside_overrides:
+        pre_hook, post_hook = task.pre_execute_hook, task.post_execute_hook
+        task.pre_execute_hook = task.post_execute_hook = None
+    if pre_hook:
+        pre_hook(context)
+    _call_method(task.pre_execute, context)
+    if task.on_execute_callback:
+        call_each(task, "execute", context, tolerated=Exception)  # a SIGTERM must still get through
+
+    result = _call_execute(ti)
+
+    if ti.skips and ti.map_index < 0 and not dialect_defaults.stores_skipping_choice:
+        return {}, () if task.is_mapped_over else None
+    outputs = _outputs(task, result)
+    items = _items(task, result) if task.is_mapped_over and ti.map_index < 0 else None
+    if dialect_defaults.pushes_before_post_execute and (
+        task.post_execute_hook or _is_overridden(task.post_execute)
+    ):
+        for key, value in outputs.items():
+            ti.xcom_push(key, value)
+        outputs = {}
+    if post_hook:
+        post_hook(context, result)
+    _call_method(task.post_execute, context, result=result)
+    return {str(key): encode_xcom(key, value) for key, value in outputs.items()}, items
+
+
+def _is_overridden(method: object) -> bool:
+    return getattr(method, "__func__", None) not in (BaseOperator.pre_execute, BaseOperator.post_execute)
+
+
+def _call_method(method: Callable[..., object], context: Context, **offered: Any) -> None:
+    """Airflow 2 passes the context and the result by name, Airflow 3 the context alone by position."""
+    if not _is_overridden(method):
+        method(context, **offered)
+        return
+    shape = shape_of(method)
+    if not shape.takes_any_keyword:
+        offered = {name: value for name, value in offered.items() if name in shape.keywords}
+    if shape.positional:
+        method(context, **offered)
+    else:
+        method(context=context, **offered)
+
+
+def _call_execute(ti: TaskInstance) -> Any:
+    task = ti.task
+    call = partial(waiting.resume, ti) if ti.info.resumed else partial(task.execute, context=ti.context)
+    try:
+        if not task.execution_timeout:
+            return call()
+        with time_limited(task, task.execution_timeout.total_seconds()):
+            return call()
+    except SystemExit as exit_request:
+        if exit_request.code in (None, 0) and ti.dag_run.dialect_defaults.exit_zero_succeeds:
+            return None
+        raise
+
+
+def _outputs(task: BaseOperator, result: Any) -> dict[str, Any]:
+    if result is None or not task.do_xcom_push:
+        return {}
+    if not task.multiple_outputs:
+        return {XCOM_RETURN_KEY: result}
+    if not isinstance(result, Mapping):
+        raise TypeError(f"with multiple_outputs a task must return a dict, not a {type(result).__name__}")
+    return {**result, XCOM_RETURN_KEY: result}
+
+
+def _items(task: BaseOperator, result: Any) -> tuple[str, ...]:
+    """Each element apart, so that an instance which is mapped over them fetches only its own."""
+    wanted = "other tasks are mapped over this one's output, so it must"
+    if not task.do_xcom_push:
+        raise UnmappableXComTypePushed(f"{wanted} not have do_xcom_push=False")
+    if not isinstance(result, list | tuple | Mapping):
+        given = "None" if result is None else f"a {type(result).__name__}"
+        raise UnmappableXComTypePushed(f"{wanted} return a list or a dict, not {given}")
+    if len(result) > MAP_LENGTH:
+        raise UnmappableXComLengthPushed(
+            f"{wanted} return at most {MAP_LENGTH:,} elements, not {len(result):,}; {IN_BATCHES}"
+        )
+    if isinstance(result, Mapping):  # with the keys as they are stored
+        result = values.decode(encode_xcom(XCOM_RETURN_KEY, result)).items()
+    return tuple(encode_xcom(XCOM_RETURN_KEY, element) for element in result)

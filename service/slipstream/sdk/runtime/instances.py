@@ -1,0 +1,229 @@
+"""`ti` and `dag_run`: the try and the run, as a task's code sees them."""
+
+import json
+import os
+from datetime import datetime
+from functools import cached_property, partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from slipstream.common import limits, values
+from slipstream.core.dag.dialects import DIALECT_DEFAULTS
+from slipstream.core.states import RunState, RunType, TaskState
+from slipstream.protocol.jobs import FindPreviousRun, FindRuns, PushXCom, RunInfo, TryInfo
+from slipstream.sdk.basics import LoggingMixin
+from slipstream.sdk.exceptions import AirflowException
+from slipstream.sdk.models.orm import Table
+from slipstream.sdk.params import ParamsDict
+from slipstream.sdk.runtime import pulling
+from slipstream.sdk.runtime.channel import ask as ask
+from slipstream.sdk.unsupported import refusal
+
+if TYPE_CHECKING:
+    from slipstream.sdk.authoring.dag import DAG
+    from slipstream.sdk.authoring.mapped import MappedOperator
+    from slipstream.sdk.authoring.operator import BaseOperator
+    from slipstream.sdk.runtime.context import Context
+
+
+def encode_xcom(key: object, value: object) -> str:
+    if not (isinstance(key, str) and 0 < len(key) <= limits.XCOM_KEY_LENGTH and key.isprintable()):
+        raise ValueError(
+            f"an XCom key is printable text of 1 to {limits.XCOM_KEY_LENGTH} characters, not {key!r:.100}"
+        )
+    return values.encode_as(f"the XCom {key!r}", value)
+
+
+class DagRun(metaclass=Table):
+    def __init__(self, dag: "DAG | None", info: RunInfo) -> None:
+        self.dag: Any = dag  # None for a run of another DAG
+        self.info = info
+        self.dialect_defaults = DIALECT_DEFAULTS[info.dialect]
+        self.dag_id = info.dag_id
+        self.run_id = info.run_id
+        self.run_type = info.run_type
+        self.state = info.state
+        self.external_trigger = info.run_type == RunType.MANUAL
+        self.logical_date = self.execution_date = info.logical_date
+        self.data_interval_start = info.data_interval_start
+        self.data_interval_end = info.data_interval_end
+        self.run_after = info.run_after
+        self.start_date = info.start_date
+        self.end_date = info.end_date
+
+    @cached_property
+    def conf(self) -> dict[str, Any]:
+        conf, params = json.loads(self.conf_text) or {}, getattr(self.dag, "params", None)
+        return params.typed(conf) if isinstance(params, ParamsDict) else conf
+
+    @cached_property
+    def conf_text(self) -> str:
+        if self.info.conf:
+            return self.info.conf
+        for run in ask(FindRuns(dag_ids=(self.dag_id,), run_ids=(self.run_id,))).runs:
+            return run.conf
+        raise AirflowException(f"the run {self.run_id!r} has been deleted, and its conf with it")
+
+    @cached_property
+    def previous_success(self) -> "DagRun | None":
+        return self.get_previous_dagrun(RunState.SUCCESS)
+
+    def get_previous_dagrun(self, state: str | None = None) -> "DagRun | None":
+        if self.logical_date is None:
+            return None
+        wanted = RunState(state) if state else None
+        found = ask(FindPreviousRun(dag_id=self.dag_id, before=self.logical_date, state=wanted)).run
+        return DagRun(self.dag, found) if found else None
+
+    @staticmethod
+    def find(*args: Any, **filters: Any) -> "list[DagRun]":
+        from slipstream.sdk.models.queries import find_runs
+
+        return find_runs(*args, **filters)
+
+    def get_dag(self) -> "DAG | None":
+        return cast("DAG | None", self.dag)
+
+    def get_state(self) -> RunState:
+        return self.state
+
+    def __getattr__(self, name: str) -> Any:
+        return _query(self, "DAG_RUN_METHODS", name, "dag_run")
+
+    def __repr__(self) -> str:
+        return f"<DagRun {self.dag_id} {self.run_id} [{self.state}]>"
+
+
+class TaskInstanceKey(NamedTuple):
+    dag_id: str
+    task_id: str
+    run_id: str
+    try_number: int = 1
+    map_index: int = -1
+
+
+class TaskInstance(LoggingMixin, metaclass=Table):
+    context: "Context"
+    pulled: list[Any] | None = None  # while its fields are rendered: the values that came from other tasks
+
+    def __init__(self, task: "BaseOperator", dag_run: DagRun, info: TryInfo) -> None:
+        self.task = task
+        self.info = info
+        self.dag_run = dag_run
+        self.dag_id = dag_run.dag_id
+        self.run_id = dag_run.run_id
+        self.logical_date = self.execution_date = dag_run.logical_date
+        self.task_id = info.task_id
+        self.map_index = info.map_index
+        self.try_number = info.try_number
+        self.max_tries = info.max_tries
+        self.start_date = info.start_date
+        self.end_date: datetime | None = None
+        self.state: TaskState | None = TaskState.RUNNING
+        self.skips: set[str] = set()  # the downstream tasks that it has chosen to skip
+
+    @property
+    def duration(self) -> float | None:
+        return (self.end_date - self.start_date).total_seconds() if self.end_date else None
+
+    @property
+    def operator(self) -> str:
+        return self.task.task_type
+
+    @property
+    def hostname(self) -> str:
+        import socket
+
+        return socket.gethostname()
+
+    @property
+    def log_url(self) -> str:
+        return f"{page_url(self)}?try_number={self.try_number}"
+
+    @property
+    def key(self) -> TaskInstanceKey:
+        return TaskInstanceKey(self.dag_id, self.task_id, self.run_id, self.try_number, self.map_index)
+
+    @staticmethod
+    def get_task_states(*args: Any, **filters: Any) -> dict[str, dict[str, str | None]]:
+        """Providers' triggers call it on the class."""
+        from slipstream.sdk.models.queries import get_task_states
+
+        return get_task_states(*args, **filters)
+
+    def variables(self) -> dict[str, str]:
+        """The environment variables that tell a task's processes which try they belong to."""
+        email = self.task.email
+        variables = {
+            "AIRFLOW_CTX_DAG_ID": self.dag_id,
+            "AIRFLOW_CTX_TASK_ID": self.task_id,
+            "AIRFLOW_CTX_DAG_RUN_ID": self.run_id,
+            "AIRFLOW_CTX_TRY_NUMBER": self.try_number,
+            "AIRFLOW_CTX_DAG_OWNER": self.task.owner,
+            "AIRFLOW_CTX_DAG_EMAIL": ",".join(map(str, email)) if isinstance(email, list | tuple) else email,
+            self.dag_run.dialect_defaults.date_variable: self.logical_date and self.logical_date.isoformat(),
+        }
+        return {name: str(value) for name, value in variables.items() if value}
+
+    def is_eligible_to_retry(self) -> bool:
+        return self.try_number <= self.max_tries
+
+    def current_state(self) -> TaskState | None:
+        return self.state
+
+    def get_dagrun(self) -> DagRun:
+        return self.dag_run
+
+    def get_previous_dagrun(self, state: str | None = None) -> DagRun | None:
+        return self.dag_run.get_previous_dagrun(state)
+
+    def get_template_context(self) -> "Context":
+        return self.context
+
+    def render_templates(self, context: "Context | None" = None) -> "BaseOperator":
+        self.pulled = []
+        if self.task.is_mapped:
+            self.context["task"] = self.task = cast("MappedOperator", self.task).unmap(self)
+        self.task.prepare_template()
+        self.task.render_template_fields(self.context if context is None else context)
+        self.pulled = None
+        return self.task
+
+    def read_xcom(self, text: str) -> Any:
+        value = values.decode(text)
+        if self.pulled is not None:
+            self.pulled.append(value)
+        return value
+
+    def xcom_push(self, key: str, value: Any) -> None:
+        """Store a value at once. It stays even if this try fails, until the next one starts."""
+        encoded = encode_xcom(key, value)
+        ask(PushXCom(key=str(key), value=encoded))
+
+    xcom_pull = pulling.xcom_pull
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("pool", "pool_slots", "queue", "priority_weight", "operator_name", "task_display_name"):
+            return getattr(self.task, name)
+        return _query(self, "TASK_INSTANCE_METHODS", name, "ti")
+
+    def __repr__(self) -> str:
+        return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"
+
+
+def _query(holder: object, table: str, name: str, known_as: str) -> Any:
+    """The query methods of Airflow's models are loaded only for a task that uses one."""
+    methods = {} if name.startswith("_") else getattr(import_module("slipstream.sdk.models.queries"), table)
+    if name not in methods:
+        raise AttributeError(refusal(f"{known_as}.{name}"))
+    return partial(methods[name], holder)
+
+
+def page_url(ti: TaskInstance, base_url: str | None = None) -> str:
+    """Only a path where there is no server, as in `dag.test()`."""
+    from urllib.parse import quote
+
+    dag_id, run_id, task_id = (quote(part, safe="") for part in (ti.dag_id, ti.run_id, ti.task_id))
+    mapped = f"/mapped/{ti.map_index}" if ti.map_index >= 0 else ""
+    base = (base_url or os.environ.get("SLIPSTREAM_BASE_URL", "")).rstrip("/")
+    return f"{base}/dags/{dag_id}/runs/{run_id}/tasks/{task_id}{mapped}"

@@ -1,0 +1,86 @@
+"""Turning signals into exceptions inside a task."""
+
+import _signal  # type: ignore[import-not-found]  # `signal` adds conversions that cost each task many pages
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from slipstream.sdk.authoring.operator import BaseOperator
+from slipstream.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
+from slipstream.sdk.runtime import channel
+from slipstream.sdk.runtime.instances import TaskInstance
+from slipstream.sdk.runtime.reporting import report
+
+was_interrupted = False  # this process's task, by a stop or by its timeout
+_put_off: list[int] | None = None  # the signals that came while they had to wait
+
+
+def _call_on_kill(task: BaseOperator) -> None:
+    global was_interrupted
+    was_interrupted = True
+    try:
+        task.on_kill()
+    except Exception as error:
+        report(error)
+
+
+@contextmanager
+def stoppable(ti: TaskInstance) -> Iterator[None]:
+    """SIGTERM calls `on_kill`, and then fails the task."""
+    pid = os.getpid()
+
+    def stop(number: int, _frame: object) -> None:
+        if os.getpid() != pid:  # a worker that the task forked, and is now ending
+            os._exit(1)
+        if _put_off is not None:
+            _put_off.append(number)
+            return
+        _call_on_kill(ti.task)
+        raise AirflowTaskTerminated("the task received SIGTERM")
+
+    before = _signal.signal(_signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        _signal.signal(_signal.SIGTERM, before)
+
+
+@contextmanager
+def unstoppable() -> Iterator[None]:
+    """A stop waits until the end of the block. Blocking its signal would block that in children too."""
+    global _put_off
+    if threading.current_thread() is not threading.main_thread():  # only that is ever interrupted
+        yield
+        return
+    came: list[int] = []
+    _put_off = came
+    try:
+        yield
+    finally:
+        _put_off = None
+        if came:
+            signal.raise_signal(came[0])
+
+
+@contextmanager
+def time_limited(task: BaseOperator, seconds: float) -> Iterator[None]:
+    def expire(*_: object) -> NoReturn:
+        raise AirflowTaskTimeout(f"the task ran for longer than its execution_timeout of {seconds:g} s")
+
+    channel.current().set_deadline(seconds)
+    before = signal.signal(signal.SIGALRM, expire)
+    try:
+        try:
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    except AirflowTaskTimeout:
+        _call_on_kill(task)
+        raise
+    finally:
+        signal.signal(signal.SIGALRM, before)
+        channel.current().set_deadline(seconds)  # for `post_execute`, and for storing the result

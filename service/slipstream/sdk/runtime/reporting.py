@@ -1,0 +1,43 @@
+"""Slipstream's own lines in a task's log, and its account of a failure."""
+
+import os
+import sys
+from traceback import TracebackException
+
+import slipstream
+from slipstream.common import limits
+from slipstream.common.words import storable
+
+_OWN_CODE = os.path.dirname(slipstream.__file__) + os.sep, "<frozen runpy>"
+
+
+def report(error: BaseException) -> str:
+    """Print the traceback to the log, without Slipstream's frames, and return a short account."""
+    trace = _without_own_frames(error)
+    say("".join(trace.format()).rstrip("\n"))
+    headline = ": ".join(filter(None, [type(error).__name__, str(trace)]))
+    notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
+    return storable(headline + notes)[: limits.ERROR_LENGTH]
+
+
+def account_in_full(error: BaseException) -> str:
+    return "".join(_without_own_frames(error).format())
+
+
+def _without_own_frames(error: BaseException) -> TracebackException:
+    trace = TracebackException.from_exception(error)
+    pending = [trace]
+    while pending:
+        each = pending.pop()
+        each.stack[:] = [frame for frame in each.stack if not frame.filename.startswith(_OWN_CODE)]
+        pending += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
+    return trace
+
+
+def say(text: str) -> None:
+    """Write to the log, after all that the task has printed. In a fresh fork, `logging` costs far more."""
+    try:
+        sys.stdout.flush()
+        print(storable(text), file=sys.stderr, flush=True)
+    except (OSError, ValueError, AttributeError):
+        pass  # the task closed or replaced the streams, which must not cost it its outcome

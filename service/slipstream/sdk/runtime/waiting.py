@@ -1,0 +1,214 @@
+"""Suspending a try, and going on with it in a later process.
+
+Every task imports this module, so the work on triggers is loaded only when a task has one.
+"""
+
+import signal
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from msgspec import Struct, json
+from msgspec.structs import replace
+
+from slipstream.common.words import storable
+from slipstream.core.waits import ForTime, Wait
+from slipstream.protocol.jobs import FetchResume, FindFirstWait, Outcome
+from slipstream.sdk.authoring.dates import aware, in_utc
+from slipstream.sdk.exceptions import (
+    AirflowException,
+    AirflowTaskTimeout,
+    TaskDeferralError,
+    TaskDeferralTimeout,
+)
+from slipstream.sdk.runtime.channel import ask
+from slipstream.sdk.runtime.signatures import shape_of
+
+if TYPE_CHECKING:
+    from slipstream.sdk.authoring.operator import BaseOperator
+    from slipstream.sdk.runtime.instances import TaskInstance
+    from slipstream.sdk.triggers.base import BaseTrigger
+
+# How Airflow tells `resume_execution` of a failure. Operators that override it look for these words.
+FAILED = "__fail__"
+TIMED_OUT = "Trigger timeout"
+
+
+class TaskDeferred(BaseException):
+    """Ends the process. When the trigger fires, the try goes on in the method that is named."""
+
+    def __init__(
+        self,
+        *,
+        trigger: "BaseTrigger",
+        method_name: str,
+        kwargs: dict[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
+    ) -> None:
+        super().__init__()
+        self.trigger = trigger
+        self.method_name = method_name
+        self.kwargs = kwargs
+        self.timeout = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
+
+
+class AirflowRescheduleException(AirflowException):
+    """Ends the process. At that date the try starts over, from `execute`."""
+
+    def __init__(self, reschedule_date: datetime) -> None:
+        super().__init__()
+        self.reschedule_date = in_utc(aware(reschedule_date, "reschedule_date"))
+
+
+class SavedTrigger(Struct, frozen=True):
+    module: str
+    qualname: str
+    kwargs: str  # as `common.values` encodes it, like the other values here
+
+
+class Ending(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What came of a trigger."""
+
+    payload: str = "null"
+    task_state: str | None = None  # if the event ends the task; the payload then holds its XComs
+    error: str | None = None
+
+
+class Progress(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that a try remembers across a wait."""
+
+    began: datetime
+    reschedules: int = 0
+    timed: bool = False  # the wait counts towards execution_timeout
+    trigger: SavedTrigger | None = None
+    # Of a deferral:
+    method: str | None = None
+    kwargs: str = "{}"
+    deadline: datetime | None = None
+    ending: Ending | None = None
+
+
+class Suspended(BaseException):
+    """Ends the process with a wait that the SDK has worked out itself."""
+
+    def __init__(self, wait: Wait, progress: Progress) -> None:
+        super().__init__()
+        self.wait = wait
+        self.progress = progress
+
+
+SUSPENSIONS = (TaskDeferred, AirflowRescheduleException, Suspended)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def progress_of(ti: "TaskInstance") -> Progress:
+    if "_progress" not in vars(ti):
+        saved = ask(FetchResume()).text if ti.info.resumed or ti.info.watching else None
+        vars(ti)["_progress"] = json.decode(saved, type=Progress) if saved else Progress(began=_began(ti))
+    progress: Progress = vars(ti)["_progress"]
+    return progress
+
+
+def _began(ti: "TaskInstance") -> datetime:
+    """The moment from which a sensor's timeout counts."""
+    if getattr(ti.task, "reschedule", False) and ti.dag_run.dialect_defaults.sensor_timeout_spans_tries:
+        # A clear renews the retries, and with them the timeout.
+        first_try = max(ti.info.max_tries - ti.task.retries, 0) + 1
+        if ti.info.try_number > first_try and (began := ask(FindFirstWait(from_try=first_try)).text):
+            return datetime.fromisoformat(began)
+    return now()
+
+
+def reschedule_count(ti: "TaskInstance") -> int:
+    return progress_of(ti).reschedules if ti.info.resumed else 0
+
+
+def execution_deadline(ti: "TaskInstance") -> datetime | None:
+    return ti.info.start_date + ti.task.execution_timeout if ti.task.execution_timeout else None
+
+
+def earliest(*moments: datetime | None) -> datetime | None:
+    return min(filter(None, moments), default=None)
+
+
+def may_leave(task: "BaseOperator", context: Mapping[str, Any]) -> bool:
+    """Whether a built-in operator may end its process to wait.
+
+    It may not if users' code has to go on in that process, or would be called again by the next one.
+    """
+    if context.get("task") is not task or task.dag.get_task(task.task_id).pre_execute_hook:
+        return False
+    steps = filter(None, (getattr(task, name, None) for name in ("pre_execute", "execute", "poke")))
+    return all(getattr(step, "__module__", "").startswith("slipstream.") for step in steps)
+
+
+def defer(
+    task: "BaseOperator",
+    *,
+    trigger: "BaseTrigger",
+    method_name: str,
+    kwargs: dict[str, Any] | None = None,
+    timeout: timedelta | float | None = None,
+) -> NoReturn:
+    if not callable(getattr(task, method_name, None)):
+        raise AttributeError(f"{type(task).__name__} has no method {method_name!r} to resume in")
+    raise TaskDeferred(trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
+
+
+def suspended(error: BaseException, ti: "TaskInstance") -> Outcome:
+    """The outcome for one of the `SUSPENSIONS`. Raises if what the task wants kept cannot be stored."""
+    if isinstance(error, AirflowRescheduleException):
+        before = progress_of(ti)
+        wait = ForTime(until=error.reschedule_date, about="its next poke")
+        error = Suspended(wait, Progress(began=before.began, reschedules=before.reschedules + 1))
+    elif isinstance(error, TaskDeferred):
+        from slipstream.sdk.triggers import deferral
+
+        error = deferral.begin(error, ti)
+    assert isinstance(error, Suspended)
+    return waiting_outcome(error.wait, error.progress, ti)
+
+
+def waiting_outcome(wait: Wait, progress: Progress, ti: "TaskInstance") -> Outcome:
+    until = earliest(wait.until, progress.deadline, execution_deadline(ti) if progress.timed else None)
+    return Outcome(
+        state="waiting",
+        wait=replace(wait, until=until, about=storable(wait.about)[:500]),
+        resume=json.encode(progress).decode(),
+    )
+
+
+def resume(ti: "TaskInstance") -> Any:
+    """Stands in for `execute` in a try that has waited, under the same time limit."""
+    progress = progress_of(ti)
+    if progress.timed and (deadline := execution_deadline(ti)):
+        left = (deadline - now()).total_seconds()
+        if left <= 0:
+            raise AirflowTaskTimeout(f"its execution_timeout of {ti.task.execution_timeout} passed in a wait")
+        signal.setitimer(signal.ITIMER_REAL, left)
+    if progress.method is None:
+        return ti.task.execute(context=ti.context)
+    from slipstream.sdk.triggers import deferral
+
+    return deferral.go_on(ti, progress)
+
+
+def resume_execution(
+    task: "BaseOperator", next_method: str, next_kwargs: dict[str, Any] | None, context: Mapping[str, Any]
+) -> Any:
+    """Call the method that a deferral named, or raise the failure of its trigger."""
+    kwargs = next_kwargs or {}
+    if next_method == FAILED:
+        raise (TaskDeferralTimeout if kwargs["error"] == TIMED_OUT else TaskDeferralError)(kwargs["error"])
+    method = getattr(task, next_method)
+    return method(context, **kwargs) if shape_of(method).positional else method(context=context, **kwargs)
+
+
+def watch(ti: "TaskInstance") -> Outcome:
+    """Run the trigger that the task has deferred to."""
+    from slipstream.sdk.triggers import watching
+
+    return watching.watch(ti)

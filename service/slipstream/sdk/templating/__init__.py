@@ -1,0 +1,1 @@
+"""Rendering template fields with Jinja."""

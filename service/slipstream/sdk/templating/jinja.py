@@ -1,0 +1,126 @@
+"""A DAG's Jinja environment."""
+
+import os
+import sys
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any, cast
+
+from jinja2 import BaseLoader, Environment, StrictUndefined, Template, TemplateNotFound, Undefined
+from jinja2.loaders import split_template_path
+from jinja2.nativetypes import NativeEnvironment
+from jinja2.sandbox import SandboxedEnvironment, is_internal_attribute
+
+from slipstream.sdk.runtime import channel
+from slipstream.sdk.runtime.context import DATE_FORMATS, Context
+from slipstream.sdk.runtime.reporting import say
+from slipstream.sdk.templating.guard import check  # noqa: F401  (so that it is in the warm parent)
+from slipstream.sdk.templating.guard.quoting import shell_quote, sql_quote
+
+if TYPE_CHECKING:
+    from slipstream.sdk.authoring.dag import DAG
+
+
+class _WithPlugins(Environment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        found = super().getattr(obj, attribute)
+        if isinstance(found, Undefined) and obj is sys.modules.get("slipstream.sdk.templating.macros", self):
+            from slipstream.sdk.templating.plugins import macros_of
+
+            return macros_of(attribute) or found
+        return found
+
+
+class _NativeEnvironment(_WithPlugins, NativeEnvironment):
+    pass
+
+
+class _TextEnvironment(_WithPlugins, SandboxedEnvironment):
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """As in Airflow, a template may read `_private` attributes, but not Python's internals."""
+        return not is_internal_attribute(obj, attr)
+
+
+class _VersionLoader(BaseLoader):
+    """Reads template files as the run's code version has them."""
+
+    def __init__(self, searchpath: Sequence[str]) -> None:
+        self.searchpath = searchpath
+
+    def get_source(self, environment: Environment, template: str) -> tuple[str, str, Callable[[], bool]]:
+        for folder in self.searchpath:
+            path = os.path.abspath(os.path.join(folder, *split_template_path(template)))
+            content = channel.current().read_file(path)
+            if content is not None:
+                _say_if_changed(path, content)
+                return content.decode(), path, lambda: False
+        raise TemplateNotFound(template, f"no template file {template!r} in {', '.join(self.searchpath)}")
+
+
+@cache  # the guard renders a field twice
+def _say_if_changed(path: str, pinned: bytes) -> None:
+    with suppress(OSError), open(path, "rb") as file:
+        if file.read() != pinned:
+            say(f"{path} has changed since this run began. The task renders it as it was then.")
+
+
+def _skipping_none(format_date: Callable[[Any], str]) -> Callable[[Any], str | None]:
+    return lambda value: None if value is None else format_date(value)
+
+
+_FILTERS = {name: _skipping_none(format_date) for name, format_date in DATE_FORMATS.items()}
+
+
+def environment(dag: "DAG | None", *, native: bool) -> Environment:
+    if dag is None:
+        return _new_environment(native, {})
+    if native not in dag.template_envs:
+        folders = [dag.folder, *map(os.fspath, dag.template_searchpath or ())]
+        options = {"loader": _VersionLoader(folders), "undefined": dag.template_undefined or StrictUndefined}
+        env = _new_environment(native, options | (dag.jinja_environment_kwargs or {}))
+        env.globals.update(dag.user_defined_macros or {})
+        env.filters.update(dag.user_defined_filters or {})
+        dag.template_envs[native] = env
+    return dag.template_envs[native]
+
+
+def _new_environment(native: bool, options: dict[str, Any]) -> Environment:
+    defaults: dict[str, Any] = {"undefined": StrictUndefined, "extensions": ["jinja2.ext.do"]}
+    env = (_NativeEnvironment if native else _TextEnvironment)(**defaults | options)
+    env.filters.update(_FILTERS, shell_quote=shell_quote, sql_quote=sql_quote)
+    return env
+
+
+def compiled(env: Environment, source: str) -> Template:
+    """Kept on the environment, so that forked tasks find what their parent compiled."""
+    templates: dict[str, Template] = vars(env).setdefault("inline_templates", {})
+    if source not in templates:
+        templates[source] = env.from_string(source)
+    return templates[source]
+
+
+def from_file(env: Environment, name: str) -> Template:
+    try:
+        return env.get_template(name)
+    except TemplateNotFound as error:
+        error.add_note("its ending makes it the name of a template file; if it is not, add a space after it")
+        raise
+
+
+def render(template: Template, context: Mapping[str, Any]) -> Any:
+    """Like `Template.render`, which would compute every value of the context by copying it."""
+    layers: list[Any] = [context, template.globals]
+    if isinstance(context, Context):
+        layers = [context.listed(), template.globals, context]
+    names = template.new_context(cast(dict[str, Any], ChainMap(*layers)), shared=True)
+    env = template.environment
+    try:
+        return env.concat(template.root_render_func(names))
+    except Exception:
+        env.handle_exception()  # raises it again, with the template's lines in the traceback
+
+
+# Jinja builds its lexer on first use. Doing that on import puts it into the warm parent.
+_new_environment(False, {}).from_string("{{ name }}")

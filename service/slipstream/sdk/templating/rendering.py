@@ -1,0 +1,262 @@
+"""Rendering an operator's template fields. Jinja is loaded only for a string that needs it."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from slipstream.common.conf import TRUST_VARIABLE
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+    from slipstream.sdk.authoring.dag import DAG
+
+_MAY_HOLD_TAG = re.compile(r"\{[{%#]|\\u00")  # in JSON
+
+_overwritten: list[
+    tuple[object, str, object]
+] = []  # in objects that tasks may share: (holder, field, template)
+
+
+def undo_nested_rendering() -> None:
+    while _overwritten:
+        setattr(*_overwritten.pop())
+
+
+class Resolvable:
+    """A placeholder in a template field. What it resolves to is never rendered as a template."""
+
+    def resolve(self, context: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+class LiteralValue(Resolvable):
+    """Keeps a value from being rendered, or taken for the name of a template file."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def resolve(self, context: Mapping[str, Any]) -> Any:
+        return self.value
+
+
+literal = LiteralValue
+
+
+_Reader = Callable[[object, str, None], Any]
+
+
+def field_values(holder: object, read: _Reader = getattr) -> Iterator[object]:
+    """All that lies in an object's template fields, at any depth."""
+    return _leaves(_own_fields(holder, read), read, holder)
+
+
+def _leaves(pending: list[Any], read: _Reader = getattr, holder: object = None) -> Iterator[object]:
+    seen = {id(holder): holder}
+    while pending:
+        value = pending.pop()
+        if value is None or id(value) in seen:
+            continue
+        seen[id(value)] = value  # kept, so that its id is not used again
+        kind = type(value)
+        if issubclass(kind, dict):
+            pending.extend(dict.values(value))
+        elif issubclass(kind, list | tuple | set):
+            pending.extend(value)
+        else:
+            yield value
+            if not issubclass(kind, str | Templater):
+                pending.extend(_own_fields(value, read))
+
+
+def _own_fields(holder: object, read: _Reader) -> list[Any]:
+    fields = read(holder, "template_fields", None)
+    return (
+        [read(holder, name, None) for name in field_names(fields)] if isinstance(fields, Collection) else []
+    )
+
+
+def field_names(fields: Iterable[str]) -> Iterable[str]:
+    """Forgives `template_fields = ("sql")`, as Airflow does."""
+    return (fields,) if isinstance(fields, str) else fields
+
+
+def has_conf(context: Mapping[str, Any]) -> bool:
+    info = getattr(context.get("dag_run"), "info", None)
+    return info is not None and info.conf != "{}"
+
+
+def trusts_trigger_text(dag: object) -> bool:
+    everywhere = os.environ.get(TRUST_VARIABLE, "").strip().lower() in ("1", "true", "t", "yes", "y", "on")
+    return everywhere or getattr(dag, "trusts_trigger_text", False)
+
+
+def is_guarded(context: Mapping[str, Any]) -> bool:
+    return has_conf(context) and not trusts_trigger_text(context.get("dag"))
+
+
+def code_in(holder: object, field: str) -> Iterator[tuple[list[str], str]]:
+    """The parts of a field that are code: the keys that lead to each, and its language."""
+    from slipstream.sdk.templating.guard.providers import code_fields_of
+
+    languages = {"sql": "sql", **code_fields_of(holder)}
+    for path, renderer in getattr(holder, "template_fields_renderers", {}).items():
+        if renderer in ("bash", "hql") or str(renderer).endswith("sql"):
+            languages[path] = "shell" if renderer == "bash" else "sql"
+    for path, language in (languages | getattr(holder, "code_fields", {})).items():
+        name, *keys = path.split(".")
+        if name == field and language:
+            yield keys, language
+
+
+def _part(value: Any, keys: list[str]) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+class Templater:
+    """The rendering half of an operator. Subclasses override these methods, so they have Airflow's names."""
+
+    template_fields: Collection[str] = ()
+    template_ext: Sequence[str] = ()
+    render_template_as_native_obj: bool | None = None
+    code_fields: ClassVar[Mapping[str, str | None]] = {}  # field -> "shell", "arguments", "sql" or None
+    _from_conf: Mapping[int, object] = {}  # by id: rendered text that may hold the conf's, and is no template
+
+    def get_dag(self) -> "DAG | None":
+        raise NotImplementedError
+
+    def renders_natively(self) -> bool:
+        if self.render_template_as_native_obj is not None:
+            return self.render_template_as_native_obj
+        dag = self.get_dag()
+        return bool(dag and dag.render_template_as_native_obj)
+
+    def names_template_file(self, text: str) -> bool:
+        return text.endswith(tuple(field_names(self.template_ext)))
+
+    def needs_jinja(self, text: str) -> bool:
+        if "{{" in text or "{%" in text or "{#" in text or "\r" in text or self.names_template_file(text):
+            return True
+        dag = self.get_dag()
+        return self.renders_natively() or bool(dag and dag.jinja_environment_kwargs)
+
+    def get_template_env(self, dag: "DAG | None" = None) -> "Environment":
+        from slipstream.sdk.templating.jinja import environment
+
+        return environment(dag or self.get_dag(), native=self.renders_natively())
+
+    def prepare_template(self) -> None:
+        """Called before the fields are rendered."""
+
+    def render_template_fields(
+        self, context: Mapping[str, Any], jinja_env: "Environment | None" = None
+    ) -> None:
+        self._do_render_template_fields(self, self.template_fields, context, jinja_env, {id(self)})
+
+    def render_template(
+        self,
+        content: Any,
+        context: Mapping[str, Any],
+        jinja_env: "Environment | None" = None,
+        seen_oids: set[int] | None = None,
+    ) -> Any:
+        if isinstance(content, str):
+            return self._render_text(content, context, jinja_env)
+        if isinstance(content, Resolvable):
+            return content.resolve(context)
+        seen = set() if seen_oids is None else seen_oids
+        if isinstance(content, dict):
+            return {
+                key: self.render_template(item, context, jinja_env, seen) for key, item in content.items()
+            }
+        if isinstance(content, list | tuple | set):
+            items = [self.render_template(item, context, jinja_env, seen) for item in content]
+            if isinstance(content, tuple):
+                return type(content)(*items) if hasattr(content, "_fields") else tuple(items)
+            return items if isinstance(content, list) else set(items)
+        if content is not None:
+            self._render_nested_template_fields(content, context, jinja_env, seen)
+        return content
+
+    def _render_text(self, text: str, context: Mapping[str, Any], jinja_env: "Environment | None") -> Any:
+        if id(text) in self._from_conf:
+            return text
+        if jinja_env is None and not self.needs_jinja(text):
+            return text[:-1] if text.endswith("\n") else text  # all that Jinja would do to it
+        from slipstream.sdk.templating import jinja
+
+        env = jinja_env or self.get_template_env()
+        template = jinja.from_file(env, text) if self.names_template_file(text) else jinja.compiled(env, text)
+        return jinja.render(template, context)
+
+    def _render_nested_template_fields(
+        self, value: Any, context: Mapping[str, Any], jinja_env: "Environment | None", seen_oids: set[int]
+    ) -> None:
+        fields = getattr(value, "template_fields", None)
+        if fields and id(value) not in seen_oids and not isinstance(value, type):
+            seen_oids.add(id(value))
+            self._do_render_template_fields(value, fields, context, jinja_env, seen_oids)
+
+    def _do_render_template_fields(
+        self,
+        parent: Any,
+        template_fields: Iterable[str],
+        context: Mapping[str, Any],
+        jinja_env: "Environment | None",
+        seen_oids: set[int],
+    ) -> None:
+        was_sent_text = has_conf(context)
+        for name in field_names(template_fields):
+            try:
+                value = getattr(parent, name)
+                rendered = self.render_template(value, context, jinja_env, seen_oids)
+                if was_sent_text:
+                    self._keep_as_text(parent, name, value, rendered, context, jinja_env)
+                if rendered is not value:
+                    setattr(parent, name, rendered)
+                    if parent is not self:
+                        _overwritten.append((parent, name, value))
+            except Exception as error:
+                error.add_note(f"while rendering the template field {name!r}")
+                raise
+
+    def _keep_as_text(
+        self,
+        parent: object,
+        name: str,
+        source: Any,
+        rendered: Any,
+        context: Mapping[str, Any],
+        jinja_env: "Environment | None",
+    ) -> None:
+        """Raises if the conf has become code in a field, and keeps it from being rendered a second time."""
+        for keys, language in code_in(parent, name) if is_guarded(context) else ():
+            template, result = _part(source, keys), _part(rendered, keys)
+            if result and not self._is_own_text(template):
+                from slipstream.sdk.templating.guard.check import Guard
+
+                again = partial(self.render_template, template, context, jinja_env)
+                is_template = any(isinstance(leaf, str) for leaf in _leaves([template]))
+                guard = Guard(name, language, context, "\0".join(self._sources(template, jinja_env)))
+                guard.check(result, again if is_template else None)
+        texts = {id(leaf): leaf for leaf in _leaves([rendered]) if isinstance(leaf, str)}
+        if texts and _MAY_HOLD_TAG.search(context["dag_run"].conf_text):
+            self._from_conf = {**self._from_conf, **texts}
+
+    def _sources(self, template: Any, jinja_env: "Environment | None") -> Iterator[str]:
+        """The DAG's own texts in a field, with a template file's content in place of its name."""
+        for text in _leaves([template]):
+            if isinstance(text, str) and id(text) not in getattr(self, "received", ()):
+                if self.names_template_file(text) and id(text) not in self._from_conf:
+                    env = jinja_env or self.get_template_env()
+                    assert env.loader
+                    text = env.loader.get_source(env, text)[0]
+                yield text
+
+    def _is_own_text(self, source: Any) -> bool:
+        received = getattr(self, "received", ())
+        return isinstance(source, str) and not self.needs_jinja(source) and id(source) not in received

@@ -1,0 +1,1 @@
+"""Starting a server or a worker, and wiring its parts together."""

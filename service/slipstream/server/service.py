@@ -1,0 +1,113 @@
+"""Wires the scheduler and the API into one running server."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import structlog
+from aiohttp import web
+
+from slipstream.api.app import make_app
+from slipstream.core.settings import Settings
+from slipstream.executors.launcher import stop_tasks_in_our_container
+from slipstream.scheduler.service import Scheduler
+from slipstream.server import container, heap, keys, login
+from slipstream.server.environment import ProcessEnvironment
+from slipstream.server.logging_setup import set_up_logging
+from slipstream.server.wiring import connected, scheduling
+from slipstream.services.context import Context
+from slipstream.store.postgres.db import retry_on_outage
+from slipstream.ui import pages
+
+log = structlog.get_logger()
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+REQUEST_GRACE_SECONDS = 1
+_ON_KILL_SECONDS = 1.5  # with the default grace period, within the 10 s that Docker allows
+
+
+@contextlib.contextmanager
+def stop_signals_as_interrupts() -> Iterator[None]:
+    """Until the loop handles them, so that a stop during start-up still cleans up."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):
+        yield
+
+
+@contextlib.asynccontextmanager
+async def answering(context: Context, scheduler: Scheduler, listener: socket.socket) -> AsyncIterator[None]:
+    runner = web.AppRunner(
+        make_app(context, scheduler, pages.routes),
+        access_log=None,
+        shutdown_timeout=REQUEST_GRACE_SECONDS,
+    )
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener, backlog=1024).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+async def run_until_signalled(
+    settings: Settings,
+    listener: socket.socket,
+    database_url: str,
+    password: str | None,
+    key: keys.Key,
+    process_environment: ProcessEnvironment,
+    private_data: Path | None,
+) -> None:
+    set_up_logging()
+    heap.give_back_large_blocks()
+    signals: asyncio.Queue[None] = asyncio.Queue()
+    for number in _STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+    url = url_of(listener)
+    process_environment.announce()
+    async with (
+        connected(settings, database_url, key, process_environment) as context,
+        scheduling(context) as scheduler,
+    ):
+        how_to_log_in = await retry_on_outage(
+            "set up the admin", lambda: login.set_up_admin(context, password)
+        )
+        async with login.local_access(context, url), answering(context, scheduler, listener):
+            gc.freeze()  # what is loaded by now stays, so collections need not walk it
+            _announce(url, how_to_log_in, settings, private_data)
+            await signals.get()
+            log.info("stopping; running tasks get a grace period", seconds=settings.grace_seconds)
+            waits = [asyncio.create_task(scheduler.drain()), asyncio.create_task(signals.get())]
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            if container.ends_with_us():
+                await _stop_tasks(settings.home)
+    log.info("stopped")
+
+
+async def _stop_tasks(home: Path) -> None:
+    """They are about to be killed. This way they get their `on_kill`, and their tries say why."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_ON_KILL_SECONDS):
+            await stop_tasks_in_our_container(home, "the server was stopped, and its container with it")
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _announce(url: str, how_to_log_in: str, settings: Settings, private_data: Path | None) -> None:
+    facts = {"login": how_to_log_in, "dags": str(settings.dags), "home": str(settings.home)}
+    if private_data:
+        facts["database"] = str(private_data)
+    if sys.stderr.isatty():
+        lines = "".join(f"  {name:9} {fact}\n" for name, fact in facts.items())
+        print(f"\nSlipstream is at {url}\n\n{lines}", file=sys.stderr)
+    else:
+        log.info("serving", url=url, **facts)

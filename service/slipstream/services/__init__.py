@@ -1,0 +1,1 @@
+"""What the scheduler, the actions and the API of one server share."""

@@ -1,0 +1,1 @@
+"""The PostgreSQL clusters that Slipstream runs itself."""

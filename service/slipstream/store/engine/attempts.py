@@ -1,0 +1,223 @@
+"""Attempts and their outcomes, which are written in one fenced statement.
+
+Every writer locks the runs that it touches first, in order of id, and the event counter last.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from itertools import count
+from typing import NamedTuple
+
+from slipstream.common.words import storable
+from slipstream.core.scheduling.instances import Scope
+from slipstream.core.scheduling.run import Run
+from slipstream.core.states import TaskState
+from slipstream.core.waits import ForTrigger
+from slipstream.protocol.jobs import Outcome
+from slipstream.store.postgres.db import Connection, Db, to_json
+from slipstream.store.tables import assets
+
+# Parts that `decisions` shares.
+LENGTH = """coalesce(told_length, CASE WHEN map_index >= 0 THEN (
+    SELECT 1 FROM xcom WHERE instance = ti.id AND key = 'return_value'
+) END)"""
+_RETURNED = """returned AS (
+    INSERT INTO xcom (instance, key, value) SELECT instance, key, {} FROM accepted, json_each_text(xcoms)
+    ON CONFLICT (instance, key) DO UPDATE SET value = excluded.value, at = excluded.at
+)"""
+RETURNED = _RETURNED.format("value")
+# Postgres reads through JSON once for each level, so values that may be large go beside it, by their number.
+_RETURNED_APART = _RETURNED.format("($2::text[])[value::integer]")
+
+_WRITE_OUTCOMES = """
+WITH held AS MATERIALIZED (
+    SELECT told.*, instance, attempt.run, retry_delay, callbacks, dag_id, run_id,
+        CASE WHEN told.state = 'failed' AND NOT final AND retry_delay IS NOT NULL
+            THEN 'up_for_retry' ELSE told.state END AS next
+    FROM json_to_recordset($1) told(
+        id uuid, state text, error text, final boolean, xcoms json, skips text[], told_length integer,
+        wait json, wake_at timestamptz, resume text, rendered text, map_label text, items json, assets json,
+        callbacks_done boolean, ended_at timestamptz
+    )
+    JOIN attempt ON attempt.id = told.id
+    JOIN run ON run.id = attempt.run
+    ORDER BY run.id FOR NO KEY UPDATE OF run
+), accepted AS (
+    UPDATE task_instance ti SET
+        attempt = NULL, state = next, error = held.error, skips = held.skips,
+        length = {length},
+        wait = held.wait, resume = CASE WHEN held.wait IS NOT NULL THEN coalesce(held.resume, ti.resume) END,
+        rendered = coalesce(held.rendered, ti.rendered), map_label = coalesce(held.map_label, ti.map_label),
+        retry_at = CASE
+            WHEN next = 'up_for_retry' THEN held.ended_at + make_interval(secs => retry_delay) ELSE wake_at
+        END,
+        ended_at = CASE WHEN held.wait IS NULL THEN held.ended_at END
+    FROM held WHERE ti.id = held.instance AND ti.attempt = held.id AND overruled IS NULL
+    RETURNING held.*, task_id, map_index, try_number, retry_at, length, (
+        SELECT kind FROM unnest(callbacks) kind
+        WHERE NOT callbacks_done
+            AND kind = CASE next WHEN 'failed' THEN 'failure' WHEN 'up_for_retry' THEN 'retry' ELSE next END
+    ) AS callback
+), ignored AS (
+    -- An action for whose lock this statement waited is not in its snapshot. So the row as it was before
+    -- must match, and pass the table's checks; only then does Postgres go on to the row as it is.
+    UPDATE task_instance ti SET
+        attempt = NULL, state = CASE WHEN overruled IS NOT NULL THEN nullif(ti.state, 'restarting') END
+    FROM held WHERE ti.id = held.instance AND ti.attempt = held.id
+        AND held.id NOT IN (SELECT id FROM accepted)
+    RETURNING held.id, held.ended_at, held.run, dag_id, run_id, task_id, map_index, try_number,
+        ti.state, overruled
+), ended AS (
+    UPDATE attempt SET state = told.state, error = told.error, ended_at = told.ended_at, brief = NULL
+    FROM (
+        SELECT id, state, error, ended_at FROM accepted
+        UNION ALL SELECT id, coalesce(state, 'failed'), overruled, ended_at FROM ignored
+    ) told WHERE attempt.id = told.id
+), {returned}, owed AS (
+    INSERT INTO callback (run, attempt, kind, reason)
+    SELECT run, id, callback, coalesce(error, '') FROM accepted WHERE callback IS NOT NULL
+), called AS (
+    DELETE FROM callback USING run
+    WHERE job = ANY(ARRAY(SELECT id FROM json_to_recordset($1) told(id uuid))) AND run.id = callback.run
+    RETURNING dag_id
+){more_writes}
+SELECT log_changes(ARRAY(
+    SELECT (
+        'task', 'scheduler', dag_id, next, run, run_id, task_id, map_index, try_number,
+        json_build_object(
+            'attempt', id, 'retry_at', retry_at, 'skips', skips, 'length', length, 'wait', wait,
+            'callback', callback IS NOT NULL
+        )::text
+    )::change FROM accepted
+    UNION ALL
+    SELECT (
+        CASE WHEN state IS NULL THEN 'task' ELSE 'attempt' END, 'scheduler', dag_id, state, run, run_id,
+        task_id, map_index, try_number, json_build_object('attempt', id)::text
+    )::change FROM ignored
+    UNION ALL
+    SELECT ('callback', 'scheduler', dag_id, 'done', NULL, NULL, NULL, NULL, NULL, NULL)::change FROM called
+    {more_changes}
+))
+"""
+
+# Most outcomes have neither elements to map over nor asset events, and should not pay for them.
+WRITE_OUTCOMES = _WRITE_OUTCOMES.format(
+    length=LENGTH, returned=_RETURNED_APART, more_writes="", more_changes=""
+)
+WRITE_OUTCOMES_IN_FULL = _WRITE_OUTCOMES.format(
+    length=LENGTH,
+    returned=_RETURNED_APART,
+    more_writes=f""", itemized AS (
+        INSERT INTO xcom_item (instance, position, value)
+        SELECT instance, ordinality - 1, value FROM accepted, json_array_elements_text(items) WITH ORDINALITY
+        ON CONFLICT (instance, position) DO UPDATE SET value = excluded.value
+    ), updates AS (SELECT instance AS source, assets FROM accepted), {assets.DELIVER}""",
+    more_changes=f"UNION ALL {assets.DELIVERIES_AS_CHANGES}",
+)
+
+
+async def write_outcomes(db: Db, outcomes: Sequence[tuple[str, Outcome]], now: datetime) -> None:
+    """End attempts and callback jobs. One that has ended already is left as it is."""
+    numbers = count(1)
+    told = [_told(job_id, outcome, now, numbers) for job_id, outcome in outcomes]
+    in_full = any(outcome.items or outcome.assets for _, outcome in outcomes)
+    values = [value for _, outcome in outcomes for value in outcome.xcoms.values()]
+    await db.execute(WRITE_OUTCOMES_IN_FULL if in_full else WRITE_OUTCOMES, to_json(told), values)
+
+
+def _told(job_id: str, outcome: Outcome, now: datetime, numbers: Iterator[int]) -> dict[str, object]:
+    told: dict[str, object] = {
+        "id": job_id,
+        "state": outcome.state,
+        "error": outcome.error and storable(outcome.error),
+        "final": outcome.final,
+        "xcoms": {key: next(numbers) for key in outcome.xcoms},
+        "skips": outcome.skips,
+        "rendered": outcome.rendered,
+        "map_label": outcome.map_label and storable(outcome.map_label),
+        "callbacks_done": outcome.callbacks_done,
+        "ended_at": outcome.ended_at or now,
+    }
+    if outcome.items is not None:
+        told |= {"items": outcome.items, "told_length": len(outcome.items)}
+    elif "return_value" in outcome.xcoms:
+        told["told_length"] = 1  # one element of a mapped task's output
+    if outcome.assets:
+        told["assets"] = assets.as_rows(outcome.assets)
+    if wait := outcome.wait:
+        state = (
+            TaskState.DEFERRED
+            if wait.deferred or isinstance(wait, ForTrigger)
+            else TaskState.UP_FOR_RESCHEDULE
+        )
+        told |= {"state": state, "wait": wait, "wake_at": wait.until, "resume": outcome.resume}
+    return told
+
+
+async def resize(
+    connection: Connection, run: Run, scope: Scope
+) -> dict[tuple[str, int], tuple[int, int]] | None:
+    """Give a scope the instances that it should have. None if somebody has acted on the run."""
+    missing = [
+        {"task_id": node.task.task_id, "state": state, "retries": node.task.retries, "indexes": indexes}
+        for node, state, indexes in scope.missing()
+    ]
+    async with connection.transaction():
+        held = "SELECT true FROM run WHERE id = $1 AND revision = $2 FOR NO KEY UPDATE"
+        if not await connection.fetchval(held, run.key, run.revision):
+            return None
+        rows = await connection.fetch(
+            """
+            WITH dropped AS (
+                DELETE FROM task_instance WHERE id = ANY($2) AND try_number = 0
+            ), forgotten AS (
+                DELETE FROM xcom WHERE instance = ANY($2)
+            ), kept_for_their_logs AS (
+                UPDATE task_instance SET
+                    state = 'removed', cut_short = false, retry_at = NULL, wait = NULL, resume = NULL
+                WHERE id = ANY($2) AND try_number > 0
+            )
+            INSERT INTO task_instance AS ti (
+                run, task_id, map_index, state, max_tries, cut_short, overruled, ended_at
+            )
+            SELECT $1, missing.task_id, unnest(indexes), missing.state, retries,
+                stand_in.cut_short IS TRUE, stand_in.overruled, stand_in.ended_at
+            FROM json_to_recordset($3) missing(task_id text, state text, retries integer, indexes integer[])
+            LEFT JOIN task_instance stand_in ON stand_in.run = $1 AND stand_in.task_id = missing.task_id
+                AND stand_in.map_index = -1 AND stand_in.state = missing.state
+            ON CONFLICT (run, task_id, map_index) DO UPDATE
+            SET state = excluded.state, max_tries = ti.try_number + excluded.max_tries, skips = '{}',
+                cut_short = excluded.cut_short, overruled = excluded.overruled, ended_at = excluded.ended_at
+            RETURNING task_id, map_index, id, try_number
+            """,
+            *(run.key, [instance.key for instance in scope.surplus()], to_json(missing)),
+        )
+    return {(task_id, index): (key, tries) for task_id, index, key, tries in rows}
+
+
+class LiveAttempt(NamedTuple):
+    id: str
+    run: int
+    home: str
+    supervisor: str
+    overruled: str | None
+    home_is_silent: bool
+
+
+async def live_attempts(db: Db, lease: timedelta) -> list[LiveAttempt]:
+    rows = await db.fetch(
+        """
+        SELECT attempt.id::text, attempt.run, home, supervisor, overruled,
+            NOT EXISTS (SELECT FROM home WHERE home.id = attempt.home AND seen_at > now() - $1::interval)
+        FROM attempt JOIN task_instance ON task_instance.id = instance
+        WHERE attempt.state IS NULL AND executor IS NULL
+        """,
+        lease,
+    )
+    return [LiveAttempt(*row) for row in rows]
+
+
+async def renew_home(db: Db, home: str) -> None:
+    await db.execute(
+        "INSERT INTO home VALUES ($1, now()) ON CONFLICT (id) DO UPDATE SET seen_at = now()", home
+    )

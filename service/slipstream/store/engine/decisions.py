@@ -1,0 +1,153 @@
+"""The leader's one write: its decisions for all runs, with the successes that led to them.
+
+Postgres spends more on setting up each part of a statement than on a row, so this has only the parts that
+its batch needs.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cache
+
+from slipstream.core.scheduling.engine import RunWrite
+from slipstream.store.engine.attempts import LENGTH, RETURNED
+from slipstream.store.postgres.db import Db, to_json
+
+_HELD = """held AS MATERIALIZED (
+    SELECT wanted.*, dag_id, run_id, version
+    FROM json_to_recordset($1) wanted(
+        run bigint, revision integer, moves json, successes json, started boolean, state text, callback text
+    )
+    JOIN run ON run.id = wanted.run AND run.revision = wanted.revision
+    ORDER BY run.id FOR NO KEY UPDATE OF run
+)"""
+
+_ACCEPTED = f"""accepted AS (
+    UPDATE task_instance ti SET
+        attempt = NULL, state = 'success', error = NULL, skips = told.skips, length = {LENGTH},
+        wait = NULL, resume = NULL, retry_at = NULL, ended_at = told.ended_at,
+        rendered = coalesce(told.rendered, ti.rendered), map_label = coalesce(told.map_label, ti.map_label)
+    FROM held, json_to_recordset(held.successes) told(
+        instance bigint, attempt uuid, ended_at timestamptz, xcoms json, skips text[], told_length integer,
+        rendered text, map_label text
+    )
+    WHERE ti.id = told.instance AND ti.attempt = told.attempt AND overruled IS NULL
+    RETURNING instance, told.attempt, told.ended_at, xcoms, held.run, dag_id, run_id,
+        task_id, map_index, try_number
+), ended AS (
+    UPDATE attempt SET state = 'success', error = NULL, ended_at = accepted.ended_at, brief = NULL
+    FROM accepted WHERE attempt.id = accepted.attempt
+)"""
+# Should somebody else have ended one of those attempts, the decisions rest on nothing.
+_ALL_ACCEPTED = "(SELECT count(*) FROM accepted) = (SELECT sum(json_array_length(successes)) FROM held)"
+_SUCCEEDED = """
+SELECT -1, ('task', 'scheduler', dag_id, 'success', run, run_id, task_id, map_index, try_number, NULL)::change
+FROM accepted"""
+
+_MOVED = """moved AS (
+    UPDATE task_instance SET
+        state = move.state, try_number = move.try_number, attempt = move.attempt,
+        overruled = NULL, cut_short = false, retry_at = NULL, error = move.error,
+        wait = CASE WHEN move.state = 'deferred' THEN wait END,
+        started_at = CASE
+            WHEN resume IS NOT NULL THEN started_at WHEN move.state <> 'scheduled' THEN $2::timestamptz
+        END,
+        ended_at = CASE WHEN move.state <> 'scheduled' AND move.attempt IS NULL THEN $2::timestamptz END
+    FROM sound, ROWS FROM (json_to_recordset(sound.moves) AS (
+        instance bigint, was text, state text, try_number integer,
+        attempt uuid, retry_delay double precision, callbacks text[], error text, executor text, brief text
+    )) WITH ORDINALITY move
+    WHERE task_instance.id = move.instance
+        AND task_instance.state IS NOT DISTINCT FROM move.was AND task_instance.attempt IS NULL
+    RETURNING move.*, sound.run, dag_id, run_id, version, task_id, map_index, resume IS NOT NULL AS resumed
+), launched AS (
+    INSERT INTO attempt (
+        id, log, instance, run, try_number, version, home, supervisor, retry_delay, callbacks, started_at,
+        executor, brief
+    )
+    SELECT attempt, attempt, instance, run, try_number, version,
+        CASE WHEN executor IS NULL THEN $3 ELSE '' END, CASE WHEN executor IS NULL THEN $4 ELSE '' END,
+        retry_delay, callbacks, $2, executor, brief
+    FROM moved WHERE attempt IS NOT NULL
+    {on_conflict}
+)"""
+_TASKS_MOVED = """
+SELECT ordinality,
+    ('task', 'scheduler', dag_id, state, run, run_id, task_id, map_index, try_number, NULL)::change
+FROM moved WHERE state IS DISTINCT FROM was"""
+
+# For instances that have been tried before. A try that has waited goes on in its row, and keeps its XComs.
+_RELAUNCHED = """ON CONFLICT (instance, try_number) DO UPDATE
+    SET id = excluded.id, home = excluded.home, supervisor = excluded.supervisor, state = NULL,
+        ended_at = NULL, executor = excluded.executor, brief = excluded.brief,
+        suspended_at = coalesce(attempt.suspended_at, attempt.ended_at), resumed_at = excluded.started_at"""
+_FORGOTTEN = """forgotten AS (
+    DELETE FROM xcom USING moved
+    WHERE xcom.instance = moved.instance AND moved.state <> 'scheduled' AND NOT resumed
+        AND moved.try_number > (moved.attempt IS NOT NULL)::integer
+)"""
+
+_CHANGED = """changed AS (
+    UPDATE run SET
+        state = sound.state,
+        started_at = CASE WHEN sound.started THEN $2 ELSE started_at END,
+        ended_at = CASE WHEN sound.state IN ('success', 'failed') THEN $2 END
+    FROM sound WHERE run.id = sound.run AND sound.state IS NOT NULL
+), owed AS (
+    INSERT INTO callback (run, kind, reason)
+    SELECT run, callback, CASE callback WHEN 'success' THEN 'success' ELSE 'task_failure' END
+    FROM sound WHERE callback IS NOT NULL
+)"""
+_RUNS_CHANGED = """
+SELECT 0, ('run', 'scheduler', dag_id, 'running', run, run_id, NULL, NULL, NULL, NULL)::change
+FROM sound WHERE started
+UNION ALL
+SELECT NULL, (
+    'run', 'scheduler', dag_id, state, run, run_id, NULL, NULL, NULL,
+    CASE WHEN callback IS NOT NULL THEN '{"callback": true}' END
+)::change
+FROM sound WHERE state <> 'running'"""
+
+
+class OutOfStepError(Exception):
+    """A task instance was not in the state that the scheduler remembers."""
+
+
+@cache
+def statement(*, successes: bool, xcoms: bool, repeats: bool, run_states: bool) -> str:
+    parts = (
+        (True, _HELD),
+        (successes, _ACCEPTED),
+        (successes and xcoms, RETURNED),
+        (
+            True,
+            f"sound AS NOT MATERIALIZED (SELECT * FROM held WHERE {_ALL_ACCEPTED if successes else True})",
+        ),
+        (True, _MOVED.format(on_conflict=_RELAUNCHED if repeats else "")),
+        (repeats, _FORGOTTEN),
+        (run_states, _CHANGED),
+    )
+    changes = ((True, _TASKS_MOVED), (successes, _SUCCEEDED), (run_states, _RUNS_CHANGED))
+    return f"""
+    WITH {", ".join(text for wanted, text in parts if wanted)}
+    SELECT ARRAY(SELECT run FROM sound) AS runs, (SELECT count(*) FROM moved) AS moves, log_changes(ARRAY(
+        SELECT change FROM ({" UNION ALL ".join(text for wanted, text in changes if wanted)})
+        changes(place, change) ORDER BY place NULLS LAST
+    ), notifies => false)
+    """
+
+
+async def write_decisions(
+    db: Db, writes: Sequence[RunWrite], now: datetime, home: str, supervisor: str
+) -> set[int]:
+    """Returns the runs whose writes landed; somebody has acted on the others. `Feed.announce` must follow."""
+    text = statement(
+        successes=any(write.successes for write in writes),
+        xcoms=any(success.xcoms for write in writes for success in write.successes),
+        repeats=any(write.repeats for write in writes),
+        run_states=any(write.state for write in writes),
+    )
+    (row,) = await db.fetch(text, to_json(writes), now, home, supervisor)
+    landed = set(row["runs"])
+    if row["moves"] != sum(len(write.moves) for write in writes if write.run in landed):
+        raise OutOfStepError
+    return landed

@@ -1,0 +1,119 @@
+"""The leader's lock, and its heartbeats."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from slipstream.store.postgres.db import Connection, Database, Db, Session
+from slipstream.store.postgres.watchdog import ABANDONED
+
+_LOCK = 0x511B_0002
+_HOLDER = f"""
+SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND classid = 0 AND objid = {_LOCK} AND granted
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+
+
+async def leader_session(database: Database, idle_seconds: int) -> Session:
+    """Postgres ends this session when it falls silent, so a frozen leader loses its lock."""
+    limit = f"{idle_seconds}s"
+    return await database.session(idle_session_timeout=limit, idle_in_transaction_session_timeout=limit)
+
+
+async def try_to_lead(session: Session) -> bool:
+    won: bool = await session.fetchval("SELECT pg_try_advisory_lock($1)", _LOCK)
+    return won
+
+
+async def depose_stuck_leader(session: Session) -> None:
+    """A leader that froze in the middle of a statement is not idle, so Postgres would wait for ever."""
+    await session.execute(
+        "SET LOCAL ROLE NONE; "  # a default role would hide the other sessions of our login
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+        f"WHERE pid = ({_HOLDER}) AND state = 'active' AND {ABANDONED}"
+    )
+
+
+async def check_lead(connection: Connection, leader: Session) -> None:
+    """The fence for what a leader writes through another connection. Call it after the writes."""
+    if leader.is_closed() or await connection.fetchval(_HOLDER) != leader.get_server_pid():
+        raise ConnectionAbortedError("this server no longer leads")
+
+
+class Beat(NamedTuple):
+    at: datetime
+    lag_seconds: float
+    running: int
+
+
+async def beat(db: Db, lag_seconds: float, running: int) -> None:
+    await db.execute(
+        "INSERT INTO heartbeat (lag_seconds, running) VALUES ($1, $2)",
+        lag_seconds,
+        running,
+    )
+
+
+class LastBeat(NamedTuple):
+    beat: Beat
+    age: timedelta  # by the database's clock
+
+
+async def last_beat(db: Db) -> LastBeat | None:
+    row = await db.fetchrow(
+        """
+        SELECT at, lag_seconds, running, clock_timestamp() - at FROM heartbeat
+        WHERE at < now() + interval '2 s' ORDER BY at DESC LIMIT 1
+        """
+    )
+    return LastBeat(Beat(*row[:3]), row[3]) if row else None
+
+
+async def beats_between(db: Db, since: datetime, until: datetime, most: int) -> list[Beat]:
+    """The newest beats, oldest first."""
+    rows = await db.fetch(
+        "SELECT at, lag_seconds, running FROM heartbeat WHERE at BETWEEN $1 AND $2 ORDER BY at DESC LIMIT $3",
+        *(since, until, most),
+    )
+    return [Beat(*row) for row in reversed(rows)]
+
+
+async def peaks_between(db: Db, since: datetime, until: datetime, most: int, step: timedelta) -> list[Beat]:
+    """As `beats_between`, with one for each step since 1970: its last time, and its highest figures."""
+    rows = await db.fetch(
+        """
+        SELECT max(at), max(lag_seconds), max(running) FROM heartbeat WHERE at BETWEEN $1 AND $2
+        GROUP BY date_bin($4, at, 'epoch') ORDER BY 1 DESC LIMIT $3
+        """,
+        *(since, until, most, step),
+    )
+    return [Beat(*row) for row in reversed(rows)]
+
+
+async def gaps_between(
+    db: Db, since: datetime, until: datetime, longer_than: timedelta
+) -> list[tuple[datetime, datetime]]:
+    """The silences that end in this period."""
+    rows = await db.fetch(
+        """
+        SELECT before, at FROM (
+            SELECT at, lag(at) OVER (ORDER BY at) AS before FROM heartbeat
+            WHERE at BETWEEN coalesce((SELECT max(at) FROM heartbeat WHERE at < $1), $1) AND $2
+        ) beats WHERE at - before > $3 ORDER BY at
+        """,
+        *(since, until, longer_than),
+    )
+    return [(row["before"], row["at"]) for row in rows]
+
+
+async def forget_beats(db: Db, older_than: timedelta) -> None:
+    """Keeps the last of the old beats, which marks where a long outage began.
+
+    Beats in the future are from before the clock was set back.
+    """
+    await db.execute(
+        """
+        DELETE FROM heartbeat WHERE at > now() + interval '2 s'
+            OR at < (SELECT max(at) FROM heartbeat WHERE at < now() - $1::interval)
+        """,
+        older_than,
+    )

@@ -1,0 +1,1 @@
+"""Connecting to Postgres, migrating it, and following its event log."""

@@ -1,0 +1,220 @@
+"""Connections to Postgres, and what to do when they break."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import asyncpg
+import msgspec
+import structlog
+from asyncpg.pool import PoolConnectionProxy
+
+from slipstream.common.errors import SlipstreamError
+from slipstream.store.postgres import tls
+from slipstream.store.postgres.connection_parameters import Target, targets_of
+from slipstream.store.postgres.session_settings import APPLY, BY_KEY, EVERYWHERE, FOR_REQUESTS
+from slipstream.store.postgres.watchdog import Watchdog, Watched
+
+if TYPE_CHECKING:
+    Session: TypeAlias = asyncpg.Connection[asyncpg.Record]
+    Connection: TypeAlias = Session | PoolConnectionProxy[asyncpg.Record]
+    Pool: TypeAlias = asyncpg.Pool[asyncpg.Record]
+    Db: TypeAlias = Connection | Pool
+else:
+    Session = Connection = Pool = Db = Any
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+# Failures that pass by themselves, as opposed to a statement that is wrong.
+OUTAGES = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.PostgresSystemError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.InvalidTransactionStateError,  # among them, a database that has turned read-only
+)
+
+_POOLER_ROUNDS = 4
+
+
+class Database:
+    """`work` serves the engine, `api` requests, and `remote` workers, so that none starves another."""
+
+    work: Pool
+    api: Pool
+    remote: Pool
+
+    def __init__(self, url: str) -> None:
+        self._targets = targets_of(url)
+        self._settings = EVERYWHERE | {"application_name": f"slipstream {os.urandom(4).hex()}"}
+        # Under another role than the one that logged in, it could neither see nor end our other sessions.
+        self._watchdog = Watchdog(lambda: self.session(role="none"))
+        self._was_refused = self._has_connected = False
+        self._checking: asyncio.Task[bool] | None = None
+
+    async def __aenter__(self) -> "Database":
+        self.work = await self._pool(4, BY_KEY)
+        self.api = await self._pool(8, FOR_REQUESTS)
+        self.remote = await self._pool(4, BY_KEY)
+        self._watching = asyncio.create_task(self._watchdog.run())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._watching.cancel()
+        self.work.terminate()
+        self.api.terminate()
+        self.remote.terminate()
+
+    async def session(self, **settings: str) -> Session:
+        """A connection of one's own, for LISTEN or a lock."""
+        return await self._connect(BY_KEY | settings)
+
+    async def first_session(self) -> Session:
+        """Like `session`, but a failure is the user's to mend."""
+        try:
+            if not await self._keeps_sessions():
+                raise SlipstreamError(
+                    "the database URL leads to a pooler in transaction or statement mode, where the "
+                    "scheduler's lock and LISTEN do not work. Nothing was changed. Connect directly, or "
+                    "through a pooler in session mode (pool_mode = session in PgBouncer)"
+                )
+            return await self.session()
+        except (*OUTAGES, asyncpg.PostgresError) as error:
+            raise SlipstreamError(f"cannot connect to the database: {_cause(error)}") from error
+
+    async def takes_connections(self) -> bool:
+        """Open connections can go on working while new ones are refused, as after a change of password."""
+        if not self._was_refused and self.api.get_size():
+            return True
+        if not self._checking or self._checking.done():  # one attempt serves all who ask meanwhile
+            self._checking = asyncio.create_task(self._try_connecting())
+        return await asyncio.shield(self._checking)
+
+    async def _try_connecting(self) -> bool:
+        try:
+            if self._was_refused:
+                (await self.session()).terminate()
+            else:
+                await self.api.execute("SELECT")
+        except OUTAGES:
+            return False
+        return True
+
+    async def _keeps_sessions(self) -> bool:
+        """Whether each connection has a backend of its own for as long as it is open.
+
+        A pooler that lends backends either gives both connections the one that was freed last, or gives
+        one connection several in turn. Nothing is set or prepared here, as others would inherit that.
+        """
+        with ExitStack() as stack:
+
+            async def opened() -> Watched:
+                connection, _ = await self._open(statement_cache_size=0)
+                stack.callback(connection.terminate)
+                return connection
+
+            async def backend_of(connection: Watched) -> int:
+                pid: int = await connection.fetchval("SELECT pg_backend_pid()", timeout=seconds)
+                return pid
+
+            seconds = max(target.seconds for target in self._targets)
+            one = await opened()
+            if (ones := await backend_of(one)) == one.get_server_pid():  # a pooler makes up its greeting
+                return True
+            other = await opened()
+            others = await backend_of(other)
+            for connection, pid in [(one, ones), (one, ones), (other, others)] * _POOLER_ROUNDS:
+                if await backend_of(connection) != pid:
+                    return False
+            return ones != others
+
+    async def _pool(self, size: int, settings: dict[str, str]) -> Pool:
+        return await asyncpg.create_pool(
+            min_size=0, max_size=size, connect=lambda *_, **__: self._connect(settings), reset=_leave_as_is
+        )
+
+    async def _connect(self, own_settings: dict[str, str]) -> Watched:
+        """Whatever the reason for a refusal, the database may take connections again later."""
+        settings = self._settings | own_settings
+        try:
+            session, target = await self._open()
+            with ExitStack() as on_failure:
+                on_failure.callback(session.terminate)
+                names, values = [*settings], [*settings.values()]
+                session.backend = await session.fetchval(APPLY, names, values, timeout=target.seconds)
+                on_failure.pop_all()
+        except (*OUTAGES, asyncpg.PostgresError) as error:
+            if self._has_connected and not self._was_refused:
+                log.warning("cannot open a connection to the database", because=_cause(error))
+            self._was_refused = True
+            if isinstance(error, OSError):
+                raise
+            raise ConnectionRefusedError(_cause(error)) from error
+        self._was_refused, self._has_connected = False, True
+        self._watchdog.watched.add(session)
+        return session
+
+    async def _open(self, **options: Any) -> tuple[Watched, Target]:
+        """Each host has the whole time limit, as in libpq, so that one which is down hides no other."""
+        for target in self._targets:
+            try:
+                session = await asyncpg.connect(**target.arguments(), **options, connection_class=Watched)
+            except ssl.SSLCertVerificationError as error:
+                failure: Exception = ConnectionRefusedError(tls.explain(error, target.parameters))
+            except (*OUTAGES, asyncpg.PostgresError, OverflowError, UnicodeError) as error:
+                failure = error if isinstance(error, OSError) else ConnectionRefusedError(_cause(error))
+            else:
+                return session, target
+        raise failure
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0] or "no answer"
+
+
+async def _leave_as_is(session: Session) -> None:
+    """Pooled connections hold no session state, so they need no round trip to clear it."""
+    assert isinstance(session, Watched)
+    session.answer_due = None
+    # A role's or a database's default lasts as long as the session, even once it has been lifted.
+    if getattr(session.get_settings(), "default_transaction_read_only", "off") == "on":
+        session.terminate()
+
+
+def is_outage(error: BaseException) -> bool:
+    # asyncpg reports a wrong argument as an InterfaceError that is also a ValueError.
+    return isinstance(error, OUTAGES) and not isinstance(error, ValueError)
+
+
+def heed_cancellation() -> None:
+    """A rollback on a lost connection fails, and its error takes the place of a cancellation."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
+
+
+async def retry_on_outage(what: str, operation: Callable[[], Awaitable[T]]) -> T:
+    """Repeat an idempotent operation until the database is back."""
+    pause = 0.05
+    while True:
+        try:
+            return await operation()
+        except OUTAGES as error:
+            if not is_outage(error):
+                raise
+            heed_cancellation()
+            if pause < 1:
+                log.warning("waiting for the database", to=what, error=str(error) or repr(error))
+            await asyncio.sleep(pause)
+            pause = min(pause * 5, 1)
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

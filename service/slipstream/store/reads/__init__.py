@@ -1,0 +1,1 @@
+"""Queries for the API and the commands. None of them writes."""

@@ -1,0 +1,1 @@
+"""The other tables, a module for each subject."""
