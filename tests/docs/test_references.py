@@ -27,7 +27,9 @@ COMMANDS = dict(walk(slipstream))
 API = document(ROUTES)["paths"]
 
 
-@pytest.mark.parametrize("page", [*PAGES, Page(ROOT / "CHANGELOG.md")], ids=str)
+@pytest.mark.parametrize(
+    "page", [*PAGES, Page(ROOT / "CHANGELOG.md"), Page(ROOT / "CONTRIBUTING.md")], ids=str
+)
 def test_links_lead_to_files_and_headings(page):
     assert len(page.anchors) == len(set(page.anchors)), "two headings share an anchor"
     for link in page.links:
@@ -162,3 +164,14 @@ def test_the_warehouse_page_quotes_its_files():
 def test_data_is_well_formed(language, read):
     found = [read(block.text) for block in BLOCKS if block.language == language]
     assert found and all(isinstance(each, dict) for each in found)
+
+
+@pytest.mark.parametrize("name", ["docs/architecture.md", "docs/reference/runner.md", "CONTRIBUTING.md"])
+def test_the_source_files_that_the_design_names_exist(name):
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (ROOT / name).read_text())
+    assert paths
+    assert [
+        path
+        for path in paths
+        if not ((ROOT / path).exists() or (ROOT / "service/slipstream" / path).exists())
+    ] == []
