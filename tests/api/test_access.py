@@ -301,7 +301,7 @@ def test_what_was_typed_as_an_unknown_name_is_not_recorded(shared):
     assert "my real password" not in shared.output.read_text()
 
 
-def test_a_stranger_cannot_make_the_server_hold_a_large_login(shared):
+def test_an_anonymous_client_cannot_make_the_server_hold_a_large_login(shared):
     assert Visitor(shared.port).try_password("admin", "x" * 70_000).status == 413
 
 

@@ -151,7 +151,7 @@ def test_a_log_can_be_followed_tailed_and_read_as_text(api):
     assert api.request("GET", tail, headers={"Accept": "text/plain"}).body == last
 
 
-async def test_the_websocket_tells_a_runs_story_and_resumes_without_gap_or_repeat(api):
+async def test_the_websocket_sends_a_runs_events_and_resumes_without_gap_or_repeat(api):
     async def read_to_the_end(socket):
         events = [await socket.receive_json()]
         while (events[-1]["type"], events[-1]["state"]) != ("run", "success"):

@@ -1,7 +1,7 @@
 import random
 
 from slipstream.api.runs.grid_rows import ABSENT, LETTERS, Columns, rows_of
-from slipstream.api.runs.summaries import MOST_PRESSING_FIRST, combined_state
+from slipstream.api.runs.summaries import STATE_PRECEDENCE, combined_state
 from slipstream.core.dag.spec import DagSpec, GroupSpec, TaskSpec
 from slipstream.core.states import FINISHED, TaskState
 
@@ -17,8 +17,8 @@ def spec(tasks, groups):
 
 
 def test_every_state_has_a_place_and_several_succeed_only_once_all_are_over():
-    assert sorted(MOST_PRESSING_FIRST, key=str) == sorted([*TaskState, None], key=str)
-    for state in MOST_PRESSING_FIRST:
+    assert sorted(STATE_PRECEDENCE, key=str) == sorted([*TaskState, None], key=str)
+    for state in STATE_PRECEDENCE:
         assert combined_state([state, TaskState.FAILED]) is TaskState.FAILED
         assert state in FINISHED or combined_state([TaskState.SUCCESS, state]) is state
     assert combined_state([TaskState.SKIPPED, TaskState.SUCCESS]) is TaskState.SUCCESS
@@ -47,7 +47,7 @@ def test_each_cell_combines_the_instances_below_its_row():
         for number in range(4):
             groups[f"g{number}"] = chance.choice([None, *groups])
         made = spec({f"t{number}": chance.choice([None, *groups]) for number in range(8)}, groups)
-        instances = [(f"t{chance.randrange(9)}", chance.choice(MOST_PRESSING_FIRST)) for _ in range(12)]
+        instances = [(f"t{chance.randrange(9)}", chance.choice(STATE_PRECEDENCE)) for _ in range(12)]
         rows = rows_of([made])
         cells = Columns(rows).of({state: [t for t, s in instances if s is state] for state in LETTERS})
         for row, cell in zip(rows, cells, strict=True):

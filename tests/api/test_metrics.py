@@ -49,7 +49,7 @@ def test_the_manual_and_its_alerts_name_the_metrics_and_labels_that_exist(shared
     assert {shared.request("GET", probe["httpGet"]["path"]).status for probe in probes.values()} == {200}
 
 
-def test_the_leader_and_a_standby_tell_the_same_story(server, tmp_path):
+def test_the_leader_and_a_standby_report_the_same_metrics(server, tmp_path):
     server.start("--parallelism=4").call("POST", "/pools", {"name": 'one "slot"', "slots": 1}, 201)
     server.define(
         "work",

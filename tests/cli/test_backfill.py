@@ -133,7 +133,7 @@ def test_watching_a_cancelled_backfill_fails(shared):
     assert "1 of 3 runs succeeded, 2 did not start" in watched.stdout
 
 
-def test_watching_rides_out_a_restart_on_another_port(server):
+def test_watching_survives_a_restart_on_another_port(server):
     pipeline(server.start(), "patient")
     with Session(server, "backfill", "patient", *CALM_DAYS, *gated("go"), terminal=False) as session:
         session.expect("0/3 done")

@@ -108,7 +108,7 @@ def test_states_give_each_failures_reason(shared):
     assert shown[5:] == ["report upstream_failed 0", "", "See a log with: slipstream tasks log told r load"]
 
 
-def test_a_tasks_text_cannot_steer_the_terminal(shared):
+def test_a_tasks_text_cannot_control_the_terminal(shared):
     shared.define(
         "noisy",
         r"""

@@ -28,18 +28,18 @@ def test_a_shown_time_can_be_typed_back_even_as_the_clocks_go_back(hour):
     assert parse_when(words.when(stamp, "America/New_York"), "America/New_York").isoformat() == stamp
 
 
-def test_time_left_follows_the_pace_seen_and_ignores_a_pause():
-    pace = EtaEstimator()
-    pace.observe(0, 50)
-    assert pace.seconds_for(50) is None
-    pace.observe(20, 60)
-    assert pace.seconds_for(40) == 80
-    pace.hold()
-    pace.observe(1000, 60)
-    pace.observe(1001, 60)
-    assert pace.seconds_for(40) == 79
-    pace.observe(1100, 60)
-    assert pace.seconds_for(40) > 80
+def test_time_left_follows_the_observed_rate_and_ignores_a_pause():
+    estimator = EtaEstimator()
+    estimator.observe(0, 50)
+    assert estimator.seconds_for(50) is None
+    estimator.observe(20, 60)
+    assert estimator.seconds_for(40) == 80
+    estimator.pause()
+    estimator.observe(1000, 60)
+    estimator.observe(1001, 60)
+    assert estimator.seconds_for(40) == 79
+    estimator.observe(1100, 60)
+    assert estimator.seconds_for(40) > 80
 
 
 def test_off_a_terminal_progress_is_an_occasional_line_with_the_time_left(monkeypatch, capsys):

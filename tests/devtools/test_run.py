@@ -11,7 +11,7 @@ from tests.devtools.kit import states
 from tests.support.server import SLIPSTREAM, until
 
 
-def test_a_dag_runs_once_with_what_lies_around_it(project):
+def test_a_dag_runs_once_with_the_files_beside_it(project):
     project.write("dags/common.py", "UNIT = 'kg'")
     project.write("dags/team/sizes.py", "SIZES = [1, 2]")
     project.write("dags/team/report.sh", "echo report {{ ds }} {{ params.who }} {{ var.value.colour }}")
@@ -204,7 +204,7 @@ def test_a_signal_during_the_start_leaves_nothing(project, number, status):
     process.send_signal(number)
     assert project.finish(process).returncode == status
     if number == signal.SIGKILL:
-        until(lambda: not project.leftovers(), "the janitor to end")
+        until(lambda: not project.leftovers(), "the cleanup process to end")
 
 
 def test_a_task_is_shown_to_succeed_before_the_next_is_shown_to_run(project):

@@ -100,7 +100,7 @@ def test_sigterm_waits_for_running_tasks_and_starts_no_more(server):
     assert all("event" in json.loads(line) for line in server.output.read_text().splitlines())
 
 
-def test_it_rides_out_the_loss_of_its_database(server):
+def test_it_survives_the_loss_of_its_database(server):
     start_long_run(server)
     name = server.sql("SELECT current_database()")[0][0]
     admin = Server(server.scratch, server.database_url.replace(name, "postgres"))

@@ -1,4 +1,4 @@
-"""Each limit holds at its number, by every way in, and says so past it."""
+"""Each limit applies at exactly its number, through every interface, and is named in the error."""
 
 import json
 import re

@@ -36,7 +36,7 @@ routes.delete(RUN, Role.OPERATOR)(runs.delete_run)
 
 
 def _of_version_1(listing: Listing, new: str, old: str) -> Listing:
-    """With longer pages, and the old name in filters and orders too."""
+    """Adapts a listing to Airflow 2: longer pages, and the old name accepted in filters and orders too."""
     return replace(
         listing,
         filters={**listing.filters, **{name.replace(new, old): one for name, one in listing.filters.items()}},

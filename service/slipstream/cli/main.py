@@ -46,12 +46,12 @@ def slipstream() -> None:
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr has it: no name is unprintable
+        sys.stdout.reconfigure(errors="backslashreplace")  # as for stderr, so that any name can be printed
     try:
         slipstream()
     except SlipstreamError as error:
         sys.exit(f"slipstream: {error}")
-    except ExceptionGroup as group:  # from one of a server's parts
+    except ExceptionGroup as group:  # raised by one of the server's task groups
         if group.split(SlipstreamError)[1]:
             raise
         sys.exit(f"slipstream: {first_of(group)}")

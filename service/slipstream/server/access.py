@@ -1,4 +1,4 @@
-"""What a server leaves in its home for the commands that run beside it."""
+"""The file in a server's home that gives local commands the server's URL and a token."""
 
 from pathlib import Path
 

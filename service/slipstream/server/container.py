@@ -1,14 +1,17 @@
-"""Whether this process is the one that a container lives and ends with."""
+"""Detects whether this process is a container's main process, whose exit ends the container."""
 
 import os
 from pathlib import Path
 
-# These run one command and exit with it.
+# These init programs run one command and exit when it does.
 _INITS = ("tini", "tini-static", "docker-init", "dumb-init", "catatonit", "podman-init")
 
 
 def ends_with_us() -> bool:
-    """When process 1 exits, the kernel kills all others. In doubt the answer is no, so that tasks go on."""
+    """Whether this process's exit ends process 1, after which the kernel kills all other processes.
+
+    In doubt the answer is no, so that tasks keep running.
+    """
     if os.getpid() == 1:
         return True
     try:
@@ -16,5 +19,5 @@ def ends_with_us() -> bool:
         children = Path("/proc/1/task/1/children").read_text().split()
     except OSError:
         return False
-    # Its command comes first. The others are orphans that it has adopted.
+    # The init program's first child is its command. The others are orphans that it has adopted.
     return init in _INITS and children[:1] == [str(os.getpid())]

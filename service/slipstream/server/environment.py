@@ -1,4 +1,4 @@
-"""What the server takes from its environment and a team's airflow.cfg, and what tasks get of that."""
+"""What the server reads from its environment and a team's airflow.cfg, and which of that tasks receive."""
 
 import os
 from pathlib import Path
@@ -19,12 +19,16 @@ _OWN_SECRETS = (
     *("SLIPSTREAM_WORKER_TOKEN", "SLIPSTREAM_BROKER_URL"),
 )
 _FOR_WORKERS = ("AIRFLOW__", *airflow_config.PREFIXES.values())
-# Of an Airflow installation itself.
+# These configure an Airflow installation's own database, broker and key, so workers do not get them.
 _NOT_FOR_WORKERS = tuple(f"AIRFLOW__{name}" for name in ("DATABASE", "CELERY", "CORE__SQL", "CORE__FERNET"))
 
 
 class ProcessEnvironment:
-    """Making one sets an AIRFLOW__* variable for each key of the file that counts, unless it is set."""
+    """The environment for tasks and workers.
+
+    Creating it sets an AIRFLOW__* variable for each supported key of airflow.cfg, unless that variable is
+    already set.
+    """
 
     trusts_trigger_text = False
     preload: tuple[str, ...] = ()
@@ -62,13 +66,20 @@ class ProcessEnvironment:
         return self.inherited() | self._shared() | {name: str(value) for name, value in ours.items() if value}
 
     def inherited(self) -> dict[str, str]:
-        """Only the server says whether triggers are trusted, so a worker's own variable is left out."""
+        """The variables that tasks inherit from this process.
+
+        Only the server decides whether a trigger's text is trusted, so a worker's own value of that variable
+        is left out.
+        """
         withheld = (*_OWN_SECRETS, TRUST_VARIABLE)
         chosen = {START_METHOD_VARIABLE: self.start_method} if self.start_method else {}
         return {name: value for name, value in os.environ.items() if name not in withheld} | chosen
 
     def for_workers(self, base_url: str) -> tuple[dict[str, str], tuple[str, ...]]:
-        """With the secrets in it. A worker has no airflow.cfg, so that file's keys go as variables."""
+        """Returns the variables to send to workers, and the secrets among them.
+
+        A worker has no airflow.cfg, so that file's keys are sent as variables.
+        """
         of_file = {
             variable_name(section, key): value
             for section, options in self._sections.items()
@@ -83,7 +94,7 @@ class ProcessEnvironment:
         return shared | ours, tuple(airflow_config.secrets_of(shared, {}))
 
     def _shared(self) -> dict[str, str]:
-        """The settings that hold for tasks on every host."""
+        """The settings that apply to tasks on every host."""
         trust = {TRUST_VARIABLE: "true"} if self.trusts_trigger_text else {}
         return trust | ({PRELOAD_VARIABLE: ",".join(self.preload)} if self.preload else {})
 

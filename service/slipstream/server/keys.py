@@ -65,7 +65,10 @@ def opens(cipher: Cipher | None, text: str) -> bool:
 
 
 async def unreadable(connection: Connection, key: Key) -> list[Sealed]:
-    """What the key does not open. Unless that is to be forgotten, it is a refusal. Nothing is changed."""
+    """Returns the stored values that the key cannot decrypt, and changes nothing.
+
+    If there are any, it raises unless --forget-unreadable-secrets was given.
+    """
     cipher = key.cipher()
     lost = [one for one in await all_sealed(connection) if not opens(cipher, one.text)]
     if lost and not key.forget_unreadable:
@@ -83,9 +86,9 @@ def tally(values: Sequence[Sealed]) -> str:
 
 
 async def check_files(connection: Connection, key: Key) -> str | None:
-    """What to tell of stored files that the key does not open, which are deleted if they are to be forgotten.
+    """Returns a warning if the key cannot decrypt some stored files, and deletes them if that was asked for.
 
-    They are no reason to refuse a key: the DAG folder can be read again, and nothing overwrites them.
+    Such files are no reason to refuse a key: the DAG folder can be read again, and nothing overwrites them.
     """
     if not (others := await files.other_keys(connection, key.cipher())):
         return None
@@ -108,7 +111,7 @@ async def unlock(
     lost: Sequence[Sealed],
     of_environment: Sequence[str],
 ) -> tuple[Cipher, Secrets]:
-    """`lost` is what `unreadable` gave."""
+    """Loads or creates the key, and loads the secrets. `lost` is the result of `unreadable`."""
     try:
         cipher = key.cipher() or _cipher(_generate(key.path))
     except OSError as error:
@@ -124,7 +127,7 @@ async def unlock(
     return cipher, secrets
 
 
-@functools.cache  # a passphrase is slow on purpose
+@functools.cache  # deriving a key from a passphrase is slow on purpose
 def _cipher(text: bytes) -> Cipher:
     """A key in Fernet's own form is used as it is, and any other text as a passphrase."""
     try:
@@ -135,7 +138,10 @@ def _cipher(text: bytes) -> Cipher:
 
 
 def _generate(path: Path) -> bytes:
-    """It is on disk before anything is encrypted with it. Servers that start together get the same one."""
+    """Creates the key file, and syncs it before anything is encrypted with the key.
+
+    Servers that start together get the same key.
+    """
     with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)

@@ -17,7 +17,7 @@ def _as_json(_logger: WrappedLogger, _method: str, event: EventDict) -> str:
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """A client that sends no proper HTTP has had its 400. Its bytes may hold a token."""
+    """Drops errors about malformed HTTP. The client has had a 400, and its bytes may contain a token."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 

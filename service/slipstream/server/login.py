@@ -29,13 +29,16 @@ _REWRITE_SECONDS = 2
 
 
 async def set_up_admin(context: Context, password: str | None) -> str:
-    """Returns whom to log in as, and with what."""
+    """Creates or updates the admin account.
+
+    Returns a phrase that says which user and password to log in with.
+    """
     kept = context.settings.home / "admin-password"
     async with accounts.changing(context.database.work) as connection:
         stored = await accounts.password_hash(connection, ADMIN)
         if password:
             if not await password_matches(stored, password):
-                await _impose(connection, password, is_new=stored is None)
+                await _set_admin_password(connection, password, is_new=stored is None)
                 kept.unlink(missing_ok=True)
             await accounts.set_role(connection, SCHEDULER, ADMIN, Role.ADMIN)
             if len(password) < PASSWORD_LENGTH_AT_LEAST:
@@ -46,7 +49,7 @@ async def set_up_admin(context: Context, password: str | None) -> str:
         elif not await accounts.has_accounts(connection):
             password = secrets.token_urlsafe(15)
             write_privately(kept, f"{password}\n".encode())
-            await _impose(connection, password, is_new=True)
+            await _set_admin_password(connection, password, is_new=True)
             who = f"{ADMIN}, with password {password} (shown once, and kept in {kept})"
         elif stored is None:
             who = "one of the users (`slipstream users list`)"
@@ -57,7 +60,7 @@ async def set_up_admin(context: Context, password: str | None) -> str:
     return who
 
 
-async def _impose(connection: Connection, password: str, *, is_new: bool) -> None:
+async def _set_admin_password(connection: Connection, password: str, *, is_new: bool) -> None:
     hashed = await hash_password(password)
     if is_new:
         await accounts.add_account(connection, SCHEDULER, accounts.NewAccount(ADMIN, hashed, Role.ADMIN))
@@ -68,44 +71,44 @@ async def _impose(connection: Connection, password: str, *, is_new: bool) -> Non
 
 @contextlib.asynccontextmanager
 async def local_access(context: Context, url: str) -> AsyncIterator[None]:
-    """Keeps a good token in the home. One that is revoked is replaced at once."""
-    pool, home, news = context.database.work, context.settings.home, asyncio.Event()
+    """Keeps a valid token in the home's access file. A revoked token is replaced at once."""
+    pool, home, logins_changed = context.database.work, context.settings.home, asyncio.Event()
 
     def receive(events: Sequence[Event]) -> None:
         if concerns_logins(events):
-            news.set()
+            logins_changed.set()
 
     async def publish() -> bool:
         try:
-            _write_access(home, url, await _good_token(pool, home, url))
+            _write_access(home, url, await _valid_token(pool, home, url))
         except OUTAGES as error:  # a full disk must not keep the server down
             log.warning(f"cannot write {home / ACCESS_FILE}; trying again", because=str(error))
             return False
         return True
 
-    async def mend(published: bool) -> NoReturn:
+    async def keep_valid(published: bool) -> NoReturn:
         while not published:
             await asyncio.sleep(_REWRITE_SECONDS)
             published = await publish()
         while True:
-            await news.wait()
-            news.clear()
-            await retry_on_outage("renew the home's token", lambda: _good_token(pool, home, url))
+            await logins_changed.wait()
+            logins_changed.clear()
+            await retry_on_outage("renew the home's token", lambda: _valid_token(pool, home, url))
 
     with context.feed.subscribed(receive):
-        mending = asyncio.create_task(mend(await publish()))
+        renewing = asyncio.create_task(keep_valid(await publish()))
         try:
             yield
         finally:
-            mending.cancel()
+            renewing.cancel()
 
 
-async def _good_token(pool: Pool, home: Path, url: str) -> str:
+async def _valid_token(pool: Pool, home: Path, url: str) -> str:
     with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
         if await tokens.is_good(pool, digest_of(token := read_access(home).token)):
             return token
     token = new_token()
-    # First, so that a full disk leaves no stray token.
+    # The file is written first, so that a full disk leaves no unused token in the database.
     await asyncio.to_thread(_write_access, home, url, token)
     await tokens.add_home_token(pool, digest_of(token), f"{socket.gethostname()}:{storable(str(home))}")
     return token

@@ -33,14 +33,18 @@ _ON_KILL_SECONDS = 1.5  # with the default grace period, within the 10 s that Do
 
 @contextlib.contextmanager
 def stop_signals_as_interrupts() -> Iterator[None]:
-    """Until the loop handles them, so that a stop during start-up still cleans up."""
+    """Turns SIGTERM into KeyboardInterrupt until the event loop handles signals, so that a stop during
+    start-up still cleans up.
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         yield
 
 
 @contextlib.asynccontextmanager
-async def answering(context: Context, scheduler: Scheduler, listener: socket.socket) -> AsyncIterator[None]:
+async def serving_http(
+    context: Context, scheduler: Scheduler, listener: socket.socket
+) -> AsyncIterator[None]:
     runner = web.AppRunner(
         make_app(context, scheduler, pages.routes),
         access_log=None,
@@ -77,7 +81,7 @@ async def run_until_signalled(
         how_to_log_in = await retry_on_outage(
             "set up the admin", lambda: login.set_up_admin(context, password)
         )
-        async with login.local_access(context, url), answering(context, scheduler, listener):
+        async with login.local_access(context, url), serving_http(context, scheduler, listener):
             gc.freeze()  # what is loaded by now stays, so collections need not walk it
             _announce(url, how_to_log_in, settings, private_data)
             await signals.get()
@@ -90,7 +94,9 @@ async def run_until_signalled(
 
 
 async def _stop_tasks(home: Path) -> None:
-    """They are about to be killed. This way they get their `on_kill`, and their tries say why."""
+    """Stops the tasks before the container's exit kills them, so that `on_kill` runs and each try records
+    why.
+    """
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_ON_KILL_SECONDS):
             await stop_tasks_in_our_container(home, "the server was stopped, and its container with it")

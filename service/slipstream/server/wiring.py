@@ -1,4 +1,4 @@
-"""Wires the store, the executor and the scheduler together, for a server or a trial."""
+"""Wires the store, the executor and the scheduler together, for a server or a local run."""
 
 import asyncio
 import contextlib
@@ -62,7 +62,8 @@ async def _set_up(
 ) -> tuple[Feed, Cipher, Secrets]:
     session = await database.first_session()
     try:
-        # Both refusals come first, so that the release that last used the database can still do so.
+        # The checks of the schema and of the key come before any migration. If either refuses, the release
+        # that last used the database can still use it.
         async with session.transaction():
             moved_from = await misplaced.move(session)
             await applied_migrations(session)

@@ -24,14 +24,17 @@ _LOCK = "worker.lock"
 
 @contextlib.contextmanager
 def own_home(home: Path) -> Iterator[None]:
-    """A worker deletes the logs that it has passed on, so it must never get a server's."""
+    """Locks and prepares a worker's home.
+
+    A worker deletes logs once it has uploaded them, so it must never use a server's home.
+    """
     if (home / "logs").exists() and not (home / _LOCK).exists():
         raise SlipstreamError(f"{home} is a server's home; give the worker a --home of its own")
     with contextlib.ExitStack() as stack:
         try:
             home.mkdir(0o700, parents=True, exist_ok=True)
             fcntl.flock(stack.enter_context((home / _LOCK).open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not has_supervisor(home):  # these are never synced, and the host may have crashed
+            if not has_supervisor(home):  # unpacked code is never fsynced, and the host may have crashed
                 for unpacked in ("code", "versions"):
                     shutil.rmtree(home / unpacked, ignore_errors=True)
             for private in ("logs", "code", "versions"):

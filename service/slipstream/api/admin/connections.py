@@ -1,4 +1,4 @@
-"""Connections."""
+"""The routes of connections."""
 
 import json
 import re

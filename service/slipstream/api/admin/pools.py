@@ -1,4 +1,4 @@
-"""Pools."""
+"""The routes of pools."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping

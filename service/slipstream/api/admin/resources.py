@@ -13,7 +13,7 @@ from slipstream.services.context import Context
 
 Body = TypeVar("Body", bound=Model)
 Entry = TypeVar("Entry")
-_NAMES_COMPARED = 1000  # for a suggestion, which is worked out on the event loop
+_NAMES_COMPARED = 1000  # this bounds the search for a "did you mean" suggestion, which runs on the event loop
 
 
 class _MissingError(Exception):
@@ -30,7 +30,7 @@ class Resource(ABC, Generic[Body, Entry]):
 
     @abstractmethod
     def made(self, context: Context, key: str, body: Body, old: Entry | None) -> Entry:
-        """A whole entry, which takes the place of `old`."""
+        """Builds a complete entry from the body, to replace `old` if there is one."""
 
     @abstractmethod
     def patched(
@@ -41,11 +41,13 @@ class Resource(ABC, Generic[Body, Entry]):
     async def change(
         self, context: Context, actor: str, keys: Collection[str], edit: Edit[Entry]
     ) -> dict[str, Entry]:
-        """In one transaction. Returns what `edit` left."""
+        """Applies `edit` to the entries with these keys in one transaction, and returns the entries that
+        remain.
+        """
 
     @abstractmethod
     async def names(self, context: Context, beginning: str, limit: int) -> list[str]:
-        """Those with this beginning come first."""
+        """Lists stored names, with those that start with `beginning` first."""
 
     async def missing(self, context: Context, key: str) -> NotFoundError:
         known = await self.names(context, key[: len(key) // 2], _NAMES_COMPARED)

@@ -1,4 +1,4 @@
-"""How much is stored, and deleting old history."""
+"""The routes that report how much is stored and that delete old history."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ SIZES_GOOD_FOR_SECONDS = 60
 
 
 class RecentSizes:
-    """For the probe, which waits for nothing."""
+    """Caches the storage sizes and refreshes them in the background, so that the health probe never waits."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool, self._due = pool, 0.0
@@ -121,7 +121,8 @@ async def _read_cleaning(context: Context, body: CleanBody) -> Cleaning:
         raise InvalidError("kinds", f"{min(whole)} can be cleaned only for all DAGs at once")
     named = {*(body.dag_ids or ()), *body.exclude_dag_ids}
     if unknown := named - {dag.dag_id for dag in await dags.dags_named(context.database.api, named)}:
-        raise await dags.no_such_dag(context.database.api, min(unknown))  # a typo would spare nothing
+        # A mistyped exclusion would protect nothing.
+        raise await dags.no_such_dag(context.database.api, min(unknown))
     return msgspec.structs.replace(cleaning, kinds=cleaning.kinds & by_dag)
 
 

@@ -21,7 +21,9 @@ from slipstream.store.tables.secrets import Row, setting_keys
 
 
 def as_text(field: str, value: object, indent: int | None = None) -> str:
-    """What is not text becomes JSON. Indented, that can be a thousand times the request's size."""
+    """Returns a string unchanged, and any other value as JSON. The length is checked while encoding, since
+    indented JSON can be a thousand times the request's size.
+    """
     if isinstance(value, str):
         return value
     text = StringIO()
@@ -40,7 +42,7 @@ Verbatim = Annotated[
 
 
 class ExportBody(Model):
-    keys: Several[Name] | None = None  # all of them
+    keys: Several[Name] | None = None  # None means all of them
 
 
 class Settings(Resource[Body, Setting]):

@@ -1,4 +1,4 @@
-"""Variables."""
+"""The routes of variables."""
 
 from typing import Annotated, Any, TypedDict
 

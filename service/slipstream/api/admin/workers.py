@@ -1,4 +1,4 @@
-"""The route that workers call, and the list of them."""
+"""The route that workers call, and the route that lists workers."""
 
 import hmac
 from collections import Counter
@@ -29,9 +29,9 @@ _REQUEST = msgpack.Decoder(remote.FromWorker)
 @routes.post(remote.PATH, None)
 async def serve_worker(request: web.Request, context: Context) -> web.Response:
     """For `slipstream worker` alone. It takes the worker token, and no login."""
-    worker_api, only_attempt = request.app[WORKER_API], _admit(request, context)
+    worker_api, only_attempt = request.app[WORKER_API], _authenticate(request, context)
     try:
-        # An outcome has the limits of its XComs, which its task has kept to.
+        # The body has no size limit here, since the task has already kept to the limits on its XComs.
         asked = _REQUEST.decode(await request.clone(client_max_size=0).read())
     except msgspec.DecodeError as error:
         raise InvalidError("body", f"{error}; is the worker of this server's version?") from None
@@ -52,8 +52,8 @@ async def serve_worker(request: web.Request, context: Context) -> web.Response:
     return web.Response(body=msgpack.encode(answer), content_type=remote.MEDIA_TYPE)
 
 
-def _admit(request: web.Request, context: Context) -> str | None:
-    """Returns the one attempt that the token is for, or None if it is the workers' own."""
+def _authenticate(request: web.Request, context: Context) -> str | None:
+    """Checks the token. Returns the attempt that it is limited to, or None for the shared worker token."""
     given = request.headers.get("Authorization", "").removeprefix("Bearer ")
     token = context.settings.remote.worker_token
     if token and hmac.compare_digest(given.encode(errors="replace"), token.encode(errors="replace")):

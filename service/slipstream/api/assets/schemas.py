@@ -107,7 +107,7 @@ def _using_dag(use: asyncpg.Record) -> ScheduledDag:
 
 
 def _tasks(uses: Sequence[asyncpg.Record], role: str) -> list[AssetTask]:
-    """Each once, though it may name the asset both by URI and by name."""
+    """Lists each task once, though a task may name the asset both by URI and by name."""
     found = {(use["dag_id"], task_id): use for use in uses for task_id in use[role]}
     return [{**_using_dag(use), "task_id": task_id} for (_, task_id), use in found.items()]
 

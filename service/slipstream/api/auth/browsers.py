@@ -1,4 +1,4 @@
-"""What keeps other sites' pages from acting through a user's browser: origins, cookies and headers."""
+"""Protection against cross-site requests through a user's browser: origin checks, cookies and headers."""
 
 from datetime import timedelta
 from urllib.parse import urlsplit
@@ -18,7 +18,7 @@ _HEADERS = {
 
 
 async def add_safe_headers(_: web.Request, response: web.StreamResponse) -> None:
-    """A page or a static file sets its own policy and caching."""
+    """Adds the default security headers. A page or a static file may set its own policy and caching."""
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
 
@@ -37,7 +37,7 @@ def refuse_other_sites(request: web.Request) -> None:
         )
 
 
-def demand_our_page(request: web.Request) -> None:
+def require_same_origin(request: web.Request) -> None:
     if "Origin" not in request.headers and "Sec-Fetch-Site" not in request.headers:
         raise web.HTTPForbidden(
             text="a change made with the session cookie needs an Origin header; programs should use a token"
@@ -60,7 +60,8 @@ def _origin(scheme: str, netloc: str) -> str:
 def set_cookie(
     request: web.Request, response: web.StreamResponse, name: str, value: str, lifetime: timedelta
 ) -> None:
-    # The login page's own address tells best, since a server may also be reached past its proxy.
+    # The login page's origin is the best evidence of HTTPS, since a server may also be reached without its
+    # proxy.
     reached_at = request.headers.get("Origin") or context_of(request).settings.base_url
     response.set_cookie(
         name,

@@ -1,4 +1,4 @@
-"""The check that guards every route: who asks, and whether they may."""
+"""The middleware that authenticates each request and checks the user's role against the route's."""
 
 import base64
 
@@ -42,7 +42,7 @@ async def require_login(request: web.Request, handler: Handler) -> web.StreamRes
         browsers.refuse_other_sites(request)
     route = route_of(request)
     if route and route.path.startswith("/auth/"):
-        request = request.clone(client_max_size=LOGIN_BYTES)  # a stranger's request may wait in a queue
+        request = request.clone(client_max_size=LOGIN_BYTES)  # an anonymous request may wait in a queue
         await request.read()
     if needed := route.role if route else Role.ADMIN:
         if not (login := await identify(request)):
@@ -67,7 +67,7 @@ async def identify(request: web.Request) -> Login | None:
     if not (token := request.cookies.get(SESSION_COOKIE)):
         return None
     if request.method not in ("GET", "HEAD"):
-        browsers.demand_our_page(request)
+        browsers.require_same_origin(request)
     return await _login_of(request, token)
 
 

@@ -6,7 +6,7 @@ import hmac
 import secrets
 
 _SCRYPT = "scrypt$16384$8$1"
-_NO_ACCOUNT = f"{_SCRYPT}$00$00"  # checked all the same, so that timing reveals no user names
+_NO_ACCOUNT = f"{_SCRYPT}$00$00"  # hashed for unknown users too, so that timing reveals no names
 
 
 def _derive(password: str, recipe: str) -> str:

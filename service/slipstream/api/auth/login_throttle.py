@@ -1,7 +1,8 @@
-"""Where passwords are checked, at a pace that defeats guessing and lets no stranger shut a user out.
+"""Checks passwords, with rate limits that stop guessing but do not let an attacker lock a user out.
 
-Failures count against where they came from. Only a source from which a user has never logged in is also
-held back by failures elsewhere, and only such sources share the strangers' queue for hashing.
+Failures count against the source that they came from. A source is familiar if the user has logged in from it
+before. Only unfamiliar sources are also limited by failures elsewhere, and they wait for password hashing in
+a queue that is separate from that of familiar sources.
 """
 
 import asyncio
@@ -34,19 +35,19 @@ log = structlog.get_logger()
 
 LIFETIMES = {TokenKind.LOGIN: timedelta(hours=24), TokenKind.SESSION: timedelta(days=7)}
 BROWSER_COOKIE = "slipstream_browser"
-STRANGE_SOURCES_AT_ONCE = 100
+UNFAMILIAR_SOURCES_AT_ONCE = 100
 WAITING_FOR_EACH_SOURCE = 250
 FAMILIAR_AT_MOST = 10_000
 NO_SUCH_USER = "(no such user)"  # what was typed is not recorded, as it is often a password
 
 
-class Admission(NamedTuple):
+class LoginResult(NamedTuple):
     token: str
     user: User
-    browser_mark: str  # shows later that this browser has known the password
+    browser_mark: str  # a cookie value that later proves that this browser has logged in
 
 
-class _Attempt(NamedTuple):
+class _LoginAttempt(NamedTuple):
     name: str
     address: str
     source: str  # the address, or the browser itself if it has a mark
@@ -55,7 +56,7 @@ class _Attempt(NamedTuple):
 
 @dataclass
 class _Queue:
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     length: int = 0
 
 
@@ -76,40 +77,45 @@ class LoginThrottle:
 
     async def log_in(
         self, request: web.Request, name: str, password: str, kind: TokenKind
-    ) -> Admission | None:
-        async with self._turn(request, name) as attempt:
-            return await self._admit(attempt, password, kind)
+    ) -> LoginResult | None:
+        async with self._serialized(request, name) as attempt:
+            return await self._issue_token(attempt, password, kind)
 
     async def confirm(self, request: web.Request, name: str, password: str) -> str | None:
-        """The stored hash, if it is that of this password."""
-        async with self._turn(request, name) as attempt:
+        """Returns the stored hash if the password matches it, and None otherwise."""
+        async with self._serialized(request, name) as attempt:
             return await self._check(attempt, password)
 
     async def basic_login(self, request: web.Request, name: str, password: str) -> Login | None:
-        """The first request logs in, and the others use its token, which ends when the password changes."""
+        """Handles HTTP Basic login.
+
+        The first request logs in, and later ones reuse its token, which is revoked when the password changes.
+        """
         mac = hmac.digest(self._basic_key, password.encode(), "sha256")
-        # Even a remembered password waits its turn: else a guess that is over the limit would be answered.
-        async with self._turn(request, name) as attempt:
+        # Even a cached password goes through the limits. Otherwise a guess over the limit would be answered.
+        async with self._serialized(request, name) as attempt:
             known, token = self._basic_logins.get(name, (b"", ""))
             if hmac.compare_digest(known, mac) and (login := await self._use(token)):
                 self._remember(attempt)
                 return login
-            if not (admission := await self._admit(attempt, password, TokenKind.LOGIN)):
+            if not (login_result := await self._issue_token(attempt, password, TokenKind.LOGIN)):
                 return None
-            self._basic_logins[name] = (mac, admission.token)
-        return await self._use(admission.token)
+            self._basic_logins[name] = (mac, login_result.token)
+        return await self._use(login_result.token)
 
     async def _use(self, token: str) -> Login | None:
         return await tokens.use_token(self._context.database.api, digest_of(token))
 
-    async def _admit(self, attempt: _Attempt, password: str, kind: TokenKind) -> Admission | None:
+    async def _issue_token(
+        self, attempt: _LoginAttempt, password: str, kind: TokenKind
+    ) -> LoginResult | None:
         if not (stored := await self._check(attempt, password)):
             return None
         pool, token = self._context.database.api, new_token()
         user = await tokens.add_login(pool, digest_of(token), attempt.name, stored, kind, LIFETIMES[kind])
-        return user and Admission(token, user, _browser_mark(stored))
+        return user and LoginResult(token, user, _browser_mark(stored))
 
-    async def _check(self, attempt: _Attempt, password: str) -> str | None:
+    async def _check(self, attempt: _LoginAttempt, password: str) -> str | None:
         stored = await accounts.password_hash(self._context.database.api, attempt.name)
         async with self._hashing[attempt.is_familiar]:
             self._refuse_if_over_limit(attempt)
@@ -122,20 +128,22 @@ class LoginThrottle:
         return None
 
     @contextlib.asynccontextmanager
-    async def _turn(self, request: web.Request, name: str) -> AsyncIterator[_Attempt]:
-        """One at a time from each source, so that each failure counts before the next guess is heard."""
+    async def _serialized(self, request: web.Request, name: str) -> AsyncIterator[_LoginAttempt]:
+        """Serializes the logins of each source, so that each failure is counted before the next guess is
+        checked.
+        """
         attempt = await self._recognise(request, name[: NAME_LENGTH_AT_MOST + 1])
         self._refuse_if_over_limit(attempt)
         queue = self._queues.get(attempt.source) or _Queue()
         is_crowded = (
-            not (queue.length or attempt.is_familiar) and len(self._queues) >= STRANGE_SOURCES_AT_ONCE
+            not (queue.length or attempt.is_familiar) and len(self._queues) >= UNFAMILIAR_SOURCES_AT_ONCE
         )
         if is_crowded or queue.length >= WAITING_FOR_EACH_SOURCE:
             raise _too_many("too many logins at once", 2)
         self._queues[attempt.source] = queue
         queue.length += 1
         try:
-            async with queue.turn:
+            async with queue.lock:
                 self._refuse_if_over_limit(attempt)
                 yield attempt
         finally:
@@ -143,7 +151,7 @@ class LoginThrottle:
             if not queue.length:
                 del self._queues[attempt.source]
 
-    async def _recognise(self, request: web.Request, name: str) -> _Attempt:
+    async def _recognise(self, request: web.Request, name: str) -> _LoginAttempt:
         address = proxies.source_of(request)
         if not self._has_mentioned_proxy and proxies.is_from_untrusted_proxy(request):
             self._has_mentioned_proxy = True
@@ -155,22 +163,22 @@ class LoginThrottle:
         if (mark := request.cookies.get(BROWSER_COOKIE)) and mark.isascii():
             stored = await accounts.password_hash(self._context.database.api, name)
             if stored and hmac.compare_digest(mark, _browser_mark(stored)):
-                return _Attempt(name, address, f"a browser of {name}", is_familiar=True)
-        return _Attempt(name, address, address, (name, address) in self._familiar)
+                return _LoginAttempt(name, address, f"a browser of {name}", is_familiar=True)
+        return _LoginAttempt(name, address, address, (name, address) in self._familiar)
 
-    def _remember(self, attempt: _Attempt) -> None:
+    def _remember(self, attempt: _LoginAttempt) -> None:
         self._familiar[attempt.name, attempt.address] = None
         self._familiar.move_to_end((attempt.name, attempt.address))
         if len(self._familiar) > FAMILIAR_AT_MOST:
             self._familiar.popitem(last=False)
 
-    def _limits(self, attempt: _Attempt) -> list[tuple[TokenBucket, Hashable]]:
+    def _limits(self, attempt: _LoginAttempt) -> list[tuple[TokenBucket, Hashable]]:
         own = (self._for_name_at_source, (attempt.name, attempt.source))
         if attempt.is_familiar:
             return [own]
         return [own, (self._for_source, attempt.source), (self._for_name, attempt.name)]
 
-    def _refuse_if_over_limit(self, attempt: _Attempt) -> None:
+    def _refuse_if_over_limit(self, attempt: _LoginAttempt) -> None:
         now = time.monotonic()
         if wait := max(token_bucket.seconds_to_wait(key, now) for token_bucket, key in self._limits(attempt)):
             raise _too_many("too many failed logins", math.ceil(wait))
@@ -182,11 +190,14 @@ class LoginThrottle:
             await log_changes(self._context.database.api, [about("user", ANONYMOUS, "login_failed", name)])
 
 
-LOGIN_THROTTLE = web.AppKey("gate", LoginThrottle)
+LOGIN_THROTTLE = web.AppKey("login_throttle", LoginThrottle)
 
 
 def _browser_mark(password_hash: str) -> str:
-    """The hash's salt is secret, so this tells nothing of the password."""
+    """Derives the cookie value from the stored hash.
+
+    The salt is secret, so it reveals nothing of the password.
+    """
     return hmac.digest(password_hash.encode(), b"browser", "sha256").hex()
 
 

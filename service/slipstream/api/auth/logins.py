@@ -1,4 +1,4 @@
-"""Logging in and out, and one's own account."""
+"""The routes for logging in and out, and for one's own account."""
 
 from datetime import timedelta
 from typing import TypedDict
@@ -7,7 +7,7 @@ from aiohttp import web
 
 from slipstream.api.auth import browsers, guard
 from slipstream.api.auth.hashing import hash_password
-from slipstream.api.auth.login_throttle import BROWSER_COOKIE, LIFETIMES, LOGIN_THROTTLE, Admission
+from slipstream.api.auth.login_throttle import BROWSER_COOKIE, LIFETIMES, LOGIN_THROTTLE, LoginResult
 from slipstream.api.framework.http import Model, Name, respond
 from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import InvalidError
@@ -39,30 +39,30 @@ def _me(user: User) -> Me:
     return {"username": user.name, "role": user.role}
 
 
-async def _admit(request: web.Request, credentials: Credentials, kind: TokenKind) -> Admission:
-    if admission := await request.app[LOGIN_THROTTLE].log_in(
+async def _authenticate(request: web.Request, credentials: Credentials, kind: TokenKind) -> LoginResult:
+    if login_result := await request.app[LOGIN_THROTTLE].log_in(
         request, credentials.username, credentials.password, kind
     ):
-        return admission
+        return login_result
     raise web.HTTPUnauthorized(text="wrong username or password")
 
 
 @routes.post("/auth/token", None, status=201)
 async def create_login_token(request: web.Request, body: Credentials) -> AccessToken:
     """Exchange a password for a bearer token that lasts 24 hours."""
-    return {"access_token": (await _admit(request, body, TokenKind.LOGIN)).token}
+    return {"access_token": (await _authenticate(request, body, TokenKind.LOGIN)).token}
 
 
 @routes.post("/auth/login", None)
 async def log_in(request: web.Request, body: Credentials) -> Me | web.Response:
     """Log a browser in, by a cookie."""
     browsers.refuse_other_sites(request)
-    admission = await _admit(request, body, TokenKind.SESSION)
-    response = respond(_me(admission.user))
+    login_result = await _authenticate(request, body, TokenKind.SESSION)
+    response = respond(_me(login_result.user))
     browsers.set_cookie(
-        request, response, guard.SESSION_COOKIE, admission.token, LIFETIMES[TokenKind.SESSION]
+        request, response, guard.SESSION_COOKIE, login_result.token, LIFETIMES[TokenKind.SESSION]
     )
-    browsers.set_cookie(request, response, BROWSER_COOKIE, admission.browser_mark, BROWSER_MARK_LIFETIME)
+    browsers.set_cookie(request, response, BROWSER_COOKIE, login_result.browser_mark, BROWSER_MARK_LIFETIME)
     return response
 
 

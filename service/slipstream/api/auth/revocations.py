@@ -1,4 +1,4 @@
-"""Tells long requests that their login has ended. One query serves them all."""
+"""Notifies long-running requests when their login has ended. One query checks all of them."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,8 @@ from slipstream.store.postgres.db import retry_on_outage
 from slipstream.store.tables import tokens
 from slipstream.store.tables.tokens import Login
 
-CHECK_SECONDS = 2  # for expiry, which is no event, and for an event that came before its request waited
+# Polling catches expiry, which has no event, and events that came before a request began to wait.
+CHECK_SECONDS = 2
 
 
 def concerns_logins(events: Sequence[Event]) -> bool:
@@ -24,7 +25,7 @@ class Revocations:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._waiting: dict[asyncio.Event, Login] = {}
-        self._news = asyncio.Event()
+        self._logins_changed = asyncio.Event()
 
     async def wait_for(self, login: Login) -> None:
         ended = asyncio.Event()
@@ -42,13 +43,13 @@ class Revocations:
 
     def _receive(self, events: Sequence[Event]) -> None:
         if concerns_logins(events):
-            self._news.set()
+            self._logins_changed.set()
 
     async def _keep_checking(self) -> NoReturn:
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), CHECK_SECONDS)
-            self._news.clear()
+                await asyncio.wait_for(self._logins_changed.wait(), CHECK_SECONDS)
+            self._logins_changed.clear()
             if self._waiting:
                 await retry_on_outage("check logins", self._check)
 

@@ -1,4 +1,4 @@
-"""How often something may happen for each of many keys, in bounded memory."""
+"""A token-bucket rate limiter for many keys, in bounded memory."""
 
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -9,16 +9,16 @@ class TokenBucket:
 
     def __init__(self, burst: int, refill_seconds: float, keys_at_most: int = 20_000) -> None:
         self._burst, self._refill_seconds, self._keys_at_most = burst, refill_seconds, keys_at_most
-        self._whole_again_at: OrderedDict[Hashable, float] = OrderedDict()
+        self._full_again_at: OrderedDict[Hashable, float] = OrderedDict()
 
     def __len__(self) -> int:
-        return len(self._whole_again_at)
+        return len(self._full_again_at)
 
     def seconds_to_wait(self, key: Hashable, now: float) -> float:
-        owed = self._whole_again_at.get(key, now) - now
+        owed = self._full_again_at.get(key, now) - now
         return max(0, owed - (self._burst - 1) * self._refill_seconds)
 
     def spend(self, key: Hashable, now: float) -> None:
-        self._whole_again_at[key] = max(self._whole_again_at.pop(key, now), now) + self._refill_seconds
+        self._full_again_at[key] = max(self._full_again_at.pop(key, now), now) + self._refill_seconds
         if len(self) > self._keys_at_most:
-            self._whole_again_at.popitem(last=False)
+            self._full_again_at.popitem(last=False)

@@ -1,4 +1,7 @@
-"""Tokens: one's own, and for an admin everybody's. No token can be used to get a stronger one."""
+"""The routes of API tokens: one's own, and for an admin everybody's.
+
+No token can be used to get a stronger one.
+"""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, TypedDict

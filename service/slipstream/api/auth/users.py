@@ -1,4 +1,4 @@
-"""Users."""
+"""The routes of user accounts."""
 
 from datetime import datetime
 from typing import Annotated, TypedDict
@@ -47,7 +47,7 @@ def _shown(row: asyncpg.Record) -> Account:
 
 
 async def _read(db: Db, username: str) -> tuple[Account, object]:
-    """With the state that its ETag stands for."""
+    """Returns the account, and the state from which its ETag is computed."""
     shown = _shown(await accounts.get_account(db, username))
     return shown, (shown["role"], await accounts.password_hash(db, username))
 

@@ -1,4 +1,4 @@
-"""Backfills."""
+"""The routes of backfills."""
 
 from datetime import datetime
 from functools import partial
@@ -140,7 +140,7 @@ class BackfillPlan(Counted):
     backfills: list[PlannedRun]
     left_as_they_are: int
     run_again: int
-    with_own_conf: int  # of those; they keep it, unless the backfill has one
+    with_own_conf: int  # how many of the reruns have a conf; they keep it unless the backfill has one
     newest_code_problem: str | None  # why the backfill would be refused
 
 

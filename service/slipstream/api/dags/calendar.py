@@ -1,4 +1,4 @@
-"""A DAG's runs, missed ticks and planned ticks, day by day."""
+"""The calendar route: a DAG's runs, missed ticks and planned ticks, day by day."""
 
 from bisect import bisect_right
 from datetime import UTC, date, datetime, time, timedelta
@@ -96,7 +96,7 @@ async def get_calendar(
 
 
 async def _last_of_interest(context: Context, dag: Dag) -> datetime:
-    """A little ahead, or the last run of a DAG that has no more planned."""
+    """The default end of the calendar: a week ahead, or the last run if the DAG has no more planned."""
     if dag.next_tick:
         return context.now() + _AHEAD
     newest = await grid.newest_runs(context.database.api, dag.dag_id, list(RunState), 1)

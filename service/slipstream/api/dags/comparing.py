@@ -28,7 +28,7 @@ class _Matcher(SequenceMatcher[str]):
 
 
 def lines_of(text: str) -> list[str]:
-    """As Python numbers them: `splitlines` would also break at a form feed."""
+    """Splits text into lines as Python numbers them. `splitlines` would also break at a form feed."""
     return text.removesuffix("\n").split("\n") if text else []
 
 

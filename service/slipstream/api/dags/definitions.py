@@ -1,4 +1,4 @@
-"""What the DAG files define: tasks, schedules, versions and import errors."""
+"""The routes for what DAG files define: tasks, schedules, versions and import errors."""
 
 import asyncio
 import os
@@ -159,7 +159,7 @@ async def list_versions(
 
 
 async def find_version(context: Context, dag_id: str, number: int | None) -> asyncpg.Record:
-    """With no number, the newest."""
+    """Finds a version of the DAG by its number, or the newest if `number` is None."""
     filters = {"dag_id": dag_id} if number is None else {"dag_id": dag_id, "version_number": number}
     for row in await dag_listings.VERSIONS.rows(context.database.api, filters, ["-version_number"], 1):
         return row

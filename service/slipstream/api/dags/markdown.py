@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NotRequired, TypedDict
 
 from msgspec import Meta
 
-from slipstream.api.dags.render_pool import in_turn
+from slipstream.api.dags.render_pool import run_in_render_pool
 from slipstream.api.framework.http import Model
 from slipstream.api.framework.routing import Routes
 from slipstream.common.roles import Role
@@ -45,7 +45,7 @@ class MarkdownText(Model):
 @routes.post("/api/v2/markdown", Role.VIEWER)
 async def parse_markdown(body: MarkdownText) -> MarkdownTree:
     """CommonMark with tables, as a tree. HTML stays text, images become links, and nothing is stored."""
-    return {"nodes": await in_turn(parse, body.text)}
+    return {"nodes": await run_in_render_pool(parse, body.text)}
 
 
 @cache
@@ -62,7 +62,10 @@ def _dedented(text: str) -> str:
 
 
 def parse(text: str) -> list[MarkdownNode | str]:
-    """What is too intricate to show comes back whole, as one block of code."""
+    """Parses Markdown into nodes.
+
+    Text with too many nodes or too much nesting is returned as one code block.
+    """
     text = _dedented(text.removeprefix("\ufeff").replace("\r\n", "\n"))
     tokens = [inner for token in _parser().parse(text) for inner in token.children or [token]]
     if len(tokens) > MOST_NODES or any(token.level >= DEEPEST - 1 for token in tokens):

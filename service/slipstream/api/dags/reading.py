@@ -1,4 +1,4 @@
-"""A DAG's code and docs, made ready for people to read."""
+"""The routes that show a DAG's source code, with highlighting and diffs, and its tasks' docs."""
 
 import time
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from aiohttp import web
 
 from slipstream.api.dags.comparing import DiffLine, hunks, lines_of
 from slipstream.api.dags.definitions import find_version
-from slipstream.api.dags.render_pool import in_turn
+from slipstream.api.dags.render_pool import run_in_render_pool
 from slipstream.api.dags.schemas import DagName, dag_name
 from slipstream.api.framework import http
 from slipstream.api.framework.paths import DAG
@@ -134,7 +134,7 @@ async def get_highlighted_source(
         "version_number": source["version_number"],
         "file": source["file"],
         "files": source["files"],
-        "lines": await in_turn(highlight, source["content"]),
+        "lines": await run_in_render_pool(highlight, source["content"]),
     }
 
 
@@ -192,7 +192,7 @@ async def compare_sources(
     changed = sorted(_differing(old, new))
     hidden = _differing(programs[0].sources, programs[1].sources).difference(changed)
     texts = {file: (await read(old.get(file)), await read(new.get(file))) for file in changed}
-    files = await in_turn(lambda: list(compare(texts)))
+    files = await run_in_render_pool(lambda: list(compare(texts)))
     return {
         "from_version": from_version,
         "to_version": rows[1]["version_number"],

@@ -1,1 +1,1 @@
-"""Routing, requests and responses, whatever the resource."""
+"""Routing, requests and responses: the code that all routes share."""

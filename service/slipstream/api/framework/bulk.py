@@ -73,7 +73,7 @@ async def apply(
     def edit(entries: dict[str, Entry]) -> None:
         for action, named in zip(bulk.actions, keys, strict=True):
             result = results[type(action)]
-            if error := _obstacle(resource.kind, action, named, entries):
+            if error := _existence_error(resource.kind, action, named, entries):
                 result["errors"].append(error)
             else:
                 result["success"] += _act(resource, context, action, named, entries)
@@ -88,7 +88,7 @@ async def apply(
     return {"create": results.get(Create), "update": results.get(Update), "delete": results.get(Delete)}
 
 
-def _obstacle(
+def _existence_error(
     kind: str,
     action: Create[Body] | Update[Body] | Delete[Body],
     keys: Sequence[str],
@@ -101,10 +101,10 @@ def _obstacle(
         policy, problem, status = action.action_on_existence, "exist already", 409
     else:
         policy, problem, status = action.action_on_non_existence, "do not exist", 404
-    in_the_way = [key for key in keys if (key in entries) == isinstance(action, Create)]
-    if policy != "fail" or not in_the_way:
+    offending = [key for key in keys if (key in entries) == isinstance(action, Create)]
+    if policy != "fail" or not offending:
         return None
-    names = listed([*map(repr, in_the_way)], at_most=_NAMED_IN_AN_ERROR)
+    names = listed([*map(repr, offending)], at_most=_NAMED_IN_AN_ERROR)
     return {"error": f"these {kind}s {problem}: {names}", "status_code": status}
 
 

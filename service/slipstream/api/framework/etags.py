@@ -11,14 +11,17 @@ _ANY = "*"
 
 
 class ETag:
-    """A handler's access to both headers. A `state` is all that people can edit of one thing, unmasked."""
+    """A handler's access to both headers.
+
+    A `state` argument is all the editable content of one resource, unmasked.
+    """
 
     def __init__(self, request: web.Request | None) -> None:
         self._request = request
         self.announced: str | None = None
 
     @property
-    def is_demanded(self) -> bool:
+    def has_if_match(self) -> bool:
         return self._request is not None and self._request.headers.get(hdrs.IF_MATCH, _ANY) != _ANY
 
     def announce(self, state: object) -> None:
@@ -26,8 +29,12 @@ class ETag:
             self.announced = _tag(self._request, state)
 
     def require(self, what: str, state: object) -> None:
-        """Call it under the lock of the write. A weak tag counts, since proxies that compress weaken tags."""
-        if self._request is None or not self.is_demanded:
+        """Raises 412 unless If-Match matches the state.
+
+        Call it while holding the write's lock. A weak tag is accepted, since proxies that compress responses
+        weaken tags.
+        """
+        if self._request is None or not self.has_if_match:
             return
         if _tag(self._request, state) not in (tag.value for tag in self._request.if_match or ()):
             raise web.HTTPPreconditionFailed(
@@ -35,7 +42,7 @@ class ETag:
             )
 
 
-UNCONDITIONAL = ETag(None)  # for a handler that another one calls
+UNCONDITIONAL = ETag(None)  # used when one handler calls another
 
 
 def _tag(request: web.Request, state: object) -> str:

@@ -32,7 +32,8 @@ _QUICK_BYTES = 1 << 16
 WITHOUT_NUL = r"^[^\x00]*$"
 Name = Annotated[str, Meta(max_length=1000, pattern=WITHOUT_NUL)]
 Note = Annotated[str, Meta(max_length=limits.NOTE_LENGTH, pattern=WITHOUT_NUL)]
-Several = Annotated[list[T], Meta(max_length=limits.LIST_LENGTH)]  # the event loop goes through them
+# Bounded, since the event loop iterates over it.
+Several = Annotated[list[T], Meta(max_length=limits.LIST_LENGTH)]
 UpdateMask = list[str] | None
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Int64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -77,7 +78,7 @@ def context_of(request: web.Request) -> Context:
 
 
 def follow_events(app: web.Application, receive: Callable[[Sequence[Event]], None]) -> None:
-    """For as long as the application runs."""
+    """Subscribes `receive` to the event feed for as long as the application runs."""
 
     async def subscribed(_: web.Application) -> AsyncIterator[None]:
         with app[CONTEXT].feed.subscribed(receive):
@@ -86,8 +87,8 @@ def follow_events(app: web.Application, receive: Callable[[Sequence[Event]], Non
     app.cleanup_ctx.append(subscribed)
 
 
-def _plainly(problem: str) -> str:
-    """msgspec's message, without its notation."""
+def _without_notation(problem: str) -> str:
+    """Rewrites msgspec's error message, replacing its type notation with words."""
     for notation, words in _NOTATION.items():
         problem = problem.replace(notation, words)
     return problem[0].lower() + problem[1:]
@@ -97,7 +98,7 @@ def _invalid(error: msgspec.ValidationError, whole: str) -> InvalidError:
     problem, _, path = str(error).partition(" - at `$")
     named = re.search(r"field `(.*)`", problem)
     field = ".".join(filter(None, [path.strip("`."), named and named[1]]))
-    return InvalidError(field or whole, _plainly(problem))
+    return InvalidError(field or whole, _without_notation(problem))
 
 
 async def read_body(request: web.Request, model: type[T]) -> T:
@@ -122,12 +123,12 @@ def convert(name: str, value: object, kind: Any) -> Any:
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise InvalidError(name, _plainly(str(error).partition(" - at `$")[0])) from None
+        raise InvalidError(name, _without_notation(str(error).partition(" - at `$")[0])) from None
 
 
 @cache
 def as_read(kind: Any) -> Any:
-    """A parameter's type as a request has it: never null, and no number beyond what Postgres holds."""
+    """The type with which a request parameter is read: never None, and with integers that fit in Postgres."""
     if get_origin(kind) in (Union, UnionType):
         kind = reduce(operator.or_, (choice for choice in get_args(kind) if choice is not NoneType))
     return {int: Int32, list[int]: list[Int32]}.get(kind, kind)
@@ -148,8 +149,8 @@ def read_date(field: str, text: str, zone: str, *, end: bool = False) -> datetim
         raise InvalidError(field, str(error)) from None
 
 
-async def in_proportion(size: int, work: Callable[[], T]) -> T:
-    """Does work on so many bytes of JSON: in a thread, if that could hold up the event loop."""
+async def in_thread_if_large(size: int, work: Callable[[], T]) -> T:
+    """Runs `work` on `size` bytes of JSON: in a thread if it is large enough to block the event loop."""
     return work() if size <= _QUICK_BYTES else await asyncio.to_thread(work)
 
 
@@ -161,12 +162,12 @@ async def read_conf(field: str, raw: Raw) -> str | None:
         raise InvalidError(field, str(error)) from None
     if text == "null":
         return None
-    await in_proportion(len(text), partial(conf.check_text, field, text))
+    await in_thread_if_large(len(text), partial(conf.check_text, field, text))
     return text
 
 
 def fields_to_apply(body: Struct, update_mask: UpdateMask) -> set[str]:
-    """Those of a PATCH that were sent, and are in its mask if it has one."""
+    """The fields that a PATCH sent, limited to those in its update mask if it has one."""
     given = {name for name in body.__struct_fields__ if getattr(body, name) is not msgspec.UNSET}
     mask = {name for names in update_mask or () for name in names.split(",")}
     if unknown := mask.difference(body.__struct_fields__):

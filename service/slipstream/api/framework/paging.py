@@ -1,4 +1,4 @@
-"""The part of a list that a request asks for."""
+"""Pagination of lists, by offset or by cursor."""
 
 import base64
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ class Counted(TypedDict):
     total_entries: int
 
 
-class Framed(TypedDict):
+class Paginated(TypedDict):
     """With a cursor there is no total, and `next_cursor` is null only on the last page."""
 
     total_entries: int | None
@@ -40,7 +40,7 @@ class Rows(NamedTuple):
     total: int
 
 
-class _Place(Struct, array_like=True):
+class _CursorPosition(Struct, array_like=True):
     order_by: list[str]
     backwards: bool
     values: tuple[object, ...]
@@ -75,8 +75,8 @@ class Page:
         rows, total = await self.read()
         return [shape(row) for row in rows], total
 
-    async def read_framed(self) -> tuple[list[asyncpg.Record], Framed]:
-        """For listings that have cursors."""
+    async def read_paginated(self) -> tuple[list[asyncpg.Record], Paginated]:
+        """Reads the page and its pagination fields, for listings that support cursors."""
         if self.cursor is None:
             rows, total = await self.read()
             return rows, {"total_entries": total, "next_cursor": None, "previous_cursor": None}
@@ -84,9 +84,9 @@ class Page:
             raise InvalidError("cursor", "it takes a limit above 0, and no offset")
         order = list(self.order_by)
         try:
-            start = _Place(order, False, ())
+            start = _CursorPosition(order, False, ())
             if self.cursor:
-                start = msgspec.msgpack.decode(base64.urlsafe_b64decode(self.cursor), type=_Place)
+                start = msgspec.msgpack.decode(base64.urlsafe_b64decode(self.cursor), type=_CursorPosition)
             if start.order_by != order:
                 raise InvalidError("cursor", "it was given for another order_by")
             rows = await self.listing.rows_after(
@@ -97,7 +97,7 @@ class Page:
         rows, more = rows[: self.limit], len(rows) > self.limit
 
         def beside(row: int, *, backwards: bool) -> str | None:
-            return _Place(order, backwards, self.listing.place_of(rows[row], order)).as_cursor()
+            return _CursorPosition(order, backwards, self.listing.place_of(rows[row], order)).as_cursor()
 
         onward = beside(-1, backwards=start.backwards) if more else None
         back = beside(0, backwards=not start.backwards) if rows and start.values else None
@@ -108,5 +108,5 @@ class Page:
 
 @cache
 def paging_parameters(*, has_cursors: bool) -> dict[str, Any]:
-    plain = {"limit": Limit, "offset": Int64, "order_by": list[str]}
-    return plain | {"cursor": _Cursor} if has_cursors else plain
+    by_offset = {"limit": Limit, "offset": Int64, "order_by": list[str]}
+    return by_offset | {"cursor": _Cursor} if has_cursors else by_offset

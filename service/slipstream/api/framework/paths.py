@@ -35,7 +35,7 @@ class InstancePath(RunPath):
 
 
 async def check_exists(context: Context, dag_id: str, run_id: str = ALL) -> None:
-    """Of the ids in a list's path."""
+    """Raises NotFoundError unless the DAG and the run in a list's path exist. `~` matches all."""
     if ALL not in (dag_id, run_id):
         await find_run(context.database.api, dag_id, run_id)
     elif dag_id != ALL:
@@ -43,7 +43,7 @@ async def check_exists(context: Context, dag_id: str, run_id: str = ALL) -> None
 
 
 async def find_instance(context: Context, path: InstancePath, *, any_index: bool = False) -> asyncpg.Record:
-    """A row of `listings.INSTANCES`."""
+    """Finds the task instance that the path names, as a row of `listings.INSTANCES`."""
     pool, filters = context.database.api, path.filters | {"map_index": [path.map_index]}
     if any_index:
         del filters["map_index"]

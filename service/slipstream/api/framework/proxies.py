@@ -1,4 +1,4 @@
-"""Where a request really comes from and how it reached us, when a proxy may stand between."""
+"""Finds a request's real client address, host and scheme when it may have come through a proxy."""
 
 import re
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
@@ -17,14 +17,14 @@ def prefix_of(settings: Settings) -> str:
 
 
 def link(request: web.Request, path: str) -> str:
-    """What to put in a redirect or a page, for one of our paths."""
+    """Adds the base URL's prefix to one of our paths, for use in a redirect or a page."""
     return prefix_of(context_of(request).settings) + path
 
 
 def source_of(request: web.Request) -> str:
     """The client's address, or for IPv6 its network."""
     address = _address(request.remote or "")
-    # Each proxy adds its peer at the end. What stands before the last trusted one's entry is hearsay.
+    # Each proxy appends its peer's address. Entries before that of the last trusted proxy may be forged.
     hops = ",".join(request.headers.getall("X-Forwarded-For", ())).split(",")
     while hops and _is_trusted(request, address) and (earlier := _address(hops.pop())):
         address = earlier

@@ -48,8 +48,8 @@ class Route(web.AbstractRouteDef):
     path: str
     role: Role | None  # None: it needs no login
     function: Callable[..., Awaitable[object]]
-    status: int  # of a success
-    media: Sequence[str]  # what it may answer in besides JSON
+    status: int  # the HTTP status of a successful response
+    media: Sequence[str]  # the media types that it may answer with, besides JSON
 
     def register(self, router: web.UrlDispatcher) -> list[web.AbstractRoute]:
         return web.route(self.method, self.path, self.handle).register(router)
@@ -73,7 +73,7 @@ class Route(web.AbstractRouteDef):
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        """Those of the path and of the query."""
+        """The route's path and query parameters, by name."""
         found = {name: Parameter(str) for name in VARIABLE.findall(self.path)}
         if listing := self.listing:
             kinds = {name: offered.type for name, offered in listing.filters.items()}
@@ -95,7 +95,7 @@ class Route(web.AbstractRouteDef):
     async def handle(self, request: web.Request) -> web.StreamResponse:
         given, arguments = self._read_parameters(request), dict[str, object]()
         etag = ETag(request)
-        if self.method != "GET" and etag.is_demanded and not self.is_conditional:
+        if self.method != "GET" and etag.has_if_match and not self.is_conditional:
             raise web.HTTPPreconditionFailed(text="this route cannot check If-Match, so nothing was done")
         for name in self._signature:
             if name in _SUPPLIED:
@@ -128,7 +128,7 @@ class Route(web.AbstractRouteDef):
             if name in known:
                 if name not in given:
                     given[name] = http.read_parameter(name, request.query.getall(name), known[name].type)
-            elif self.role:  # probes and pages may have anything appended
+            elif self.role:  # routes without a login, such as probes and pages, ignore unknown parameters
                 offered = [name for name in known if name not in path]
                 advice = did_you_mean(name, offered) or f"; there are {', '.join(offered) or 'none'}"
                 raise InvalidError(name, f"no such parameter{advice}")

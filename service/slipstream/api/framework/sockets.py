@@ -1,4 +1,4 @@
-"""Answers that go on for as long as the client stays: over a websocket, or as lines of JSON."""
+"""Streaming responses that last as long as the client stays: over a websocket, or as lines of JSON."""
 
 import asyncio
 import contextlib
@@ -17,50 +17,53 @@ from slipstream.api.framework.http import LINES
 CLIENTS_AT_MOST = 2_000
 PING_SECONDS = 30
 SEND_SECONDS = 30
-GOODBYE_SECONDS = 1
+CLOSE_SECONDS = 1
 
 KeepAlive = Annotated[
     int, Meta(ge=1, le=300, description="Send a `keepalive` at once, and after this many silent seconds.")
 ]
 
 
-class Ending(NamedTuple):
+class CloseStatus(NamedTuple):
     code: int
     reason: str = ""
 
 
-_DONE = Ending(WSCloseCode.OK)
-_LOST = Ending(WSCloseCode.ABNORMAL_CLOSURE)
-_STOPPING = Ending(WSCloseCode.GOING_AWAY, "the server is stopping")
-_REVOKED = Ending(4401, "the login has ended")
+_DONE = CloseStatus(WSCloseCode.OK)
+_LOST = CloseStatus(WSCloseCode.ABNORMAL_CLOSURE)
+_STOPPING = CloseStatus(WSCloseCode.GOING_AWAY, "the server is stopping")
+_REVOKED = CloseStatus(4401, "the login has ended")
 
 
 class GoneError(Exception):
     """What the client is to get next is no longer stored."""
 
 
-class Pulse:
-    """When a client is owed a keep-alive: at the start, and after each silence. With no period, never."""
+class KeepAliveTimer:
+    """Tracks when a keep-alive is due: at the start, and after each `period` of silence.
+
+    With no period, none is ever due.
+    """
 
     def __init__(self, period: int | None) -> None:
         self._period, self._due = period, 0.0
-        self._alarm: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     def is_due(self) -> bool:
         return self._period is not None and self._due <= time.monotonic()
 
-    def put_off(self) -> None:
+    def reset(self) -> None:
         self._due = time.monotonic() + (self._period or 0)
 
     async def wait(self, woken: asyncio.Event) -> None:
-        """Until it is set or a keep-alive may be due. One timer lasts through many waits."""
-        if self._period and not self._alarm:
+        """Waits until `woken` is set or a keep-alive may be due. One timer is reused across many waits."""
+        if self._period and not self._timer:
             left = max(self._due - time.monotonic(), 0.01)
-            self._alarm = asyncio.get_running_loop().call_later(left, self._ring, woken)
+            self._timer = asyncio.get_running_loop().call_later(left, self._on_timer, woken)
         await woken.wait()
 
-    def _ring(self, woken: asyncio.Event) -> None:
-        self._alarm = None
+    def _on_timer(self, woken: asyncio.Event) -> None:
+        self._timer = None
         woken.set()
 
 
@@ -69,7 +72,7 @@ class Clients:
         self.count = 0
         self.dropped = 0
         self.stopping = asyncio.Event()
-        # Each takes a file descriptor, and the scheduler needs some too.
+        # Each client takes a file descriptor, and the scheduler needs some too.
         self.at_most = min(CLIENTS_AT_MOST, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4)
 
     @contextlib.contextmanager
@@ -91,10 +94,10 @@ CLIENTS = web.AppKey("clients", Clients)
 def set_up(app: web.Application) -> None:
     clients = app[CLIENTS] = Clients()
 
-    async def say_goodbye(_: web.Application) -> None:
+    async def stop_clients(_: web.Application) -> None:
         clients.stopping.set()
 
-    app.on_shutdown.append(say_goodbye)
+    app.on_shutdown.append(stop_clients)
 
 
 def is_websocket(request: web.Request) -> bool:
@@ -124,19 +127,19 @@ async def serve_websocket(request: web.Request, frames: AsyncGenerator[bytes]) -
             if not socket.closed:
                 await writer.write(chunk)
 
-        async def listen() -> Ending:
+        async def listen() -> CloseStatus:
             async for _ in socket:  # reading answers pings, and notices the close
                 pass
             return _LOST
 
-        ending = Ending(WSCloseCode.INTERNAL_ERROR)
+        status = CloseStatus(WSCloseCode.INTERNAL_ERROR)
         try:
-            ending = await _first_ending(request, _Sender(frames, write), listen())
+            status = await _first_close_status(request, _Sender(frames, write), listen())
         finally:
-            if ending is not _LOST:
+            if status is not _LOST:
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(SEND_SECONDS if ending is _DONE else GOODBYE_SECONDS):
-                        await socket.close(code=ending.code, message=ending.reason.encode())
+                    async with asyncio.timeout(SEND_SECONDS if status is _DONE else CLOSE_SECONDS):
+                        await socket.close(code=status.code, message=status.reason.encode())
             if transport and transport.get_write_buffer_size():
                 transport.abort()  # closing would wait for a reader that may never come
     return socket
@@ -148,9 +151,9 @@ async def serve_lines(request: web.Request, lines: AsyncGenerator[bytes]) -> web
         response = web.StreamResponse(headers={"Content-Type": LINES, "X-Accel-Buffering": "no"})
         await response.prepare(request)
         if request.method != "HEAD":
-            ending = await _first_ending(request, _Sender(lines, response.write))
-            if ending is not _DONE and request.transport:
-                request.transport.abort()  # so that the answer does not look whole
+            status = await _first_close_status(request, _Sender(lines, response.write))
+            if status is not _DONE and request.transport:
+                request.transport.abort()  # so that the response does not look complete
     return response
 
 
@@ -159,7 +162,7 @@ class _Sender:
         self._chunks, self._write = chunks, write
         self._writing_since: float | None = None
 
-    async def send(self) -> Ending:
+    async def send(self) -> CloseStatus:
         async with contextlib.aclosing(self._chunks):
             try:
                 async for chunk in self._chunks:
@@ -169,11 +172,14 @@ class _Sender:
             except ConnectionError:
                 return _LOST
             except GoneError as error:
-                return Ending(4410, str(error))
+                return CloseStatus(4410, str(error))
         return _DONE
 
     async def until_stuck(self) -> None:
-        """A timeout around each write would cost more than the write."""
+        """Returns once a write has been blocked too long.
+
+        A timeout around each write would cost more than the write.
+        """
         while True:
             waited = time.monotonic() - self._writing_since if self._writing_since else 0
             if waited >= SEND_SECONDS:
@@ -181,19 +187,19 @@ class _Sender:
             await asyncio.sleep(SEND_SECONDS - waited)
 
 
-async def _first_ending(
-    request: web.Request, sender: _Sender, *others: Coroutine[None, None, Ending]
-) -> Ending:
-    async def stuck() -> Ending:
+async def _first_close_status(
+    request: web.Request, sender: _Sender, *others: Coroutine[None, None, CloseStatus]
+) -> CloseStatus:
+    async def stuck() -> CloseStatus:
         await sender.until_stuck()
         request.app[CLIENTS].dropped += 1
         return _LOST
 
-    async def revoked() -> Ending:
+    async def revoked() -> CloseStatus:
         await guard.until_revoked(request)
         return _REVOKED
 
-    async def stopping() -> Ending:
+    async def stopping() -> CloseStatus:
         await request.app[CLIENTS].stopping.wait()
         return _STOPPING
 

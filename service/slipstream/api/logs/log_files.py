@@ -46,7 +46,10 @@ class Piece(NamedTuple):
 
 
 class Log:
-    """As it was when it was opened. An offset inside a line stands for the start of the next."""
+    """A log file at the size that it had when opened.
+
+    An offset inside a line means the start of the next line.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -93,7 +96,7 @@ class Log:
 
 @contextlib.contextmanager
 def opened(path: Path | None) -> Iterator[Log]:
-    """A try that has printed nothing has no file."""
+    """Opens a log. A try that has printed nothing has no file, and reads as empty."""
     file: BinaryIO = io.BytesIO()
     if path:
         with contextlib.suppress(FileNotFoundError):

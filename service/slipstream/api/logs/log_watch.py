@@ -1,4 +1,4 @@
-"""Wakes those who follow a log: when its file grows, and when something happens to its task."""
+"""Wakes the clients that follow a log when its file grows or its task instance changes."""
 
 import asyncio
 import contextlib
@@ -11,8 +11,8 @@ import watchfiles
 
 from slipstream.protocol.events import Event
 
-LOOK_SECONDS = 2  # file events are a hint: a volume that another host writes to gives none
-GATHER_MS = 50
+POLL_SECONDS = 2  # polling is needed too: a volume that another host writes to gives no file events
+DEBOUNCE_MS = 50
 
 
 @dataclass(eq=False)
@@ -35,7 +35,7 @@ class Follower:
 
 
 class LogWatch:
-    """One watch for each day's folder, for as long as somebody follows a log in it."""
+    """Keeps one file watch for each day's log folder, for as long as a client follows a log in it."""
 
     def __init__(self) -> None:
         self._by_dag: dict[str, set[Follower]] = defaultdict(set)
@@ -66,7 +66,7 @@ class LogWatch:
         self._by_folder[folder].add(follower)
         if folder not in self._watches:
             followers = self._by_folder[folder]
-            parts = (self._watch(folder, followers), self._look_now_and_then(followers))
+            parts = (self._watch(folder, followers), self._poll(followers))
             self._watches[folder] = [*map(asyncio.create_task, parts)]
 
     def _leave(self, follower: Follower, folder: Path) -> None:
@@ -79,26 +79,26 @@ class LogWatch:
     async def _watch(self, folder: Path, followers: set[Follower]) -> None:
         while True:
             with contextlib.suppress(OSError, RuntimeError):  # the system may have no watches left
-                # Otherwise it would come only with the day's first line.
+                # The folder would otherwise be created only with the day's first log line.
                 await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
-                _wake(followers)  # they run once the watch has begun, and find what came before
+                _wake(followers)  # they run once the watch has begun, and read any earlier lines
                 changes = watchfiles.awatch(
                     folder,
                     watch_filter=None,
                     recursive=False,
-                    debounce=GATHER_MS,
-                    step=GATHER_MS // 2,
+                    debounce=DEBOUNCE_MS,
+                    step=DEBOUNCE_MS // 2,
                     rust_timeout=500,  # a stop of the server waits this long
                 )
                 async with contextlib.aclosing(changes):
                     async for changed in changes:
                         names = {name.rpartition("/")[2] for _, name in changed}
                         _wake(each for each in followers if each.path and each.path.name in names)
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
 
-    async def _look_now_and_then(self, followers: set[Follower]) -> None:
+    async def _poll(self, followers: set[Follower]) -> None:
         while True:
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             _wake(followers)
 
 

@@ -43,14 +43,14 @@ LOG = INSTANCE + "/logs/{try_number}"
 RANGE_BYTES_AT_MOST = 1 << 20
 SEARCH_SECONDS = 2
 SEARCHES_AT_ONCE = 2
-PLAIN_KEEPALIVE = 15
+HTTP_KEEPALIVE_SECONDS = 15
 
 WATCH = web.AppKey("log_watch", LogWatch)
-SEARCH_TURN = web.AppKey("search_turn", asyncio.Semaphore)
+SEARCH_SLOTS = web.AppKey("search_slots", asyncio.Semaphore)
 
 
 def set_up(app: web.Application) -> None:
-    app[WATCH], app[SEARCH_TURN] = LogWatch(), asyncio.Semaphore(SEARCHES_AT_ONCE)
+    app[WATCH], app[SEARCH_SLOTS] = LogWatch(), asyncio.Semaphore(SEARCHES_AT_ONCE)
     follow_events(app, app[WATCH].receive)
 
 
@@ -64,7 +64,7 @@ class WhichTry(Model):
 
 class Try(NamedTuple):
     path: Path | None  # None if it has had no process
-    is_over: bool  # or is never to be made
+    is_over: bool  # also true for a try that will never be made
     state: str | None
     tries_made: int
 
@@ -72,7 +72,7 @@ class Try(NamedTuple):
 async def _look_up(context: Context, which: WhichTry) -> Try:
     db, number = context.database.api, which.try_number
     ids = InstancePath(which.dag_id, which.dag_run_id, which.task_id, which.map_index)
-    # The instance first: were it read second, it might count a try that has just begun.
+    # The instance is read first. If it were read second, it might count a try that has just begun.
     instance = await find_instance(context, ids)
     made, state = instance["try_number"], instance["state"]
     for row in await listings.TRIES.rows(db, ids.filters | {"try_number": number}):
@@ -216,7 +216,7 @@ async def search_log(
             )
         return {"matches": matches, "next_offset": next_offset, "size": log.size}
 
-    async with request.app[SEARCH_TURN]:  # the threads are the scheduler's too
+    async with request.app[SEARCH_SLOTS]:  # the scheduler shares the thread pool
         return await asyncio.to_thread(search)
 
 
@@ -251,9 +251,9 @@ async def follow_log(
     start = await asyncio.to_thread(_start, found.path, offset, tail_bytes)
     tail = partial(_tail, context, request.app[WATCH], which, start)
     if sockets.is_websocket(request):
-        return await sockets.serve_websocket(request, tail(sockets.Pulse(keepalive), sockets.frame))
-    pulse = sockets.Pulse(keepalive or PLAIN_KEEPALIVE)
-    return await sockets.serve_lines(request, tail(pulse, lambda message: message + b"\n"))
+        return await sockets.serve_websocket(request, tail(sockets.KeepAliveTimer(keepalive), sockets.frame))
+    timer = sockets.KeepAliveTimer(keepalive or HTTP_KEEPALIVE_SECONDS)
+    return await sockets.serve_lines(request, tail(timer, lambda message: message + b"\n"))
 
 
 def _start(path: Path | None, offset: int, tail_bytes: int | None) -> int:
@@ -275,17 +275,17 @@ async def _tail(
     watch: LogWatch,
     which: WhichTry,
     position: int,
-    pulse: sockets.Pulse,
+    timer: sockets.KeepAliveTimer,
     wrap: Callable[[bytes], bytes],
 ) -> AsyncGenerator[bytes]:
     follower = Follower(which.dag_id, which.dag_run_id, which.task_id, which.map_index)
     with watch.waking(follower):
         while True:
             follower.woken.clear()
-            if pulse.is_due():
+            if timer.is_due():
                 yield wrap(dump({"type": "keepalive"}))
-                pulse.put_off()
-            if follower.task_changed:  # before the file is read, so that the last lines are in it
+                timer.reset()
+            if follower.task_changed:  # checked before the file is read, so that the last lines are in it
                 follower.task_changed = False
                 try:
                     found = await retry_on_outage("follow a log", partial(_look_up, context, which))
@@ -296,11 +296,11 @@ async def _tail(
             while found.path and (more := await asyncio.to_thread(_next_lines, found.path, position)):
                 message, position = more
                 yield wrap(message)
-                pulse.put_off()
+                timer.reset()
             if found.is_over:
                 yield wrap(dump({"type": "end", "state": found.state}))
                 return
-            await pulse.wait(follower.woken)
+            await timer.wait(follower.woken)
 
 
 def redirect_to_log(request: web.Request, which: WhichTry) -> web.Response:

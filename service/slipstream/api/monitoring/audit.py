@@ -7,7 +7,7 @@ import asyncpg
 import msgspec
 
 from slipstream.api.framework.http import Int64, dump
-from slipstream.api.framework.paging import Framed, Page
+from slipstream.api.framework.paging import Page, Paginated
 from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import NotFoundError
 from slipstream.common.roles import Role
@@ -56,14 +56,14 @@ def _show(row: asyncpg.Record) -> EventLog:
     }
 
 
-class EventLogList(Framed):
+class EventLogList(Paginated):
     event_logs: list[EventLog]
 
 
 @routes.get("/api/v2/eventLogs", Role.ADMIN)
 async def list_event_logs(page: Annotated[Page, EVENTS]) -> EventLogList:
     """`by_people` leaves out what the scheduler did."""
-    rows, frame = await page.read_framed()
+    rows, frame = await page.read_paginated()
     return {"event_logs": [_show(row) for row in rows], **frame}
 
 

@@ -51,7 +51,7 @@ class Message:
         return sockets.frame(dump(fields))
 
 
-class Interest(NamedTuple):
+class EventFilter(NamedTuple):
     types: frozenset[str]
     states: frozenset[str]
     dag_id: str | None
@@ -73,20 +73,21 @@ class Batch(NamedTuple):
     last_id: int
 
     @classmethod
-    def of(cls, messages: Sequence[Message], interest: Interest) -> "Batch":
-        frames = b"".join(message.frame for message in messages if interest.covers(message.event))
+    def of(cls, messages: Sequence[Message], event_filter: EventFilter) -> "Batch":
+        frames = b"".join(message.frame for message in messages if event_filter.covers(message.event))
         return cls(frames, messages[-1].event.id)
 
 
-class Hub:
+class EventHub:
     def __init__(self, context: Context, health_stream: HealthStream) -> None:
         self._context, self._health_stream = context, health_stream
         self._recent: deque[Message] = deque(maxlen=RECENT)
         self._clients: set[asyncio.Event] = set()
-        # For the clients that keep up, most of which want the same as some other.
+        # The newest batch is cached by filter, since most clients that keep up have the same filter as
+        # another.
         self._newest: Sequence[Message] = ()
-        self._newest_for: dict[Interest, Batch] = {}
-        self._catching_up = asyncio.Lock()  # a crowd that resumes takes one connection, not all
+        self._newest_for: dict[EventFilter, Batch] = {}
+        self._catching_up = asyncio.Lock()  # so that many resuming clients use only one database connection
 
     def _messages(self, logged: Sequence[Event]) -> list[Message]:
         return [Message(event, self._context.secrets.mask) for event in logged]
@@ -98,7 +99,7 @@ class Hub:
             woken.set()
 
     async def frames(
-        self, interest: Interest, position: int, pulse: sockets.Pulse, *, with_health: bool
+        self, event_filter: EventFilter, position: int, timer: sockets.KeepAliveTimer, *, with_health: bool
     ) -> AsyncGenerator[bytes]:
         woken, health = asyncio.Event(), None
         with contextlib.ExitStack() as leaving:
@@ -107,45 +108,48 @@ class Hub:
             if with_health:
                 leaving.enter_context(self._health_stream.waking(woken))
             while True:
-                if pulse.is_due():
+                if timer.is_due():
                     yield sockets.frame(dump({"type": "keepalive", "id": position}))
-                    pulse.put_off()
+                    timer.reset()
                 if with_health and (latest := self._health_stream.frame) and latest is not health:
                     yield (health := latest)
                 if self._context.feed.position <= position:
                     woken.clear()
-                    await pulse.wait(woken)
+                    await timer.wait(woken)
                     continue
-                frames, position = await self._after(position, interest)
+                frames, position = await self._after(position, event_filter)
                 if frames:
                     yield frames
-                    pulse.put_off()
+                    timer.reset()
                 if self._context.feed.position > position:
-                    await asyncio.sleep(0)  # others get a turn
+                    await asyncio.sleep(0)  # lets other clients run
 
-    async def _after(self, position: int, interest: Interest) -> Batch:
-        """There must be a later event. Ids have no gaps, so a count gives a place."""
+    async def _after(self, position: int, event_filter: EventFilter) -> Batch:
+        """The next batch after `position`, where a later event must exist.
+
+        Event ids have no gaps, so the difference of two ids is an index into the recent events.
+        """
         behind = self._context.feed.position - position
         if behind == len(self._newest):
-            if interest not in self._newest_for:
-                self._newest_for[interest] = Batch.of(self._newest, interest)
-            return self._newest_for[interest]
+            if event_filter not in self._newest_for:
+                self._newest_for[event_filter] = Batch.of(self._newest, event_filter)
+            return self._newest_for[event_filter]
         if behind <= len(self._recent):
             start = len(self._recent) - behind
-            return Batch.of([*islice(self._recent, start, start + events.PAGE)], interest)
+            return Batch.of([*islice(self._recent, start, start + events.PAGE)], event_filter)
         async with self._catching_up:
             pool = self._context.database.api
             stored = await retry_on_outage("send events", lambda: events.events_after(pool, position))
         if not stored or stored[-1].id != position + len(stored):
             raise sockets.GoneError(_no_longer_kept(position))
-        return Batch.of(self._messages(stored), interest)
+        return Batch.of(self._messages(stored), event_filter)
 
 
-HUB = web.AppKey("hub", Hub)
+HUB = web.AppKey("hub", EventHub)
 
 
 def set_up(app: web.Application) -> None:
-    hub = app[HUB] = Hub(app[CONTEXT], HealthStream(app))
+    hub = app[HUB] = EventHub(app[CONTEXT], HealthStream(app))
     follow_events(app, hub.receive)
 
 
@@ -179,7 +183,7 @@ async def stream_events(
     if position < newest and not await events.has_event(context.database.api, position + 1):
         raise web.HTTPGone(text=_no_longer_kept(position))
     ids = (None if name in ("", ALL) else name for name in (wanted.dag_id, wanted.run_id, wanted.task_id))
-    interest = Interest(frozenset(wanted.type or PUBLIC_TYPES), frozenset(wanted.state), *ids)
-    pulse = sockets.Pulse(wanted.keepalive)
-    frames = request.app[HUB].frames(interest, position, pulse, with_health=wanted.health)
+    event_filter = EventFilter(frozenset(wanted.type or PUBLIC_TYPES), frozenset(wanted.state), *ids)
+    timer = sockets.KeepAliveTimer(wanted.keepalive)
+    frames = request.app[HUB].frames(event_filter, position, timer, with_health=wanted.health)
     return await sockets.serve_websocket(request, frames)

@@ -152,7 +152,8 @@ def _endings(totals: Totals) -> Iterator[Metric]:
         ("missed_deadlines", "SLAs and deadlines that were missed.", "alert", ["sla", "deadline"]),
     ):
         counter = CounterMetricFamily(f"slipstream_{name}", meaning, labels=["dag_id"])
-        for dag_id in totals.dags:  # also at 0, or increase() would miss a DAG's first
+        # A counter at 0 is exported too, or increase() would miss a DAG's first event.
+        for dag_id in totals.dags:
             counter.add_metric([dag_id], sum(totals.counts[kind, state, dag_id] for state in states))
         yield counter
     bounds = [floatToGoString(bound) for bound in (*BOUNDS, float("inf"))]  # type: ignore[no-untyped-call]

@@ -1,4 +1,7 @@
-"""Tells websockets how the scheduler is. No event tells of silence, so one probe looks for all of them."""
+"""Sends the scheduler's health to websocket clients.
+
+A silent scheduler produces no event, so one polling loop checks on behalf of all clients.
+"""
 
 import asyncio
 import contextlib
@@ -12,31 +15,31 @@ from slipstream.api.framework import sockets
 from slipstream.api.framework.http import dump
 from slipstream.api.monitoring import monitor
 
-LOOK_SECONDS = 1
+POLL_SECONDS = 1
 
 
 class HealthStream:
     def __init__(self, app: web.Application) -> None:
         self._app = app
         self._watchers: set[asyncio.Event] = set()
-        self._looking: asyncio.Task[NoReturn]
+        self._polling: asyncio.Task[NoReturn]
         self.frame: bytes | None = None
 
     @contextlib.contextmanager
     def waking(self, woken: asyncio.Event) -> Iterator[None]:
-        """Sets the event at each new `frame`. With nobody to wake, nothing is asked of the database."""
+        """Sets the event at each new `frame`. While there are no clients, the database is not polled."""
         if not self._watchers:
-            self._looking = asyncio.create_task(self._keep_looking())
+            self._polling = asyncio.create_task(self._keep_polling())
         self._watchers.add(woken)
         try:
             yield
         finally:
             self._watchers.remove(woken)
             if not self._watchers:
-                self._looking.cancel()
+                self._polling.cancel()
                 self.frame = None
 
-    async def _keep_looking(self) -> NoReturn:
+    async def _keep_polling(self) -> NoReturn:
         while True:
             condition, beat, silence, _ = await monitor.probe(self._app)
             message = {
@@ -48,4 +51,4 @@ class HealthStream:
             self.frame = sockets.frame(dump(message))
             for woken in self._watchers:
                 woken.set()
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)

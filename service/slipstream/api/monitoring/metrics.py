@@ -1,4 +1,7 @@
-"""The route that Prometheus scrapes. All is read from the database then, so scheduling pays nothing."""
+"""The route that Prometheus scrapes.
+
+Metrics are read from the database at each scrape, so they add no work to scheduling.
+"""
 
 import asyncio
 from collections import Counter
@@ -30,11 +33,14 @@ class Durations:
 
 
 class Totals:
-    """What has ended since this server started, on whichever server. Each event is counted once."""
+    """Counts the runs and tasks that have ended, on any server, since this one started.
+
+    Each event is counted once.
+    """
 
     def __init__(self, position: int) -> None:
         self._position = position
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
         self.dags: list[str] = []
         self.counts = Counter[tuple[str, str, str]]()  # by type, state and DAG
         self.durations = {
@@ -66,10 +72,10 @@ def set_up(app: web.Application) -> None:
 async def scrape(request: web.Request, context: Context) -> web.Response:
     """Metrics in Prometheus's text format."""
     from slipstream.api.monitoring import (
-        exposition,  # not at the top, where every server would hold it in memory
+        exposition,  # imported late, so that only servers that are scraped load it
     )
 
     totals = request.app[TOTALS]
-    async with totals.turn:
+    async with totals.lock:
         await totals.catch_up(context.database.api)
         return await exposition.respond(context, totals, request.app[sockets.CLIENTS])

@@ -95,28 +95,28 @@ class Health(TypedDict):
     stored_bytes: Sizes | None
 
 
-class Finding(NamedTuple):
+class HealthCheck(NamedTuple):
     condition: Condition
     beat: leadership.Beat | None = None
     silence: timedelta = timedelta(0)
     leader_status: why.LeaderStatus | None = None
 
 
-async def probe(app: web.Application) -> Finding:
-    looking = asyncio.create_task(_look(app))
-    # Not cancelled, since that waits for a connection which may be dead.
-    await asyncio.wait([looking], timeout=PROBE_SECONDS)
-    finding = looking.result() if looking.done() else Finding("no_database")
+async def probe(app: web.Application) -> HealthCheck:
+    checking = asyncio.create_task(_check_health(app))
+    # The check is not cancelled on a timeout, since cancelling waits for a connection that may be dead.
+    await asyncio.wait([checking], timeout=PROBE_SECONDS)
+    check = checking.result() if checking.done() else HealthCheck("no_database")
     with contextlib.suppress(OSError):
         if shutil.disk_usage(app[CONTEXT].settings.home).free < FULL_BELOW_BYTES:
-            return finding._replace(condition="disk_full")
-    return finding
+            return check._replace(condition="disk_full")
+    return check
 
 
-async def _look(app: web.Application) -> Finding:
+async def _check_health(app: web.Application) -> HealthCheck:
     database = app[CONTEXT].database
     if not await database.takes_connections():
-        return Finding("no_database")
+        return HealthCheck("no_database")
     try:
         async with database.work.acquire(timeout=PROBE_SECONDS) as connection:
             newest, leader_status = (
@@ -124,14 +124,14 @@ async def _look(app: web.Application) -> Finding:
                 await why.read_leader_status(connection),
             )
     except OUTAGES:
-        return Finding("no_database")
+        return HealthCheck("no_database")
     if not newest:
-        return Finding("starting")
+        return HealthCheck("starting")
     if not app[SCHEDULER_READY].is_set():
-        return Finding("starting", *newest)
+        return HealthCheck("starting", *newest)
     if newest.age > STALE_AFTER:
-        return Finding("silent", *newest)
-    return Finding(
+        return HealthCheck("silent", *newest)
+    return HealthCheck(
         "no_supervisor" if leader_status and leader_status.supervisor_is_lost else "healthy",
         *newest,
         leader_status,
@@ -158,7 +158,7 @@ async def health(request: web.Request) -> Health | web.Response:
         "scheduler": {"status": status, "latest_scheduler_heartbeat": at},
         "dag_processor": {"status": status, "latest_dag_processor_heartbeat": at},
         "triggerer": {"status": None, "latest_triggerer_heartbeat": None},
-        # No cause for a 503: that could cut the workers off, and end their tasks.
+        # An unhealthy executor does not cause a 503, which could cut the workers off and end their tasks.
         "executors": {
             name: "unhealthy" if name in leader_status.troubles else "healthy"
             for name in leader_status.executors

@@ -1,4 +1,4 @@
-"""What is failing, running and late, and the DAGs with their recent runs."""
+"""The overview routes: what is failing, running and late, and the DAGs with their recent runs."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
@@ -24,7 +24,7 @@ from slipstream.store.reads import overview
 T = TypeVar("T")
 routes = Routes()
 LATE_AFTER = timedelta(minutes=1)
-STILL_NEWS = timedelta(days=1)
+FAILURE_WINDOW = timedelta(days=1)
 
 
 class Some(TypedDict, Generic[T]):
@@ -106,7 +106,7 @@ async def get_overview(context: Context, limit: Annotated[int, Meta(ge=1, le=100
         beat = await leadership.last_beat(db)
         due = await overview.next_due(db, late_before, by_schedule=by_schedule)
         return {
-            "failing": _some(await overview.failing(db, STILL_NEWS, limit), failed),
+            "failing": _some(await overview.failing(db, FAILURE_WINDOW, limit), failed),
             "running": _some(await overview.running(db, limit), _running),
             "late": _some(await overview.late(db, late_before, limit, by_schedule=by_schedule), _late),
             "questions": _some(await overview.open_questions(db, limit), question),

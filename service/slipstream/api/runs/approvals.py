@@ -1,4 +1,4 @@
-"""Questions that tasks put to people, under Airflow's name for them: human in the loop."""
+"""The routes for questions that tasks put to people, which Airflow calls human in the loop."""
 
 from collections.abc import Sequence
 from datetime import datetime

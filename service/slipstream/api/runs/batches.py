@@ -1,4 +1,6 @@
-"""The bodies of Airflow's batch lists, which hold what other lists take in the query."""
+"""The request bodies of Airflow's batch list routes, which carry the filters that other lists take in the
+query.
+"""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Any

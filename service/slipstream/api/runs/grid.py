@@ -1,4 +1,4 @@
-"""A DAG's runs side by side: the states of their tasks, and how long those took."""
+"""The grid and duration routes: a DAG's runs side by side, with their tasks' states and durations."""
 
 import asyncio
 from collections.abc import Mapping, Sequence

@@ -1,15 +1,15 @@
-"""The rows of a DAG's grid, and each run's column as one letter a row."""
+"""Builds the rows of a DAG's grid, and encodes each run's column as one letter for each row."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from string import ascii_lowercase
 from typing import Literal, TypedDict
 
-from slipstream.api.runs.summaries import MOST_PRESSING_FIRST
+from slipstream.api.runs.summaries import STATE_PRECEDENCE
 from slipstream.core.dag.spec import DagSpec, GroupSpec, TaskSpec
 from slipstream.core.states import TaskState
 
-LETTERS = dict(zip(MOST_PRESSING_FIRST, ascii_lowercase, strict=False))
+LETTERS = dict(zip(STATE_PRECEDENCE, ascii_lowercase, strict=False))
 ABSENT = "."
 
 
@@ -70,7 +70,10 @@ class Columns:
             position = self._rows[position]["parent"]
 
     def of(self, tasks_by_state: Mapping[TaskState | None, Collection[str]]) -> str:
-        """A row that stands for several instances gets the most pressing of their states."""
+        """Encodes one run's column.
+
+        A row for several instances gets the state that has the highest precedence.
+        """
         cells = [ABSENT] * len(self._rows)
         for state, letter in reversed(LETTERS.items()):
             for task_id in tasks_by_state.get(state, ()):

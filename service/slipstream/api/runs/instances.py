@@ -1,9 +1,9 @@
-"""Task instances and their tries."""
+"""The routes of task instances and their tries."""
 
 from typing import Annotated
 
 from slipstream.api.framework.etags import UNCONDITIONAL, ETag
-from slipstream.api.framework.paging import Counted, Framed, Page
+from slipstream.api.framework.paging import Counted, Page, Paginated
 from slipstream.api.framework.paths import (
     INSTANCE,
     MAP_INDEX,
@@ -24,7 +24,7 @@ from slipstream.store.reads import listings
 routes = Routes()
 
 
-class InstanceList(Framed):
+class InstanceList(Paginated):
     task_instances: list[InstanceResponse]
 
 
@@ -33,7 +33,7 @@ class InstanceList(Framed):
 async def list_instances(
     context: Context, path: RunPath, page: Annotated[Page, listings.INSTANCES]
 ) -> InstanceList:
-    rows, frame = await page.read_framed()
+    rows, frame = await page.read_paginated()
     if not rows:
         await check_exists(context, path.dag_id, path.dag_run_id)
     return {"task_instances": await show_instances(context, rows), **frame}

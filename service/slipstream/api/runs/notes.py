@@ -1,4 +1,7 @@
-"""The notes of runs and task instances. A request checks its note first, as that may be refused."""
+"""Sets the notes of runs and task instances.
+
+A request checks its note before it changes anything else, since the note may be refused.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -19,7 +22,7 @@ from slipstream.store.reads import listings
 def check_notes(
     context: Context, etag: ETag, sent: str | None, stored: Iterable[str | None]
 ) -> dict[str | None, str | None]:
-    """Returns what takes the place of each stored note."""
+    """Checks the ETag and the sent note, and returns the new note for each stored note."""
     notes = {}
     for old in set(stored):
         etag.require("the note", old)
@@ -28,13 +31,13 @@ def check_notes(
 
 
 async def check_run_note(context: Context, etag: ETag, path: RunPath, sent: str | None) -> None:
-    if sent or etag.is_demanded:
+    if sent or etag.has_if_match:
         run = await rerun.find_run(context.database.api, path.dag_id, path.dag_run_id)
         check_notes(context, etag, sent, [await edits.lock_run_note(context.database.api, run.key)])
 
 
 async def refuse_if_secrets_are_lost(context: Context, instances: list[int]) -> None:
-    """For a note with masks that is stored on all these instances just as it is."""
+    """Refuses a note with masks if storing it as it is on these instances would overwrite a masked secret."""
     rows = await listings.INSTANCES.rows(context.database.api, {"id": instances})
     if any(row["note"] != context.secrets.mask_if_any(row["note"]) for row in rows):
         raise InvalidError(
@@ -66,5 +69,5 @@ async def set_instance_notes(
 
 
 async def _remember_secrets(context: Context, note: str | None) -> None:
-    """One of the environment may be gone after a restart."""
+    """Stores the secrets that a note contains, since one from the environment may be gone after a restart."""
     await context.secrets.remember_those_in(note or "")

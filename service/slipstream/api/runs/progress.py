@@ -1,4 +1,4 @@
-"""A DAG's tasks and edges, and a run's progress through them, each whole in one compact answer."""
+"""The routes that return a DAG's tasks and edges, or a run's progress, each in one compact response."""
 
 import asyncio
 from collections import Counter, defaultdict

@@ -27,7 +27,7 @@ from slipstream.store.reads import listings
 from slipstream.store.tables import dags
 
 routes = Routes()
-Listed = Annotated[int, Meta(ge=0, le=PAGE_LENGTH)]  # how many to show of those that are counted
+Listed = Annotated[int, Meta(ge=0, le=PAGE_LENGTH)]  # how many of the affected instances the response lists
 
 
 class AddedTask(TypedDict):
@@ -56,7 +56,7 @@ async def show_by_keys(context: Context, keys: list[int]) -> list[InstanceRespon
 async def show_affected(
     context: Context, keys: list[int], added: Sequence[tuple[str, str]], left_cut_short: int, limit: int
 ) -> Affected:
-    """Shows the first of them, and counts all."""
+    """Lists the first `limit` affected instances, and counts all of them."""
     return {
         "task_instances": await show_by_keys(context, keys[:limit]),
         "total_entries": len(keys),

@@ -17,7 +17,7 @@ from slipstream.api.auth import guard
 from slipstream.api.framework import http, sockets
 from slipstream.api.framework.etags import UNCONDITIONAL, ETag
 from slipstream.api.framework.http import NULL, JsonValue, Model, Name, Note, RawObject
-from slipstream.api.framework.paging import Framed, Page
+from slipstream.api.framework.paging import Page, Paginated
 from slipstream.api.framework.paths import DAG, RUN, RunPath, check_exists
 from slipstream.api.framework.routing import Routes
 from slipstream.api.runs import batches
@@ -33,7 +33,7 @@ from slipstream.store.reads import listings
 
 routes = Routes()
 Seconds = Annotated[float, Meta(gt=0, le=24 * 3600)]
-LOOK_SECONDS = 10  # how soon a client that has left is noticed
+POLL_SECONDS = 10  # how soon a client that has left is noticed
 CONFS_AT_ONCE = 1000
 QUICKEST_REPORTS, SLOWEST_REPORTS = 0.1, 60
 
@@ -49,7 +49,7 @@ class TriggerBody(Model):
     partition_key: None = None
 
 
-async def _as_trigger(body: TriggerBody, zone: str) -> ManualRunRequest:
+async def _as_run_request(body: TriggerBody, zone: str) -> ManualRunRequest:
     def date(field: str) -> datetime | None:
         text = getattr(body, field)
         return http.read_date(field, text, zone) if isinstance(text, str) else None
@@ -89,13 +89,13 @@ async def trigger_run(
     if result and wait is None:
         raise InvalidError("result", "it needs wait")
     await _check_tasks(context, dag_id, dag.version, result or ())
-    key = await trigger(context, dag, await _as_trigger(body, dag.spec.timezone), user.name)
+    key = await trigger(context, dag, await _as_run_request(body, dag.spec.timezone), user.name)
     row = await _run_row(context, key)
     if wait:
         with contextlib.suppress(TimeoutError):
             async with (
                 asyncio.timeout(wait),
-                contextlib.aclosing(_follow(request, key, LOOK_SECONDS)) as rows,
+                contextlib.aclosing(_follow(request, key, POLL_SECONDS)) as rows,
             ):
                 async for newer in rows:
                     row = newer
@@ -108,7 +108,7 @@ async def trigger_run(
 
 
 async def _shown(context: Context, row: asyncpg.Record) -> RunResponse:
-    return await http.in_proportion(len(row["conf"]), lambda: show_run(context, row))
+    return await http.in_thread_if_large(len(row["conf"]), lambda: show_run(context, row))
 
 
 async def _check_tasks(context: Context, dag_id: str, version: int, task_ids: Sequence[str]) -> None:
@@ -124,7 +124,7 @@ async def _run_row(context: Context, key: int) -> asyncpg.Record:
 
 
 async def _follow(request: web.Request, key: int, seconds: float) -> AsyncGenerator[asyncpg.Record]:
-    """The run at each change of its state, and at least every so many seconds, until it has ended."""
+    """Yields the run at each change of its state, and at least every `seconds`, until it has ended."""
     with request.app[RUN_WATCH].on(key) as changed:
         while request.transport:
             changed.clear()
@@ -140,7 +140,7 @@ async def wait_for_run(
     request: web.Request,
     context: Context,
     path: RunPath,
-    interval: Seconds = LOOK_SECONDS,
+    interval: Seconds = POLL_SECONDS,
     result: list[Name] | None = None,
 ) -> web.StreamResponse:
     """A line with the run's `state` at each change and each interval. The last has the `results`."""
@@ -161,7 +161,10 @@ async def wait_for_run(
 
 
 async def _masked_matches(context: Context, page: Page) -> list[int]:
-    """The runs that have the text only where it is masked. They would spell a secret out."""
+    """The runs whose conf contains the search text only inside a masked secret.
+
+    Listing them would let a user guess the secret letter by letter.
+    """
     text, mask = page.filters["conf_contains"], context.secrets.mask_json
     filters = {name: value for name, value in page.filters.items() if name in listings.CONFS.filters}
     found, place = list[int](), tuple[object, ...]()
@@ -173,7 +176,7 @@ async def _masked_matches(context: Context, page: Page) -> list[int]:
     return found
 
 
-class RunList(Framed):
+class RunList(Paginated):
     dag_runs: list[RunResponse]
 
 
@@ -184,7 +187,7 @@ async def list_runs(context: Context, dag_id: str, page: Annotated[Page, listing
             *page.filters.get("excluded_ids", ()),
             *await _masked_matches(context, page),
         ]
-    rows, frame = await page.read_framed()
+    rows, frame = await page.read_paginated()
     if not rows:
         await check_exists(context, dag_id)
     # In a thread, since masking a page of large confs takes seconds.

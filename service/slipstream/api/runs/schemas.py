@@ -73,7 +73,7 @@ class RunResponse(OfRun, Times):
 
 
 def show_run(context: Context, row: asyncpg.Record) -> RunResponse:
-    """Of a row of `listings.RUNS`."""
+    """Converts a row of `listings.RUNS` to a response."""
     ignores_pause = row["ended_at"] or row["backfill"] or row["run_type"] == RunType.BACKFILL
     return {
         **of_run(row),
@@ -129,7 +129,7 @@ class InstanceResponse(OfRun, Times):
 
 
 async def show_instances(context: Context, rows: Sequence[asyncpg.Record]) -> list[InstanceResponse]:
-    """Of rows of `listings.INSTANCES` or `listings.TRIES`."""
+    """Converts rows of `listings.INSTANCES` or `listings.TRIES` to responses."""
     versions = await context.versions.get_many(context.database.api, (row["version"] for row in rows))
     return [_show_instance(context, row, versions[row["version"]]) for row in rows]
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from slipstream.core.states import TaskState
 
-# Trouble, then activity, then waiting. So several read as a success only once all of them are over.
-MOST_PRESSING_FIRST: tuple[TaskState | None, ...] = (
+# Failures come first, then active states, then waiting ones. So a set of instances shows as a success only
+# once all of them have finished.
+STATE_PRECEDENCE: tuple[TaskState | None, ...] = (
     TaskState.FAILED,
     TaskState.UPSTREAM_FAILED,
     TaskState.UP_FOR_RETRY,
@@ -23,5 +24,5 @@ MOST_PRESSING_FIRST: tuple[TaskState | None, ...] = (
 
 
 def combined_state(states: Iterable[TaskState | None]) -> TaskState | None:
-    """The most pressing of the states. None means not started, and also stands for no instances."""
-    return min(states, key=MOST_PRESSING_FIRST.index, default=None)
+    """The state with the highest precedence. None means not started, and also stands for no instances."""
+    return min(states, key=STATE_PRECEDENCE.index, default=None)

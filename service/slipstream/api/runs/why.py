@@ -15,7 +15,7 @@ from slipstream.why.explanation import Explanation, Subject
 
 routes = Routes()
 
-# What can hold a task back, under Airflow's name for it where it has one.
+# The blockers of a task, each under Airflow's name for that dependency where it has one.
 _DEPENDENCIES = {
     Reason.RUN_NOT_RUNNING: "Dagrun Running",
     Reason.PAUSED: "Dag Not Paused",

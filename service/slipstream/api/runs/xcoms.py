@@ -1,4 +1,4 @@
-"""XComs."""
+"""The routes of XComs."""
 
 import asyncio
 import json
@@ -62,13 +62,16 @@ def _show(context: Context, row: asyncpg.Record) -> XComEntry:
 
 
 async def _learn_secrets(context: Context) -> None:
-    """After reading values, since another server may have stored one of them a moment ago."""
+    """Loads new secrets to mask.
+
+    Call it after reading values, since another server may have just stored one.
+    """
     await context.secrets.learn_remembered(context.database.api)
 
 
 def _shown_value(context: Context, stored: str, *, stringify: bool = False) -> Fragment:
     plain = context.secrets.mask_json(values.plain(stored))
-    # The standard library, since orjson would turn a huge integer into a float.
+    # This uses the standard library, since orjson would turn a huge integer into a float.
     return Fragment(json.dumps(str(json.loads(plain))) if stringify else plain)
 
 
@@ -189,7 +192,7 @@ async def _write(
 
 
 async def _require(db: Db, etag: ETag, instance: int, key: str) -> None:
-    if etag.is_demanded and (stored := await xcoms.lock_xcom(db, instance, key)) is not None:
+    if etag.has_if_match and (stored := await xcoms.lock_xcom(db, instance, key)) is not None:
         await asyncio.to_thread(etag.require, f"the XCom {key!r}", stored)
 
 

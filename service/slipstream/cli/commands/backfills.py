@@ -84,17 +84,17 @@ def backfill(
     steps = plan["backfills"]
     if not steps:
         output.result([] if dry_run else None)
-        _explain_idleness(client, order, plan["left_as_they_are"])
+        _explain_nothing_to_do(client, order, plan["left_as_they_are"])
     elif dry_run:
         output.result(steps)
         output.table(
             [*words.tick_headings(zone), "Action"],
             ([*words.tick_cells(step, zone), step["action"]] for step in steps),
         )
-        say("", f"This backfill would {_work(plan)}.", *_fate_of_confs(order, plan))
+        say("", f"This backfill would {_work(plan)}.", *_conf_notes(order, plan))
     else:
         started = client.send("POST", "/backfills", order)
-        say(f"Backfill {started['id']} of {dag_id} will {_work(plan)}.", *_fate_of_confs(order, plan))
+        say(f"Backfill {started['id']} of {dag_id} will {_work(plan)}.", *_conf_notes(order, plan))
         if no_wait:
             output.result(started)
             say("You can:", *controls(started))
@@ -113,7 +113,7 @@ def _work(plan: Json) -> str:
     return f"{work}, leaving {counted(left, 'existing run')} alone" if left else work
 
 
-def _fate_of_confs(order: Json, plan: Json) -> Iterator[str]:
+def _conf_notes(order: Json, plan: Json) -> Iterator[str]:
     if count := plan["with_own_conf"]:
         runs = counted(count, "existing run")
         if order["dag_run_conf"] is None:
@@ -122,7 +122,7 @@ def _fate_of_confs(order: Json, plan: Json) -> Iterator[str]:
             yield f"This conf replaces that of {runs}."
 
 
-def _explain_idleness(client: Client, order: Json, existing: int) -> None:
+def _explain_nothing_to_do(client: Client, order: Json, existing: int) -> None:
     why = {
         "none": ". Add --rerun failed or --rerun all to run them again",
         "failed": " and none has failed. Use --rerun all to run them again",
@@ -179,7 +179,7 @@ def watch_backfill(client: Client, backfill_id: int) -> None:
 @with_client
 def pause(client: Client, backfill_id: int) -> None:
     """Start no more of its runs until it is resumed."""
-    _steer(client, backfill_id, "pause", "is paused. Runs that have started go on")
+    _change_state(client, backfill_id, "pause", "is paused. Runs that have started go on")
 
 
 @backfills.command()
@@ -187,7 +187,7 @@ def pause(client: Client, backfill_id: int) -> None:
 @with_client
 def resume(client: Client, backfill_id: int) -> None:
     """Let a paused backfill go on."""
-    _steer(client, backfill_id, "unpause", "goes on")
+    _change_state(client, backfill_id, "unpause", "goes on")
 
 
 @backfills.command()
@@ -207,7 +207,7 @@ def cancel(client: Client, backfill_id: int, dry_run: bool, yes: bool) -> None:
         return
     if preview["left_to_schedule"] and output.can_ask() and not yes:
         output.confirm("Cancel the backfill?")
-    _steer(client, backfill_id, "cancel", "is cancelled")
+    _change_state(client, backfill_id, "cancel", "is cancelled")
 
 
 def _effects_of_cancel(preview: Json) -> Iterator[str]:
@@ -223,6 +223,6 @@ def _effects_of_cancel(preview: Json) -> Iterator[str]:
         yield f"{counted(going_on, 'run')} that started will go on{unless}."
 
 
-def _steer(client: Client, backfill_id: int, verb: str, outcome: str) -> None:
+def _change_state(client: Client, backfill_id: int, verb: str, outcome: str) -> None:
     output.result(client.send("PUT", f"/backfills/{backfill_id}/{verb}"))
     say(f"Backfill {backfill_id} {outcome}.")

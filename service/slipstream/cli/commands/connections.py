@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from slipstream.cli.support.client import Client
 
 _conn_id = click.argument("conn_id", shell_complete=names.of_connections)
-_color = click.option("--color", hidden=True, expose_value=False)  # Airflow's; nothing here is coloured
+_color = click.option("--color", hidden=True, expose_value=False)  # Airflow's flag; nothing here is coloured
 
 
 @click.group()

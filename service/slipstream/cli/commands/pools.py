@@ -65,7 +65,8 @@ def get(client: Client, name: str) -> None:
 @_pool
 @click.argument("slots")
 @click.argument("description", required=False)
-@click.option("--include-deferred", is_flag=True, hidden=True)  # Airflow's; the server says why not
+# Airflow's flag; the server explains why it is refused.
+@click.option("--include-deferred", is_flag=True, hidden=True)
 @remote.airflow_output
 @with_client
 def set_pool(client: Client, name: str, slots: str, description: str | None, include_deferred: bool) -> None:

@@ -70,12 +70,12 @@ def _show(lines: list[Json]) -> None:
             "\n".join(json.dumps({name: line[name] for name in ("timestamp", "event")}) for line in lines)
         )
     else:
-        # Many tools colour their output, which escaped would be noise.
+        # Colour codes are removed, since many tools print them and they would be noise once escaped.
         say(*(click.unstyle(f"{line['timestamp']} {line['event']}".removeprefix(" ")) for line in lines))
 
 
 def _follow(client: Client, path: str) -> str | None:
-    """Goes on from where it was after a restart of the server. Returns the try's state."""
+    """Prints the log until the try ends, resuming after a restart of the server. Returns the try's state."""
     from slipstream.cli.support.client import UnavailableError
 
     offset, has_connected, is_connected = 0, False, False
@@ -89,7 +89,7 @@ def _follow(client: Client, path: str) -> str | None:
                 if message["type"] == "lines":
                     _show(message["content"])
                     offset = message["end"]
-        except (UnavailableError, json.JSONDecodeError):  # the second, for a line that was cut off
+        except (UnavailableError, json.JSONDecodeError):  # a line that was cut off is invalid JSON
             if not has_connected:
                 raise
         if is_connected:

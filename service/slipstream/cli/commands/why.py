@@ -69,7 +69,7 @@ def why(
 
 
 def _for_this_server(command: str) -> str:
-    """With the options that chose the server, which must come before any `--`."""
+    """Adds the options that chose the server to a suggested command. They must come before any `--`."""
     _, *words = shlex.split(command)
     end = words.index("--") if "--" in words else len(words)
     return f"{command_line(*words[:end])} {shlex.join(words[end:])}".rstrip()

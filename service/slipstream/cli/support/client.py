@@ -1,4 +1,4 @@
-"""The commands' side of the API: finding the server, logging in, and wording its refusals."""
+"""The commands' API client: it finds the server, logs in, and turns error responses into messages."""
 
 import contextlib
 import ipaddress
@@ -36,12 +36,15 @@ class SocketAddress(NamedTuple):
 
 
 class Client:
-    """Without `url` it speaks to the server of `home`. `flags` maps the API's fields to what people type."""
+    """Without `url` it connects to the server of `home`.
+
+    `flags` maps the API's field names to command-line flags.
+    """
 
     def __init__(
-        self, home: Path, url: str | None, flags: Mapping[str, str], *, patience: float = _ANSWER_SECONDS
+        self, home: Path, url: str | None, flags: Mapping[str, str], *, timeout: float = _ANSWER_SECONDS
     ) -> None:
-        self._patience = patience
+        self._timeout = timeout
         self._home, self._url, self._flags = home.expanduser(), url and _checked(url), flags
         self._given_token = os.environ.get("SLIPSTREAM_TOKEN", "").strip()
         self._login_token: str | None = None
@@ -78,7 +81,7 @@ class Client:
                 yield line.decode().removesuffix("\n")
 
     def socket_address(self, path: str, **query: object) -> SocketAddress:
-        """For a websocket. It is good just after another call, which has renewed the login if need be."""
+        """The address of a websocket. Call it just after another request, which renews an expired login."""
         access = self._access()
         url = f"{access.url}/api/v2{path}?{urlencode(query)}"
         parts = urlsplit(url)
@@ -159,7 +162,7 @@ class Client:
             url + path, data, headers | {"Content-Type": "application/json"}, method=method
         )
         try:
-            with opener.open(asked, timeout=self._patience) as response:
+            with opener.open(asked, timeout=self._timeout) as response:
                 yield response
         except (OSError, HTTPException) as error:
             cause = getattr(error, "reason", None) or error
@@ -192,8 +195,8 @@ class Client:
 def _checked(url: str) -> str:
     with contextlib.suppress(ValueError):
         parts = urlsplit(url)
-        is_plain = re.fullmatch(r"[!-~]+", url) and not re.search(r"[@?#]", url)
-        if is_plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        is_bare_url = re.fullmatch(r"[!-~]+", url) and not re.search(r"[@?#]", url)
+        if is_bare_url and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return parts.geturl().rstrip("/")
     raise SlipstreamError("--server-url (SLIPSTREAM_SERVER_URL): write it like https://example.com:8080")
 

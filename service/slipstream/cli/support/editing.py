@@ -12,7 +12,10 @@ from slipstream.common.errors import SlipstreamError
 
 
 def edit(what: str, text: str, extension: str, save: Callable[[str], object]) -> None:
-    """If it cannot be saved, as when somebody else was first, what was typed is kept in a private file."""
+    """Opens the text in the editor and saves the result.
+
+    If saving fails, as when somebody else has changed it first, the edited text is kept in a private file.
+    """
     # As bytes, since click would change the line breaks of text.
     typed = click.edit(text.encode(), extension=extension, require_save=False) or b""
     if not text.endswith("\n"):  # most editors add one

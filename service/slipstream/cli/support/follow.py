@@ -1,4 +1,4 @@
-"""Following a run to its end through the events websocket, and saying how that went."""
+"""Follows a run to its end through the events websocket, and reports the result."""
 
 from __future__ import annotations
 
@@ -31,27 +31,27 @@ if TYPE_CHECKING:
 _RETRY_SECONDS = 0.5
 _PING_SECONDS = 20
 _CONNECT_SECONDS = 10
-_LOOK_SECONDS = 2  # after this much silence the run itself is read, which says whether it is held up
+_POLL_SECONDS = 2  # after this much silence the run is read again, which shows whether it is blocked
 _WAITING = ("up_for_retry", "up_for_reschedule", "deferred")
 _RUNNING_NAMED, _FAILURES_SHOWN, _LOG_LINES, _LOG_BYTES = 3, 3, 15, 16_000
 
 
-class _Board:
-    """Where each task instance stands."""
+class _TaskStates:
+    """Tracks the state of each task instance, and shows it as progress."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._states: dict[tuple[str, int], str | None] = {}
         self._counts = Counter[str | None]()
         self._running: dict[str, None] = {}
-        self._told: set[tuple[str, int, str]] = set()
+        self._printed: set[tuple[str, int, str]] = set()
 
-    def record(self, news: Json) -> None:
-        """From an event or a task instance. Hearing the same twice does no harm."""
+    def record(self, update: Json) -> None:
+        """Records a state from an event or a task instance. Recording the same one twice does no harm."""
         task_id, index, state, tries = (
-            news[name] for name in ("task_id", "map_index", "state", "try_number")
+            update[name] for name in ("task_id", "map_index", "state", "try_number")
         )
-        # Instances replace their stand-in.
+        # A mapped task's instances replace the unexpanded instance, whose map index is -1.
         for key in {(task_id, -1), (task_id, index)} & self._states.keys():
             self._counts[self._states.pop(key)] -= 1
         self._states[task_id, index] = state
@@ -61,12 +61,12 @@ class _Board:
         if state == "running":
             self._running[name] = None
         is_trouble = state in ("failed", "up_for_retry")
-        if (is_trouble or (state in FINISHED and index < 0)) and (name, tries, state) not in self._told:
-            self._told.add((name, tries, state))
+        if (is_trouble or (state in FINISHED and index < 0)) and (name, tries, state) not in self._printed:
+            self._printed.add((name, tries, state))
             line = f"try {tries} failed; it will be retried" if state == "up_for_retry" else state
-            self._progress.tell(f"{name}: {line}", is_routine=not is_trouble)
+            self._progress.print_line(f"{name}: {line}", is_routine=not is_trouble)
 
-    def show(self, held_by: str = "") -> None:
+    def show(self, blocker: str = "") -> None:
         counts = self._counts
         others = {"failed": counts["failed"], "waiting": sum(counts[state] for state in _WAITING)}
         details = [f"{count:,} {kind}" for kind, count in others.items() if count]
@@ -75,17 +75,17 @@ class _Board:
         elif self._running:
             details.append(f"running {' and '.join(self._running)}")
         self._progress.show(
-            sum(counts[state] for state in FINISHED), len(self._states), details, held_by=held_by
+            sum(counts[state] for state in FINISHED), len(self._states), details, blocker=blocker
         )
 
 
 def follow(client: Client, run: Json) -> None:
-    """Exits with 1 unless it succeeds."""
+    """Follows the run, and exits with 1 unless it succeeds."""
     dag_id, run_id = run["dag_id"], run["dag_run_id"]
     path, look = run_path(dag_id, run_id), command_line("tasks", "states", dag_id, run_id)
     try:
         with Progress(steps_are_alike=False) as progress:
-            run = asyncio.run(_to_the_end(client, run, _Board(progress)))
+            run = asyncio.run(_to_the_end(client, run, _TaskStates(progress)))
     except KeyboardInterrupt:
         cancel = command_line("runs", "cancel", dag_id, run_id)
         note("Stopped following. The run goes on; you can:", f"  {look}", f"  {cancel}")
@@ -107,13 +107,13 @@ def follow(client: Client, run: Json) -> None:
         sys.exit(1)
 
 
-async def _to_the_end(client: Client, run: Json, board: _Board) -> Json:
+async def _to_the_end(client: Client, run: Json, task_states: _TaskStates) -> Json:
     path, deadline = run_path(run["dag_id"], run["dag_run_id"]), time.monotonic() + OUTAGE_SECONDS
     while True:
         try:
             await asyncio.to_thread(client.get, path)
             deadline = time.monotonic() + OUTAGE_SECONDS
-            if ended := await _listen(client, run, board):
+            if ended := await _listen(client, run, task_states):
                 return ended
         except aiohttp.WSServerHandshakeError as error:
             if error.status < 500:
@@ -123,17 +123,17 @@ async def _to_the_end(client: Client, run: Json, board: _Board) -> Json:
         except (UnavailableError, aiohttp.ClientError, TimeoutError) as error:
             if time.monotonic() > deadline:
                 raise UnavailableError(str(error)) from None
-        board.show("waiting for the server")
+        task_states.show("waiting for the server")
         await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _listen(client: Client, run: Json, board: _Board) -> Json | None:
+async def _listen(client: Client, run: Json, task_states: _TaskStates) -> Json | None:
     """The run once it has ended, or None if the server hangs up first."""
     path = run_path(run["dag_id"], run["dag_run_id"])
     address = client.socket_address("/events", dag_id=run["dag_id"], run_id=run["dag_run_id"])
     timeout = aiohttp.ClientTimeout(total=_CONNECT_SECONDS)
-    is_plain = address.url.startswith("http:")  # loading the authorities takes time
-    tls = is_plain or accepting_older_certificates(ssl.create_default_context())
+    is_http = address.url.startswith("http:")  # loading the CA certificates takes time
+    tls = is_http or accepting_older_certificates(ssl.create_default_context())
     async with (
         aiohttp.ClientSession(proxy=address.proxy, timeout=timeout) as session,
         session.ws_connect(address.url, headers=address.headers, heartbeat=_PING_SECONDS, ssl=tls) as socket,
@@ -145,24 +145,27 @@ async def _listen(client: Client, run: Json, board: _Board) -> Json | None:
             if is_new or run["end_date"]:
                 listing = (f"{path}/taskInstances", "task_instances")
                 for instance in await asyncio.to_thread(client.get_all, *listing, order_by="end_date"):
-                    board.record(instance)
+                    task_states.record(instance)
             if run["end_date"]:
                 return run
-            is_new, held_by = False, run["reason"] or ""
-            board.show(held_by)
+            is_new, blocker = False, run["reason"] or ""
+            task_states.show(blocker)
             with contextlib.suppress(TimeoutError):
-                while (message := await socket.receive(_LOOK_SECONDS)).type is aiohttp.WSMsgType.TEXT:
+                while (message := await socket.receive(_POLL_SECONDS)).type is aiohttp.WSMsgType.TEXT:
                     if (event := json.loads(message.data))["type"] == "run":
                         break
                     if event["type"] == "task":
-                        board.record(event)
-                        board.show()
+                        task_states.record(event)
+                        task_states.show()
                 else:
                     return None
 
 
 def _explain(client: Client, instance: Json) -> None:
-    """A failed task is a root cause: those that it stopped are upstream_failed."""
+    """Prints a failed task's error and the end of its log.
+
+    It is a root cause, since the tasks that it stopped are upstream_failed.
+    """
     ids, index = (instance["dag_id"], instance["dag_run_id"], instance["task_id"]), instance["map_index"]
     name, tries = instance_name(instance["task_id"], index), instance["try_number"]
     heading = f"{name} failed" + (f" on try {tries}" if tries > 1 else "")

@@ -39,7 +39,8 @@ def add(requests: Sequence[Request], latest: bool) -> None:
     _check_writable()
     before = installed()
     named = {request.name for request in requests}
-    # uv favours what is listed first. What is already there takes part, so that nothing breaks it.
+    # uv favours what is listed first. Installed packages are listed too, so that the change does not break
+    # them.
     wanted = [request.requirement(latest) for request in requests]
     wanted += [*_declared_by("slipstream"), *map(package_of, before)]
     # A version that the user chose may need newer companions than the tested ones.
@@ -59,7 +60,7 @@ def add(requests: Sequence[Request], latest: bool) -> None:
                     + did_you_mean(name, [*TESTED, *providers.SHORT_NAMES])
                 ) from None
         raise
-    # Only now is it known which other providers came along.
+    # Only now is it known which other providers were installed as dependencies.
     present = installed()
     if more := providers.libraries_for(present) - libraries:
         _install([*wanted, *sorted(libraries | more)], pins, left_out)

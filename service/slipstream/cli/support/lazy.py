@@ -6,7 +6,7 @@ import click
 
 
 class Listed(click.Command):
-    """Stands in help, completions and suggestions for the command of this name in `module`."""
+    """A placeholder in help, completions and suggestions for the command of this name in `module`."""
 
     def __init__(self, name: str, module: str, summary: str) -> None:
         super().__init__(name, short_help=summary)

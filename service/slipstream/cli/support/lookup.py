@@ -23,7 +23,7 @@ def dags_matching(client: Client, pattern: str) -> list[Json]:
 
 
 def find_run(client: Client, dag_id: str, run_or_date: str) -> Json:
-    """By its id, or else by its logical date."""
+    """Finds a run by its id, or else by its logical date."""
     try:
         return client.get(run_path(dag_id, run_or_date))
     except NotFoundError as no_such_id:

@@ -10,13 +10,13 @@ import click
 from slipstream.common.errors import SlipstreamError
 
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
-_PATIENCE_SECONDS = 1
+_TIMEOUT_SECONDS = 1
 _OFFERED = 200
-_PLAIN = re.compile(r"[\w.:+@/-]+")  # bash puts a name on the command line without quotes
+_SHELL_SAFE = re.compile(r"[\w.:+@/-]+")  # bash puts a name on the command line without quotes
 
 
 def _completer(path: str, listed: str, field: str, search: str | None = None, **query: object) -> Completer:
-    """`search` names the server's filter for a beginning."""
+    """Makes a completion function. `search` names the API's filter for a prefix."""
 
     def complete(context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
         from slipstream.cli.support.client import Client
@@ -24,16 +24,16 @@ def _completer(path: str, listed: str, field: str, search: str | None = None, **
         given = context.params
         # While an option lacks its value, click leaves the arguments unassigned.
         dag_id = given.get("dag_id") or next(iter(context.args), "")
-        if "{dag_id}" in path and not _PLAIN.fullmatch(dag_id):
+        if "{dag_id}" in path and not _SHELL_SAFE.fullmatch(dag_id):
             return []
         narrowed = {search: typed, "limit": _OFFERED} if search else {}
         try:
-            client = Client(Path(given["home"]), given["server_url"], {}, patience=_PATIENCE_SECONDS)
+            client = Client(Path(given["home"]), given["server_url"], {}, timeout=_TIMEOUT_SECONDS)
             found = client.get(path.format(dag_id=quote(dag_id, safe="")), **query, **narrowed)
         except (SlipstreamError, UnicodeError):
             return []
         offered = (entry[field] for entry in found[listed])
-        return [name for name in offered if name.startswith(typed) and _PLAIN.fullmatch(name)]
+        return [name for name in offered if name.startswith(typed) and _SHELL_SAFE.fullmatch(name)]
 
     return complete
 

@@ -89,7 +89,7 @@ class Loading(NamedTuple):
 def _read_airflow_config(
     _context: click.Context, _option: click.Parameter, path: Path | None
 ) -> "ProcessEnvironment":
-    """Ahead of the other settings, since it adds to the variables that they are read from."""
+    """Runs before the other settings are read, since it sets environment variables that they come from."""
     from slipstream.server.environment import ProcessEnvironment
 
     return ProcessEnvironment(path)

@@ -1,4 +1,4 @@
-"""What commands print and ask. All text passes through `inert`, since much of it is other people's."""
+"""What commands print and ask. All text passes through `inert`, since much of it is untrusted."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _ACTIVE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def inert(text: str) -> str:
-    """One line that a terminal can only show."""
+    """Escapes control characters, so that the text is one line and cannot control a terminal."""
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -32,13 +32,16 @@ def _airflow_format() -> str:
 
 
 def result(data: object) -> None:
-    """The answer for scripts."""
+    """Prints the result as JSON, if --json was given."""
     if wants_json():
         click.echo(json.dumps(data, indent=2))
 
 
 def records(rows: Iterable[Mapping[str, object]]) -> None:
-    """The answer for scripts that were written for Airflow's --output, to which every value is text."""
+    """Prints rows in the format that Airflow's --output flag chose.
+
+    As in Airflow, every value is a string.
+    """
     if (form := _airflow_format()) == "table":
         return
     texts = [{name: _as_text(value) for name, value in row.items()} for row in rows]
@@ -73,7 +76,9 @@ def _as_text(value: object) -> object:
 
 
 def exactly(text: str) -> None:
-    """A stored value or a file: to the letter in a pipe, and inert on a terminal."""
+    """Prints a stored value or a file: unchanged to a pipe, and with control characters escaped on a
+    terminal.
+    """
     if sys.stdout.isatty():
         click.echo("\n".join(map(inert, text.split("\n"))), nl=False)
     else:
@@ -81,13 +86,13 @@ def exactly(text: str) -> None:
 
 
 def say(*lines: str) -> None:
-    """The answer for people."""
+    """Prints lines for people, unless a machine-readable format was chosen."""
     if is_for_people():
         click.echo("\n".join(map(inert, lines)))
 
 
 def note(*lines: str) -> None:
-    """What is not part of the answer, and must be seen even when that goes to a pipe."""
+    """Prints to standard error what is not part of the result, and must be seen even when that is piped."""
     click.echo("\n".join(map(inert, lines)), err=True)
 
 

@@ -15,7 +15,7 @@ _ERASE_LINE = "\r\x1b[K"
 
 
 class EtaEstimator:
-    """Estimates the time left from what was done while it watched. Time spent held up does not count."""
+    """Estimates the time left from the progress that it has observed. Time spent blocked does not count."""
 
     def __init__(self) -> None:
         self._last: tuple[float, int] | None = None
@@ -30,7 +30,7 @@ class EtaEstimator:
                 self._seconds_at_last_step = self._seconds
         self._last = now, done
 
-    def hold(self) -> None:
+    def pause(self) -> None:
         self._last = None
 
     def seconds_for(self, remaining: int) -> float | None:
@@ -45,11 +45,18 @@ class EtaEstimator:
 
 
 class Progress:
-    """On a terminal a bar. Elsewhere a line now and then, and whenever the work stops or goes on."""
+    """Shows a bar on a terminal.
+
+    Elsewhere it prints a line now and then, and whenever the work is blocked or resumes.
+    """
 
     def __init__(self, *, steps_are_alike: bool = True) -> None:
-        self._on_terminal, self._pace, self._estimates = sys.stderr.isatty(), EtaEstimator(), steps_are_alike
-        self._printed_at, self._printed_line, self._printed_hold = -float("inf"), "", ""
+        self._on_terminal, self._estimator, self._estimates = (
+            sys.stderr.isatty(),
+            EtaEstimator(),
+            steps_are_alike,
+        )
+        self._printed_at, self._printed_line, self._printed_blocker = -float("inf"), "", ""
 
     def __enter__(self) -> "Progress":
         return self
@@ -57,8 +64,8 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._erase()
 
-    def tell(self, line: str, *, is_routine: bool) -> None:
-        """A line that stays, above the bar. Routine ones are for a terminal only."""
+    def print_line(self, line: str, *, is_routine: bool) -> None:
+        """Prints a permanent line above the bar. Routine lines are printed only on a terminal."""
         if self._on_terminal or not is_routine:
             self._erase()
             output.note(line)
@@ -67,14 +74,14 @@ class Progress:
         if self._on_terminal:
             click.echo(_ERASE_LINE, err=True, nl=False)
 
-    def show(self, done: int, total: int, details: list[str], *, held_by: str = "") -> None:
+    def show(self, done: int, total: int, details: list[str], *, blocker: str = "") -> None:
         now = time.monotonic()
-        if held_by:
-            self._pace.hold()
-            details = [*details, held_by]
+        if blocker:
+            self._estimator.pause()
+            details = [*details, blocker]
         elif self._estimates:
-            self._pace.observe(now, done)
-            if left := self._pace.seconds_for(total - done):
+            self._estimator.observe(now, done)
+            if left := self._estimator.seconds_for(total - done):
                 details = [*details, f"about {words.duration(max(1, round(left)))} left"]
         line = output.inert(", ".join([f"{done:,}/{total:,} done", *details]))
         if self._on_terminal:
@@ -82,8 +89,8 @@ class Progress:
             room = shutil.get_terminal_size().columns - 1  # a line that wraps cannot be redrawn
             fitted = f"[{bar}] {line}" if len(line) + _BAR_WIDTH + 3 <= room else line[:room]
             click.echo(_ERASE_LINE + fitted, err=True, nl=False)
-        elif held_by != self._printed_hold or (
+        elif blocker != self._printed_blocker or (
             line != self._printed_line and now - self._printed_at >= _SECONDS_BETWEEN_LINES
         ):
             output.note(line)
-            self._printed_at, self._printed_line, self._printed_hold = now, line, held_by
+            self._printed_at, self._printed_line, self._printed_blocker = now, line, blocker

@@ -21,7 +21,10 @@ Json = dict[str, Any]
 
 
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
-    """Passes a Client first. An option that is named as a field of the API stands for it in errors."""
+    """Passes a Client as the first argument.
+
+    In error messages, an API field is replaced by the option of the same name.
+    """
     return options.as_json(with_client_only(command))
 
 
@@ -36,7 +39,7 @@ def with_client_only(command: Callable[..., None]) -> Callable[..., None]:
     )
     @functools.wraps(command)
     def connected(*, home: Path, server_url: str | None, **given: Any) -> None:
-        from slipstream.cli.support.client import Client  # not at the top, where --help would wait for it
+        from slipstream.cli.support.client import Client  # imported late, to keep --help fast
 
         as_json, airflow_format = given.pop("as_json", False), given.pop("airflow_format", "table")
         if as_json and airflow_format != "table":
@@ -54,7 +57,7 @@ def with_client_only(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def read_json(_context: click.Context, option: click.Parameter, text: str | None) -> "Raw | None":
-    """Checked, but sent as it was typed, so that no number changes."""
+    """Validates JSON but keeps its text as it was typed, so that no number changes."""
     import msgspec
 
     try:
@@ -140,7 +143,7 @@ def named_path(collection: str, name: str) -> str:
 
 
 def matching(pattern: str, candidates: Iterable[str], noun: str) -> list[str]:
-    """Those in which a regular expression is found. There is at least one."""
+    """The candidates in which the regular expression is found. Raises if there are none."""
     try:
         found = list(filter(re.compile(pattern).search, candidates))
     except re.error as error:

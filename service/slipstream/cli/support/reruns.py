@@ -39,7 +39,7 @@ def clear(client: Client, dag_id: str, which: Json, *, original_code: bool, dry_
     _show(preview, f"run again, on {code}", dry_run=dry_run)
     if preview["total_removed"]:
         say(f"That code no longer has {_names(preview['removed'], preview['total_removed'])}.")
-    _warn_of_cut_short(preview, "Add --cut-short to run them too.")
+    _warn_of_interrupted(preview, "Add --cut-short to run them too.")
     if dry_run:
         return
     if not yes:
@@ -75,7 +75,7 @@ def mark(
     if preview["total_resumed"]:
         output.note(f"That frees {_names(preview['resumed'], preview['total_resumed'])} to run again.")
     retry = command_line("runs", "clear", dag_id, run_id, "--only-failed")
-    _warn_of_cut_short(preview, f"To run them: {retry}")
+    _warn_of_interrupted(preview, f"To run them: {retry}")
     if dry_run:
         return
     if reaches_others and not yes:
@@ -85,7 +85,7 @@ def mark(
     say(f"Marked {_instances(marked) if reaches_others else task_id} as {state}.")
 
 
-def _warn_of_cut_short(preview: Json, advice: str) -> None:
+def _warn_of_interrupted(preview: Json, advice: str) -> None:
     if left := preview["left_cut_short"]:
         instances = counted(left, "other task instance")
         say(f"The run cannot succeed without {instances} that it cut short. {advice}")

@@ -49,13 +49,16 @@ def marked(body: Json, *, verbatim: bool) -> Json:
 
 
 def real(client: Client, collection: str, keys: Sequence[str] | None = None) -> list[Json]:
-    """With no keys, all of them. Only an admin may, and the audit log records it."""
+    """Reads unmasked values, all of them if there are no keys.
+
+    It needs an admin, and the audit log records it.
+    """
     found: list[Json] = client.send("POST", f"/exports/{collection}", {"keys": keys})[collection]
     return found
 
 
 def read(file: str) -> tuple[str, bytes]:
-    """Its name for messages, and its content."""
+    """Returns the file's name for messages, and its content."""
     from slipstream.common.documents import LARGEST_FILE
 
     try:
@@ -66,7 +69,7 @@ def read(file: str) -> tuple[str, bytes]:
 
 
 def read_value(if_empty: str = "give a VALUE, or pipe one in") -> str:
-    """From standard input, less the line break that `echo` adds."""
+    """Reads a value from standard input, without the line break that `echo` adds."""
     if sys.stdin.isatty():
         return str(click.prompt("Value", hide_input=True, err=True))
     try:
@@ -79,7 +82,7 @@ def read_value(if_empty: str = "give a VALUE, or pipe one in") -> str:
 
 
 def create(client: Client, noun: str, entities: list[Json], on_existence: str) -> list[str]:
-    """All or none. Returns the names of those that were not skipped."""
+    """Creates all the entities or none. Returns the names of those that were not skipped."""
     action = {"action": "create", "entities": entities, "action_on_existence": on_existence}
     answer = client.send("PATCH", f"/{noun}s", {"actions": [action]})["create"]
     for error in answer["errors"]:

@@ -1,4 +1,4 @@
-"""Following a backfill to its end, and saying how that went."""
+"""Follows a backfill to its end, and reports the result."""
 
 from __future__ import annotations
 
@@ -41,12 +41,12 @@ def controls(backfill: Json) -> list[str]:
 
 
 def watch(client: Client, backfill: Json, zone: str) -> None:
-    """Exits with 1 unless all of its runs succeed."""
+    """Follows the backfill, and exits with 1 unless all of its runs succeed."""
     try:
         with Progress() as progress:
             while not backfill["completed_at"]:
                 state = state_of(backfill)
-                _show(progress, backfill, held_by=_blockage(backfill) if state == "running" else state)
+                _show(progress, backfill, blocker=_blocker(backfill) if state == "running" else state)
                 backfill = _next_report(client, progress, backfill)
     except KeyboardInterrupt:
         note(f"Stopped watching. Backfill {backfill['id']} goes on; you can:", *controls(backfill))
@@ -60,16 +60,19 @@ def watch(client: Client, backfill: Json, zone: str) -> None:
         sys.exit(1)
 
 
-def _blockage(backfill: Json) -> str:
-    """Only a failure: waiting for a run that is about to succeed is no news."""
+def _blocker(backfill: Json) -> str:
+    """Describes the backfill's blocker if it is a failure.
+
+    Waiting for a run that is still going is not reported.
+    """
     cause = (backfill["blocked"] or "").rpartition(", and ")[2]
     return f"blocked, as {cause}; clear that to go on" if "failed in " in cause else ""
 
 
-def _show(progress: Progress, backfill: Json, *, held_by: str) -> None:
+def _show(progress: Progress, backfill: Json, *, blocker: str) -> None:
     counts = backfill["progress"]
     details = [f"{counts[kind]:,} {kind}" for kind in ("failed", "running") if counts[kind]]
-    progress.show(runs_done(backfill), counts["total"], details, held_by=held_by)
+    progress.show(runs_done(backfill), counts["total"], details, blocker=blocker)
 
 
 def _next_report(client: Client, progress: Progress, backfill: Json) -> Json:
@@ -84,7 +87,7 @@ def _next_report(client: Client, progress: Progress, backfill: Json) -> Json:
             if time.monotonic() > deadline:
                 again = command_line("backfills", "watch", backfill["id"])
                 raise SlipstreamError(f"{error} The backfill is kept; watch it again with: {again}") from None
-            _show(progress, backfill, held_by="waiting for the server")
+            _show(progress, backfill, blocker="waiting for the server")
 
 
 def _outcome(backfill: Json) -> str:
@@ -103,7 +106,7 @@ def _outcome(backfill: Json) -> str:
 
 
 def _failed_runs(client: Client, backfill: Json) -> list[str]:
-    """A backfill lets go of its runs as it ends, so they are found by their dates."""
+    """Finds the failed runs by their dates, since a backfill's runs are unlinked from it when it ends."""
     runs = client.get_all(
         f"{dag_path(backfill['dag_id'])}/dagRuns",
         "dag_runs",
@@ -135,7 +138,9 @@ def _name_failures(backfill: Json, failed: list[str], zone: str) -> None:
 
 
 def typed_range(backfill: Json, zone: str) -> tuple[str, str]:
-    """Its ends as --from and --to read them, where a bare date is a day's first or last instant."""
+    """Formats the backfill's range for --from and --to, where a bare date means a day's first or last
+    instant.
+    """
 
     def typed(field: str, bare: datetime) -> str:
         moment = words.local(backfill[field], zone)

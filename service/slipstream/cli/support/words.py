@@ -7,7 +7,7 @@ from slipstream.common.dates import zone_named
 
 
 def shortened(text: str, length: int = 60) -> str:
-    """On one line."""
+    """Puts the text on one line, and cuts it to `length`."""
     line = " ".join(text.split())
     return line if len(line) <= length else f"{line[: length - 3]}..."
 
@@ -30,7 +30,10 @@ def local(stamp: str, zone: str) -> datetime:
 
 
 def when(stamp: str | None, zone: str) -> str:
-    """The time on the zone's clocks, with an offset only in an hour that they show twice."""
+    """The local time in the zone.
+
+    It has a UTC offset only in an hour that occurs twice, when clocks go back.
+    """
     if stamp is None:
         return ""
     moment = local(stamp, zone)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _Json = dict[str, Any]
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _RUNS_SHOWN = 3
-_EXCUSE = re.compile(r"slipstream: ignore\[([^]]*)\]")
+_IGNORE_COMMENT = re.compile(r"slipstream: ignore\[([^]]*)\]")
 _COMMENT_MARKS = ("#", "--", "{#")
 
 
@@ -93,9 +93,11 @@ def check(
 
 def _as_data(report: Report, strict: bool, ignore: Sequence[str]) -> _Json:
     data: _Json = msgspec.to_builtins(report)
-    data["findings"] = [each for each in data["findings"] if each["kind"] not in (*ignore, *_excused(each))]
+    data["findings"] = [
+        each for each in data["findings"] if each["kind"] not in (*ignore, *_ignored_by_comment(each))
+    ]
     for each in (*data["dags"], *data["findings"]):
-        each["file"] = _from_here(each["file"])
+        each["file"] = _relative_path(each["file"])
     counts = Counter(finding["severity"] for finding in data["findings"])
     fixes = (finding["fix"] for finding in data["findings"] if finding["kind"] == "missing-provider")
     return {
@@ -107,18 +109,18 @@ def _as_data(report: Report, strict: bool, ignore: Sequence[str]) -> _Json:
     }
 
 
-def _excused(finding: _Json) -> list[str]:
-    """The kinds that a comment names, on the finding's line or alone on the line above."""
+def _ignored_by_comment(finding: _Json) -> list[str]:
+    """The kinds of finding that an ignore comment names, on the finding's line or alone on the line above."""
     line = finding["line"] or 1
     above, own = (linecache.getline(finding["file"], number) for number in (line - 1, line))
-    comments = _EXCUSE.findall(own) + (
-        _EXCUSE.findall(above) if above.lstrip().startswith(_COMMENT_MARKS) else []
+    comments = _IGNORE_COMMENT.findall(own) + (
+        _IGNORE_COMMENT.findall(above) if above.lstrip().startswith(_COMMENT_MARKS) else []
     )
     return re.findall(r"[\w-]+", " ".join(comments))
 
 
-def _from_here(path: str) -> str:
-    """As editors and CI systems want it."""
+def _relative_path(path: str) -> str:
+    """Makes a path relative to the working directory, as editors and CI systems expect."""
     return path.removeprefix(os.path.join(os.getcwd(), ""))
 
 

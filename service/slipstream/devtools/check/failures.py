@@ -8,7 +8,7 @@ from slipstream.devtools.check.loading import NO_DATABASE
 from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity, missing_provider, provider_named_in
 from slipstream.protocol.jobs import GetSetting, Problem
 
-# By a pattern in the cause. The first that matches counts.
+# Advice for an import error, keyed by a pattern in its cause. The first pattern that matches is used.
 _FIXES = {
     r"^ModuleNotFoundError: No module named": "Install its package beside Slipstream. If it is your "
     "own module, put it in the DAG folder or the plugins folder, or on PYTHONPATH.",
@@ -49,7 +49,7 @@ def of_problem(name: str, problem: Problem, lacked: Sequence[GetSetting]) -> Ite
         fix=fix,
         traceback=problem.traceback or None,
     )
-    # The other providers that it needs, so that one round is enough.
+    # The other providers that the file needs are reported too, so that the user can install all at once.
     yield from (
         diagnostic for diagnostic in problem.diagnostics if provider_named_in(diagnostic.fix) != provider
     )

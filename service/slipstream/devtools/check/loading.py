@@ -1,4 +1,4 @@
-"""Loads files for `slipstream check` through the server's own runner, in a home that lasts only as long."""
+"""Loads DAG files for `slipstream check` through the server's own runner, in a temporary home."""
 
 import asyncio
 import contextlib
@@ -37,13 +37,13 @@ from slipstream.services.timetables import ANSWER_SECONDS
 
 NO_DATABASE = "`slipstream check` has no database"
 _AT_ONCE = capacity().processes(min(2 * capacity().cpus, 16))
-_FROM_DISK = ""  # as a snapshot
+_FROM_DISK = ""  # an empty snapshot id makes the runner read the files from disk
 
 
 class Target(NamedTuple):
-    folder: Path  # the DAG folder: what files import from, and share dialects and ids in
+    folder: Path  # the DAG folder: its files import from it, and share dialects and DAG ids
     part: str  # the file or folder below it that was asked about, or "" for all
-    alone: bool  # a file that lies in no DAG folder, so that its neighbours are left alone
+    alone: bool  # true for a file outside any DAG folder, whose neighbours are then not loaded
 
     @classmethod
     def of(cls, path: Path, dags: Path) -> Self:
@@ -62,11 +62,14 @@ class Target(NamedTuple):
 
 class Loaded(NamedTuple):
     result: Parsed | Problem
-    lacked: list[GetSetting]  # what it asked for that the environment does not have
+    lacked: list[GetSetting]  # the variables and connections that it read and the environment lacks
 
 
 class _NoDatabase:
-    """Answers as an empty one would. What a file writes lasts until it has loaded."""
+    """Answers a DAG file's calls as an empty database would.
+
+    A variable that a file sets lasts only for that parse.
+    """
 
     def __init__(self) -> None:
         self.lacked: dict[str, list[GetSetting]] = {}
@@ -87,7 +90,7 @@ class _NoDatabase:
         raise AssertionError("a check runs no task")
 
     def reconnected(self) -> None:
-        """The executor asks its open questions again by itself."""
+        """Nothing is needed here, since the executor resubmits its unanswered query jobs by itself."""
 
 
 class Loader:
@@ -140,7 +143,8 @@ async def loader_for(folder: Path, loading: Loading) -> AsyncIterator[Loader]:
         try:
             async with asyncio.TaskGroup() as tasks:
                 running = tasks.create_task(executor.run(database))
-                await executor.supervisor_snapshot()  # the supervisor is up, so it holds its lock
+                # Once this returns, the supervisor is up and has its lock.
+                await executor.supervisor_snapshot()
                 yield Loader(settings, executor, database)
                 running.cancel()
         except* SlipstreamError as errors:

@@ -1,4 +1,6 @@
-"""What `slipstream check` makes of the loaded files: each DAG's dialect and runs, and the findings."""
+"""Builds the report of `slipstream check` from the loaded files: each DAG's dialect and next runs, and the
+findings.
+"""
 
 import asyncio
 import os
@@ -50,7 +52,7 @@ class CheckedDag(Struct, frozen=True, kw_only=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """Its paths are absolute."""
+    """The result of a check. All file paths in it are absolute."""
 
     files: int
     dags: list[CheckedDag]
@@ -70,7 +72,7 @@ async def examine(target: Target, loading: Loading, runs: int) -> Report:
         loaded = await _load(loader, asked, files)
         if not target.alone:
             others = {name: contents.get(file.digest or "", b"") for name, file in candidates.items()}
-            loaded |= await _load(loader, _bearing_on(loaded, others, loader.settings), files)
+            loaded |= await _load(loader, _related_files(loaded, others, loader.settings), files)
         examination = _Examination(loader, loaded, runs)
         dags = [dag for found in await asyncio.gather(*map(examination.of_file, asked)) for dag in found]
     findings = examination.findings if asked else [_nothing_to_load(target, files)]
@@ -87,8 +89,8 @@ def _specs(loaded: Iterable[Loaded]) -> list[DagSpec]:
     return [spec for each in loaded if isinstance(each.result, Parsed) for spec in each.result.dags]
 
 
-def _bearing_on(loaded: dict[str, Loaded], sources: dict[str, bytes], settings: Settings) -> list[str]:
-    """The folder's other files that may decide the dialect of these, or have one of their DAG ids."""
+def _related_files(loaded: dict[str, Loaded], sources: dict[str, bytes], settings: Settings) -> list[str]:
+    """The folder's other files that may decide the loaded files' dialect, or define one of their DAG ids."""
     specs = _specs(loaded.values())
     others = [name for name in sources if name not in loaded]
     if not settings.dialect and any(spec.dialect is None for spec in specs):
@@ -125,14 +127,14 @@ def _path_of(name: str, settings: Settings) -> str:
 
 
 class _Examination:
-    """Takes the DAGs in as a server does that has never seen them."""
+    """Evaluates the loaded DAGs as a server would on seeing them for the first time."""
 
     def __init__(self, loader: Loader, loaded: dict[str, Loaded], runs: int) -> None:
         self.findings: list[Diagnostic] = []
         self._loader, self._settings, self._loaded, self._runs = loader, loader.settings, loaded, runs
         self._now = datetime.now(UTC)
         self._shown = publish_rules.versions_shown(_specs(loaded.values()))
-        self._definers: dict[str, list[str]] = {}  # by DAG id; the first file keeps it
+        self._definers: dict[str, list[str]] = {}  # the files that define each DAG id; the first one wins
         for name in sorted(loaded):
             for spec in _specs([loaded[name]]):
                 self._definers.setdefault(spec.dag_id, []).append(name)
@@ -146,7 +148,7 @@ class _Examination:
         diagnostics: dict[str | None, list[Diagnostic]] = {}
         for diagnostic in result.diagnostics:
             diagnostics.setdefault(diagnostic.dag_id, []).append(diagnostic)
-        # A module that many files import has its fault once.
+        # A problem in a module that many files import is reported only once.
         self.findings += [
             diagnostic for diagnostic in diagnostics.get(None, ()) if diagnostic not in self.findings
         ]
@@ -159,12 +161,12 @@ class _Examination:
             own=spec.dialect, setting=self._settings.dialect, before=None, folder=self._shown
         )
         dag = _new_dag(spec, program.file, choice)
-        self.findings += self._about(dag, choice)
-        weighed = [each for diagnostic in diagnostics if (each := _weighed(diagnostic, dag))]
-        # One remark on undated runs stands for all.
-        first_undated = next((each for each in weighed if each.kind is Kind.UNDATED_RUN), None)
+        self.findings += self._dag_diagnostics(dag, choice)
+        adjusted = [each for diagnostic in diagnostics if (each := _adjusted(diagnostic, dag))]
+        # Only a DAG's first diagnostic about runs without a logical date is reported.
+        first_undated = next((each for each in adjusted if each.kind is Kind.UNDATED_RUN), None)
         self.findings += (
-            each for each in weighed if each.kind is not Kind.UNDATED_RUN or each is first_undated
+            each for each in adjusted if each.kind is not Kind.UNDATED_RUN or each is first_undated
         )
         return CheckedDag(
             dag_id=spec.dag_id,
@@ -179,11 +181,13 @@ class _Examination:
             next_runs=[self._shown_run(tick) for tick in await self._next_runs(dag, program)],
         )
 
-    def _about(self, dag: Dag, choice: Choice) -> Iterator[Diagnostic]:
+    def _dag_diagnostics(self, dag: Dag, choice: Choice) -> Iterator[Diagnostic]:
         spec, warning = dag.spec, partial(_diagnostic, dag, Severity.WARNING)
-        owner, *rivals = self._definers[dag.dag_id]
-        if rivals:
-            taken = publish_rules.id_taken(spec, rivals[0] if dag.file == owner else dag.file, owner).cause
+        owner, *duplicates = self._definers[dag.dag_id]
+        if duplicates:
+            taken = publish_rules.id_taken(
+                spec, duplicates[0] if dag.file == owner else dag.file, owner
+            ).cause
             fix = "Give one of them another id. The server keeps the DAG that it loaded first."
             yield _diagnostic(dag, Severity.ERROR, Kind.DUPLICATE_DAG, taken, fix)
         if publish_rules.reason_to_pause(spec, choice, None):
@@ -279,13 +283,17 @@ def _diagnostic(dag: Dag, severity: Severity, kind: Kind, message: str, fix: str
     )
 
 
-def _weighed(diagnostic: Diagnostic, dag: Dag) -> Diagnostic | None:
-    """How much some remarks matter depends on the dialect, which a file alone may not show."""
+def _adjusted(diagnostic: Diagnostic, dag: Dag) -> Diagnostic | None:
+    """Adjusts a diagnostic's severity, or drops it, by the DAG's schedule and dialect.
+
+    The parse cannot do this, since one file alone may not show the dialect.
+    """
     is_timed, follows_assets = not isinstance(dag.schedule, Never), dag.spec.assets is not None
     match diagnostic.kind:
         case Kind.MOVING_START_DATE if isinstance(dag.schedule, Never | Once):
             return None
-        case Kind.UNDEFINED_PARAM if not (is_timed or follows_assets):  # every trigger may give it
+        # Each manual trigger may supply the param.
+        case Kind.UNDEFINED_PARAM if not (is_timed or follows_assets):
             return replace(diagnostic, severity=Severity.WARNING)
         case Kind.UNDATED_RUN if not DIALECT_DEFAULTS[dag.dialect].undated_runs or (
             is_timed and not follows_assets
@@ -301,7 +309,7 @@ def _weighed(diagnostic: Diagnostic, dag: Dag) -> Diagnostic | None:
             message = f"{diagnostic.message}, and a trigger need not give one"
             return replace(
                 diagnostic, severity=Severity.NOTE, message=message
-            )  # often another DAG does give one
+            )  # a triggering DAG often supplies a date
     return diagnostic
 
 

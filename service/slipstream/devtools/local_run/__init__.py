@@ -1,1 +1,1 @@
-"""Trials: one run of a DAG on the real engine, with a home and a database that are thrown away."""
+"""Local runs: one run of a DAG on the real scheduler, with a temporary home and database."""

@@ -1,4 +1,7 @@
-"""The engine that `dag.test()` starts. Its argument is the descriptor of its connection to the caller."""
+"""The scheduler process that `dag.test()` starts.
+
+Its argument is the file descriptor of its connection to the caller.
+"""
 
 import contextlib
 import socket
@@ -10,7 +13,7 @@ import click
 from slipstream.common.errors import SlipstreamError
 from slipstream.devtools.local_run.command import engine_options
 from slipstream.devtools.local_run.host import Host
-from slipstream.devtools.local_run.session import LocalRun, conduct
+from slipstream.devtools.local_run.session import LocalRun, run_locally
 from slipstream.protocol.local_runs import Refusal, Say
 
 
@@ -18,7 +21,7 @@ from slipstream.protocol.local_runs import Refusal, Say
 @engine_options
 @click.pass_obj
 def engine(host: Host, /, **settings: Any) -> None:
-    report = conduct(
+    report = run_locally(
         LocalRun(host.request(), say=lambda line: host.send(Say(line=line)), host=host, **settings)
     )
 
@@ -30,14 +33,14 @@ def engine(host: Host, /, **settings: Any) -> None:
 
 
 def main(descriptor: str) -> None:
-    with socket.socket(fileno=int(descriptor)) as line, contextlib.suppress(ConnectionError):
-        line.set_inheritable(False)
-        host = Host(line)
+    with socket.socket(fileno=int(descriptor)) as connection, contextlib.suppress(ConnectionError):
+        connection.set_inheritable(False)
+        host = Host(connection)
         try:
             engine([], obj=host, standalone_mode=False)
         except SlipstreamError as error:
             host.send_last(Refusal(cause=str(error)))
-        except click.ClickException as error:  # a setting in the environment
+        except click.ClickException as error:  # an environment variable holds an invalid setting
             host.send_last(Refusal(cause=error.format_message()))
 
 

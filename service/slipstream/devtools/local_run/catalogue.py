@@ -1,4 +1,7 @@
-"""A trial's DAGs. Unlike a server, it executes a file only when it needs a DAG that may be in it."""
+"""Loads the DAGs of a local run.
+
+Unlike a server, it executes a file only when it needs a DAG that may be in that file.
+"""
 
 import asyncio
 import contextlib
@@ -35,13 +38,13 @@ class Catalogue:
         self._context, self._local_run, self._folder, self._reporter = context, local_run, folder, reporter
         self._pool = context.database.work
         self._results: dict[str, Parsed | Problem] = {}
-        self._manifest: dict[str, str] = {}  # any other file is read from disk
+        self._manifest: dict[str, str] = {}  # the files in the snapshot; any other is read from disk
         self._candidates: dict[str, bytes] | None = None
         self._published: set[str] = set()
         self._searching = asyncio.Lock()
 
-    async def load_subject(self) -> Dag:
-        """The DAG that the trial is of."""
+    async def load_requested_dag(self) -> Dag:
+        """Loads and publishes the DAG that the user asked to run."""
         request = self._local_run.request
         if request.file is None:
             assert request.dag_id
@@ -49,7 +52,7 @@ class Catalogue:
         else:
             path = Path(request.file)
             name = str(path.relative_to(self._folder.path))
-            parsed = await (self._describe(name) if request.hosted else self._parse_subject(name))
+            parsed = await (self._describe(name) if request.hosted else self._parse_requested_file(name))
             spec = _chosen(parsed, request.dag_id)
         await self._publish(parsed, spec_overrides.as_requested(spec, request))
         return await dags.get_dag(self._pool, spec.dag_id)
@@ -61,11 +64,11 @@ class Catalogue:
                 try:
                     await self._publish(*await self._search(dag_id))
                 except NotFoundError as error:
-                    self._reporter.remark(str(error))
+                    self._reporter.show(str(error))
 
     async def _describe(self, name: str) -> Parsed:
         assert self._local_run.host
-        await self._pin({})
+        await self._add_to_snapshot({})
         path = self._folder.path / name
         of_tasks = self._local_run.loading.process_environment.for_tasks(self._context.settings)
         ours = {name: of_tasks[name] for name in of_tasks if name.startswith(("AIRFLOW__", "AIRFLOW_CONFIG"))}
@@ -74,7 +77,7 @@ class Catalogue:
         )
         return Parsed(dags=(spec,), program=Program(file=name, sources={}))
 
-    async def _parse_subject(self, name: str) -> Parsed:
+    async def _parse_requested_file(self, name: str) -> Parsed:
         try:
             content = (self._folder.path / name).read_bytes()
         except OSError as error:
@@ -82,12 +85,12 @@ class Catalogue:
         await self._parse({name: content})
         result = self._results[name]
         if isinstance(result, Problem):
-            self._reporter.remark(*result.traceback.splitlines())
+            self._reporter.show(*result.traceback.splitlines())
             raise SlipstreamError(f"{name} cannot be loaded: {_cause(name, result)}")
         return result
 
     async def _search(self, dag_id: str) -> tuple[Parsed, DagSpec]:
-        """First in the files that spell the id out, as most do."""
+        """Finds a DAG by id, parsing first the files whose text contains the id, as most DAG files do."""
         files = await self._folder_files()
         likely = sorted(name for name in files if dag_id.encode() in files[name])
         others = sorted(files.keys() - {*likely})
@@ -105,14 +108,14 @@ class Catalogue:
         raise NotFoundError(f"there is no DAG {dag_id!r} in {self._folder.path}{''.join(broken[:3])}{hint}")
 
     def _parsed_dags(self) -> dict[str, tuple[Parsed, DagSpec]]:
-        """As on a server, the first file that has an id keeps it."""
+        """The DAGs parsed so far, by id. As on a server, the first file that defines an id wins."""
         results = (self._results[name] for name in sorted(self._results, reverse=True))
         return {
             spec.dag_id: (each, spec) for each in results if isinstance(each, Parsed) for spec in each.dags
         }
 
     async def _folder_files(self) -> dict[str, bytes]:
-        """Those that a server would execute."""
+        """The contents of the files that a server would parse, by name."""
         if self._candidates is None:
             try:
                 files, contents = await asyncio.to_thread(scan, self._context.settings, {})
@@ -130,7 +133,7 @@ class Catalogue:
     async def _parse(self, files: dict[str, bytes]) -> None:
         context = self._context
         new = {name: content for name, content in files.items() if name not in self._results}
-        snapshot, timeout = await self._pin(new), context.settings.parse_seconds
+        snapshot, timeout = await self._add_to_snapshot(new), context.settings.parse_seconds
         jobs = [
             ParseJob(id=context.new_job_id(), file=name, snapshot=snapshot, timeout=timeout) for name in new
         ]
@@ -138,7 +141,7 @@ class Catalogue:
             assert isinstance(result, Parsed | Problem)
             self._results[name] = result
 
-    async def _pin(self, files: dict[str, bytes]) -> str:
+    async def _add_to_snapshot(self, files: dict[str, bytes]) -> str:
         self._manifest |= {name: digest_of(content) for name, content in files.items()}
         contents = {digest_of(content): content for content in files.values()}
         snapshot = await store_snapshot(self._context, self._manifest, contents)
@@ -147,10 +150,11 @@ class Catalogue:
 
     async def _publish(self, parsed: Parsed, spec: DagSpec) -> None:
         spec = replace(
-            spec_overrides.fitted(spec, self._local_run.retry_delay), dialect=await self._dialect(spec)
+            spec_overrides.for_local_run(spec, self._local_run.retry_delay), dialect=await self._dialect(spec)
         )
         await self._add_pools(spec)
-        # Under a name of its own, or publishing a second DAG of a file would retire the first.
+        # Each DAG is published under a file name of its own. Otherwise publishing a second DAG from the same
+        # file would mark the first as stale.
         finding = Finding(replace(parsed, dags=(spec,)), 0)
         await Publisher(self._context).publish(
             {f"{parsed.program.file}:{spec.dag_id}": finding}, complete=True
@@ -162,10 +166,14 @@ class Catalogue:
         if not (spec.dialect or setting) and self._folder.is_known:
             versions = _versions_shown((await self._folder_files()).values())
         choice = dialects.choose(own=spec.dialect, setting=setting, before=None, folder=versions)
-        return Choice(choice.dialect, choice.reason)  # no doubt is a reason to pause it here
+        # A local run never pauses a DAG over an uncertain dialect.
+        return Choice(choice.dialect, choice.reason)
 
     async def _add_pools(self, spec: DagSpec) -> None:
-        """A pool guards something, and its real size is not known, so it gets the smallest that works."""
+        """Creates the pools that the DAG's tasks name, each with the smallest size that lets them run.
+
+        A pool protects some resource, and its real size is not known here.
+        """
         sizes = await pools.pool_sizes(self._pool)
         needed = {
             task.pool: pools.PoolEntry(task.pool_slots, None)
@@ -204,5 +212,5 @@ def _shown(source: bytes) -> Choice | None:
 
 
 def _versions_shown(sources: Iterable[bytes]) -> set[Dialect]:
-    """By their imports alone, so that none has to be executed."""
+    """The Airflow versions that the files show, judged by imports so that no file has to be executed."""
     return {choice.dialect for choice in map(_shown, sources) if choice} - {Dialect.NATIVE}

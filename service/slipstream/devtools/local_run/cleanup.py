@@ -1,4 +1,4 @@
-"""`python -m slipstream.devtools.local_run.cleanup HOME` clears away what a killed trial has left."""
+"""`python -m slipstream.devtools.local_run.cleanup HOME` removes what a killed local run left behind."""
 
 import asyncio
 import shutil
@@ -14,7 +14,7 @@ _ASKING_SECONDS = 0.5  # no answer comes, since no server is left to commit the 
 
 def main(home: Path) -> None:
     with suppress(TimeoutError):
-        stopping = stop_tasks_in_our_container(home, "the trial was killed")
+        stopping = stop_tasks_in_our_container(home, "the local run was killed")
         asyncio.run(asyncio.wait_for(stopping, _ASKING_SECONDS))
     discard_cluster(home)
     outlive_supervisor(home)

@@ -1,4 +1,4 @@
-"""What the commands that run a trial have in common."""
+"""The options and the code that `slipstream run`, `dags test` and `tasks test` share."""
 
 import functools
 import os
@@ -66,7 +66,7 @@ class Setup(NamedTuple):
 
     def run(self, place: Path | None, **request: Any) -> NoReturn:
         """`place` is a DAG file or folder. Exits with 0 only if the run succeeded."""
-        from slipstream.devtools.local_run.session import LocalRun, conduct
+        from slipstream.devtools.local_run.session import LocalRun, run_locally
         from slipstream.protocol.local_runs import Request
 
         settings = (*_read("variable", self.variables), *_read("connection", self.connections))
@@ -75,7 +75,7 @@ class Setup(NamedTuple):
         folder, file = (place, None) if place and place.is_dir() else (self.dags, place)
         asked = Request(file=os.path.abspath(file) if file else None, settings=settings, **request)
         say = functools.partial(click.echo, err=output.wants_json())
-        report = conduct(LocalRun(asked, self.loading, folder, self.parallelism, self.retry_delay, say))
+        report = run_locally(LocalRun(asked, self.loading, folder, self.parallelism, self.retry_delay, say))
 
         from slipstream.devtools.local_run import reporter
 
@@ -86,7 +86,7 @@ class Setup(NamedTuple):
 
 
 def local_run_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The command gets them as `setup`."""
+    """Adds the options of a local run. The command receives their values as `setup`."""
 
     @functools.wraps(command)
     def with_setup(*, as_json: bool, **given: Any) -> Any:
@@ -102,7 +102,7 @@ def local_run_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def conf_text(conf: Any) -> str:
-    """Of what `remote.conf` has read."""
+    """The JSON text of a value that the `remote.conf` option has read. It must be an object."""
     text = "{}" if conf is None else bytes(conf).decode()
     if not text.startswith("{"):
         raise SlipstreamError("""--conf must be a JSON object; write it like '{"key": "value"}'""")

@@ -1,4 +1,4 @@
-"""Wires the scheduler for one run, and follows that run to its end."""
+"""Starts the scheduler for a local run, and follows that run to its end."""
 
 import asyncio
 import contextlib
@@ -34,12 +34,15 @@ from slipstream.services.secrets import Setting
 from slipstream.store.reads import local_runs
 from slipstream.store.tables import xcoms
 
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _STOP_SECONDS = 8  # the supervisor kills a task that has not ended 5 s after TERM
 
 
 async def run(local_run: LocalRun, home: Path, url: str, stops: list[int]) -> Report | None:
-    """None if it was stopped. Signals are added to `stops` as they arrive."""
+    """Returns the run's report, or None if it was interrupted.
+
+    Signals are added to `stops` as they arrive.
+    """
     set_up_logging()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     request = local_run.request
@@ -76,7 +79,7 @@ def _let_files_import_from(folders: Sequence[Path | str]) -> None:
 async def _prepare(context: Context, catalogue: Catalogue, request: Request, reporter: Reporter) -> None:
     await _store(context, "variable", request)
     await _store(context, "connection", request)
-    dag = await catalogue.load_subject()
+    dag = await catalogue.load_requested_dag()
     reporter.begin(dag)
     await local_runs.start_now(
         context.database.work, await trigger(context, dag, _trigger(request, dag), ACTOR)
@@ -119,18 +122,18 @@ def _is_stopped(local_run: LocalRun, stops: list[int]) -> bool:
 
 
 async def _follow(context: Context, reporter: Reporter, is_stopped: Callable[[], bool]) -> None:
-    """Until no run and no callback is left."""
+    """Reports progress until no run and no callback is left, or the local run is interrupted."""
     may_be_over = asyncio.Event()
 
     def receive(events: Sequence[Event]) -> None:
-        reporter.tell(events)
+        reporter.show_events(events)
         if any(event.type in ("run", "callback", "attempt") for event in events) and reporter.has_ended:
             may_be_over.set()
 
     with context.feed.subscribed(receive):
         while not is_stopped():
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(may_be_over.wait(), _LOOK_SECONDS)
+                await asyncio.wait_for(may_be_over.wait(), _POLL_SECONDS)
             reporter.read_logs()
             if may_be_over.is_set():
                 may_be_over.clear()
@@ -139,11 +142,11 @@ async def _follow(context: Context, reporter: Reporter, is_stopped: Callable[[],
 
 
 async def _stop_jobs(runner: LocalRunRunner, stops: list[int]) -> None:
-    """Tasks get the time to clean up, unless another signal comes."""
+    """Stops the running tasks and gives them time to clean up, unless another signal arrives."""
     runner.stop_all("the run was interrupted")
     seen, deadline = max(len(stops), 1), asyncio.get_running_loop().time() + _STOP_SECONDS
     while runner.has_jobs and len(stops) <= seen and asyncio.get_running_loop().time() < deadline:  # noqa: ASYNC110
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _report(context: Context, local_run: LocalRun, runner: LocalRunRunner) -> Report:

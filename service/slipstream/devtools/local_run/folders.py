@@ -9,7 +9,8 @@ _USUAL_NAME = "dags"
 
 class Folder(NamedTuple):
     path: Path
-    is_known: bool  # as a DAG folder, and not merely the place where the file lies
+    # False if it is merely the folder that contains the file, and not known to be a DAG folder.
+    is_known: bool
 
 
 def folder_of(file: Path | None, named: Path | None) -> Folder:

@@ -1,4 +1,4 @@
-"""The engine's end of the line to a process that has called `dag.test()`."""
+"""The scheduler's end of the connection to the host, which is the process that called `dag.test()`."""
 
 import asyncio
 import socket
@@ -13,8 +13,8 @@ _READ_BYTES = 1 << 20
 
 
 class Host:
-    def __init__(self, line: socket.socket) -> None:
-        self._line = line
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
         self._frames = wire.Frames(local_runs.FROM_HOST)
         self._unsent = bytearray()
         self._has_unsent = asyncio.Event()
@@ -23,9 +23,9 @@ class Host:
         self.has_left = False
 
     def request(self) -> local_runs.Request:
-        """The first message. This blocks."""
+        """Blocks until the host's first message arrives, which says what to run."""
         while (message := self._frames.take()) is None:
-            if not (data := self._line.recv(_READ_BYTES)):
+            if not (data := self._connection.recv(_READ_BYTES)):
                 raise SystemExit(1)
             self._frames.feed(data)
         assert isinstance(message, local_runs.Request)
@@ -36,9 +36,9 @@ class Host:
         self._has_unsent.set()
 
     def send_last(self, message: local_runs.Report | local_runs.Refusal) -> None:
-        """Once the loop has ended. This blocks."""
-        self._line.setblocking(True)
-        self._line.sendall(self._unsent + wire.frame(message))
+        """Sends the final message, after the event loop has ended. This blocks."""
+        self._connection.setblocking(True)
+        self._connection.sendall(self._unsent + wire.frame(message))
 
     async def describe(self, shown: Choice | None, environment: dict[str, str]) -> DagSpec:
         self.send(local_runs.Describe(shown=shown, environment=environment))
@@ -50,8 +50,8 @@ class Host:
         return await self._questions[job.id]
 
     async def serve(self, server: Server) -> None:
-        """Until the host hangs up."""
-        self._line.setblocking(False)
+        """Exchanges messages with the host until it closes the connection."""
+        self._connection.setblocking(False)
         async with asyncio.TaskGroup() as tasks:
             writing = tasks.create_task(self._write())
             while data := await self._read():
@@ -63,23 +63,26 @@ class Host:
 
     async def _read(self) -> bytes:
         try:
-            return await asyncio.get_running_loop().sock_recv(self._line, _READ_BYTES)
+            return await asyncio.get_running_loop().sock_recv(self._connection, _READ_BYTES)
         except ConnectionError:
             return b""
 
     async def _write(self) -> None:
-        """What is not yet sent stays in the buffer, so that a cancellation cuts no frame in two."""
+        """Sends the buffered frames.
+
+        Unsent bytes stay in the buffer, so that a cancellation never leaves half a frame.
+        """
         loop = asyncio.get_running_loop()
         while await self._has_unsent.wait():
             try:
-                del self._unsent[: self._line.send(self._unsent)]
+                del self._unsent[: self._connection.send(self._unsent)]
             except BlockingIOError:
                 writable = asyncio.Event()
-                loop.add_writer(self._line, writable.set)
+                loop.add_writer(self._connection, writable.set)
                 try:
                     await writable.wait()
                 finally:
-                    loop.remove_writer(self._line)
+                    loop.remove_writer(self._connection)
             except ConnectionError:
                 return
             if not self._unsent:

@@ -1,4 +1,4 @@
-"""What a person sees of a trial: the tasks' logs and states as they come, and a summary."""
+"""Prints a local run's progress: the tasks' logs and states as they arrive, and a summary at the end."""
 
 import re
 import signal
@@ -22,7 +22,7 @@ from slipstream.protocol.jobs import CallbackJob, Outcome, RunInfo, StateRow, Ta
 from slipstream.protocol.local_runs import Account, Instance, Report
 
 _STAMP = len("2027-01-02T03:04:05.678Z ")
-# The supervisor's first and last lines say what the states do.
+# The supervisor's first and last lines in a log are left out, since they repeat the printed states.
 _FRAMING = re.compile(r"(Starting|Resuming) .*DAG .* \(pid \d+\)$|Ended: (success$|skipped$|failed: )")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _PIECE_BYTES = 1 << 20  # well over the longest line of a log
@@ -42,28 +42,28 @@ class Reporter:
         self._dag_id = ""
         self._run: int | None = None
         self._logs: dict[str, _Log] = {}  # by job
-        self._read: dict[Path, int] = {}  # a try that has waited adds to the same file
-        self.has_ended = False  # the run that the trial is of
+        self._read: dict[Path, int] = {}  # offsets by file, since a resumed try appends to the same file
+        self.has_ended = False  # whether the requested run has ended; runs that it triggered may go on
 
-    def remark(self, *lines: str) -> None:
+    def show(self, *lines: str) -> None:
         try:
             if lines:
                 self._say("\n".join(map(inert, lines)))
-        except OSError:  # as when `head` has had enough
+        except OSError:  # as when the output is piped to `head`, which has exited
             if not self._stops:
                 self._stops.append(signal.SIGPIPE)
 
     def begin(self, dag: Dag) -> None:
         self._dag_id = dag.dag_id
         subject = ".".join(filter(None, [dag.dag_id, self._request.only_task]))
-        self.remark(f"Running {subject} as {dag.dialect}, because {dag.dialect_reason}.")
-        self.remark(*(f"Warning: {warning}" for warning in dag.spec.warnings))
+        self.show(f"Running {subject} as {dag.dialect}, because {dag.dialect_reason}.")
+        self.show(*(f"Warning: {warning}" for warning in dag.spec.warnings))
 
     def made_pool(self, name: str, slots: int) -> None:
-        self.remark(f"The pool {name} is made for this run, with {counted(slots, 'slot')}.")
+        self.show(f"The pool {name} is made for this run, with {counted(slots, 'slot')}.")
 
     def is_left_out(self, dag_id: str, map_index: int | None) -> bool:
-        """An instance of a mapped task, when another one was asked for."""
+        """Whether this is an instance of the requested task with another map index than the requested one."""
         return dag_id == self._dag_id and self._request.map_index not in (None, map_index)
 
     def started(self, job: TaskJob | CallbackJob) -> None:
@@ -72,17 +72,17 @@ class Reporter:
         self._logs[job.id] = log = _Log(self._name(job.run.dag_id, task), path)
         if isinstance(job, TaskJob) and not job.task.watching:
             tries = f" (try {job.task.try_number} of {job.task.max_tries + 1})"
-            self.remark(f"{log.name}: running{tries if job.task.try_number > 1 else ''}")
+            self.show(f"{log.name}: running{tries if job.task.try_number > 1 else ''}")
 
     def ended(self, job_id: str, outcome: Outcome) -> None:
         if log := self._logs.pop(job_id, None):
             while self._read_log(log) and not self._stops:
                 pass
             wait = outcome.wait
-            if wait and log.path not in self._read:  # a host keeps no log, which would say so
-                self.remark(f"{log.name}: waits for {wait.about or 'its trigger'}")
+            if wait and log.path not in self._read:  # a task in the host has no log to say so
+                self.show(f"{log.name}: waits for {wait.about or 'its trigger'}")
             if isinstance(wait, ForAnswer) or (isinstance(wait, ForStates) and not wait.query.run_ids):
-                self.remark(
+                self.show(
                     "Nobody answers here, and only the runs that this one triggers exist. To pass over "
                     f"{log.name}, use --mark-success-pattern or mark_success_pattern."
                 )
@@ -91,26 +91,29 @@ class Reporter:
         for log in self._logs.values():
             self._read_log(log)
 
-    def tell(self, events: Sequence[Event]) -> None:
+    def show_events(self, events: Sequence[Event]) -> None:
         for event in events:
             if event.type == "run":
                 self._run = self._run or event.run
                 if event.run == self._run:
                     self.has_ended |= event.state in ENDED
                 else:
-                    self.remark(f"{event.dag_id} {event.run_id}: {event.state}")
+                    self.show(f"{event.dag_id} {event.run_id}: {event.state}")
             elif event.type == "task" and not self.is_left_out(event.dag_id, event.map_index):
                 name = self._name(event.dag_id, instance_name(event.task_id or "", event.map_index))
                 if event.state == TaskState.UP_FOR_RETRY:
-                    self.remark(f"{name}: up_for_retry, within {self._retry_delay:g}s")
+                    self.show(f"{name}: up_for_retry, within {self._retry_delay:g}s")
                 elif event.state in ("success", "failed", "skipped", "upstream_failed"):
-                    self.remark(f"{name}: {event.state}")
+                    self.show(f"{name}: {event.state}")
 
     def _name(self, dag_id: str, task: str) -> str:
         return task if dag_id == self._dag_id else f"{dag_id}.{task}"
 
     def _read_log(self, log: _Log) -> bool:
-        """One piece, so that a flood of output holds nothing else up. False if there was none."""
+        """Prints one chunk of a log, so that heavy output delays nothing else.
+
+        Returns False if there was nothing to read.
+        """
         try:
             with log.path.open("rb") as file:
                 file.seek(start := self._read.get(log.path, 0))
@@ -119,12 +122,12 @@ class Reporter:
             return False
         self._read[log.path] = start + len(piece) + len(newline)
         lines = (line[_STAMP:].rstrip("\r") for line in piece.decode(errors="replace").split("\n") if line)
-        self.remark(*(f"{log.name} | {_COLOURS.sub('', line)}" for line in lines if not _FRAMING.match(line)))
+        self.show(*(f"{log.name} | {_COLOURS.sub('', line)}" for line in lines if not _FRAMING.match(line)))
         return bool(newline)
 
 
 def summary(report: Report) -> Iterator[str]:
-    """The trial's own run comes last, where the eye falls."""
+    """The summary of all runs. The requested run comes last, where it is easiest to see."""
     for account in (*report.triggered, report.account):
         yield ""
         yield from map(inert, _summary(account))

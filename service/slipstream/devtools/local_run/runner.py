@@ -1,4 +1,4 @@
-"""Stands between a trial's scheduler and its executor, to see each job and each call."""
+"""Sits between a local run's scheduler and its executor, to observe each job and each call from a task."""
 
 import asyncio
 from collections.abc import Callable
@@ -32,7 +32,7 @@ _NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 class LocalRunRunner:
-    """It is the scheduler's executor, and the server of the real one and of the host."""
+    """Acts as the executor for the scheduler, and as the server for the real executor and the host."""
 
     _server: Server
     _tasks: asyncio.TaskGroup
@@ -60,7 +60,7 @@ class LocalRunRunner:
     def _host_of(self, dag_id: str) -> Host | None:
         return self._host if self._request.hosted and dag_id == self._request.dag_id else None
 
-    # The executor.
+    # These methods are the executor's interface, which the scheduler calls.
 
     async def run(self, server: Server) -> NoReturn:
         self._server = server
@@ -71,9 +71,9 @@ class LocalRunRunner:
         raise AssertionError("an executor runs until cancelled")
 
     async def supervisor_snapshot(self) -> SupervisorSnapshot:
-        held = self._jobs.keys() - self._in_processes
-        supervisor_snapshot = await self._local.supervisor_snapshot()
-        return replace(supervisor_snapshot, jobs=supervisor_snapshot.jobs | held)
+        outside_supervisor = self._jobs.keys() - self._in_processes
+        snapshot = await self._local.supervisor_snapshot()
+        return replace(snapshot, jobs=snapshot.jobs | outside_supervisor)
 
     async def renew(self) -> None:
         await self._local.renew()
@@ -103,17 +103,19 @@ class LocalRunRunner:
             return await host.ask(job)
         return await self._local.ask(job, on_call)
 
-    # The server.
+    # These methods are the server's interface, which the real executor and the host call.
 
     async def finish(self, job_id: str, outcome: Outcome) -> None:
         self._reporter.ended(job_id, outcome)
-        # With no time of its own it is committed alone, and so is told before the tasks after it start.
+        # An outcome without an end time is committed on its own, so it is reported before its downstream
+        # tasks start.
         await self._server.finish(job_id, replace(outcome, ended_at=None))
         self._jobs.pop(job_id, None)
         self._in_processes.discard(job_id)
 
     async def answer(self, job_id: str, call: AnyCall) -> Reply:
-        if isinstance(call, FindDag | TriggerRun) and job_id in self._jobs:  # and not for a parse
+        # Calls from a parse load no further DAG.
+        if isinstance(call, FindDag | TriggerRun) and job_id in self._jobs:
             await self._catalogue.provide(call.dag_id)
             if isinstance(call, TriggerRun):
                 call = self._without_loop(self._jobs[job_id], call)
@@ -126,12 +128,13 @@ class LocalRunRunner:
         self._server.reconnected()
 
     def _without_loop(self, job: TaskJob | CallbackJob, call: TriggerRun) -> TriggerRun:
-        """DAGs that trigger themselves or each other would never let the trial end."""
+        """Keeps a triggered run queued if a run of the same DAG led to it.
+
+        Otherwise DAGs that trigger themselves or each other would never let the local run end.
+        """
         chain = self._ancestors.get((job.run.dag_id, job.run.run_id), frozenset()) | {job.run.dag_id}
         self._ancestors[call.dag_id, call.run_id] = chain
         if call.dag_id not in chain:
             return call
-        self._reporter.remark(
-            f"The new run of {call.dag_id} stays queued, since a run of that DAG led to it."
-        )
+        self._reporter.show(f"The new run of {call.dag_id} stays queued, since a run of that DAG led to it.")
         return replace(call, run_after=_NEVER, reset=False)

@@ -1,4 +1,4 @@
-"""The life of a trial: what it needs is made, and whatever happens, all of that is removed again."""
+"""Creates the temporary home and database of a local run, and removes them however the run ends."""
 
 import contextlib
 import os
@@ -36,20 +36,20 @@ class LocalRun(NamedTuple):
     host: "Host | None" = None
 
 
-def conduct(local_run: LocalRun) -> Report:
-    """Exits as a signal would have it, if one stops the trial."""
+def run_locally(local_run: LocalRun) -> Report:
+    """Performs the local run. If a signal interrupts it, exits with 128 plus the signal's number."""
     stops: list[int] = []
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as nohup leaves it
             signal.signal(number, lambda number, _: stops.append(number))
     with (
-        tempfile.TemporaryDirectory(prefix="slipstream-trial-") as home,
+        tempfile.TemporaryDirectory(prefix="slipstream-run-") as home,
         _leaving_no_process(home),
         contextlib.ExitStack() as stack,
     ):
         with ThreadPoolExecutor(1) as thread:
             cluster = thread.submit(stack.enter_context, scratch_cluster(Path(home)))
-            from slipstream.devtools.local_run import engine  # which takes about as long as initdb
+            from slipstream.devtools.local_run import engine  # this import takes about as long as initdb
 
         url = cluster.result()
         report = None if stops else uvloop.run(engine.run(local_run, Path(home), url, stops))
@@ -60,14 +60,18 @@ def conduct(local_run: LocalRun) -> Report:
 
 @contextlib.contextmanager
 def _leaving_no_process(home: str) -> Iterator[None]:
-    """The supervisor is made to outlive a server, and its processes have sessions of their own."""
+    """Kills all processes that the local run started, on exit.
+
+    They would not end by themselves: the supervisor is designed to outlive a server, and its processes have
+    sessions of their own.
+    """
 
     def children() -> set[int]:
         return {child.pid for child in processes.Table().children(os.getpid())}
 
-    inherited = children()  # as from a shell's process substitution
+    inherited = children()  # children from before, as from a shell's process substitution
     processes.adopt_orphans()
-    janitor = _post_janitor(home)
+    cleanup = _start_cleanup_process(home)
     try:
         yield
     finally:
@@ -75,14 +79,17 @@ def _leaving_no_process(home: str) -> Iterator[None]:
             processes.kill_trees(left)
             time.sleep(_POLL_SECONDS)
             list(processes.reap())
-        janitor.communicate()
+        cleanup.communicate()
 
 
-def _post_janitor(home: str) -> subprocess.Popen[bytes]:
-    """Against SIGKILL: a shell that waits for its pipe to close. At any other end it is killed first."""
-    janitor = (sys.executable, "-P", "-m", "slipstream.devtools.local_run.cleanup", home)
+def _start_cleanup_process(home: str) -> subprocess.Popen[bytes]:
+    """Starts a shell that cleans up if this process gets SIGKILL. The shell waits for its pipe to close.
+
+    On any other exit, it is killed before that happens.
+    """
+    cleanup = (sys.executable, "-P", "-m", "slipstream.devtools.local_run.cleanup", home)
     return subprocess.Popen(
-        ("/bin/sh", "-c", 'read -r _; exec "$@"', "janitor", *janitor),
+        ("/bin/sh", "-c", 'read -r _; exec "$@"', "cleanup", *cleanup),
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

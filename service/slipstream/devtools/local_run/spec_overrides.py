@@ -1,4 +1,4 @@
-"""How a DAG's spec differs in a trial from what a server would store."""
+"""How a DAG's spec in a local run differs from what a server would store."""
 
 import re
 
@@ -11,8 +11,8 @@ from slipstream.core.states import TriggerRule
 from slipstream.protocol.local_runs import Request
 
 
-def fitted(spec: DagSpec, longest_delay: float) -> DagSpec:
-    """Any DAG of a trial: it is never paused, and its retries do not keep a person waiting."""
+def for_local_run(spec: DagSpec, longest_delay: float) -> DagSpec:
+    """Overrides for every DAG of a local run: it is never paused, and its retry delays are short."""
     tasks = tuple(
         replace(task, retry_delay=min(task.retry_delay, longest_delay), retry_backoff=0)
         for task in spec.tasks
@@ -21,8 +21,8 @@ def fitted(spec: DagSpec, longest_delay: float) -> DagSpec:
 
 
 def as_requested(spec: DagSpec, request: Request) -> DagSpec:
-    """The DAG that the trial is of."""
-    if request.hosted:  # the host has one thread to run them in
+    """Further overrides for the DAG that the user asked to run."""
+    if request.hosted:  # the process that called `dag.test()` runs tasks in its one thread
         spec = replace(spec, max_active_tasks=1)
     if request.mark_success is not None:
         spec = replace(spec, tasks=_marked(spec, request.mark_success))

@@ -38,7 +38,8 @@ def state(client: Client, dag_id: str, run_or_date: str) -> None:
 @remote.conf("conf")
 @click.option("--run-id", "-r", "dag_run_id", metavar="RUN", help="By default it is made from the time.")
 @click.option("--logical-date", "-l", "--exec-date", "-e", metavar="DATE", help="Read in the DAG's zone.")
-@click.option("--no-replace-microseconds", is_flag=True, hidden=True, expose_value=False)  # they always stay
+# Airflow's flag; microseconds are always kept.
+@click.option("--no-replace-microseconds", is_flag=True, hidden=True, expose_value=False)
 @follow_option
 @remote.airflow_output
 @with_client

@@ -1,4 +1,4 @@
-"""The commands of `slipstream dags` that explain a schedule, stop it and let it go on."""
+"""The commands of `slipstream dags` that explain a DAG's schedule, and pause and unpause it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`slipstream db`: looking after what is stored."""
+"""`slipstream db`: cleaning, backing up and restoring the database."""
 
 import click
 

@@ -119,7 +119,7 @@ def restore(
             with (
                 contextlib.nullcontext(database_url) if database_url else private.private_cluster(home) as url
             ):
-                told = asyncio.run(_restore(url, reader, key))
+                messages = asyncio.run(_restore(url, reader, key))
         except private.InUseError:
             raise SlipstreamError(
                 f"a Slipstream server is using {home}. Nothing was restored. Stop it first"
@@ -131,13 +131,13 @@ def restore(
                 else f"Give a new --home, or move {private.data_folder(home)} aside"
             )
             raise SlipstreamError(f"{error}. Nothing was changed. {remedy}") from None
-    output.say(*told)
+    output.say(*messages)
     same_key = " and the same SLIPSTREAM_SECRET_KEY" if secret_key else ""
     output.say(f"Stop the earlier server if it still runs. Start this one with your DAG folder{same_key}.")
 
 
 async def _restore(url: str, reader: "Reader", key: "Key") -> list[str]:
-    """Returns what to tell of it."""
+    """Restores the backup, and returns the lines to print about it."""
     import asyncio
 
     from slipstream.server import keys
@@ -152,12 +152,14 @@ async def _restore(url: str, reader: "Reader", key: "Key") -> list[str]:
         with contextlib.closing(restore_logs(reader, key.home / "logs")) as restored:
             for _ in restored:
                 log_count += 1
-                await asyncio.sleep(0)  # lets Ctrl-C in
-    told = [f"Restored the state of {reader.manifest.made_at:%F %T %Z}, with {counted(log_count, 'log')}."]
+                await asyncio.sleep(0)  # lets Ctrl-C interrupt the loop
+    messages = [
+        f"Restored the state of {reader.manifest.made_at:%F %T %Z}, with {counted(log_count, 'log')}."
+    ]
     if lost:
-        told.append(f"Forgot the values of {keys.tally(lost)}, whose key was lost.")
+        messages.append(f"Forgot the values of {keys.tally(lost)}, whose key was lost.")
     if of_files:
-        told.append(of_files)
+        messages.append(of_files)
     if foreign:
-        told.append(f"Left out tables that are not Slipstream's: {', '.join(foreign)}.")
-    return told
+        messages.append(f"Left out tables that are not Slipstream's: {', '.join(foreign)}.")
+    return messages

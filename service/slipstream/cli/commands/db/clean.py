@@ -70,7 +70,7 @@ def _read_kinds(context: click.Context, option: click.Parameter, text: str | Non
 @click.option("--exclude-dag-ids", metavar="A,B", callback=_read_list, help="Only those of the other DAGs.")
 @remote.dry_run
 @remote.yes
-# Airflow's. There is no archive, and a failure is always an error.
+# These flags are accepted for Airflow's scripts. There is no archive, and a failure is always an error.
 @click.option("--skip-archive", is_flag=True, hidden=True)
 @click.option("--error-on-cleanup-failure", is_flag=True, hidden=True, expose_value=False)
 @click.option("--batch-size", type=int, hidden=True)
@@ -89,16 +89,19 @@ def clean(
     if not (dry_run or skip_archive):
         output.note("There are no archive tables: only a backup keeps what is deleted.")
     if dry_run or not yes:
-        order, counts = _go_through(client, order | {"dry_run": True})
+        order, counts = _clean_all_batches(client, order | {"dry_run": True})
         _report(order, counts, is_final=dry_run)
         if dry_run or not counts.total():
             return
         output.confirm("Delete them for good?")
-    _report(*_go_through(client, order | {"dry_run": False}), is_final=True)
+    _report(*_clean_all_batches(client, order | {"dry_run": False}), is_final=True)
 
 
-def _go_through(client: Client, order: Json) -> tuple[Json, Counter[str]]:
-    """Returns the order with the time as the server has understood it."""
+def _clean_all_batches(client: Client, order: Json) -> tuple[Json, Counter[str]]:
+    """Sends the request until no cursor is left.
+
+    Returns it with `before` as the server read it, and the counts.
+    """
     counts, cursor, told_at = Counter[str](), None, time.monotonic()
     while True:
         try:
