@@ -1,40 +1,27 @@
 """The life of one job: from waiting for a process until none of its processes is left."""
 
 import math
-import os
-import re
 import signal
 import time
 from abc import ABC, abstractmethod
-from datetime import UTC, datetime
 from functools import partial
 from typing import Protocol
 
-from msgspec.structs import replace
-
-from slipstream.common.ids import log_path
 from slipstream.common.masking import MaskedStream, Masker, is_number, searchable, searchable_message
-from slipstream.common.words import instance_name
 from slipstream.protocol.jobs import (
     AddAssetEvent,
     AskPerson,
     Call,
-    CallbackJob,
     ConnectionJob,
     Job,
     Outcome,
-    Parsed,
     ParseJob,
-    Problem,
     PushXCom,
-    QueryJob,
     Reply,
     Result,
     SetVariable,
     TaskJob,
     TriggerRun,
-    WatchJob,
-    file_of,
 )
 from slipstream.protocol.wire import (
     THREAD_SECONDS,
@@ -47,25 +34,19 @@ from slipstream.protocol.wire import (
     Report,
 )
 from slipstream.runner import processes
-from slipstream.runner.supervisor.exit_status import OOM_EVIDENCE, OomKills, account_of, explain
+from slipstream.runner.supervisor.exit_status import OomKills, account_of
 from slipstream.runner.supervisor.fork_servers import ForkServer, ForkServerPool
-from slipstream.runner.supervisor.output import LogFile, Tail
+from slipstream.runner.supervisor.output import LogFile
 from slipstream.runner.supervisor.process import Connection, Process
 
 _GRACE_SECONDS = 5  # from TERM to KILL
 _DEADLINE_SLACK_SECONDS = 3  # a task's own timeout comes first, since it gives a traceback
-_CALLBACK_SECONDS = 600
 _LEAVING_SECONDS = 3  # for the threads and exit handlers of a task that was interrupted
-_OVERTIME_SECONDS = 20  # what Airflow gives a process after its result
-_LOADING_SECONDS = 10  # on top of a task's timeout, since Airflow does not count its imports
-_PARSE_EXIT_SECONDS = 2
-_OUTAGE_SECONDS = 1  # a call that takes longer has waited for the database
+OVERTIME_SECONDS = 20  # what Airflow gives a process after its result
 _MOST_PLACEMENTS = 5
 _WARM_PLACEMENTS = 3  # the others are at the root
-_PAST_TIMEOUT = "it ran past its execution_timeout"
-_TAIL_CHARACTERS = 4000
+PAST_TIMEOUT = "it ran past its execution_timeout"
 _STORED_AS_IT_IS = (Outcome, PushXCom, TriggerRun, AskPerson, AddAssetEvent, SetVariable)
-_DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)  # as faulthandler writes it
 
 
 class ServerConnection(Protocol):
@@ -178,14 +159,12 @@ class Running(ABC):
             else:
                 self._reported(message)
         elif isinstance(message, Deadline) and not self._report:
-            self._limit(message.seconds + _DEADLINE_SLACK_SECONDS, _PAST_TIMEOUT)
+            self._limit(message.seconds + _DEADLINE_SLACK_SECONDS, PAST_TIMEOUT)
         elif isinstance(message, Outdated) and not self._stopped:
             self._start_again(message)
         elif isinstance(message, Leaving):
             self._leaving = True
-            seconds = min(
-                _OVERTIME_SECONDS + THREAD_SECONDS, max(self._timeout or math.inf, _LEAVING_SECONDS)
-            )
+            seconds = min(OVERTIME_SECONDS + THREAD_SECONDS, max(self._timeout or math.inf, _LEAVING_SECONDS))
             self._loop.set_timer(self, _LEAVING_SECONDS if message.was_interrupted else seconds, self._kill)
 
     def exited(self, death: Exited | None) -> None:
@@ -276,189 +255,3 @@ class Running(ABC):
         elif self._process:
             self._process.vacate()
         self._server_connection.ended(self, self._complete(result))
-
-
-class Attempt(Running):
-    """A task or callback job. It has a log, and outlives the server."""
-
-    order: TaskJob | CallbackJob
-
-    def __init__(
-        self, server_connection: ServerConnection, pool: ForkServerPool, job: TaskJob | CallbackJob, logs: str
-    ) -> None:
-        super().__init__(server_connection, pool, job)
-        log = job.log or job.id if isinstance(job, TaskJob) else job.id
-        self._masking = MaskedStream(pool.masker, self.masker)
-        self._log = LogFile(f"{logs}/{log_path(log)}", self._masking)
-        self._heading = f"DAG {job.run.dag_id}, run {job.run.run_id}"
-        if task := job.task:
-            self._heading += f", task {instance_name(task.task_id, task.map_index)}, try {task.try_number}"
-        if isinstance(job, CallbackJob):
-            self._heading = f"the {job.kind} callbacks of {self._heading}"
-        self._oom_kills_before = 0
-
-    @property
-    def has_try_at_stake(self) -> bool:
-        """Callbacks and triggers are simply started again if they are lost, and a report is kept."""
-        return isinstance(self.order, TaskJob) and not (self.order.task.watching or self._report)
-
-    def start(self) -> None:
-        while isinstance(self.order, TaskJob) and (
-            idle_process := self._pool.idle_processes.take(self.order)
-        ):
-            # The process's masker grows with each task, so it is taken over and not copied.
-            idle_process.masker.add(self.masker)
-            self.masker = idle_process.masker
-            self._masking.maskers = (self._pool.masker, self.masker)
-            if idle_process.process.lease(self):
-                return
-        super().start()
-
-    def stop(self, reason: str) -> None:
-        if self.has_try_at_stake and not self._stopped:
-            error = f"stopped ({reason}): the process ended together with its supervisor"
-            self._server_connection.keep(
-                self, Outcome(state="failed", error=error, ended_at=datetime.now(UTC))
-            )
-        super().stop(reason)
-
-    def moved_in(self, process: Process) -> None:
-        super().moved_in(process)
-        self._oom_kills_before = self._server_connection.oom_kills.count()
-        resumes = self.order.task and self.order.task.resumed and isinstance(self.order, TaskJob)
-        host = f" on {os.uname().nodename}" if self.order.code.program.unpacked_in else ""
-        self._note(f"{'Resuming' if resumes else 'Starting'} {self._heading} (pid {process.pid}{host})")
-        if isinstance(self.order, CallbackJob):
-            self._limit(_CALLBACK_SECONDS, f"the callbacks ran for more than {_CALLBACK_SECONDS} s")
-        elif self._timeout:  # until the file is loaded, when the process sets a deadline of its own
-            self._limit_own_time(self._timeout + _LOADING_SECONDS, f"{_PAST_TIMEOUT} while its file loaded")
-
-    def write(self, output: bytes) -> None:
-        self._log.write(output)
-
-    def _note(self, text: str) -> None:
-        self._log.note(text)
-
-    def _reported(self, report: Report) -> None:
-        assert isinstance(report.result, Outcome)
-        outcome = self._with_reason(self._masked(report.result))
-        self._server_connection.keep(self, replace(outcome, ended_at=datetime.now(UTC)))
-        if self._leaving:
-            return
-        seconds = min(_CALLBACK_SECONDS, max(self._timeout or math.inf, _OVERTIME_SECONDS))
-        if not self._stopped:
-            self._limit(seconds, f"its callbacks ran for more than {seconds:g} s")
-        elif report.callbacks_follow:
-            self._loop.set_timer(self, seconds, self._kill)
-
-    def _failure(self, how: str) -> Result:
-        return Outcome(state="failed", error=how)
-
-    def _complete(self, result: Result) -> Result:
-        assert isinstance(result, Outcome)
-        result = self._with_reason(self._explained(self._masked(result)))
-        error = result.error
-        if not self._process:
-            self._note(f"Did not start {self._heading}")
-        if result.wait:
-            self._note(f"Waiting for {result.wait.about}" if result.wait.about else "Waiting")
-        else:
-            self._note(f"Ended: {result.state}: {error}" if error else f"Ended: {result.state}")
-        self._server_connection.close_log(self._log)
-        done = result.callbacks_done or bool(self._report and self._report.callbacks_follow)
-        return replace(result, callbacks_done=done, ended_at=datetime.now(UTC))
-
-    def _with_reason(self, outcome: Outcome) -> Outcome:
-        if self._stopped and outcome.state == "failed":
-            return replace(outcome, error=f"stopped ({self._stopped}): {outcome.error}")
-        return outcome
-
-    def _explained(self, outcome: Outcome) -> Outcome:
-        if not (self._process and outcome.error):
-            return outcome
-        oom_killed = self._server_connection.oom_kills.count() > self._oom_kills_before
-        ours = bool(self._stopped) or self._killed
-        error = explain(outcome.error, self._death, ours=ours, oom_killed=oom_killed)
-        if oom_killed and OOM_EVIDENCE not in error:
-            self._note(f"It may have no bearing on this task, but {OOM_EVIDENCE}")
-        return replace(outcome, error=error)
-
-    def _masked(self, outcome: Outcome) -> Outcome:
-        if not (self.masker or self._pool.masker):
-            return outcome
-        rendered = outcome.rendered
-        return replace(
-            outcome,
-            error=outcome.error and self._mask(outcome.error),
-            map_label=outcome.map_label and self._mask(outcome.map_label),
-            rendered=rendered and self._pool.masker.mask_json(self.masker.mask_json(rendered)),
-            wait=outcome.wait and replace(outcome.wait, about=self._mask(outcome.wait.about)),
-        )
-
-
-class Query(Running):
-    """A job whose result only the server that asked wants. All but an asset's watchers have a time limit."""
-
-    order: QueryJob
-
-    def __init__(self, server_connection: ServerConnection, pool: ForkServerPool, job: QueryJob) -> None:
-        super().__init__(server_connection, pool, job)
-        self._tail = Tail(MaskedStream(pool.masker, self.masker))
-        self._asked = 0.0
-        if isinstance(job, ParseJob) and job.inspects:
-            pool.note_parse(("slipstream.runner.inspection.warm_up",))
-
-    def moved_in(self, process: Process) -> None:
-        super().moved_in(process)
-        self._start_clock()
-
-    def receive(self, line: Connection, message: FromProcess) -> None:
-        if isinstance(message, Call):  # a database outage is not the file's fault
-            self._asked = time.monotonic()
-            self._limit(None, "")
-        super().receive(line, message)
-
-    def answered(self) -> None:
-        if not self._process:  # its parent has asked, while it warms up
-            return
-        if (waited := time.monotonic() - self._asked) > _OUTAGE_SECONDS:
-            self._began += waited
-        self._start_clock()
-
-    def write(self, output: bytes) -> None:
-        self._tail.write(output)
-
-    def _start_clock(self) -> None:
-        if not isinstance(self.order, WatchJob) and not self._report:
-            self._limit_own_time(self.order.timeout, f"it did not finish within {self.order.timeout:g} s")
-
-    def _reported(self, report: Report) -> None:
-        """The process exits by itself, unless an exit handler hangs."""
-        self._loop.set_timer(self, _PARSE_EXIT_SECONDS, self._kill)
-
-    def _failure(self, how: str) -> Result:
-        """A process that is stopped or crashes dumps its stack, innermost frame first."""
-        file = file_of(self.order)
-        folder = os.fsdecode(self._pool.hello.dags) + "/"
-        for escaped, line in _DUMPED_FRAME.findall(self._tail.text()):
-            path = escaped.encode().decode("unicode_escape", "replace")
-            if path.startswith(folder):
-                return Problem(cause=self._stopped or how, file=path.removeprefix(folder), line=int(line))
-        return Problem(cause=self._stopped or how, file=file)
-
-    def _complete(self, result: Result) -> Result:
-        if isinstance(result, Parsed):
-            self._pool.note_parse(result.program.preload)
-        if not isinstance(result, Problem):
-            return result
-        result = replace(result, cause=self._mask(result.cause), traceback=self._mask(result.traceback))
-        if not (output := self._tail.text()):
-            return result
-        lines = [line for line in output.splitlines() if not _is_our_frame(line)]
-        shown = "\n".join(lines)[-_TAIL_CHARACTERS:]
-        return replace(result, traceback=f"{result.traceback}\nIts last output:\n{shown}".lstrip())
-
-
-def _is_our_frame(line: str) -> bool:
-    frame = _DUMPED_FRAME.match(line)
-    return bool(frame and ("/slipstream/runner/" in frame[1] or frame[1].startswith("<frozen ")))

@@ -13,12 +13,14 @@ from msgspec.structs import replace
 
 from slipstream.protocol import wire
 from slipstream.protocol.jobs import Call, CallbackJob, Job, Outcome, Result, TaskJob
+from slipstream.runner.supervisor.attempt import Attempt
 from slipstream.runner.supervisor.exit_status import OomKills
 from slipstream.runner.supervisor.fork_servers import ForkServerPool
-from slipstream.runner.supervisor.jobs import Attempt, Query, Running
+from slipstream.runner.supervisor.jobs import Running
 from slipstream.runner.supervisor.loop import Link, Loop
 from slipstream.runner.supervisor.output import LogFile
 from slipstream.runner.supervisor.process import Connection, ProcessOwner
+from slipstream.runner.supervisor.query import Query
 from slipstream.runner.supervisor.reaper import Reaper
 from slipstream.runner.supervisor.results import Results
 
