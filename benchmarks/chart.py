@@ -24,7 +24,7 @@ def main(results_file: str, chart_file: str) -> None:
     rows = [row for table in results["tables"] for row in table["rows"] if "Ratio" in row and "Target" in row]
     places, ratios = range(len(rows)), [row["Ratio"]["value"] for row in rows]
     targets = [row["Target"]["value"] for row in rows]
-    # Its own white ground keeps it legible on a dark page. A fixed salt keeps the file's ids the same.
+    # A white background keeps the chart legible on a dark page. A fixed salt keeps the file's ids the same.
     pyplot.rcParams |= {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "chart"}
     figure, axes = pyplot.subplots(figsize=(9.5, 1.3 + 0.24 * len(rows)), layout="constrained")
     colours = [MET if row["Met"] == "yes" else MISSED for row in rows]

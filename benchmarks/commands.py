@@ -3,8 +3,8 @@
     python benchmarks/commands.py
 
 The folder is written for the occasion. Its files differ in dialect, schedule, size and text. Three of its
-five kinds are plain; the others read a file, a variable or the clock as they load. One file in fifty has a
-mistake, and the check must find exactly those.
+five kinds are cacheable; the others read a file, a variable or the clock as they load. One file in fifty
+has a mistake, and the check must find exactly those.
 """
 
 import json
@@ -126,7 +126,7 @@ with DAG(
     exports >> BashOperator(task_id="publish", bash_command="publish {{ DAY }}")
 """
 
-WORLDLY = """
+NOT_CACHEABLE = """
 from datetime import datetime
 
 from airflow.sdk import DAG, Variable, task
@@ -144,7 +144,7 @@ with DAG("worldly_NUMBER", schedule="MINUTE HOUR 1 * *", description=f"Loaded at
     fetch >> [report(part) for part in range(WIDTH)]
 """
 
-KINDS = (CLASSIC, TASKFLOW, BRANCHING, CONFIGURED, WORLDLY)
+KINDS = (CLASSIC, TASKFLOW, BRANCHING, CONFIGURED, NOT_CACHEABLE)
 
 
 def write_folder(folder: Path, files: int) -> int:

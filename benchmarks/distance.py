@@ -1,4 +1,4 @@
-"""A proxy on loopback that puts a database further away: it holds all bytes back for half of a round trip."""
+"""A proxy on loopback that adds latency to a database: it delays all bytes by half of a round trip."""
 
 import asyncio
 import contextlib

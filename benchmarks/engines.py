@@ -140,7 +140,7 @@ class Engine:
         ]
 
     def use_celery(self, broker: str, workers: int) -> None:
-        """Before `start`. The slots are shared out among the workers."""
+        """Call this before `start`. The slots are divided among the workers."""
         slots = [f"{SLOTS // workers}" for _ in range(workers)]
         if self.name == "slipstream":
             self.env |= {
@@ -206,7 +206,7 @@ class Engine:
         return processes.with_descendants([asyncio.run(postmaster())])
 
     def memory_mb(self) -> float:
-        """Of the whole process tree, Postgres left out."""
+        """The memory of the whole process tree, without Postgres."""
         return processes.memory_mb(self.tree())
 
     def kill(self) -> None:
@@ -274,7 +274,7 @@ class Engine:
 
 @contextlib.contextmanager
 def engine(program: str, dags: Path, round_trip_ms: float = 0) -> Iterator[Engine]:
-    """Yield an engine that is set up but not started, with its database so far away."""
+    """Yield an engine that is set up but not started, with the given latency to its database."""
     with contextlib.ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="engine-", ignore_cleanup_errors=True))
         database = stack.enter_context(postgres())

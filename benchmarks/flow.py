@@ -1,4 +1,4 @@
-"""Time a narrow and a wide map, and weigh a thousand sensors that wait.
+"""Time a narrow and a wide map, and measure the cost of a thousand waiting sensors.
 
 python benchmarks/flow.py
 """
@@ -27,7 +27,7 @@ def let_sensors_wait(e: Engine, run_id: str, count: int) -> None:
     e.trigger("sensors", run_id, width=count)
     waiting = f"/dags/sensors/dagRuns/{run_id}/taskInstances?state=up_for_reschedule"
     wait_for("waiting sensors", lambda: e.count(waiting) == count, 120)
-    time.sleep(3)  # for a few looks at the file
+    time.sleep(3)  # lets the sensors check the file a few times
 
 
 def time_maps(e: Engine) -> dict[str, Figure]:
@@ -40,7 +40,7 @@ def time_maps(e: Engine) -> dict[str, Figure]:
     }
 
 
-def weigh_sensors(e: Engine) -> dict[str, Figure]:
+def measure_sensors(e: Engine) -> dict[str, Figure]:
     e.unpause("sensors")
     let_sensors_wait(e, "one", 1)
     memory, processes = e.memory_mb(), len(e.tree())
@@ -56,7 +56,7 @@ def weigh_sensors(e: Engine) -> dict[str, Figure]:
 
 def measure(options: Options) -> Iterator[Table]:
     figures = {}
-    for part in (time_maps, weigh_sensors):
+    for part in (time_maps, measure_sensors):
         with (
             dag_folder({"mapped": source_of("other_dags/mapped")}) as folder,
             engine(options.slipstream, folder) as e,

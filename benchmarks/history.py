@@ -91,7 +91,7 @@ async def grow(made: Engine, runs: int) -> int:
 
 
 def start_with_history(made: Engine, dags: int, runs: int) -> int:
-    """Returns how many task instances there are. Of Airflow, only the API server is left running."""
+    """Returns how many task instances there are. For Airflow, only the API server is left running."""
     made.start()
     wait_for("DAGs", lambda: made.count("/dags") >= dags, 600)
     made.unpause("dag_000")

@@ -18,7 +18,7 @@ from stamps import dag_folder
 from suite import Options, run_alone
 
 DAGS, READING_THE_CLOCK = 1000, 100
-SETTLING_SECONDS, SECONDS = 5, 60  # each of the server's chores comes round in that time
+SETTLING_SECONDS, SECONDS = 5, 60  # each of the server's housekeeping jobs runs in that time
 TARGET_PERCENT = 1
 
 

@@ -1,4 +1,4 @@
-"""What Linux says of processes."""
+"""Reads the memory, CPU time and descriptors of processes from /proc."""
 
 import contextlib
 import os
@@ -31,7 +31,7 @@ def memory_mb(pids: Iterable[int], field: str = "Pss") -> float:
 
 
 def cpu_seconds(pids: Iterable[int]) -> float:
-    """With that of their children that have ended."""
+    """The processes' CPU time, including that of their children that have ended."""
     ticks = (int(field) for text in _read(pids, "stat") for field in text.rpartition(")")[2].split()[11:15])
     return sum(ticks) / os.sysconf("SC_CLK_TCK")
 

@@ -57,7 +57,7 @@ def beside(programs: list[str]) -> Table:
     return Table("On Celery", side_by_side(sides))
 
 
-class Crowd:
+class SimulatedWorkers:
     """The simulated workers, and a user who triggers a run for each that ends."""
 
     def __init__(self, e: Engine, broker: Redis, uplink: Uplink, tasks: asyncio.TaskGroup) -> None:
@@ -115,7 +115,7 @@ class Crowd:
             self.trigger()
 
 
-async def watch(e: Engine, crowd: Crowd, broker: Redis, database: asyncpg.Connection) -> Row:
+async def watch(e: Engine, simulated: SimulatedWorkers, broker: Redis, database: asyncpg.Connection) -> Row:
     """Completions are counted in the database."""
     count = "SELECT count(*) FROM slipstream.task_instance WHERE state = 'success'"
     parts = {
@@ -129,21 +129,21 @@ async def watch(e: Engine, crowd: Crowd, broker: Redis, database: asyncpg.Connec
         used = {name: cpu_seconds(pids) for name, pids in parts.items()}
         return {"completions": await database.fetchval(count)} | used
 
-    crowd.waits, crowd.slowest_renewal = [], 0
+    simulated.waits, simulated.slowest_renewal = [], 0
     before, began, sleeping = await totals(), time.monotonic(), []
     while time.monotonic() - began < WINDOW_SECONDS:
         await asyncio.sleep(0.1)
-        sleeping.append(crowd.sleeping)
+        sleeping.append(simulated.sleeping)
     after, took = await totals(), time.monotonic() - began
     rates = {name: (after[name] - before[name]) / took for name in after}
     return {
-        "A task sleeps": Figure(crowd.sleep_seconds, "s"),
+        "A task sleeps": Figure(simulated.sleep_seconds, "s"),
         "Completions": Figure(rates["completions"], "tasks/s"),
         "Slots in use": Figure(round(statistics.mean(sleeping))),
         **{f"CPU of {name}": Figure(100 * rates[name], "%") for name in parts},
-        "Median answer": Figure(1000 * statistics.median(crowd.waits), "ms"),
-        "Slowest answer": Figure(1000 * max(crowd.waits), "ms"),
-        "Slowest renewal": Figure(crowd.slowest_renewal, "s"),
+        "Median answer": Figure(1000 * statistics.median(simulated.waits), "ms"),
+        "Slowest answer": Figure(1000 * max(simulated.waits), "ms"),
+        "Slowest renewal": Figure(simulated.slowest_renewal, "s"),
         "Memory": Figure(e.memory_mb(), "MB"),
     }
 
@@ -157,15 +157,17 @@ async def load(e: Engine, broker_url: str) -> list[Row]:
     ):
         welcome = await uplink.ask(remote.Greet(), remote.Welcome)
         uplink.patience = welcome.lease_seconds
-        crowd = Crowd(e, broker, uplink, tasks)
+        simulated = SimulatedWorkers(e, broker, uplink, tasks)
         loops = [
-            tasks.create_task(loop(f"w{n}")) for n in range(WORKERS) for loop in (crowd.renew, crowd.take)
+            tasks.create_task(loop(f"w{n}"))
+            for n in range(WORKERS)
+            for loop in (simulated.renew, simulated.take)
         ]
         for _ in range(RUNS_AT_ONCE):
-            crowd.trigger()
-        for crowd.sleep_seconds in SLEEP_SECONDS:
-            await asyncio.sleep(5 + 1.5 * crowd.sleep_seconds)
-            rows.append(await watch(e, crowd, broker, database))
+            simulated.trigger()
+        for simulated.sleep_seconds in SLEEP_SECONDS:
+            await asyncio.sleep(5 + 1.5 * simulated.sleep_seconds)
+            rows.append(await watch(e, simulated, broker, database))
         for loop in loops:
             loop.cancel()
     if failed := await database.fetchval("SELECT count(*) FROM slipstream.attempt WHERE state <> 'success'"):

@@ -38,11 +38,11 @@ class Table(NamedTuple):
         return "\n\n".join(filter(None, [f"## {self.title}", table, self.note])) + "\n"
 
     def as_json(self) -> dict[str, object]:
-        def plain(cell: Figure | str) -> object:
+        def json_value(cell: Figure | str) -> object:
             return cell._asdict() | {"text": str(cell)} if isinstance(cell, Figure) else cell
 
         return self._asdict() | {
-            "rows": [{column: plain(row[column]) for column in row} for row in self.rows]
+            "rows": [{column: json_value(row[column]) for column in row} for row in self.rows]
         }
 
 

@@ -2,8 +2,8 @@
 
     python benchmarks/soak.py
 
-The files take turns: one is plain, and one is executed again for each task. Each edit makes a new version,
-with new task ids. A sample is taken between runs. Postgres is left out.
+The files take turns: one is cacheable, and one is executed again for each task. Each edit makes a new
+version, with new task ids. A sample is taken between runs. Postgres is left out.
 """
 
 import math
@@ -43,7 +43,7 @@ TASKS_A_RUN = WIDTH + 2
 
 
 def run_after_edit(made: Engine, edit: int) -> None:
-    dag_id, top_level = [("plain", ""), ("impure", "BEGAN = time.time()")][edit % 2]
+    dag_id, top_level = [("cacheable", ""), ("impure", "BEGAN = time.time()")][edit % 2]
     draft = made.dags / ".draft"
     draft.write_text(SOURCE.format(dag_id=dag_id, edit=edit, width=WIDTH, top_level=top_level))
     draft.replace(made.dags / f"{dag_id}.py")

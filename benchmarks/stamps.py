@@ -1,4 +1,4 @@
-"""The workloads' stamps: each task notes when its code ran, and in which process."""
+"""Reads the timestamps that the workloads' tasks write: when each task's code ran, and in which process."""
 
 import contextlib
 import shutil
@@ -43,7 +43,7 @@ def timed_run(e: Engine, dag_id: str, run_id: str, *, isolated: bool = True) -> 
     """The seconds from the trigger to each task's code, in order."""
     began = time.time()
     e.trigger(dag_id, run_id)
-    time.sleep(0.25)  # so that no question competes with the first task
+    time.sleep(0.25)  # so that no polling request competes with the first task
     e.succeed(dag_id, run_id)
     tasks = len(e.get(f"/dags/{dag_id}/tasks")["tasks"])
     return [at - began for at in stamped(e.home, run_id, tasks, isolated=isolated)]

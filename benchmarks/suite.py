@@ -42,7 +42,7 @@ class Options(argparse.Namespace):
 
     @property
     def programs(self) -> list[str]:
-        """Of the sides that run DAG files."""
+        """The executables of the engines that run DAG files."""
         ours = [self.slipstream] if "slipstream" in self.sides else []
         return ours + ([str(self.venv("airflow") / "bin/airflow")] if "airflow" in self.sides else [])
 

@@ -77,7 +77,10 @@ SHAPES = {
 
 
 def cost(began: float, first: float, times: list[float], size: int, before: int = 0) -> Figure:
-    """By `first`, so many were done `before`. That time is spread over the whole size, not over a part."""
+    """`before` tasks were done by the time `first`.
+
+    That time is spread over the whole size, not over a part.
+    """
     left = size - before
     total = first - began + ((times[-1] - first) / len(times) * left if left else 0)
     return Figure(1000 * total / size, "ms", "~" * (len(times) < left))
@@ -150,7 +153,8 @@ def time_load(e: Engine, files: int, seconds: float) -> Figure:
         asked = time.time()
         loaded = e.count("/dags")
         times += [now := time.time()] * (loaded - len(times))
-        time.sleep(min(15 * (now - asked), 1))  # so that answering takes as little from the one as the other
+        # Polls rarely, so that answering costs each engine an equally small share of its time.
+        time.sleep(min(15 * (now - asked), 1))
         deadline = times[0] + seconds if times else deadline
     at_first = times.count(times[0])  # when those began is not known
     return cost(began, times[0], times[at_first:], files, at_first)

@@ -1,4 +1,7 @@
-"""What the peers' workloads share. Each runs in the peers' virtual environment, and takes orders on stdin."""
+"""What the peers' workloads share.
+
+Each runs in the peers' virtual environment, and reads requests on stdin.
+"""
 
 import os
 import sys
@@ -9,8 +12,8 @@ CHAIN, FAN, SLOTS = map(int, sys.argv[1:])
 
 
 def serve(**shapes: Callable[[str], object]) -> None:
-    """An order is a line with a shape and a run id. An empty line says that the run has ended."""
-    for order in sys.stdin:
-        shape, run_id = order.split()
+    """A request is a line with a shape and a run id. An empty line in reply says that the run has ended."""
+    for request in sys.stdin:
+        shape, run_id = request.split()
         shapes[shape](run_id)
         print(flush=True)

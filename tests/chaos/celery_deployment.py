@@ -1,10 +1,10 @@
-"""A site whose tasks run on two Celery workers, and the further faults that can befall it."""
+"""A deployment whose tasks run on two Celery workers, with the faults of workers and of the broker."""
 
 import itertools
 import signal
 import time
 
-from tests.chaos.deployment import Site
+from tests.chaos.deployment import Deployment
 from tests.remote.kit import Worker, on_celery
 from tests.support.brokers import Redis
 from tests.support.wire import Wire
@@ -12,16 +12,18 @@ from tests.support.wire import Wire
 LEASE_SECONDS = 12
 
 
-class CelerySite(Site):
+class CeleryDeployment(Deployment):
     has_leases = True
 
     def __init__(self, folder, *arguments):
         super().__init__(folder, *arguments)
         self.broker = self._stack.enter_context(Redis(folder))
         self._flags = on_celery(self.broker, LEASE_SECONDS)
-        self._ways = [self._stack.enter_context(Wire(f"http://127.0.0.1:{one.port}")) for one in self.servers]
+        self._wires_to_servers = [
+            self._stack.enter_context(Wire(f"http://127.0.0.1:{one.port}")) for one in self.servers
+        ]
         self._numbers = itertools.count()
-        self.workers = [self._new_worker(way) for way in self._ways]
+        self.workers = [self._new_worker(wire) for wire in self._wires_to_servers]
 
     @property
     def faults(self):
@@ -37,8 +39,8 @@ class CelerySite(Site):
     def services(self):
         return [*self.workers, *self.servers]
 
-    def _new_worker(self, way):
-        worker = Worker(self.first, self.broker, f"worker-{next(self._numbers)}", way.url)
+    def _new_worker(self, wire):
+        worker = Worker(self.first, self.broker, f"worker-{next(self._numbers)}", wire.url)
         return worker.launch("--parallelism=3")
 
     def _restart(self):
@@ -49,19 +51,19 @@ class CelerySite(Site):
 
     def _signal_worker(self, number):
         with self._restarting:
-            worker = self.chance.choice(self.workers)
+            worker = self.rng.choice(self.workers)
             if worker.process.poll() is None:
                 worker.signal(number)
                 return worker
         return None
 
     def kill_worker(self):
-        """Its tasks must go on."""
+        """The worker's tasks must keep running."""
         return self._signal_worker(signal.SIGKILL)
 
     def stop_worker(self):
         with self._restarting:  # a second signal would stop its tasks
-            worker = self.chance.choice(self.workers)
+            worker = self.rng.choice(self.workers)
             if is_first := getattr(worker, "stopped", None) is not worker.process:
                 worker.stopped = worker.process
                 worker.process.terminate()
@@ -69,31 +71,31 @@ class CelerySite(Site):
 
     def freeze_worker(self):
         if worker := self._signal_worker(signal.SIGSTOP):
-            self._last(1.3 * LEASE_SECONDS)
+            self._sleep_up_to(1.3 * LEASE_SECONDS)
             worker.process.send_signal(signal.SIGCONT)
         return worker
 
     def kill_worker_host(self, *, comes_back=True):
         with self._restarting:
-            number = self.chance.randrange(len(self.workers))
+            number = self.rng.randrange(len(self.workers))
             self.kills.append((time.monotonic(), None))
             self.workers[number].kill_everything()
             if not comes_back:
-                self.workers[number] = self._new_worker(self._ways[number])
+                self.workers[number] = self._new_worker(self._wires_to_servers[number])
         return True
 
     def lose_worker_for_good(self):
         return self.kill_worker_host(comes_back=False)
 
     def cut_off_worker(self):
-        way = self.chance.choice(self._ways)
-        self.chance.choice([way.cut, way.swallow])(new_too=True)
-        self._last(1.3 * LEASE_SECONDS)
-        way.heal()
+        wire = self.rng.choice(self._wires_to_servers)
+        self.rng.choice([wire.cut, wire.swallow])(new_too=True)
+        self._sleep_up_to(1.3 * LEASE_SECONDS)
+        wire.heal()
         return True
 
     def kill_broker(self):
-        """With all that it holds."""
+        """The broker loses all of its messages."""
         self.broker.kill()
-        self._last(2)
+        self._sleep_up_to(2)
         return self.broker.start()

@@ -10,7 +10,7 @@ RETRIES = {"retries": 100, "retry_delay": 0.05}
 """
 TICK_SECONDS = 5
 # `ticking` must get a run for each tick, and `listening` each of its events once.
-STANDING = f"""
+PERMANENT = f"""
 with DAG("ticking", schedule=timedelta(seconds={TICK_SECONDS}), start_date=datetime.fromtimestamp(START, UTC),
          catchup=True, is_paused_upon_creation=False, default_args=RETRIES):
     task(work, task_id="tick", outlets=[Asset("ticked")])()
@@ -20,24 +20,24 @@ with DAG("listening", schedule=[Asset("ticked")], default_args=RETRIES):
 """
 
 
-def standing_dags(start):
-    return HEAD + STANDING.replace("START", str(start))
+def permanent_dags(start):
+    return HEAD + PERMANENT.replace("START", str(start))
 
 
-def random_dag(dag_id, chance):
+def random_dag(dag_id, rng):
     """Returns the source, and each task's upstream tasks and number of instances."""
-    options = f"max_active_runs={chance.randint(1, 4)}, reuse_process={chance.random() < 0.5}"
+    options = f"max_active_runs={rng.randint(1, 4)}, reuse_process={rng.random() < 0.5}"
     lines, shape = [f"with DAG({dag_id!r}, {options}, default_args=RETRIES):"], {}
-    for number in range(chance.randint(2, 8)):
-        name, upstream = f"t{number}", chance.sample(sorted(shape), min(len(shape), chance.randrange(3)))
-        pooled, width = chance.random() < 0.15, chance.choice([0, 0, 0, 3])
+    for number in range(rng.randint(2, 8)):
+        name, upstream = f"t{number}", rng.sample(sorted(shape), min(len(shape), rng.randrange(3)))
+        pooled, width = rng.random() < 0.15, rng.choice([0, 0, 0, 3])
         how = {
-            "fails": chance.choice([0, 0, 0.3]),
-            "leaves_child": chance.random() < 0.15,
+            "fails": rng.choice([0, 0, 0.3]),
+            "leaves_child": rng.random() < 0.15,
             "pooled": pooled,
-            "pushes": chance.random() < 0.3,
+            "pushes": rng.random() < 0.3,
         }
-        seconds = chance.choice([0, 0.05, 0.05, 0.3, 0.3, 2])
+        seconds = rng.choice([0, 0.05, 0.05, 0.3, 0.3, 2])
         made = f"task(work, task_id={name!r}, pool={'narrow' if pooled else 'default_pool'!r})"
         if width:
             lines.append(f"    {name} = {made}.partial(**{how}).expand(seconds={[seconds] * width})")

@@ -1,4 +1,4 @@
-"""Two servers on one home and one Postgres, kept going as an init system would, and the faults that befall them."""
+"""Two servers on one home and one Postgres, restarted as an init system would, and the faults to inject."""
 
 import contextlib
 import http.client
@@ -36,12 +36,12 @@ def _read(pid, name):
         return b""
 
 
-class Site:
+class Deployment:
     has_leases = False
     _flags = ()
 
-    def __init__(self, folder, database_url, chance, home_megabytes):
-        self.chance, self._folder = chance, folder
+    def __init__(self, folder, database_url, rng, home_megabytes):
+        self.rng, self._folder = rng, folder
         self._stack = contextlib.ExitStack()
         self.wires = [self._stack.enter_context(Wire(database_url)) for _ in range(2)]
         self.servers = [Server(folder, database_url) for _ in self.wires]
@@ -50,19 +50,19 @@ class Site:
         self.first = self.servers[0]
         self.clock = WallClock(folder)
         self.kills = []  # of processes below the servers: when, and the task's id or None for any task
-        self._fill, self._ballast = self._give_home_a_disk(home_megabytes), None
+        self._fill, self._filler_file = self._give_home_a_disk(home_megabytes), None
         self._closing, self._restarting = threading.Event(), threading.Lock()
-        self._keeper = threading.Thread(target=self._keep_going)
+        self._restarter = threading.Thread(target=self._restart_loop)
 
     def _give_home_a_disk(self, megabytes):
-        """Returns what fills it. The journal, the DAG folder and Postgres lie elsewhere."""
+        """Returns a function that fills the disk. The journal, the DAG folder and Postgres are not on it."""
         home = self.first.home
         try:
             fill = self._stack.enter_context(small_disk(home, megabytes))
         except MountError as error:
             warnings.warn(f"the full disk is left out of the faults: {error}", stacklevel=1)
             return None
-        # The home is evidence, and would go with its disk.
+        # The home is copied for debugging, since it would vanish with its disk.
         ignore = shutil.ignore_patterns(SOCKET_NAME, "ballast")
         self._stack.callback(shutil.copytree, home, home.with_name("home-at-the-end"), ignore=ignore)
         return fill
@@ -71,7 +71,7 @@ class Site:
         for server in self.servers:
             self._launch(server, server.start)
         commits.install_gate(self.first)
-        self._keeper.start()
+        self._restarter.start()
         return self
 
     def __exit__(self, *_):
@@ -82,18 +82,18 @@ class Site:
 
     def stop_restarting(self):
         self._closing.set()
-        self._keeper.join()
+        self._restarter.join()
 
     def _launch(self, server, how):
         url = self.wires[self.servers.index(server)].url
         flags = (f"--database-url={url}", "--parallelism=6", "--grace-seconds=0.5", *self._flags)
         how(*flags, port=server.port, **self.clock.variables)
 
-    def _keep_going(self):
+    def _restart_loop(self):
         while not self._closing.wait(0.2):
             with self._restarting:
                 self._restart()
-                if self._ballast:
+                if self._filler_file:
                     self._fill()  # what was deleted meanwhile makes no room
 
     def _restart(self):
@@ -107,12 +107,12 @@ class Site:
     def request(self, method, path, body=None):
         """None if it was not acknowledged."""
         with contextlib.suppress(*UNREACHABLE):
-            answer = self.chance.choice(self.servers).request(method, "/api/v2" + path, body)
+            answer = self.rng.choice(self.servers).request(method, "/api/v2" + path, body)
             assert answer.status in (200, 201, 404, 409, 503), answer
             return answer.body if answer.status < 300 else None
 
     def processes(self):
-        """All that this site has started, known by their environment."""
+        """All processes that this deployment has started, found by their environment."""
         own = f"SCRATCH={self.first.scratch}".encode()
         pids = (int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit())
         return [pid for pid in pids if own in _read(pid, "environ").split(b"\0")]
@@ -120,28 +120,28 @@ class Site:
     def _running(self, module):
         return [pid for pid in self.processes() if module.encode() in _read(pid, "cmdline").split(b"\0")]
 
-    def _last(self, longest):
-        time.sleep(self.chance.uniform(0, longest))
+    def _sleep_up_to(self, longest):
+        time.sleep(self.rng.uniform(0, longest))
 
     @property
     def faults(self):
-        """Each returns something true if it struck."""
+        """The faults, as functions. Each returns a true value if it took effect."""
         return [
             *([self.fill_disk] if self._fill else []),
             *(self.kill_server, self.kill_both_servers, self.stop_server, self.freeze_server),
             *(self.kill_before_commit, self.kill_after_commit),
-            *(self.kill_supervisor, self.kill_parent, self.kill_task),
+            *(self.kill_supervisor, self.kill_fork_server, self.kill_task),
             *(self.crash_postgres, self.cut_connections, self.swallow_connections, self.move_clock),
         ]
 
     def kill_server(self):
-        return self._signal_servers([self.chance.choice(self.servers)], signal.SIGKILL)
+        return self._signal_servers([self.rng.choice(self.servers)], signal.SIGKILL)
 
     def kill_both_servers(self):
         return self._signal_servers(self.servers, signal.SIGKILL)
 
     def stop_server(self):
-        return self._signal_servers([self.chance.choice(self.servers)], signal.SIGTERM)
+        return self._signal_servers([self.rng.choice(self.servers)], signal.SIGTERM)
 
     def _signal_servers(self, servers, number):
         living = [server.process for server in servers if server.process.poll() is None]
@@ -150,9 +150,9 @@ class Site:
         return bool(living)
 
     def freeze_server(self):
-        process = self.chance.choice(self.servers).process
+        process = self.rng.choice(self.servers).process
         process.send_signal(signal.SIGSTOP)
-        self._last(7)
+        self._sleep_up_to(7)
         process.send_signal(signal.SIGCONT)
         return process.poll() is None
 
@@ -174,25 +174,25 @@ class Site:
     def kill_supervisor(self):
         return self._kill_one(self._running("slipstream.runner.supervisor"))
 
-    def kill_parent(self):
-        """The root or a warm one."""
+    def kill_fork_server(self):
+        """Kills the root fork server or a warm one."""
         forks = self._running("slipstream.runner")
         return self._kill_one([pid for pid in forks if set(family(pid)[1:]) & set(forks)])
 
     def kill_task(self):
-        """Or a process that waits to become one."""
+        """Kills a task's process, or a spare process that waits for a task."""
         forks = self._running("slipstream.runner")
         return self._kill_one([pid for pid in forks if not set(family(pid)[1:]) & set(forks)], alone=True)
 
     def _kill_one(self, pids, alone=False):
         if pids:
-            pid = self.chance.choice(pids)
+            pid = self.rng.choice(pids)
             self.kills.append((time.monotonic(), pid if alone else None))
             send(pid, signal.SIGKILL)
         return bool(pids)
 
     def crash_postgres(self):
-        """Its owner starts it again."""
+        """The process that owns the cluster starts Postgres again."""
         with contextlib.suppress(OSError, IndexError):
             pid = int((data_folder(self._folder) / "postmaster.pid").read_text().split()[0])
             if is_alive(pid) and b"postgres" in _read(pid, "cmdline"):
@@ -208,30 +208,30 @@ class Site:
         return self._break_wires(Wire.swallow)
 
     def _break_wires(self, how):
-        wires, lasts = self.chance.sample(self.wires, self.chance.randint(1, 2)), self.chance.random() < 0.5
+        wires, lasts = self.rng.sample(self.wires, self.rng.randint(1, 2)), self.rng.random() < 0.5
         for wire in wires:
             how(wire, new_too=lasts)
-        self._last(4 * lasts)
+        self._sleep_up_to(4 * lasts)
         for wire in wires:
             wire.heal()
         return True
 
     def move_clock(self):
-        self.clock.set_off_by(self.chance.randint(-10, 10))
+        self.clock.set_off_by(self.rng.randint(-10, 10))
         return True
 
     def fill_disk(self):
         """It stays full until `make_room`."""
         with self._restarting:
-            self._ballast = self._fill()
+            self._filler_file = self._fill()
         return not shutil.disk_usage(self.first.home).free
 
     @property
     def disk_is_full(self):
-        return bool(self._ballast)
+        return bool(self._filler_file)
 
     def make_room(self):
         with self._restarting:
-            if self._ballast:
-                self._ballast.unlink()
-            self._ballast = None
+            if self._filler_file:
+                self._filler_file.unlink()
+            self._filler_file = None

@@ -14,9 +14,9 @@ KILLED = "^lost: |killed by SIGKILL|together with its parent"
 LEASE_ENDED = "lease|was silent"
 
 
-class Judge:
-    def __init__(self, site, users):
-        self._site, self._users, self._server = site, users, site.first
+class InvariantChecker:
+    def __init__(self, deployment, users):
+        self._deployment, self._users, self._server = deployment, users, deployment.first
         self.entries = [json.loads(line) for line in self._server.journal()]
         self._by_run = defaultdict(lambda: defaultdict(list))
         for entry in self.entries:
@@ -31,10 +31,10 @@ class Judge:
             rows += page
         return rows
 
-    def complaints(self):
+    def violations(self):
         for entry in self.entries:
             if entry["what"] not in ("began", "failed", "done"):
-                is_stopped = (entry["dag"], entry["run"]) in self._users.meddled
+                is_stopped = (entry["dag"], entry["run"]) in self._users.cleared_or_cancelled
                 if not (is_stopped and entry["what"] == "lost its push"):
                     yield f"a task {entry['what']}: {entry}"
         # A kill may fail a parse. A full disk may not.
@@ -47,7 +47,7 @@ class Judge:
                 yield f"{key} ended as {run['state']}"
             for instance, entries in self._by_run[key].items():
                 yield from self._of_instance(key, instance, entries)
-            if key not in self._users.meddled and key[0] in self._users.shapes:
+            if key not in self._users.cleared_or_cancelled and key[0] in self._users.shapes:
                 yield from self._of_order(key)
 
     def _of_acknowledgements(self):
@@ -67,13 +67,13 @@ class Judge:
                 yield f"the acknowledged cancelling of {key} is lost"
 
     def _of_outcomes(self):
-        """By what followers of the events were told."""
-        told = Counter(
+        """Checks in the event log that no try had two outcomes, and that no task instance is left unfinished."""
+        reported = Counter(
             (one["dag_id"], one["run_id"], one["task_id"], one["map_index"], one["try_number"])
             for one in self._all("/eventLogs", "event_logs")
             if one["event"] in ("success", "failed", "up_for_retry")
         )
-        yield from (f"the try {key} had {count} outcomes" for key, count in told.items() if count > 1)
+        yield from (f"the try {key} had {count} outcomes" for key, count in reported.items() if count > 1)
         for one in self._all("/dags/~/dagRuns/~/taskInstances", "task_instances"):
             if one["state"] not in ("success", "failed", "skipped"):
                 yield f"{one['task_id']} in the ended run {one['dag_run_id']} is left {one['state']}"
@@ -95,34 +95,34 @@ class Judge:
         starts = [entry for entry in entries if entry["what"] == "began"]
         if len({start["try"] for start in starts}) < len(starts):
             yield f"a try of {instance} in {key} began twice"
-        if key in self._users.meddled:
+        if key in self._users.cleared_or_cancelled:
             return
         path = f"{run_path(*key)}/taskInstances/{instance[0]}/{instance[1]}/tries"
         stored = {one["try_number"]: one for one in self._server.get(path)["task_instances"]}
-        told = {entry["try"]: entry["what"] for entry in entries}
+        reported = {entry["try"]: entry["what"] for entry in entries}
         if [one["state"] for one in stored.values()] != ["failed"] * (len(stored) - 1) + ["success"]:
             yield f"{instance} in {key} did not end at its one success"
-        elif told.get(max(stored)) != "done" or max(told) != max(stored):
+        elif reported.get(max(stored)) != "done" or max(reported) != max(stored):
             yield f"the success of {instance} in {key} is not the journal's last word"
-        for number in stored.keys() - told.keys():  # retries would hide a runner that cannot start tasks
+        for number in stored.keys() - reported.keys():  # retries would hide a runner that cannot start tasks
             if not re.search(f"{KILLED}|{LEASE_ENDED}", reason := stored[number]["reason"] or ""):
                 yield f"try {number} of {instance} in {key} never began, and ended so: {reason}"
         for start in starts:
             result = stored.get(start["try"], {})
             if (
                 result.get("state") != "success"
-                and told[start["try"]] != "failed"
+                and reported[start["try"]] != "failed"
                 and not self._was_killed(start)
             ):
-                if self._site.has_leases and re.search(LEASE_ENDED, result.get("reason") or ""):
+                if self._deployment.has_leases and re.search(LEASE_ENDED, result.get("reason") or ""):
                     continue
                 yield f"nobody killed {start}, but it ended so: {result.get('reason')}"
 
     def _was_killed(self, start):
-        """No fault of a server, of Postgres or of the clock is an excuse."""
+        """Only a killed process may fail a try. A fault of a server, of Postgres or of the clock may not."""
         return any(
             pid == start["pid"] or (pid is None and -1 < at - start["at"] < NEAR_SECONDS)
-            for at, pid in self._site.kills
+            for at, pid in self._deployment.kills
         )
 
     def _of_order(self, key):

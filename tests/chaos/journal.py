@@ -1,4 +1,7 @@
-"""Lies beside the DAG files. Through it each task keeps the journal by which the test is judged."""
+"""The tasks' code, which is copied into the DAG folder.
+
+Each task records what it does in a journal, against which the invariants are checked.
+"""
 
 import contextlib
 import fcntl
@@ -25,7 +28,7 @@ def record(what, **more):
 
 
 def _lock(name):
-    """The kernel keeps it for as long as any process that has the file open lives."""
+    """Takes a file lock, which the kernel keeps for as long as any process that has the file open lives."""
     file = open(SCRATCH / "locks" / name, "w")  # noqa: SIM115
     with contextlib.suppress(BlockingIOError):
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

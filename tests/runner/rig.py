@@ -105,7 +105,7 @@ def children_of(pid):
 
 
 class Server:
-    """Clear `committing` or `answering` to play a database outage."""
+    """A server in memory. Clear `committing` or `answering` to simulate a database outage."""
 
     def __init__(self, blobs, executor):
         self.executor = executor
@@ -158,7 +158,7 @@ class Rig:
 
     @property
     def server(self):
-        """The newest one, started on first use."""
+        """The newest server, started on first use."""
         return self._servers[-1] if self._servers else self.start_server()
 
     @property
@@ -217,7 +217,7 @@ class Rig:
         (self.scratch / name).touch()
 
     def supervisor(self):
-        """The pid of the one that this process started for the home, while it lives."""
+        """The pid of the supervisor that this process started for the home, or None if it has ended."""
         for pid in children_of(os.getpid()):
             with suppress(OSError):
                 if os.fsencode(self.home) in Path(f"/proc/{pid}/cmdline").read_bytes():
@@ -227,7 +227,7 @@ class Rig:
     async def close(self):
         for server in self._servers:
             await server.close()
-        if pid := self.supervisor():  # its parents then end whatever a failed test has left running
+        if pid := self.supervisor():  # its fork servers then end whatever a failed test has left running
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 

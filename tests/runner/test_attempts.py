@@ -43,7 +43,7 @@ async def test_the_log_holds_all_output_in_order_with_times(rig):
     assert texts[-1] == b"Ended: success"
 
 
-@pytest.mark.parametrize("top", ["", "time.time()"], ids=["plain", "not plain"])
+@pytest.mark.parametrize("top", ["", "time.time()"], ids=["cacheable", "not cacheable"])
 async def test_each_attempt_has_a_fresh_process_and_session(rig, top):
     body = """
         import random
@@ -68,7 +68,7 @@ async def test_an_attempt_is_over_only_when_what_it_left_running_is_gone(rig):
     assert f"(pid {child})" in rig.log(job)
 
 
-async def test_clearing_up_after_one_attempt_spares_the_orphans_of_another(rig):
+async def test_cleaning_up_after_one_attempt_spares_the_orphans_of_another(rig):
     keeper = await rig.start("""
         tell("orphan", subprocess.getoutput("setsid sleep 600 >/dev/null 2>&1 & echo $!"))
         wait_for("go")
@@ -143,7 +143,7 @@ async def test_a_fork_of_the_task_never_reports_for_it(rig):
     assert outcome.xcoms == {"return_value": '"the task"'}
 
 
-async def test_the_fork_hooks_that_parents_skip_still_run_for_a_tasks_own_fork(rig):
+async def test_the_fork_hooks_that_fork_servers_skip_still_run_for_a_tasks_own_fork(rig):
     body = """
         import threading
         threading.Thread(target=time.sleep, args=[600], daemon=True).start()
@@ -250,7 +250,7 @@ async def test_an_error_that_is_not_valid_text_still_arrives(rig):
     assert outcome.error == "ValueError: \\udcff"
 
 
-async def test_what_a_plain_file_adds_to_every_task_is_called_for_its_own_tasks_alone(rig):
+async def test_what_a_cacheable_file_adds_to_every_task_is_called_for_its_own_tasks_alone(rig):
     top = "PythonOperator.pre_execute = lambda self, context: tell(f'{self.dag_id}.{self.task_id}')"
     code = await rig.code(dag_file(top=top))
     assert code.program.cacheable

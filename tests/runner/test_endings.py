@@ -1,4 +1,4 @@
-"""What a task that died says about it."""
+"""The error and the log of a task whose process died."""
 
 import os
 import re
@@ -99,7 +99,7 @@ def test_kills_for_lack_of_memory_are_read_from_either_kind_of_cgroup(tmp_path, 
 @pytest.mark.parametrize("ours", [False, True])
 @pytest.mark.parametrize("oom_killed", [False, True])
 @pytest.mark.parametrize("error", ["it was ended by SIGKILL", "it was ended by SIGTERM", "ValueError: no"])
-def test_out_of_memory_is_said_only_of_a_kill_that_was_not_ours_while_the_counter_rose(
+def test_out_of_memory_is_reported_only_for_a_kill_that_was_not_ours_while_the_counter_rose(
     error, oom_killed, ours
 ):
     said = explain(error, Exited(pid=1, code=0, peak_memory=10**7), ours=ours, oom_killed=oom_killed)

@@ -37,7 +37,8 @@ async def test_on_a_full_disk_new_code_runs_and_with_room_its_result_and_log_are
     await rig.server.close()
     assert rig.log(job) == "" and is_alive(supervisor)
     ballast.unlink()
-    await until(lambda: not is_alive(supervisor))  # it stayed for as long as only it had the result
+    # It kept running for as long as it held the only copy of the result.
+    await until(lambda: not is_alive(supervisor))
     gap, ending = rig.log(job).splitlines()
     assert gap.endswith("bytes of this log could not be written: No space left on device")
     assert ending.endswith("Ended: success")
@@ -57,8 +58,8 @@ async def test_a_supervisor_is_replaced_on_a_full_disk_and_the_journal_is_kept(r
     assert (await rig.run(await rig.code(dag_file("return 2"))))[0].state == "success"
 
 
-async def test_a_supervisor_that_leaves_a_full_disk_in_good_order_is_not_taken_for_dead(rig, fill):
-    """Or a job that a killed server had committed, but not yet sent, would lose a try."""
+async def test_a_supervisor_that_exits_cleanly_on_a_full_disk_is_not_counted_as_crashed(rig, fill):
+    """Otherwise a job that a killed server had committed, but not yet sent, would lose a try."""
     before, supervisor = await rig.executor.supervisor_snapshot(), rig.supervisor()
     fill()
     await rig.server.close()
@@ -79,7 +80,9 @@ async def test_a_first_supervisor_that_finds_the_disk_full_says_so(rig, fill):
     assert (await rig.run(await rig.code(dag_file())))[0].state == "success"
 
 
-def test_a_server_starts_and_works_on_a_full_disk_and_mends_its_files_once_there_is_room(server, monkeypatch):
+def test_a_server_starts_and_works_on_a_full_disk_and_rewrites_its_files_once_there_is_room(
+    server, monkeypatch
+):
     def answers():
         with suppress(OSError):
             return server.request("GET", "/health/live")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from slipstream.core.dag.graph import Graph
 from slipstream.core.states import RunState, TaskState, TriggerRule
-from slipstream.runner.inspection.graph_checks import Rehearsal
+from slipstream.runner.inspection.graph_checks import RunSimulator
 from tests.core.engine_kit import Bench, make_run, states, task
 
 RULES = [TriggerRule.ALL_SUCCESS] * 8 + [TriggerRule.ALL_DONE] * 4 + list(TriggerRule)
@@ -39,7 +39,7 @@ def played(tasks, *, failing=None, skips=()):
 @given(graphs())
 def test_a_reported_join_is_skipped_under_every_choice(tasks):
     graph, choices = Graph(tasks), [["t1"], ["t2"]]
-    for join in Rehearsal(graph).skipped_joins("t0", choices):
+    for join in RunSimulator(graph).skipped_joins("t0", choices):
         assert states(played(tasks))[join] is TaskState.SUCCESS
         for choice in choices:
             skips = set(graph.downstream["t0"]) - graph.around(choice, upstream=False, downstream=True)
@@ -49,18 +49,18 @@ def test_a_reported_join_is_skipped_under_every_choice(tasks):
 @settings(derandomize=True, max_examples=300)
 @given(graphs())
 def test_a_reported_failure_leaves_the_run_successful(tasks):
-    for _, victim in Rehearsal(Graph(tasks)).hiding_leaves(fail_fast=False):
-        run = played(tasks, failing=victim)
-        assert (states(run)[victim], run.conclusion()) == (TaskState.FAILED, RunState.SUCCESS)
+    for _, failing_task in RunSimulator(Graph(tasks)).hiding_leaves(fail_fast=False):
+        run = played(tasks, failing=failing_task)
+        assert (states(run)[failing_task], run.conclusion()) == (TaskState.FAILED, RunState.SUCCESS)
 
 
 def test_a_wide_join_costs_no_more_than_its_edges(monkeypatch):
     middle = [f"m{n}" for n in range(3000)]
     last = task("last", trigger_rule=TriggerRule.ALL_DONE)
-    rehearsal = Rehearsal(Graph([*(task(name, "end", "last") for name in middle), task("end"), last]))
-    heard, end_of = [], rehearsal._end_of
+    simulator = RunSimulator(Graph([*(task(name, "end", "last") for name in middle), task("end"), last]))
+    sizes, end_of = [], simulator._end_of
     monkeypatch.setattr(
-        rehearsal, "_end_of", lambda name, ends: heard.append(len(ends)) or end_of(name, ends)
+        simulator, "_end_of", lambda name, ends: sizes.append(len(ends)) or end_of(name, ends)
     )
-    assert list(rehearsal.hiding_leaves(fail_fast=False)) == []
-    assert sum(heard) <= 4 * len(middle)
+    assert list(simulator.hiding_leaves(fail_fast=False)) == []
+    assert sum(sizes) <= 4 * len(middle)

@@ -1,4 +1,4 @@
-"""What a parse finds: DAGs or a problem, whether the file is plain, and what may stay warm."""
+"""What a parse finds: DAGs or a problem, whether the file is cacheable, and what may be preloaded."""
 
 import asyncio
 
@@ -17,7 +17,7 @@ BROKEN = {
     "os.system('sleep 600')": "it did not finish within 1 s",
 }
 
-PLAIN = [
+CACHEABLE = [
     "from airflow.operators.bash import BashOperator as B\nwith DAG('e', schedule='0 2 * * *'):\n"
     "    B(task_id='a', bash_command='echo {{ ds }}') >> [B(task_id=t, bash_command='true') for t in 'bc']",
     "from datetime import datetime, timedelta\nSTART = datetime(2024, 1, 1) + timedelta(days=1)",
@@ -34,7 +34,7 @@ PLAIN = [
     "from airflow.decorators import dag, task\n@task\ndef f(x) -> dict: ...\ndag('e')(lambda: f(f(1)))()",
     "try:\n    import no_such_module\nexcept ImportError:\n    pass",
 ]
-NOT_PLAIN = [
+NOT_CACHEABLE = [
     "time.time()",
     "from datetime import datetime\ndatetime.now()",
     "import pendulum\npendulum.yesterday()",
@@ -98,19 +98,19 @@ async def test_a_problem_in_a_local_module_names_that_module_and_shows_the_last_
     assert len(problem.traceback) < 10_000
 
 
-async def test_files_that_only_build_values_are_plain(rig):
-    programs = await parse_all(rig, [dag_file(top=top) for top in PLAIN])
-    assert [top for top, program in zip(PLAIN, programs, strict=True) if not program.cacheable] == []
+async def test_files_that_only_build_values_are_cacheable(rig):
+    programs = await parse_all(rig, [dag_file(top=top) for top in CACHEABLE])
+    assert [top for top, program in zip(CACHEABLE, programs, strict=True) if not program.cacheable] == []
 
 
-async def test_files_that_look_at_the_world_or_change_it_are_not_plain(rig):
+async def test_files_that_read_or_change_external_state_are_not_cacheable(rig):
     rig.write("impure_helper.py", "import time\nAT = time.time()")
     rig.write("pure_helper.py", "def clock():\n    import time\n    return time.monotonic()")
-    programs = await parse_all(rig, [dag_file(top=top) for top in NOT_PLAIN])
-    assert [top for top, program in zip(NOT_PLAIN, programs, strict=True) if program.cacheable] == []
+    programs = await parse_all(rig, [dag_file(top=top) for top in NOT_CACHEABLE])
+    assert [top for top, program in zip(NOT_CACHEABLE, programs, strict=True) if program.cacheable] == []
 
 
-async def test_a_file_that_is_not_plain_is_executed_for_each_attempt_with_warm_libraries(rig):
+async def test_a_file_that_is_not_cacheable_is_executed_for_each_attempt_with_warm_libraries(rig):
     top = "WARM = 'sqlite3' in sys.modules\nimport sqlite3\nAT = time.time_ns()"
     code = await rig.code(dag_file("assert WARM\nreturn AT", top=top))
     assert "sqlite3" in code.program.preload
@@ -118,7 +118,7 @@ async def test_a_file_that_is_not_plain_is_executed_for_each_attempt_with_warm_l
     assert first != second
 
 
-async def test_the_parent_of_many_parses_gives_the_same_preloads_as_the_root(rig):
+async def test_the_fork_server_of_many_parses_gives_the_same_preloads_as_the_root(rig):
     tops = [
         "from airflow.sdk import task\nfrom datetime import datetime\ndatetime.now()",
         "from airflow.operators.bash import BashOperator as B\n"

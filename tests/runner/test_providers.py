@@ -1,4 +1,4 @@
-"""Providers in the runner's processes: what stays warm, and what happens when they come and go."""
+"""Providers in the runner's processes: what is preloaded, and what happens when one is added or removed."""
 
 import json
 import shutil
@@ -88,8 +88,8 @@ async def results(rig, code, count):
     return found
 
 
-@pytest.mark.parametrize("top", ["", "time.time()"], ids=["plain", "executed anew"])
-async def test_what_a_provider_imports_inside_a_task_is_then_imported_by_the_parent(site, rig, top):
+@pytest.mark.parametrize("top", ["", "time.time()"], ids=["cacheable", "executed anew"])
+async def test_what_a_provider_imports_inside_a_task_is_then_imported_by_the_fork_server(site, rig, top):
     site.install(driver="import socket\nwith socket.socket() as probe: probe.bind(('127.0.0.1', 0))")
     first, *later = await results(rig, await rig.code(dag_file(USE, top=top)), 6)
     assert not first["warm"]
@@ -142,13 +142,13 @@ async def test_a_provider_is_added_upgraded_and_removed_without_a_restart(site, 
         "from airflow.providers.acme.hooks import AcmeHook",
     ],
 )
-async def test_parses_share_a_providers_imports_and_still_tell_of_them(site, rig, tmp_path, top):
+async def test_parses_share_a_providers_imports_and_still_report_them(site, rig, tmp_path, top):
     site.install()
     count = tmp_path / "imports"
     with (site.folder / "airflow/providers/acme/hooks.py").open("a") as hooks:
         hooks.write(f"with open({str(count)!r}, 'a') as count: count.write('x')")
     programs = [(await rig.code(dag_file(top=top))).program for _ in range(10)]
-    assert len(count.read_text()) == 4  # three parses, and then the parent of the rest
+    assert len(count.read_text()) == 4  # three parses, and then the fork server for the rest
     assert all("airflow.providers.acme.hooks" in each.preload for each in programs)
     assert len({each.cacheable for each in programs}) == 1
     assert not any("acme" in name for name in (await rig.code(dag_file())).program.preload)

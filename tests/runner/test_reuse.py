@@ -78,7 +78,7 @@ async def test_another_run_gets_another_process(rig):
         ("import threading; threading.Thread(target=time.sleep, args=[100], daemon=True).start()", "success"),
     ],
 )
-async def test_a_process_that_a_task_has_spoilt_gets_no_other(rig, body, state):
+async def test_a_process_whose_state_cannot_be_restored_gets_no_further_task(rig, body, state):
     (first, _, pid), (second, log, other) = await run_both(rig, body)
     assert (first.state, second.state) == (state, "success")
     assert pid != other and "out of second" in log
@@ -126,14 +126,14 @@ async def test_an_object_store_gets_its_connection_anew_for_each_task(rig):
     assert pid == same and second.xcoms["return_value"] == '"second"'
 
 
-async def test_a_crash_takes_only_the_task_that_was_running(rig):
+async def test_a_crash_fails_only_the_task_that_was_running(rig):
     code = await rig.code(dag_file(second="os._exit(3)"))
     results = [await run(rig, code, name) for name in ("first", "second", "first")]
     assert [outcome.state for outcome, *_ in results] == ["success", "failed", "success"]
     assert results[0][2] == results[1][2] != results[2][2]
 
 
-async def test_a_process_that_dies_between_tasks_takes_none(rig):
+async def test_a_process_that_dies_between_tasks_fails_no_task(rig):
     code = await rig.code(dag_file())
     *_, pid = await run(rig, code, "first")
     os.kill(pid, signal.SIGKILL)
@@ -183,7 +183,7 @@ async def test_callbacks_run_in_their_tasks_log_and_the_process_stays(rig, size)
         ("", "from clock import AT; return AT"),
     ],
 )
-async def test_code_that_is_not_plain_is_executed_again_for_each_task(rig, top, body):
+async def test_code_that_is_not_cacheable_is_executed_again_for_each_task(rig, top, body):
     for name in ("clock.py", "spaced/clock.py"):
         rig.write(name, "import time\nAT = time.time_ns()")
     (first, _, pid), (second, _, same) = await run_both(rig, body, body, top=top)
@@ -199,7 +199,7 @@ async def test_an_object_that_tasks_share_is_rendered_for_each(rig):
     assert pid == same and second.xcoms["return_value"] == '"second"'
 
 
-async def test_a_process_that_gets_no_further_task_leaves_through_its_exit_handlers(rig):
+async def test_a_process_that_gets_no_further_task_runs_its_exit_handlers_and_exits(rig):
     *_, pid = await run(
         rig, await rig.code(dag_file("import atexit; atexit.register(tell, 'left', 1)")), "first"
     )

@@ -76,7 +76,7 @@ async def test_a_file_that_reads_a_secret_unknown_to_the_server_is_executed_for_
     assert "open-sesame" not in (await rig.run(code))[1]
 
 
-async def test_a_secret_that_the_parent_has_read_is_masked_for_each_task(rig, variables):
+async def test_a_secret_that_the_fork_server_has_read_is_masked_for_each_task(rig, variables):
     variables["password"] = "open-sesame"
     rig.executor._find_secrets = lambda data: ["open-sesame"] * (b"open-sesame" in data)
     code = await rig.code(dag_file("print('it is', WORD)", top=SECRET_TOP))
@@ -94,7 +94,7 @@ async def test_a_shared_process_takes_no_task_once_a_value_has_changed(rig, vari
         assert json.loads((await rig.server.outcome(job)).xcoms["return_value"])[:2] == [mode, mode]
 
 
-async def test_a_timetable_is_answered_when_its_parent_has_to_read_a_variable_first(rig, variables):
+async def test_a_timetable_is_answered_when_its_fork_server_has_to_read_a_variable_first(rig, variables):
     code = await code_of(rig)
     job = TimetableJob(id=new_id(), code=code, dag_id="d", question=Manual(NOON), timeout=30)
     assert (await rig.executor.ask(job)).ticks

@@ -56,7 +56,7 @@ def test_long_lines_are_broken_between_characters_and_nothing_is_lost(tmp_path):
     assert [*texts[:2], "".join(texts[2:-3]), *texts[-3:]] == [*lines, "ours"]
 
 
-def test_a_log_says_how_much_the_disk_refused(tmp_path):
+def test_a_log_says_how_much_could_not_be_written(tmp_path):
     log = LogFile(str(tmp_path / "log"), MaskedStream())
     with files_limited_to(30):
         log.write(b"0123456789\n")
@@ -90,14 +90,14 @@ def test_the_journal_stays_small_and_gives_a_successor_exactly_what_is_uncommitt
     assert path.stat().st_size < 2_000_000
     with path.open("ab") as journal:
         journal.write(wire.frame(ended("torn"))[:-1])
-    assert Results(str(path)).held == expected
+    assert Results(str(path)).uncommitted == expected
 
 
-def test_results_that_the_disk_refused_are_written_once_it_has_room(tmp_path):
+def test_results_that_could_not_be_written_are_saved_once_the_disk_has_room(tmp_path):
     results = Results(str(tmp_path / "results"))
     with files_limited_to(10):
         results.record(ended("a"))
-    assert not results.are_safe()
+    assert not results.are_saved()
     results.record(ended("b"))
-    assert results.are_safe()
-    assert set(Results(str(tmp_path / "results")).held) == {"a", "b"}
+    assert results.are_saved()
+    assert set(Results(str(tmp_path / "results")).uncommitted) == {"a", "b"}

@@ -1,4 +1,4 @@
-"""The death of a server, a supervisor or a parent."""
+"""What happens to jobs when a server, a supervisor or a fork server dies."""
 
 import asyncio
 import os
@@ -29,18 +29,18 @@ async def test_a_task_and_its_open_call_outlive_the_server(rig):
     assert (await rig.server.outcome(job)).state == "success"
 
 
-async def test_a_supervisor_with_no_server_saves_the_result_and_leaves_with_its_parents(rig):
+async def test_a_supervisor_with_no_server_saves_the_result_and_exits_with_its_fork_servers(rig):
     job = await rig.start(WAITS)
-    parent = parent_of(await rig.told("pid"))
-    family = [parent, parent_of(parent), rig.supervisor()]
+    fork_server = parent_of(await rig.told("pid"))
+    ancestors = [fork_server, parent_of(fork_server), rig.supervisor()]
     before = await rig.executor.supervisor_snapshot()
     await rig.server.close()
     rig.release("go")
-    await until(lambda: not any(map(is_alive, family)))
+    await until(lambda: not any(map(is_alive, ancestors)))
     rig.start_server().committing.clear()
     after = await rig.executor.supervisor_snapshot()
     assert (after.home, after.jobs) == (before.home, {job.id})
-    assert after.supervisor == before.supervisor  # it lost no job, so its successor answers for it
+    assert after.supervisor == before.supervisor  # it lost no job, so the next supervisor keeps its id
     rig.server.committing.set()
     assert (await rig.server.outcome(job)).state == "success"
     assert not (await rig.executor.supervisor_snapshot()).jobs
@@ -66,7 +66,7 @@ async def test_a_success_survives_a_supervisor_that_dies_during_its_callbacks(ri
 
 
 @pytest.mark.parametrize("with_parents", [False, True])
-async def test_a_job_that_the_census_of_a_new_supervisor_lacks_is_dead(rig, with_parents):
+async def test_a_job_that_the_snapshot_of_a_new_supervisor_lacks_is_dead(rig, with_parents):
     await rig.start(
         "tell('child', subprocess.Popen(['sleep', '600'], start_new_session=True, env={}).pid)\n" + WAITS
     )
@@ -111,9 +111,9 @@ async def test_tasks_end_with_a_supervisor_that_is_killed_while_no_server_is_up(
 async def test_a_spare_that_is_killed_costs_no_try(rig):
     job = await rig.start(WAITS)
     pid = int(await rig.told("pid"))
-    parent = parent_of(pid)
-    await until(lambda: len(children_of(parent)) == 3)
-    spares = {*children_of(parent)} - {pid}
+    fork_server = parent_of(pid)
+    await until(lambda: len(children_of(fork_server)) == 3)
+    spares = {*children_of(fork_server)} - {pid}
     for spare in spares:
         os.kill(spare, signal.SIGKILL)
     await until(lambda: not any(map(is_alive, spares)))
@@ -122,19 +122,19 @@ async def test_a_spare_that_is_killed_costs_no_try(rig):
     assert [(await rig.server.outcome(each)).state for each in (job, second)] == ["success"] * 2
 
 
-async def test_a_task_outlives_its_parents_and_new_ones_take_their_place(rig):
+async def test_a_task_outlives_its_fork_servers_and_new_ones_take_their_place(rig):
     job = await rig.start(WAITS + "\nos._exit(5)")
-    parent = parent_of(await rig.told("pid"))
-    root = parent_of(parent)
+    fork_server = parent_of(await rig.told("pid"))
+    root = parent_of(fork_server)
     os.kill(root, signal.SIGKILL)
-    os.kill(parent, signal.SIGKILL)
-    await until(lambda: not parent_of(parent) and not parent_of(root))
+    os.kill(fork_server, signal.SIGKILL)
+    await until(lambda: not parent_of(fork_server) and not parent_of(root))
     rig.release("go")
     assert "exited with code 5" in (await rig.server.outcome(job)).error
     assert "exited with code 5" in (await rig.run(job.code))[0].error
 
 
-async def test_jobs_run_when_their_parent_cannot_warm_up(rig):
+async def test_jobs_run_when_their_fork_server_cannot_warm_up(rig):
     code = await rig.code(dag_file())
     broken = replace(code, program=replace(code.program, preload=("uninstalled_since_the_parse",)))
     for _ in range(2):
@@ -149,7 +149,7 @@ async def test_a_job_fails_with_the_cause_when_no_root_can_start(rig):
     assert "PYTHONHASHSEED" in outcome.error
 
 
-async def test_parents_are_bounded_in_number(rig):
+async def test_fork_servers_are_bounded_in_number(rig):
     for number in range(20):
         outcome, _ = await rig.run(await rig.code(dag_file(f"return {number}")))
         assert outcome.xcoms == {"return_value": str(number)}
@@ -157,13 +157,14 @@ async def test_parents_are_bounded_in_number(rig):
     await until(lambda: 16 <= len(children_of(root)) <= 16 + 2)  # the root may still have spares
 
 
-async def test_edits_do_not_raise_the_number_of_parents(rig):
+async def test_edits_do_not_raise_the_number_of_fork_servers(rig):
     for number in range(80):
         code = await rig.code(dag_file(f"return {number}"))
-        for _ in range(2):  # at its second job a file displaces another's parent
+        for _ in range(2):  # at its second job a file evicts another's fork server
             await rig.run(code)
     [root] = children_of(rig.supervisor())
-    await until(lambda: len(children_of(root)) <= 16 + 1 + 2)  # the parser, and the root's spares
+    # The fork server for parses, and the root's spares.
+    await until(lambda: len(children_of(root)) <= 16 + 1 + 2)
 
 
 async def test_a_job_that_is_sent_again_runs_once(rig):
@@ -181,7 +182,7 @@ async def test_a_job_from_a_leader_that_has_been_replaced_is_not_run(rig):
     new, old = rig.start_server(), rig.start_server()
     await old.executor.supervisor_snapshot()
     await new.executor.supervisor_snapshot()
-    await old.executor.home()  # which claims nothing
+    await old.executor.home()  # unlike a leader's snapshot, this does not make it the leader
     job = await rig.start(WAITS)
     assert job.id not in (await old.executor.supervisor_snapshot()).jobs
     old.executor.submit(job)
@@ -190,7 +191,7 @@ async def test_a_job_from_a_leader_that_has_been_replaced_is_not_run(rig):
     await old.outcome(job)
 
 
-async def test_results_go_to_the_server_with_the_latest_census_and_then_to_the_other(rig):
+async def test_results_go_to_the_server_with_the_latest_supervisor_snapshot_and_then_to_the_other(rig):
     standby, leader = rig.start_server(WHO="standby"), rig.start_server(WHO="leader")
     assert await standby.executor.supervisor_snapshot() == await leader.executor.supervisor_snapshot()
     leader.committing.clear()

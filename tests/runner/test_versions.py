@@ -28,7 +28,7 @@ USES_THEM = """
 """
 
 
-@pytest.mark.parametrize("impurity", ["", "time.time()"], ids=["plain", "not plain"])
+@pytest.mark.parametrize("impurity", ["", "time.time()"], ids=["cacheable", "not cacheable"])
 async def test_local_modules_load_as_pinned_after_the_folder_has_changed_or_gone(rig, impurity):
     for name, content in MODULES.items():
         rig.write(name, content)
@@ -45,7 +45,7 @@ async def test_local_modules_load_as_pinned_after_the_folder_has_changed_or_gone
     assert expected in (await rig.run(code))[1]
 
 
-async def test_jobs_of_one_parent_each_see_their_own_snapshot(rig):
+async def test_jobs_of_one_fork_server_each_see_their_own_snapshot(rig):
     body = """
         import late
         from slipstream.sdk.runtime.channel import current
@@ -101,11 +101,11 @@ async def test_code_that_the_server_no_longer_has_fails_the_task_with_that_reaso
     assert "no such content" in (await rig.run(code))[0].error
 
 
-async def test_once_parents_are_many_a_file_gets_its_own_only_at_its_second_job(rig):
-    async def parent(code):
+async def test_once_fork_servers_are_many_a_file_gets_its_own_only_at_its_second_job(rig):
+    async def fork_server(code):
         return (await rig.run(code))[0].xcoms["return_value"]
 
     codes = [await rig.code(dag_file("return os.getppid()"), file=f"dag{n}.py") for n in range(18)]
-    *own, shared, also_shared = [await parent(code) for code in codes]
+    *own, shared, also_shared = [await fork_server(code) for code in codes]
     assert len(set(own)) == 16
-    assert shared == also_shared != await parent(codes[-1])
+    assert shared == also_shared != await fork_server(codes[-1])

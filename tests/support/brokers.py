@@ -46,7 +46,7 @@ class _Broker:
         return self
 
     def kill(self):
-        """As a power cut would."""
+        """Kills the broker's processes at once, as a power cut would."""
         if self.process:
             pids = self._signal(signal.SIGKILL)
             self.process.wait()

@@ -1,4 +1,4 @@
-"""Holds commits at their last moment, so that a server can be killed just before one lands, or just after."""
+"""Pauses transactions inside their commit, so that a server can be killed just before or just after one."""
 
 import contextlib
 
@@ -26,7 +26,10 @@ def install_gate(server):
 
 @contextlib.contextmanager
 def commits_held(server):
-    """Yields a function that gives the backend whose commit is held, if any. At the end that commit lands."""
+    """Yields a function that gives the backend whose commit is paused, if any.
+
+    On exit the commit proceeds.
+    """
     with server.holding(f"SELECT pg_advisory_xact_lock({_GATE})"):
         yield lambda: next((row["pid"] for row in server.sql(_HELD)), None)
 

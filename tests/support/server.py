@@ -54,7 +54,7 @@ def until(probe, what="the condition", seconds=60):
 
 
 def kill_together(pids):
-    """None of them sees another die."""
+    """Stops all the processes and then kills them, so that none of them sees another die."""
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in pids:
             with contextlib.suppress(ProcessLookupError):
@@ -152,20 +152,20 @@ class Server:
 
     def stop(self, how=signal.SIGTERM):
         """Signal the server alone, and return its exit code."""
-        self._remember_family()
+        self._remember_processes()
         self.process.send_signal(how)
         return self.process.wait(60)
 
     def kill_everything(self):
-        """As a power cut would."""
-        self._remember_family()
+        """Kills the server and all that it has started, as a power cut would."""
+        self._remember_processes()
         kill_together(self._started)
         if self.process:
             self.process.wait()
         until(lambda: not any(map(is_alive, self._started)), "the processes to end")
         self._started.clear()
 
-    def _remember_family(self):
+    def _remember_processes(self):
         roots = {*filter(is_alive, self._started)}
         if self.process and self.process.poll() is None:
             roots.add(self.process.pid)

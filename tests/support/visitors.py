@@ -1,4 +1,4 @@
-"""Clients that are not the home: other users, browsers and strangers."""
+"""HTTP clients that do not use the home's token: other users, browsers and anonymous callers."""
 
 import base64
 import contextlib
@@ -55,7 +55,7 @@ class Visitor:
         return Answer(response.status, json.loads(text) if is_json else text, response.headers)
 
     def role(self):
-        """None if it is not logged in."""
+        """The visitor's role, or None if it is not logged in."""
         answer = self.ask("GET", "/api/v2/me")
         assert answer.status in (200, 401)
         return answer.body.get("role")

@@ -1,4 +1,4 @@
-"""A way to a server, on loopback, that can break as networks do."""
+"""A TCP proxy on loopback that can simulate network failures."""
 
 import contextlib
 import re
@@ -10,7 +10,9 @@ from urllib.parse import unquote, urlsplit
 
 
 class Wire:
-    """To the database of a private cluster, or to a Slipstream server. `url` takes the place of its own.
+    """A proxy to the database of a private cluster, or to a Slipstream server.
+
+    Clients use `url` in place of the target's.
 
     Like some proxies, it can hide backends' pids.
     """
@@ -42,7 +44,7 @@ class Wire:
         self.cut()
 
     def cut(self, *, new_too=False):
-        """Both ends notice."""
+        """Closes the open connections, so that both ends notice."""
         self._refuses_new = new_too
         for ends in self._open.copy():
             for end in ends:
@@ -55,7 +57,7 @@ class Wire:
         self._swallowed |= self._open.copy()
 
     def heal(self):
-        """For new connections."""
+        """Lets new connections through again."""
         self._swallows_new = self._refuses_new = False
 
     def _carry(self, client, *_):

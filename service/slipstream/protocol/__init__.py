@@ -1,1 +1,1 @@
-"""What Slipstream's processes say to each other."""
+"""The messages that Slipstream's processes send to each other."""

@@ -1,4 +1,4 @@
-"""What `slipstream check` has to say about a place in a DAG file."""
+"""The diagnostics that `slipstream check` reports about a place in a DAG file."""
 
 import re
 from enum import StrEnum
@@ -10,7 +10,7 @@ _ADVICE = re.compile(r"`slipstream providers add ([\w.]+)`")
 
 class Severity(StrEnum):
     ERROR = "error"  # a file does not load, or a task cannot start
-    WARNING = "warning"  # it runs, but hardly as it was meant to
+    WARNING = "warning"  # it runs, but probably not as intended
     NOTE = "note"  # worth knowing, and no fault
 
 
@@ -48,7 +48,7 @@ class Diagnostic(Struct, frozen=True, kw_only=True):
 
 
 def provider_named_in(text: str) -> str | None:
-    """The provider that an error, or a remark's fix, says to add."""
+    """The provider that an error, or a diagnostic's fix, says to add."""
     return found[1] if (found := _ADVICE.search(text)) else None
 
 

@@ -1,4 +1,4 @@
-"""The event log's rows. Every state change is one."""
+"""The rows of the event log. Every change of state is recorded as one."""
 
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -24,8 +24,8 @@ EventType = Literal[
     "answer",
     "variable",
     "connection",
-    "setting",  # one of those two, from before the log told them apart
-    "secret",  # the secrets that stay masked for history's sake have changed
+    "setting",  # a variable or a connection, in rows from before the log told them apart
+    "secret",  # the list of secrets that stay masked in stored history has changed
     "user",
     "token",
     "note",
@@ -49,7 +49,7 @@ class Detail(Struct, frozen=True, omit_defaults=True):
     skips: tuple[str, ...] = ()
     length: int | None = None
     wait: Wait | None = None
-    callback: bool = False  # one is now pending
+    callback: bool = False  # a callback is now pending
     subject: str | None = None  # the name of what was changed, if that is no DAG, run or task
 
 

@@ -30,9 +30,10 @@ class Program(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cacheable: bool = field(name="plain", default=False)
     # The same, unless a variable or connection that it reads has changed.
     cacheable_given_settings: bool = field(name="plain_given_settings", default=False)
-    preload: tuple[str, ...] = ()  # installed modules that a warm parent should hold
+    preload: tuple[str, ...] = ()  # installed modules that a warm fork server should import
     changes_import_settings: bool | None = None  # `sys.path`, or a variable that libraries read at import
-    preloads_late_imports: bool = False  # its parent may also import the fork-safe libraries that tasks do
+    # Its fork server may also preload the fork-safe libraries that the tasks import.
+    preloads_late_imports: bool = False
     maybe_written: tuple[str, ...] | None = None  # those of `sources` that its tasks may write
     unpacked_in: bytes | None = None  # on a worker: the folder that holds its version's `dags` and `plugins`
     server_folders: tuple[bytes, bytes] = (b"", b"")  # and where the server has those two
@@ -42,7 +43,7 @@ class Code(Struct, frozen=True):
     """The code that a run is pinned to. Where both have a file, `program.sources` wins."""
 
     program: Program
-    snapshot: str  # the digest of its root; see `core.dag.snapshots`
+    snapshot: str  # the digest of the snapshot's root; see `core.dag.snapshots`
 
 
 class RunInfo(Struct, frozen=True, kw_only=True):
@@ -68,7 +69,7 @@ class TryInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     start_date: datetime
     lengths: dict[str, int] = {}  # of the outputs that it is mapped over, by task id
     count: int | None = None  # how many instances a mapped task has
-    resumed: bool = False  # this try has waited; `FetchResume` tells where it left off
+    resumed: bool = False  # this try was deferred or rescheduled; `FetchResume` tells where it left off
     watching: bool = False  # run its trigger, rather than the task
     shares_process: bool = False  # with other tasks of its run
     execution_timeout: float | None = None
@@ -102,8 +103,8 @@ class ParseJob(Message, frozen=True, kw_only=True):
     file: str
     snapshot: str  # if it is empty, files are read from disk
     timeout: float
-    inspects: bool = False  # for `slipstream check`: give remarks, and prepare nothing for tasks
-    source: tuple[str, bytes] | None = None  # its digest and content, where they are at hand
+    inspects: bool = False  # for `slipstream check`: return diagnostics, and prepare nothing for tasks
+    source: tuple[str, bytes] | None = None  # the file's digest and content, if the server already has them
 
 
 class TimetableJob(Message, frozen=True, kw_only=True):
@@ -132,7 +133,8 @@ class ConnectionJob(Message, frozen=True, kw_only=True):
     timeout: float
 
 
-QueryJob = ParseJob | TimetableJob | WatchJob | ConnectionJob  # only the server that asks wants the result
+# A query job's result goes only to the server that sent the job.
+QueryJob = ParseJob | TimetableJob | WatchJob | ConnectionJob
 Job = TaskJob | CallbackJob | QueryJob
 
 
@@ -149,14 +151,14 @@ class Outcome(Message, frozen=True, kw_only=True):
     """How a task or callback job ended."""
 
     state: Literal["success", "failed", "skipped", "waiting"]
-    error: str | None = None  # a short account, such as "ValueError: bad row"
+    error: str | None = None  # a short description, such as "ValueError: bad row"
     final: bool = False  # a failure that is not to be retried
     xcoms: dict[str, str] = {}  # what the task returned, by key, as `common.values` encodes it
     skips: tuple[str, ...] = ()  # downstream tasks that it chose to skip
     items: tuple[str, ...] | None = None  # if tasks are mapped over its output: each element, encoded
     assets: tuple[AssetUpdate, ...] = ()
     wait: Wait | None = None  # when waiting
-    resume: str | None = None  # and whatever the SDK needs to go on, which is stored encrypted
+    resume: str | None = None  # when waiting: what the SDK needs to resume, which is stored encrypted
     rendered: str | None = None  # a JSON object of its template fields, masked and shortened, to show
     map_label: str | None = None  # from map_index_template
     callbacks_done: bool = False
@@ -279,11 +281,12 @@ class TriggerRun(Message, frozen=True, kw_only=True):
     conf: str = "{}"  # JSON
     note: str | None = None
     reset: bool = False
-    rejoins: tuple[RunState, ...] = ()  # an earlier try's run serves instead, if it is in one of these
+    # A run that an earlier try triggered is used instead, if it is in one of these states.
+    rejoins: tuple[RunState, ...] = ()
 
 
 class AskPerson(Message, frozen=True, kw_only=True):
-    """Puts a question for this try, once. `Reply.answer` is set when it has been answered."""
+    """Asks a person for input, once per try. `Reply.answer` is set when they have answered."""
 
     subject: str
     body: str | None = None
@@ -308,11 +311,11 @@ class FindAssetEvents(Message, frozen=True, kw_only=True):
     run_id: str | None = None
     key: str | None = None
     newest: int = 10_000
-    before_id: int | None = None  # to read on from an earlier answer
+    before_id: int | None = None  # to get the page that follows an earlier reply
 
 
 class AddAssetEvent(Message, frozen=True, kw_only=True):
-    """From a watcher. A task's events come with its outcome."""
+    """Sent by an asset's watcher. A task's asset events come with its outcome instead."""
 
     update: AssetUpdate
 

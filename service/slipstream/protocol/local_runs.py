@@ -1,7 +1,7 @@
-"""A trial is one run of a DAG on a throw-away database: what asks for one, and what comes of it.
+"""The request for a local run, and its results. A local run is one run of a DAG on a throw-away database.
 
-`dag.test()` starts the engine as a subprocess and talks to it in these messages. The process that
-called it is the trial's *host*, and runs the DAG's tasks itself.
+`dag.test()` starts the engine as a subprocess and talks to it in these messages. The process that called it
+is the local run's *host*, and runs the DAG's tasks itself.
 """
 
 import json
@@ -43,7 +43,7 @@ class Setting(NamedTuple):
 
 
 def settings_in(kind: Kind, name: str, data: bytes) -> Iterator[Setting]:
-    """Those of an export file."""
+    """The variables or connections in an export file."""
     from slipstream.common import exports
 
     if kind == "variable":
@@ -88,14 +88,14 @@ class Account(Struct, frozen=True):
 
     @property
     def failures(self) -> list[Instance]:
-        """The first is the root: those that only follow from it are `upstream_failed`."""
+        """The failed instances, the root cause first. Its downstream tasks are `upstream_failed`."""
         return [instance for instance in self.instances if instance.row.state == "failed"]
 
 
 class Report(Message, frozen=True, kw_only=True):
     account: Account
     triggered: tuple[Account, ...]
-    xcoms: tuple[XComValue, ...] = ()  # for a host, as are the writes
+    xcoms: tuple[XComValue, ...] = ()  # `xcoms` and `writes` are sent only to a host
     writes: tuple[SetVariable, ...] = ()
 
 

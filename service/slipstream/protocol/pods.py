@@ -1,4 +1,4 @@
-"""Pods as plain data, spelled as in Kubernetes' YAML: what a task asks of its Pod, and how that is merged."""
+"""Validates and merges Pod templates and tasks' overrides, as dicts spelled as in Kubernetes' YAML."""
 
 from typing import Any
 
@@ -30,7 +30,10 @@ class PodConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def tidy(given: object) -> Pod:
-    """Only what a new Pod can take over. Raises ValueError for a shape that cannot be merged."""
+    """Returns the fields that a new Pod can take over.
+
+    Raises ValueError for a shape that cannot be merged.
+    """
     pod = _fields(given, "the Pod")
     if unknown := pod.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}:
         raise ValueError(f"a Pod has metadata and spec, but no {min(unknown)!r}")
@@ -51,7 +54,10 @@ def main_of(pod: Pod) -> Container:
 
 
 def merged(base: Pod, override: Pod) -> Pod:
-    """Of two tidy Pods. As in Airflow, a field that is not named here or in `_IDENTITIES` is replaced."""
+    """Merges two Pods that `tidy` has returned.
+
+    As in Airflow, a field that is not named here or in `_IDENTITIES` is replaced.
+    """
     metadata = base["metadata"] | override["metadata"]
     for name in ("labels", "annotations"):
         if name in metadata:
@@ -63,7 +69,7 @@ def merged(base: Pod, override: Pod) -> Pod:
 
 
 def _merged_containers(base: Pod, override: Pod) -> list[Container]:
-    """They pair up by name. The two main ones need not share theirs."""
+    """Containers are matched by name, except that the two main containers may have different names."""
     containers: list[Container] = list(base["spec"]["containers"])
     places = {one.get("name"): place for place, one in enumerate(containers)}
     main_name, stand_in = main_of(base).get("name"), main_of(override)
@@ -90,7 +96,7 @@ def _overlaid(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
 
 
 def _part(given: object, where: str) -> dict[str, Any]:
-    """A spec or a container."""
+    """Validates and normalizes a Pod's spec or a container."""
     part = _fields(given, where)
     for name in part.keys() & {"containers", "command", *_IDENTITIES}:
         if not isinstance(part[name], list):

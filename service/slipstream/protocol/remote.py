@@ -1,4 +1,4 @@
-"""What a worker and a server say to each other: one request and one answer, in MessagePack, over HTTP.
+"""The messages between a worker and a server: one request and one answer, in MessagePack, over HTTP.
 
 Any server can answer, and any request may be repeated.
 """
@@ -14,7 +14,8 @@ from slipstream.protocol.wire import AnyCall
 PATH = "/worker"
 MEDIA_TYPE = "application/msgpack"
 
-# Parts of a lease, counted from when a worker asks for it. The server waits for the whole.
+# Fractions of a lease's duration, counted from when the worker asks for it. The server waits for the whole
+# duration.
 RENEW_AFTER = 1 / 6
 STOP_AFTER = 4 / 6
 KILL_AFTER = 5 / 6
@@ -27,7 +28,7 @@ class Greet(Message, frozen=True):
 class WorkerConfig(Struct, frozen=True, kw_only=True):
     lease_seconds: float
     environment: dict[bytes, bytes]  # the server's Airflow settings, for tasks
-    secrets: list[str]  # those among them
+    secrets: list[str]  # the secrets among those settings
 
 
 class Request(Message, frozen=True, kw_only=True):
@@ -39,18 +40,18 @@ class Renew(Request, frozen=True, kw_only=True):
     queues: tuple[str, ...]
     slots: int
     is_draining: bool
-    stopping: frozenset[str]  # it knows that these are to be stopped
-    waits: bool  # the answer may be held back until there is another to stop
+    stopping: frozenset[str]  # the attempts that the worker already knows it must stop
+    waits: bool  # the server may delay its answer until there is another attempt to stop
 
 
 class Owned(Struct, frozen=True, array_like=True):
     supervisor: str
-    stop: str | None  # why
+    stop: str | None  # the reason, if the attempt is to be stopped
 
 
 class Renewal(Struct, frozen=True, kw_only=True):
-    attempts: dict[str, Owned]  # all of the worker's that are live
-    worker_config: bytes  # a digest, which tells when to greet again
+    attempts: dict[str, Owned]  # all of the worker's live attempts
+    worker_config: bytes  # a digest of the `WorkerConfig`; when it changes, the worker sends `Greet` again
 
 
 class Leave(Request, frozen=True, kw_only=True):
@@ -62,14 +63,14 @@ class OfAttempt(Request, frozen=True, kw_only=True):
 
 
 class Claim(OfAttempt, frozen=True, kw_only=True):
-    """The answer is None if another has it, or it is no longer wanted."""
+    """Claims an attempt. The answer is None if another worker has it, or it is no longer wanted."""
 
     supervisor: str
 
 
 class Grant(Struct, frozen=True):
     job: TaskJob
-    secrets: list[str]  # those in its conf
+    secrets: list[str]  # the secrets in the run's conf
 
 
 class Ask(OfAttempt, frozen=True, kw_only=True):
@@ -88,14 +89,17 @@ class FetchFiles(OfAttempt, frozen=True, kw_only=True):
 
 
 class Log(OfAttempt, frozen=True, kw_only=True):
-    """The answer is how much of it the server has, or None if that takes nothing now."""
+    """Uploads a part of a log.
+
+    The answer is how many bytes of the log the server has, or None if the server cannot store any now.
+    """
 
     offset: int
     data: bytes
 
 
 class Finish(Log, frozen=True, kw_only=True):
-    """With the end of the log. It is answered once the outcome is committed.
+    """Reports an outcome, with the end of the log. It is answered once the outcome is committed.
 
     But a server that has less of the log than `offset` commits nothing, and the worker sends what it lacks.
     """

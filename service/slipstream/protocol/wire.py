@@ -1,4 +1,4 @@
-"""What the server, the supervisor and the runner's processes say to each other, and its framing.
+"""The messages between the server, the supervisor and the runner's processes, and their framing.
 
 A frame is a four-byte length and one message in MessagePack. Paths and the environment travel as
 bytes, since they need not be UTF-8.
@@ -15,7 +15,8 @@ RUNNER_FOLDER = "runner"  # below the home, and private to its user
 SOCKET_NAME = "socket"
 LOCK_NAME = "lock"  # which the supervisor holds for as long as it lives
 THREAD_SECONDS = 5  # how long a process waits for the threads that its task has left
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # a supervisor that cannot start for these exits with their number
+# A supervisor that cannot start because of one of these errors exits with its number.
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Hide(Message, frozen=True, kw_only=True):
@@ -40,7 +41,7 @@ class Hello(Message, frozen=True, kw_only=True):
 
 
 class Carries(Message, frozen=True, kw_only=True):
-    """Goes ahead of a job whose conf holds secrets."""
+    """Sent before a job whose conf holds secrets, to list them."""
 
     job_id: str
     secrets: tuple[str, ...]
@@ -52,20 +53,27 @@ class Stop(Message, frozen=True, kw_only=True):
 
 
 class StopTasks(Message, frozen=True, kw_only=True):
-    """On a connection of its own, which the supervisor closes once their outcomes are committed."""
+    """Stops all running tasks.
+
+    It is sent on a connection of its own, which the supervisor closes once their outcomes are committed.
+    """
 
     reason: str
 
 
 class Lease(Message, frozen=True, kw_only=True):
-    """From a worker: how long tasks may run unless it says more, by the host's monotonic clock."""
+    """From a worker: until when tasks may run unless the lease is renewed, by the host's monotonic clock."""
 
     stop_at: float
     kill_at: float
 
 
 class CallRoll(Message, frozen=True):
-    """Asks for a census. After a leader's, task jobs are taken from it alone, and results go to it."""
+    """Asks for a supervisor snapshot.
+
+    After a leader has asked, the supervisor accepts task jobs only from that server and sends results to it,
+    which fences off old leaders.
+    """
 
     leads: bool = True
 
@@ -84,6 +92,8 @@ class Answered(Message, frozen=True, kw_only=True):
 
 
 class Roll(Message, frozen=True, kw_only=True):
+    """A supervisor snapshot: the attempts that are running, or whose outcomes are not yet committed."""
+
     home: str
     supervisor: str
     jobs: frozenset[str]
@@ -103,7 +113,7 @@ class Asked(Message, frozen=True, kw_only=True):
 
 
 class RememberSecrets(Message, frozen=True, kw_only=True):
-    """An executor's own call, ahead of a job's call or outcome, so that what those store stays masked."""
+    """Sent by an executor before a job's call or outcome, so that the secrets in those stay masked."""
 
     secrets: tuple[str, ...]
 
@@ -115,14 +125,14 @@ AnyCall = Call | RememberSecrets
 
 
 class Warm(Message, frozen=True, kw_only=True):
-    """Become a parent that holds these modules, and has executed this plain program."""
+    """Become a fork server that has imported these modules, and has executed this cacheable file."""
 
     preload: tuple[str, ...]
     program: Program | None
 
 
 class ImportAhead(Message, frozen=True, kw_only=True):
-    """To a warm parent: modules that one of its tasks has had to import."""
+    """To a warm fork server: modules that one of its tasks has had to import."""
 
     modules: tuple[str, ...]
 
@@ -133,7 +143,7 @@ class Fork(Message, frozen=True, kw_only=True):
 
 
 class Dismiss(Message, frozen=True):
-    """To a process that has stayed: no further task will come."""
+    """To an idle process: no further task will come, so it should exit."""
 
 
 # From a process to the supervisor, besides calls.
@@ -169,11 +179,11 @@ class Outdated(Message, frozen=True, kw_only=True):
     """The process has not begun its task, because what it inherited could give a wrong result."""
 
     reason: str
-    is_stale: bool = False  # and so is its parent, for every job
+    is_stale: bool = False  # its fork server is out of date too, for every job
 
 
 class CannotPreload(Message, frozen=True, kw_only=True):
-    """From a parent, before it exits: the import failed, or left something that children must not share."""
+    """From a fork server, before it exits: the import failed, or left state that children must not share."""
 
     module: str
 
@@ -181,9 +191,9 @@ class CannotPreload(Message, frozen=True, kw_only=True):
 class Report(Message, frozen=True, kw_only=True):
     result: Result
     callbacks_follow: bool = False
-    spent: bool = False  # the process has no descendants, and will do nothing but exit
-    stays: bool = False  # it has no descendants, and waits for another task
-    imported: tuple[str, ...] = ()  # what its parent could have imported ahead
+    spent: bool = False  # the process has no descendants and exits at once, so the job can end now
+    stays: bool = False  # the process has no descendants, and waits for another task
+    imported: tuple[str, ...] = ()  # modules that its fork server could have preloaded
 
 
 FromServer = Hello | Carries | Job | Stop | StopTasks | Lease | CallRoll | Committed | Answered

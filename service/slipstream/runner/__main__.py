@@ -1,4 +1,4 @@
-"""The root parent. The supervisor starts it, with its socket as descriptor 3."""
+"""The entry point of the root fork server. The supervisor starts it, with its socket as descriptor 3."""
 
 import faulthandler
 import gc
@@ -14,7 +14,7 @@ _LINK_FD = 3
 
 
 def main(home: str, dags: str, cwd: str, open_files: str, role: str = "root") -> None:
-    """In spawn mode the root starts this module again for each job, with the role "job"."""
+    """In spawn mode the root fork server starts this module again for each job, with the role "job"."""
     gc.disable()  # collecting would leave holes in pages, and children copy each page that they fill
     os.set_inheritable(_LINK_FD, False)
     # In a framework build on macOS, the first argument names the base interpreter, not the environment's.
@@ -48,9 +48,9 @@ def main(home: str, dags: str, cwd: str, open_files: str, role: str = "root") ->
     workspace = server.open_workspace(_LINK_FD, dags, f"{home}/code")
     if role == "job":
         server.serve_one_job(workspace)
-    # Every child inherits both, so they cost a task nothing.
-    processes.take_mark()
-    processes.go_first_when_memory_runs_out()
+    # Every child inherits the tag and the OOM score, so setting them here costs a task nothing.
+    processes.copy_tag_to_rlimit()
+    processes.raise_oom_score()
     server.serve_as_root(workspace, spawn_command)
 
 

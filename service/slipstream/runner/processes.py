@@ -1,4 +1,7 @@
-"""Process trees. Linux shows them whole; elsewhere only process groups can be reached."""
+"""Finds, signals and reaps trees of processes.
+
+Only Linux shows whole trees. Elsewhere only process groups can be reached.
+"""
 
 import ctypes
 import os
@@ -12,12 +15,13 @@ from typing import NamedTuple
 from slipstream.protocol.wire import Exited
 
 LINUX = sys.platform == "linux"
-MARK = "SLIPSTREAM_RUNNER"  # in the environment of all that a home's supervisor starts
+# Every process that a home's supervisor starts has this variable. Its value, the tag, identifies the home.
+TAG_VARIABLE = "SLIPSTREAM_RUNNER"
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl if LINUX else None
 _MAXRSS_UNIT = 1024 if LINUX else 1
 _RLIMIT_LOCKS = 10  # which Linux has not enforced since 2.4
-_OOM_HANDICAP = 500  # thousandths of the memory
+_OOM_SCORE_INCREASE = 500  # thousandths of the memory
 
 
 class Entry(NamedTuple):
@@ -40,43 +44,43 @@ class Table:
     def children(self, pid: int) -> list[Entry]:
         return self._children.get(pid, [])
 
-    def trees(self, tops: Iterable[int]) -> list[int]:
+    def trees(self, roots: Iterable[int]) -> list[int]:
         """These processes and their descendants, each after its parent."""
-        found = list(tops)
+        found = list(roots)
         for pid in found:
             found += (child.pid for child in self.children(pid))
         return found
 
 
-def take_mark() -> None:
-    """Copy the mark into an unused resource limit, which even a child with a new environment inherits."""
+def copy_tag_to_rlimit() -> None:
+    """Copy the tag into an unused resource limit, which even a child with a new environment inherits."""
     if LINUX:
         with suppress(ValueError, OSError):  # the hard limit is lower
             resource.setrlimit(
-                _RLIMIT_LOCKS, (_as_limit(os.environ[MARK]), resource.getrlimit(_RLIMIT_LOCKS)[1])
+                _RLIMIT_LOCKS, (_as_limit(os.environ[TAG_VARIABLE]), resource.getrlimit(_RLIMIT_LOCKS)[1])
             )
 
 
-def marked(mark: str) -> list[int]:
-    """The living processes that have this mark, in either place."""
-    wanted = os.fsencode(f"{MARK}={mark}")
+def with_tag(tag: str) -> list[int]:
+    """The running processes that have this tag, in their environment or in the resource limit."""
+    wanted = os.fsencode(f"{TAG_VARIABLE}={tag}")
     found = {pid for pid, environment in _read_for_all("environ") if wanted in environment.split(b"\0")}
     for pid, stat in _read_for_all("stat"):
         with suppress(OSError):  # it has just ended, or is another user's
             is_zombie = stat.rpartition(b")")[2].startswith(b" Z")
-            if not is_zombie and resource.prlimit(pid, _RLIMIT_LOCKS)[0] == _as_limit(mark):
+            if not is_zombie and resource.prlimit(pid, _RLIMIT_LOCKS)[0] == _as_limit(tag):
                 found.add(pid)
     return list(found)
 
 
-def _as_limit(mark: str) -> int:
-    return 2**61 + int.from_bytes(mark.encode()) % (2**61 - 1)
+def _as_limit(tag: str) -> int:
+    return 2**61 + int.from_bytes(tag.encode()) % (2**61 - 1)
 
 
-def go_first_when_memory_runs_out() -> None:
+def raise_oom_score() -> None:
     """Have the kernel kill this process or a descendant sooner than the server, supervisor or database."""
     with suppress(OSError), open("/proc/self/oom_score_adj", "r+b", buffering=0) as score:
-        os.pwrite(score.fileno(), b"%d" % min(int(score.read()) + _OOM_HANDICAP, 1000), 0)
+        os.pwrite(score.fileno(), b"%d" % min(int(score.read()) + _OOM_SCORE_INCREASE, 1000), 0)
 
 
 def _read_for_all(name: str) -> Iterator[tuple[int, bytes]]:
@@ -109,9 +113,9 @@ def exists(pid: int) -> bool:
     return True
 
 
-def kill_trees(tops: Iterable[int]) -> None:
-    """Kill these processes, their descendants, and the groups that any of them lead. The tops go last."""
-    for pid in reversed(Table().trees(tops)):
+def kill_trees(roots: Iterable[int]) -> None:
+    """Kill these processes, their descendants, and the groups that any of them lead. The roots go last."""
+    for pid in reversed(Table().trees(roots)):
         send_signal(-pid, signal.SIGKILL)
         send_signal(pid, signal.SIGKILL)
 
@@ -152,7 +156,7 @@ def wake_on_child_exit() -> tuple[int, int]:
 
 
 def seconds_waited_for_cpu(pid: int) -> float:
-    """By its main thread. Only Linux tells."""
+    """How long the process's main thread has waited for a CPU. It is 0 on systems other than Linux."""
     try:
         with open(f"/proc/{pid}/schedstat", "rb") as figures:
             return int(figures.read().split()[1]) / 1e9

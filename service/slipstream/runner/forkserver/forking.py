@@ -1,4 +1,4 @@
-"""A parent's fork, without work that only a process with several threads needs.
+"""Forks a fork server without the at-fork hooks that only a process with several threads needs.
 
 Each page that a child writes to must be copied, and Python writes to whatever it touches. The fork
 hooks of `threading` and `logging` add about a tenth to the pages that a small task copies.
@@ -12,7 +12,10 @@ _ours = False
 
 
 def import_lock_users() -> None:
-    """Call this before anything else imports them. Their hooks still run when users' code forks."""
+    """Import `threading` and `logging` so that their at-fork hooks can be skipped.
+
+    Call this before anything else imports them. The hooks still run when users' code forks.
+    """
     register = os.register_at_fork
     os.register_at_fork = lambda **hooks: register(**{when: _skippable(hook) for when, hook in hooks.items()})
     import_module("threading")

@@ -23,7 +23,7 @@ class Import(NamedTuple):
 
 
 class ImportLog:
-    """An import hook that finds nothing, so it costs a task that imports nothing no time."""
+    """An import hook that only records imports. It costs no time in a task that imports nothing."""
 
     def __init__(self) -> None:
         self.imports: list[Import] = []
@@ -57,7 +57,10 @@ class ImportLog:
         return [name for each in self.imports.copy() for name in each.unsafe_modules()]
 
     def preloadable(self) -> Iterator[str]:
-        """In the order of their import. They bring their nested imports with them."""
+        """The modules that a fork server could preload, in the order of their import.
+
+        Nested imports are not listed, since they follow from these.
+        """
         is_after_change = False
         # Libraries that have imported something unsafe, which their other modules may need too.
         impure = set()
@@ -73,7 +76,10 @@ class ImportLog:
 
 
 def preload_list(modules: Iterable[str]) -> tuple[str, ...]:
-    """Leaves out the packages of other modules. With a provider, the list of all providers is read too."""
+    """Builds the list of modules to preload, without packages that another entry imports anyway.
+
+    If the list has a provider, the module that reads the catalogue of all providers is added.
+    """
     unique = dict.fromkeys(modules)
     packages = {name.rsplit(".", depth)[0] for name in unique for depth in range(1, name.count(".") + 1)}
     names = tuple(name for name in unique if name not in packages)
@@ -82,7 +88,7 @@ def preload_list(modules: Iterable[str]) -> tuple[str, ...]:
 
 
 def raw_environment() -> dict[bytes, bytes]:
-    """Going through `os.environ` would take longer than all the rest of a small task."""
+    """The dict behind `os.environ`. Copying `os.environ` would take longer than the rest of a small task."""
     return os.environ._data  # type: ignore[attr-defined,no-any-return]
 
 

@@ -49,7 +49,7 @@ def _is_harmless(node: ast.AST, parent: ast.AST) -> bool:
 
 
 def _is_known(name: str) -> bool:
-    """Whether it is listed, or belongs to a module of the folder whose code has been looked at."""
+    """Whether the name is a listed library, or belongs to a checked module of the DAG folder."""
     if libraries.is_listed(name) or libraries.is_local(name):
         return True
     module, _, member = name.rpartition(".")
@@ -57,7 +57,7 @@ def _is_known(name: str) -> bool:
 
 
 def _is_renamed(alias: ast.alias) -> bool:
-    """Under another name, its uses would be missed."""
+    """Whether the import gives an alias to a name that is checked here, whose uses would then be missed."""
     return bool(alias.asname) and alias.name in ("sys", "environ", *_CHANGE_HOW_IMPORTS_WORK)
 
 

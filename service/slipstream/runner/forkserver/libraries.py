@@ -34,7 +34,7 @@ def library_of(module: str) -> Library | None:
 
 
 def is_optional_library(module: str) -> bool:
-    """Whether it belongs to a listed library other than those that the SDK itself imports."""
+    """Whether the module belongs to a listed library other than those that the SDK itself imports."""
     library = library_of(module)
     return library is not None and library not in SDK_DEPENDENCIES
 
@@ -44,7 +44,7 @@ def is_read_at_import(variable: str) -> bool:
 
 
 def is_listed(module: str) -> bool:
-    """Judges by the name alone. `is_fork_safe` also looks at what was really imported under that name."""
+    """Decides by the name alone. `is_fork_safe` also looks at what was really imported under that name."""
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names or package == "slipstream" or library_of(module):
         return True
@@ -53,7 +53,7 @@ def is_listed(module: str) -> bool:
 
 
 def is_fork_safe(module: str) -> bool:
-    """Of a module that has been imported."""
+    """Whether a module that has already been imported may be shared by forked processes."""
     spec = _spec_of(module)
     if spec and spec.origin in _ORIGINS_WITHOUT_A_FILE:
         return True
@@ -73,7 +73,7 @@ def is_local(module: str) -> bool:
 
 
 def _spec_of(module: str) -> ModuleSpec | None:
-    """Asking for an attribute could make a lazy module load."""
+    """Reads the module's `__dict__`, since asking for an attribute could make a lazy module load."""
     return getattr(sys.modules.get(module), "__dict__", {}).get("__spec__")
 
 

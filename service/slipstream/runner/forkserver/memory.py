@@ -1,4 +1,4 @@
-"""Makes a process cheap to keep, and its forks quick to work."""
+"""Reduces the memory that a fork server holds, and the time that its children spend copying pages."""
 
 import ctypes
 import gc
@@ -25,7 +25,7 @@ _HUGE_PAGE = mmap.PAGESIZE // _WORD  # in pages: what one page of entries maps
 
 
 def release() -> None:
-    """Give the system what imports have freed, which is megabytes where they had to compile."""
+    """Return to the system the memory that imports have freed, which is megabytes if they had to compile."""
     gc.collect()
     if trim := getattr(_libc, "malloc_trim", None):  # glibc's
         trim(0)
@@ -34,12 +34,12 @@ def release() -> None:
 def gather() -> None:
     """Put a large heap into huge pages, or each fork and each exit would take time for each small one.
 
-    Only what is nearly full and shared with nobody, so that it takes little more memory.
+    Only ranges that are nearly full and not shared are converted, so that little more memory is used.
     """
     with suppress(OSError):
-        for region, marks in _page_marks(_writable_regions()):
+        for region, flags in _page_flags(_writable_regions()):
             for at in range(-region.start % _HUGE_PAGE, len(region) - _HUGE_PAGE + 1, _HUGE_PAGE):
-                if marks.count(_PRIVATE, at, at + _HUGE_PAGE) >= _HUGE_PAGE * 7 // 8:
+                if flags.count(_PRIVATE, at, at + _HUGE_PAGE) >= _HUGE_PAGE * 7 // 8:
                     _madvise(region[at] * mmap.PAGESIZE, _HUGE_PAGE * mmap.PAGESIZE, _MADV_COLLAPSE)
 
 
@@ -53,7 +53,7 @@ def _writable_regions() -> list[range]:
     return regions
 
 
-def _page_marks(regions: list[range]) -> Iterator[tuple[range, bytes]]:
+def _page_flags(regions: list[range]) -> Iterator[tuple[range, bytes]]:
     """The top byte of each page's entry in the pagemap."""
     with open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
         for region in regions:
@@ -62,24 +62,24 @@ def _page_marks(regions: list[range]) -> Iterator[tuple[range, bytes]]:
 
 
 class HotPages:
-    """The pages that a parent's children write to, so that a spare can copy them while it waits.
+    """The pages that a fork server's children write to, so that a spare process can copy them while it waits.
 
     Python writes to every object that it touches, and copying those pages is most of a small task's time.
     This is only a hint: a wrong or torn table changes no content, and systems other than Linux ignore it.
     """
 
-    def __init__(self, orders: int) -> None:
-        self._orders = select.poll()
-        self._orders.register(orders, select.POLLIN)
+    def __init__(self, connection_fd: int) -> None:
+        self._connection_poll = select.poll()
+        self._connection_poll.register(connection_fd, select.POLLIN)
         # Shared with the children: a count, then that many starts and lengths.
         self._table = memoryview(mmap.mmap(-1, (2 * _MOST_PAGES + 1) * _WORD)).cast("Q")
         self._regions = _writable_regions()
 
     def copy_ahead(self) -> None:
-        """Stops when the descriptor `orders` has something to read."""
+        """Copy the pages, and stop early when a message arrives from the supervisor."""
         table = self._table
         for at in range(1, table[0], 2 * _SPANS_AT_ONCE):
-            if self._orders.poll(0):
+            if self._connection_poll.poll(0):
                 return
             spans = table[at : min(at + 2 * _SPANS_AT_ONCE, table[0])]
             # One call for all takes Linux 6.15, and in a container the capability SYS_PTRACE.
@@ -93,8 +93,8 @@ class HotPages:
             return
         found, pages = array("Q", [0]), 0
         with suppress(OSError):
-            for region, marks in _page_marks(self._regions):
-                for run in _PRIVATE_RUN.finditer(marks):
+            for region, flags in _page_flags(self._regions):
+                for run in _PRIVATE_RUN.finditer(flags):
                     if (pages := pages + len(run[0])) <= _MOST_PAGES:
                         found.extend(
                             ((region.start + run.start()) * mmap.PAGESIZE, len(run[0]) * mmap.PAGESIZE)

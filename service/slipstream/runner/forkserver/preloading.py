@@ -1,4 +1,4 @@
-"""Importing libraries in a fork server, and what its children then have to do about them."""
+"""Imports libraries in a fork server, and resets their state in each forked child."""
 
 import os
 import stat
@@ -28,7 +28,10 @@ class Preloaded:
         self._file_versions: dict[str, int | None] = {}
 
     def add(self, name: str) -> None:
-        """The parse that named this module is only a hint: the installation or the table may have changed."""
+        """Import a module if it is still listed.
+
+        The parse that named it is only a hint, since the installation or the table may have changed.
+        """
         if libraries.is_listed(name):
             self._log.start()
             import_module(name)
@@ -40,10 +43,10 @@ class Preloaded:
             raise NotForkSafeError(f"{unsafe[0]} is not in the table of fork-safe libraries")
         if threading.active_count() > 1:
             raise NotForkSafeError("an import has left a thread running")
-        if _count_sockets() > 1:  # the one is the connection to the supervisor
+        if _count_sockets() > 1:  # one socket is the connection to the supervisor
             raise NotForkSafeError("an import has left a socket open")
 
-    def take_stock(self) -> None:
+    def record_modules(self) -> None:
         """Called before the first fork, and again whenever modules have been added."""
         self.modules = sys.modules.keys() - self._modules_of_root
         held = {library for name in self.modules if (library := libraries.library_of(name))}

@@ -1,4 +1,4 @@
-"""A parent runs a task of its own before it forks, so that its children find the way trodden.
+"""Runs a sample task in a fork server, to warm the interpreter's caches before forking.
 
 The interpreter writes to its caches, and to the bytecode, when it first takes a path. A child would have
 to copy each of those pages.
@@ -18,8 +18,8 @@ from slipstream.sdk.runtime import execution
 _TIMES = 20  # the interpreter specializes a function after several calls
 
 
-def rehearse() -> None:
-    dag, now = DAG("rehearsal", schedule=None), datetime.now(UTC)
+def run_sample_task() -> None:
+    dag, now = DAG("warm_up", schedule=None), datetime.now(UTC)
     PythonOperator(task_id="task", python_callable=lambda run_id: None, dag=dag)
     run = RunInfo(
         dag_id=dag.dag_id,
@@ -36,10 +36,10 @@ def rehearse() -> None:
         conf="{}",
     )
     task = TryInfo(task_id="task", map_index=-1, try_number=1, max_tries=0, start_date=now)
-    order = wire.frame(TaskJob(id="", code=Code(Program(file="", sources={}), ""), run=run, task=task))
+    encoded_job = wire.frame(TaskJob(id="", code=Code(Program(file="", sources={}), ""), run=run, task=task))
     baseline, frames = Baseline(), wire.Frames(wire.TO_PROCESS)
     for _ in range(_TIMES):
-        frames.feed(order)
+        frames.feed(encoded_job)
         job = frames.take()
         assert isinstance(job, TaskJob)
         outcome, _callbacks = execution.execute(dag, job)

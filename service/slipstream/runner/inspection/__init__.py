@@ -1,4 +1,4 @@
-"""A parse that also looks for what will go wrong later. Only `slipstream check` has this imported."""
+"""A parse that also looks for what will go wrong later. It is imported only for `slipstream check`."""
 
 from collections.abc import Iterator
 
@@ -41,13 +41,13 @@ def inspect(workspace: Workspace, job: ParseJob) -> Parsed | Problem:
 
 def diagnostics_about(dag: DAG, spec: DagSpec, places: Places) -> Iterator[Diagnostic]:
     subject = Subject(dag, spec, places)
-    said = set()
+    reported = set()
     for name, inspection in _INSPECTIONS.items():
         try:
             for diagnostic in inspection(subject):
-                # A loop that makes a hundred tasks makes its mistake once.
-                if (key := (diagnostic.file, diagnostic.line, diagnostic.message)) not in said:
-                    said.add(key)
+                # A mistake in a loop that makes a hundred tasks is reported once.
+                if (key := (diagnostic.file, diagnostic.line, diagnostic.message)) not in reported:
+                    reported.add(key)
                     yield diagnostic
         except Exception as error:  # users' properties and Jinja extensions run here
             yield subject.diagnostic(

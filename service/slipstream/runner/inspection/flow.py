@@ -1,4 +1,4 @@
-"""Joins that a branch always skips, and leaves that hide failures."""
+"""Reports joins that a branch always skips, and leaf tasks that hide failures."""
 
 import ast
 from collections.abc import Iterator
@@ -8,13 +8,13 @@ from types import FunctionType
 from slipstream.core.dag.graph import Graph
 from slipstream.core.states import TriggerRule
 from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
-from slipstream.runner.inspection.graph_checks import Rehearsal
+from slipstream.runner.inspection.graph_checks import RunSimulator
 from slipstream.runner.inspection.places import Function, Places, Subject
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.operators.branch import BranchMixIn, ShortCircuitOperator, SkipMixin
 from slipstream.sdk.parsing.usage import callable_of
 
-_Choice = frozenset[str] | None  # None: one task, and there is no telling which
+_Choice = frozenset[str] | None  # None stands for a single task whose id is not known
 _MAKE_TEXT = frozenset({"format", "join", "lower", "upper", "replace", "strip", "str"})
 
 
@@ -26,9 +26,9 @@ def inspect(subject: Subject) -> Iterator[Diagnostic]:
     dag, spec, places = subject
     if not any(task.may_skip or task.trigger_rule is TriggerRule.ALL_DONE for task in spec.tasks):
         return
-    rehearsal = Rehearsal(Graph(spec.tasks))
+    simulator = RunSimulator(Graph(spec.tasks))
     for branch in dag.tasks:
-        for name in rehearsal.skipped_joins(branch.task_id, _choices(branch, places)):
+        for name in simulator.skipped_joins(branch.task_id, _choices(branch, places)):
             join = dag.get_task(name)
             yield subject.diagnostic(
                 Severity.WARNING,
@@ -38,12 +38,12 @@ def inspect(subject: Subject) -> Iterator[Diagnostic]:
                 'Give it trigger_rule="none_failed_min_one_success".',
                 task=join,
             )
-    for name, victim in rehearsal.hiding_leaves(fail_fast=spec.fail_fast):
+    for name, failing_task in simulator.hiding_leaves(fail_fast=spec.fail_fast):
         if not _may_raise(leaf := dag.get_task(name), places):
             yield subject.diagnostic(
                 Severity.WARNING,
                 Kind.HIDDEN_FAILURE,
-                f"it ends the DAG with the rule all_done, so a run succeeds even if {victim} fails",
+                f"it ends the DAG with the rule all_done, so a run succeeds even if {failing_task} fails",
                 "Make it a teardown, with .as_teardown() in place of the rule, or add a last task with "
                 "the default rule after the tasks that matter.",
                 task=leaf,
@@ -51,7 +51,7 @@ def inspect(subject: Subject) -> Iterator[Diagnostic]:
 
 
 def _may_raise(task: BaseOperator, places: Places) -> bool:
-    """Such a leaf is usually there to pass judgement on the run."""
+    """Whether the task's code has a `raise`. Such a leaf usually exists to fail the run on purpose."""
     found = _definition(callable_of(task) or task.operator_class.execute, places)
     return bool(found and any(isinstance(node, ast.Raise) for node in ast.walk(found)))
 
@@ -159,7 +159,7 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _definition(function: object, places: Places) -> Function | None:
-    """Of a function in the DAG folder, unless two lambdas share its line."""
+    """Finds the definition of a function in the DAG folder. Returns None if two lambdas share its line."""
     function = unwrap(function) if callable(function) else None
     if not isinstance(function, FunctionType):
         return None

@@ -1,6 +1,6 @@
-"""Faults in the shape of a graph, found by playing runs through with the scheduler's own trigger rules.
+"""Finds faults in the shape of a graph, by simulating runs with the scheduler's own trigger rules.
 
-Each play starts from the run in which every task that starts succeeds, and follows only what differs.
+Each simulation starts from the run in which every task that starts succeeds, and follows only what differs.
 """
 
 import heapq
@@ -17,22 +17,23 @@ MOST_CHOICES = 300  # of a branch; the work grows with their square
 _States = dict[str, TaskState]
 
 
-class Rehearsal:
+class RunSimulator:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._names = list(graph.tasks)
         self._positions = {name: position for position, name in enumerate(self._names)}
         self._usual: _States = {}
-        self._heard: dict[str, Counter[TaskState]] = {}  # how the tasks before each usually end
+        # For each task, how its upstream tasks end when nothing fails.
+        self._upstream_states: dict[str, Counter[TaskState]] = {}
         for name in self._names:
-            self._heard[name] = Counter(self._usual[parent] for parent in graph.upstream[name])
-            self._usual[name] = self._end_of(name, self._heard[name])
+            self._upstream_states[name] = Counter(self._usual[parent] for parent in graph.upstream[name])
+            self._usual[name] = self._end_of(name, self._upstream_states[name])
 
     def skipped_joins(self, branch: str, choices: Sequence[Collection[str]]) -> list[str]:
         """The tasks that are skipped whatever the branch chooses, though each task before them can run."""
         always: set[str] = set()
         for choice in choices if len(choices) <= MOST_CHOICES else ():
-            states = self._after(dict.fromkeys(self._passed_over(branch, choice), TaskState.SKIPPED))
+            states = self._after(dict.fromkeys(self._not_chosen(branch, choice), TaskState.SKIPPED))
             skipped = {name for name, state in states.items() if state is TaskState.SKIPPED}
             if not (always := always & skipped if always else skipped):
                 return []
@@ -60,12 +61,12 @@ class Rehearsal:
 
         for leaf in sorted(leaves):
             if tasks[leaf].trigger_rule is TriggerRule.ALL_DONE and (
-                victim := next(filter(is_hidden, self._work_before(leaf)), None)
+                failing_task := next(filter(is_hidden, self._work_before(leaf)), None)
             ):
-                yield leaf, victim
+                yield leaf, failing_task
 
     def _work_before(self, name: str) -> Iterator[str]:
-        """The nearest tasks that have something to run. A teardown's failure is meant to pass."""
+        """The nearest upstream tasks that have something to run, except teardowns, which may fail."""
         pending, seen = [name], {name}
         for child in pending:
             for parent in self._graph.upstream[child]:
@@ -76,7 +77,7 @@ class Rehearsal:
                     elif self._usual[parent] is TaskState.SUCCESS:  # and not only after another has failed
                         yield parent
 
-    def _passed_over(self, branch: str, choice: Collection[str]) -> set[str]:
+    def _not_chosen(self, branch: str, choice: Collection[str]) -> set[str]:
         graph = self._graph
         others = set(graph.downstream[branch]).difference(choice)
         if any(len(graph.upstream[name]) > 1 for name in others):
@@ -84,23 +85,25 @@ class Rehearsal:
         return {name for name in others if graph.tasks[name].trigger_rule is not TriggerRule.ALWAYS}
 
     def _after(self, forced: _States) -> _States:
-        """The tasks that end in another way than usual, if these do."""
+        """The tasks whose final state differs from the usual one, given the states in `forced`."""
         changed: _States = {}
-        heard = {name: self._heard[name].copy() for name in forced}
+        upstream_states = {name: self._upstream_states[name].copy() for name in forced}
         pending = sorted(self._positions[name] for name in forced)
         while pending:
             name = self._names[heapq.heappop(pending)]
-            state, usual = forced.get(name) or self._end_of(name, heard[name]), self._usual[name]
+            state, usual = forced.get(name) or self._end_of(name, upstream_states[name]), self._usual[name]
             if state is not usual:
                 changed[name] = state
                 for child in self._graph.downstream[name]:
-                    if child not in heard:
-                        heard[child] = self._heard[child].copy()
+                    if child not in upstream_states:
+                        upstream_states[child] = self._upstream_states[child].copy()
                         heapq.heappush(pending, self._positions[child])
-                    heard[child][usual] -= 1
-                    heard[child][state] += 1
+                    upstream_states[child][usual] -= 1
+                    upstream_states[child][state] += 1
         return changed
 
-    def _end_of(self, name: str, heard: Counter[TaskState]) -> TaskState:
-        verdict, _ = judge(self._graph.tasks[name].trigger_rule, Tally(seen=frozenset(+heard)), Tally())
+    def _end_of(self, name: str, upstream_states: Counter[TaskState]) -> TaskState:
+        verdict, _ = judge(
+            self._graph.tasks[name].trigger_rule, Tally(seen=frozenset(+upstream_states)), Tally()
+        )
         return ENDS.get(verdict, TaskState.SUCCESS)

@@ -1,4 +1,4 @@
-"""Where in the folder's files things are written."""
+"""Finds the file and line at which a task, a function or a text is written in the DAG folder."""
 
 import ast
 import linecache
@@ -51,14 +51,17 @@ class Places:
         return self._of_tasks.get((id(task.dag), task.task_id)) or Place(self.file, task.dag.line)
 
     def of_text(self, text: str, near: Place) -> Place:
-        """The line of the same file that holds the text and is nearest, with a leaning to later ones."""
+        """The nearest line of the same file that holds the text.
+
+        Later lines are preferred to earlier ones.
+        """
         start = near.line or 0
         holders = [number for number, line in enumerate(self.lines(near.file), 1) if text in line]
         best = min(holders, key=lambda n: n - start if n >= start else 8 * (start - n), default=near.line)
         return Place(near.file, best)
 
     def lines(self, file: str) -> list[str]:
-        """Of a module that was loaded, as it was compiled."""
+        """The lines of a module that was loaded, as it was compiled."""
         return linecache.getlines(self.sources.path_of(file))
 
     def tree(self, file: str) -> ast.Module:
@@ -67,7 +70,9 @@ class Places:
         return self._trees[file]
 
     def functions(self, file: str) -> dict[int, list[Function]]:
-        """By the line that their code objects name, which is that of the first decorator."""
+        """The file's functions, by the line that their code objects name, which is that of the first
+        decorator.
+        """
         if file not in self._functions:
             by_line = self._functions[file] = {}
             for node in ast.walk(self.tree(file)):
@@ -77,7 +82,7 @@ class Places:
         return self._functions[file]
 
     def _caller(self, frame: FrameType | None) -> Place | None:
-        """The innermost of the folder's frames, but for the constructors of its own operators."""
+        """The innermost frame in the DAG folder, skipping the constructors of the folder's own operators."""
         while frame:
             path = frame.f_code.co_filename
             if path not in self._names:
@@ -91,7 +96,7 @@ class Places:
 
 
 class Subject(NamedTuple):
-    """The DAG that is being looked at."""
+    """The DAG that is being inspected."""
 
     dag: DAG
     spec: DagSpec

@@ -1,4 +1,4 @@
-"""The providers that files import and that are not installed, also inside functions that have not run yet."""
+"""Reports imports of providers that are not installed, also inside functions that have not run yet."""
 
 import ast
 import re
@@ -15,29 +15,37 @@ _CATCHES = re.compile(r"ImportError|ModuleNotFoundError|Exception")
 
 
 def inspect(places: Places, *, loaded: bool) -> Iterator[Diagnostic]:
-    """If the file has `loaded`, it can do without whatever it failed to import so far."""
+    """If the file has `loaded`, only imports in functions are reported, since it did without the others."""
     for file in list(places.sources.loaded):
         if not any(map(_missing, _MENTION.findall("".join(places.lines(file))))):
             continue
         tree = places.tree(file)
-        said = set()
+        reported = set()
         for line, module, in_function in _imports(tree, _sent_elsewhere(tree), in_function=False):
             if loaded and not in_function:
                 continue
-            if (mention := _MENTION.match(module)) and (name := _missing(mention[0])) and name not in said:
-                said.add(name)
+            if (
+                (mention := _MENTION.match(module))
+                and (name := _missing(mention[0]))
+                and name not in reported
+            ):
+                reported.add(name)
                 yield missing_provider(name, file, line, in_function=in_function)
 
 
 @cache
 def _missing(module: str) -> str | None:
-    """The import hook knows where a provider's name ends. Looking for a module does not execute it."""
+    """Returns the name of the module's provider, if that is not installed.
+
+    The import hook knows where a provider's name ends, and looking for a module does not execute it.
+    """
     parts = module.split(".")
     try:
         for length in range(3, len(parts) + 1):
             if (spec := find_spec(".".join(parts[:length]))) is None or spec.origin != "slipstream":
                 break
-    except (ImportError, ValueError) as error:  # the second, for a stand-in that a file put in sys.modules
+    # `find_spec` raises ValueError for a stub that a file has put in sys.modules.
+    except (ImportError, ValueError) as error:
         return provider_named_in(str(error))
     return None
 
@@ -55,7 +63,7 @@ def _sent_elsewhere(tree: ast.AST) -> set[str]:
 
 
 def _imports(node: ast.AST, elsewhere: set[str], *, in_function: bool) -> Iterator[tuple[int, str, bool]]:
-    """Those that are made for certain, once their function is called."""
+    """The imports that are certain to be executed, once their function is called."""
     if isinstance(node, ast.Import):
         yield from ((node.lineno, alias.name, in_function) for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and not node.level:

@@ -1,4 +1,4 @@
-"""A start date that comes from the clock.
+"""Reports a start date that is computed from the current time.
 
 Two parses would not show it: `days_ago(1)` moves once a day. So the source is searched for a start_date that
 depends on the clock, and that expression is then evaluated, to see if it is this DAG's.
@@ -39,7 +39,7 @@ def inspect(subject: Subject) -> Iterator[Diagnostic]:
         return
     fitting = [each for each, value in _start_dates(places) if _is_about(value, spec.start_date)]
     found = min(fitting, key=lambda each: abs(each.node.lineno - (spec.line or 0)), default=None)
-    # Through whatever calls it came, only a clock gives microseconds, or the end of a day.
+    # However it was computed, a date with microseconds came from the clock, unless it is the end of a day.
     if found or spec.start_date.microsecond not in (0, 999_999):
         what = f"{ast.unparse(found.node):.80}" if found else "its start_date"
         yield subject.diagnostic(
@@ -97,7 +97,7 @@ def _bind(name: str, reading: _Reading | None, moving: _Moving) -> None:
 
 
 def _bindings(node: ast.AST) -> Iterator[tuple[object, ast.expr | None]]:
-    """The names that it gives to values."""
+    """The names to which this node assigns values, each with its value."""
     match node:
         case ast.keyword(arg=name, value=value):
             yield name, value

@@ -1,4 +1,4 @@
-"""What would keep a task's templates from rendering, found without rendering them."""
+"""Reports what would keep a task's templates from rendering, without rendering them."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from slipstream.sdk.authoring.expansion import CrossProduct
 from slipstream.sdk.authoring.mapped import MappedOperator
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.runtime import context
-from slipstream.sdk.templating import jinja, macros, plugins  # noqa: F401  (jinja, so that a parent holds it)
+from slipstream.sdk.templating import jinja, macros, plugins  # noqa: F401  (jinja is here to be preloaded)
 from slipstream.sdk.templating.rendering import code_in, field_names, field_values, trusts_trigger_text
 
 _TAG = re.compile(r"\{[{%].*?(?:[}%]\}|$)")
@@ -290,7 +290,7 @@ def _bound_in(parts: list[nodes.Node]) -> frozenset[str]:
 
 
 def _tested(parts: list[nodes.Node]) -> Iterator[nodes.Node]:
-    """What the template expects to be undefined at times."""
+    """The expressions that the template allows to be undefined, as with `is defined` or `default`."""
     for part in parts:
         if isinstance(part, nodes.Filter | nodes.Test) and part.name in _MAY_BE_UNDEFINED and part.node:
             yield part.node
@@ -302,7 +302,7 @@ def _dotted(node: nodes.Node) -> tuple[str, object] | None:
 
 
 def _asks_for_param(key: str, parts: list[nodes.Node]) -> bool:
-    """As in `"key" in params`, or `params.get("key")`."""
+    """Whether the template checks for the param, as in `"key" in params` or `params.get("key")`."""
     for part in parts:
         match part:
             case nodes.Compare(expr=nodes.Const(value=asked), ops=[nodes.Operand(op="in" | "notin")]):

@@ -1,4 +1,4 @@
-"""Where a template writes out what a trigger sends, with nothing to keep it text."""
+"""Finds where a template outputs, unquoted, a conf value or param that is given with a manual run."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,8 @@ from jinja2 import nodes
 
 from slipstream.sdk.params import Param, ParamsDict
 
-# Filters and methods that leave special characters as they are. Any other is taken for the author's answer.
+# Filters and methods that leave special characters as they are. Any other is assumed to be the author's way
+# of quoting.
 _KEEP_TEXT = frozenset(
     {"capitalize", "lower", "title", "upper", "lstrip", "rstrip", "strip", "trim", "format", "safe", "string"}
     | {"d", "default", "first", "get", "join", "last", "list", "pop", "sort", "split", "unique"}
@@ -28,7 +29,10 @@ def _is_name(node: nodes.Node, name: str) -> bool:
 
 
 def written_out(tree: nodes.Template, params: ParamsDict) -> Iterator[tuple[nodes.Node, str]]:
-    """Each such expression, and its source. `params` are the DAG's: a task's own are its constants."""
+    """Yields each such expression with its source.
+
+    `params` are the DAG's, since a task's own are constants.
+    """
     sources = _Sources(params)
     for node in tree.find_all((nodes.Assign, nodes.For, nodes.Output)):
         if isinstance(node, nodes.Output):

@@ -1,4 +1,4 @@
-"""Imported by the parent of a check's parses, to warm up what only they do."""
+"""Warms up the inspections in the fork server for the parses of `slipstream check`, which imports this."""
 
 from slipstream.runner.inspection import diagnostics_about
 from slipstream.runner.inspection.places import Places

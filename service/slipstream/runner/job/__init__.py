@@ -1,1 +1,1 @@
-"""The process that runs a job: its code, its connection to the supervisor, and its end."""
+"""The process that runs a job: how it loads code, talks to the supervisor, and exits."""

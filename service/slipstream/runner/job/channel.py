@@ -9,27 +9,28 @@ from slipstream.runner.job.sources import Sources
 
 
 class RunnerChannel:
-    """One object serves a parent and, once forked, its children."""
+    """Carries the SDK's calls to the supervisor. A fork server's children inherit this object."""
 
-    def __init__(self, line: Connection, folder: str, cache: str) -> None:
-        self.line = line
-        self.sources = Sources(folder, cache, line.call)
-        self.on_use: Callable[[str | None], None] = lambda path: None  # of a call, or a read of `path`
-        self.get_setting: Callable[[GetSetting], Reply] = line.call
+    def __init__(self, connection: Connection, folder: str, cache: str) -> None:
+        self.connection = connection
+        self.sources = Sources(folder, cache, connection.call)
+        # Called with None for a call to the server, and with the path for a read of a file.
+        self.on_use: Callable[[str | None], None] = lambda path: None
+        self.get_setting: Callable[[GetSetting], Reply] = connection.call
 
     def call(self, call: Call) -> Reply:
         if isinstance(call, GetSetting):
             return self.get_setting(call)
         self.on_use(None)
-        return self.line.call(call)
+        return self.connection.call(call)
 
     def hide(self, secrets: list[str], remember: bool) -> None:
         self.on_use(None)
-        self.line.call(Hide(secrets=tuple(secrets), remember=remember))
+        self.connection.call(Hide(secrets=tuple(secrets), remember=remember))
 
     def read_file(self, path: str) -> bytes | None:
         self.on_use(path)
         return self.sources.read(path)
 
     def set_deadline(self, seconds: float) -> None:
-        self.line.send(Deadline(seconds=seconds))
+        self.connection.send(Deadline(seconds=seconds))

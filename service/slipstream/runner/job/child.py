@@ -57,12 +57,12 @@ def run_job(workspace: Workspace, job: Job) -> None:
             _run_query(workspace, job)
     except PreloadedTooEarlyError:
         shutdown.flush_output()
-        workspace.channel.line.send(wire.Outdated(reason=_NEEDS_OWN_IMPORTS))
+        workspace.channel.connection.send(wire.Outdated(reason=_NEEDS_OWN_IMPORTS))
 
 
 def _declines(workspace: Workspace) -> bool:
     if declined := workspace.reason_to_decline():
-        workspace.channel.line.send(declined)
+        workspace.channel.connection.send(declined)
     return declined is not None
 
 
@@ -70,39 +70,48 @@ def _attempt_many(workspace: Workspace, job: TaskJob) -> None:
     baseline = Baseline()
     while _attempt(workspace, job, baseline):
         workspace.forget_code()
-        if not isinstance(order := workspace.channel.line.receive(), TaskJob) or _declines(workspace):
+        if not isinstance(message := workspace.channel.connection.receive(), TaskJob) or _declines(workspace):
             shutdown.shut_down()
             return
-        job = order
+        job = message
 
 
 def _attempt(workspace: Workspace, job: TaskJob | CallbackJob, baseline: Baseline | None) -> bool:
-    """True if the process stays for another task, which it does only with a baseline to go back to."""
-    pid, line = os.getpid(), workspace.channel.line
+    """Run one attempt.
+
+    Returns True if the process stays for another task, which requires a baseline to restore.
+    """
+    pid, connection = os.getpid(), workspace.channel.connection
     outcome, callbacks = _execute(workspace, job)
-    if os.getpid() != pid:  # the user's code forked, and the copy has found its way back here
+    if os.getpid() != pid:  # the user's code forked, and its child has returned here
         shutdown.flush_output()
         os._exit(outcome.state == "failed")
     if outcome.error:
         outcome = replace(outcome, error=masking.known.mask(storable(outcome.error), shortened=True))
     imported = _late_imports(workspace) if job.code.program.preloads_late_imports else ()
     report = wire.Report(result=outcome, callbacks_follow=callbacks is not None, imported=imported)
-    has_exit_work = not _is_alone() or shutdown.has_exit_handlers()
+    has_exit_work = not _has_no_threads_or_children() or shutdown.has_exit_handlers()
     if may_linger := bool(callbacks) or outcome.state == "failed" or has_exit_work:
-        line.send(report)
+        connection.send(report)
     if callbacks:
         callbacks()
-    if baseline and outcome.state != "failed" and os.getpid() == pid and _is_alone() and baseline.restore():
+    if (
+        baseline
+        and outcome.state != "failed"
+        and os.getpid() == pid
+        and _has_no_threads_or_children()
+        and baseline.restore()
+    ):
         shutdown.flush_output()
-        line.send(replace(report, stays=True))
+        connection.send(replace(report, stays=True))
         return True
     if may_linger:
-        line.send(wire.Leaving(was_interrupted=interruptions.was_interrupted))
+        connection.send(wire.Leaving(was_interrupted=interruptions.was_interrupted))
     shutdown.shut_down()
     if not may_linger:
-        # What is left of the exit cannot be told from being gone, so the next task need not wait for it.
-        os.closerange(line.fd + 1, _DESCRIPTORS_CLOSED_EARLY)
-        line.send(replace(report, spent=_is_alone()))
+        # The rest of the exit has no visible effect, so the next task need not wait for it.
+        os.closerange(connection.fd + 1, _DESCRIPTORS_CLOSED_EARLY)
+        connection.send(replace(report, spent=_has_no_threads_or_children()))
     return False
 
 
@@ -129,7 +138,7 @@ def _execute(workspace: Workspace, job: TaskJob | CallbackJob) -> tuple[Outcome,
 
 def _run_query(workspace: Workspace, job: QueryJob) -> None:
     pid = os.getpid()
-    _dump_stack_when_cut_short()
+    _dump_stack_when_stopped()
     result: Result
     try:
         match job:
@@ -148,13 +157,15 @@ def _run_query(workspace: Workspace, job: QueryJob) -> None:
         frame = _report_of(problem_of(error, workspace.sources, file_of(job)))
     shutdown.flush_output()
     if os.getpid() == pid:
-        workspace.channel.line.send_frame(frame)
+        workspace.channel.connection.send_frame(frame)
         if shutdown.has_exit_handlers():  # or each parse would leave its libraries' temporary folders behind
             shutdown.run_exit_handlers()
 
 
 def _report_of(result: Result) -> bytes:
-    return wire.frame(wire.Report(result=result, spent=_is_alone() and not shutdown.has_exit_handlers()))
+    return wire.frame(
+        wire.Report(result=result, spent=_has_no_threads_or_children() and not shutdown.has_exit_handlers())
+    )
 
 
 def _inspect(workspace: Workspace, job: ParseJob) -> Result:
@@ -183,17 +194,20 @@ def _try_connection(job: ConnectionJob) -> Result:
     return try_connection(job)
 
 
-def _dump_stack_when_cut_short() -> None:
-    """The supervisor takes the line from the dump, which works even while C code is running."""
+def _dump_stack_when_stopped() -> None:
+    """Dump the stack on SIGTERM or `os._exit`.
+
+    The supervisor reads the file and line number from the dump, which works even while C code is running.
+    """
     faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
-    leave = os._exit
+    exit_now = os._exit
 
-    def dump_and_leave(status: int) -> NoReturn:
+    def dump_and_exit(status: int) -> NoReturn:
         faulthandler.dump_traceback(2, all_threads=False)
-        leave(status)
+        exit_now(status)
 
-    os._exit = dump_and_leave
+    os._exit = dump_and_exit
 
 
-def _is_alone() -> bool:
+def _has_no_threads_or_children() -> bool:
     return processes.LINUX and threading.active_count() == 1 and not processes.has_children()

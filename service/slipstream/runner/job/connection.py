@@ -33,8 +33,8 @@ class Connection:
             masking.known.add(message.secrets)
         return message
 
-    def forget(self) -> None:
-        """Drop what was meant for the parent."""
+    def discard_buffered(self) -> None:
+        """Drop buffered messages, which were meant for the fork server."""
         self._frames.clear()
 
     def fill(self) -> None:
@@ -43,7 +43,7 @@ class Connection:
         except ConnectionError:
             data = b""
         if not data:
-            _abandoned()
+            _exit_without_supervisor()
         self._frames.feed(data)
 
     def send(self, message: Message) -> None:
@@ -54,38 +54,41 @@ class Connection:
             if len(frame) <= _ATOMIC_BYTES:
                 os.write(self.fd, frame)
             else:
-                with closing(self._dial()) as extra:
+                with closing(self._open_extra_socket()) as extra:
                     extra.sendall(frame)
         except ConnectionError:
-            _abandoned()
+            _exit_without_supervisor()
 
-    def hand_over(self, frame: bytes, *descriptors: int) -> None:
+    def send_with_descriptors(self, frame: bytes, *descriptors: int) -> None:
         wrapped = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, self.fd)
         try:
             wrapped.setblocking(True)  # whatever default timeout the user's code has set
             wrapped.sendmsg([frame], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, array("i", descriptors))])
         except ConnectionError:
-            _abandoned()
+            _exit_without_supervisor()
         finally:
             wrapped.detach()
 
     def call(self, call: Call | wire.Hide) -> Reply:
-        with closing(self._dial()) as extra:
+        with closing(self._open_extra_socket()) as extra:
             with suppress(ConnectionError):  # receiving will notice
                 extra.sendall(wire.frame(call))
             reply = Connection(extra.fileno()).receive()
         assert isinstance(reply, Reply)
         return reply
 
-    def _dial(self) -> _socket.socket:
+    def _open_extra_socket(self) -> _socket.socket:
         ours, theirs = _socket.socketpair()
         ours.setblocking(True)
-        self.hand_over(_DIAL, theirs.fileno())
+        self.send_with_descriptors(_DIAL, theirs.fileno())
         theirs.close()
         return ours
 
 
-def _abandoned() -> NoReturn:
-    """Without a supervisor no result can be saved, and the jobs below this process will be tried again."""
+def _exit_without_supervisor() -> NoReturn:
+    """Kill this process and its descendants.
+
+    Without a supervisor no result can be saved, and their jobs will be tried again.
+    """
     processes.kill_trees([os.getpid()])
     os._exit(1)

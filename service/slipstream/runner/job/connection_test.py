@@ -12,7 +12,7 @@ _LONGEST_MESSAGE = 2_000
 
 
 def try_connection(job: ConnectionJob) -> Tested:
-    # The hook looks it up by its id, and it may never have been stored.
+    # The hook looks the connection up by its id, and the connection may never have been stored.
     os.environ[f"{CONNECTION_PREFIX}{job.conn_id}".upper()] = job.fields
     works, message = Connection.get(job.conn_id).test_connection()
     return Tested(works=works, message=storable(mask(message)[:_LONGEST_MESSAGE]))

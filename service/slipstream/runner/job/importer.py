@@ -23,7 +23,7 @@ _NOT_A_WORD = re.compile(r"\W")
 
 
 def module_name_of(file: str) -> str:
-    """Of a DAG file, in the form of Airflow's."""
+    """The module name of a DAG file, in the form that Airflow uses."""
     stem = _NOT_A_WORD.sub("_", os.path.basename(file).removesuffix(".py"))
     return f"{DAG_MODULE_PREFIX}{source_hash(os.fsencode(file)).hex()}_{stem}"
 
@@ -55,7 +55,7 @@ class Importer:
         return module
 
     def forget_modules(self) -> None:
-        """Those of the folder, so that each is executed again when it is next imported."""
+        """Unload the DAG folder's modules, so that each is executed again when it is next imported."""
         while self._sources.modules:
             package, _, leaf = (name := self._sources.modules.pop()).rpartition(".")
             sys.modules.pop(name, None)
@@ -89,7 +89,10 @@ class FolderLoader(SourceFileLoader):
 
 
 class _Finder(FileFinder):
-    """What the version lacks, such as a compiled extension, is looked for on disk."""
+    """Finds modules in the pinned version.
+
+    What the version lacks, such as a compiled extension, is looked for on disk.
+    """
 
     def __init__(self, sources: Sources, path: str, prefix: str) -> None:
         super().__init__(

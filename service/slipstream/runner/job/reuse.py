@@ -1,4 +1,4 @@
-"""What lets one process run task after task, for a DAG with `reuse_process`."""
+"""Restores a process's state between tasks, for a DAG with `reuse_process`."""
 
 import _signal  # type: ignore[import-not-found]
 import logging
@@ -15,14 +15,14 @@ _SIGNALS = sorted(_signal.valid_signals())
 
 
 class Baseline:
-    """The process as its first task found it."""
+    """The state of the process before its first task."""
 
     def __init__(self) -> None:
         self._environment = raw_environment().copy()
         self._settings = _settings()
 
     def restore(self) -> bool:
-        """False if a task has changed what the next would be hindered by."""
+        """Undo a task's changes. Returns False if a change remains that could affect the next task."""
         rendering.undo_nested_rendering()
         for name, _ in raw_environment().items() ^ self._environment.items():
             if name in self._environment:
@@ -33,7 +33,7 @@ class Baseline:
                 time.tzset()
         if storage := sys.modules.get("slipstream.sdk.storage"):
             storage.forget_connections()
-        with suppress(OSError, AttributeError):  # its folder is gone, or its streams are
+        with suppress(OSError, AttributeError):  # the working directory is gone, or the standard streams are
             return sharing.end_watch() and not interruptions.was_interrupted and _settings() == self._settings
         return False
 

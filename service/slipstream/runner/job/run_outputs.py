@@ -33,7 +33,7 @@ def is_output(channel: RunnerChannel, program: Program, run: RunInfo, name: str)
     if any(abs(at - changed_at) < _DEPLOY_SECONDS for at in _deploy_times(sources, program, run, path)):
         return False
     at = datetime.fromtimestamp(changed_at, UTC)
-    return channel.line.call(WasTaskRunning(dag_id=run.dag_id, run_id=run.run_id, at=at)).found
+    return channel.connection.call(WasTaskRunning(dag_id=run.dag_id, run_id=run.run_id, at=at)).found
 
 
 def named_modules(trees: Mapping[str, ast.AST], dag_file: str) -> tuple[str, ...]:

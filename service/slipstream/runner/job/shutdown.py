@@ -1,4 +1,4 @@
-"""What the interpreter would do at its exit, short of tearing down every object."""
+"""Does what the interpreter would do at exit, apart from tearing down every object."""
 
 import atexit
 import logging
@@ -17,7 +17,10 @@ _finalize: Any = weakref.finalize
 
 
 def forget_exit_handlers() -> None:
-    """In a fork server. Its handlers would clean up, in every child, what the other children still use."""
+    """Drop a fork server's exit handlers.
+
+    Otherwise each child would run them, and clean up what the other children still use.
+    """
     atexit._clear()
     for finalizer in list(_finalize._registry):
         finalizer.atexit = False

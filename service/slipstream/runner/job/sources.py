@@ -1,4 +1,4 @@
-"""The DAG folder as one version of the code has it."""
+"""Reads the files of the DAG folder as they are in one version of the code."""
 
 import io
 import linecache
@@ -28,18 +28,23 @@ class Sources:
 
     def __init__(self, folder: str, cache: str, call: Callable[[Call], Reply]) -> None:
         self.loaded: dict[str, str | None] = {}  # modules in order of loading: name -> digest, if pinned
-        self.modules: set[str] = set()  # those that hold for one task only, as `sys.modules` names them
-        self.on_load: Callable[[], None] = lambda: None  # a module is about to be executed
-        self.is_output: Callable[[str], bool] | None = None  # of the run; asked about files that have changed
+        self.modules: set[str] = set()  # the `sys.modules` names of modules that are unloaded after each task
+        self.on_load: Callable[[], None] = lambda: None  # called just before a module is executed
+        # Tells whether a file that has changed on disk was written by one of the run's tasks.
+        self.is_output: Callable[[str], bool] | None = None
         self._cache = cache
         self._call = call
         self._known: dict[str, str] = {}
-        self._at_hand: dict[str, bytes] = {}  # by digest
+        self._in_memory: dict[str, bytes] = {}  # by digest
         self._snapshot: Snapshot | None = None
         self.locate(folder)
 
     def locate(self, folder: str, also_folder: str = "", also_plugins: str = "") -> None:
-        """The others are further paths by which users' code may name the two folders."""
+        """Set the DAG folder.
+
+        The other arguments are further paths by which users' code may name the DAG folder and the plugins
+        folder.
+        """
         self.folder = folder
         self.plugins = os.environ.get("AIRFLOW__CORE__PLUGINS_FOLDER")
         roots = {folder: ""}
@@ -54,12 +59,15 @@ class Sources:
         self._installed = tuple(path for path in installed if self._lies_deeper(path))
 
     def pin(self, known: dict[str, str], snapshot: str | None) -> None:
-        """The snapshot is read only when `known` has no answer."""
+        """Select a version of the code. The snapshot is read only for files that are not in `known`."""
         self._known, self._snapshot = known, Snapshot(snapshot, self.content) if snapshot else None
 
     def pin_file(self, name: str, digest: str, content: bytes) -> None:
-        """After `pin`. It then takes neither the snapshot nor a call to load this file."""
-        self._known[name], self._at_hand[digest] = digest, content
+        """Supply a file's content, so that loading it needs neither the snapshot nor a call.
+
+        Call this after `pin`.
+        """
+        self._known[name], self._in_memory[digest] = digest, content
 
     def name_of(self, path: str) -> str | None:
         """None for a path outside the folder, and "" for the folder itself."""
@@ -86,7 +94,7 @@ class Sources:
         return next((files[name] for files in self._listings(name) if name in files), None)
 
     def read(self, path: str) -> bytes | None:
-        """A file as the version has it; else from disk; else None."""
+        """Returns the file's content from the pinned version, or else from disk, or else None."""
         name = self.name_of(path)
         digest = self._digest_to_read(name) if name else None
         return self.content(digest) if digest else read_if_there(path)
@@ -98,7 +106,7 @@ class Sources:
         return False
 
     def content(self, digest: str) -> bytes:
-        content = self._at_hand.get(digest) or read_if_there(f"{self._cache}/{digest}")
+        content = self._in_memory.get(digest) or read_if_there(f"{self._cache}/{digest}")
         if content is None:
             reply = self._call(FetchCode(digest=digest))
             if reply.refused:
@@ -140,7 +148,7 @@ class Sources:
     def _compiled(self, path: str, source: bytes, digest: str) -> CodeType:
         # The hash also depends on the interpreter's bytecode format.
         entry = f"{digest}.{source_hash(os.fsencode(f'{sys.flags.optimize}{path}')).hex()}.pyc"
-        with suppress(EOFError, ValueError, TypeError):  # missing, or torn by a crash of the host
+        with suppress(EOFError, ValueError, TypeError):  # missing, or left incomplete by a crash of the host
             if isinstance(code := marshal.loads(read_if_there(f"{self._cache}/{entry}") or b""), CodeType):
                 return code
         code = _compile(path, source)
@@ -148,7 +156,7 @@ class Sources:
         return code
 
     def _store(self, entry: str, content: bytes, *, durable: bool) -> None:
-        with suppress(OSError):  # on a full disk we do without
+        with suppress(OSError):  # on a full disk the content is not cached
             os.makedirs(self._cache, exist_ok=True)
             write_whole(f"{self._cache}/{entry}", content, durable=durable)
 

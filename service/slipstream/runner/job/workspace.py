@@ -1,4 +1,4 @@
-"""What a runner process holds, and hands on to its children."""
+"""The loaded DAGs and modules of a runner process, which its children inherit."""
 
 import os
 from collections.abc import Collection
@@ -27,8 +27,9 @@ class Workspace:
     def __init__(self, channel: RunnerChannel) -> None:
         self.channel = channel
         self.sources = channel.sources
-        self.dags: list[DAG] | None = None  # those of a plain file, once it has been executed
-        self._settings: Collection[tuple[GetSetting, Reply]] = ()  # that those were made from
+        self.dags: list[DAG] | None = None  # those of a cacheable file, once it has been executed
+        # The variables and connections that were read to build those DAGs.
+        self._settings: Collection[tuple[GetSetting, Reply]] = ()
         self._importer = Importer(self.sources)
         self._importer.install()
         self.import_log = ImportLog()
@@ -46,7 +47,10 @@ class Workspace:
         return self.keep(self.collect(file))
 
     def reason_to_decline(self) -> Outdated | None:
-        """Asking for the settings again also has the secrets among them masked for this job."""
+        """Returns why this process must not run the job, if what it inherited is out of date.
+
+        Fetching the variables and connections again also has their secrets masked for this job.
+        """
         if any(self.channel.call(call) != reply for call, reply in self._settings):
             return Outdated(
                 reason="A variable or connection that the DAG file reads has changed", is_stale=True
@@ -56,12 +60,15 @@ class Workspace:
         return None
 
     def check_import_settings(self) -> None:
-        """After executing a file that was not expected to change them."""
+        """Raise if the file changed how libraries are imported, after some had been preloaded.
+
+        This is called after executing a file that was not expected to do so.
+        """
         if self.preloaded.has_optional_libraries and self.import_log.settings_changed():
             raise PreloadedTooEarlyError
 
     def forget_code(self) -> None:
-        """Between two tasks. The next executes anew all of the folder that is no part of a plain file."""
+        """Unload the DAG folder's modules between two tasks, except those that a cacheable file loaded."""
         if self.sources.modules:
             self._importer.forget_modules()
             signatures.forget()

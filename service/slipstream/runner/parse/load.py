@@ -1,4 +1,4 @@
-"""Executes a DAG file once, to learn its DAGs and how much of the work a parent may do ahead."""
+"""Executes a DAG file once, to learn its DAGs and how much work a fork server may do in advance."""
 
 import ast
 import json
@@ -26,8 +26,8 @@ def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
     if job.source:
         sources.pin_file(job.file, *job.source)
     with Observation(workspace) as seen:
-        if job.inspects:  # no task will run, so it does not matter whether the file is plain
-            seen.purity.refute()
+        if job.inspects:  # no task will run, so it does not matter whether the file is cacheable
+            seen.purity.mark_uncacheable()
         try:
             dags = seen.collect(job.file)
         finally:
@@ -57,7 +57,7 @@ def _with_hints(
     named = [name for tree in trees.values() for name in _top_level_imports(tree) if name in inherited]
     preload = preload_list([*named, *seen.inherited_imports, *workspace.import_log.preloadable()])
     maybe_written = run_outputs.named_modules(trees, program.file)
-    # A library of the user's own may be edited at any time, so a file that uses one is never plain.
+    # A user's own library may be edited at any time, so a file that uses one is never cacheable.
     uses_own_library = any(libraries.library_of(name) is libraries.USERS_LIBRARIES for name in preload)
     is_repeatable = seen.is_repeatable and not maybe_written and not uses_own_library
     changes_import_settings = workspace.import_log.settings_changed()

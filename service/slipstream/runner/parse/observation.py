@@ -1,4 +1,4 @@
-"""Executes a DAG file under watch, to learn what its DAGs depend on."""
+"""Executes a DAG file while recording what it calls and reads, to learn what its DAGs depend on."""
 
 import importlib
 import os
@@ -77,13 +77,13 @@ class Observation:
                 self.purity.pause()
 
     def _on_use(self, path: str | None) -> None:
-        self.purity.refute()
+        self.purity.mark_uncacheable()
         if path:
             self.opened.add(path)
 
     def _get_setting(self, call: GetSetting) -> Reply:
         was_watching = self.purity.pause()
-        reply = self._workspace.channel.line.call(call)
+        reply = self._workspace.channel.connection.call(call)
         self.settings.add((call, reply))
         if was_watching:
             self.purity.resume()

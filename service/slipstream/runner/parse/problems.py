@@ -1,4 +1,4 @@
-"""Tells an exception the way the author of a DAG file needs it: their file, their line, their frames."""
+"""Turns an exception into a `Problem` that shows the DAG author's own file, line and frames."""
 
 from traceback import StackSummary, TracebackException
 
@@ -12,10 +12,10 @@ _LONGEST_TRACEBACK = 20_000
 
 
 def problem_of(error: BaseException, sources: Sources, file: str | None) -> Problem:
-    """`file` takes the blame if none of the folder's frames was involved."""
-    told = TracebackException.from_exception(error)
-    _drop_our_frames(told)
-    places = [(frame.filename, frame.lineno) for frame in told.stack]
+    """The problem is attributed to `file` if no frame of the traceback is in the DAG folder."""
+    summary = TracebackException.from_exception(error)
+    _drop_our_frames(summary)
+    places = [(frame.filename, frame.lineno) for frame in summary.stack]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))
     own = [(name, line) for path, line in places if path[:1] == "/" and (name := sources.name_of(path))]
@@ -24,18 +24,18 @@ def problem_of(error: BaseException, sources: Sources, file: str | None) -> Prob
     if isinstance(error, SystemExit):
         cause = f"it called sys.exit({'' if error.code is None else repr(error.code)})"
     else:
-        text = error.msg if isinstance(error, SyntaxError) else str(told)
+        text = error.msg if isinstance(error, SyntaxError) else str(summary)
         cause = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return Problem(
         cause=storable(mask(cause)[:_LONGEST_CAUSE]),
         file=file and storable(file),
         line=line,
-        traceback=storable(mask("".join(told.format()))[-_LONGEST_TRACEBACK:]),
+        traceback=storable(mask("".join(summary.format()))[-_LONGEST_TRACEBACK:]),
     )
 
 
-def _drop_our_frames(told: TracebackException) -> None:
-    chain = [told]
+def _drop_our_frames(summary: TracebackException) -> None:
+    chain = [summary]
     for link in chain:
         ours = (PACKAGE, "<frozen importlib")
         link.stack = StackSummary.from_list([f for f in link.stack if not f.filename.startswith(ours)])

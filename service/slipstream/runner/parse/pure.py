@@ -1,4 +1,4 @@
-"""What a plain DAG file may do at its top level. Whatever is missing here only costs some speed."""
+"""Lists what a cacheable DAG file may do at its top level. A missing entry only costs some speed."""
 
 import sys
 from functools import cache
@@ -15,7 +15,7 @@ AUDIT_EVENTS = _words("""
     object.__setattr__ sys._getframe sys._getframemodulename sys.setprofile
 """)
 
-# Python code that the file may call. It stays watched, so `pendulum.now()` is still found out.
+# Python code that the file may call. It is still profiled, so `pendulum.now()` is detected.
 _PURE_PACKAGES = _words("""
     __future__ _collections_abc _strptime abc annotationlib collections contextlib copy dataclasses dateutil
     enum functools json pendulum re reprlib slipstream string textwrap types typing typing_extensions
@@ -40,20 +40,20 @@ _PURE_C_MODULES = _words("_abc _functools _operator _typing math")
 # Their types' methods are pure, apart from the clock's.
 _VALUE_MODULES = _words("builtins collections datetime decimal itertools re zoneinfo")
 
-_WORLDLY_C_MODULES = _words("_io _locale _random _signal _socket _thread _uuid grp io posix pwd select time")
-_UNWORLDLY_NAMES = _words("""
+_IMPURE_C_MODULES = _words("_io _locale _random _signal _socket _thread _uuid grp io posix pwd select time")
+_PURE_NAMES_IN_IMPURE_MODULES = _words("""
     __enter__ __exit__ _path_normpath _path_splitroot_ex acquire allocate_lock fspath get_ident getvalue
     release
 """)
 
 # They read only what is installed, or the text of the code itself.
-_EXCUSED_PACKAGES = _words("_frozen_importlib importlib inspect linecache warnings zoneinfo")
-_EXCUSED_MODULES = (
+_EXEMPT_PACKAGES = _words("_frozen_importlib importlib inspect linecache warnings zoneinfo")
+_EXEMPT_MODULES = (
     "pendulum.tz.timezone",
     "slipstream.runner.job.sources",
     "slipstream.runner.forkserver.import_log",
 )
-# Libraries of which the SDK makes use, and which hide no look at the world in compiled code.
+# Libraries that the SDK uses, and whose compiled code reads no external state unseen by the profiler.
 _TRANSPARENT_PACKAGES = _PURE_PACKAGES | _words("croniter jinja2 markupsafe msgspec six")
 _NAMEABLE_PACKAGES = _PURE_PACKAGES | _VALUE_MODULES | _PURE_C_MODULES | _words("airflow operator sys")
 
@@ -63,19 +63,19 @@ def _package(module: str) -> str:
 
 
 def is_pure_module(module: str) -> bool:
-    return _package(module) in _PURE_PACKAGES or _is_machinery(module)
+    return _package(module) in _PURE_PACKAGES or _is_interpreter_internal(module)
 
 
 def is_pure_function(module: str, name: str) -> bool:
     return name in _PURE_FUNCTIONS.get(_package(module), ()) or is_pure_module(module)
 
 
-def _is_machinery(module: str) -> bool:
+def _is_interpreter_internal(module: str) -> bool:
     return module.startswith(("importlib._bootstrap", "_frozen_importlib", "namedtuple_"))
 
 
 def is_pure_builtin(function: BuiltinFunctionType) -> bool:
-    module = _home(function)
+    module = _module_of(function)
     if not isinstance(function.__self__, ModuleType):
         return module in _VALUE_MODULES and function.__name__ not in CLOCK_METHODS
     if module == "builtins":
@@ -83,12 +83,14 @@ def is_pure_builtin(function: BuiltinFunctionType) -> bool:
     return module in _PURE_C_MODULES or function.__name__ == "fspath"
 
 
-def looks_at_world(function: BuiltinFunctionType) -> bool:
+def reads_external_state(function: BuiltinFunctionType) -> bool:
     name = function.__name__
-    return name in CLOCK_METHODS or (name not in _UNWORLDLY_NAMES and _home(function) in _WORLDLY_C_MODULES)
+    return name in CLOCK_METHODS or (
+        name not in _PURE_NAMES_IN_IMPURE_MODULES and _module_of(function) in _IMPURE_C_MODULES
+    )
 
 
-def _home(function: BuiltinFunctionType) -> str:
+def _module_of(function: BuiltinFunctionType) -> str:
     """The module that has a C function, or the type that defines a C method."""
     owner = function.__self__
     if isinstance(owner, ModuleType):
@@ -106,11 +108,15 @@ def _defining_module(kind: type, method: str) -> str:
 @cache
 def is_transparent(module: str) -> bool:
     package = _package(module)
-    return package in _TRANSPARENT_PACKAGES or package in sys.stdlib_module_names or _is_machinery(module)
+    return (
+        package in _TRANSPARENT_PACKAGES
+        or package in sys.stdlib_module_names
+        or _is_interpreter_internal(module)
+    )
 
 
-def is_excused(module: str) -> bool:
-    return module in _EXCUSED_MODULES or _package(module) in _EXCUSED_PACKAGES
+def is_exempt(module: str) -> bool:
+    return module in _EXEMPT_MODULES or _package(module) in _EXEMPT_PACKAGES
 
 
 def may_be_named(module: str) -> bool:

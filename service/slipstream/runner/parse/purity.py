@@ -1,4 +1,4 @@
-"""Watches a DAG file run, to tell whether it is plain: executing it again could give nothing new."""
+"""Profiles a DAG file, to tell whether it is cacheable: executing it again would give the same result."""
 
 import dis
 import sys
@@ -15,9 +15,9 @@ _OWN, _TRUSTED, _OTHER = "own", "trusted", "other"  # where code comes from
 
 
 class Purity:
-    """The folder's own frames may call only what `pure` lists, and nothing may look at the world.
+    """Code in the DAG folder may call only what `pure` lists, and no code may read external state.
 
-    Imports of libraries go unwatched: a plain file may import only those that are fork-safe.
+    Imports of libraries are not profiled: a cacheable file may import only those that are fork-safe.
     """
 
     def __init__(self, sources: Sources) -> None:
@@ -45,15 +45,15 @@ class Purity:
         self._over = True
         return self._is_cacheable
 
-    def refute(self) -> None:
+    def mark_uncacheable(self) -> None:
         if not self._over:
             self._is_cacheable = False
             self.conclude()
 
     def saw_event(self) -> None:
-        """An audit event, other than those that are pure."""
+        """Called for each audit event, other than those that are pure."""
         if self._watching:
-            self._refute_unless_excused(sys._getframe())
+            self._mark_uncacheable_unless_exempt(sys._getframe())
 
     def _profile(self, frame: FrameType, event: str, argument: Any) -> None:
         """It is called thousands of times for each task of the file, so it decides what it can by module."""
@@ -63,9 +63,9 @@ class Purity:
         if event == "c_call":
             if origin is _OWN:
                 if not pure.is_pure_builtin(argument):
-                    self.refute()
-            elif type(argument.__self__) not in _CONTAINERS and pure.looks_at_world(argument):
-                self._refute_unless_excused(frame)
+                    self.mark_uncacheable()
+            elif type(argument.__self__) not in _CONTAINERS and pure.reads_external_state(argument):
+                self._mark_uncacheable_unless_exempt(frame)
         elif origin is _TRUSTED:
             return
         elif event == "call":
@@ -92,15 +92,15 @@ class Purity:
         module = _module_of(frame)
         if frame.f_back and self._is_own(frame.f_back):
             if not pure.is_pure_function(module, frame.f_code.co_name):
-                self.refute()
+                self.mark_uncacheable()
         elif not pure.is_transparent(module):
-            self._refute_unless_excused(frame)
+            self._mark_uncacheable_unless_exempt(frame)
 
     def _check_names(self, frame: FrameType) -> None:
         """The profiler misses calls of C types, of Cython functions, and those that C code makes."""
         mentions_clock = not pure.CLOCK_METHODS.isdisjoint(frame.f_code.co_names)
         if mentions_clock or not all(map(self._is_harmless, _values_used(frame))):
-            self.refute()
+            self.mark_uncacheable()
 
     def _is_harmless(self, value: object) -> bool:
         if isinstance(value, BuiltinFunctionType):
@@ -112,13 +112,13 @@ class Purity:
         places = places_of(sys.modules.get(module))
         return pure.may_be_named(module) or any(self._sources.name_of(place) for place in places)
 
-    def _refute_unless_excused(self, frame: FrameType | None) -> None:
+    def _mark_uncacheable_unless_exempt(self, frame: FrameType | None) -> None:
         while frame and not self._is_own(frame):
-            if pure.is_excused(_module_of(frame)):
+            if pure.is_exempt(_module_of(frame)):
                 return
             frame = frame.f_back
-        if frame:  # otherwise the file has ended, and this is our own doing
-            self.refute()
+        if frame:  # otherwise the file has finished, and the call came from Slipstream itself
+            self.mark_uncacheable()
 
 
 def places_of(module: ModuleType | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""Imported by the parent of parses, which then need not each do all things for the first time.
+"""Warms the interpreter's caches in the fork server for parses, which imports this module.
 
 It goes through a sample file a few times. That compiles patterns, fills the caches of abstract classes,
 and lets the interpreter adapt its bytecode and index it for a profiler. A fork would copy each page for that.
@@ -21,7 +21,8 @@ FILE = "sample.py"
 SOURCES = Sources("/nowhere", "/nowhere", channel.ask)
 _ROUNDS = 10
 _USUAL_MODULES = ("decorators", "models", "operators.bash", "operators.empty", "operators.python", "sdk")
-# Not by Airflow's names, which are looked up only once: a parse must see the imports that they lead to.
+# The sample avoids Airflow's module names. Those are resolved only once, and a real parse must see the
+# imports that they lead to.
 _SAMPLE = b"""
 from datetime import datetime, timedelta
 

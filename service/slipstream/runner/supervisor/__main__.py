@@ -1,4 +1,7 @@
-"""`python -m slipstream.runner.supervisor HOME` exits with 0 at once if the home has a supervisor."""
+"""The supervisor's entry point: `python -m slipstream.runner.supervisor HOME`.
+
+It exits with 0 at once if the home already has a supervisor.
+"""
 
 import fcntl
 import os
@@ -10,7 +13,7 @@ from contextlib import suppress
 from slipstream.common.files import read_if_there, write_whole
 from slipstream.protocol.wire import LOCK_NAME, NO_ROOM, RUNNER_FOLDER, SOCKET_NAME
 from slipstream.runner.forkserver import memory
-from slipstream.runner.supervisor.reaper import kill_predecessors_processes
+from slipstream.runner.supervisor.reaper import kill_previous_processes
 from slipstream.runner.supervisor.results import Results
 from slipstream.runner.supervisor.server_connection import Identity, ServerConnection
 
@@ -27,9 +30,9 @@ def main(home: str) -> None:
         return
     if not (home_id := read_if_there("id")):
         write_whole("id", home_id := os.urandom(16).hex().encode(), durable=True)
-    # With the lock's inode, since a copy of a home has the same id.
-    mark = f"{home_id.decode()}-{os.fstat(lock).st_ino}"
-    kill_predecessors_processes(mark)
+    # The tag includes the lock file's inode, since a copy of a home has the same id.
+    process_tag = f"{home_id.decode()}-{os.fstat(lock).st_ino}"
+    kill_previous_processes(process_tag)
     with suppress(ValueError, OSError):  # each job takes three descriptors
         resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
     with suppress(FileNotFoundError):
@@ -38,16 +41,17 @@ def main(home: str) -> None:
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(SOCKET_NAME)
         listener.listen()
-        identity = Identity(home, home_id.decode(), _take_over_id(), mark)
+        identity = Identity(home, home_id.decode(), _take_over_id(), process_tag)
         ServerConnection(identity, listener, Results("results")).serve()
     with suppress(OSError):
         os.close(os.open(_HANDOVER + identity.supervisor_id, os.O_WRONLY | os.O_CREAT, 0o600))
 
 
 def _take_over_id() -> str:
-    """A supervisor that ended in good order lost no job, so its successor can answer for it.
+    """Returns the previous supervisor's id if it exited cleanly, and otherwise a new id.
 
-    A job that was committed but never reached either of them is then sent again, and not counted as lost.
+    A supervisor that exited cleanly lost no job. With its id, a job that was committed but never reached
+    either supervisor is sent again, and is not counted as lost.
     """
     if not (left := next((name for name in os.listdir() if name.startswith(_HANDOVER)), None)):
         return os.urandom(16).hex()
@@ -62,6 +66,6 @@ if __name__ == "__main__":
     try:
         main(sys.argv[1])
     except OSError as error:
-        if error.errno in NO_ROOM:  # nor is there room for a traceback
+        if error.errno in NO_ROOM:  # the disk is full, so a traceback could not be logged either
             sys.exit(error.errno)
         raise

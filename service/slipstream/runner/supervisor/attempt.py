@@ -20,23 +20,23 @@ from slipstream.protocol.wire import (
 )
 from slipstream.runner.supervisor.exit_status import OOM_EVIDENCE, explain
 from slipstream.runner.supervisor.fork_servers import ForkServerPool
-from slipstream.runner.supervisor.jobs import OVERTIME_SECONDS, PAST_TIMEOUT, Running, ServerConnection
+from slipstream.runner.supervisor.jobs import OVERTIME_SECONDS, PAST_TIMEOUT, RunningJob, Supervisor
 from slipstream.runner.supervisor.output import LogFile
 from slipstream.runner.supervisor.process import Process
 
 _CALLBACK_SECONDS = 600
-_LOADING_SECONDS = 10  # on top of a task's timeout, since Airflow does not count its imports
+_LOADING_SECONDS = 10  # added to a task's timeout, since Airflow does not count the time of imports
 
 
-class Attempt(Running):
+class Attempt(RunningJob):
     """A task or callback job. It has a log, and outlives the server."""
 
-    order: TaskJob | CallbackJob
+    request: TaskJob | CallbackJob
 
     def __init__(
-        self, server_connection: ServerConnection, pool: ForkServerPool, job: TaskJob | CallbackJob, logs: str
+        self, supervisor: Supervisor, pool: ForkServerPool, job: TaskJob | CallbackJob, logs: str
     ) -> None:
-        super().__init__(server_connection, pool, job)
+        super().__init__(supervisor, pool, job)
         log = job.log or job.id if isinstance(job, TaskJob) else job.id
         self._masking = MaskedStream(pool.masker, self.masker)
         self._log = LogFile(f"{logs}/{log_path(log)}", self._masking)
@@ -48,56 +48,65 @@ class Attempt(Running):
         self._oom_kills_before = 0
 
     @property
-    def has_try_at_stake(self) -> bool:
-        """Callbacks and triggers are simply started again if they are lost, and a report is kept."""
-        return isinstance(self.order, TaskJob) and not (self.order.task.watching or self._report)
+    def would_lose_a_try(self) -> bool:
+        """Whether losing this job would cost its task a try.
+
+        Callbacks and triggers are simply started again, and an outcome that has been reported is already
+        saved.
+        """
+        return isinstance(self.request, TaskJob) and not (self.request.task.watching or self._report)
 
     def start(self) -> None:
-        while isinstance(self.order, TaskJob) and (
-            idle_process := self._pool.idle_processes.take(self.order)
+        while isinstance(self.request, TaskJob) and (
+            idle_process := self._pool.idle_processes.take(self.request)
         ):
             # The process's masker grows with each task, so it is taken over and not copied.
             idle_process.masker.add(self.masker)
             self.masker = idle_process.masker
             self._masking.maskers = (self._pool.masker, self.masker)
-            if idle_process.process.lease(self):
+            if idle_process.process.assign_to(self):
                 return
         super().start()
 
     def stop(self, reason: str) -> None:
-        if self.has_try_at_stake and not self._stopped:
+        if self.would_lose_a_try and not self._stop_reason:
             error = f"stopped ({reason}): the process ended together with its supervisor"
-            self._server_connection.keep(
+            self._supervisor.save_outcome(
                 self, Outcome(state="failed", error=error, ended_at=datetime.now(UTC))
             )
         super().stop(reason)
 
-    def moved_in(self, process: Process) -> None:
-        super().moved_in(process)
-        self._oom_kills_before = self._server_connection.oom_kills.count()
-        resumes = self.order.task and self.order.task.resumed and isinstance(self.order, TaskJob)
-        host = f" on {os.uname().nodename}" if self.order.code.program.unpacked_in else ""
-        self._note(f"{'Resuming' if resumes else 'Starting'} {self._heading} (pid {process.pid}{host})")
-        if isinstance(self.order, CallbackJob):
-            self._limit(_CALLBACK_SECONDS, f"the callbacks ran for more than {_CALLBACK_SECONDS} s")
-        elif self._timeout:  # until the file is loaded, when the process sets a deadline of its own
-            self._limit_own_time(self._timeout + _LOADING_SECONDS, f"{PAST_TIMEOUT} while its file loaded")
+    def process_assigned(self, process: Process) -> None:
+        super().process_assigned(process)
+        self._oom_kills_before = self._supervisor.oom_kills.count()
+        resumes = self.request.task and self.request.task.resumed and isinstance(self.request, TaskJob)
+        host = f" on {os.uname().nodename}" if self.request.code.program.unpacked_in else ""
+        self._log_message(
+            f"{'Resuming' if resumes else 'Starting'} {self._heading} (pid {process.pid}{host})"
+        )
+        if isinstance(self.request, CallbackJob):
+            self._set_time_limit(_CALLBACK_SECONDS, f"the callbacks ran for more than {_CALLBACK_SECONDS} s")
+        # This limit holds until the file is loaded, when the process sets a deadline of its own.
+        elif self._timeout:
+            self._set_time_limit_without_cpu_wait(
+                self._timeout + _LOADING_SECONDS, f"{PAST_TIMEOUT} while its file loaded"
+            )
 
     def write(self, output: bytes) -> None:
         self._log.write(output)
 
-    def _note(self, text: str) -> None:
+    def _log_message(self, text: str) -> None:
         self._log.note(text)
 
     def _reported(self, report: Report) -> None:
         assert isinstance(report.result, Outcome)
         outcome = self._with_reason(self._masked(report.result))
-        self._server_connection.keep(self, replace(outcome, ended_at=datetime.now(UTC)))
-        if self._leaving:
+        self._supervisor.save_outcome(self, replace(outcome, ended_at=datetime.now(UTC)))
+        if self._is_exiting:
             return
         seconds = min(_CALLBACK_SECONDS, max(self._timeout or math.inf, OVERTIME_SECONDS))
-        if not self._stopped:
-            self._limit(seconds, f"its callbacks ran for more than {seconds:g} s")
+        if not self._stop_reason:
+            self._set_time_limit(seconds, f"its callbacks ran for more than {seconds:g} s")
         elif report.callbacks_follow:
             self._loop.set_timer(self, seconds, self._kill)
 
@@ -109,28 +118,28 @@ class Attempt(Running):
         result = self._with_reason(self._explained(self._masked(result)))
         error = result.error
         if not self._process:
-            self._note(f"Did not start {self._heading}")
+            self._log_message(f"Did not start {self._heading}")
         if result.wait:
-            self._note(f"Waiting for {result.wait.about}" if result.wait.about else "Waiting")
+            self._log_message(f"Waiting for {result.wait.about}" if result.wait.about else "Waiting")
         else:
-            self._note(f"Ended: {result.state}: {error}" if error else f"Ended: {result.state}")
-        self._server_connection.close_log(self._log)
+            self._log_message(f"Ended: {result.state}: {error}" if error else f"Ended: {result.state}")
+        self._supervisor.close_log(self._log)
         done = result.callbacks_done or bool(self._report and self._report.callbacks_follow)
         return replace(result, callbacks_done=done, ended_at=datetime.now(UTC))
 
     def _with_reason(self, outcome: Outcome) -> Outcome:
-        if self._stopped and outcome.state == "failed":
-            return replace(outcome, error=f"stopped ({self._stopped}): {outcome.error}")
+        if self._stop_reason and outcome.state == "failed":
+            return replace(outcome, error=f"stopped ({self._stop_reason}): {outcome.error}")
         return outcome
 
     def _explained(self, outcome: Outcome) -> Outcome:
         if not (self._process and outcome.error):
             return outcome
-        oom_killed = self._server_connection.oom_kills.count() > self._oom_kills_before
-        ours = bool(self._stopped) or self._killed
-        error = explain(outcome.error, self._death, ours=ours, oom_killed=oom_killed)
+        oom_killed = self._supervisor.oom_kills.count() > self._oom_kills_before
+        ours = bool(self._stop_reason) or self._killed
+        error = explain(outcome.error, self._exit_info, ours=ours, oom_killed=oom_killed)
         if oom_killed and OOM_EVIDENCE not in error:
-            self._note(f"It may have no bearing on this task, but {OOM_EVIDENCE}")
+            self._log_message(f"It may have no bearing on this task, but {OOM_EVIDENCE}")
         return replace(outcome, error=error)
 
     def _masked(self, outcome: Outcome) -> Outcome:

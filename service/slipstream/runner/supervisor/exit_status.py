@@ -1,4 +1,4 @@
-"""How a process ended, in words, and what the kernel can tell about a lack of memory."""
+"""Describes how a process ended, and whether the kernel may have killed it for lack of memory."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _SENT_BY_SOMEONE = re.compile(r"\bSIG(KILL|TERM)\b")
 _KILLED = re.compile(r"\bSIGKILL\b|exit status 137\b|^BrokenProcessPool")
 _DIED = re.compile(r"\bSIG(KILL|TERM|SEGV|BUS|ABRT)\b|^\w*MemoryError")
 
-# The counter does not say which process it was.
+# The kernel's counter does not say which process was killed.
 OOM_EVIDENCE = "the kernel killed a process in Slipstream's cgroup for lack of memory while this ran"
 
 
@@ -38,26 +38,26 @@ def _open_counter(memberships: str, mount: str) -> int | None:
     return None
 
 
-def account_of(death: Exited | None) -> str:
-    """Completes "the process ..."."""
-    if death is None:
+def describe_exit(exit_info: Exited | None) -> str:
+    """Returns the rest of a sentence that begins with "the process"."""
+    if exit_info is None:
         return "ended together with its parent"
-    if death.code >= 0:
-        how = f"exited with code {death.code}"
-    elif -death.code in set(signal.Signals):
-        how = f"was killed by {signal.Signals(-death.code).name}"
+    if exit_info.code >= 0:
+        how = f"exited with code {exit_info.code}"
+    elif -exit_info.code in set(signal.Signals):
+        how = f"was killed by {signal.Signals(-exit_info.code).name}"
     else:
-        how = f"was killed by signal {-death.code}"
-    return how + _peak(death)
+        how = f"was killed by signal {-exit_info.code}"
+    return how + _peak(exit_info)
 
 
-def explain(error: str, death: Exited | None, *, ours: bool, oom_killed: bool) -> str:
-    """Add what we know to an error that speaks of a death: the task's own, or that of a program it ran.
+def explain(error: str, exit_info: Exited | None, *, ours: bool, oom_killed: bool) -> str:
+    """Add what we know to an error that reports a killed process: the task's own, or a program that it ran.
 
-    `ours` tells that Slipstream has signalled it.
+    `ours` is true if Slipstream has sent the process a signal.
     """
-    if death and _DIED.search(error) and not error.endswith(_peak(death)):
-        error += _peak(death)
+    if exit_info and _DIED.search(error) and not error.endswith(_peak(exit_info)):
+        error += _peak(exit_info)
     if ours:
         return error
     if oom_killed and _KILLED.search(error):
@@ -65,5 +65,5 @@ def explain(error: str, death: Exited | None, *, ours: bool, oom_killed: bool) -
     return f"{error}; Slipstream did not send that signal" if _SENT_BY_SOMEONE.search(error) else error
 
 
-def _peak(death: Exited) -> str:
-    return f" (peak memory {death.peak_memory / 1e6:.0f} MB)"
+def _peak(exit_info: Exited) -> str:
+    return f" (peak memory {exit_info.peak_memory / 1e6:.0f} MB)"

@@ -1,4 +1,4 @@
-"""Which parents there are, and how a job gets a process from one."""
+"""The supervisor's pool of fork servers, and how a job gets a process from one of them."""
 
 import os
 import resource
@@ -27,7 +27,7 @@ from slipstream.protocol.wire import (
     Warm,
 )
 from slipstream.runner import processes
-from slipstream.runner.supervisor.exit_status import account_of
+from slipstream.runner.supervisor.exit_status import describe_exit
 from slipstream.runner.supervisor.idle_processes import IdleProcesses
 from slipstream.runner.supervisor.loop import Loop
 from slipstream.runner.supervisor.output import Tail
@@ -38,9 +38,10 @@ _MOST_FORK_SERVERS = 16
 _MOST_SPARES = 2
 _SPARE_SECONDS = 10
 _IDLE_SECONDS = 300
-_PATIENCE_SECONDS = 60  # for a parent to warm up and fork
-# What parses may inherit, once so many have needed it. Airflow too imports providers ahead of a DAG file.
-_FOR_PARSES = ("airflow.providers.", "slipstream.", "croniter", "pendulum", "pandas")
+_HANG_TIMEOUT_SECONDS = 60  # for a fork server to warm up and fork
+# Modules that may be preloaded for parses, once `_PARSES_BEFORE_KEEPING` parses have needed them. Airflow too
+# imports providers before it parses a DAG file.
+_PRELOADED_FOR_PARSES = ("airflow.providers.", "slipstream.", "croniter", "pendulum", "pandas")
 _WARM_UP = "slipstream.runner.parse.warm_up"
 _NOT_WORTH_A_FORK_SERVER = (
     "slipstream.common.",
@@ -59,7 +60,11 @@ _OPEN_FILES_AT_START = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 class ForkServerPool:
-    """The parents that serve one server: a root that holds the SDK, and the warm parents forked from it."""
+    """The fork servers for one server's jobs.
+
+    The root fork server has imported the SDK. Warm fork servers are forked from it, and have also preloaded
+    libraries or executed a cacheable file.
+    """
 
     def __init__(
         self,
@@ -67,7 +72,7 @@ class ForkServerPool:
         reaper: Reaper,
         hello: Hello,
         home: str,
-        mark: str,
+        process_tag: str,
         forward: Callable[[ProcessOwner, Connection, Call], None],
     ) -> None:
         self.loop = loop
@@ -76,28 +81,28 @@ class ForkServerPool:
         self.masker = Masker(hello.secrets)
         environment = {os.fsdecode(name): os.fsdecode(value) for name, value in hello.environment.items()}
         self.secret_numbers = set(filter(is_number, hello.secrets)) - numbers_in_variables(environment)
-        self.forward = forward  # takes a call to the server, in the name of a job
+        self.forward = forward  # sends a call to the server on behalf of a job
         self.spares = min(hello.parallelism, _MOST_SPARES)
         self.spawns = (
             start_method(hello.environment.get(START_METHOD_VARIABLE.encode(), b"").decode()) == "spawn"
         )
-        self.not_preloadable: set[str] = set()  # modules that a parent has died of importing
+        self.not_preloadable: set[str] = set()  # modules whose import has ended a fork server
         self.idle_processes = IdleProcesses(loop, reaper, hello.parallelism)
         self._home = home
-        self._mark = mark
+        self._process_tag = process_tag
         self._warm: dict[Hashable, ForkServer] = {}  # the least recently used comes first
         self._retired = False
         self._root: ForkServer | None = None
         self._packages = packages.stamp()
         self._parsed_by_root: set[str] = set()  # files that must not find libraries preloaded
-        self._passed_over: deque[Hashable] = deque(maxlen=4 * _MOST_FORK_SERVERS)
+        self._recent_misses: deque[Hashable] = deque(maxlen=4 * _MOST_FORK_SERVERS)
         self._needed_by_parses = Counter[str]()
         self._use_root()
 
     def place(
         self, job: ProcessOwner, program: Program | None, *, to_parse: str | None = None
     ) -> "ForkServer":
-        """Queue a job at the parent that has done the most of its work ahead."""
+        """Queue a job at the fork server that has done the most of the job's work in advance."""
         if (stamp := packages.stamp()) != self._packages:
             self._packages = stamp
             self._retire_fork_servers()
@@ -115,12 +120,14 @@ class ForkServerPool:
         return fork_server
 
     def parse_by_root(self, file: str) -> None:
-        """From now on, so that its top level is not executed twice for every parse."""
+        """Parse this file from the root fork server from now on, so that each parse executes it only once."""
         self._parsed_by_root.add(file)
 
     def note_parse(self, preload: tuple[str, ...]) -> None:
-        """Keep the slow imports that parses share in a parent for the parses to come."""
-        self._needed_by_parses.update(name for name in (*preload, _WARM_UP) if name.startswith(_FOR_PARSES))
+        """Count a parse's imports, and preload the slow, common ones in the fork server for parses."""
+        self._needed_by_parses.update(
+            name for name in (*preload, _WARM_UP) if name.startswith(_PRELOADED_FOR_PARSES)
+        )
         are_many = self._needed_by_parses[_WARM_UP] >= _PARSES_WORTH_A_FORK_SERVER
         common = self.preloadable(
             name for name, n in self._needed_by_parses.items() if n >= _PARSES_BEFORE_KEEPING
@@ -138,7 +145,7 @@ class ForkServerPool:
         return tuple(name for name in modules if name not in self.not_preloadable)
 
     def retire(self) -> None:
-        """The parents leave as soon as their jobs are over."""
+        """Have the fork servers exit as soon as their jobs have ended."""
         self._retired = True
         self._retire_fork_servers()
 
@@ -156,20 +163,22 @@ class ForkServerPool:
         preload = self.preloadable(program.preload)
         if not is_kept and not preload:
             return None
-        # Files that are executed for each job can share a parent, if they need the same libraries.
+        # Files that are executed for each job can share a fork server, if they need the same libraries.
         own = is_kept and (program.file, program.unpacked_in, frozenset(program.sources.items()))
         key = preload, program.preloads_late_imports, own
         if (
             own
             and key not in self._warm
             and len(self._warm) >= _MOST_FORK_SERVERS
-            and key not in self._passed_over
+            and key not in self._recent_misses
         ):
-            self._passed_over.append(key)  # it displaces another file's parent only if it soon comes again
+            # The file evicts another file's fork server only if it is needed again soon.
+            self._recent_misses.append(key)
             return self._warm_fork_server(replace(program, cacheable=False, cacheable_given_settings=False))
         if not (fork_server := self._warm.pop(key, None)):
             if len(self._warm) >= _MOST_FORK_SERVERS:
-                # The parser would come straight back, and on top of the limit.
+                # The fork server for parses is never evicted: it would be started again at once, over the
+                # limit.
                 idle = (other for name, other in self._warm.items() if name != _PARSER and not other.waiting)
                 unwanted = next(idle, None)
                 if not unwanted:
@@ -198,25 +207,26 @@ class ForkServerPool:
             pid = os.posix_spawn(
                 hello.python,
                 [hello.python, b"-P", b"-m", b"slipstream.runner", *arguments],
-                _with_absolute_path(hello) | {processes.MARK.encode(): os.fsencode(self._mark)},
+                _with_absolute_path(hello)
+                | {processes.TAG_VARIABLE.encode(): os.fsencode(self._process_tag)},
                 file_actions=[(os.POSIX_SPAWN_DUP2, fd, place) for place, fd in copies.items()],
             )
         except (OSError, ValueError) as error:
             ours.close()
             os.close(output)
-            self.loop.set_timer(root, 0, partial(root.stranded, str(error)))
+            self.loop.set_timer(root, 0, partial(root.process_unavailable, str(error)))
         else:
             process = Process(self.loop, self.reaper, pid, ours.detach(), output)
             self.reaper.expected[pid] = process.exited
             process.link.send(Hide(secrets=hello.secrets))
-            process.lease(root)
+            process.assign_to(root)
         finally:
             theirs.close()
             os.close(their_output)
 
 
 def _with_absolute_path(hello: Hello) -> dict[bytes, bytes]:
-    """The root starts in the supervisor's folder, where a relative PYTHONPATH would mean something else."""
+    """Makes PYTHONPATH absolute, since the root fork server starts in the supervisor's folder."""
     if not (path := hello.environment.get(b"PYTHONPATH")):
         return hello.environment
     entries = (os.path.normpath(os.path.join(hello.cwd, entry)) for entry in path.split(b":"))
@@ -224,10 +234,14 @@ def _with_absolute_path(hello: Hello) -> dict[bytes, bytes]:
 
 
 class ForkServer:
-    """One that fails to warm up stays in its family until it expires, so that the root serves its jobs."""
+    """The supervisor's handle on one fork server.
 
-    def __init__(self, pool: ForkServerPool, order: Warm | None) -> None:
-        self.order = order
+    A fork server that fails to warm up stays in the pool until it expires, so that the root fork server takes
+    its jobs meanwhile.
+    """
+
+    def __init__(self, pool: ForkServerPool, request: Warm | None) -> None:
+        self.request = request
         self.secrets: tuple[str, ...] = ()
         self.waiting: deque[ProcessOwner] = deque()
         self.gone = False
@@ -249,9 +263,9 @@ class ForkServer:
         self._balance()
 
     def import_ahead(self, modules: tuple[str, ...]) -> None:
-        """One of its tasks has had to import these."""
+        """Preload modules that one of this fork server's tasks has had to import."""
         new = self._pool.preloadable(name for name in modules if name not in self.imported_ahead)
-        if new and self.order and self._process and not (self.gone or self._retired):
+        if new and self.request and self._process and not (self.gone or self._retired):
             self.imported_ahead.update(new)
             self._process.link.send(ImportAhead(modules=new))
             while self._spares:
@@ -268,50 +282,51 @@ class ForkServer:
         self._pool.forget(self)
         self._balance()
 
-    def moved_in(self, process: Process) -> None:
+    def process_assigned(self, process: Process) -> None:
         self._process = process
         self._balance()
 
-    def stranded(self, why: str) -> None:
+    def process_unavailable(self, why: str) -> None:
         self.gone = True
-        if self._has_forked or self._retired or not (self._process and self.order):
+        if self._has_forked or self._retired or not (self._process and self.request):
             self._pool.forget(self)
             self._pool.loop.cancel_timer(self)
         else:
             self._pool.loop.set_timer(self, _IDLE_SECONDS, self.retire)
         while self.waiting:
-            self.waiting.popleft().stranded(why)
+            self.waiting.popleft().process_unavailable(why)
 
-    def receive(self, line: Connection, message: FromProcess) -> None:
+    def receive(self, connection: Connection, message: FromProcess) -> None:
         if isinstance(message, Forked):
-            self._adopt(message.pid, line)
+            self._register_child(message.pid, connection)
         elif isinstance(message, Exited):
-            self._pool.reaper.announce(message.pid, message)
+            self._pool.reaper.notify_exit(message.pid, message)
         elif isinstance(message, CannotPreload):
             self._pool.not_preloadable.add(message.module)
             self.retire()
         elif isinstance(message, FetchCode | GetSetting) and self.waiting:
-            self._pool.forward(self.waiting[0], line, message)
+            self._pool.forward(self.waiting[0], connection, message)
         else:
-            line.close()
+            connection.close()
 
     def write(self, output: bytes) -> None:
         self._tail.write(output)
 
-    def exited(self, death: Exited | None) -> None:
+    def exited(self, exit_info: Exited | None) -> None:
         assert self._process
-        self._process.vacate()
+        self._process.release()
         self.gone = True
         while self._spares:
             self._spares.pop().signal(signal.SIGKILL)
-        # Its children are ours now, but for those whose end it had seen and not yet told.
+        # The supervisor is now the parent of the fork server's children, except for those that the fork
+        # server had reaped and not yet reported.
         for pid in [pid for pid in self._children if not processes.exists(pid)]:
-            self._pool.reaper.announce(pid, None)
-        self.stranded(f"its parent {account_of(death)}\n{self._tail.text()}".strip())
+            self._pool.reaper.notify_exit(pid, None)
+        self.process_unavailable(f"its parent {describe_exit(exit_info)}\n{self._tail.text()}".strip())
 
-    def _adopt(self, pid: int, line: Connection) -> None:
-        if len(line.descriptors) < 2:  # we have no room for more open files
-            line.close()
+    def _register_child(self, pid: int, connection: Connection) -> None:
+        if len(connection.descriptors) < 2:  # the supervisor has reached its limit of open files
+            connection.close()
             return
         self._has_forked = True
         self._forks_due -= 1
@@ -319,8 +334,10 @@ class ForkServer:
         if self._forks_due:
             self._watch_for_hang()
         else:
-            pool.loop.set_timer(self, _SPARE_SECONDS, self._rest)
-        child = Process(pool.loop, pool.reaper, pid, line.descriptors.popleft(), line.descriptors.popleft())
+            pool.loop.set_timer(self, _SPARE_SECONDS, self._release_spares)
+        child = Process(
+            pool.loop, pool.reaper, pid, connection.descriptors.popleft(), connection.descriptors.popleft()
+        )
         if pool.spawns:  # a new interpreter inherits nothing
             child.link.send(Hide(secrets=pool.hello.secrets))
         pool.reaper.expected[pid] = partial(self._child_exited, child)
@@ -328,11 +345,11 @@ class ForkServer:
         self._spares.append(child)
         self._balance()
 
-    def _child_exited(self, child: Process, death: Exited | None) -> None:
+    def _child_exited(self, child: Process, exit_info: Exited | None) -> None:
         self._children.remove(child.pid)
         if child in self._spares:
             self._spares.remove(child)
-        child.exited(death)
+        child.exited(exit_info)
         self._balance()
 
     def _balance(self) -> None:
@@ -340,7 +357,7 @@ class ForkServer:
             return
         while self.waiting and self._spares:
             owner = self.waiting.popleft()
-            if not self._spares.popleft().lease(owner):
+            if not self._spares.popleft().assign_to(owner):
                 self.waiting.appendleft(owner)
         while len(self._spares) > self._spares_wanted:
             self._spares.pop().signal(signal.SIGKILL)
@@ -355,10 +372,10 @@ class ForkServer:
 
     def _watch_for_hang(self) -> None:
         assert self._process
-        self._pool.loop.set_timer(self, _PATIENCE_SECONDS, partial(self._process.signal, signal.SIGKILL))
+        self._pool.loop.set_timer(self, _HANG_TIMEOUT_SECONDS, partial(self._process.signal, signal.SIGKILL))
 
-    def _rest(self) -> None:
+    def _release_spares(self) -> None:
         self._spares_wanted = 0
         self._balance()
-        if self.order:
+        if self.request:
             self._pool.loop.set_timer(self, _IDLE_SECONDS, self.retire)

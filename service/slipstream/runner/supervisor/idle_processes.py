@@ -1,4 +1,4 @@
-"""Processes that have ended a task, and wait for another of the same run."""
+"""Keeps processes that have finished a task and wait for another of the same run (`reuse_process`)."""
 
 import signal
 from collections.abc import Hashable
@@ -16,7 +16,10 @@ _LEAVING_SECONDS = 3  # for its exit handlers
 
 
 def _key(job: TaskJob) -> Hashable:
-    """A run that has been cleared may have other code, and starts afresh in any case."""
+    """Jobs with the same key may share a process.
+
+    A cleared run has a new key, since it may have other code and must start afresh in any case.
+    """
     run = job.run
     return run.dag_id, run.run_id, run.start_date, job.code.snapshot, tuple(job.code.program.sources.values())
 
@@ -24,13 +27,13 @@ def _key(job: TaskJob) -> Hashable:
 class IdleProcesses:
     def __init__(self, loop: Loop, reaper: Reaper, most: int) -> None:
         self.loop, self.reaper, self._most = loop, reaper, most
-        self._waiting: dict[IdleProcess, Hashable] = {}  # the longest comes first
+        self._waiting: dict[IdleProcess, Hashable] = {}  # the one that has waited longest comes first
 
-    def add(self, job: TaskJob, process: Process, masker: Masker, *, fit: bool) -> None:
-        """One that has been told to stop is not `fit`: the signal may yet arrive."""
+    def add(self, job: TaskJob, process: Process, masker: Masker, *, reusable: bool) -> None:
+        """A process that has been told to stop is not `reusable`, since the signal may still arrive."""
         self._waiting[idle_process := IdleProcess(self, process, masker)] = _key(job)
-        process.lease(idle_process)
-        if not fit:
+        process.assign_to(idle_process)
+        if not reusable:
             idle_process.dismiss()
         elif len(self._waiting) > self._most:
             next(iter(self._waiting)).dismiss()
@@ -54,9 +57,9 @@ class IdleProcesses:
 
 
 class IdleProcess:
-    """The tenant of a process between two tasks. `masker` has the secrets that the process has come by."""
+    """The owner of a process between two tasks. `masker` holds the secrets that the process has seen."""
 
-    order = None
+    request = None
 
     def __init__(self, idle_processes: IdleProcesses, process: Process, masker: Masker) -> None:
         self._idle_processes, self.process, self.masker = idle_processes, process, masker
@@ -69,19 +72,19 @@ class IdleProcess:
             self, _LEAVING_SECONDS, partial(self.process.signal, signal.SIGKILL)
         )
 
-    def moved_in(self, process: Process) -> None:
+    def process_assigned(self, process: Process) -> None:
         self._idle_processes.loop.set_timer(self, _WAITING_SECONDS, self.dismiss)
 
-    def stranded(self, why: str) -> None:
+    def process_unavailable(self, why: str) -> None:
         raise AssertionError("it has its process from the start")
 
-    def receive(self, line: Connection, message: FromProcess) -> None:
-        line.close()
+    def receive(self, connection: Connection, message: FromProcess) -> None:
+        connection.close()
 
     def write(self, output: bytes) -> None:
-        """No log is open."""
+        """The output is discarded, since no log is open between tasks."""
 
-    def exited(self, death: Exited | None) -> None:
+    def exited(self, exit_info: Exited | None) -> None:
         self._idle_processes.remove(self)
-        self.process.vacate()
-        self._idle_processes.reaper.clear_after(self.process.pid, lambda _: None)
+        self.process.release()
+        self._idle_processes.reaper.kill_leftovers(self.process.pid, lambda _: None)

@@ -1,4 +1,7 @@
-"""The life of one job: from waiting for a process until none of its processes is left."""
+"""The base class of the supervisor's jobs.
+
+It follows a job from waiting for a process until none of the job's processes is left.
+"""
 
 import math
 import signal
@@ -34,81 +37,85 @@ from slipstream.protocol.wire import (
     Report,
 )
 from slipstream.runner import processes
-from slipstream.runner.supervisor.exit_status import OomKills, account_of
+from slipstream.runner.supervisor.exit_status import OomKills, describe_exit
 from slipstream.runner.supervisor.fork_servers import ForkServer, ForkServerPool
 from slipstream.runner.supervisor.output import LogFile
 from slipstream.runner.supervisor.process import Connection, Process
 
 _GRACE_SECONDS = 5  # from TERM to KILL
-_DEADLINE_SLACK_SECONDS = 3  # a task's own timeout comes first, since it gives a traceback
+_DEADLINE_SLACK_SECONDS = 3  # lets the task's own timeout fire first, since that gives a traceback
 _LEAVING_SECONDS = 3  # for the threads and exit handlers of a task that was interrupted
 OVERTIME_SECONDS = 20  # what Airflow gives a process after its result
 _MOST_PLACEMENTS = 5
-_WARM_PLACEMENTS = 3  # the others are at the root
+_WARM_PLACEMENTS = 3  # later placements use the root fork server
 PAST_TIMEOUT = "it ran past its execution_timeout"
-_STORED_AS_IT_IS = (Outcome, PushXCom, TriggerRun, AskPerson, AddAssetEvent, SetVariable)
+_STORED_UNMASKED = (Outcome, PushXCom, TriggerRun, AskPerson, AddAssetEvent, SetVariable)
 
 
-class ServerConnection(Protocol):
+class Supervisor(Protocol):
     """What a job needs from the supervisor."""
 
     oom_kills: OomKills
 
     def close_log(self, log: LogFile) -> None: ...
 
-    def forward(self, job: "Running", line: Connection, call: Call) -> None: ...
+    def forward(self, job: "RunningJob", connection: Connection, call: Call) -> None: ...
 
-    def keep(self, job: "Running", outcome: Outcome) -> None:
-        """Save an outcome for a successor, in case this supervisor dies before the job is over."""
+    def save_outcome(self, job: "RunningJob", outcome: Outcome) -> None:
+        """Save an outcome for the next supervisor, in case this one dies before the job has ended."""
 
-    def ended(self, job: "Running", result: Result) -> None: ...
+    def ended(self, job: "RunningJob", result: Result) -> None: ...
 
 
-class Running(ABC):
-    def __init__(self, server_connection: ServerConnection, pool: ForkServerPool, job: Job) -> None:
-        self.order = job
+class RunningJob(ABC):
+    def __init__(self, supervisor: Supervisor, pool: ForkServerPool, job: Job) -> None:
+        self.request = job
         self.secrets: tuple[str, ...] = ()
-        self.masker = Masker()  # the secrets that it has come by, beyond those that any job can see
-        self.own_secrets: list[str] = []  # those of them that it has named itself, as to mask_secret
-        self._server_connection = server_connection
+        self.masker = Masker()  # the secrets that this job has seen, beyond those that any job can see
+        self.own_secrets: list[str] = []  # those that the job has declared itself, as with mask_secret
+        self._supervisor = supervisor
         self._pool = pool
         self._loop = pool.loop
         self._placements = 0
-        self._queue: ForkServer | None = None
+        self._fork_server: ForkServer | None = None
         self._process: Process | None = None
         self._report: Report | None = None
-        self._stopped: str | None = None  # the reason
+        self._stop_reason: str | None = None
         self._dead = False
-        self._death: Exited | None = None
-        self._leaving = False
+        self._exit_info: Exited | None = None
+        self._is_exiting = False
         self._killed = False  # by us
         self._was_declined = False
         self._began = 0.0
 
     def start(self) -> None:
         self._placements += 1
-        if self._was_declined or self._placements > _WARM_PLACEMENTS or isinstance(self.order, ConnectionJob):
-            self._queue = self._pool.place(self, None)
-        elif isinstance(self.order, ParseJob):
-            self._queue = self._pool.place(self, None, to_parse=self.order.file)
+        if (
+            self._was_declined
+            or self._placements > _WARM_PLACEMENTS
+            or isinstance(self.request, ConnectionJob)
+        ):
+            self._fork_server = self._pool.place(self, None)
+        elif isinstance(self.request, ParseJob):
+            self._fork_server = self._pool.place(self, None, to_parse=self.request.file)
         else:
-            self._queue = self._pool.place(self, self.order.code.program)
+            self._fork_server = self._pool.place(self, self.request.code.program)
 
     def stop(self, reason: str) -> None:
-        if self._stopped or self._dead:
+        if self._stop_reason or self._dead:
             return
-        self._stopped = reason
+        self._stop_reason = reason
         if self._process:
-            self._note(f"Stopping: {reason}")
+            self._log_message(f"Stopping: {reason}")
             self._process.terminate()
             self._loop.set_timer(self, _GRACE_SECONDS, self._kill)
         else:
-            assert self._queue
-            self._queue.withdraw(self)
+            assert self._fork_server
+            self._fork_server.withdraw(self)
             self._end(self._failure("it had not begun"))
 
     def kill_by(self, moment: float) -> None:
-        """Whatever grace its callbacks would otherwise get."""
+        """Kill the process at this monotonic time, even if its callbacks would otherwise get longer."""
         self._loop.set_timer((self, moment), moment - time.monotonic(), self._kill_if_alive)
 
     def _kill_if_alive(self) -> None:
@@ -116,42 +123,45 @@ class Running(ABC):
             self._kill()
 
     def answered(self) -> None:  # noqa: B027
-        """The server has replied."""
+        """Called when the server has replied to one of the job's calls."""
 
     def secrets_in(self, message: Call | Result) -> tuple[str, ...]:
-        """Those that the server has to remember, as it is about to store them, or has in the run's conf."""
+        """Returns the secrets that the server must remember, so that stored data stays masked.
+
+        They occur in the message, which the server is about to store, or in the run's conf.
+        """
         maskers = [masker for masker in (self._pool.masker, self.masker) if masker]
-        if not maskers or not isinstance(message, _STORED_AS_IT_IS) or isinstance(self.order, ParseJob):
+        if not maskers or not isinstance(message, _STORED_UNMASKED) or isinstance(self.request, ParseJob):
             return ()
         data = searchable_message(message)
-        if isinstance(message, Outcome) and isinstance(self.order, TaskJob):
-            data += searchable(self.order.run.conf)
+        if isinstance(message, Outcome) and isinstance(self.request, TaskJob):
+            data += searchable(self.request.run.conf)
         found = {secret for masker in maskers for secret in masker.found_in(data)}
         # Any other number is a variable's, or came from the server, which knows whether to remember it.
         numbers = self._pool.secret_numbers.union(self.own_secrets)
         return tuple(secret for secret in found if secret in numbers or not is_number(secret))
 
-    def moved_in(self, process: Process) -> None:
+    def process_assigned(self, process: Process) -> None:
         self._process, self._began = process, time.monotonic()
 
-    def stranded(self, why: str) -> None:
+    def process_unavailable(self, why: str) -> None:
         if self._placements < _MOST_PLACEMENTS:
             self.start()
         else:
             self._end(self._failure(f"no process could be started: {why}"))
 
-    def receive(self, line: Connection, message: FromProcess) -> None:
+    def receive(self, connection: Connection, message: FromProcess) -> None:
         if isinstance(message, Call):
-            self._server_connection.forward(self, line, message)
+            self._supervisor.forward(self, connection, message)
         elif isinstance(message, Hide):
             new = self.masker.add(message.secrets)
             if message.remember:
                 self.own_secrets += {*new, *filter(is_number, message.secrets)}
-            line.send(Reply())
+            connection.send(Reply())
         elif isinstance(message, Report) and (message.stays or not self._report):
             self._report = message
-            if message.imported and self._queue:
-                self._queue.import_ahead(message.imported)
+            if message.imported and self._fork_server:
+                self._fork_server.import_ahead(message.imported)
             if message.spent:
                 self._end(message.result)
             elif message.stays:
@@ -159,50 +169,50 @@ class Running(ABC):
             else:
                 self._reported(message)
         elif isinstance(message, Deadline) and not self._report:
-            self._limit(message.seconds + _DEADLINE_SLACK_SECONDS, PAST_TIMEOUT)
-        elif isinstance(message, Outdated) and not self._stopped:
+            self._set_time_limit(message.seconds + _DEADLINE_SLACK_SECONDS, PAST_TIMEOUT)
+        elif isinstance(message, Outdated) and not self._stop_reason:
             self._start_again(message)
         elif isinstance(message, Leaving):
-            self._leaving = True
+            self._is_exiting = True
             seconds = min(OVERTIME_SECONDS + THREAD_SECONDS, max(self._timeout or math.inf, _LEAVING_SECONDS))
             self._loop.set_timer(self, _LEAVING_SECONDS if message.was_interrupted else seconds, self._kill)
 
-    def exited(self, death: Exited | None) -> None:
+    def exited(self, exit_info: Exited | None) -> None:
         assert self._process
-        self._dead, self._death = True, death
+        self._dead, self._exit_info = True, exit_info
         self._loop.cancel_timer(self)
-        self._pool.reaper.clear_after(self._process.pid, partial(self._cleared, death))
+        self._pool.reaper.kill_leftovers(self._process.pid, partial(self._cleaned_up, exit_info))
 
     @abstractmethod
     def write(self, output: bytes) -> None: ...
 
     @abstractmethod
     def _reported(self, report: Report) -> None:
-        """The result is in, and the process goes on."""
+        """Called when the job has reported its result and its process is still running."""
 
     @abstractmethod
     def _failure(self, how: str) -> Result:
-        """The result of a job that gave none."""
+        """Builds the result of a job that ended without reporting one."""
 
     @property
     def _timeout(self) -> float | None:
-        return self.order.task.execution_timeout if isinstance(self.order, TaskJob) else None
+        return self.request.task.execution_timeout if isinstance(self.request, TaskJob) else None
 
     def _start_again(self, declined: Outdated) -> None:
         assert self._process
-        self._note(f"{declined.reason}, so the job starts again in another process")
+        self._log_message(f"{declined.reason}, so the job starts again in another process")
         self._loop.cancel_timer(self)
-        self._process.vacate()
+        self._process.release()
         self._process.signal(signal.SIGKILL)
         self._process, self._was_declined = None, True
-        if self._queue and declined.is_stale:
-            self._queue.retire()
-        elif isinstance(self.order, ParseJob):
-            self._pool.parse_by_root(self.order.file)
+        if self._fork_server and declined.is_stale:
+            self._fork_server.retire()
+        elif isinstance(self.request, ParseJob):
+            self._pool.parse_by_root(self.request.file)
         self.start()
 
-    def _note(self, text: str) -> None:  # noqa: B027
-        """Tell whoever reads the job's log."""
+    def _log_message(self, text: str) -> None:  # noqa: B027
+        """Add a message from the supervisor to the job's log, if it has one."""
 
     def _complete(self, result: Result) -> Result:
         return result
@@ -210,48 +220,52 @@ class Running(ABC):
     def _mask(self, text: str) -> str:
         return MaskedStream(self._pool.masker, self.masker).feed(text.encode(), last=True).decode()
 
-    def _limit(self, seconds: float | None, reason: str) -> None:
-        if self._stopped or self._dead:
+    def _set_time_limit(self, seconds: float | None, reason: str) -> None:
+        if self._stop_reason or self._dead:
             return
         if seconds is None:
             self._loop.cancel_timer(self)
         else:
             self._loop.set_timer(self, seconds, partial(self.stop, reason))
 
-    def _limit_own_time(self, seconds: float, reason: str) -> None:
+    def _set_time_limit_without_cpu_wait(self, seconds: float, reason: str) -> None:
         """Time spent waiting for a CPU does not count: a busy host is not the file's fault."""
-        if self._stopped or self._dead:
+        if self._stop_reason or self._dead:
             return
         assert self._process
-        spent = time.monotonic() - self._began - processes.seconds_waited_for_cpu(self._process.pid)
-        if spent < seconds:
-            self._loop.set_timer(self, seconds - spent, partial(self._limit_own_time, seconds, reason))
+        elapsed = time.monotonic() - self._began - processes.seconds_waited_for_cpu(self._process.pid)
+        if elapsed < seconds:
+            self._loop.set_timer(
+                self, seconds - elapsed, partial(self._set_time_limit_without_cpu_wait, seconds, reason)
+            )
         else:
             self.stop(reason)
 
     def _kill(self) -> None:
         assert self._process
-        self._note("The process did not end in time, and is killed")
+        self._log_message("The process did not end in time, and is killed")
         self._killed = True
         self._process.signal(signal.SIGKILL)
 
-    def _cleared(self, death: Exited | None, leftovers: list[str]) -> None:
+    def _cleaned_up(self, exit_info: Exited | None, leftovers: list[str]) -> None:
         assert self._process
-        self._process.vacate()
+        self._process.release()
         if leftovers:
-            self._note(f"Ended what the process left running: {', '.join(leftovers)}")
-        how = f"the process {account_of(death)}"
-        if self._report and death and death.code:
-            self._note(f"After it gave its result, {how}")
+            self._log_message(f"Ended what the process left running: {', '.join(leftovers)}")
+        how = f"the process {describe_exit(exit_info)}"
+        if self._report and exit_info and exit_info.code:
+            self._log_message(f"After it gave its result, {how}")
         self._end(self._report.result if self._report else self._failure(how))
 
     def _end(self, result: Result, *, keep_process: bool = False) -> None:
         self._dead = True
         self._loop.cancel_timer(self)
         if self._process and keep_process:
-            assert isinstance(self.order, TaskJob)
-            self._process.hear_out()
-            self._pool.idle_processes.add(self.order, self._process, self.masker, fit=not self._stopped)
+            assert isinstance(self.request, TaskJob)
+            self._process.drain_output()
+            self._pool.idle_processes.add(
+                self.request, self._process, self.masker, reusable=not self._stop_reason
+            )
         elif self._process:
-            self._process.vacate()
-        self._server_connection.ended(self, self._complete(result))
+            self._process.release()
+        self._supervisor.ended(self, self._complete(result))

@@ -26,7 +26,7 @@ class Loop:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._timers: dict[object, tuple[float, Callable[[], None]]] = {}
-        self._next_timer = math.inf  # may be too early, never too late
+        self._next_timer = math.inf  # may be earlier than the next timer, but never later
         self.last_message_at = -math.inf
 
     def watch(self, fd: int, ready: Callable[[], object]) -> None:
@@ -38,17 +38,20 @@ class Loop:
     def unwatch(self, fd: int) -> None:
         self._selector.unregister(fd)
 
-    def set_timer(self, owner: object, seconds: float, ring: Callable[[], None]) -> None:
-        """An owner has one timer, which this replaces."""
+    def set_timer(self, owner: object, seconds: float, callback: Callable[[], None]) -> None:
+        """Set the owner's timer. Each owner has only one, so this replaces any earlier timer."""
         due = time.monotonic() + seconds
-        self._timers[owner] = due, ring
+        self._timers[owner] = due, callback
         self._next_timer = min(self._next_timer, due)
 
     def cancel_timer(self, owner: object) -> None:
         self._timers.pop(owner, None)
 
-    def turn(self) -> None:
-        """Wait until something happens, and handle it. Handlers must bear being called in vain."""
+    def run_once(self) -> None:
+        """Wait for an event or a timer, and handle it.
+
+        A handler may be called when there is nothing to do.
+        """
         for key, _ in self._selector.select(min(self._next_timer - time.monotonic(), _LONGEST_SLEEP)):
             key.data()
         if (now := time.monotonic()) >= self._next_timer:
@@ -60,7 +63,10 @@ class Loop:
 
 
 class Link(Generic[M]):
-    """Messages over a socket. `on_close` learns what was wrong, if the peer sent nonsense."""
+    """Sends and receives messages over a socket.
+
+    `on_close` gets the error if the peer sent a message that cannot be decoded.
+    """
 
     def __init__(
         self,
@@ -82,7 +88,7 @@ class Link(Generic[M]):
         loop.watch(fd, self._ready)
 
     def send(self, message: Message) -> bool:
-        """False if the peer is known to be gone."""
+        """Returns False if the peer is known to be gone."""
         if self.closed:
             return False
         backlog = bool(self._unsent)
@@ -120,7 +126,7 @@ class Link(Generic[M]):
             del self._unsent[: self._socket.send(self._unsent)]
         except BlockingIOError:
             pass
-        except OSError:  # reading will find the end, after what the peer had still sent
+        except OSError:  # a later read closes the link, after handling what the peer had already sent
             self._unsent.clear()
             return False
         return True

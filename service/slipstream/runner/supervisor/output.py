@@ -1,4 +1,4 @@
-"""Where a process's output goes: a log file, or a short tail in memory."""
+"""Stores a process's output, in a log file or as a short tail in memory."""
 
 import os
 from collections import deque
@@ -9,14 +9,17 @@ from slipstream.common import limits
 from slipstream.common.masking import MaskedStream
 
 LONGEST_LINE = limits.LOG_LINE_BYTES
-_END_BYTES = 1 << 20  # what is kept of a log's end, past that
+_END_BYTES = 1 << 20  # how much of a log's end is kept once the log has reached its size limit
 _TAIL_BYTES = 1 << 14
 
 
 class LogFile:
-    """Each line begins with the time at which it arrived. What the disk refuses is counted and dropped.
+    """A job's log, in which each line begins with the time at which it arrived.
 
-    Past its limit it keeps only its end, in memory until it is closed: readers need a file that only grows.
+    Output that cannot be written to disk is counted and dropped.
+
+    Past its size limit only the end of the log is kept. That stays in memory until the log is closed, because
+    readers need a file that only grows.
     """
 
     def __init__(self, path: str, masking: MaskedStream, limit: int = limits.LOG_BYTES) -> None:
@@ -27,8 +30,8 @@ class LogFile:
         self._size = 0
         self._partial = b""
         self._lost = 0
-        self._refusal = ""  # why they were lost
-        self._torn = False  # the file ends inside a line
+        self._write_error = ""  # why those bytes were lost
+        self._ends_mid_line = False
         self._last_note = b""
         self._end: deque[bytes] | None = None
         self._end_size = self._left_out = 0
@@ -37,13 +40,16 @@ class LogFile:
         self._add(self._masking.feed(output))
 
     def note(self, text: str) -> None:
-        """Add the supervisor's own words, on a line of their own."""
+        """Add a message from the supervisor, on a line of its own."""
         self._add(self._masking.feed(b"", last=True))
         self._last_note = text.encode()
         self._add((b"\n" if self._partial else b"") + self._last_note + b"\n")
 
     def close(self) -> bool:
-        """False if the disk has refused its last words. Another call tries them again."""
+        """Returns False if the last message could not be written to disk.
+
+        Calling it again retries the write.
+        """
         if self._end is not None:
             gap = _stamped(b"%d bytes of this log are left out here" % self._left_out)
             self._append((gap if self._left_out else b"") + b"".join(self._end))
@@ -79,21 +85,23 @@ class LogFile:
             self._left_out += dropped
 
     def _append(self, data: bytes, *, counted: bool = True) -> None:
-        gap = b"\n" if self._torn else b""
+        gap = b"\n" if self._ends_mid_line else b""
         if self._lost:
-            gap += _stamped(f"{self._lost} bytes of this log could not be written: {self._refusal}".encode())
+            gap += _stamped(
+                f"{self._lost} bytes of this log could not be written: {self._write_error}".encode()
+            )
         whole, written = gap + data, 0
         try:
             if self._fd is None:
                 self._fd = self._open()
-                self._size = os.fstat(self._fd).st_size  # a try that has waited goes on in its log
+                self._size = os.fstat(self._fd).st_size  # a resumed try appends to its earlier log
             while written < len(whole):  # after a short write, the next one tells the cause
                 written += os.write(self._fd, whole[written:])
         except OSError as error:
-            self._refusal = str(error.strerror)
+            self._write_error = str(error.strerror)
         if written:
             self._size += written
-            self._torn = not whole.endswith(b"\n", 0, written)
+            self._ends_mid_line = not whole.endswith(b"\n", 0, written)
         if written >= len(gap):
             self._lost = len(whole) - written
         elif counted:

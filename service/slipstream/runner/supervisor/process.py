@@ -1,4 +1,4 @@
-"""The supervisor's handle on one process: its sockets, its output and its end."""
+"""The supervisor's handle on one process: its connections, its output and its exit."""
 
 import os
 import signal
@@ -17,29 +17,33 @@ from slipstream.runner.supervisor.reaper import Reaper
 Connection = Link[FromProcess]
 _LARGEST_PIPE = 1 << 20
 _BUSY_SECONDS = 0.05  # after a message, more are likely
-_REST_FACTOR = 20  # how much longer a flood of output then waits than it took
+# After a large read of output, reading pauses for this many times as long as the read took.
+_PAUSE_FACTOR = 20
 
 
 class ProcessOwner(Protocol):
-    """What a process is used for: a job, or being a parent."""
+    """What a process is assigned to: a job, a fork server, or the wait between two tasks."""
 
-    secrets: tuple[str, ...]  # those in its order, which the process has to know before it begins
+    secrets: tuple[str, ...]  # the secrets in `request`, which the process must know before it begins
 
     @property
-    def order(self) -> Message | None:
-        """What the process is told first."""
+    def request(self) -> Message | None:
+        """The first message that the process is sent, which tells it what to do."""
 
-    def moved_in(self, process: "Process") -> None: ...
+    def process_assigned(self, process: "Process") -> None: ...
 
-    def stranded(self, why: str) -> None:
-        """The parent that was to supply a process has died."""
+    def process_unavailable(self, why: str) -> None:
+        """Called when the fork server that was to supply a process has died."""
 
-    def receive(self, line: Connection, message: FromProcess) -> None: ...
+    def receive(self, connection: Connection, message: FromProcess) -> None: ...
 
     def write(self, output: bytes) -> None: ...
 
-    def exited(self, death: Exited | None) -> None:
-        """All of its messages have been handled. `death` is None if its parent died with that news."""
+    def exited(self, exit_info: Exited | None) -> None:
+        """Called after the process has exited and all of its messages have been handled.
+
+        `exit_info` is None if its fork server died before reporting the exit.
+        """
 
 
 class Process:
@@ -48,21 +52,21 @@ class Process:
         self._loop = loop
         self._reaper = reaper
         self._owner: ProcessOwner | None = None
-        self._lines: list[Connection] = []
-        self.link = self._add_line(socket)
+        self._connections: list[Connection] = []
+        self.link = self._add_connection(socket)
         self._output: int | None = output
         os.set_blocking(output, False)
         self._watching = False
         self._watch_output(True)
 
-    def lease(self, owner: ProcessOwner) -> bool:
-        """False if the process has died while it waited."""
+    def assign_to(self, owner: ProcessOwner) -> bool:
+        """Give the process to an owner. Returns False if the process has died while it waited."""
         if owner.secrets:
             self.link.send(Hide(secrets=owner.secrets))
-        if owner.order and not self.link.send(owner.order):
+        if owner.request and not self.link.send(owner.request):
             return False
         self._owner = owner
-        owner.moved_in(self)
+        owner.process_assigned(self)
         return True
 
     def signal(self, number: int) -> None:
@@ -73,57 +77,61 @@ class Process:
         if self.pid in self._reaper.expected:
             processes.terminate(self.pid)
 
-    def exited(self, death: Exited | None) -> None:
-        while self._lines:
-            line = self._lines[0]
-            line.drain()
-            line.close()
+    def exited(self, exit_info: Exited | None) -> None:
+        while self._connections:
+            connection = self._connections[0]
+            connection.drain()
+            connection.close()
         if self._owner:
-            self._owner.exited(death)
+            self._owner.exited(exit_info)
         else:
-            self.vacate()
+            self.release()
 
-    def hear_out(self) -> None:
-        """Give the tenant the output that is still in the pipe, and leave none of its calls to the next."""
+    def drain_output(self) -> None:
+        """Give the owner the output that is still in the pipe.
+
+        The connections of open calls are closed, so that the next owner gets none of them.
+        """
         self._read_output(_LARGEST_PIPE)
-        for line in self._lines[1:]:
-            line.close()
+        for connection in self._connections[1:]:
+            connection.close()
 
-    def vacate(self) -> None:
-        """The tenant gets the last of the output, and nothing after that."""
-        self.hear_out()
+    def release(self) -> None:
+        """Detach the owner, after giving it the remaining output, and close the connections."""
+        self.drain_output()
         self._owner = None
         self._close_output()
-        for line in self._lines.copy():
-            line.close()
+        for connection in self._connections.copy():
+            connection.close()
 
-    def _add_line(self, fd: int) -> Connection:
-        self._lines.append(Link(self._loop, fd, FROM_PROCESS, self._receive, self._line_closed))
-        return self._lines[-1]
+    def _add_connection(self, fd: int) -> Connection:
+        self._connections.append(Link(self._loop, fd, FROM_PROCESS, self._receive, self._connection_closed))
+        return self._connections[-1]
 
-    def _receive(self, line: Connection, message: FromProcess) -> None:
+    def _receive(self, connection: Connection, message: FromProcess) -> None:
         if isinstance(message, Dial):
-            if line.descriptors:  # the kernel drops one for which we have no room, and the caller notices
-                self._add_line(line.descriptors.popleft()).drain()
+            # The kernel drops the descriptor if we are at the limit of open files, and the caller notices.
+            if connection.descriptors:
+                self._add_connection(connection.descriptors.popleft()).drain()
         elif self._owner:
-            self._owner.receive(line, message)
+            self._owner.receive(connection, message)
 
-    def _line_closed(self, line: Connection, error: DecodeError | None) -> None:
-        self._lines.remove(line)
+    def _connection_closed(self, connection: Connection, error: DecodeError | None) -> None:
+        self._connections.remove(connection)
         if error and self._owner:
             self._owner.write(f"The process sent a message that cannot be read: {error}\n".encode())
             self.signal(signal.SIGKILL)
 
     def _output_ready(self) -> None:
-        """A process that keeps its pipe full gives way while other jobs come and go."""
+        """Read output. Reading pauses for a process that keeps its pipe full while other jobs are active."""
         began = time.monotonic()
         if (
             self._read_output(READ_BYTES) >= READ_BYTES // 2
             and began - self._loop.last_message_at < _BUSY_SECONDS
         ):
             self._watch_output(False)
-            rest = min(_REST_FACTOR * (time.monotonic() - began), _BUSY_SECONDS)
-            self._loop.set_timer(self, rest, partial(self._watch_output, True))
+            pause = min(_PAUSE_FACTOR * (time.monotonic() - began), _BUSY_SECONDS)
+            self._loop.set_timer(self, pause, partial(self._watch_output, True))
 
     def _watch_output(self, wanted: bool) -> None:
         if self._output is not None and wanted != self._watching:

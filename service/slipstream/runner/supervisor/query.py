@@ -22,7 +22,7 @@ from slipstream.protocol.wire import (
     Report,
 )
 from slipstream.runner.supervisor.fork_servers import ForkServerPool
-from slipstream.runner.supervisor.jobs import Running, ServerConnection
+from slipstream.runner.supervisor.jobs import RunningJob, Supervisor
 from slipstream.runner.supervisor.output import Tail
 from slipstream.runner.supervisor.process import Connection, Process
 
@@ -32,32 +32,36 @@ _TAIL_CHARACTERS = 4000
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)  # as faulthandler writes it
 
 
-class Query(Running):
-    """A job whose result only the server that asked wants. All but an asset's watchers have a time limit."""
+class Query(RunningJob):
+    """A job whose result goes only to the server that sent it.
 
-    order: QueryJob
+    All query jobs have a time limit, except for an asset's watchers.
+    """
 
-    def __init__(self, server_connection: ServerConnection, pool: ForkServerPool, job: QueryJob) -> None:
-        super().__init__(server_connection, pool, job)
+    request: QueryJob
+
+    def __init__(self, supervisor: Supervisor, pool: ForkServerPool, job: QueryJob) -> None:
+        super().__init__(supervisor, pool, job)
         self._tail = Tail(MaskedStream(pool.masker, self.masker))
-        self._asked = 0.0
+        self._call_sent_at = 0.0
         if isinstance(job, ParseJob) and job.inspects:
             pool.note_parse(("slipstream.runner.inspection.warm_up",))
 
-    def moved_in(self, process: Process) -> None:
-        super().moved_in(process)
+    def process_assigned(self, process: Process) -> None:
+        super().process_assigned(process)
         self._start_clock()
 
-    def receive(self, line: Connection, message: FromProcess) -> None:
-        if isinstance(message, Call):  # a database outage is not the file's fault
-            self._asked = time.monotonic()
-            self._limit(None, "")
-        super().receive(line, message)
+    def receive(self, connection: Connection, message: FromProcess) -> None:
+        # The time limit is paused during a call, since a database outage is not the file's fault.
+        if isinstance(message, Call):
+            self._call_sent_at = time.monotonic()
+            self._set_time_limit(None, "")
+        super().receive(connection, message)
 
     def answered(self) -> None:
-        if not self._process:  # its parent has asked, while it warms up
+        if not self._process:  # the call came from its fork server, which is warming up
             return
-        if (waited := time.monotonic() - self._asked) > _OUTAGE_SECONDS:
+        if (waited := time.monotonic() - self._call_sent_at) > _OUTAGE_SECONDS:
             self._began += waited
         self._start_clock()
 
@@ -65,22 +69,26 @@ class Query(Running):
         self._tail.write(output)
 
     def _start_clock(self) -> None:
-        if not isinstance(self.order, WatchJob) and not self._report:
-            self._limit_own_time(self.order.timeout, f"it did not finish within {self.order.timeout:g} s")
+        if not isinstance(self.request, WatchJob) and not self._report:
+            self._set_time_limit_without_cpu_wait(
+                self.request.timeout, f"it did not finish within {self.request.timeout:g} s"
+            )
 
     def _reported(self, report: Report) -> None:
         """The process exits by itself, unless an exit handler hangs."""
         self._loop.set_timer(self, _PARSE_EXIT_SECONDS, self._kill)
 
     def _failure(self, how: str) -> Result:
-        """A process that is stopped or crashes dumps its stack, innermost frame first."""
-        file = file_of(self.order)
+        """Finds the file and line in the stack that a stopped or crashed process dumps, innermost frame
+        first.
+        """
+        file = file_of(self.request)
         folder = os.fsdecode(self._pool.hello.dags) + "/"
         for escaped, line in _DUMPED_FRAME.findall(self._tail.text()):
             path = escaped.encode().decode("unicode_escape", "replace")
             if path.startswith(folder):
-                return Problem(cause=self._stopped or how, file=path.removeprefix(folder), line=int(line))
-        return Problem(cause=self._stopped or how, file=file)
+                return Problem(cause=self._stop_reason or how, file=path.removeprefix(folder), line=int(line))
+        return Problem(cause=self._stop_reason or how, file=file)
 
     def _complete(self, result: Result) -> Result:
         if isinstance(result, Parsed):

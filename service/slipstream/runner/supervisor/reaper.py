@@ -1,4 +1,4 @@
-"""Notices the end of every process, and clears away what jobs leave behind."""
+"""Notices the exit of every process, and kills the processes that jobs leave running."""
 
 import os
 import signal
@@ -14,72 +14,79 @@ _SWEEP_SECONDS = 0.05
 _PREDECESSOR_POLL_SECONDS = 0.01
 
 
-def kill_predecessors_processes(mark: str) -> None:
-    """Returns when they are gone. They are known by their mark, so a reused pid misleads nobody."""
-    while left := processes.marked(mark):
+def kill_previous_processes(process_tag: str) -> None:
+    """Kill the processes of this home's previous supervisor, and wait until they are gone.
+
+    They are found by their tag, so a reused pid cannot be mistaken for one of them.
+    """
+    while left := processes.with_tag(process_tag):
         processes.kill_trees(left)
         time.sleep(_PREDECESSOR_POLL_SECONDS)
 
 
-class _Aftermath:
+class _Cleanup:
     def __init__(self, done: Callable[[list[str]], None]) -> None:
         self.done = done
-        self.patience_ends = time.monotonic() + _GRACE_SECONDS
+        self.kill_at = time.monotonic() + _GRACE_SECONDS
         self.found: dict[int, str] = {}
 
 
 class Reaper:
-    """A living job adopts its own orphans, so a child that we did not ask for is a dead job's leftover."""
+    """Reaps the supervisor's children.
+
+    A running job is the subreaper of its own descendants, so an unexpected child must have been left by a job
+    that has ended.
+    """
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self.expected: dict[int, Callable[[Exited | None], None]] = {}  # whom to tell, by pid
-        self._aftermaths: dict[int, _Aftermath] = {}  # by session, which is the dead job's pid
-        self._warned: set[int] = set()
+        self.expected: dict[int, Callable[[Exited | None], None]] = {}  # exit callbacks, by pid
+        self._cleanups: dict[int, _Cleanup] = {}  # by session, which is the dead job's pid
+        self._terminated: set[int] = set()
         processes.adopt_orphans()
-        self._wakeups, _ = processes.wake_on_child_exit()
-        loop.watch(self._wakeups, self._woken)
+        self._wakeup_fd, _ = processes.wake_on_child_exit()
+        loop.watch(self._wakeup_fd, self._reap_children)
 
     def is_busy(self) -> bool:
-        return bool(self.expected or self._aftermaths)
+        return bool(self.expected or self._cleanups)
 
-    def announce(self, pid: int, death: Exited | None) -> None:
-        if tell := self.expected.pop(pid, None):
-            tell(death)
+    def notify_exit(self, pid: int, exit_info: Exited | None) -> None:
+        if callback := self.expected.pop(pid, None):
+            callback(exit_info)
 
-    def clear_after(self, pid: int, done: Callable[[list[str]], None]) -> None:
+    def kill_leftovers(self, pid: int, done: Callable[[list[str]], None]) -> None:
         """End what a dead process left running, then call `done` with the names of those processes."""
         if not processes.LINUX:
             processes.send_signal(-pid, signal.SIGKILL)
-        self._aftermaths[pid] = _Aftermath(done)
+        self._cleanups[pid] = _Cleanup(done)
         self._loop.set_timer(self, 0, self._sweep)
 
-    def _woken(self) -> None:
-        os.read(self._wakeups, READ_BYTES)
-        for death in processes.reap():
-            self.announce(death.pid, death)
-        if self._aftermaths:
+    def _reap_children(self) -> None:
+        os.read(self._wakeup_fd, READ_BYTES)
+        for exit_info in processes.reap():
+            self.notify_exit(exit_info.pid, exit_info)
+        if self._cleanups:
             self._loop.set_timer(self, 0, self._sweep)
 
     def _sweep(self) -> None:
         table = processes.Table()
-        strays = [child for child in table.children(os.getpid()) if child.pid not in self.expected]
-        sessions = {*self._aftermaths, *self.expected}
-        warned = set()
-        for session, aftermath in list(self._aftermaths.items()):
-            # One that made a session of its own might be any dead job's, so they all wait for it.
-            own = {s.pid: s.name for s in strays if s.session == session or s.session not in sessions}
-            aftermath.found |= own
+        orphans = [child for child in table.children(os.getpid()) if child.pid not in self.expected]
+        sessions = {*self._cleanups, *self.expected}
+        terminated = set()
+        for session, cleanup in list(self._cleanups.items()):
+            # An orphan that started its own session could belong to any ended job, so they all wait for it.
+            own = {s.pid: s.name for s in orphans if s.session == session or s.session not in sessions}
+            cleanup.found |= own
             for pid in table.trees(own):
-                if time.monotonic() >= aftermath.patience_ends:
+                if time.monotonic() >= cleanup.kill_at:
                     processes.send_signal(-pid, signal.SIGKILL)
                     processes.send_signal(pid, signal.SIGKILL)
-                elif pid not in self._warned and pid not in warned:
+                elif pid not in self._terminated and pid not in terminated:
                     processes.terminate(pid)
-                warned.add(pid)
+                terminated.add(pid)
             if not own:
-                del self._aftermaths[session]
-                aftermath.done([f"{name} (pid {pid})" for pid, name in aftermath.found.items()])
-        self._warned = warned
-        if self._aftermaths:
+                del self._cleanups[session]
+                cleanup.done([f"{name} (pid {pid})" for pid, name in cleanup.found.items()])
+        self._terminated = terminated
+        if self._cleanups:
             self._loop.set_timer(self, _SWEEP_SECONDS, self._sweep)

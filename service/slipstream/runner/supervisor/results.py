@@ -1,4 +1,4 @@
-"""Outcomes that no server has committed yet, in a journal that the next supervisor reads."""
+"""Keeps the outcomes that no server has committed yet, in a journal that the next supervisor reads."""
 
 import os
 from contextlib import suppress
@@ -16,12 +16,12 @@ class Results:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._journal: int | None = None  # None while the disk refuses it
+        self._journal: int | None = None  # None while the journal cannot be written
         self._room = 0  # bytes that may be appended before the journal is written afresh
-        self.held: dict[str, Ended] = {}
+        self.uncommitted: dict[str, Ended] = {}
         frames: Frames[Ended | Committed] = Frames(msgpack.Decoder(Ended | Committed))
         frames.feed(read_if_there(path) or b"")
-        with suppress(DecodeError):  # a crash of the host may have torn the end
+        with suppress(DecodeError):  # a crash of the host may have left the last entry incomplete
             while entry := frames.take():
                 self._apply(entry)
         self._rewrite()
@@ -36,26 +36,26 @@ class Results:
                     return
         self._rewrite()
 
-    def mend(self) -> None:
-        """Try again, if the disk has refused the journal."""
+    def retry_write(self) -> None:
+        """Write the journal again, if the last write failed."""
         if self._journal is None:
             self._rewrite()
 
-    def are_safe(self) -> bool:
-        """Whether this process can exit without losing any."""
-        return self._journal is not None or not self.held
+    def are_saved(self) -> bool:
+        """Whether this process can exit without losing an outcome."""
+        return self._journal is not None or not self.uncommitted
 
     def _apply(self, entry: Ended | Committed) -> None:
         if isinstance(entry, Ended):
-            self.held[entry.job_id] = entry
+            self.uncommitted[entry.job_id] = entry
         else:
-            self.held.pop(entry.job_id, None)
+            self.uncommitted.pop(entry.job_id, None)
 
     def _rewrite(self) -> None:
         if self._journal is not None:
             os.close(self._journal)
             self._journal = None
-        content = b"".join(map(frame, self.held.values()))
+        content = b"".join(map(frame, self.uncommitted.values()))
         self._room = _SLACK_BYTES + len(content)
         with suppress(OSError):
             write_whole(self._path, content)

@@ -1,4 +1,4 @@
-"""The supervisor's dealings with servers: it takes their jobs, and gets results and calls to them."""
+"""The supervisor's side of its connections to servers: it accepts jobs, and sends back results and calls."""
 
 import itertools
 import socket
@@ -16,7 +16,7 @@ from slipstream.protocol.jobs import Call, CallbackJob, Job, Outcome, Result, Ta
 from slipstream.runner.supervisor.attempt import Attempt
 from slipstream.runner.supervisor.exit_status import OomKills
 from slipstream.runner.supervisor.fork_servers import ForkServerPool
-from slipstream.runner.supervisor.jobs import Running
+from slipstream.runner.supervisor.jobs import RunningJob
 from slipstream.runner.supervisor.loop import Link, Loop
 from slipstream.runner.supervisor.output import LogFile
 from slipstream.runner.supervisor.process import Connection, ProcessOwner
@@ -28,19 +28,19 @@ Server = Link[wire.FromServer]
 
 _FIRST_SERVER_SECONDS = 10
 _REMEMBERED_JOBS = 1024
-_FULL_DISK_SECONDS = 1  # between tries
+_FULL_DISK_SECONDS = 1  # between retries of a write that failed
 
 
 class Identity(NamedTuple):
     home: str  # its path
     home_id: str
     supervisor_id: str
-    mark: str
+    process_tag: str
 
 
 class _OpenCall(NamedTuple):
-    job: Running
-    line: Connection
+    job: RunningJob
+    connection: Connection
     asked: wire.Asked
 
 
@@ -55,15 +55,17 @@ class ServerConnection:
         self._servers: list[Server] = []  # the first gets the results and calls of attempts
         self._leader: Server | None = None
         self._lease: wire.Lease | None = None
-        self._connections = 0
+        self._connection_count = 0
         self._expecting_server = True
-        self._jobs: dict[str, Running] = {}
-        self._askers: dict[Running, Server] = {}  # of inquiries
-        self._committed: dict[str, None] = {}  # lately, so that a job which is sent again is not run again
+        self._jobs: dict[str, RunningJob] = {}
+        self._query_servers: dict[RunningJob, Server] = {}  # the server that sent each query job
+        # The ids of recently committed jobs, so that a job which is sent again is not run again.
+        self._committed: dict[str, None] = {}
         self._calls: dict[int, _OpenCall] = {}
-        self._carried: dict[str, tuple[str, ...]] = {}  # the secrets of jobs that are about to arrive
+        self._pending_secrets: dict[str, tuple[str, ...]] = {}  # the secrets of jobs that are about to arrive
         self._serials = itertools.count()
-        self._awaited: dict[Server, set[str]] = {}  # the tasks that each has had stopped, until committed
+        # For each connection that sent `StopTasks`, the jobs whose outcomes it waits to see committed.
+        self._stop_requests: dict[Server, set[str]] = {}
         self._unfinished_logs: deque[LogFile] = deque(maxlen=_REMEMBERED_JOBS)
         self.oom_kills = OomKills()
 
@@ -74,65 +76,67 @@ class ServerConnection:
         self._loop.set_timer(self, _FIRST_SERVER_SECONDS, self._stop_expecting)
         while (
             self._expecting_server
-            or self._connections
+            or self._connection_count
             or self._jobs
             or self._reaper.is_busy()
-            or not self._results.are_safe()
+            or not self._results.are_saved()
         ):
-            self._loop.turn()
+            self._loop.run_once()
 
-    def forward(self, job: ProcessOwner, line: Connection, call: Call) -> None:
-        assert isinstance(job, Running)
+    def forward(self, job: ProcessOwner, connection: Connection, call: Call) -> None:
+        assert isinstance(job, RunningJob)
         asked = wire.Asked(
-            serial=next(self._serials), job_id=job.order.id, call=call, secrets=job.secrets_in(call)
+            serial=next(self._serials), job_id=job.request.id, call=call, secrets=job.secrets_in(call)
         )
-        self._calls[asked.serial] = _OpenCall(job, line, asked)
+        self._calls[asked.serial] = _OpenCall(job, connection, asked)
         if server := self._server_of(job):
             server.send(asked)
 
-    def keep(self, job: Running, outcome: Outcome) -> None:
-        self._record(wire.Ended(job_id=job.order.id, result=outcome, secrets=job.secrets_in(outcome)))
+    def save_outcome(self, job: RunningJob, outcome: Outcome) -> None:
+        self._record(wire.Ended(job_id=job.request.id, result=outcome, secrets=job.secrets_in(outcome)))
 
     def close_log(self, log: LogFile) -> None:
         if not log.close():
             self._unfinished_logs.append(log)
-            self._wait_for_room()
+            self._schedule_write_retry()
 
-    def ended(self, job: Running, result: Result) -> None:
-        ended = wire.Ended(job_id=job.order.id, result=result, secrets=job.secrets_in(result))
+    def ended(self, job: RunningJob, result: Result) -> None:
+        ended = wire.Ended(job_id=job.request.id, result=result, secrets=job.secrets_in(result))
         if isinstance(job, Attempt):
             self._record(ended)
-            if job.own_secrets:  # the journal is not encrypted, so it gets only those that are stored anyway
+            # The journal is not encrypted, so it gets only the secrets that are stored anyway. The server
+            # gets the others too.
+            if job.own_secrets:
                 ended = replace(ended, secrets=(*ended.secrets, *job.own_secrets))
         if server := self._server_of(job):
             server.send(ended)
-        if self._jobs.get(job.order.id) is job:
-            del self._jobs[job.order.id]
-        self._askers.pop(job, None)
+        if self._jobs.get(job.request.id) is job:
+            del self._jobs[job.request.id]
+        self._query_servers.pop(job, None)
         for serial in [serial for serial, call in self._calls.items() if call.job is job]:
-            self._calls.pop(serial).line.close()
+            self._calls.pop(serial).connection.close()
 
     def _record(self, entry: wire.Ended | wire.Committed) -> None:
         self._results.record(entry)
-        if not self._results.are_safe():
-            self._wait_for_room()
+        if not self._results.are_saved():
+            self._schedule_write_retry()
 
-    def _wait_for_room(self) -> None:
-        self._loop.set_timer(self._results, _FULL_DISK_SECONDS, self._write_what_was_refused)
+    def _schedule_write_retry(self) -> None:
+        self._loop.set_timer(self._results, _FULL_DISK_SECONDS, self._retry_writes)
 
-    def _write_what_was_refused(self) -> None:
-        self._results.mend()
+    def _retry_writes(self) -> None:
+        self._results.retry_write()
         for _ in range(len(self._unfinished_logs)):
             self.close_log(self._unfinished_logs.popleft())
-        if not self._results.are_safe():
-            self._wait_for_room()
+        if not self._results.are_saved():
+            self._schedule_write_retry()
 
-    def _stop_tasks(self, asker: Server, reason: str) -> None:
-        tasks = [job for job in self._jobs.values() if isinstance(job, Attempt) and job.has_try_at_stake]
-        self._awaited[asker] = {task.order.id for task in tasks}
+    def _stop_tasks(self, requester: Server, reason: str) -> None:
+        tasks = [job for job in self._jobs.values() if isinstance(job, Attempt) and job.would_lose_a_try]
+        self._stop_requests[requester] = {task.request.id for task in tasks}
         for task in tasks:
             task.stop(reason)
-        self._dismiss_waiters()
+        self._close_finished_stop_requests()
 
     def _lease_ended(self) -> None:
         assert self._lease
@@ -140,14 +144,14 @@ class ServerConnection:
             job.stop("its worker had lost the server, and its lease ran out")
             job.kill_by(self._lease.kill_at)
 
-    def _dismiss_waiters(self) -> None:
-        for asker, job_ids in list(self._awaited.items()):
-            if not any(job_id in self._jobs or job_id in self._results.held for job_id in job_ids):
-                asker.close()
+    def _close_finished_stop_requests(self) -> None:
+        for requester, job_ids in list(self._stop_requests.items()):
+            if not any(job_id in self._jobs or job_id in self._results.uncommitted for job_id in job_ids):
+                requester.close()
 
-    def _server_of(self, job: Running) -> Server | None:
+    def _server_of(self, job: RunningJob) -> Server | None:
         if isinstance(job, Query):
-            return self._askers.get(job)
+            return self._query_servers.get(job)
         return self._servers[0] if self._servers else None
 
     def _stop_expecting(self) -> None:
@@ -159,25 +163,25 @@ class ServerConnection:
         except OSError:
             return
         self._stop_expecting()
-        self._connections += 1
+        self._connection_count += 1
         Link(self._loop, connection.detach(), wire.FROM_SERVER, self._receive, self._disconnected)
 
     def _receive(self, server: Server, message: wire.FromServer) -> None:
         match message:
             case wire.Committed(job_id=job_id):
                 self._record(message)
-                self._dismiss_waiters()
+                self._close_finished_stop_requests()
                 self._committed[job_id] = None
                 if len(self._committed) > _REMEMBERED_JOBS:
                     del self._committed[next(iter(self._committed))]
             case wire.Answered():
                 if call := self._calls.pop(message.serial, None):
                     if secrets := call.job.masker.add(message.secrets):
-                        call.line.send(wire.Hide(secrets=tuple(secrets)))
-                    call.line.send(message.reply)
+                        call.connection.send(wire.Hide(secrets=tuple(secrets)))
+                    call.connection.send(message.reply)
                     call.job.answered()
             case wire.Carries():
-                self._carried[message.job_id] = message.secrets
+                self._pending_secrets[message.job_id] = message.secrets
             case wire.Stop():
                 if job := self._jobs.get(message.job_id):
                     job.stop(message.reason)
@@ -189,32 +193,35 @@ class ServerConnection:
             case wire.CallRoll():
                 if message.leads:
                     self._leader = server
-                    self._rank([server, *(other for other in self._servers if other is not server)])
+                    self._set_server_order(
+                        [server, *(other for other in self._servers if other is not server)]
+                    )
                 running = (job_id for job_id, job in self._jobs.items() if isinstance(job, Attempt))
-                jobs = frozenset((*running, *self._results.held))
+                jobs = frozenset((*running, *self._results.uncommitted))
                 identity = self._identity
                 server.send(wire.Roll(home=identity.home_id, supervisor=identity.supervisor_id, jobs=jobs))
             case wire.Hello():
-                home, mark = self._identity.home, self._identity.mark
+                home, process_tag = self._identity.home, self._identity.process_tag
                 self._pools[server] = ForkServerPool(
-                    self._loop, self._reaper, message, home, mark, self.forward
+                    self._loop, self._reaper, message, home, process_tag, self.forward
                 )
-                self._rank([*self._servers, server])
+                self._set_server_order([*self._servers, server])
             case _:
                 self._start(server, message)
 
     def _start(self, server: Server, job: Job) -> None:
-        secrets = self._carried.pop(job.id, ())
-        if job.id in self._jobs or job.id in self._results.held or job.id in self._committed:
+        secrets = self._pending_secrets.pop(job.id, ())
+        if job.id in self._jobs or job.id in self._results.uncommitted or job.id in self._committed:
             return
-        running: Running
+        running: RunningJob
         if isinstance(job, TaskJob | CallbackJob):
-            if self._leader not in (None, server):  # one that was frozen; its successor has seen to the job
+            # The sender is a former leader that was frozen, and the new leader has dealt with the job.
+            if self._leader not in (None, server):
                 return
             running = Attempt(self, self._pools[server], job, f"{self._identity.home}/logs")
         else:
             running = Query(self, self._pools[server], job)
-            self._askers[running] = server
+            self._query_servers[running] = server
         running.secrets = tuple(running.masker.add(secrets))
         if self._lease and time.monotonic() > self._lease.stop_at:
             self.ended(running, Outcome(state="failed", error="lost: its worker's lease had run out"))
@@ -226,23 +233,26 @@ class ServerConnection:
         if error:
             with suppress(OSError):  # the disk may be full
                 print(f"A server sent a message that cannot be read: {error}", file=sys.stderr)
-        self._awaited.pop(server, None)
-        self._connections -= 1
-        self._rank([other for other in self._servers if other is not server])
-        for job in [job for job, asker in self._askers.items() if asker is server]:
-            del self._askers[job], self._jobs[job.order.id]
+        self._stop_requests.pop(server, None)
+        self._connection_count -= 1
+        self._set_server_order([other for other in self._servers if other is not server])
+        for job in [job for job, requester in self._query_servers.items() if requester is server]:
+            del self._query_servers[job], self._jobs[job.request.id]
             job.stop("its server has gone")
         if pool := self._pools.pop(server, None):
             pool.retire()
 
-    def _rank(self, servers: list[Server]) -> None:
-        """A server that comes first gets all that its predecessor left unanswered."""
+    def _set_server_order(self, servers: list[Server]) -> None:
+        """Set the order of servers.
+
+        A new first server is sent all uncommitted results and unanswered calls.
+        """
         changed = servers[:1] != self._servers[:1]
         self._servers = servers
         if changed and servers:
-            for job_id, ended in self._results.held.items():
+            for job_id, ended in self._results.uncommitted.items():
                 if job_id not in self._jobs:
                     servers[0].send(ended)
             for call in self._calls.values():
-                if isinstance(call.job, Attempt) and not call.line.closed:
+                if isinstance(call.job, Attempt) and not call.connection.closed:
                     servers[0].send(call.asked)
