@@ -67,7 +67,7 @@ class InvariantChecker:
                 yield f"the acknowledged cancelling of {key} is lost"
 
     def _of_outcomes(self):
-        """Checks in the event log that no try had two outcomes, and that no task instance is left unfinished."""
+        """Checks that no try had two outcomes in the event log, and that no instance is left unfinished."""
         reported = Counter(
             (one["dag_id"], one["run_id"], one["task_id"], one["map_index"], one["try_number"])
             for one in self._all("/eventLogs", "event_logs")

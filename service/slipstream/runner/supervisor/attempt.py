@@ -9,15 +9,8 @@ from msgspec.structs import replace
 from slipstream.common.ids import log_path
 from slipstream.common.masking import MaskedStream
 from slipstream.common.words import instance_name
-from slipstream.protocol.jobs import (
-    CallbackJob,
-    Outcome,
-    Result,
-    TaskJob,
-)
-from slipstream.protocol.wire import (
-    Report,
-)
+from slipstream.protocol.jobs import CallbackJob, Outcome, Result, TaskJob
+from slipstream.protocol.wire import Report
 from slipstream.runner.supervisor.exit_status import OOM_EVIDENCE, explain
 from slipstream.runner.supervisor.fork_servers import ForkServerPool
 from slipstream.runner.supervisor.jobs import OVERTIME_SECONDS, PAST_TIMEOUT, RunningJob, Supervisor

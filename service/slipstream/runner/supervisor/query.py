@@ -7,20 +7,8 @@ import time
 from msgspec.structs import replace
 
 from slipstream.common.masking import MaskedStream
-from slipstream.protocol.jobs import (
-    Call,
-    Parsed,
-    ParseJob,
-    Problem,
-    QueryJob,
-    Result,
-    WatchJob,
-    file_of,
-)
-from slipstream.protocol.wire import (
-    FromProcess,
-    Report,
-)
+from slipstream.protocol.jobs import Call, Parsed, ParseJob, Problem, QueryJob, Result, WatchJob, file_of
+from slipstream.protocol.wire import FromProcess, Report
 from slipstream.runner.supervisor.fork_servers import ForkServerPool
 from slipstream.runner.supervisor.jobs import RunningJob, Supervisor
 from slipstream.runner.supervisor.output import Tail
@@ -79,9 +67,7 @@ class Query(RunningJob):
         self._loop.set_timer(self, _PARSE_EXIT_SECONDS, self._kill)
 
     def _failure(self, how: str) -> Result:
-        """Finds the file and line in the stack that a stopped or crashed process dumps, innermost frame
-        first.
-        """
+        """Finds the file and line in the stack dump of a stopped or crashed process (innermost first)."""
         file = file_of(self.request)
         folder = os.fsdecode(self._pool.hello.dags) + "/"
         for escaped, line in _DUMPED_FRAME.findall(self._tail.text()):
