@@ -43,7 +43,7 @@ def clear(server, run_id, *, newest):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, new_database):
+def deployment(tmp_path_factory, new_database):
     with Server(tmp_path_factory.mktemp("site"), new_database()) as server:
         (server.home / "code").mkdir(0o755, parents=True)
         for ending in ("json", "yaml", "ini", "toml", "sql"):
@@ -60,48 +60,60 @@ def site(tmp_path_factory, new_database):
 
 
 @pytest.fixture(scope="module", params=["viewer", "operator"])
-def read(site, request):
-    visitor = Visitor(site.port).log_in(add_user(site, request.param))
+def read(deployment, request):
+    visitor = Visitor(deployment.port).log_in(add_user(deployment, request.param))
     return lambda path: visitor.ask("GET", "/api/v2" + path)
 
 
 @pytest.mark.parametrize("route", ["/dagSources/sales", "/dagSources/sales/highlighted"])
-def test_only_an_admin_reads_other_files_than_the_dag_file(site, read, route):
+def test_only_an_admin_reads_other_files_than_the_dag_file(deployment, read, route):
     assert read(route).body["files"] == read(f"{route}?file=sales.py").body["files"] == ["sales.py"]
     for query in ("?file=settings.py", "?file=settings.py&version_number=1"):
-        assert read(route + query).status == 403 and MARKER in json.dumps(site.get(route + query))
+        assert read(route + query).status == 403 and MARKER in json.dumps(deployment.get(route + query))
 
 
-def test_only_an_admins_diff_has_other_files(site, read):
-    shown, whole = read(path := "/dagSources/sales/diff?from_version=1").body, site.get(path)
+def test_only_an_admins_diff_has_other_files(deployment, read):
+    shown, whole = read(path := "/dagSources/sales/diff?from_version=1").body, deployment.get(path)
     assert ([one["file"] for one in shown["files"]], shown["hidden_files"]) == (["sales.py"], 1)
     assert MARKER not in json.dumps(shown) and MARKER in json.dumps(whole) and not whole["hidden_files"]
 
 
-def test_only_an_admins_import_errors_quote_other_files(site, read):
+def test_only_an_admins_import_errors_quote_other_files(deployment, read):
     errors = read("/importErrors?order_by=stacktrace").body["import_errors"]
     assert len(errors) == len(FAULTY)
     for error in errors:
         path = f"/importErrors/{error['import_error_id']}"
-        assert MARKER not in json.dumps([error, read(path).body]) and MARKER in site.get(path)["stack_trace"]
+        assert (
+            MARKER not in json.dumps([error, read(path).body])
+            and MARKER in deployment.get(path)["stack_trace"]
+        )
         assert "# of the DAG file" in error["stack_trace"] and f"lib/{error['filename']}" == error["file"]
-    assert MARKER not in site.output.read_text()
+    assert MARKER not in deployment.output.read_text()
 
 
-def test_a_backup_gives_away_no_file_traceback_or_executor_config(site, tmp_path):
-    done = site.command("db", "backup", tmp_path / "backup", f"--database-url={site.database_url}")
+def test_a_backup_gives_away_no_file_traceback_or_executor_config(deployment, tmp_path):
+    done = deployment.command(
+        "db", "backup", tmp_path / "backup", f"--database-url={deployment.database_url}"
+    )
     assert "it opens the DAG folder's files" in done.stdout
-    unfit = site.command(
-        "db", "backup", tmp_path / "unfit", f"--database-url={site.database_url}", "--secret-key=another"
+    unfit = deployment.command(
+        "db",
+        "backup",
+        tmp_path / "unfit",
+        f"--database-url={deployment.database_url}",
+        "--secret-key=another",
     )
     assert "(the DAG folder's files), but SLIPSTREAM_SECRET_KEY is not their key" in unfit.stderr
     assert readable_in(tmp_path / "backup", [MARKER, "# edition", "sales"]) == ["sales"]
 
 
-def test_the_copies_in_the_home_are_private(site):
-    copies = list((site.home / "code").iterdir())
+def test_the_copies_in_the_home_are_private(deployment):
+    copies = list((deployment.home / "code").iterdir())
     assert any(MARKER.encode() in path.read_bytes() for path in copies)
-    assert {stat.S_IMODE(path.stat().st_mode) for path in [site.home / "code", *copies]} == {0o700, 0o600}
+    assert {stat.S_IMODE(path.stat().st_mode) for path in [deployment.home / "code", *copies]} == {
+        0o700,
+        0o600,
+    }
 
 
 def test_without_its_key_a_server_reads_the_folder_again_and_destroys_nothing(server):
@@ -135,9 +147,11 @@ def test_without_its_key_a_server_reads_the_folder_again_and_destroys_nothing(se
     assert clear(server, "r1", newest=True) == "success" and server.xcom("sales", "t", "r1") == 2
 
 
-def test_a_backup_that_holds_no_secret_but_files_is_restored_without_its_key(site, server, tmp_path):
-    site.command("db", "backup", tmp_path / "backup", f"--database-url={site.database_url}", check=True)
+def test_a_backup_that_holds_no_secret_but_files_is_restored_without_its_key(deployment, server, tmp_path):
+    deployment.command(
+        "db", "backup", tmp_path / "backup", f"--database-url={deployment.database_url}", check=True
+    )
     done = server.command("db", "restore", tmp_path / "backup", f"--database-url={server.database_url}")
     assert done.returncode == 0 and "encrypted with another key" in done.stdout, done.stderr
-    server.dags = site.dags
+    server.dags = deployment.dags
     assert server.start().run("sales", "new") == "success" and server.xcom("sales", "t", "new") == 2

@@ -59,12 +59,12 @@ class Worker:
         return self
 
     def signal(self, number):
-        """To the worker alone."""
+        """Send a signal to the worker, and not to its child processes."""
         self._started |= set(family(self.process.pid))
         self.process.send_signal(number)
 
     def kill_everything(self):
-        """As a power cut would."""
+        """Kill the worker and all its descendants at once, as a power cut would."""
         if self.process and self.process.poll() is None:
             self._started.add(self.process.pid)
         pids = {pid for root in filter(is_alive, self._started) for pid in family(root)}

@@ -52,7 +52,7 @@ def test_a_tasks_queue_chooses_its_worker(shared, workers):
     assert [shared.xcom("routed", f"t{number}") for number in range(4)] == ["one", "two"] * 2
 
 
-def test_a_file_imports_its_neighbour_in_a_parent_that_holds_libraries(shared, workers):
+def test_a_file_imports_its_neighbour_in_a_fork_server_that_has_preloaded_libraries(shared, workers):
     shared.write("neighbour.py", "WORD = 'near'")
     shared.define(
         "importing",

@@ -1,4 +1,4 @@
-"""The courier and the intake on real brokers, with neither a server nor a supervisor."""
+"""The Celery executor and the worker's intake on real brokers, with neither a server nor a supervisor."""
 
 import asyncio
 import contextlib
@@ -36,10 +36,10 @@ def queue():
 
 class ExecutorEvents:
     def __init__(self):
-        self.told = []
+        self.reports = []
 
-    def troubled(self, why):
-        self.told.append(why)
+    def set_trouble(self, why):
+        self.reports.append(why)
 
 
 class AttemptSink:
@@ -82,7 +82,7 @@ async def running(coroutine):
 async def sending(url):
     remote_executor, executor_events = CeleryExecutor(Remote(broker_url=url)), ExecutorEvents()
     async with running(remote_executor.run(executor_events)):
-        await eventually(lambda: executor_events.told)
+        await eventually(lambda: executor_events.reports)
         yield remote_executor, executor_events
 
 
@@ -102,9 +102,9 @@ def send(remote_executor, queue, count=1):
     return attempts
 
 
-async def first_verdict(url):
+async def first_report(url):
     async with sending(url) as (_, executor_events):
-        return executor_events.told[0]
+        return executor_events.reports[0]
 
 
 @given(st.text(st.characters(), max_size=300), st.text(st.characters(), max_size=3))
@@ -196,7 +196,9 @@ async def test_a_worker_stopped_in_a_stream_loses_and_repeats_nothing(broker, qu
         async with working(broker.url, [queue], 999) as next_one:
             await eventually(lambda: len(stopped.taken + next_one.taken) >= 500)
     assert sorted(stopped.taken + next_one.taken) == sorted(sent)
-    await eventually(lambda: not {"intake", "courier"} & {thread.name for thread in threading.enumerate()})
+    await eventually(
+        lambda: not {"intake", "celery-publisher"} & {thread.name for thread in threading.enumerate()}
+    )
 
 
 async def test_a_message_that_cannot_be_read_is_dropped_with_one_line(broker, queue, caplog):
@@ -240,13 +242,15 @@ async def test_both_ends_outlast_the_broker_and_what_waits_is_sent_once(broker, 
         await eventually(lambda: attempt_sink.taken == first)
         broker.kill()
         await eventually(
-            lambda: executor_events.told[-1] == f"the broker at 127.0.0.1:{broker.port} refuses connections"
+            lambda: (
+                executor_events.reports[-1] == f"the broker at 127.0.0.1:{broker.port} refuses connections"
+            )
         )
         kept, _ended = send(remote_executor, queue, 2)
         remote_executor.send(LaunchRequest(kept, queue, "", "", "", "", "", -1, 1))
         remote_executor.keep_only({kept})
         await asyncio.to_thread(broker.start)
-        await eventually(lambda: executor_events.told[-1] is None)
+        await eventually(lambda: executor_events.reports[-1] is None)
         last = send(remote_executor, queue)
         await eventually(lambda: last[0] in attempt_sink.taken)
     assert attempt_sink.taken == [*first, kept, *last]
@@ -259,14 +263,14 @@ async def test_a_silent_broker_is_noticed_and_outlasted(broker, queue):
         working(broker.url, [queue], 9) as attempt_sink,
     ):
         with capture_logs() as lines, broker.frozen():
-            await eventually(lambda: "has not answered for 5 s" in (executor_events.told[-1] or ""))
+            await eventually(lambda: "has not answered for 5 s" in (executor_events.reports[-1] or ""))
             await eventually(lambda: any(line["event"] == "waiting for the broker" for line in lines))
             sent = send(remote_executor, queue)
-        await eventually(lambda: attempt_sink.taken == sent and executor_events.told[-1] is None)
+        await eventually(lambda: attempt_sink.taken == sent and executor_events.reports[-1] is None)
 
 
 async def test_a_wrong_password_is_named_and_not_shown(broker):
-    why = await first_verdict(broker.url.replace(PASSWORD, "hunter2"))
+    why = await first_report(broker.url.replace(PASSWORD, "hunter2"))
     assert why == f"the broker at 127.0.0.1:{broker.port} refuses the user name or password in the broker URL"
 
 
@@ -287,7 +291,7 @@ async def test_a_wrong_password_is_named_and_not_shown(broker):
     ],
 )
 async def test_a_wrong_url_is_explained_without_its_password(url, words):
-    why = await first_verdict(url.replace("PORT", str(free_port())))
+    why = await first_report(url.replace("PORT", str(free_port())))
     assert words in why
     assert "hunter2" not in why
 
@@ -306,6 +310,6 @@ async def test_tls_checks_the_name_in_the_certificate(scheme, name, tmp_path, mo
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"{scheme}://me:hunter2@127.0.0.1:{listener.getsockname()[1]}"
-        heard, why = await asyncio.gather(asyncio.to_thread(hear, listener), first_verdict(url))
+        heard, why = await asyncio.gather(asyncio.to_thread(hear, listener), first_report(url))
     assert bool(heard) == (name == "127.0.0.1")
     assert ("certificate verify failed" in why) == (name != "127.0.0.1")

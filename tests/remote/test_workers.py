@@ -47,7 +47,7 @@ def broker(tmp_path):
 
 @pytest.fixture
 def worker(server, broker):
-    """Its next renewal is further off than any test waits."""
+    """A worker whose next lease renewal is later than any test waits."""
     server.start(*on_celery(broker, lease=600), AIRFLOW_VAR_OF_SERVER="set there")
     with Worker(server, broker) as made:
         yield made.start()
@@ -153,7 +153,7 @@ def test_the_servers_paths_name_the_version_and_plugins_may_lie_among_the_dags(s
 
 
 class SmallProxy(BaseHTTPRequestHandler):
-    """With nginx's default limit."""
+    """A proxy with nginx's default limit on the size of a request."""
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
@@ -276,7 +276,7 @@ def test_a_task_outlives_a_restart_of_the_server_and_of_its_worker(server, worke
     assert server.log("long", "work").count("begun") == server.log("long", "work").count("ended") == 1
 
 
-def test_a_workers_successor_reports_what_died_with_it_without_waiting_for_the_lease(server, worker):
+def test_a_restarted_worker_reports_its_lost_attempts_without_waiting_for_the_lease(server, worker):
     begin(server)
     worker.kill_everything()
     (log,) = worker.home.glob("logs/*/*.log")

@@ -210,7 +210,7 @@ def test_a_file_is_parsed_again_when_a_variable_that_it_asked_for_changes(shared
     shared.write("asks.py", AIRFLOW + "dag = DAG('asks', schedule=None, description=Variable.get('asked'))")
     assert "Variable asked does not exist" in until(lambda: shared.import_errors().get("asks.py"))["cause"]
     shared.call("POST", "/variables", {"key": "asked", "value": "one"}, 201)
-    # Sooner than the rotation of files that are not plain would get to it.
+    # This is sooner than the periodic reparse of files that are not cacheable.
     assert until(lambda: shared.dag("asks"), seconds=20)["description"] == "one"
     shared.call("PATCH", "/variables/asked", {"value": "two"})
     until(lambda: shared.dag("asks")["description"] == "two", seconds=20)

@@ -317,11 +317,11 @@ def test_a_killed_postmaster_is_started_again_at_the_same_url(home, monkeypatch)
 def test_a_postmaster_that_will_not_start_is_logged_once_and_tried_until_it_does(home, monkeypatch):
     monkeypatch.setattr(private, "WATCH_SECONDS", 0.01)
     with private_cluster(home) as url, capture_logs() as logged:
-        settings, diary = data_folder(home) / "postgresql.conf", home / "postgres/postgres.log"
+        settings, postgres_log = data_folder(home) / "postgresql.conf", home / "postgres/postgres.log"
         good = settings.read_text()
         settings.write_text(good + "nonsense = 1\n")
         os.kill(postmaster_pid(home), signal.SIGKILL)
-        wait_until(lambda: diary.read_text().count("nonsense") > 2)
+        wait_until(lambda: postgres_log.read_text().count("nonsense") > 2)
         settings.write_text(good)
         wait_until(lambda: answers(url))
     assert [entry["log_level"] for entry in logged].count("error") == 1

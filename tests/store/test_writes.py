@@ -94,7 +94,7 @@ async def test_servers_that_start_together_migrate_once(database):
     await asyncio.gather(*(session.close() for session in sessions))
 
 
-async def test_a_late_verdict_changes_neither_a_success_nor_the_next_try(db):
+async def test_a_late_outcome_changes_neither_a_success_nor_the_next_try(db):
     first = await launch(db, retry_delay=0)
     await attempts.write_outcomes(db, [(first, Outcome(state="failed"))], NOON)
     second = await launch(db, was=TaskState.UP_FOR_RETRY, try_number=2)
@@ -195,7 +195,9 @@ async def test_the_feed_gives_every_event_once_and_in_order_despite_racing_write
     assert [event.id for event in seen] == list(range(1, 241))
 
 
-async def test_the_leaders_quiet_writes_reach_its_own_feed_and_a_standbys_once_announced(db, database):
+async def test_the_leaders_writes_without_notify_reach_its_own_feed_and_a_standbys_once_announced(
+    db, database
+):
     """Neither feed polls here, so only the announcement can have told them."""
     feeds = {events.Feed(database, 0): asyncio.Queue() for _ in range(2)}
     leaders, _ = feeds

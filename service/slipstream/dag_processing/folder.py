@@ -1,4 +1,4 @@
-"""Keeps up with the DAG folder: which files to parse, and when to publish what they gave."""
+"""Watches the DAG folder, and decides which files to parse and when to publish the results."""
 
 import asyncio
 import contextlib
@@ -28,13 +28,13 @@ from slipstream.store.tables import code, dags
 log = structlog.get_logger()
 
 RESCAN_SECONDS = 10  # for file systems that report no changes
-REPARSE_SECONDS = 30  # for files that may give something else when executed again
-REPARSE_SHARE = 0.05  # but a slow file rests, so that it takes no more of a core than this
-# After so long a parse no longer holds up the queue. A long queue is given longer: files that import heavy
-# libraries would otherwise all run at once, and each would reach its time limit.
+REPARSE_SECONDS = 30  # for files that may define different DAGs when executed again
+REPARSE_SHARE = 0.05  # A slow file is reparsed less often, so that it uses at most this share of a core.
+# After this time a parse no longer blocks the queue. With a long queue the time is longer, since files that
+# import heavy libraries would otherwise all run at once, and each would reach its time limit.
 SLOW_SECONDS, SLOW_SECONDS_IN_BULK = 0.3, 8
 PUBLISH_SECONDS = 0.4  # how long results wait for the other files of their scan
-STREAK_SECONDS = 1  # a parse that is called for so soon may have been set off by the last one
+STREAK_SECONDS = 1  # A parse that is needed this soon after the last one may have been caused by it.
 FREE_STREAK = 4
 INSTALL_QUIET_MS = 500
 QUICK_PARSES = capacity().processes(capacity().cpus)
@@ -44,12 +44,15 @@ BULK = 2 * QUICK_PARSES
 
 
 class _SettingsUsed:
-    """The variables and connections of one parse, noted as it asks, so that one which fails has them too."""
+    """The variables and connections that one parse uses.
+
+    They are recorded at each call, so a failed parse has them too.
+    """
 
     def __init__(self) -> None:
         self.read: set[str] = set()
         self.written: set[str] = set()
-        self.changed = False  # one of them has, since it was read
+        self.changed = False  # whether one of them has changed since it was read
 
     def note(self, call: Call) -> None:
         if isinstance(call, GetSetting | SetVariable):
@@ -64,7 +67,7 @@ class _Parse(NamedTuple):
     failed: bool
     again_at: float | None
     ended_at: float
-    streak: int  # how many came right before it, with no edit of the file itself
+    streak: int  # how many parses directly preceded it, with no edit of the file itself
 
 
 class Folder:
@@ -76,12 +79,13 @@ class Folder:
         self._snapshot = ""
         self._packages = packages.stamp()
         self._parses: dict[str, _Parse] = {}
-        self._parsing: dict[str, dict[str, File]] = {}  # with the folder as the parse sees it
+        # For each file that is being parsed, this has the folder's files as that parse sees them.
+        self._parsing: dict[str, dict[str, File]] = {}
         self._settings_used: dict[str, _SettingsUsed] = {}  # by each file's newest parse
         self._unknown: set[str] = set()  # new or edited files that have no result yet
         self._findings: dict[str, Finding] = {}
         self._quick_slots, self._slots = asyncio.Semaphore(QUICK_PARSES), asyncio.Semaphore(PARSES_AT_MOST)
-        self._rotation = asyncio.Lock()
+        self._reparse_lock = asyncio.Lock()
         self._rescan, self._found, self._all_known = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._missing = False
         self._next_scan = asyncio.Event()  # set at the end of a scan that has yet to begin
@@ -95,7 +99,7 @@ class Folder:
         gone = await dags.known_files(self._pool)
         with (
             self._clock.every(RESCAN_SECONDS, self._rescan.set),
-            self._context.feed.subscribed(self._notice),
+            self._context.feed.subscribed(self._on_events),
             self._offered_to_actions(),
         ):
             while True:
@@ -126,7 +130,7 @@ class Folder:
         return last.packages.changed_at != (now := packages.stamp()).changed_at or now.is_recent
 
     def _awaits_result(self, name: str) -> bool:
-        """Parses that only repeat the last one do not count, since some files are parsed without end."""
+        """Parses that only repeat the last one do not count, since some files are reparsed endlessly."""
         if name in self._unknown or name in self._findings or name in self._publishing:
             return True
         last = self._parses.get(name)
@@ -134,7 +138,7 @@ class Folder:
             return False
         return last.failed or last.packages != self._packages or self._outdated(last)
 
-    def _notice(self, events: Sequence[Event]) -> None:
+    def _on_events(self, events: Sequence[Event]) -> None:
         for asked in {event.subject for event in events if event.type == "parse"}:
             if asked in self._parses:
                 self._start(asked)
@@ -147,7 +151,8 @@ class Folder:
 
     async def _watch(self) -> NoReturn:
         while True:
-            # The folder may be missing, or the system out of watches. The timed scans go on regardless.
+            # The folder may be missing, or the system may have run out of watches. The periodic scans
+            # continue regardless.
             with contextlib.suppress(OSError, RuntimeError):
                 await self._watch_until_replaced()
             await asyncio.sleep(0.5)
@@ -166,7 +171,7 @@ class Folder:
         )
         async with contextlib.aclosing(changes):
             async for changed in changes:
-                if changed or first:  # the first, for what happened before the watch began
+                if changed or first:  # The first scan catches changes from before the watch began.
                     self._rescan.set()
                 first = False
                 if self._inodes() != inodes:
@@ -174,7 +179,10 @@ class Folder:
                     return
 
     async def _parse_after_installs(self) -> None:
-        """Any file may give other DAGs with other packages. The watch only makes the scan come sooner."""
+        """Rescan when packages are installed, since any file may then define different DAGs.
+
+        The periodic scan would notice the change too, so the watch only makes it sooner.
+        """
         folders = filter(os.path.isdir, packages.FOLDERS)
         with contextlib.suppress(OSError, RuntimeError):
             # Cancelling this waits for its thread, until `rust_timeout` has passed.
@@ -184,7 +192,7 @@ class Folder:
                     self._rescan.set()
 
     def _inodes(self) -> dict[Path, int]:
-        """Of the folders to watch."""
+        """Return the inode of each folder to watch."""
         settings = self._context.settings
         plugins = [settings.plugins] if settings.plugins and settings.plugins.is_dir() else []
         return {folder: folder.stat().st_ino for folder in (settings.dags, *plugins)}
@@ -224,7 +232,7 @@ class Folder:
     def _consider(self, name: str, *, folder_edited: bool, content: bytes | None = None) -> None:
         last, used = self._parses.get(name), self._settings_used.get(name)
         if (seen := self._parsing.get(name)) is not None:
-            # An edit does not wait for the parse of an earlier one, which may be endless.
+            # A newly edited file does not wait for the parse of its earlier content, which may never end.
             if seen[name] != self._files[name]:
                 self._start(name, content)
         elif (
@@ -235,7 +243,7 @@ class Folder:
             self._start(name)
         elif last.again_at is not None and last.again_at <= time.monotonic():
             self._parses[name] = last._replace(again_at=None)
-            self._tasks.create_task(self._parse_in_rotation(name))
+            self._tasks.create_task(self._reparse_periodically(name))
 
     def _outdated(self, parse: _Parse) -> bool:
         return any(_digest(self._files, path) != digest for path, digest in parse.inputs.items())
@@ -251,9 +259,9 @@ class Folder:
         self._parsing[name] = self._files
         self._tasks.create_task(self._parse(name, self._files, self._snapshot, streak, content))
 
-    async def _parse_in_rotation(self, name: str) -> None:
-        """One at a time, so that these never stand in the way of an edit."""
-        async with self._rotation:
+    async def _reparse_periodically(self, name: str) -> None:
+        """Run periodic reparses one at a time, so that they never delay the parse of an edited file."""
+        async with self._reparse_lock:
             if name in self._parses and name not in self._parsing:
                 self._parsing[name] = self._files
                 await self._parse(name, self._files, self._snapshot)
@@ -284,15 +292,18 @@ class Folder:
         if not (name in self._files and self._files[name].may_define_dags):
             self._report(name, Finding(None, 0))
             return
-        if earlier and earlier.written and used.written:  # it may be setting itself off, without end
+        # A file that writes a variable which it also reads could trigger its own reparse endlessly.
+        if earlier and earlier.written and used.written:
             used.read -= used.written
             used.changed = False
         paths = [name, *result.program.sources, *result.reads] if isinstance(result, Parsed) else [name]
-        settled = isinstance(result, Parsed) and (
+        is_cacheable = isinstance(result, Parsed) and (
             result.program.cacheable or result.program.cacheable_given_settings
         )
-        rest = max(REPARSE_SECONDS - RESCAN_SECONDS, seconds / REPARSE_SHARE)  # and then until the next scan
-        again_at = None if settled else time.monotonic() + rest
+        interval = max(
+            REPARSE_SECONDS - RESCAN_SECONDS, seconds / REPARSE_SHARE
+        )  # and then until the next scan
+        again_at = None if is_cacheable else time.monotonic() + interval
         failed = isinstance(result, Problem)
         inputs = {path: _digest(files, path) for path in paths}
         self._parses[name] = _Parse(inputs, installed, failed, again_at, time.monotonic(), streak)
@@ -304,10 +315,10 @@ class Folder:
             async with self._quick_slots:
                 began = time.monotonic()
                 asking = self._tasks.create_task(self._context.runner.ask(job, used.note))
-                patience = SLOW_SECONDS
-                while not asking.done() and time.monotonic() - began < patience:
+                wait_seconds = SLOW_SECONDS
+                while not asking.done() and time.monotonic() - began < wait_seconds:
                     await asyncio.wait([asking], timeout=SLOW_SECONDS)
-                    patience = SLOW_SECONDS_IN_BULK if len(self._parsing) > BULK else 0
+                    wait_seconds = SLOW_SECONDS_IN_BULK if len(self._parsing) > BULK else 0
             result = await asking
         assert isinstance(result, Parsed | Problem)
         return result, time.monotonic() - began

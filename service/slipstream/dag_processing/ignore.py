@@ -1,4 +1,6 @@
-"""`.airflowignore`: regular expressions in Airflow 2, and globs as in .gitignore in Airflow 3."""
+"""Reads `.airflowignore`, which has regular expressions in Airflow 2, and .gitignore-style globs in Airflow
+3.
+"""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -26,9 +28,11 @@ class Rule(NamedTuple):
 
 
 def rules_of(text: str, folder: str, siblings: Collection[str], syntax: Syntax | None) -> list[Rule]:
-    """With no `syntax` each line shows its own, and one that could be either follows the others.
+    """Parse an ignore file. With no `syntax`, each line's syntax is inferred, and an ambiguous line follows
+    the others.
 
-    If none shows any, the name of something in the folder means just that, and other text a part of a path.
+    If no line settles it, the name of an entry in the folder matches just that entry, and other text matches
+    any part of a path.
     """
     lines = list(filter(None, (_COMMENT.sub("", line).strip() for line in text.splitlines())))
     shown = [_syntax_of(line) for line in lines]
@@ -57,7 +61,7 @@ def _syntax_of(line: str) -> Syntax | None:
     return "glob" if _ONLY_IN_GLOB.search(line) else None
 
 
-@lru_cache(maxsize=4096)  # which also keeps each scan from warning again
+@lru_cache(maxsize=4096)  # The cache also keeps each scan from repeating the warning.
 def _rule(line: str, folder: str, syntax: Syntax) -> Rule | None:
     try:
         if syntax == "regexp":
@@ -66,7 +70,7 @@ def _rule(line: str, folder: str, syntax: Syntax) -> Rule | None:
         return Rule(folder, glob.match_file, is_glob=True, ignores=not line.startswith("!"))
     except (re.error, ValueError) as error:
         log.warning(
-            f"left out a line that is no valid {syntax}",
+            f"skipped a line that is not a valid {syntax}",
             file=folder + IGNORE_FILE,
             line=line,
             error=str(error),

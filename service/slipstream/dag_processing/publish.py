@@ -35,13 +35,16 @@ class Publisher:
     def __init__(self, context: Context, leader: Session | None = None) -> None:
         """With a `leader`, it writes only for as long as that session leads."""
         self._context, self._leader = context, leader
-        self._shown: dict[str, set[Dialect]] = {}  # the Airflow versions that each file shows
+        self._shown: dict[str, set[Dialect]] = {}  # the Airflow versions that each file's DAGs indicate
         self._unsettled: set[str] = set()  # files with a DAG whose dialect awaits the rest of the scan
         self._displaced: set[str] = set()  # files with a DAG id that another file owns
         self._logged: dict[str, str] = {}
 
     async def publish(self, findings: Mapping[str, Finding], *, complete: bool) -> set[str]:
-        """`complete`: no other file awaits its parse. Returns the files that are worth parsing again."""
+        """Store the results, and return the files worth parsing again.
+
+        `complete` means that no other file awaits its parse.
+        """
         for file, (result, _) in findings.items():
             self._unsettled.discard(file)
             self._displaced.discard(file)
@@ -51,7 +54,7 @@ class Publisher:
         return again | self._unsettled if complete else again
 
     async def _write(self, findings: Mapping[str, Finding], complete: bool) -> bool:
-        """True if a DAG id has become free."""
+        """Store the results, and return whether a DAG id has become free."""
         try:
             async with self._context.database.work.acquire() as connection, connection.transaction():
                 changes = await self._write_files(connection, findings, complete)
@@ -75,7 +78,7 @@ class Publisher:
         self, connection: Connection, findings: Mapping[str, Finding], complete: bool
     ) -> list[Change]:
         changes = []
-        # First what has left a file, so that a DAG which moves to another finds its id free.
+        # Removed DAGs are retired first, so that a DAG which moves to another file finds its id free.
         for file, (result, _) in findings.items():
             if not isinstance(result, Problem):
                 keep = [spec.dag_id for spec in result.dags] if result else []

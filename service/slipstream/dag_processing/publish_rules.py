@@ -1,4 +1,4 @@
-"""What decides how a parsed DAG is taken in, for the scheduler and for `slipstream check` alike."""
+"""The rules for accepting a parsed DAG, which the scheduler and `slipstream check` share."""
 
 from collections.abc import Iterable
 
@@ -20,7 +20,9 @@ def is_scheduled(spec: DagSpec, dialect: Dialect) -> bool:
 
 
 def reason_to_pause(spec: DagSpec, choice: Choice, before: Dialect | None) -> str | None:
-    """A dialect decides which day a run processes, so it never changes, or is guessed, unnoticed."""
+    """A dialect decides which day a run processes, so a scheduled DAG is paused if its dialect changes or is
+    in doubt.
+    """
     if not any(is_scheduled(spec, dialect) for dialect in (choice.dialect, before or choice.dialect)):
         return None
     if before and before is not choice.dialect:

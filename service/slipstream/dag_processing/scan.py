@@ -11,7 +11,8 @@ from slipstream.common.limits import FILE_BYTES, MB
 from slipstream.core.settings import PLUGINS, Settings
 from slipstream.dag_processing.ignore import IGNORE_FILE, Rule, is_ignored, rules_of
 
-# What a code version holds, by file ending, with the size above which a file is read from disk instead.
+# These are the file extensions that a code version includes, each with the size above which a file is read
+# from disk instead.
 _PINNED = (
     {".py": FILE_BYTES}
     | dict.fromkeys((".sql", ".hql", ".sh", ".bash", ".j2", ".jinja", ".jinja2", ".tpl", ".html"), 4 * MB)
@@ -42,7 +43,10 @@ def digest_of(content: bytes) -> str:
 
 
 def scan(settings: Settings, before: Mapping[str, File], *, deep: bool = True) -> Scan:
-    """Raises OSError only if the folder itself cannot be read. Unless `deep`, it enters no other."""
+    """Scan the folder, and its subfolders if `deep`.
+
+    Raises OSError only if the folder itself cannot be read.
+    """
     files, contents = {}, {}
     for name, entry, ignored in _Walk(settings, deep).files():
         limit = _PINNED.get(os.path.splitext(name)[1])
@@ -70,7 +74,10 @@ def scan(settings: Settings, before: Mapping[str, File], *, deep: bool = True) -
 
 
 def mentions_dags(content: bytes) -> bool:
-    """Airflow's rule. Folders also hold scripts that do real work when they are imported."""
+    """Airflow's test for a file that may define DAGs.
+
+    Folders also contain scripts that do real work when imported.
+    """
     text = content.lower().replace(b"\0", b"")  # a file saved as UTF-16 gets an error, not silence
     return (b"airflow" in text or b"slipstream" in text) and (b"dag" in text or b"asset" in text)
 
@@ -83,7 +90,7 @@ _Found = Iterator[tuple[str, os.DirEntry[str], bool]]  # a file's name, its entr
 
 
 class _Walk:
-    """Follows links, but enters no folder twice."""
+    """Walks the DAG and plugins folders. It follows symlinks, but enters no folder twice."""
 
     def __init__(self, settings: Settings, deep: bool) -> None:
         self._settings, self._deep = settings, deep
@@ -103,7 +110,7 @@ class _Walk:
         return is_new
 
     def _below(self, folder: str, prefix: str, rules: list[Rule] | None) -> _Found:
-        """With None for `rules`, all of it is ignored."""
+        """With None for `rules`, every file below this folder is ignored."""
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: (entry.is_symlink(), entry.name))
         names = {entry.name for entry in entries}

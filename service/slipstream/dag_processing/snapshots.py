@@ -20,9 +20,9 @@ async def store_snapshot(context: Context, digests: Mapping[str, str], contents:
 
 
 async def recover_folder(context: Context) -> None:
-    """Stores the folder again if its snapshot is under another key.
+    """Store the DAG folder again if its snapshot is encrypted with another key.
 
-    The leader's first scan would do so too, but runs that are under way do not wait for that.
+    The leader's first scan would do so too, but runs that are in progress do not wait for that scan.
     """
     pool = context.database.work
     root = await code.current_snapshot(pool)

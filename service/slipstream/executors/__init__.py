@@ -1,1 +1,1 @@
-"""Where a job runs."""
+"""The executors, which run jobs on the server's host, on Celery workers or in Kubernetes Pods."""

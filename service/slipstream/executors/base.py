@@ -1,4 +1,4 @@
-"""The small protocol between the scheduler and whatever runs its jobs."""
+"""The interfaces between the scheduler and the executor that runs jobs on the server's own host."""
 
 from typing import NoReturn, Protocol
 
@@ -9,7 +9,10 @@ from slipstream.protocol.wire import AnyCall
 
 
 class SupervisorSnapshot(Struct, frozen=True):
-    """What a supervisor holds. Jobs of earlier supervisors of its home that are not here are dead."""
+    """The jobs that a supervisor has.
+
+    Any job of an earlier supervisor of the same home that is not listed is dead.
+    """
 
     home: str  # stays the same for one home folder
     supervisor: str  # changes when a supervisor dies, and may have lost jobs
@@ -17,7 +20,7 @@ class SupervisorSnapshot(Struct, frozen=True):
 
 
 class Server(Protocol):
-    """What an executor calls. The coroutines wait through a database outage."""
+    """The server's methods that an executor calls. The coroutines wait through a database outage."""
 
     async def finish(self, job_id: str, outcome: Outcome) -> None:
         """Returns once the outcome is committed. Repeating it is harmless."""
@@ -25,17 +28,21 @@ class Server(Protocol):
     async def answer(self, job_id: str, call: AnyCall) -> Reply: ...
 
     def reconnected(self) -> None:
-        """Jobs may have gone missing, so a new census is due."""
+        """Report that jobs may have been lost, so the server must take a new supervisor snapshot."""
 
 
 class Executor(Protocol):
     async def run(self, server: Server) -> NoReturn:
-        """Carry jobs, calls and results until cancelled. Running jobs outlive this."""
+        """Pass jobs, their calls and their results along until cancelled.
+
+        Running jobs survive the cancellation.
+        """
 
     async def supervisor_snapshot(self) -> SupervisorSnapshot:
-        """Wait until jobs can be run. The answer covers every job submitted before.
+        """Wait until jobs can be run, and list the supervisor's jobs, including all that were submitted
+        before.
 
-        Only the leader asks. What another server submits afterwards is not run.
+        Only the leader calls this. Afterwards the supervisor does not run jobs that another server submits.
         """
 
     def submit(self, job: TaskJob | CallbackJob) -> None:

@@ -1,4 +1,4 @@
-"""What the server and the workers agree on about Celery: the connection, the queues and the one message."""
+"""The Celery settings that the server and the workers share: broker connection, queues and message format."""
 
 import contextlib
 import hashlib
@@ -22,7 +22,8 @@ _ANSWER_SECONDS = 5
 _SCHEMES = ("redis", "rediss", "amqp", "amqps", "pyamqp")
 _LONGEST_NAME = 160  # with the prefix and a hash, within AMQP's 255 bytes
 _TRANSPORT_OPTIONS = {
-    # Redis. The server sends again what is lost, so no copies are kept for a visibility timeout.
+    # These options are for Redis. The server resends lost messages, so the broker need not keep copies for a
+    # visibility timeout.
     "ack_emulation": False,
     "priority_steps": [0],
     "socket_connect_timeout": _ANSWER_SECONDS,
@@ -35,11 +36,14 @@ _TRANSPORT_OPTIONS = {
 
 
 class BrokerError(SlipstreamError):
-    """Its message is a clause for people, and holds no password."""
+    """A broker failure. Its message is a clause that is shown to users, and contains no password."""
 
 
 def queue_named(name: str) -> Queue:
-    """It is bound to no exchange but the default one, which routes by this name alone."""
+    """The broker's queue for a task queue.
+
+    It is bound only to the default exchange, which routes by queue name.
+    """
     text = quote(name, safe="", errors="surrogatepass")
     if len(text) > _LONGEST_NAME:
         text = f"{text[:_LONGEST_NAME]}:{hashlib.sha256(text.encode()).hexdigest()}"
@@ -47,20 +51,20 @@ def queue_named(name: str) -> Queue:
 
 
 def headers_of(attempt: str) -> dict[str, str]:
-    """The least that version 2 of Celery's protocol allows."""
+    """The smallest set of headers that version 2 of Celery's message protocol allows."""
     return {"lang": "py", "task": TASK, "id": attempt}
 
 
 def body_of(attempt: str) -> list[Any]:
-    """The arguments, the keyword arguments and the workflow."""
+    """The body of a Celery message: the arguments, the keyword arguments and the workflow."""
     return [[attempt], {}, {}]
 
 
 @contextlib.contextmanager
 def connected(url: str, heartbeat: int = 0) -> Iterator[Connection]:
-    """Whatever goes wrong inside is raised as a `BrokerError`."""
+    """Connect to the broker. Any exception inside the block is raised as a `BrokerError`."""
     parts = _split(url)
-    # Left to itself, kombu checks neither Redis's certificate nor RabbitMQ's name.
+    # By default, kombu verifies neither Redis's certificate nor RabbitMQ's host name.
     tls: dict[str, dict[str, object]] = {
         "rediss": {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_exclude_verify_flags": (STRICT_FORMAT,)},
         "amqps": {"server_hostname": parts.hostname},
@@ -83,23 +87,29 @@ def connected(url: str, heartbeat: int = 0) -> Iterator[Connection]:
         connection.release()
     except Exception as error:
         with contextlib.suppress(Exception):
-            connection.collect()  # with no goodbye, which nobody may answer
+            # Unlike `release`, this skips the closing handshake, which the broker may never answer.
+            connection.collect()
         address = parts.netloc.rpartition("@")[2]
-        raise BrokerError(f"the broker at {address} {_complaint(error, parts)}") from None
+        raise BrokerError(f"the broker at {address} {_describe_failure(error, parts)}") from None
 
 
 def _split(url: str) -> SplitResult:
-    """Its errors quote nothing but the scheme: in a malformed URL, any other part may be the password."""
+    """Parse the broker URL.
+
+    Errors quote only the scheme, since any other part of a malformed URL may be the password.
+    """
     scheme = re.match(r"([\w+.-]+)://", url)
     if not scheme or scheme[1] not in _SCHEMES:
         found = f", not {scheme[0]}" if scheme else ""
         raise BrokerError(f"the broker URL must begin with redis://, rediss://, amqp:// or amqps://{found}")
     try:
         parts = urlsplit(url)
-        is_whole = parts.hostname and parts.port != 0 and "@" not in parts.path + parts.query + parts.fragment
+        is_well_formed = (
+            parts.hostname and parts.port != 0 and "@" not in parts.path + parts.query + parts.fragment
+        )
     except ValueError:
-        is_whole = False
-    if not is_whole or ";" in url:
+        is_well_formed = False
+    if not is_well_formed or ";" in url:
         raise BrokerError(
             f"the broker URL is not of the form {scheme[0]}USER:PASSWORD@HOST:PORT/NAME, "
             "with any / ? # ; [ ] in the password percent-encoded"
@@ -109,7 +119,7 @@ def _split(url: str) -> SplitResult:
     return parts
 
 
-def _complaint(error: Exception, parts: SplitResult) -> str:
+def _describe_failure(error: Exception, parts: SplitResult) -> str:
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, redis.AuthenticationError) or _is_refused_login(cause):

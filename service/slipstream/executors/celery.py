@@ -1,4 +1,4 @@
-"""Sends the ids of attempts to Celery's queues. Its client blocks, so a thread does the talking."""
+"""The Celery executor, which publishes attempts' ids to the broker from a thread, since the client blocks."""
 
 import asyncio
 import contextlib
@@ -15,32 +15,34 @@ from slipstream.executors import broker
 from slipstream.executors.remote_executor import ExecutorEvents, LaunchRequest
 
 _CHECK_SECONDS = 2
-_MOST_WAITING = 100_000  # what does not fit is offered again
+_MOST_WAITING = 100_000  # The leader resends the attempts that do not fit.
 _BATCH = 64  # small, so that workers begin while the rest is written
 
 
 class CeleryExecutor:
     def __init__(self, remote: Remote) -> None:
         self._url = remote.broker_url or ""
-        self._waiting: dict[str, str] = {}  # the queues of attempts, in the order of sending
+        self._waiting: dict[str, str] = {}  # attempt id -> queue name, in the order of sending
         self._changed = threading.Condition(threading.Lock())
         self._ended = threading.Event()
 
     async def run(self, executor_events: ExecutorEvents) -> NoReturn:
         loop = asyncio.get_running_loop()
-        verdicts: asyncio.Queue[str | None] = asyncio.Queue()
+        reports: asyncio.Queue[str | None] = asyncio.Queue()
 
         def report(why: str | None) -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(verdicts.put_nowait, why)
+                loop.call_soon_threadsafe(reports.put_nowait, why)
 
-        # A daemon, so that a silent broker cannot hold up the server's exit.
-        threading.Thread(target=self._keep_publishing, args=[report], name="courier", daemon=True).start()
+        # The thread is a daemon, so that an unresponsive broker cannot delay the server's exit.
+        threading.Thread(
+            target=self._keep_publishing, args=[report], name="celery-publisher", daemon=True
+        ).start()
         try:
-            told: str | None = ""
+            reported: str | None = ""
             while True:
-                if (why := await verdicts.get()) != told:
-                    executor_events.troubled(told := why)
+                if (why := await reports.get()) != reported:
+                    executor_events.set_trouble(reported := why)
         finally:
             self._ended.set()
             with self._changed:
@@ -68,7 +70,8 @@ class CeleryExecutor:
 
     def _publish(self, producer: Producer, report: Callable[[str | None], None]) -> None:
         while not self._ended.is_set():
-            # A broker may answer and yet refuse messages, so what waits is part of the check.
+            # A broker may respond and still refuse messages, so the health check also publishes the pending
+            # ones.
             self._publish_batch(producer, wait_seconds=0)
             broker.queue_named("default").declare(channel=producer.channel)  # a round trip on both brokers
             report(None)
@@ -81,9 +84,10 @@ class CeleryExecutor:
             self._changed.wait_for(lambda: self._waiting or self._ended.is_set(), wait_seconds)
             if not (first := list(itertools.islice(self._waiting.items(), _BATCH))):
                 return
-            # Of one queue, so that a queue which the broker forbids holds up no other.
+            # A batch holds messages for one queue only, so that a queue which the broker forbids blocks no
+            # other.
             name = first[0][1]
-            batch = {attempt: self._waiting.pop(attempt) for attempt, its in first if its == name}
+            batch = {attempt: self._waiting.pop(attempt) for attempt, its_queue in first if its_queue == name}
         queue = broker.queue_named(name)
         try:
             producer.maybe_declare(queue)
@@ -94,7 +98,7 @@ class CeleryExecutor:
                         headers=broker.headers_of(attempt),
                         correlation_id=attempt,
                         routing_key=queue.name,
-                        delivery_mode="transient",  # Postgres holds the truth
+                        delivery_mode="transient",  # Postgres is the durable record of the attempt.
                     )
         except Exception:
             with self._changed:

@@ -1,4 +1,4 @@
-"""Reaches a home's supervisor, and starts one if there is none."""
+"""Connects to the supervisor of a home folder, and starts one if none is running."""
 
 import asyncio
 import fcntl
@@ -27,7 +27,7 @@ class SupervisorError(SlipstreamError):
 
 
 class ErrorLog:
-    """What the home's supervisors write to their standard error from now on."""
+    """Reads what the home's supervisors write to standard error after this object is created."""
 
     def __init__(self, home: Path) -> None:
         self._path = home / RUNNER_FOLDER / _ERRORS_NAME
@@ -49,7 +49,8 @@ async def reach_supervisor(home: Path, environment: Mapping[str, str]) -> socket
     errors = ErrorLog(home)
     try:
         while (connection := _connect(folder)) is None:
-            # One that finds the home locked exits with 0: the holder is about to listen, or to leave.
+            # A supervisor that finds the home locked exits with 0. The one that has the lock is about to
+            # start listening, or to exit.
             if started is None or started.returncode == 0:
                 started = _start(home, environment)
             elif started.returncode in NO_ROOM:
@@ -63,7 +64,9 @@ async def reach_supervisor(home: Path, environment: Mapping[str, str]) -> socket
 
 
 async def stop_tasks_in_our_container(home: Path, reason: str) -> None:
-    """Returns when their outcomes are committed."""
+    """Stop the tasks of a supervisor that runs in this container, and return once their outcomes are
+    committed.
+    """
     loop = asyncio.get_running_loop()
     with suppress(OSError):
         if connection := _connect(home / RUNNER_FOLDER):
@@ -74,7 +77,7 @@ async def stop_tasks_in_our_container(home: Path, reason: str) -> None:
 
 
 def outdated_supervisor(home: Path, connection: socket.socket) -> int:
-    """Its pid, if it began to listen before this code was installed. Otherwise 0."""
+    """Return the supervisor's pid if it began to listen before this code was installed, and otherwise 0."""
     with suppress(OSError):
         began = (home / RUNNER_FOLDER / SOCKET_NAME).stat().st_mtime
         if sys.platform == "linux" and began < Path(__file__).stat().st_ctime:
@@ -83,7 +86,7 @@ def outdated_supervisor(home: Path, connection: socket.socket) -> int:
 
 
 def _pid_of(connection: socket.socket) -> int:
-    """0 for a supervisor in another container, which has no pid in ours."""
+    """Return the supervisor's pid, or 0 if it runs in another container and so has no pid in ours."""
     peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     return int(_CREDENTIALS.unpack(peer)[0])
 
@@ -123,7 +126,7 @@ def _start(home: Path, environment: Mapping[str, str]) -> subprocess.Popen[bytes
 
 
 def outlive_supervisor(home: Path) -> None:
-    """It leaves once it has no server, and its jobs have ended."""
+    """Wait until the supervisor exits, which it does once no server is connected and its jobs have ended."""
     with suppress(FileNotFoundError), open(home / RUNNER_FOLDER / LOCK_NAME) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
 

@@ -36,9 +36,11 @@ _READ_BYTES = 1 << 20
 
 
 class LocalExecutor:
-    """`environment` is all that users' code sees. `parallelism` is a hint: callers count the slots.
+    """Sends jobs to the supervisor, and passes their calls and results to the server.
 
-    `secrets` are masked for every job. `find_secrets` tells which others a job is handed.
+    `environment` is the whole environment that users' code sees. `parallelism` is only a hint, since callers
+    count the slots. `secrets` are masked for every job. `find_secrets` returns the other secrets that occur
+    in data that is sent to a job.
     """
 
     def __init__(
@@ -63,12 +65,12 @@ class LocalExecutor:
         )
         self._writer: asyncio.StreamWriter | None = None
         self._unsent: list[bytes] = []
-        self._has_heard_supervisor = False
+        self._supervisor_has_replied = False
         self._crash = ""  # the error with which the last supervisor ended
         self._outdated_pid, self._has_reconnected = 0, asyncio.Event()
         # These futures get None when the connection is lost.
-        self._rolls: deque[asyncio.Future[wire.Roll | None]] = deque()
-        self._questions: dict[str, asyncio.Future[QueryResult | None]] = {}
+        self._snapshot_requests: deque[asyncio.Future[wire.Roll | None]] = deque()
+        self._query_results: dict[str, asyncio.Future[QueryResult | None]] = {}
         self._observers: dict[str, Callable[[Call], None] | None] = {}
 
     async def run(self, server: Server) -> NoReturn:
@@ -78,9 +80,11 @@ class LocalExecutor:
         self._outdated_pid = outdated_supervisor(self._home, connection)
         async with asyncio.TaskGroup() as tasks:
             while True:
-                await self._converse(await asyncio.open_unix_connection(sock=connection), server, tasks)
+                await self._serve_connection(
+                    await asyncio.open_unix_connection(sock=connection), server, tasks
+                )
                 self._outdated_pid, self._crash = 0, errors.last_line()
-                if self._crash and not self._has_heard_supervisor:
+                if self._crash and not self._supervisor_has_replied:
                     break
                 log.warning("lost the task supervisor", **({"error": self._crash} if self._crash else {}))
                 while True:
@@ -97,25 +101,25 @@ class LocalExecutor:
 
     async def renew(self) -> None:
         if self._outdated_pid:
-            log.info("replacing the task supervisor, which is from before the upgrade")
+            log.info("replacing the task supervisor, which was started before the upgrade")
             with suppress(ProcessLookupError):
                 os.kill(self._outdated_pid, signal.SIGKILL)
             await self._has_reconnected.wait()
 
     async def supervisor_snapshot(self) -> SupervisorSnapshot:
-        roll = await self._call_roll(wire.CallRoll())
-        return SupervisorSnapshot(roll.home, roll.supervisor, roll.jobs)
+        snapshot = await self._request_snapshot(wire.CallRoll())
+        return SupervisorSnapshot(snapshot.home, snapshot.supervisor, snapshot.jobs)
 
     async def home(self) -> str:
-        return (await self._call_roll(wire.CallRoll(leads=False))).home
+        return (await self._request_snapshot(wire.CallRoll(leads=False))).home
 
-    async def _call_roll(self, call: wire.CallRoll) -> wire.Roll:
+    async def _request_snapshot(self, call: wire.CallRoll) -> wire.Roll:
         while True:
             answer: asyncio.Future[wire.Roll | None] = asyncio.get_running_loop().create_future()
-            self._rolls.append(answer)
+            self._snapshot_requests.append(answer)
             self._send(call)
-            if roll := await answer:
-                return roll
+            if snapshot := await answer:
+                return snapshot
 
     def submit(self, job: TaskJob | CallbackJob) -> None:
         if job.run.conf != "{}" and (secrets := self._find_secrets(searchable(job.run.conf))):
@@ -135,16 +139,16 @@ class LocalExecutor:
         """
         for _ in range(_ASK_TRIES):
             self._send(job)
-            self._questions[job.id] = asyncio.get_running_loop().create_future()
+            self._query_results[job.id] = asyncio.get_running_loop().create_future()
             self._observers[job.id] = on_call
             try:
-                if result := await self._questions[job.id]:
+                if result := await self._query_results[job.id]:
                     return result
             except asyncio.CancelledError:
                 self.stop(job.id, "its answer is no longer needed")
                 raise
             finally:
-                del self._questions[job.id], self._observers[job.id]
+                del self._query_results[job.id], self._observers[job.id]
         cause = f"the task supervisor died {_ASK_TRIES} times while this ran"
         return Problem(cause=f"{cause}: {self._crash}" if self._crash else cause, file=file_of(job))
 
@@ -154,7 +158,7 @@ class LocalExecutor:
         elif not self._writer.is_closing():
             self._writer.write(wire.frame(message))
 
-    async def _converse(
+    async def _serve_connection(
         self,
         streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
         server: Server,
@@ -167,7 +171,7 @@ class LocalExecutor:
         self._writer, self._unsent = writer, []
         try:
             while data := await reader.read(_READ_BYTES):
-                self._has_heard_supervisor = True
+                self._supervisor_has_replied = True
                 frames.feed(data)
                 while message := frames.take():
                     self._receive(message, server, tasks)
@@ -176,11 +180,11 @@ class LocalExecutor:
         finally:
             writer.close()
             self._writer = None
-            unanswered: list[asyncio.Future[Any]] = [*self._rolls, *self._questions.values()]
+            unanswered: list[asyncio.Future[Any]] = [*self._snapshot_requests, *self._query_results.values()]
             for answer in unanswered:
                 if not answer.done():
                     answer.set_result(None)
-            self._rolls.clear()
+            self._snapshot_requests.clear()
 
     def _receive(self, message: wire.ToServer, server: Server, tasks: asyncio.TaskGroup) -> None:
         if isinstance(message, wire.Asked):
@@ -188,11 +192,11 @@ class LocalExecutor:
                 observe(message.call)
             tasks.create_task(self._answer(server, message, self._writer))
         elif isinstance(message, wire.Roll):
-            if not (roll := self._rolls.popleft()).done():
-                roll.set_result(message)
+            if not (snapshot := self._snapshot_requests.popleft()).done():
+                snapshot.set_result(message)
         elif isinstance(message.result, Outcome):
             tasks.create_task(self._finish(server, message.job_id, message.result, message.secrets))
-        elif (answer := self._questions.get(message.job_id)) and not answer.done():
+        elif (answer := self._query_results.get(message.job_id)) and not answer.done():
             answer.set_result(message.result)
 
     async def _finish(self, server: Server, job_id: str, outcome: Outcome, secrets: tuple[str, ...]) -> None:
@@ -203,11 +207,11 @@ class LocalExecutor:
     async def _answer(self, server: Server, asked: wire.Asked, origin: asyncio.StreamWriter | None) -> None:
         await _remember(server, asked.job_id, asked.secrets)
         reply = await server.answer(asked.job_id, asked.call)
-        if self._writer is origin:  # to another supervisor the serial would mean another call
+        if self._writer is origin:  # A new supervisor would match this serial number to a different call.
             secrets = () if reply.content else self._find_secrets(searchable_message(reply))
             self._send(wire.Answered(serial=asked.serial, reply=reply, secrets=tuple(secrets)))
 
 
 async def _remember(server: Server, job_id: str, secrets: tuple[str, ...]) -> None:
     if secrets and (refused := (await server.answer(job_id, wire.RememberSecrets(secrets=secrets))).refused):
-        log.warning("a task's secrets could not be stored to stay masked", job=job_id, because=refused)
+        log.warning("could not store a task's secrets for later masking", job=job_id, because=refused)

@@ -1,7 +1,8 @@
-"""The protocol between the leader and an engine that runs attempts on other hosts.
+"""The interfaces between the leader and a remote executor, which runs attempts on other hosts.
 
-A courier only gets an attempt's id to a worker. That worker claims the attempt from a server, and all else
-goes between those two. So an id may be sent twice, late or in vain, and the attempt still runs once.
+A remote executor only delivers an attempt's id to a worker. The worker then claims the attempt from a server,
+and all further communication is between those two. So an id may be sent twice, late or needlessly, and the
+attempt still runs only once.
 """
 
 from collections.abc import Collection
@@ -15,7 +16,9 @@ _PACKAGES = {"celery": "celery", "kubernetes": "kubernetes_asyncio"}
 
 
 def lacking(executor: ExecutorName, remote: Remote) -> str | None:
-    """What has to be installed or set before it can be used."""
+    """Say what must be installed or configured before the executor can be used, or return None if it is
+    ready.
+    """
     if not find_spec(_PACKAGES[executor]):
         return f"the extra is missing; install Slipstream again, as in pip install '.[{executor}]'"
     needed = {"BROKER_URL": remote.broker_url, "WORKER_TOKEN": remote.worker_token}
@@ -30,7 +33,7 @@ class LaunchRequest(NamedTuple):
     queue: str
     executor_config: str  # as in `TaskSpec`
     token: str  # lets its bearer run this attempt, and nothing else
-    # For people to find it by.
+    # These fields let people identify the attempt.
     dag_id: str
     run_id: str
     task_id: str
@@ -40,27 +43,44 @@ class LaunchRequest(NamedTuple):
 
 
 class ExecutorEvents(Protocol):
-    """What a courier calls. The coroutines wait through a database outage, and repeating them is harmless."""
+    """The status callbacks of a remote executor.
 
-    def troubled(self, why: str | None) -> None:
-        """Nothing can be sent, or with None, it can again. It is a clause for people, and holds no secret."""
+    The coroutines wait through a database outage, and are idempotent.
+    """
 
-    async def remark(self, attempt: str, why: str | None) -> None:
-        """Why it has not begun. Or, if it has, the likely cause should its lease end."""
+    def set_trouble(self, why: str | None) -> None:
+        """Report why no attempt can be sent, or with None, that sending works again.
 
-    async def gone(self, attempt: str, cause: str) -> None:
-        """None of its processes is left, or will ever start. Unless it has ended already, its try fails."""
+        The reason is a clause that is shown to users, and contains no secret.
+        """
 
-    async def vanished(self, attempt: str, cause: str) -> None:
-        """As `gone`, but if no worker had claimed it, it is sent again instead."""
+    async def set_status_message(self, attempt: str, why: str | None) -> None:
+        """Record why the attempt has not started or, if it has, the likely cause should its lease expire."""
+
+    async def attempt_failed(self, attempt: str, cause: str) -> None:
+        """Report that none of the attempt's processes is left or will ever start.
+
+        Its try fails unless it has ended.
+        """
+
+    async def attempt_disrupted(self, attempt: str, cause: str) -> None:
+        """Like `attempt_failed`, except that an attempt which no worker has claimed is sent again instead."""
 
 
 class RemoteExecutor(Protocol):
     async def run(self, executor_events: ExecutorEvents) -> NoReturn:
-        """For one leader's term. It outlasts any failure of its engine, and running attempts outlive it."""
+        """Run for as long as this server leads.
+
+        This survives any failure of the broker or cluster, and running attempts survive its cancellation.
+        """
 
     def send(self, launch_request: LaunchRequest) -> None:
-        """This is repeated, ever less often, until a worker has claimed it. It never blocks."""
+        """Send an attempt without blocking.
+
+        The leader repeats this with backoff until a worker claims the attempt.
+        """
 
     def keep_only(self, attempts: Collection[str]) -> None:
-        """All that are live, among them all that were sent and have not ended. It comes every few seconds."""
+        """Called every few seconds with all live attempts, which include all that were sent and have not
+        ended.
+        """

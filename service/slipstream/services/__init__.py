@@ -1,1 +1,1 @@
-"""What the scheduler, the actions and the API of one server share."""
+"""The services that one server's scheduler, actions and API share."""

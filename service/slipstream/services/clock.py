@@ -1,4 +1,7 @@
-"""APScheduler wakes the loop at due times and runs the chores. What is due follows from the database."""
+"""Timers, built on APScheduler, that wake the leader loop and trigger housekeeping.
+
+The database says what is due.
+"""
 
 import asyncio
 import contextlib
@@ -17,7 +20,10 @@ JUMP_SECONDS = 1
 
 
 class _After(BaseTrigger):  # type: ignore[misc]
-    """IntervalTrigger would count through each time that a jump of the clock has passed over."""
+    """Fires at a fixed delay from now.
+
+    IntervalTrigger would step through every time that a clock jump has skipped.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._pause = timedelta(seconds=seconds)
@@ -26,9 +32,9 @@ class _After(BaseTrigger):  # type: ignore[misc]
         return now + self._pause
 
 
-async def _ring(bell: Callable[[], None]) -> None:
-    """A coroutine, since APScheduler would run a plain function in a thread."""
-    bell()
+async def _call(callback: Callable[[], None]) -> None:
+    """This is a coroutine because APScheduler would run an ordinary function in a thread."""
+    callback()
 
 
 class Clock:
@@ -48,7 +54,9 @@ class Clock:
         self._scheduler.shutdown(wait=False)
 
     async def _watch_for_jumps(self) -> None:
-        """APScheduler goes by the wall clock: if that is set back a day, every chore would wait a day."""
+        """APScheduler uses the wall clock, so if that were set back a day, every periodic job would wait a
+        day.
+        """
         while True:
             offset = time.time() - time.monotonic()
             await asyncio.sleep(JUMP_SECONDS)
@@ -57,22 +65,22 @@ class Clock:
                 for job in self._scheduler.get_jobs():
                     job.modify(next_run_time=datetime.now(UTC))
 
-    def set_alarm(self, when: datetime | None, bell: Callable[[], None]) -> None:
+    def set_alarm(self, when: datetime | None, callback: Callable[[], None]) -> None:
         """Replaces the alarm that was set before."""
-        if when is None or self._alarm == (when, bell):
+        if when is None or self._alarm == (when, callback):
             return
-        self._alarm = (when, bell)
+        self._alarm = (when, callback)
         trigger = DateTrigger(datetime.now(UTC) + (when - self._now()), timezone=UTC)
-        self._scheduler.add_job(_ring, trigger, args=[self._alarm_rang], id="alarm", replace_existing=True)
+        self._scheduler.add_job(_call, trigger, args=[self._on_alarm], id="alarm", replace_existing=True)
 
-    def _alarm_rang(self) -> None:
+    def _on_alarm(self) -> None:
         if self._alarm:
-            (_, bell), self._alarm = self._alarm, None
-            bell()
+            (_, callback), self._alarm = self._alarm, None
+            callback()
 
     @contextlib.contextmanager
-    def every(self, seconds: float, bell: Callable[[], None]) -> Iterator[None]:
-        job = self._scheduler.add_job(_ring, _After(seconds), args=[bell])
+    def every(self, seconds: float, callback: Callable[[], None]) -> Iterator[None]:
+        job = self._scheduler.add_job(_call, _After(seconds), args=[callback])
         try:
             yield
         finally:

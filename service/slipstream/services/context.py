@@ -1,4 +1,4 @@
-"""What the scheduler's parts and the actions share."""
+"""The `Context`, which bundles the settings, database and services that the scheduler and the actions use."""
 
 import os
 from collections.abc import Callable
@@ -18,15 +18,18 @@ from slipstream.store.tables.code import Versions
 
 
 class Runner(Executor, Protocol):
-    """The executor on the server's own host, which also parses files and asks users' timetables."""
+    """The executor on the server's own host, which also parses files and evaluates custom timetables."""
 
     async def ask(self, job: QueryJob, on_call: Callable[[Call], None] | None = None) -> QueryResult: ...
 
     async def home(self) -> str:
-        """The id that its censuses give."""
+        """The id of the home, as supervisor snapshots report it."""
 
     async def renew(self) -> None:
-        """Replace a supervisor that an earlier installation left running. Only while no job is live."""
+        """Replace a supervisor that an earlier installation left running.
+
+        Call this only while no job is live.
+        """
 
 
 class WatchedFolder(Protocol):

@@ -1,4 +1,7 @@
-"""Measuring, ending and deleting files in the home. All of this blocks, so it runs in a thread."""
+"""Measures, closes off and deletes log and cache files in the home.
+
+These functions block, so call them in a thread.
+"""
 
 import heapq
 import os
@@ -18,7 +21,7 @@ FILES_AT_ONCE = 2_000
 PROCESS_LOG_BYTES, PROCESS_LOG_BYTES_KEPT = 10 << 20, 1 << 20
 _LOG_NAME = re.compile(r"[0-9a-f-]{36}\.log")
 _CACHE_NAME = re.compile(r"[0-9a-f]{64}")
-# No row names a callback's log, so it is known by the supervisor's first line.
+# No row refers to a callback's log, so it is recognised by the first line that the supervisor writes.
 _OF_CALLBACKS = re.compile(rb"\S+ Starting the \w+ callbacks of ")
 
 
@@ -43,7 +46,9 @@ def day_folder(home: Path, day: date) -> Path:
 
 
 def log_days(home: Path) -> dict[date, int]:
-    """In order, each with a stamp that changes when a file comes or goes."""
+    """Return the days that have a log folder, in order, each with a stamp that changes when a file is added
+    or removed.
+    """
     stamps = {}
     for entry in _entries(home / "logs"):
         with suppress(ValueError, OSError):
@@ -57,20 +62,26 @@ def remove_logs(home: Path, logs: Iterable[str]) -> None:
         _remove(home / "logs" / log_path(one))
 
 
-def end_logs(home: Path, last_words: Mapping[str, str], now: datetime) -> None:
-    """For tries whose supervisor is gone. A log that is not in this home is not made."""
+def end_logs(home: Path, final_lines: Mapping[str, str], now: datetime) -> None:
+    """Append a final line to the logs of tries whose supervisor is gone.
+
+    A log that is not in this home is not created.
+    """
     stamp = now.astimezone(UTC).isoformat(timespec="milliseconds")[:23]
-    for one, words in last_words.items():
+    for one, text in final_lines.items():
         with suppress(OSError), (home / "logs" / log_path(one)).open("r+b") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
             gap = "" if file.read() in (b"", b"\n") else "\n"
-            file.write(f"{gap}{stamp}Z {words}\n".encode())
+            file.write(f"{gap}{stamp}Z {text}\n".encode())
 
 
 def prune_logs(
     folder: Path, after: str, before: datetime, spared: Set[str], *, dry_run: bool
 ) -> tuple[list[int], str | None]:
-    """Of the page after a name: the sizes of the logs last written before then, and where to go on."""
+    """Delete the logs last written before `before`, in the page of names after `after`.
+
+    Returns their sizes, and the name at which to continue.
+    """
     names = (entry.name for entry in _entries(folder) if entry.name > after)
     page, sizes = heapq.nsmallest(FILES_AT_ONCE, names), []
     for name in filter(_LOG_NAME.fullmatch, page):
@@ -83,7 +94,7 @@ def prune_logs(
 
 
 def log_sizes(folder: Path, *, remove_callbacks: bool) -> Iterator[int]:
-    """One for each file."""
+    """Yield the size of each file in the folder, or 0 for a callback's log that this deletes."""
     for entry in _entries(folder):
         size = 0
         with suppress(OSError):

@@ -31,8 +31,8 @@ log = structlog.get_logger()
 
 Kind = Literal["variable", "connection"]
 Forgetting = Literal["forgotten", "current", "unknown"]
-_LEARNT_AT_ONCE = 200  # secrets, between which the event loop goes on
-_RECENT_SECONDS = 3600  # for so long, a secret that tasks keep using is not written again
+_LEARNT_AT_ONCE = 200  # The event loop gets a turn after each batch of this many secrets.
+_RECENT_SECONDS = 3600  # For this long, a secret that tasks keep using is not written again.
 
 
 class WrongKeyError(ConflictError, ValueError):
@@ -59,7 +59,7 @@ class Secrets:
         self._number_masker = Masker()
         self._loading = asyncio.Lock()
         self._learnt_while_loading: list[str] | None = None
-        self._last_remembered = 0  # the id
+        self._last_remembered = 0  # the id of the newest remembered secret that has been read
         self._recent: set[str] = set()  # those that this server has lately remembered
         self._recent_since = time.monotonic()
 
@@ -97,7 +97,8 @@ class Secrets:
     async def _load(self, db: Db) -> None:
         self._learnt_while_loading = meanwhile = list[str]()
         try:
-            # The settings come first, since a secret that is changed meanwhile moves from them to the others.
+            # Variables and connections are read first, since a secret that is changed meanwhile moves from
+            # them to the remembered secrets.
             settings = await stored.all_settings(db)
             remembered = await remembered_secrets.remembered_after(db, 0)
             known = chain(
@@ -114,17 +115,17 @@ class Secrets:
     async def follow(self, feed: Feed) -> NoReturn:
         """Learn the variables and connections that other servers store, and let go of forgotten secrets."""
         arrived: list[Event] = []
-        news = asyncio.Event()
+        has_arrived = asyncio.Event()
 
         def receive(events: Sequence[Event]) -> None:
             arrived.extend(event for event in events if event.type in SETTING_TYPES or _is(event, FORGOTTEN))
             if arrived:
-                news.set()
+                has_arrived.set()
 
         with feed.subscribed(receive):
             while True:
-                await news.wait()
-                news.clear()
+                await has_arrived.wait()
+                has_arrived.clear()
                 events = arrived.copy()
                 arrived.clear()
                 try:
@@ -133,7 +134,10 @@ class Secrets:
                     log.error(str(error))
 
     async def learn_ahead_of(self, db: Db, events: Sequence[Event]) -> None:
-        """For the feed, so that no task is started and no change is told before its secrets are known."""
+        """The feed's `prepare` hook.
+
+        It loads new secrets before any task is started or any change is announced.
+        """
         if any(_is(event, REMEMBERED) for event in events):
             try:
                 await self.learn_remembered(db)
@@ -141,19 +145,19 @@ class Secrets:
                 log.error(str(error))
 
     async def learn_remembered(self, db: Db) -> None:
-        """Those that any server has stored by now."""
+        """Load the secrets that any server has remembered so far."""
         if new := await remembered_secrets.remembered_after(db, self._last_remembered):
             await self._mask_also(await asyncio.to_thread(list, map(self.unseal, new.values())))
             self._last_remembered = max(self._last_remembered, *new)
 
     async def remember(self, secrets: Iterable[str]) -> None:
-        """From now on every server masks these, for as long as anything that is stored holds them."""
+        """Make every server mask these secrets, for as long as anything that is stored contains them."""
         if time.monotonic() - self._recent_since > _RECENT_SECONDS:
             self._recent, self._recent_since = set(), time.monotonic()
         if new := set(maskable(secrets)) - self._recent:
             await self._mask_also(list(new))
             async with self._database.work.acquire() as connection, connection.transaction():
-                await self._take_turn(connection)
+                await self._lock_for_writing(connection)
                 await log_changes(connection, await self._store_remembered(connection, new))
             self._recent |= new
 
@@ -164,12 +168,12 @@ class Secrets:
         """Stop masking a remembered value on every server, unless it is a current secret."""
         bare = value.strip()
         async with pool.acquire() as connection, connection.transaction():
-            await self._take_turn(connection)
+            await self._lock_for_writing(connection)
             await self.learn_remembered(connection)
             settings = await stored.all_settings(connection)
             numbers = (await asyncio.to_thread(self._numbers_of, settings)).values()
             current = chain(self._of_environment, self._secrets_of(settings), *numbers)
-            # A secret is masked without the spaces around it too, so nobody can tell that it has any.
+            # A secret is also masked without its surrounding spaces, so a user cannot tell that it has any.
             found = await asyncio.to_thread(self._masker.found_in, value.encode())
             fingerprints = [self.fingerprint(one) for one in {value, *found} if one.strip() == bare]
             result: Forgetting = "unknown"
@@ -190,7 +194,10 @@ class Secrets:
     async def export(
         self, pool: Pool, kind: Kind, keys: Collection[str] | None, actor: str
     ) -> dict[str, Setting]:
-        """Real values for a person, which the audit log records. With no keys, all of them."""
+        """Return unmasked values for a user, and record that in the audit log.
+
+        With None for `keys`, return all.
+        """
         found = await asyncio.to_thread(self._all_opened, await stored.read_settings(pool, kind, keys))
         subjects = ["*"] if keys is None else found
         await log_changes(pool, [about(kind, actor, entries.EXPORTED, subject) for subject in subjects])
@@ -201,7 +208,7 @@ class Secrets:
     ) -> tuple[dict[str, Setting], dict[str, Setting]]:
         """Returns these settings as they were, and as `edit` left them."""
         async with pool.acquire() as connection, connection.transaction():
-            await self._take_turn(connection)
+            await self._lock_for_writing(connection)
             rows = await stored.read_settings(connection, kind, [key for key in keys if storable(key) == key])
             before = await asyncio.to_thread(self._all_opened, rows)
             await asyncio.to_thread(edit, after := dict(before))
@@ -219,7 +226,10 @@ class Secrets:
         return before, after
 
     async def answer(self, call: GetSetting | SetVariable) -> Reply:
-        """To a change, the reply's text is the variable's key if it existed before."""
+        """Answer a task's call.
+
+        For a change, the reply's text is the variable's key if the variable existed before.
+        """
         try:
             if isinstance(call, GetSetting):
                 found = await self.read(self._database.work, call.kind, call.key)
@@ -230,12 +240,12 @@ class Secrets:
         except SlipstreamError as error:
             return Reply(refused=str(error))
 
-    async def _take_turn(self, connection: Connection) -> None:
+    async def _lock_for_writing(self, connection: Connection) -> None:
         if sample := await stored.take_turn_to_write(connection):
             self.unseal(sample)  # so that a database never holds values under two keys
 
     async def _store_remembered(self, connection: Connection, secrets: Collection[str]) -> list[Change]:
-        """Returns what to log."""
+        """Store remembered secrets, and return the changes that the caller must log."""
         if not secrets:
             return []
         sealed = await asyncio.to_thread(lambda: {self.fingerprint(one): self.seal(one) for one in secrets})
@@ -250,7 +260,7 @@ class Secrets:
             await self._learn_numbers(keys, rows)
 
     async def _learn_numbers(self, keys: Iterable[str], rows: Iterable[stored.Row]) -> None:
-        """The numbers in these rows take the place of those that the variables with these keys had."""
+        """Replace the masked numbers of the variables with these keys by the numbers in these rows."""
         new = await asyncio.to_thread(self._numbers_of, rows)
         old = {key: self._numbers.pop(key) for key in {*keys, *new} if key in self._numbers}
         self._numbers |= new
@@ -271,7 +281,7 @@ class Secrets:
         return [self._row(kind, key, setting) for key, setting in settings.items()]
 
     def _secrets_of(self, rows: Iterable[stored.Row]) -> Iterable[str]:
-        """Without variables' numbers."""
+        """Yield the secrets in these rows, except variables' numbers, which are masked separately."""
         for row in rows:
             text = self.unseal(row.sealed)
             if row.kind == "variable":

@@ -1,4 +1,4 @@
-"""Questions to a DAG's timetable: a built-in one answers here, and a user's own in a runner process."""
+"""Evaluates a DAG's timetable: a built-in one in this process, and a custom one in a runner process."""
 
 from msgspec.structs import replace
 
@@ -39,12 +39,12 @@ async def ask_custom(context: Context, dag: Dag, question: Question) -> Plan | P
     )
     answer = await context.runner.ask(job)
     assert isinstance(answer, Plan | Problem)
-    # Every role is shown this cause. Its further lines may quote a file, and the traceback has them.
+    # Users of every role see this cause. Its other lines may quote a file, and the traceback has them.
     return replace(answer, cause=first_line(answer.cause)) if isinstance(answer, Problem) else answer
 
 
 async def ask(context: Context, dag: Dag, question: Question) -> Plan:
-    """For actions, which pass a timetable's fault on to the user."""
+    """Evaluate a timetable for an action, and raise its failure as an error for the user."""
     if is_custom(dag):
         answer = await ask_custom(context, dag, question)
     else:

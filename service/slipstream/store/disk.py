@@ -12,7 +12,7 @@ DRAFT_SUFFIX = ".draft"
 
 @contextmanager
 def replacing(path: Path, draft_prefix: str = ".slipstream-") -> Iterator[BinaryIO]:
-    """A file that only its owner can read. It takes the path's place whole and synced, or not at all."""
+    """Yield a new file that only its owner can read. It is then synced, and atomically replaces `path`."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=draft_prefix, suffix=DRAFT_SUFFIX)
     try:
         with open(descriptor, "wb") as file:

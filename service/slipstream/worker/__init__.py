@@ -1,1 +1,3 @@
-"""What runs on a host other than the server's: it takes attempts, and has its own supervisor run them."""
+"""The worker, which runs on another host than the server, claims attempts and runs them under its own
+supervisor.
+"""

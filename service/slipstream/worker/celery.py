@@ -1,7 +1,8 @@
-"""A Celery worker, in a thread of this process, whose one task hands an attempt's id to the bench.
+"""Runs a Celery worker in a thread. Its only Celery task passes an attempt's id to the `AttemptSink`.
 
-A message is acknowledged as soon as it is handed over. From then on the lease answers for the attempt, so no
-broker's time limit applies to a long task. A worker without room is subscribed to nothing, and holds nothing.
+A message is acknowledged as soon as its id is passed on. From then on the worker's lease covers the attempt,
+so no time limit of the broker applies to a long task. A worker with no free slot subscribes to no queue and
+reserves no message.
 """
 
 import asyncio
@@ -27,7 +28,8 @@ from slipstream.worker.intake import AttemptSink
 
 log = structlog.get_logger()
 
-_STOP_CHECK_SECONDS = 0.2  # messages and free slots end a wait at once; only a stop has to wait this out
+# A message or a free slot ends a wait at once. Only a shutdown has to wait this long.
+_STOP_CHECK_SECONDS = 0.2
 _STOP_SECONDS = 1
 _HEARTBEAT_SECONDS = 10
 _DROPPED = "dropped a message that cannot be read"
@@ -38,39 +40,41 @@ class CeleryIntake:
         self._url, self._queues = broker_url, queues
 
     async def run(self, attempt_sink: AttemptSink) -> NoReturn:
-        hatch = _Hatch(attempt_sink)
+        bridge = _ThreadBridge(attempt_sink)
         ended: Future[None] = Future()
         ended.set_running_or_notify_cancel()
 
         def work() -> None:
             try:
-                _work(self._url, self._queues, hatch)
+                _work(self._url, self._queues, bridge)
             finally:
                 ended.set_result(None)
 
-        # A daemon, so that a silent broker cannot hold up the worker's exit.
+        # The thread is a daemon, so that an unresponsive broker cannot delay the worker's exit.
         threading.Thread(target=work, name="intake", daemon=True).start()
         thread = asyncio.wrap_future(ended)
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(hatch.tend())
+                group.create_task(bridge.track_free_slots())
                 await asyncio.shield(thread)
                 raise RuntimeError("the Celery worker has crashed")
         finally:
-            hatch.close()
+            bridge.close()
             await asyncio.wait([thread], timeout=_STOP_SECONDS)
             thread.cancel()
 
 
-class _Hatch:
-    """Between Celery's thread and the bench's event loop."""
+class _ThreadBridge:
+    """Passes attempts from Celery's thread to the `AttemptSink` on the event loop, and tracks whether a slot
+    is free.
+    """
 
     def __init__(self, attempt_sink: AttemptSink) -> None:
         self._attempt_sink, self._loop = attempt_sink, asyncio.get_running_loop()
         self._filled = asyncio.Event()
         self.room, self.closed = threading.Event(), threading.Event()
 
-    async def tend(self) -> NoReturn:
+    async def track_free_slots(self) -> NoReturn:
         while True:
             await self._attempt_sink.room()
             self._filled.clear()
@@ -81,8 +85,11 @@ class _Hatch:
         self.closed.set()
         self.room.set()  # to wake the thread
 
-    def pass_through(self, attempt: str) -> bool:
-        """From the thread. Whether the bench took it; `room` then says if it can take another."""
+    def offer_from_thread(self, attempt: str) -> bool:
+        """Called from Celery's thread.
+
+        Returns whether the sink took the attempt, and `room` then says if it can take another.
+        """
         if self.closed.is_set():
             return False
         return asyncio.run_coroutine_threadsafe(self._offer(attempt), self._loop).result()
@@ -98,14 +105,14 @@ class _Hatch:
         return taken
 
 
-def _work(url: str, queues: Sequence[str], hatch: _Hatch) -> None:
+def _work(url: str, queues: Sequence[str], bridge: _ThreadBridge) -> None:
     app = _App("slipstream", loader=_Loader, backend="disabled", fixups=())
 
     def attempt(attempt_id: str) -> None:
-        if not hatch.pass_through(attempt_id):
+        if not bridge.offer_from_thread(attempt_id):
             raise Reject(requeue=True)
 
-    # It logs each message that is given back as a failure, with a traceback.
+    # Celery would log each requeued message as a failure, with a traceback.
     logging.getLogger("celery.app.trace").setLevel(logging.ERROR)
     app.task(attempt, name=broker.TASK, shared=False, acks_late=True, ignore_result=True)
     # Unlike `app.Worker`, this leaves the process's signals, logging and title alone.
@@ -113,11 +120,12 @@ def _work(url: str, queues: Sequence[str], hatch: _Hatch) -> None:
         pool_cls="solo",
         concurrency=1,
         use_eventloop=False,
-        consumer_cls=lambda *given, **options: _Consumer(url, queues, hatch, *given, **options),
+        consumer_cls=lambda *given, **options: _Consumer(url, queues, bridge, *given, **options),
     ).start()
 
 
-# The environment is the tasks' too. Its CELERY_* variables are meant for some other application.
+# Tasks share this process's environment, so any CELERY_* variables in it are meant for another application
+# and must be ignored.
 
 
 class _Loader(BaseLoader):  # type: ignore[misc]
@@ -127,12 +135,15 @@ class _Loader(BaseLoader):  # type: ignore[misc]
 
 class _App(Celery):  # type: ignore[misc]
     def connection_for_read(self, *_: object, **__: object) -> kombu.Connection:
-        """Never opened: the worker asks it only for its classes of errors."""
+        """This connection is never opened. Celery's worker only reads its error classes."""
         return kombu.Connection("amqp://")
 
 
 class _Consumer(Consumer):  # type: ignore[misc]
-    """Celery's own loop prefetches a fixed number of messages. This one takes them while there is room."""
+    """A consumer that takes messages only while a slot is free.
+
+    Celery's own loop prefetches a fixed number.
+    """
 
     class Blueprint(Consumer.Blueprint):  # type: ignore[misc]
         default_steps = ()  # no gossip, mingle, events or remote control
@@ -141,30 +152,33 @@ class _Consumer(Consumer):  # type: ignore[misc]
     # Acknowledgements wait for `perform_pending_operations`.
     call_soon_ack = Consumer.call_soon
 
-    def __init__(self, url: str, queues: Sequence[str], hatch: _Hatch, *given: Any, **options: Any) -> None:
+    def __init__(
+        self, url: str, queues: Sequence[str], bridge: _ThreadBridge, *given: Any, **options: Any
+    ) -> None:
         super().__init__(*given, **options)
-        self._url, self._hatch = url, hatch
+        self._url, self._bridge = url, bridge
         self._queues = [broker.queue_named(name) for name in queues]
         self._trouble: str | None = ""
 
     def start(self) -> None:
         self.update_strategies()
-        while not self._hatch.closed.is_set():
+        while not self._bridge.closed.is_set():
             try:
                 with broker.connected(self._url, _HEARTBEAT_SECONDS) as connection:
                     self._consume(connection)
             except broker.BrokerError as error:
-                if str(error) != self._trouble and not self._hatch.closed.is_set():
+                if str(error) != self._trouble and not self._bridge.closed.is_set():
                     log.warning("waiting for the broker", why=str(error))
                 self._trouble = str(error)
                 self._pending_operations.clear()
-                self._hatch.closed.wait(broker.RETRY_SECONDS)
+                self._bridge.closed.wait(broker.RETRY_SECONDS)
 
     def _consume(self, connection: kombu.Connection) -> None:
-        hatch, dispatch = self._hatch, self.create_task_handler()
+        bridge, dispatch = self._bridge, self.create_task_handler()
         arrived: deque[kombu.Message] = deque()
         channel = connection.default_channel
-        channel.brpop_timeout = _STOP_CHECK_SECONDS  # Redis: closing waits for the pop under way
+        # On Redis, closing the channel waits for the BRPOP in progress.
+        channel.brpop_timeout = _STOP_CHECK_SECONDS
         subscription = self.app.amqp.TaskConsumer(
             channel,
             queues=self._queues,
@@ -176,33 +190,36 @@ class _Consumer(Consumer):  # type: ignore[misc]
             log.info("connected to the broker")
         self._trouble = None
 
-        while not hatch.closed.is_set():
-            if not hatch.room.wait(_STOP_CHECK_SECONDS):
-                _listen(connection, 0)
+        while not bridge.closed.is_set():
+            if not bridge.room.wait(_STOP_CHECK_SECONDS):
+                _drain_events(connection, 0)
                 continue
             first, *rest = subscription.queues
-            subscription.queues = [*rest, first]  # in turns, since the first one is served first
+            # Rotate the queues for fairness, since the first one is served first.
+            subscription.queues = [*rest, first]
             subscription.consume()
-            while hatch.room.is_set() and not hatch.closed.is_set():
+            while bridge.room.is_set() and not bridge.closed.is_set():
                 self.perform_pending_operations()
                 if arrived:
                     _run(arrived.popleft(), dispatch)
-                elif not _listen(connection, _STOP_CHECK_SECONDS):
+                elif not _drain_events(connection, _STOP_CHECK_SECONDS):
                     return
-            subscription.cancel()  # first, since RabbitMQ answers an acknowledgement with the next message
+            # Cancel before acknowledging, since RabbitMQ answers an acknowledgement with the next message.
+            subscription.cancel()
             self.perform_pending_operations()
             while arrived:
                 arrived.popleft().requeue()
 
 
-def _listen(connection: kombu.Connection, seconds: float) -> bool:
-    """Whether the connection is still fit for use."""
+def _drain_events(connection: kombu.Connection, seconds: float) -> bool:
+    """Process the broker's events for up to `seconds`, and return whether the connection is still usable."""
     connection.heartbeat_check()
     try:
         with contextlib.suppress(TimeoutError):
             connection.drain_events(timeout=seconds)
     except (ValueError, LookupError, TypeError, AttributeError):
-        # On Redis the envelope is JSON too, and kombu trips over a bad one after it has left the list.
+        # On Redis the message envelope is JSON too, and kombu raises on a malformed one after it has been
+        # popped from the list.
         log.warning(_DROPPED)
         return False
     return True
@@ -216,7 +233,7 @@ def _run(message: kombu.Message, dispatch: Callable[[kombu.Message], None]) -> N
     except (kombu.exceptions.KombuError, LookupError, TypeError):
         is_ours = False
     if is_ours:
-        message.headers = broker.headers_of(attempt)  # others could make Celery hold it back
+        message.headers = broker.headers_of(attempt)  # Other headers could make Celery delay the message.
         dispatch(message)
     else:
         _drop(message)

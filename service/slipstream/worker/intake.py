@@ -1,23 +1,30 @@
-"""The protocol between a worker and whatever brings it the ids of attempts."""
+"""The interfaces between a worker and its source of attempt ids, such as a Celery queue."""
 
 from typing import NoReturn, Protocol
 
 
 class AttemptSink(Protocol):
-    """A worker's slots. Call it on its event loop."""
+    """Accepts attempts into a worker's slots. Call it on the worker's event loop."""
 
     async def room(self) -> None:
-        """Returns once it has a free slot and a lease. That is never, once it drains."""
+        """Wait until the worker has a free slot and a lease.
+
+        Once the worker is draining, this never returns.
+        """
 
     def has_room(self) -> bool: ...
 
     def take(self, attempt: str) -> None:
-        """It fills a slot at once, which comes free when the attempt ends or its claim is refused.
+        """Fill a slot with the attempt at once. The slot is freed when the attempt ends or its claim is
+        refused.
 
-        Without room it does nothing, and the server sends the attempt again later.
+        With no free slot this does nothing, and the server sends the attempt again later.
         """
 
 
 class Intake(Protocol):
     async def run(self, attempt_sink: AttemptSink) -> NoReturn:
-        """Until cancelled, which is how a drain begins. It outlasts any failure of its engine."""
+        """Feed attempts to the sink until cancelled, which is how a drain begins.
+
+        This survives any failure of the broker.
+        """

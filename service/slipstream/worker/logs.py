@@ -10,7 +10,7 @@ from slipstream.worker.uplink import TooLargeError, Uplink
 
 PIECE_BYTES = 1 << 19  # many proxies take no more than 1 MB
 LAST_PIECE_BYTES = 1 << 16
-LOOK_SECONDS = 0.25
+POLL_SECONDS = 0.25
 
 
 class LogCopy:
@@ -21,7 +21,9 @@ class LogCopy:
         self._following = asyncio.create_task(self._follow())
 
     async def rest(self) -> tuple[int, bytes]:
-        """Of a finished log: sends all but a short last piece, and returns that with its offset."""
+        """For a finished log, send everything except a short last piece, and return that piece with its
+        offset.
+        """
         self.abandon()
         while len(piece := self._read()) > LAST_PIECE_BYTES:
             if not await self._send(piece):
@@ -36,7 +38,7 @@ class LogCopy:
 
     async def _follow(self) -> None:
         while True:
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             while (lines := b"".join(self._read().rpartition(b"\n")[:2])) and await self._send(lines):
                 if len(lines) < PIECE_BYTES / 2:
                     break

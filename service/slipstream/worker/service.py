@@ -1,4 +1,4 @@
-"""A worker from its start to its end: it waits for the server, takes attempts, and drains."""
+"""The worker's life cycle: it waits for the server, takes attempts, and drains."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ import structlog
 
 from slipstream.protocol import remote
 from slipstream.worker.intake import Intake
-from slipstream.worker.relay import Relay, RelieveError, WorkerSettings
+from slipstream.worker.relay import Relay, RestartRelayError, WorkerSettings
 from slipstream.worker.uplink import Uplink
 
 log = structlog.get_logger()
@@ -20,7 +20,7 @@ class Worker:
         self._settings, self._uplink = settings, uplink
         self._relay: Relay | None = None
         self._changed = asyncio.Event()
-        self._is_draining = self._is_dismissed = False
+        self._is_draining = self._is_turned_away = False
         self._stop: str | None = None  # why all attempts are to be stopped
 
     async def serve(self, intake: Intake, signals: asyncio.Queue[None]) -> None:
@@ -33,19 +33,22 @@ class Worker:
             self._change()
             log.info(
                 "draining; a second signal stops the tasks",
-                running=len(self._relay.held if self._relay else ()),
+                running=len(self._relay.attempts if self._relay else ()),
             )
             await self._end(signals, "its worker was stopped", relaying)
 
     async def run_one(self, attempt: str, signals: asyncio.Queue[None]) -> None:
         async with asyncio.TaskGroup() as tasks:
             relaying = tasks.create_task(self._keep_relaying())
-            if await self._until_or_signal(lambda: self._is_dismissed or self.has_room(), signals):
+            if await self._until_or_signal(lambda: self._is_turned_away or self.has_room(), signals):
                 self.take(attempt)
             await self._end(signals, "its Pod was told to end", relaying)
 
     async def _end(self, signals: asyncio.Queue[None], reason: str, relaying: asyncio.Task[None]) -> None:
-        """Once nothing runs. Tasks are stopped at one more signal, and left to their lease at the next."""
+        """Exit once no attempt is running.
+
+        One more signal stops the tasks, and a further one exits and leaves them to the lease's expiry.
+        """
         await self._until_or_signal(self._is_idle, signals)
         self._stop = reason
         self._change()
@@ -55,11 +58,11 @@ class Worker:
         relaying.cancel()
 
     def _is_idle(self) -> bool:
-        return not (self._relay and self._relay.held)
+        return not (self._relay and self._relay.attempts)
 
-    async def _until_or_signal(self, is_so: Callable[[], bool], signals: asyncio.Queue[None]) -> bool:
+    async def _until_or_signal(self, condition: Callable[[], bool], signals: asyncio.Queue[None]) -> bool:
         """False if a signal ended the wait."""
-        reached, signalled = asyncio.create_task(self._until(is_so)), asyncio.create_task(signals.get())
+        reached, signalled = asyncio.create_task(self._until(condition)), asyncio.create_task(signals.get())
         try:
             done, _ = await asyncio.wait([reached, signalled], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -67,7 +70,7 @@ class Worker:
             signalled.cancel()
         return signalled not in done
 
-    # The bench.
+    # The `AttemptSink` methods.
 
     async def room(self) -> None:
         await self._until(self.has_room)
@@ -80,32 +83,36 @@ class Worker:
             if self._relay and self._relay.has_room():
                 self._relay.take(str(uuid.UUID(attempt)))
 
-    async def _until(self, is_so: Callable[[], bool]) -> None:
-        while not is_so():
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
             await self._changed.wait()
 
     def _change(self) -> None:
         if self._relay and self._is_draining:
             self._relay.drain()
         if self._relay and self._stop:
-            for attempt in self._relay.held:
+            for attempt in self._relay.attempts:
                 self._relay.stop(attempt, self._stop)
         self._changed.set()
         self._changed.clear()
 
     async def _keep_relaying(self) -> None:
         while worker_config := await self._uplink.ask(remote.Greet(), remote.WorkerConfig | None):
-            # No less, or a call that only waits for the database could land twice, and out of order.
+            # With a shorter timeout, a call that is only waiting for the database could be applied twice, and
+            # out of order.
             self._uplink.patience = worker_config.lease_seconds
-            relay = Relay(self._settings, self._uplink, worker_config, self._take_over)
+            relay = Relay(self._settings, self._uplink, worker_config, self._use_relay)
             try:
                 await relay.run()
-            except* RelieveError:
-                log.info("starting over with a new supervisor or new settings")
-        self._relay, self._is_dismissed = None, True
+            except* RestartRelayError:
+                log.info("reconnecting, since the supervisor or the server's settings have changed")
+        self._relay, self._is_turned_away = None, True
         self._change()
 
-    def _take_over(self, relay: Relay) -> None:
-        """Until a relay has heard from the server, its predecessor knows better what runs."""
+    def _use_relay(self, relay: Relay) -> None:
+        """Switch to a relay once it has heard from the server.
+
+        Until then, the previous relay knows better what is running.
+        """
         self._relay = relay
         self._change()

@@ -1,4 +1,4 @@
-"""A worker's requests to the servers. Each is repeated until one answers."""
+"""The worker's HTTP client for the servers. It repeats each request until a server answers."""
 
 import asyncio
 import ssl
@@ -18,20 +18,20 @@ log = structlog.get_logger()
 
 CONNECT_SECONDS = 5
 SLOWEST_BYTES_A_SECOND = 250_000
-COMPLAIN_SECONDS = 30
+WARN_EVERY_SECONDS = 30
 
 
 class TooLargeError(SlipstreamError):
-    """Asking again would be in vain."""
+    """A proxy refused the request for its size, so repeating it cannot help."""
 
 
 class Uplink:
     def __init__(self, server_url: str, token: str) -> None:
         self._url = server_url.rstrip("/") + remote.PATH
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": remote.MEDIA_TYPE}
-        self._complained_at: float | None = None
-        self._is_admitted = False
-        self.patience: float = CONNECT_SECONDS  # for an answer, before the request is repeated
+        self._warned_at: float | None = None
+        self._has_been_accepted = False
+        self.patience: float = CONNECT_SECONDS  # how long to wait before repeating a request
 
     async def __aenter__(self) -> "Uplink":
         connector = aiohttp.TCPConnector(
@@ -55,22 +55,26 @@ class Uplink:
         return msgpack.decode(body, type=answer)
 
     async def try_once(self, request: remote.FromWorker, seconds: float) -> bytes | None:
-        """Raises SlipstreamError for a refusal that comes before any answer, as that is a wrong setting."""
+        """Send a request once, and return None if it fails.
+
+        A refusal that comes before any successful response means that a setting is wrong, and raises
+        SlipstreamError.
+        """
         body = msgpack.encode(request)
-        patience = seconds + len(body) / SLOWEST_BYTES_A_SECOND
-        timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=patience)
+        read_seconds = seconds + len(body) / SLOWEST_BYTES_A_SECOND
+        timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=read_seconds)
         try:
             async with self._http.post(
                 self._url, data=body, timeout=timeout, allow_redirects=False
             ) as response:
                 content = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
-            self._complain(str(error) or "no answer")
+            self._warn(str(error) or "no answer")
             return None
         if response.status == 200 and response.content_type == remote.MEDIA_TYPE:
-            if self._complained_at is not None:
-                log.info("the server answers")
-            self._complained_at, self._is_admitted = None, True
+            if self._warned_at is not None:
+                log.info("the server is reachable again")
+            self._warned_at, self._has_been_accepted = None, True
             return content
         if response.status == 413 and isinstance(request, remote.Ask | remote.Log):
             raise TooLargeError(
@@ -78,12 +82,12 @@ class Uplink:
                 f" raise its limit for {remote.PATH}"
             )
         refusal = f"{self._url} answered {response.status}: {content[:200].decode(errors='replace')}"
-        if response.status < 500 and not self._is_admitted:
+        if response.status < 500 and not self._has_been_accepted:
             raise SlipstreamError(refusal)
-        self._complain(refusal)
+        self._warn(refusal)
         return None
 
-    def _complain(self, cause: str) -> None:
-        if self._complained_at is None or time.monotonic() - self._complained_at > COMPLAIN_SECONDS:
-            self._complained_at = time.monotonic()
+    def _warn(self, cause: str) -> None:
+        if self._warned_at is None or time.monotonic() - self._warned_at > WARN_EVERY_SECONDS:
+            self._warned_at = time.monotonic()
             log.warning("waiting for the server", error=cause)

@@ -1,4 +1,4 @@
-"""Versions of the DAG folder, unpacked under the worker's home."""
+"""Fetches versions of the DAG folder from the server, and unpacks them under the worker's home."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,10 @@ class _Listing(NamedTuple):
 
 
 class Versions:
-    """Each has a `dags` and a `plugins` folder. Contents come once, into the cache that the runner reads."""
+    """Each version has a `dags` and a `plugins` folder.
+
+    A file is fetched once, into the cache that the runner reads.
+    """
 
     def __init__(self, home: Path) -> None:
         self._folder, self._cache = home / "versions", home / "code"
@@ -40,14 +43,14 @@ class Versions:
                 read = {code.snapshot: await self._read_snapshot(code.snapshot, fetch)}
                 self._listings = dict([*self._listings.items()][-SPARE_VERSIONS:]) | read
         listed, nodes = self._listings[code.snapshot]
-        # A file that fails to load has a last good version, which the snapshot lacks.
+        # A file that now fails to load runs at its last good version, which is not in the snapshot.
         older = {name: key for name, key in code.program.sources.items() if listed.get(name) != key}
         name = hashlib.sha256(msgspec.json.encode([code.snapshot, older], order="sorted")).hexdigest()[:16]
         async with self._unpacking:
             if not (version := self._folder / name).exists():
                 files = listed | older
                 await self._obtain(set(files.values()), fetch)
-                await asyncio.to_thread(self._lay_out, version, files, nodes)
+                await asyncio.to_thread(self._write_version, version, files, nodes)
                 self._has_grown = True
             os.utime(version)
         return version
@@ -60,7 +63,7 @@ class Versions:
                     await asyncio.to_thread(self._prune, {*in_use()})
 
     async def _read_snapshot(self, root: str, fetch: Fetch) -> _Listing:
-        """A level at a time, so that it takes few requests."""
+        """Read the snapshot's tree one level at a time, which takes few requests."""
         listing, level = _Listing({}, []), [root]
         while level:
             await self._obtain(set(level), fetch)
@@ -82,7 +85,7 @@ class Versions:
             (self._cache / "draft").write_bytes(content)
             (self._cache / "draft").replace(self._cache / digest)
 
-    def _lay_out(self, version: Path, files: dict[str, str], nodes: list[str]) -> None:
+    def _write_version(self, version: Path, files: dict[str, str], nodes: list[str]) -> None:
         draft = self._folder / "draft"
         shutil.rmtree(draft, ignore_errors=True)
         (draft / "dags").mkdir(parents=True)
@@ -91,7 +94,8 @@ class Versions:
             path = draft / "plugins" / rest if root == PLUGINS else draft / "dags" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(self._cache / digest, path)
-            if path.suffix in (".sh", ".bash", ".py"):  # a version has no modes, and DAGs run such files
+            # A version stores no file modes, and DAGs execute such files.
+            if path.suffix in (".sh", ".bash", ".py"):
                 path.chmod(0o755)
         (draft / "digests").write_text("\n".join([*files.values(), *nodes]))
         draft.rename(version)

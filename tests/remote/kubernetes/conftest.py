@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from tests.remote.kubernetes.control_plane import MANIFESTS, Cable, ControlPlane, Namespace
+from tests.remote.kubernetes.control_plane import MANIFESTS, ControlPlane, CuttableProxy, Namespace
 from tests.remote.kubernetes.kubelet import Kubelet
 
 
@@ -17,16 +17,16 @@ def namespace(plane):
 
 
 @pytest.fixture
-def cable(plane):
-    with Cable(plane.port) as made:
+def proxy(plane):
+    with CuttableProxy(plane.port) as made:
         yield made
 
 
 @pytest.fixture
-def kubeconfig(namespace, cable, tmp_path):
-    """Of the manifests' service account, which has their Role and no more."""
+def kubeconfig(namespace, proxy, tmp_path):
+    """A kubeconfig for the manifests' service account, which has their Role and no other rights."""
     return namespace.plane.write_kubeconfig(
-        tmp_path / "kubeconfig", namespace.token, namespace.name, cable.port
+        tmp_path / "kubeconfig", namespace.token, namespace.name, proxy.port
     )
 
 
@@ -38,7 +38,7 @@ def kubelet(namespace, tmp_path):
 
 @pytest.fixture
 def template(tmp_path):
-    """The manifests' own, with an image that the stand-in has. That holds no tini."""
+    """The manifests' Pod template, with an image that the fake kubelet has, and without tini."""
     pod = yaml.safe_load((MANIFESTS / "pod-template.yaml").read_text())
     pod["spec"]["containers"][0] |= {"image": "slipstream:test", "command": []}
     (path := tmp_path / "template.yaml").write_text(yaml.safe_dump(pod))

@@ -170,7 +170,7 @@ class Namespace:
         self.plane.call("DELETE", f"{quotas}/team")
 
 
-class Cable(socketserver.ThreadingTCPServer):
+class CuttableProxy(socketserver.ThreadingTCPServer):
     """Carries TCP to a port, unless it is cut."""
 
     daemon_threads = True

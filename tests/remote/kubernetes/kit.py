@@ -1,4 +1,4 @@
-"""A courier on its own, with a desk that only takes notes."""
+"""Runs the Kubernetes executor without a server, and records its status callbacks."""
 
 import asyncio
 import contextlib
@@ -15,25 +15,25 @@ from tests.support.server import until
 SERVER_URL = "http://127.0.0.1:9"  # no worker is run with it
 
 
-def launch_request(script=None, spec=None, metadata=None, wishes=None, **fields):
+def launch_request(script=None, spec=None, metadata=None, pod_config=None, **fields):
     """Its Pod runs the shell `script`, which gets the worker's command as its arguments."""
     base = {"name": "base", "command": ["sh", "-c", script or "exec sleep 600"]}
     spec = dict(spec or {})
     spec["containers"] = [base | spec.pop("base", {}), *spec.get("containers", ())]
-    wishes = wishes or {"overrides": [tidy({"metadata": metadata, "spec": spec})]}
+    pod_config = pod_config or {"overrides": [tidy({"metadata": metadata, "spec": spec})]}
     ids = {"dag_id": "d", "run_id": "r", "task_id": "t", "map_index": -1, "try_number": 1}
-    given = {"attempt": str(uuid.uuid4()), "queue": "", "executor_config": json.dumps(wishes)}
+    given = {"attempt": str(uuid.uuid4()), "queue": "", "executor_config": json.dumps(pod_config)}
     return LaunchRequest(**given | ids | {"token": "the-attempts-token"} | fields)
 
 
-class Office:
-    """Runs a courier in a thread, until the block ends."""
+class ExecutorHarness:
+    """Runs the executor in a thread, until the block ends."""
 
     def __init__(self, template, **settings):
         self.remote_executor = KubernetesExecutor(
             Remote(**{"server_url": SERVER_URL, "pod_template": template} | settings)
         )
-        self.notes, self.trouble = [], "it has not said yet"
+        self.reports, self.trouble = [], "nothing has been reported yet"
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
@@ -55,41 +55,41 @@ class Office:
         self._loop.call_soon_threadsafe(self.remote_executor.send, one)
         return one
 
-    def keep_only(self, *parcels):
-        self._loop.call_soon_threadsafe(self.remote_executor.keep_only, {one.attempt for one in parcels})
+    def keep_only(self, *requests):
+        self._loop.call_soon_threadsafe(self.remote_executor.keep_only, {one.attempt for one in requests})
 
-    def heard(self, kind, one, words):
+    def wait_for_report(self, kind, one, words):
         def found():
-            notes = (text for said, attempt, text in self.notes if (said, attempt) == (kind, one.attempt))
-            return next((text for text in notes if words in (text or "")), None)
+            texts = (text for said, attempt, text in self.reports if (said, attempt) == (kind, one.attempt))
+            return next((text for text in texts if words in (text or "")), None)
 
         try:
             return until(found, f"{kind}: {words}")
         finally:
-            print(self.trouble, self.notes)
+            print(self.trouble, self.reports)
 
     def endings(self):
-        return [note for note in self.notes if note[0] != "remark"]
+        return [note for note in self.reports if note[0] != "status_message"]
 
-    def is_troubled(self, words):
+    def wait_for_trouble(self, words):
         try:
             return until(lambda: words in (self.trouble or "") and self.trouble, f"the trouble {words!r}")
         finally:
             print(self.trouble)
 
-    def is_well(self):
+    def wait_until_healthy(self):
         until(lambda: self.trouble is None, "the trouble to end")
 
-    # The desk.
+    # The `ExecutorEvents` methods.
 
-    def troubled(self, why):
+    def set_trouble(self, why):
         self.trouble = why
 
-    async def remark(self, attempt, why):
-        self.notes.append(("remark", attempt, why))
+    async def set_status_message(self, attempt, why):
+        self.reports.append(("status_message", attempt, why))
 
-    async def gone(self, attempt, cause):
-        self.notes.append(("gone", attempt, cause))
+    async def attempt_failed(self, attempt, cause):
+        self.reports.append(("failed", attempt, cause))
 
-    async def vanished(self, attempt, cause):
-        self.notes.append(("vanished", attempt, cause))
+    async def attempt_disrupted(self, attempt, cause):
+        self.reports.append(("disrupted", attempt, cause))

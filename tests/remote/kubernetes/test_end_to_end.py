@@ -8,7 +8,7 @@ from tests.support.server import Server, free_port, is_alive, run_path, until
 
 pytestmark = [pytest.mark.large, pytest.mark.timeout(400)]
 
-HELD = """
+GATED = """
     with DAG("d"):
         @task(retries={retries}, retry_delay=0, executor_config={config})
         def t(ti):
@@ -35,7 +35,7 @@ def start(server, kubelet, kubeconfig, template):
 
 
 def begin(server, config=None, retries=0):
-    server.define("d", HELD.format(config=config, retries=retries))
+    server.define("d", GATED.format(config=config, retries=retries))
     server.trigger("d")
 
 

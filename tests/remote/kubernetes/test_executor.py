@@ -1,11 +1,11 @@
-"""The courier against a real API server, with only the rights that the manifests give it."""
+"""The Kubernetes executor against a real API server, with only the rights that the manifests give it."""
 
 import pytest
 import yaml
 
 from slipstream.executors.kubernetes.manifest import pod_name
 from tests.remote.kubernetes.control_plane import replace_file
-from tests.remote.kubernetes.kit import Office, launch_request
+from tests.remote.kubernetes.kit import ExecutorHarness, launch_request
 from tests.support.server import until
 
 pytestmark = [pytest.mark.large, pytest.mark.timeout(400)]
@@ -17,60 +17,60 @@ def configured(kubeconfig, monkeypatch):
 
 
 @pytest.fixture
-def office(template):
-    with Office(template) as made:
+def harness(template):
+    with ExecutorHarness(template) as made:
         yield made
 
 
-def running(office, kubelet, one=None):
-    one = office.send(one or launch_request())
+def running(harness, kubelet, one=None):
+    one = harness.send(one or launch_request())
     name = pod_name(one, 0)
     until(lambda: name in kubelet.started, "its Pod to start")
     with kubelet.lock:  # until that is reported
         return one, name
 
 
-def settle(office, namespace):
-    """Once a later Pod has been made and removed, all that came before has been dealt with."""
-    probe = office.send(launch_request(spec={"nodeSelector": {"probe": "yes"}}))
+def settle(harness, namespace):
+    """Create and delete a probe Pod. Once that is reported, all earlier events have been handled."""
+    probe = harness.send(launch_request(spec={"nodeSelector": {"probe": "yes"}}))
     until(lambda: pod_name(probe, 0) in namespace.names())
     namespace.delete(pod_name(probe, 0))
-    office.heard("vanished", probe, "was deleted")
-    office.notes[:] = [note for note in office.notes if note[1] != probe.attempt]
+    harness.wait_for_report("disrupted", probe, "was deleted")
+    harness.reports[:] = [note for note in harness.reports if note[1] != probe.attempt]
 
 
-def test_any_ids_make_a_pod_and_sending_again_makes_no_other(office, namespace):
+def test_any_ids_make_a_pod_and_sending_again_makes_no_other(harness, namespace):
     ids = ["manual__2026-01-01T00:00:00+00:00", "Ünï_çödé.任务", "_", "-" * 250, "A" * 250, "a..b/../$(x) \n"]
-    parcels = [launch_request(dag_id=text, run_id=text, task_id=text, map_index=7) for text in ids]
-    for one in parcels * 3:
-        office.send(one)
+    requests = [launch_request(dag_id=text, run_id=text, task_id=text, map_index=7) for text in ids]
+    for one in requests * 3:
+        harness.send(one)
     until(lambda: len(namespace.pods()) >= len(ids))
-    for one in parcels:
-        office.send(one)
-    settle(office, namespace)
+    for one in requests:
+        harness.send(one)
+    settle(harness, namespace)
     notes = [pod["metadata"]["annotations"] for pod in namespace.pods()]
     assert sorted(each["slipstream/run-id"] for each in notes) == sorted(ids)
-    assert office.notes == []
+    assert harness.reports == []
 
 
-def test_a_finished_pod_is_deleted_though_its_sidecar_runs_on(office, namespace, kubelet):
+def test_a_finished_pod_is_deleted_though_its_sidecar_runs_on(harness, namespace, kubelet):
     sidecar = {"name": "proxy", "image": "sidecar:test"}
-    running(office, kubelet, launch_request("true", {"containers": [sidecar]}))
+    running(harness, kubelet, launch_request("true", {"containers": [sidecar]}))
     until(lambda: not namespace.pods())
-    settle(office, namespace)
-    assert office.notes == []
+    settle(harness, namespace)
+    assert harness.reports == []
 
 
-def test_a_pod_that_ends_well_without_a_claim_is_not_made_again_and_again(office, namespace, kubelet):
-    one, _ = running(office, kubelet, launch_request("true"))
+def test_a_pod_that_exits_with_0_without_a_claim_is_not_made_again_and_again(harness, namespace, kubelet):
+    one, _ = running(harness, kubelet, launch_request("true"))
     until(lambda: not namespace.pods())
-    office.send(one)
-    office.heard("gone", one, "ended without running it")
+    harness.send(one)
+    harness.wait_for_report("failed", one, "ended without running it")
 
 
-def test_a_worker_that_crashes_fails_its_try_with_its_last_words(office, namespace, kubelet):
-    one = office.send(launch_request('echo "cannot run: $0 $*"; exit 3'))
-    cause = office.heard("gone", one, "exit code 3")
+def test_a_worker_that_crashes_fails_its_try_with_the_end_of_its_output(harness, namespace, kubelet):
+    one = harness.send(launch_request('echo "cannot run: $0 $*"; exit 3'))
+    cause = harness.wait_for_report("failed", one, "exit code 3")
     assert cause.endswith(f"cannot run: slipstream worker --attempt {one.attempt}")
     until(lambda: not namespace.pods())
 
@@ -83,110 +83,110 @@ def test_a_worker_that_crashes_fails_its_try_with_its_last_words(office, namespa
         ({"spec": {"base": {"volumeMounts": [{"name": "x", "mountPath": "/x"}]}}}, 'Not found: "x"'),
         ({"spec": {"hostPID": True}}, "violates PodSecurity"),
         ({"metadata": {"namespace": "other"}}, "asks for the namespace other"),
-        ({"wishes": {"template_file": "/no/such.yaml"}}, "/no/such.yaml cannot be used: No such file"),
-        ({"wishes": {"problem": "executor_config cannot be used"}}, "executor_config cannot be used"),
+        ({"pod_config": {"template_file": "/no/such.yaml"}}, "/no/such.yaml cannot be used: No such file"),
+        ({"pod_config": {"problem": "executor_config cannot be used"}}, "executor_config cannot be used"),
     ],
 )
-def test_a_pod_that_can_never_be_made_fails_its_try(office, asked, words):
-    office.heard("gone", office.send(launch_request(**asked)), words)
-    assert office.trouble is None
+def test_a_pod_that_can_never_be_made_fails_its_try(harness, asked, words):
+    harness.wait_for_report("failed", harness.send(launch_request(**asked)), words)
+    assert harness.trouble is None
 
 
-def test_a_tasks_own_template_takes_the_place_of_the_servers(office, namespace, tmp_path):
+def test_a_tasks_own_template_takes_the_place_of_the_servers(harness, namespace, tmp_path):
     (tmp_path / "own.yaml").write_text(
         "spec:\n  containers:\n  - {name: base, image: own, args: [], env: [{name: PORT, value: 80}]}"
     )
-    office.send(launch_request(wishes={"template_file": str(tmp_path / "own.yaml")}))
+    harness.send(launch_request(pod_config={"template_file": str(tmp_path / "own.yaml")}))
     (pod,) = until(namespace.pods)
     (base,) = pod["spec"]["containers"]
     assert (base["image"], base["env"][0], base["resources"]) == ("own", {"name": "PORT", "value": "80"}, {})
 
 
-def test_an_unclaimed_attempt_gets_a_new_pod_after_an_eviction(office, namespace, kubelet):
-    one = office.send(launch_request(spec={"base": {"image": "slow"}}))
-    office.heard("remark", one, "cannot pull the image slow")
+def test_an_unclaimed_attempt_gets_a_new_pod_after_an_eviction(harness, namespace, kubelet):
+    one = harness.send(launch_request(spec={"base": {"image": "slow"}}))
+    harness.wait_for_report("status_message", one, "cannot pull the image slow")
     kubelet.evict_for_pressure(pod_name(one, 0))
-    office.heard("vanished", one, "was evicted (Evicted): The node was low on resource")
-    office.send(one)
+    harness.wait_for_report("disrupted", one, "was evicted (Evicted): The node was low on resource")
+    harness.send(one)
     until(lambda: namespace.names() == [pod_name(one, 1)])
 
 
 @pytest.mark.parametrize("force", [True, False], ids=["force-deleted", "stuck terminating"])
-def test_a_pod_on_a_lost_node_proves_nothing_and_nor_does_its_successor(office, namespace, kubelet, force):
-    one, name = running(office, kubelet)
+def test_neither_a_pod_on_a_lost_node_nor_its_replacement_fails_the_try(harness, namespace, kubelet, force):
+    one, name = running(harness, kubelet)
     kubelet.abandon(name)
     namespace.delete(name, force=force)
-    office.heard("remark", one, "was deleted")
-    office.send(one)
+    harness.wait_for_report("status_message", one, "was deleted")
+    harness.send(one)
     successor = pod_name(one, 1)
     until(lambda: successor in kubelet.started)
     kubelet.run_out_of_memory(successor)
-    office.heard("remark", one, "OOMKilled")
+    harness.wait_for_report("status_message", one, "OOMKilled")
     until(lambda: successor not in namespace.names())
     assert kubelet.is_running(name)
-    assert office.endings() == []
+    assert harness.endings() == []
 
 
-def test_nor_does_the_pod_of_an_attempt_whose_earlier_pods_are_unknown(office, kubelet):
-    one = office.send(launch_request(is_repeat=True))
+def test_a_pods_end_fails_no_try_if_the_attempts_earlier_pods_are_unknown(harness, kubelet):
+    one = harness.send(launch_request(is_repeat=True))
     until(lambda: pod_name(one, 0) in kubelet.started)
     kubelet.run_out_of_memory(pod_name(one, 0))
-    office.heard("remark", one, "OOMKilled")
-    assert office.endings() == []
+    harness.wait_for_report("status_message", one, "OOMKilled")
+    assert harness.endings() == []
 
 
-def test_the_watch_goes_on_from_where_it_was_cut(office, namespace, kubelet, cable):
-    one, name = running(office, kubelet)
-    with cable.cut():
-        office.is_troubled("cannot be reached")
+def test_the_watch_goes_on_from_where_it_was_cut(harness, namespace, kubelet, proxy):
+    one, name = running(harness, kubelet)
+    with proxy.cut():
+        harness.wait_for_trouble("cannot be reached")
         kubelet.run_out_of_memory(name)
         namespace.delete(name, force=True)  # now only the history tells how it ended
-        waiting = office.send(launch_request())
-    office.heard("gone", one, "ran out of memory (OOMKilled)")
+        waiting = harness.send(launch_request())
+    harness.wait_for_report("failed", one, "ran out of memory (OOMKilled)")
     until(lambda: pod_name(waiting, 0) in kubelet.started)
-    office.is_well()
+    harness.wait_until_healthy()
 
 
-def test_the_pods_are_listed_again_when_the_history_is_gone(office, namespace, kubelet, cable):
-    (failed, failed_name), (missing, missing_name) = running(office, kubelet), running(office, kubelet)
-    with cable.cut():
+def test_the_pods_are_listed_again_when_the_history_is_gone(harness, namespace, kubelet, proxy):
+    (failed, failed_name), (missing, missing_name) = running(harness, kubelet), running(harness, kubelet)
+    with proxy.cut():
         kubelet.run_out_of_memory(failed_name)
         kubelet.run_out_of_memory(missing_name)
         namespace.delete(missing_name, force=True)
         namespace.plane.forget_history()
-    office.heard("gone", failed, "OOMKilled")
-    office.heard("remark", missing, "was deleted")
-    later, later_name = running(office, kubelet)
+    harness.wait_for_report("failed", failed, "OOMKilled")
+    harness.wait_for_report("status_message", missing, "was deleted")
+    later, later_name = running(harness, kubelet)
     kubelet.run_out_of_memory(later_name)
-    office.heard("gone", later, "OOMKilled")
-    assert [attempt for _, attempt, _ in office.endings()] == [failed.attempt, later.attempt]
+    harness.wait_for_report("failed", later, "OOMKilled")
+    assert [attempt for _, attempt, _ in harness.endings()] == [failed.attempt, later.attempt]
 
 
-def test_a_successor_adopts_the_live_pods_and_removes_the_others(template, namespace, kubelet):
-    with Office(template) as first:
+def test_a_new_leader_adopts_the_live_pods_and_removes_the_others(template, namespace, kubelet):
+    with ExecutorHarness(template) as first:
         (kept, kept_name), (died, died_name), (_, ended_name) = (running(first, kubelet) for _ in range(3))
     kubelet.run_out_of_memory(died_name)
-    with Office(template, lease_seconds=0) as second:
+    with ExecutorHarness(template, lease_seconds=0) as second:
         second.send(kept)
-        second.heard("gone", died, "OOMKilled")
+        second.wait_for_report("failed", died, "OOMKilled")
         second.keep_only(kept)
         until(lambda: namespace.names() == [kept_name])
     assert len(kubelet.started) == 3
     assert not kubelet.is_running(ended_name)
 
 
-def test_a_worker_may_finish_after_its_attempt_but_a_waiting_pod_goes_at_once(office, namespace, kubelet):
-    _, finishing = running(office, kubelet)
-    stuck = office.send(launch_request(spec={"base": {"image": "missing"}}))
-    office.heard("remark", stuck, "ErrImagePull")
-    office.keep_only()
+def test_a_worker_may_finish_after_its_attempt_but_a_waiting_pod_goes_at_once(harness, namespace, kubelet):
+    _, finishing = running(harness, kubelet)
+    stuck = harness.send(launch_request(spec={"base": {"image": "missing"}}))
+    harness.wait_for_report("status_message", stuck, "ErrImagePull")
+    harness.keep_only()
     until(lambda: namespace.names() == [finishing])
     assert "deletionTimestamp" not in namespace.pods()[0]["metadata"]
 
 
-def test_two_installations_leave_each_others_pods_alone(office, template, namespace, kubelet):
-    _, theirs = running(office, kubelet)
-    with Office(template, server_url="http://127.0.0.1:9/other", lease_seconds=0) as other:
+def test_two_installations_leave_each_others_pods_alone(harness, template, namespace, kubelet):
+    _, theirs = running(harness, kubelet)
+    with ExecutorHarness(template, server_url="http://127.0.0.1:9/other", lease_seconds=0) as other:
         running(other, kubelet)
         other.keep_only()
         until(lambda: namespace.names() == [theirs])
@@ -195,35 +195,35 @@ def test_two_installations_leave_each_others_pods_alone(office, template, namesp
 
 def test_the_template_names_the_namespace_before_the_configuration(template, namespace, kubeconfig):
     namespace.plane.write_kubeconfig(kubeconfig, namespace.token, "elsewhere")
-    with Office(template) as office:
-        office.is_troubled("may not create or delete or list or watch Pods in the namespace elsewhere")
+    with ExecutorHarness(template) as harness:
+        harness.wait_for_trouble("may not create or delete or list or watch Pods in the namespace elsewhere")
         pod = yaml.safe_load(template.read_text())
         pod["metadata"]["namespace"] = namespace.name
         replace_file(template, yaml.safe_dump(pod))
-        office.send(launch_request())
+        harness.send(launch_request())
         until(namespace.pods)
-        office.is_well()
+        harness.wait_until_healthy()
 
 
-def test_a_permission_that_is_taken_away_is_named_and_nothing_is_lost(office, namespace):
-    office.is_well()
+def test_a_permission_that_is_taken_away_is_named_and_nothing_is_lost(harness, namespace):
+    harness.wait_until_healthy()
     namespace.allow("delete", "list", "watch")
     pods = f"{namespace.path}/pods?dryRun=All"
     until(lambda: namespace.plane.request("POST", pods, {"spec": {}}, namespace.token)[0] == 403)
-    office.send(launch_request())
-    office.is_troubled(f"may not create Pods in the namespace {namespace.name}")
+    harness.send(launch_request())
+    harness.wait_for_trouble(f"may not create Pods in the namespace {namespace.name}")
     namespace.allow("create", "delete", "list", "watch")
     until(namespace.pods)
-    office.is_well()
-    assert office.endings() == []
+    harness.wait_until_healthy()
+    assert harness.endings() == []
 
 
 def test_credentials_are_read_again_when_they_are_refused(template, namespace, kubeconfig):
     namespace.plane.write_kubeconfig(kubeconfig, "an-expired-token", namespace.name)
-    with Office(template) as office:
-        assert "an-expired-token" not in office.is_troubled("refuses our credentials")
+    with ExecutorHarness(template) as harness:
+        assert "an-expired-token" not in harness.wait_for_trouble("refuses our credentials")
         namespace.plane.write_kubeconfig(kubeconfig, namespace.token, namespace.name)
-        office.is_well()
+        harness.wait_until_healthy()
 
 
 def test_in_a_pod_it_uses_the_service_account(template, namespace, tmp_path, monkeypatch):
@@ -236,6 +236,6 @@ def test_in_a_pod_it_uses_the_service_account(template, namespace, tmp_path, mon
     monkeypatch.delenv("KUBECONFIG")
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(namespace.plane.port))
-    with Office(template) as office:
-        office.send(launch_request())
+    with ExecutorHarness(template) as harness:
+        harness.send(launch_request())
         until(namespace.pods)

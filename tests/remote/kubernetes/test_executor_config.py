@@ -18,9 +18,9 @@ from tests.sdk.rig import spec_of
 RESOURCES = {"requests": {"memory": "1Gi"}, "limits": {"cpu": 2}}
 
 
-def applied(wishes):
+def applied(pod_config):
     return reduce(
-        merged, wishes.overrides, tidy({"spec": {"containers": [{"name": "base", "image": "old"}]}})
+        merged, pod_config.overrides, tidy({"spec": {"containers": [{"name": "base", "image": "old"}]}})
     )
 
 
@@ -41,8 +41,10 @@ def described(config):
     ],
 )
 def test_each_form_gives_the_image_and_the_resources(config):
-    wishes, warnings = described(config)
-    assert applied(wishes)["spec"] == {"containers": [{"name": "base", "image": "i", "resources": RESOURCES}]}
+    pod_config, warnings = described(config)
+    assert applied(pod_config)["spec"] == {
+        "containers": [{"name": "base", "image": "i", "resources": RESOURCES}]
+    }
     assert warnings == ()
 
 
@@ -71,8 +73,8 @@ def test_the_old_form_has_its_other_keys_and_a_warning_for_unknown_ones():
         "node_selectors": {"gpu": True},
         "limit_mem": "1Gi",
     }
-    wishes, warnings = described({"KubernetesExecutor": old, "pod_overide": {}})
-    assert wishes.overrides[0]["spec"] == {
+    pod_config, warnings = described({"KubernetesExecutor": old, "pod_overide": {}})
+    assert pod_config.overrides[0]["spec"] == {
         "containers": [{"name": "base", "env": [{"name": "A", "value": "1"}]}],
         "imagePullSecrets": [{"name": "a"}, {"name": "b"}],
         "nodeSelector": {"gpu": "True"},
@@ -94,12 +96,12 @@ def test_a_template_file_is_found_from_the_dags_file_and_mapped_tasks_have_their
 def test_a_known_secret_is_not_stored(monkeypatch):
     monkeypatch.setattr(masking, "known", Masker())
     masking.known.add(["hunter2-hunter2"])
-    wishes, warnings = described({"KubernetesExecutor": {"envs": {"URL": "db://u:hunter2-hunter2@h"}}})
-    assert "the variable URL holds a secret" in wishes.problem
-    assert "hunter2" not in f"{wishes}{warnings}"
+    pod_config, warnings = described({"KubernetesExecutor": {"envs": {"URL": "db://u:hunter2-hunter2@h"}}})
+    assert "the variable URL holds a secret" in pod_config.problem
+    assert "hunter2" not in f"{pod_config}{warnings}"
 
 
-class Touchy(dict):
+class UnreadableDict(dict):
     def items(self):
         raise RuntimeError(id(self))
 
@@ -117,14 +119,14 @@ def endless():
         ({"image": object()}, "a Pod cannot hold a value of the type object"),
         ({"pod_override": "pod.yaml"}, "the Pod must be a mapping"),
         ({"pod_override": endless()}, "it is too large, or holds itself"),
-        ({"pod_override": Touchy(a=1)}, "reading it raised RuntimeError"),
+        ({"pod_override": UnreadableDict(a=1)}, "reading it raised RuntimeError"),
         ({"resources": {"memory": "1Gi"}}, "write resources like"),
     ],
 )
 def test_what_cannot_be_used_is_a_warning_and_a_problem_for_the_pod(config, cause):
-    wishes, (warning,) = described(config)
-    assert cause in wishes.problem
-    assert warning == f"on t: {wishes.problem}. On Kubernetes that fails the task"
+    pod_config, (warning,) = described(config)
+    assert cause in pod_config.problem
+    assert warning == f"on t: {pod_config.problem}. On Kubernetes that fails the task"
 
 
 names = st.sampled_from(
@@ -148,5 +150,5 @@ def test_whatever_it_holds_the_dag_loads_the_same_each_time_and_merges(config):
     first, second = spec_of(dag).tasks
     assert first.executor_config == second.executor_config
     wanted = applied(msgspec.json.decode(first.executor_config, type=PodConfig))
-    pod = pod_for(launch_request(), wanted, SERVER_URL, number=0, rivalled=False)
+    pod = pod_for(launch_request(), wanted, SERVER_URL, number=0, has_duplicate=False)
     assert "--attempt" in pod["spec"]["containers"][0]["command"]

@@ -34,7 +34,11 @@ def test_the_api_server_accepts_the_manifests_and_their_pods(plane):
     ]
     server["metadata"]["name"] = "server"
     task = pod_for(
-        launch_request(), read_template(MANIFESTS / "pod-template.yaml"), SERVER_URL, number=0, rivalled=False
+        launch_request(),
+        read_template(MANIFESTS / "pod-template.yaml"),
+        SERVER_URL,
+        number=0,
+        has_duplicate=False,
     )
     token = plane.call("POST", f"{namespace}/serviceaccounts/slipstream/token", {"spec": {}})["status"][
         "token"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from slipstream.executors.kubernetes.manifest import label_value, pod_for, pod_name
 from slipstream.executors.kubernetes.template import read_template
 from slipstream.protocol.pods import main_of, merged, tidy
-from tests.remote.kubernetes.kit import SERVER_URL, Office, launch_request
+from tests.remote.kubernetes.kit import SERVER_URL, ExecutorHarness, launch_request
 from tests.support.server import free_port
 
 # Kubernetes' own rules.
@@ -36,7 +36,7 @@ pods = st.fixed_dictionaries({"metadata": metadata, "spec": specs}).map(tidy)
 
 
 def made(template, one=None):
-    return pod_for(one or launch_request(), tidy(template), SERVER_URL, number=0, rivalled=False)
+    return pod_for(one or launch_request(), tidy(template), SERVER_URL, number=0, has_duplicate=False)
 
 
 @given(ids, ids, ids, st.integers(0, 10**6))
@@ -210,7 +210,7 @@ def test_what_keeps_any_pod_from_being_made_is_a_trouble(tmp_path, monkeypatch, 
     (tmp_path / "t.yaml").write_text(template or "")
     if config:
         (tmp_path / "config").write_text(KUBECONFIG % (free_port(), config) if config.isalpha() else config)
-    with Office(template and tmp_path / "t.yaml") as office:
-        office.send(launch_request())
-        assert "hunter2" not in office.is_troubled(trouble)
-    assert office.endings() == []
+    with ExecutorHarness(template and tmp_path / "t.yaml") as harness:
+        harness.send(launch_request())
+        assert "hunter2" not in harness.wait_for_trouble(trouble)
+    assert harness.endings() == []

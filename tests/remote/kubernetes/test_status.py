@@ -1,9 +1,9 @@
-"""Which states of a Pod prove that its worker is over."""
+"""Which states of a Pod prove that its worker has ended."""
 
 import msgspec
 import pytest
 
-from slipstream.executors.kubernetes.status import Sighting, Stage, judge
+from slipstream.executors.kubernetes.status import ObservedPod, Stage, classify
 
 
 def base(phase, name="base", **state):
@@ -58,7 +58,7 @@ SILENT_NODE = {"conditions": [condition("Ready", "False"), condition("Containers
 )
 def test_a_status_gives_a_stage_and_a_reason(status, deleted, stage, why):
     metadata = {"name": "p", "annotations": {"slipstream/container": "base"}}
-    pod = msgspec.convert({"metadata": metadata, "spec": {"nodeName": "n"}, "status": status}, Sighting)
-    verdict = judge(pod, deleted=deleted)
-    assert verdict.stage is stage
-    assert why in verdict.why if why else verdict.why is None
+    pod = msgspec.convert({"metadata": metadata, "spec": {"nodeName": "n"}, "status": status}, ObservedPod)
+    pod_state = classify(pod, deleted=deleted)
+    assert pod_state.stage is stage
+    assert why in pod_state.why if why else pod_state.why is None

@@ -1,4 +1,4 @@
-"""The calls to the API server. Importing the client takes long, so only a thread imports this module."""
+"""Calls the Kubernetes API server. Importing its client is slow, so this module is imported in a thread."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from kubernetes_asyncio.client import ApiClient, Configuration
 from msgspec import Raw, Struct
 
 from slipstream.executors.kubernetes.errors import BadPodError, ExpiredError, PostponedError, UnusableError
-from slipstream.executors.kubernetes.status import Metadata, Sighting
+from slipstream.executors.kubernetes.status import Metadata, ObservedPod
 from slipstream.protocol.pods import Pod
 
 VERBS = ("create", "delete", "list", "watch")
@@ -23,11 +23,11 @@ VERBS = ("create", "delete", "list", "watch")
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REQUEST_SECONDS = 40  # an admission webhook may take 30
 _CONNECT_SECONDS = 5
-_WATCH_SECONDS = 60  # a connection that has died in silence is noticed soon after this
+_WATCH_SECONDS = 60  # A connection that was dropped silently is noticed soon after this time.
 _MESSAGE_LENGTH = 1000
 # RBAC, quotas and policies all refuse with 403.
 _NO_PERMISSION = re.compile(r'cannot \w+ resource "')
-_PASSING = re.compile(r"(exceeded|failed|insufficient|unknown for) quota|because it is being terminated")
+_TRANSIENT = re.compile(r"(exceeded|failed|insufficient|unknown for) quota|because it is being terminated")
 
 
 class _Refusal(Struct):
@@ -46,7 +46,7 @@ class _Review(Struct):
 
 class _Listing(Struct):
     metadata: Metadata
-    items: list[Sighting]
+    items: list[ObservedPod]
 
 
 class _Event(Struct):
@@ -61,7 +61,10 @@ class _RefusedError(PostponedError):
 
 
 class Cluster:
-    """One namespace, with the credentials of one moment. Calls raise UnusableError or PostponedError."""
+    """A client for one namespace, with the credentials that were current when it was created.
+
+    Its calls raise UnusableError or PostponedError.
+    """
 
     def __init__(self, configuration: Configuration, namespace: str) -> None:
         configuration.connection_pool_maxsize = 32
@@ -92,9 +95,10 @@ class Cluster:
             context = (loader.current_context or {})["context"]
             return cls(configuration, namespace or context.get("namespace") or "default")
         except Exception as error:
-            # The loader raises all kinds, and quotes the file's entries with their credentials.
-            is_plain = isinstance(error, config.ConfigException | OSError)
-            cause = str(error).partition("{")[0] if is_plain else ""
+            # The loader raises many exception types, and its messages quote the file's entries, credentials
+            # included.
+            is_safe_to_quote = isinstance(error, config.ConfigException | OSError)
+            cause = str(error).partition("{")[0] if is_safe_to_quote else ""
             source = "of this Pod's service account" if in_cluster else f"in {files}"
             raise UnusableError(
                 f"the Kubernetes configuration {source} cannot be used: {cause or type(error).__name__}"
@@ -105,7 +109,7 @@ class Cluster:
         await self._client.close()
 
     async def check_access(self) -> None:
-        """Every authenticated user may ask what it may do."""
+        """Check that the server may manage Pods. Any authenticated user may request such an access review."""
         path, lacking = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", []
         for verb in VERBS:
             asked = {"namespace": self.namespace, "resource": "pods", "verb": verb}
@@ -118,22 +122,25 @@ class Cluster:
                 "bind its account to a Role that allows that"
             )
 
-    async def create(self, pod: Pod) -> Sighting | None:
-        """None if it exists. Without strict validation, a misspelled field would be dropped in silence."""
+    async def create(self, pod: Pod) -> ObservedPod | None:
+        """Create a Pod, or return None if it exists.
+
+        Without strict validation, a misspelled field would be ignored.
+        """
         try:
             async with self._request("POST", self._pods, pod, fieldValidation="Strict") as response:
-                return msgspec.json.decode(await response.read(), type=Sighting)
+                return msgspec.json.decode(await response.read(), type=ObservedPod)
         except _RefusedError as error:
             refusal = error.refusal
             if refusal.reason == "AlreadyExists":
                 return None
             message = refusal.message[:_MESSAGE_LENGTH]
-            if refusal.code in (400, 403, 413, 422) and not _PASSING.search(message):
+            if refusal.code in (400, 403, 413, 422) and not _TRANSIENT.search(message):
                 raise BadPodError(f"Kubernetes refused its Pod: {message}") from None
             raise PostponedError(f"Kubernetes does not take its Pod yet: {message}") from None
 
     async def delete(self, pod: Metadata) -> None:
-        """With the Pod's own grace period."""
+        """Delete a Pod, allowing it its own grace period."""
         try:
             body = {"preconditions": {"uid": pod.uid}}
             async with self._request("DELETE", f"{self._pods}/{pod.name}", body) as response:
@@ -142,27 +149,29 @@ class Cluster:
             if error.refusal.code not in (404, 409):
                 raise
 
-    async def list_pods(self, selector: str) -> tuple[list[Sighting], str]:
-        """With the version from which to watch."""
+    async def list_pods(self, selector: str) -> tuple[list[ObservedPod], str]:
+        """Return the matching Pods, and the resource version from which to watch them."""
         async with self._request("GET", self._pods, labelSelector=selector) as response:
             listing = msgspec.json.decode(await response.read(), type=_Listing)
         return listing.items, listing.metadata.resource_version
 
-    async def watch(self, selector: str, version: str, tell: Callable[[str, Sighting], None]) -> None:
-        """Tells each event after `version`, for a while. It begins with a BOOKMARK of its own."""
+    async def watch(self, selector: str, version: str, on_event: Callable[[str, ObservedPod], None]) -> None:
+        """Pass each event after `version` to `on_event` until the watch times out, starting with a synthetic
+        BOOKMARK.
+        """
         query = {"labelSelector": selector, "resourceVersion": version, "timeoutSeconds": str(_WATCH_SECONDS)}
         try:
             async with self._request(
                 "GET", self._pods, watch="true", allowWatchBookmarks="true", **query
             ) as response:
-                tell("BOOKMARK", Sighting(Metadata(resource_version=version)))
+                on_event("BOOKMARK", ObservedPod(Metadata(resource_version=version)))
                 async for line in response.content:
                     event = msgspec.json.decode(line, type=_Event)
                     if event.type == "ERROR":
                         raise _RefusedError(msgspec.json.decode(event.object, type=_Refusal))
-                    tell(event.type, msgspec.json.decode(event.object, type=Sighting))
+                    on_event(event.type, msgspec.json.decode(event.object, type=ObservedPod))
         except _RefusedError as error:
-            # After etcd is restored from a backup, our version lies in its future.
+            # After etcd is restored from a backup, our resource version is newer than any that it knows.
             if error.refusal.code == 410 or "Too large resource version" in error.refusal.message:
                 raise ExpiredError from None
             raise
@@ -171,7 +180,9 @@ class Cluster:
     async def _request(
         self, method: str, path: str, body: Any = None, **query: str
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """The answer comes raw: the client's models are slow to build, and refuse some that are valid."""
+        """Yield the raw response, since the client's model classes are slow to build and reject some valid
+        objects.
+        """
         if self._closed:
             raise PostponedError("the connection to Kubernetes is being renewed")
         seconds = _WATCH_SECONDS + 10 if "watch" in query else _REQUEST_SECONDS
@@ -191,7 +202,7 @@ class Cluster:
                     raise self._error(response.status, await response.read())
                 yield response
         except (aiohttp.ClientError, OSError, config.ConfigException, ValueError) as error:
-            # Those about a response quote its request, with the headers.
+            # A ClientResponseError quotes the request, including its headers.
             cause = "" if isinstance(error, aiohttp.ClientResponseError) else str(error)
             raise UnusableError(
                 f"the Kubernetes API server at {self._where} cannot be reached: "

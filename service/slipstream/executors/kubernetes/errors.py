@@ -1,10 +1,13 @@
-"""Each message is a clause for people, and holds no secret."""
+"""The Kubernetes executor's errors.
+
+Each message is a clause that is shown to users, and contains no secret.
+"""
 
 from slipstream.common.errors import SlipstreamError
 
 
 class UnusableError(SlipstreamError):
-    """No Pod can be made, for any task, until somebody mends something."""
+    """No Pod can be created, for any task, until an administrator fixes the cause."""
 
 
 class PostponedError(SlipstreamError):
@@ -12,8 +15,8 @@ class PostponedError(SlipstreamError):
 
 
 class BadPodError(SlipstreamError):
-    """This Pod will never be made."""
+    """This Pod can never be created."""
 
 
 class ExpiredError(SlipstreamError):
-    """The API server no longer has the changes from which a watch would go on."""
+    """The watch's resource version is too old for the API server, so the Pods must be listed again."""

@@ -1,4 +1,4 @@
-"""Keeps a connection to the cluster and a watch on this installation's Pods, for the keepers of attempts."""
+"""The Kubernetes executor: it watches this installation's Pods, and runs a reconciler for each attempt."""
 
 import asyncio
 from collections.abc import Collection, Iterator
@@ -16,7 +16,7 @@ from slipstream.core.settings import Remote
 from slipstream.executors.kubernetes.errors import BadPodError, ExpiredError, PostponedError, UnusableError
 from slipstream.executors.kubernetes.manifest import ATTEMPT, INSTALLATION, installation_of, pod_for
 from slipstream.executors.kubernetes.pod_reconciler import PodReconciler
-from slipstream.executors.kubernetes.status import Sighting
+from slipstream.executors.kubernetes.status import ObservedPod
 from slipstream.executors.kubernetes.template import read_template
 from slipstream.executors.remote_executor import ExecutorEvents, LaunchRequest
 from slipstream.protocol import pods
@@ -31,15 +31,15 @@ _REWATCH_SECONDS = 0.5
 
 
 class KubernetesExecutor:
-    _cluster: "Cluster"  # from the first check that passes
+    _cluster: "Cluster"  # set by the first access check that passes
 
     def __init__(self, remote: Remote) -> None:
         self._remote = remote
         self._selector = f"{INSTALLATION}={installation_of(remote.server_url)}"
         self._reconcilers: dict[str, PodReconciler] = {}
-        self._newcomers: asyncio.Queue[str] = asyncio.Queue()
-        self._version: str | None = None  # from which the watch goes on
-        self._connected, self._listed, self._in_doubt = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._new_attempts: asyncio.Queue[str] = asyncio.Queue()
+        self._version: str | None = None  # the resource version from which the watch resumes
+        self._connected, self._listed, self._recheck = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._check_trouble: str | None = None
         self._watch_trouble: str | None = None
 
@@ -48,9 +48,10 @@ class KubernetesExecutor:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._check(executor_events))
                 tasks.create_task(self._watch(executor_events))
-                await self._listed.wait()  # or an attempt that has a Pod would seem to have none
+                # Before the first listing, an attempt that has a Pod would seem to have none.
+                await self._listed.wait()
                 while True:
-                    tasks.create_task(self._keep(await self._newcomers.get(), executor_events))
+                    tasks.create_task(self._reconcile(await self._new_attempts.get(), executor_events))
         finally:
             if self._connected.is_set():
                 await self._cluster.close()
@@ -63,51 +64,57 @@ class KubernetesExecutor:
         for attempt, reconciler in self._reconcilers.items():
             reconciler.set_live(attempt in live)
 
-    # For the keepers.
+    # The `PodClient` methods, which the reconcilers call.
 
-    async def create(self, launch_request: LaunchRequest, *, number: int, rivalled: bool) -> Sighting | None:
-        with self._doubting():
-            wanted = await self._wanted(msgspec.json.decode(launch_request.executor_config, type=PodConfig))
-            pod = pod_for(launch_request, wanted, self._remote.server_url, number=number, rivalled=rivalled)
+    async def create(
+        self, launch_request: LaunchRequest, *, number: int, has_duplicate: bool
+    ) -> ObservedPod | None:
+        with self._rechecking_on_failure():
+            wanted = await self._configured_pod(
+                msgspec.json.decode(launch_request.executor_config, type=PodConfig)
+            )
+            pod = pod_for(
+                launch_request, wanted, self._remote.server_url, number=number, has_duplicate=has_duplicate
+            )
             try:
                 return await self._cluster.create(pod)
             except (BadPodError, PostponedError) as error:  # an admission webhook may quote the Pod
                 raise type(error)(str(error).replace(launch_request.token, MASK)) from None
 
-    async def delete(self, pod: Sighting) -> None:
-        with self._doubting():
+    async def delete(self, pod: ObservedPod) -> None:
+        with self._rechecking_on_failure():
             await self._cluster.delete(pod.metadata)
 
     def _reconciler(self, attempt: str) -> PodReconciler:
         if attempt not in self._reconcilers:
             self._reconcilers[attempt] = PodReconciler(attempt, self, self._remote.lease_seconds)
-            self._newcomers.put_nowait(attempt)
+            self._new_attempts.put_nowait(attempt)
         return self._reconcilers[attempt]
 
-    async def _keep(self, attempt: str, executor_events: ExecutorEvents) -> None:
+    async def _reconcile(self, attempt: str, executor_events: ExecutorEvents) -> None:
         await self._reconcilers[attempt].run(executor_events)
         del self._reconcilers[attempt]
 
-    # What a Pod is made from.
+    # Building a Pod from the template and the task's executor_config.
 
-    async def _wanted(self, wishes: PodConfig) -> Pod:
-        if wishes.problem:
-            raise BadPodError(wishes.problem)
+    async def _configured_pod(self, pod_config: PodConfig) -> Pod:
+        if pod_config.problem:
+            raise BadPodError(pod_config.problem)
         ours = self._cluster.namespace
-        if wishes.template_file:
+        if pod_config.template_file:
             try:
-                pod = await asyncio.to_thread(read_template, Path(wishes.template_file))
+                pod = await asyncio.to_thread(read_template, Path(pod_config.template_file))
             except ValueError as error:
                 raise BadPodError(str(error)) from None
         else:
             pod = pods.merged(await self._template(), pods.tidy({"metadata": {"namespace": ours}}))
-        pod = reduce(pods.merged, wishes.overrides, pod)
+        pod = reduce(pods.merged, pod_config.overrides, pod)
         if (asked := pod["metadata"].get("namespace", ours)) != ours:
             raise BadPodError(f"executor_config asks for the namespace {asked}, but Pods run only in {ours}")
         return pod
 
     async def _template(self) -> Pod:
-        """Read each time, since a ConfigMap changes under a running server."""
+        """Read the Pod template on every call, since a ConfigMap can change while the server runs."""
         if not (path := self._remote.pod_template):
             raise UnusableError("there is no Pod template; name a YAML file with --pod-template")
         try:
@@ -121,31 +128,36 @@ class KubernetesExecutor:
     # The connection.
 
     @contextmanager
-    def _doubting(self) -> Iterator[None]:
+    def _rechecking_on_failure(self) -> Iterator[None]:
         try:
             yield
         except UnusableError:
-            self._in_doubt.set()
+            self._recheck.set()
             raise
 
     async def _check(self, executor_events: ExecutorEvents) -> NoReturn:
-        """It needs no attempt to find a trouble, or its end."""
+        """Check access to the cluster periodically, so that a problem and its end are noticed even when no
+        task runs.
+        """
         await asyncio.to_thread(import_module, f"{__package__}.cluster")
         while True:
-            self._in_doubt.clear()
+            self._recheck.clear()
             try:
                 await self._ensure_access()
                 self._check_trouble = None
             except (UnusableError, PostponedError) as error:
                 self._check_trouble = str(error)
-            self._tell(executor_events)
+            self._report_trouble(executor_events)
             await asyncio.sleep(_RETRY_SECONDS)
             if not self._check_trouble:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._in_doubt.wait(), _CHECK_SECONDS)
+                    await asyncio.wait_for(self._recheck.wait(), _CHECK_SECONDS)
 
     async def _ensure_access(self) -> None:
-        """Credentials expire and are replaced, so a failure has them loaded again. The namespace stays."""
+        """Check access, and reload the credentials on failure, since they expire and get replaced.
+
+        The namespace stays the same.
+        """
         from slipstream.executors.kubernetes.cluster import Cluster
 
         template = await self._template()
@@ -165,27 +177,27 @@ class KubernetesExecutor:
         if old:
             await old.close()
 
-    def _tell(self, executor_events: ExecutorEvents) -> None:
-        executor_events.troubled(self._check_trouble or self._watch_trouble)
+    def _report_trouble(self, executor_events: ExecutorEvents) -> None:
+        executor_events.set_trouble(self._check_trouble or self._watch_trouble)
 
     # The watch.
 
     async def _watch(self, executor_events: ExecutorEvents) -> NoReturn:
         failures = 0
 
-        def on_event(kind: str, pod: Sighting) -> None:
+        def on_event(kind: str, pod: ObservedPod) -> None:
             nonlocal failures
             self._version, failures = pod.metadata.resource_version, 0
             if kind != "BOOKMARK":
-                self._saw(pod, deleted=kind == "DELETED")
+                self._observe(pod, deleted=kind == "DELETED")
             if self._watch_trouble:
                 self._watch_trouble = None
-                self._tell(executor_events)
+                self._report_trouble(executor_events)
 
         await self._connected.wait()
         while True:
             try:
-                with self._doubting():
+                with self._rechecking_on_failure():
                     self._version = self._version or await self._list()
                     await self._cluster.watch(self._selector, self._version, on_event)
             except ExpiredError:
@@ -193,7 +205,7 @@ class KubernetesExecutor:
             except (UnusableError, PostponedError) as error:
                 if (failures := failures + 1) > 2:  # proxies cut idle connections, and tokens expire
                     self._watch_trouble = str(error)
-                    self._tell(executor_events)
+                    self._report_trouble(executor_events)
             await asyncio.sleep(_RETRY_SECONDS if failures > 1 else _REWATCH_SECONDS)
 
     async def _list(self) -> str:
@@ -201,12 +213,12 @@ class KubernetesExecutor:
         found, version = await self._cluster.list_pods(self._selector)
         uids = {pod.metadata.uid for pod in found}
         for reconciler in self._reconcilers.values():
-            reconciler.miss_all_but(uids, began)
+            reconciler.mark_missing_pods(uids, began)
         for pod in found:
-            self._saw(pod)
+            self._observe(pod)
         self._listed.set()
         return version
 
-    def _saw(self, pod: Sighting, *, deleted: bool = False) -> None:
+    def _observe(self, pod: ObservedPod, *, deleted: bool = False) -> None:
         if attempt := pod.metadata.annotations.get(ATTEMPT):
-            self._reconciler(attempt).saw(pod, deleted=deleted)
+            self._reconciler(attempt).observe(pod, deleted=deleted)

@@ -1,4 +1,4 @@
-"""The Pod of an attempt: its name, its labels and its command."""
+"""Builds the manifest of an attempt's Pod: its name, its labels and its command."""
 
 import hashlib
 import re
@@ -11,9 +11,10 @@ from slipstream.protocol.pods import Pod
 
 INSTALLATION = "slipstream/installation"
 ATTEMPT = "slipstream/attempt"
-CONTAINER = "slipstream/container"  # by name, since an admission webhook may add others in any place
+# This annotation names the worker's container, since an admission webhook may insert others at any position.
+CONTAINER = "slipstream/container"
 NUMBER = "slipstream/pod-number"  # how many Pods the attempt had before
-RIVALLED = "slipstream/rivalled"  # one of those may still run
+HAS_DUPLICATE = "slipstream/rivalled"  # "true" if one of those earlier Pods may still be running
 
 _LONGEST = 63  # of a label's value, and of a host name
 _LABEL = re.compile(r"([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?")
@@ -24,22 +25,24 @@ def installation_of(server_url: str) -> str:
 
 
 def label_value(text: str) -> str:
-    """Itself if it can be. Else what is legal of it, with a hash that keeps it apart from others."""
+    """Return the text if it is a valid label value, or else its valid characters plus a hash that keeps it
+    unique.
+    """
     if len(text) <= _LONGEST and _LABEL.fullmatch(text):
         return text
     return _joined(re.sub(r"[^A-Za-z0-9_.]+", "-", text), _digest(text, 10))
 
 
 def pod_name(launch_request: LaunchRequest, number: int) -> str:
-    """The same each time, so that the API server refuses a second Pod."""
+    """The name is deterministic, so that the API server refuses to create the same Pod twice."""
     words = re.sub(r"[^a-z0-9]+", "-", f"{launch_request.dag_id}-{launch_request.task_id}".lower())
     return _joined(words, _digest(launch_request.attempt, 12) + (f"-{number}" if number else ""))
 
 
 def pod_for(
-    launch_request: LaunchRequest, wanted: Pod, server_url: str, *, number: int, rivalled: bool
+    launch_request: LaunchRequest, wanted: Pod, server_url: str, *, number: int, has_duplicate: bool
 ) -> Pod:
-    """`wanted` is the template with the task's changes."""
+    """Build the Pod for an attempt. `wanted` is the template with the task's overrides applied."""
     pod = deepcopy(wanted)
     main = pods.main_of(pod)
     main.setdefault("name", pods.MAIN)
@@ -65,11 +68,15 @@ def pod_for(
     if launch_request.map_index >= 0:
         ids["slipstream/map-index"] = str(launch_request.map_index)
     labels = {name: label_value(value) for name, value in ids.items()}
-    notes = {CONTAINER: main["name"], NUMBER: str(number), RIVALLED: "true" if rivalled else "false"}
+    annotations = {
+        CONTAINER: main["name"],
+        NUMBER: str(number),
+        HAS_DUPLICATE: "true" if has_duplicate else "false",
+    }
     metadata = {
         "name": pod_name(launch_request, number),
         "labels": pod["metadata"].get("labels", {}) | labels | {INSTALLATION: installation_of(server_url)},
-        "annotations": pod["metadata"].get("annotations", {}) | ids | notes,
+        "annotations": pod["metadata"].get("annotations", {}) | ids | annotations,
     }
     spec = pod["spec"] | {"restartPolicy": "Never"}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

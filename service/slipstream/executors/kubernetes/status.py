@@ -1,4 +1,4 @@
-"""What a Pod's status says of the worker in it, and whether it is proof."""
+"""Works out from a Pod's status what state its worker is in, and whether the worker has certainly ended."""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -54,8 +54,8 @@ class Placement(Struct, frozen=True, rename="camel"):
     node_name: str = ""
 
 
-class Sighting(Struct, frozen=True):
-    """The fields that matter of a Pod, as the API server gave it."""
+class ObservedPod(Struct, frozen=True):
+    """The fields that the executor uses of a Pod, as the API server reported them."""
 
     metadata: Metadata
     spec: Placement = Placement()
@@ -64,12 +64,12 @@ class Sighting(Struct, frozen=True):
 
 class Stage(Enum):
     STARTING = auto()
-    STUCK = auto()  # it has not started, and may yet
+    STUCK = auto()  # The worker has not started, but still may.
     RUNNING = auto()
-    LOST = auto()  # it will not begin work, but what it has begun may go on
-    # In these, none of the worker's processes is left.
+    LOST = auto()  # The worker will start no new work, but work that it has started may still be running.
+    # In the following stages, none of the worker's processes is left.
     DONE = auto()
-    FAILED = auto()  # by a fault that another Pod would share
+    FAILED = auto()  # The cause would make a replacement Pod fail too.
     DISRUPTED = auto()
 
     @property
@@ -77,13 +77,16 @@ class Stage(Enum):
         return self in (Stage.DONE, Stage.FAILED, Stage.DISRUPTED)
 
 
-class Verdict(NamedTuple):
+class PodState(NamedTuple):
     stage: Stage
     why: str | None = None
 
 
-def judge(pod: Sighting, *, deleted: bool = False) -> Verdict:
-    """`deleted`: this is the last state of a Pod that the API server no longer has."""
+def classify(pod: ObservedPod, *, deleted: bool = False) -> PodState:
+    """Classify a Pod.
+
+    `deleted` means that this is the last state of a Pod that the API server no longer has.
+    """
     status, its_pod = pod.status, f"its Pod {pod.metadata.name}"
     name = pod.metadata.annotations.get(CONTAINER)
     main = next((one.state for one in status.container_statuses if one.name == name), ContainerState())
@@ -93,28 +96,30 @@ def judge(pod: Sighting, *, deleted: bool = False) -> Verdict:
     disruption = _disruption(status, target, leaving)
 
     if main.terminated and main.terminated.exit_code == 0 and not disruption:
-        return Verdict(Stage.DONE)
-    # The control plane also fails the Pods of a node that it cannot reach. Only the kubelet knows.
+        return PodState(Stage.DONE)
+    # The control plane also marks the Pods of an unreachable node as failed. Only the kubelet knows whether
+    # they have really ended.
     abandoned = status.reason == "NodeLost" or (target is not None and target.reason == "DeletionByPodGC")
     ended = status.phase in ("Succeeded", "Failed") and not abandoned and not main.running
     if main.terminated or ended or (deleted and not pod.spec.node_name):
         if status.reason == "DeadlineExceeded":
-            return Verdict(Stage.FAILED, f"{its_pod} {disruption}")
+            return PodState(Stage.FAILED, f"{its_pod} {disruption}")
         if disruption:
-            return Verdict(Stage.DISRUPTED, f"{its_pod} {disruption}")
-        return Verdict(Stage.FAILED, f"{its_pod} {_failure(status, main)}")
+            return PodState(Stage.DISRUPTED, f"{its_pod} {disruption}")
+        return PodState(Stage.FAILED, f"{its_pod} {_failure(status, main)}")
     if abandoned or status.phase == "Unknown":
-        return Verdict(Stage.LOST, f"{its_pod} was lost with the node {pod.spec.node_name}")
+        return PodState(Stage.LOST, f"{its_pod} was lost with the node {pod.spec.node_name}")
     if leaving or status.phase == "Failed":
-        return Verdict(Stage.LOST, f"{its_pod} {disruption or 'failed'}")
+        return PodState(Stage.LOST, f"{its_pod} {disruption or 'failed'}")
     if main.running:
-        # The node controller marks the Pods of a silent node so, minutes before they are deleted.
+        # The node controller marks the Pods of an unreachable node in this way, minutes before they are
+        # deleted.
         unready = conditions.get(("Ready", "False"))
         if unready and not unready.reason and ("ContainersReady", "True") in conditions:
             disruption = disruption or f"is on the node {pod.spec.node_name}, which is not ready"
-        return Verdict(Stage.RUNNING, disruption and f"{its_pod} {disruption}")
+        return PodState(Stage.RUNNING, disruption and f"{its_pod} {disruption}")
     if unplaced := conditions.get(("PodScheduled", "False")):
-        return Verdict(Stage.STUCK, f"{its_pod} cannot be scheduled{_quoted(unplaced)}")
+        return PodState(Stage.STUCK, f"{its_pod} cannot be scheduled{_quoted(unplaced)}")
     for one in (*status.init_container_statuses, *status.container_statuses):
         if (waiting := one.state.waiting) and waiting.reason not in _STARTING:
             # A sidecar that will never start does not keep the worker from starting.
@@ -123,8 +128,8 @@ def judge(pod: Sighting, *, deleted: bool = False) -> Verdict:
             )
             what = f"pull the image {one.image}" if "Image" in waiting.reason else f"start {one.name}"
             stage = Stage.FAILED if hopeless else Stage.STUCK
-            return Verdict(stage, f"{its_pod} cannot {what}{_quoted(waiting)}")
-    return Verdict(Stage.STARTING)
+            return PodState(stage, f"{its_pod} cannot {what}{_quoted(waiting)}")
+    return PodState(Stage.STARTING)
 
 
 def _disruption(status: Status, target: Detail | None, leaving: bool) -> str | None:
@@ -148,7 +153,10 @@ def _failure(status: Status, main: ContainerState) -> str:
 
 
 def _quoted(detail: Detail, *, tail: bool = False) -> str:
-    """With `tail`, the message is the end of a log."""
+    """Format a reason and its message.
+
+    With `tail`, the message is a log, so its end is kept instead of its start.
+    """
     message = " ".join(detail.message.split())
     message = message[-_QUOTED_LENGTH:] if tail else message[:_QUOTED_LENGTH]
     return (f" ({detail.reason})" if detail.reason else "") + (f": {message}" if message else "")

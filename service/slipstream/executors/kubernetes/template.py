@@ -13,7 +13,7 @@ from slipstream.protocol.pods import Pod
 
 
 def read_template(path: Path) -> Pod:
-    """Raises ValueError. The result is shared, and must not be changed."""
+    """Raises ValueError for an unusable template. The result is cached, so callers must not modify it."""
     try:
         with path.open("rb") as file:
             data = file.read(MB + 1)
@@ -42,7 +42,10 @@ def _parsed(data: bytes) -> Pod:
 
 
 def _documents(data: bytes) -> Any:
-    """As JSON, since YAML makes dates of some texts. No message quotes the file: it may hold secrets."""
+    """Parse the YAML and pass it through JSON, which turns the dates that YAML infers back into text.
+
+    Error messages never quote the file, since it may contain secrets.
+    """
     try:
         return json.loads(json.dumps(list(yaml.safe_load_all(data)), default=str))
     except yaml.MarkedYAMLError as error:

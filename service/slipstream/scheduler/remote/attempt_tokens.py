@@ -8,7 +8,7 @@ from slipstream.services.secrets import WrongKeyError
 _PURPOSE = "may run the attempt "
 
 
-def pass_for(context: Context, attempt: str) -> str:
+def token_for(context: Context, attempt: str) -> str:
     return context.secrets.seal(_PURPOSE + attempt)
 
 

@@ -1,4 +1,4 @@
-"""Starts one executor's courier, and takes what it has to tell."""
+"""Starts a remote executor and handles its status callbacks."""
 
 import asyncio
 import importlib
@@ -22,9 +22,14 @@ class ExecutorEvents:
         context: Context,
         name: ExecutorName,
         resends: dict[str, tuple[float, float]],
-        look_soon: Callable[[], None],
+        request_reconcile: Callable[[], None],
     ) -> None:
-        self._context, self._name, self._resends, self._look_soon = context, name, resends, look_soon
+        self._context, self._name, self._resends, self._request_reconcile = (
+            context,
+            name,
+            resends,
+            request_reconcile,
+        )
         self._pool = context.database.work
         self.remote_executor: RemoteExecutor | None = None
         self.trouble: str | None = None
@@ -32,15 +37,15 @@ class ExecutorEvents:
     async def run(self) -> None:
         remote = self._context.settings.remote
         if lack := lacking(self._name, remote):
-            self.troubled(lack)
+            self.set_trouble(lack)
             return
         module = await asyncio.to_thread(importlib.import_module, f"slipstream.executors.{self._name}")
         self.remote_executor = remote_executor = getattr(module, f"{self._name.title()}Executor")(remote)
         self._resends.clear()
-        self._look_soon()
+        self._request_reconcile()
         await remote_executor.run(self)
 
-    def troubled(self, why: str | None) -> None:
+    def set_trouble(self, why: str | None) -> None:
         if why == self.trouble:
             return
         if why:
@@ -49,23 +54,25 @@ class ExecutorEvents:
             log.info(f"tasks can be sent to {self._name.title()} again")
             self._resends.clear()  # what was sent before may have been lost
         self.trouble = why
-        self._look_soon()
+        self._request_reconcile()
 
-    async def remark(self, attempt: str, why: str | None) -> None:
+    async def set_status_message(self, attempt: str, why: str | None) -> None:
         text = why and self._context.secrets.mask(why)
-        await retry_on_outage("note a remark", lambda: workers.remark(self._pool, attempt, text))
+        await retry_on_outage(
+            "store a status message", lambda: workers.set_status_message(self._pool, attempt, text)
+        )
 
-    async def gone(self, attempt: str, cause: str) -> None:
+    async def attempt_failed(self, attempt: str, cause: str) -> None:
         ended = [(attempt, Outcome(state="failed", error=self._context.secrets.mask(cause)))]
         await retry_on_outage(
             "end an attempt", lambda: attempts.write_outcomes(self._pool, ended, self._context.now())
         )
 
-    async def vanished(self, attempt: str, cause: str) -> None:
-        waiting = await retry_on_outage("read an attempt", lambda: workers.read_brief(self._pool, attempt))
+    async def attempt_disrupted(self, attempt: str, cause: str) -> None:
+        waiting = await retry_on_outage("read an attempt", lambda: workers.read_try_info(self._pool, attempt))
         if waiting and not waiting["home"]:
-            await self.remark(attempt, cause)
+            await self.set_status_message(attempt, cause)
             self._resends.pop(attempt, None)
-            self._look_soon()
+            self._request_reconcile()
         else:
-            await self.gone(attempt, cause)
+            await self.attempt_failed(attempt, cause)

@@ -1,4 +1,4 @@
-"""The leader's dealings with other hosts: it sends attempts, counts workers' slots, and ends leases."""
+"""The leader's handling of remote attempts: it sends them, counts workers' slots, and expires leases."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ from slipstream.executors.remote_executor import LaunchRequest
 from slipstream.protocol.events import SCHEDULER, about
 from slipstream.protocol.jobs import Outcome, TaskJob
 from slipstream.protocol.pods import PodConfig
-from slipstream.scheduler.remote.attempt_tokens import pass_for
+from slipstream.scheduler.remote.attempt_tokens import token_for
 from slipstream.scheduler.remote.executor_events import ExecutorEvents
 from slipstream.services.context import Context
 from slipstream.store.engine import attempts, workers
@@ -39,10 +39,12 @@ class RemoteAttempts:
     def __init__(self, context: Context, session: Session, engine: Engine, wake: Callable[[], None]) -> None:
         self._context, self._session, self._engine = context, session, engine
         self._lease = context.settings.remote.lease_seconds
-        self._resends: dict[str, tuple[float, float]] = {}  # of unclaimed attempts: when, and after how long
-        # Silence is timed here, so that no clock's jump, and no outage of the servers, shortens a lease.
-        self._signs: dict[str, tuple[datetime | None, float]] = {}
-        self._has_any = True  # attempts or workers, as far as is known
+        # For each unclaimed attempt, this has the time of its next resend and the current backoff.
+        self._resends: dict[str, tuple[float, float]] = {}
+        # How long a worker has been silent is measured on this process's monotonic clock, so that neither a
+        # clock jump nor an outage of the servers shortens a lease.
+        self._last_seen: dict[str, tuple[datetime | None, float]] = {}
+        self._has_any = True  # whether any remote attempts or workers may exist
         self.is_due = True
         self.slots: dict[SlotGroup, int] = {}
         self.workers = 0
@@ -55,11 +57,7 @@ class RemoteAttempts:
 
     @property
     def troubles(self) -> dict[ExecutorName, str]:
-        return {
-            name: executor_events.trouble
-            for name, executor_events in self.executors.items()
-            if executor_events.trouble
-        }
+        return {name: events.trouble for name, events in self.executors.items() if events.trouble}
 
     def start(self, tasks: asyncio.TaskGroup) -> None:
         for executor_events in self.executors.values():
@@ -71,7 +69,7 @@ class RemoteAttempts:
             self._wake()
 
     def submit(self, run: Run, job: TaskJob, *, is_repeat: bool = False) -> None:
-        """To wherever its task runs."""
+        """Send a job to the executor that its task uses, which may be the local one."""
         task, slot_group = run.graph.tasks[job.task.task_id], self._engine.slot_group_of(run, job.id)
         if slot_group.executor == "local":
             self._context.runner.submit(job)
@@ -82,7 +80,7 @@ class RemoteAttempts:
             attempt=job.id,
             queue=slot_group.queue,
             executor_config=self._executor_config(task) if slot_group == CLUSTER else "{}",
-            token=pass_for(self._context, job.id) if slot_group == CLUSTER else "",
+            token=token_for(self._context, job.id) if slot_group == CLUSTER else "",
             dag_id=run.info.dag_id,
             run_id=run.info.run_id,
             task_id=task.task_id,
@@ -100,15 +98,16 @@ class RemoteAttempts:
 
     async def look(self, supervisor_snapshot: SupervisorSnapshot | None) -> None:
         self.is_due = False
-        # In this order: whoever has claimed one of these attempts had renewed its lease before.
+        # Attempts are read before workers, since a worker renews its lease before it claims an attempt. So
+        # the worker of every claimed attempt is in the second read.
         began, live = time.monotonic(), await workers.remote_attempts(self._session)
         known = {worker.id: worker for worker in await workers.all_workers(self._session)}
         self._has_any = bool(live or known)
-        silent = self._silent(began, {one.worker: None for one in live if one.worker} | dict(known))
+        expired = self._expired_workers(began, {one.worker: None for one in live if one.worker} | dict(known))
         await self._end(
-            [one for one in live if one.worker in silent or (one.overruled and not one.worker)], known
+            [one for one in live if one.worker in expired or (one.overruled and not one.worker)], known
         )
-        for key in silent & known.keys():
+        for key in expired & known.keys():
             await self._forget(known.pop(key))
         await self._resend([one for one in live if not (one.worker or one.overruled)], supervisor_snapshot)
         for executor_events in self.executors.values():
@@ -123,30 +122,33 @@ class RemoteAttempts:
         ]
         await log_changes(self._session, changes)
 
-    def _silent(self, now: float, heard_of: dict[str, workers.Worker | None]) -> set[str]:
-        before, self._signs = self._signs, {}
-        for key, worker in heard_of.items():
+    def _expired_workers(self, now: float, candidates: dict[str, workers.Worker | None]) -> set[str]:
+        before, self._last_seen = self._last_seen, {}
+        for key, worker in candidates.items():
             seen_at = worker.seen_at if worker else None
             is_same = key in before and before[key][0] == seen_at
-            self._signs[key] = before[key] if is_same else (seen_at, time.monotonic())
-        return {key for key, (_, since) in self._signs.items() if now - since > self._lease}
+            self._last_seen[key] = before[key] if is_same else (seen_at, time.monotonic())
+        return {key for key, (_, since) in self._last_seen.items() if now - since > self._lease}
 
     async def _end(self, ended: list[workers.RemoteAttempt], known: dict[str, workers.Worker]) -> None:
         if not ended:
             return
         async with self._session.transaction():
-            # One that comes back now is either spared, or told of the end when its renewal goes through.
+            # With the rows locked, a worker that comes back now either keeps its attempts, or learns that
+            # they have ended when its renewal goes through.
             seen = await workers.lock_workers(self._session, {one.worker for one in ended})
             outcomes = [
-                (one.id, self._loss(one, known.get(one.worker)))
+                (one.id, self._lost_outcome(one, known.get(one.worker)))
                 for one in ended
-                if not one.worker or seen.get(one.worker) == self._signs[one.worker][0]
+                if not one.worker or seen.get(one.worker) == self._last_seen[one.worker][0]
             ]
             await attempts.write_outcomes(self._session, outcomes, self._context.now())
 
-    def _loss(self, attempt: workers.RemoteAttempt, worker: workers.Worker | None) -> Outcome:
+    def _lost_outcome(self, attempt: workers.RemoteAttempt, worker: workers.Worker | None) -> Outcome:
         error = f"lost: its worker{f' {worker.name}' if worker else ''} was silent for {self._lease:g} s"
-        return Outcome(state="failed", error=f"{error} ({attempt.remark})" if attempt.remark else error)
+        return Outcome(
+            state="failed", error=f"{error} ({attempt.status_message})" if attempt.status_message else error
+        )
 
     async def _forget(self, worker: workers.Worker) -> None:
         if await workers.forget_worker(self._session, worker.id, worker.seen_at) and worker.queues:
@@ -166,7 +168,7 @@ class RemoteAttempts:
                 or self._resends.get(attempt.id, (0, 0))[0] > time.monotonic()
             ):
                 continue
-            # A server with other executors may have launched it.
+            # A server that was configured with other executors may have launched the attempt.
             if self._engine.slot_group_of(run, attempt.id).executor != "local" or (
                 supervisor_snapshot
                 and await workers.claim(

@@ -1,4 +1,7 @@
-"""A server's answers to workers. They need only the database and the logs, so a standby gives them too."""
+"""Answers the requests of workers.
+
+This needs only the database and the logs, so a standby server does it too.
+"""
 
 import asyncio
 import contextlib
@@ -30,7 +33,7 @@ from slipstream.store.tables import files
 log = structlog.get_logger()
 
 FILES_BYTES = 8 << 20
-_BRIEF = msgspec.json.Decoder(TryInfo)
+_TRY_INFO = msgspec.json.Decoder(TryInfo)
 
 
 class WorkerApi:
@@ -48,16 +51,20 @@ class WorkerApi:
         dags, plugins = context.settings.dags, context.settings.plugins
         self._folders = (os.fsencode(os.path.abspath(dags)), os.fsencode(plugins or ""))
         self._digest = hashlib.sha256(msgpack.encode(self.worker_config)).digest()
-        self._waiting: dict[asyncio.Event, tuple[str, frozenset[str]]] = {}  # whose, and what it is stopping
+        # For each long-polling renewal, this has the worker's id and the attempts that it is already
+        # stopping.
+        self._waiting: dict[asyncio.Event, tuple[str, frozenset[str]]] = {}
         self._edited = asyncio.Event()
 
     async def run(self) -> NoReturn:
         """Wakes the workers whose attempts somebody has cleared, marked or cancelled."""
-        with self._context.feed.subscribed(self._notice):
+        with self._context.feed.subscribed(self._on_events):
             while True:
                 await self._edited.wait()
                 self._edited.clear()
-                live = await retry_on_outage("look for stops", lambda: workers.remote_attempts(self._pool))
+                live = await retry_on_outage(
+                    "find the attempts to stop", lambda: workers.remote_attempts(self._pool)
+                )
                 to_stop: dict[str, set[str]] = {}
                 for attempt in live:
                     if attempt.overruled:
@@ -66,12 +73,12 @@ class WorkerApi:
                     if not stopping.issuperset(to_stop.get(worker, ())):
                         woken.set()
 
-    def _notice(self, events: Sequence[Event]) -> None:
+    def _on_events(self, events: Sequence[Event]) -> None:
         if self._waiting and any('"revision"' in (event.detail or "") for event in events):
             self._edited.set()
 
     async def is_live(self, attempt: str) -> bool:
-        return bool(await workers.read_brief(self._pool, attempt))
+        return bool(await workers.read_try_info(self._pool, attempt))
 
     async def answer(self, executor: ExecutorName, request: remote.Request) -> object:
         match request:
@@ -88,7 +95,7 @@ class WorkerApi:
         match request:
             case remote.Ask() if own_log:
                 reply = await self._completions.answer(request.attempt, request.call)
-                await self._context.feed.caught_up()  # with the secrets that other servers have stored
+                await self._context.feed.caught_up()  # Learn the secrets that other servers have stored.
                 secrets = () if reply.content else self._context.secrets.found_in(searchable_message(reply))
                 return remote.Told(reply, list(secrets))
             case remote.Ask():
@@ -101,24 +108,25 @@ class WorkerApi:
                 if isinstance(request, remote.Finish) and (stored is None or stored >= request.offset):
                     ended_at = self._context.now() - timedelta(seconds=request.seconds_ago)
                     outcome = replace(request.outcome, ended_at=ended_at)
-                    if outcome.error and own_log[2]:  # a worker is not told why its Pod is ended
+                    # A worker is not told why its Pod is ended, so the status message is added.
+                    if outcome.error and own_log[2]:
                         outcome = replace(outcome, error=f"{outcome.error}; {own_log[2]}")
                     await self._completions.finish(request.attempt, outcome)
                 return stored
         return None
 
-    async def _renew(self, executor: ExecutorName, told: remote.Renew) -> remote.Renewal:
-        if await workers.renew(self._leases, told.worker, executor, told) and executor == "celery":
-            await self._announce("draining" if told.is_draining else "joined", told.name)
-        self._waiting[woken := asyncio.Event()] = (told.worker, told.stopping)
+    async def _renew(self, executor: ExecutorName, renewal: remote.Renew) -> remote.Renewal:
+        if await workers.renew(self._leases, renewal.worker, executor, renewal) and executor == "celery":
+            await self._announce("draining" if renewal.is_draining else "joined", renewal.name)
+        self._waiting[woken := asyncio.Event()] = (renewal.worker, renewal.stopping)
         try:
-            owned = await workers.attempts_of(self._leases, told.worker)
-            if told.waits and told.stopping.issuperset(key for key, one in owned.items() if one.stop):
+            owned = await workers.attempts_of(self._leases, renewal.worker)
+            if renewal.waits and renewal.stopping.issuperset(key for key, one in owned.items() if one.stop):
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(
                         woken.wait(), remote.RENEW_AFTER * self.worker_config.lease_seconds
                     )
-                owned = await workers.attempts_of(self._leases, told.worker)
+                owned = await workers.attempts_of(self._leases, renewal.worker)
         finally:
             del self._waiting[woken]
         return remote.Renewal(attempts=owned, worker_config=self._digest)
@@ -129,9 +137,9 @@ class WorkerApi:
 
     async def _claim(self, claim: remote.Claim) -> remote.Grant | None:
         context, claimant = self._context, (claim.worker, claim.supervisor)
-        if not (row := await workers.read_brief(self._pool, claim.attempt)):
+        if not (row := await workers.read_try_info(self._pool, claim.attempt)):
             return None
-        task, now = _BRIEF.decode(row["brief"]), context.now()
+        task, now = _TRY_INFO.decode(row["brief"]), context.now()
         if (row["home"], row["supervisor"]) != claimant:
             log_start = await asyncio.to_thread(_size, self._log_file(row["log"])) if task.resumed else 0
             if not await workers.claim(self._pool, claim.attempt, *claimant, log_start, now):
@@ -155,7 +163,10 @@ def _size(path: Path) -> int:
 
 
 def _append(path: Path, start: int, piece: remote.Log) -> int | None:
-    """A piece that comes twice lands on itself, and one that would leave a hole is not written."""
+    """Write a piece of a log at its offset.
+
+    A repeated piece overwrites itself, and one that would leave a gap is skipped.
+    """
     try:
         path.parent.mkdir(exist_ok=True)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
@@ -163,6 +174,6 @@ def _append(path: Path, start: int, piece: remote.Log) -> int | None:
                 file.seek(start + piece.offset)
                 file.write(piece.data)
             stored = file.seek(0, os.SEEK_END) - start
-    except OSError:  # the outcome must not wait for a full disk
+    except OSError:  # A full disk must not delay the attempt's outcome.
         return None
     return stored if stored >= 0 else None

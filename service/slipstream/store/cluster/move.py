@@ -1,4 +1,6 @@
-"""Moves a private cluster into its home, from the system folder in which earlier releases kept root's."""
+"""Moves a private cluster into its home from the system folder, where earlier releases put it when run as
+root.
+"""
 
 import os
 import shutil
@@ -20,7 +22,7 @@ def move_into_home(home: Path) -> None:
     """The original is deleted last, so that a crash at any step leaves a whole cluster."""
     link = home / "postgres"
     outside = link.resolve()
-    # A link that the user made is the user's choice, and a copy of a home must not take the original's data.
+    # A symlink that the user made is left alone, and a copy of a home must not take the original's data.
     if outside.parent != SYSTEM_FOLDER.resolve() or (outside / "home").resolve() != home.resolve():
         return
     with try_lock(outside / "server.lock") as lock:
@@ -46,7 +48,10 @@ def move_into_home(home: Path) -> None:
 
 
 def finish_move(home: Path) -> None:
-    """The link is removed only once the copy is whole, so a copy with no link beside it is the cluster."""
+    """Finish a move.
+
+    The symlink is removed only once the copy is complete, so a copy without a symlink is the cluster.
+    """
     if (draft := home / "postgres.new").exists() and not os.path.lexists(home / "postgres"):
         draft.rename(home / "postgres")
         sync_folder(home)

@@ -38,7 +38,7 @@ def private_cluster(home: Path, *, may_move: bool = True) -> Iterator[str]:
         try:
             if may_move:
                 move_into_home(home.absolute())
-            postmaster = _take_charge(home.absolute(), stack)
+            postmaster = _lock_and_start(home.absolute(), stack)
         except OSError as error:
             raise SlipstreamError(f"Cannot set up the database of {home}: {error}.") from error
         stack.enter_context(_kept_running(postmaster))
@@ -47,7 +47,7 @@ def private_cluster(home: Path, *, may_move: bool = True) -> Iterator[str]:
 
 @contextmanager
 def existing_cluster(home: Path) -> Iterator[str]:
-    """Yield the URL of the cluster that the home's server runs. With no server, run it meanwhile."""
+    """Yield the URL of the cluster that the home's server runs. With no server, run it during the block."""
     with ExitStack() as stack:
         try:
             data = data_folder(home)
@@ -63,7 +63,7 @@ def existing_cluster(home: Path) -> Iterator[str]:
         yield url
 
 
-def _take_charge(home: Path, stack: ExitStack) -> Postmaster:
+def _lock_and_start(home: Path, stack: ExitStack) -> Postmaster:
     finish_move(home)
     account = _account_for(data_folder(home))
     versions = installed_versions(account)
@@ -138,7 +138,7 @@ def _kept_running(postmaster: Postmaster) -> Iterator[None]:
     stopping = threading.Event()
 
     def watch() -> None:
-        has_complained = False
+        has_logged_error = False
         while not stopping.wait(WATCH_SECONDS):
             try:
                 if postmaster.has_lost_socket():
@@ -147,11 +147,11 @@ def _kept_running(postmaster: Postmaster) -> Iterator[None]:
                 elif not postmaster.is_running():
                     postmaster.start()
                     log.warning("PostgreSQL had stopped, and was started again")
-                has_complained = False
+                has_logged_error = False
             except (SlipstreamError, OSError) as error:
-                if not has_complained:
+                if not has_logged_error:
                     log.error("PostgreSQL has stopped, and will not start; still trying", reason=str(error))
-                has_complained = True
+                has_logged_error = True
 
     watcher = threading.Thread(target=watch, name="postgres-watcher", daemon=True)
     watcher.start()

@@ -1,8 +1,8 @@
 """Creates, starts, adopts and stops the PostgreSQL server of one data folder.
 
-A process id proves nothing after a crash: in a container the same small numbers come round at once.
-So every process that we start inherits a lock on one file and hands it down to its children. The kernel
-frees that lock when the last of them has gone, whatever ended them.
+A process id proves nothing after a crash, since a container reuses the same small numbers at once.
+So every process that we start inherits a lock on one file and passes it on to its children. The kernel
+releases that lock when the last of them has exited, whatever ended them.
 """
 
 import fcntl
@@ -28,7 +28,7 @@ from slipstream.common.errors import SlipstreamError
 from slipstream.store.cluster.programs import Account
 from slipstream.store.disk import sync_folder
 
-PATIENCE_SECONDS = 30.0
+TIMEOUT_SECONDS = 30.0
 _POLL_SECONDS = 0.002
 
 _USER = "slipstream"
@@ -84,9 +84,11 @@ class Postmaster:
         return f"postgresql://{_USER}@{quote(str(self._socket_folder), safe='')}:{_PORT}/{_DATABASE}"
 
     def initialise(self) -> None:
-        """Build the data folder beside its place, so that it appears whole or not at all."""
+        """Build the data folder under a temporary name and rename it, so that it appears complete or not at
+        all.
+        """
         draft = self._data.with_name("data.new")
-        for _ in self._retry_on_outage():
+        for _ in self._poll_until_timeout():
             with try_lock(self._processes_lock) as lock:
                 if lock is not None:
                     self._run_initdb(draft, lock)
@@ -99,11 +101,14 @@ class Postmaster:
         sync_folder(self._data.parent)
 
     def start(self) -> None:
-        """Return once it takes connections. One that outlived an earlier Slipstream is adopted."""
+        """Return once PostgreSQL accepts connections.
+
+        A server left running by an earlier Slipstream process is adopted.
+        """
         if self.has_lost_socket():
             self._prepare_socket_folder()  # at once, before another user can take its name
             self._shut_down()
-        for _ in self._retry_on_outage():
+        for _ in self._poll_until_timeout():
             if self._is_ready():
                 return
             with try_lock(self._processes_lock) as lock:
@@ -115,12 +120,15 @@ class Postmaster:
         if self._child is not None and self._child.poll() is None:
             return True
         with suppress(FileNotFoundError), try_lock(self._processes_lock) as lock:
-            # One that was restarted with pg_ctl has our socket but not our lock.
+            # A server that was restarted with pg_ctl listens on our socket but does not have our lock.
             return lock is None or self._is_listening()
         return False  # The home has been deleted.
 
     def has_lost_socket(self) -> bool:
-        """As after a clean-up of /tmp. Open sessions go on, but only a restart makes a new socket."""
+        """Whether the socket was deleted, as by a clean-up of /tmp.
+
+        Open sessions continue, but only a restart recreates the socket.
+        """
         if (self._socket_folder / _SOCKET_NAME).exists():
             return False
         return self._pid_file_line(_STATUS) == "ready" and self.is_running()
@@ -136,13 +144,16 @@ class Postmaster:
         elif (self._is_listening() or self.has_lost_socket()) and (pid := self._pid_file_line(_PID)):
             with suppress(ProcessLookupError):
                 os.kill(int(pid), signal.SIGINT)
-        for _ in self._retry_on_outage():
+        for _ in self._poll_until_timeout():
             if not self.is_running():
                 break
 
     def stop_orphan(self) -> None:
-        """Of an owner that was killed. It may be halfway through initdb or its start, and deaf to a stop."""
-        for _ in self._retry_on_outage():
+        """Stop a server whose owner was killed.
+
+        It may be in the middle of initdb or of starting, when it ignores a stop.
+        """
+        for _ in self._poll_until_timeout():
             with try_lock(self._processes_lock) as lock:
                 if lock is not None or (
                     self._data.exists() and (self._is_listening() or self.has_lost_socket())
@@ -151,8 +162,8 @@ class Postmaster:
         if self._data.exists():
             self.stop()
 
-    def _retry_on_outage(self) -> Iterator[None]:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+    def _poll_until_timeout(self) -> Iterator[None]:
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while time.monotonic() < deadline:
             yield
             time.sleep(_POLL_SECONDS)
@@ -166,7 +177,7 @@ class Postmaster:
         if draft.exists():
             shutil.rmtree(draft)
         self._account.make_private_folder(draft)
-        env = self._lend_passwd_entry()
+        env = self._fake_passwd_entry()
         with self._open_log() as log, self._account.path_to(draft) as (path, descriptors):
             start = log.tell()
             initdb = self._account.spawn(
@@ -183,8 +194,8 @@ class Postmaster:
                 hint = " With a user id that has no passwd entry, install libnss-wrapper." if env else ""
                 raise SlipstreamError(self._failure("create its data folder", start) + hint)
 
-    def _lend_passwd_entry(self) -> dict[str, str]:
-        """initdb insists on a name for its user id, which `docker run --user` does not give it."""
+    def _fake_passwd_entry(self) -> dict[str, str]:
+        """initdb requires a name for its user id, and `docker run --user` provides none."""
         with suppress(KeyError):
             pwd.getpwuid(self._account.uid)
             return {}
@@ -218,7 +229,9 @@ class Postmaster:
             time.sleep(_POLL_SECONDS)
 
     def _remove_stale_lock_files(self) -> None:
-        """PostgreSQL would believe these if their process id now belongs to something else."""
+        """Remove lock files, which PostgreSQL would treat as live if another process now has their process
+        id.
+        """
         last_socket_folder = self._pid_file_line(_SOCKET_FOLDER)
         started_by_hand = last_socket_folder and not last_socket_folder.startswith(_SOCKET_PREFIX)
         if not started_by_hand:
@@ -227,7 +240,9 @@ class Postmaster:
 
     @cached_property
     def _socket_folder(self) -> Path:
-        """Named after the data folder's inode: the same at each start, and another for a copy of the home."""
+        """The folder is named after the data folder's inode, so it is the same at each start and differs for
+        a copy of the home.
+        """
         identity = self._data.stat()
         name = hashlib.sha256(f"{identity.st_dev}:{identity.st_ino}".encode()).hexdigest()[:12]
         candidates = (Path(f"{_SOCKET_PREFIX}{name}-{number}") for number in itertools.count())
@@ -238,7 +253,9 @@ class Postmaster:
             raise SlipstreamError(f"{self._socket_folder} is no longer private. Start Slipstream again.")
 
     def _claim(self, folder: Path) -> bool:
-        """Anyone may create names in /tmp, so a folder that is already there has to prove that it is ours."""
+        """Create the folder, or check that an existing one is private and ours, since anyone may create names
+        in /tmp.
+        """
         with suppress(FileExistsError):
             self._account.make_private_folder(folder)
         found = folder.lstat()
@@ -263,7 +280,9 @@ class Postmaster:
         return False
 
     def _is_ready(self) -> bool:
-        """The file says "ready" even while a crashed session is being recovered from, so log in as well."""
+        """The pid file says "ready" even during recovery from a crashed session, so this also tries to log
+        in.
+        """
         if self._pid_file_line(_STATUS) != "ready":
             return False
         fields = f"user\0{_USER}\0database\0{_DATABASE}\0\0".encode()

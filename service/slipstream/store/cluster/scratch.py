@@ -15,7 +15,7 @@ _LINK = "scratch"
 
 @contextmanager
 def scratch_cluster(home: Path) -> Iterator[str]:
-    """Yields its URL. Afterwards nothing is left of it but a link in the home."""
+    """Run a temporary cluster and yield its URL. Afterwards only a symlink in the home is left."""
     account = Account.default()
     versions = installed_versions(account)
     if not versions:
@@ -38,7 +38,7 @@ def scratch_cluster(home: Path) -> Iterator[str]:
 
 
 def discard_cluster(home: Path) -> None:
-    """For one whose owner was killed, at whatever stage."""
+    """Stop and delete a temporary cluster whose owner was killed, at whatever stage that happened."""
     if (folder := (home / _LINK).resolve()).exists():
         Postmaster(folder / "data", Path(), Account.default(), durable=False).stop_orphan()
         shutil.rmtree(folder)

@@ -1,4 +1,4 @@
-"""What is done with the secret key, which is in Fernet's form."""
+"""Encrypts, decrypts and fingerprints values with the secret key, which is a Fernet key."""
 
 import hmac
 import zlib
@@ -14,14 +14,14 @@ class Cipher:
         self.key_id = hmac.digest(key, b"slipstream key id", "sha256")[:8].hex()
 
     def fingerprint(self, text: str) -> str:
-        """Equal for equal texts. Without the key, nobody can try guesses against it."""
+        """A keyed hash of the text. Without the key, nobody can test guesses against it."""
         return hmac.digest(self._hashing_key, text.encode(errors="surrogatepass"), "sha256")[:16].hex()
 
     def seal(self, text: str) -> str:
         return self._fernet.encrypt(text.encode()).decode()
 
     def unseal(self, text: str) -> str | None:
-        """None if it was sealed with another key."""
+        """Decrypt the text, or return None if it was encrypted with another key."""
         try:
             return self._fernet.decrypt(text).decode()
         except (InvalidToken, ValueError):  # the latter for text that is not ASCII

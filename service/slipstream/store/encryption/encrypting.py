@@ -15,7 +15,9 @@ _HAS_CLEAR_FILES = f"SELECT true FROM code WHERE key_id = '{files.NO_KEY}' LIMIT
 
 
 async def encrypt_released_rows(connection: Connection, cipher: Cipher) -> None:
-    """All of them in one transaction, so a file in the clear also tells that the rest is."""
+    """Everything is encrypted in one transaction, so an unencrypted file shows that the other rows are
+    unencrypted too.
+    """
     if not await connection.fetchval(_HAS_CLEAR_FILES):
         return
     async with connection.transaction():

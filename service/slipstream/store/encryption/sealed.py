@@ -1,6 +1,6 @@
-"""The encrypted values that are lost with the key.
+"""Lists and discards the encrypted values that become unreadable if the key is lost.
 
-A key is tried on them before migrating, so these queries must also work on the released schema.
+A key is tested on them before migrating, so these queries must also work on the released schema.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 from slipstream.store.postgres.db import Connection, Db
 from slipstream.store.postgres.migrate import applied_migrations, has_table
 
-# No key opens it, so the try fails when it wakes. An empty value would start the task again from the top.
+# No key decrypts this placeholder, so the try fails when it resumes. An empty value would restart the task
+# from its beginning.
 _FORGOTTEN = "forgotten"
 
 _SETTINGS = "SELECT kind, id, key, sealed FROM setting"
@@ -52,6 +53,6 @@ async def all_sealed(connection: Connection) -> list[Sealed]:
 
 
 async def forget(connection: Connection, lost: Sequence[Sealed]) -> None:
-    """What has been written anew since it was read is kept."""
+    """Discard these values, except those that have been rewritten since they were read."""
     for one in lost:
         await connection.execute(_FORGETTING[one.kind], one.id, one.text)

@@ -9,9 +9,10 @@ from slipstream.store.encryption.cipher import Cipher
 
 
 def sealed_version(cipher: Cipher, spec: DagSpec, fingerprint: str) -> tuple[DagSpec, str]:
-    """With each `executor_config` encrypted.
+    """Return the spec with each `executor_config` encrypted, and its fingerprint.
 
-    The fingerprint then depends on the key, so a server with another key makes a version that it can read.
+    The fingerprint then depends on the key, so a server with another key creates a new version that it can
+    read.
     """
     sealed = {text: cipher.seal(text) for text in {task.executor_config for task in spec.tasks} - {"{}"}}
     if not sealed:
@@ -21,7 +22,10 @@ def sealed_version(cipher: Cipher, spec: DagSpec, fingerprint: str) -> tuple[Dag
 
 
 def sealed_problem(cipher: Cipher, problem: Problem) -> Problem:
-    """The traceback quotes files. So may the cause after its first line, and the traceback has that too."""
+    """Encrypt the traceback, which quotes files, and keep only the cause's first line.
+
+    The cause's other lines may quote files too, and the traceback repeats them.
+    """
     return replace(
         problem, cause=first_line(problem.cause), traceback=cipher.seal(storable(problem.traceback))
     )

@@ -17,7 +17,7 @@ from slipstream.protocol.jobs import Outcome
 from slipstream.store.postgres.db import Connection, Db, to_json
 from slipstream.store.tables import assets
 
-# Parts that `decisions` shares.
+# These SQL fragments are shared with `decisions`.
 LENGTH = """coalesce(told_length, CASE WHEN map_index >= 0 THEN (
     SELECT 1 FROM xcom WHERE instance = ti.id AND key = 'return_value'
 ) END)"""
@@ -26,11 +26,12 @@ _RETURNED = """returned AS (
     ON CONFLICT (instance, key) DO UPDATE SET value = excluded.value, at = excluded.at
 )"""
 RETURNED = _RETURNED.format("value")
-# Postgres reads through JSON once for each level, so values that may be large go beside it, by their number.
-_RETURNED_APART = _RETURNED.format("($2::text[])[value::integer]")
+# Postgres parses JSON once for each level of nesting, so values that may be large are passed in a separate
+# array, and the JSON has their positions in it.
+_RETURNED_BY_POSITION = _RETURNED.format("($2::text[])[value::integer]")
 
 _WRITE_OUTCOMES = """
-WITH held AS MATERIALIZED (
+WITH locked AS MATERIALIZED (
     SELECT told.*, instance, attempt.run, retry_delay, callbacks, dag_id, run_id,
         CASE WHEN told.state = 'failed' AND NOT final AND retry_delay IS NOT NULL
             THEN 'up_for_retry' ELSE told.state END AS next
@@ -44,16 +45,18 @@ WITH held AS MATERIALIZED (
     ORDER BY run.id FOR NO KEY UPDATE OF run
 ), accepted AS (
     UPDATE task_instance ti SET
-        attempt = NULL, state = next, error = held.error, skips = held.skips,
+        attempt = NULL, state = next, error = locked.error, skips = locked.skips,
         length = {length},
-        wait = held.wait, resume = CASE WHEN held.wait IS NOT NULL THEN coalesce(held.resume, ti.resume) END,
-        rendered = coalesce(held.rendered, ti.rendered), map_label = coalesce(held.map_label, ti.map_label),
+        wait = locked.wait,
+        resume = CASE WHEN locked.wait IS NOT NULL THEN coalesce(locked.resume, ti.resume) END,
+        rendered = coalesce(locked.rendered, ti.rendered),
+        map_label = coalesce(locked.map_label, ti.map_label),
         retry_at = CASE
-            WHEN next = 'up_for_retry' THEN held.ended_at + make_interval(secs => retry_delay) ELSE wake_at
+            WHEN next = 'up_for_retry' THEN locked.ended_at + make_interval(secs => retry_delay) ELSE wake_at
         END,
-        ended_at = CASE WHEN held.wait IS NULL THEN held.ended_at END
-    FROM held WHERE ti.id = held.instance AND ti.attempt = held.id AND overruled IS NULL
-    RETURNING held.*, task_id, map_index, try_number, retry_at, length, (
+        ended_at = CASE WHEN locked.wait IS NULL THEN locked.ended_at END
+    FROM locked WHERE ti.id = locked.instance AND ti.attempt = locked.id AND overruled IS NULL
+    RETURNING locked.*, task_id, map_index, try_number, retry_at, length, (
         SELECT kind FROM unnest(callbacks) kind
         WHERE NOT callbacks_done
             AND kind = CASE next WHEN 'failed' THEN 'failure' WHEN 'up_for_retry' THEN 'retry' ELSE next END
@@ -63,9 +66,9 @@ WITH held AS MATERIALIZED (
     -- must match, and pass the table's checks; only then does Postgres go on to the row as it is.
     UPDATE task_instance ti SET
         attempt = NULL, state = CASE WHEN overruled IS NOT NULL THEN nullif(ti.state, 'restarting') END
-    FROM held WHERE ti.id = held.instance AND ti.attempt = held.id
-        AND held.id NOT IN (SELECT id FROM accepted)
-    RETURNING held.id, held.ended_at, held.run, dag_id, run_id, task_id, map_index, try_number,
+    FROM locked WHERE ti.id = locked.instance AND ti.attempt = locked.id
+        AND locked.id NOT IN (SELECT id FROM accepted)
+    RETURNING locked.id, locked.ended_at, locked.run, dag_id, run_id, task_id, map_index, try_number,
         ti.state, overruled
 ), ended AS (
     UPDATE attempt SET state = told.state, error = told.error, ended_at = told.ended_at, brief = NULL
@@ -73,10 +76,10 @@ WITH held AS MATERIALIZED (
         SELECT id, state, error, ended_at FROM accepted
         UNION ALL SELECT id, coalesce(state, 'failed'), overruled, ended_at FROM ignored
     ) told WHERE attempt.id = told.id
-), {returned}, owed AS (
+), {returned}, new_callbacks AS (
     INSERT INTO callback (run, attempt, kind, reason)
     SELECT run, id, callback, coalesce(error, '') FROM accepted WHERE callback IS NOT NULL
-), called AS (
+), done_callbacks AS (
     DELETE FROM callback USING run
     WHERE job = ANY(ARRAY(SELECT id FROM json_to_recordset($1) told(id uuid))) AND run.id = callback.run
     RETURNING dag_id
@@ -95,18 +98,19 @@ SELECT log_changes(ARRAY(
         task_id, map_index, try_number, json_build_object('attempt', id)::text
     )::change FROM ignored
     UNION ALL
-    SELECT ('callback', 'scheduler', dag_id, 'done', NULL, NULL, NULL, NULL, NULL, NULL)::change FROM called
+    SELECT ('callback', 'scheduler', dag_id, 'done', NULL, NULL, NULL, NULL, NULL, NULL)::change
+    FROM done_callbacks
     {more_changes}
 ))
 """
 
 # Most outcomes have neither elements to map over nor asset events, and should not pay for them.
 WRITE_OUTCOMES = _WRITE_OUTCOMES.format(
-    length=LENGTH, returned=_RETURNED_APART, more_writes="", more_changes=""
+    length=LENGTH, returned=_RETURNED_BY_POSITION, more_writes="", more_changes=""
 )
 WRITE_OUTCOMES_IN_FULL = _WRITE_OUTCOMES.format(
     length=LENGTH,
-    returned=_RETURNED_APART,
+    returned=_RETURNED_BY_POSITION,
     more_writes=f""", itemized AS (
         INSERT INTO xcom_item (instance, position, value)
         SELECT instance, ordinality - 1, value FROM accepted, json_array_elements_text(items) WITH ORDINALITY
@@ -119,14 +123,14 @@ WRITE_OUTCOMES_IN_FULL = _WRITE_OUTCOMES.format(
 async def write_outcomes(db: Db, outcomes: Sequence[tuple[str, Outcome]], now: datetime) -> None:
     """End attempts and callback jobs. One that has ended already is left as it is."""
     numbers = count(1)
-    told = [_told(job_id, outcome, now, numbers) for job_id, outcome in outcomes]
+    rows = [_outcome_row(job_id, outcome, now, numbers) for job_id, outcome in outcomes]
     in_full = any(outcome.items or outcome.assets for _, outcome in outcomes)
     values = [value for _, outcome in outcomes for value in outcome.xcoms.values()]
-    await db.execute(WRITE_OUTCOMES_IN_FULL if in_full else WRITE_OUTCOMES, to_json(told), values)
+    await db.execute(WRITE_OUTCOMES_IN_FULL if in_full else WRITE_OUTCOMES, to_json(rows), values)
 
 
-def _told(job_id: str, outcome: Outcome, now: datetime, numbers: Iterator[int]) -> dict[str, object]:
-    told: dict[str, object] = {
+def _outcome_row(job_id: str, outcome: Outcome, now: datetime, numbers: Iterator[int]) -> dict[str, object]:
+    row: dict[str, object] = {
         "id": job_id,
         "state": outcome.state,
         "error": outcome.error and storable(outcome.error),
@@ -139,38 +143,41 @@ def _told(job_id: str, outcome: Outcome, now: datetime, numbers: Iterator[int]) 
         "ended_at": outcome.ended_at or now,
     }
     if outcome.items is not None:
-        told |= {"items": outcome.items, "told_length": len(outcome.items)}
+        row |= {"items": outcome.items, "told_length": len(outcome.items)}
     elif "return_value" in outcome.xcoms:
-        told["told_length"] = 1  # one element of a mapped task's output
+        row["told_length"] = 1  # one element of a mapped task's output
     if outcome.assets:
-        told["assets"] = assets.as_rows(outcome.assets)
+        row["assets"] = assets.as_rows(outcome.assets)
     if wait := outcome.wait:
         state = (
             TaskState.DEFERRED
             if wait.deferred or isinstance(wait, ForTrigger)
             else TaskState.UP_FOR_RESCHEDULE
         )
-        told |= {"state": state, "wait": wait, "wake_at": wait.until, "resume": outcome.resume}
-    return told
+        row |= {"state": state, "wait": wait, "wake_at": wait.until, "resume": outcome.resume}
+    return row
 
 
 async def resize(
     connection: Connection, run: Run, scope: Scope
 ) -> dict[tuple[str, int], tuple[int, int]] | None:
-    """Give a scope the instances that it should have. None if somebody has acted on the run."""
+    """Create and remove task instances to match a mapped scope.
+
+    Returns None if somebody has edited the run meanwhile.
+    """
     missing = [
         {"task_id": node.task.task_id, "state": state, "retries": node.task.retries, "indexes": indexes}
         for node, state, indexes in scope.missing()
     ]
     async with connection.transaction():
-        held = "SELECT true FROM run WHERE id = $1 AND revision = $2 FOR NO KEY UPDATE"
-        if not await connection.fetchval(held, run.key, run.revision):
+        lock_run = "SELECT true FROM run WHERE id = $1 AND revision = $2 FOR NO KEY UPDATE"
+        if not await connection.fetchval(lock_run, run.key, run.revision):
             return None
         rows = await connection.fetch(
             """
             WITH dropped AS (
                 DELETE FROM task_instance WHERE id = ANY($2) AND try_number = 0
-            ), forgotten AS (
+            ), deleted_xcoms AS (
                 DELETE FROM xcom WHERE instance = ANY($2)
             ), kept_for_their_logs AS (
                 UPDATE task_instance SET

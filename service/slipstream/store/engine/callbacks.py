@@ -1,4 +1,4 @@
-"""Callbacks that are owed. Each is called at least once."""
+"""The queue of callbacks that are due to be called. Each is called at least once."""
 
 from collections.abc import Callable, Collection
 from datetime import datetime
@@ -10,13 +10,14 @@ from slipstream.store.engine.runs import run_info
 from slipstream.store.postgres.db import Db
 from slipstream.store.tables.code import Versions
 
-# Beside the task slots, so that an alert waits neither for one of those nor for another DAG's slow callbacks.
+# Callbacks do not use task slots, so that an alert waits neither for a slot nor for another DAG's slow
+# callbacks.
 AT_ONCE = 32
 AT_ONCE_PER_DAG = 4
 
 
 async def claim_callbacks(db: Db, versions: Versions, new_id: Callable[[], str]) -> list[CallbackJob]:
-    """Jobs for the oldest callbacks that there is room for."""
+    """Claim the oldest pending callbacks that the limits allow, and return a job for each."""
     rows = await db.fetch(
         """
         WITH claimed AS (
@@ -68,7 +69,7 @@ async def release_callbacks(db: Db, keep: Collection[str]) -> None:
 
 
 async def raise_alerts(db: Db, now: datetime) -> list[asyncpg.Record]:
-    """Look at the SLAs and deadlines that are due. Each that was missed owes a callback, once."""
+    """Check the SLAs and deadlines that are due, and queue one callback for each that was missed."""
     return await db.fetch(
         """
         WITH due AS (
@@ -82,7 +83,7 @@ async def raise_alerts(db: Db, now: datetime) -> list[asyncpg.Record]:
                 SELECT FROM task_instance ti WHERE ti.run = run.id AND task_id = subject
                     AND (state IN ('success', 'skipped', 'removed') AND ti.ended_at <= due_at) IS NOT TRUE
             ) END
-        ), owed AS (
+        ), new_callbacks AS (
             INSERT INTO callback (run, kind, reason, due_at) SELECT run, kind, subject, due_at FROM missed
         )
         SELECT dag_id, run_id, kind, task_id FROM missed, (SELECT log_changes(ARRAY(

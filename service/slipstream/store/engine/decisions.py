@@ -1,7 +1,7 @@
-"""The leader's one write: its decisions for all runs, with the successes that led to them.
+"""Writes the leader's decisions for all runs in one statement, with the fast-path successes that led to them.
 
-Postgres spends more on setting up each part of a statement than on a row, so this has only the parts that
-its batch needs.
+Postgres spends more time setting up each part of a statement than on a row, so the statement is built from
+only the parts that the batch needs.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from slipstream.core.scheduling.engine import RunWrite
 from slipstream.store.engine.attempts import LENGTH, RETURNED
 from slipstream.store.postgres.db import Db, to_json
 
-_HELD = """held AS MATERIALIZED (
+_LOCKED = """locked AS MATERIALIZED (
     SELECT wanted.*, dag_id, run_id, version
     FROM json_to_recordset($1) wanted(
         run bigint, revision integer, moves json, successes json, started boolean, state text, callback text
@@ -26,19 +26,20 @@ _ACCEPTED = f"""accepted AS (
         attempt = NULL, state = 'success', error = NULL, skips = told.skips, length = {LENGTH},
         wait = NULL, resume = NULL, retry_at = NULL, ended_at = told.ended_at,
         rendered = coalesce(told.rendered, ti.rendered), map_label = coalesce(told.map_label, ti.map_label)
-    FROM held, json_to_recordset(held.successes) told(
+    FROM locked, json_to_recordset(locked.successes) told(
         instance bigint, attempt uuid, ended_at timestamptz, xcoms json, skips text[], told_length integer,
         rendered text, map_label text
     )
     WHERE ti.id = told.instance AND ti.attempt = told.attempt AND overruled IS NULL
-    RETURNING instance, told.attempt, told.ended_at, xcoms, held.run, dag_id, run_id,
+    RETURNING instance, told.attempt, told.ended_at, xcoms, locked.run, dag_id, run_id,
         task_id, map_index, try_number
 ), ended AS (
     UPDATE attempt SET state = 'success', error = NULL, ended_at = accepted.ended_at, brief = NULL
     FROM accepted WHERE attempt.id = accepted.attempt
 )"""
-# Should somebody else have ended one of those attempts, the decisions rest on nothing.
-_ALL_ACCEPTED = "(SELECT count(*) FROM accepted) = (SELECT sum(json_array_length(successes)) FROM held)"
+# If another writer has already ended one of those attempts, the decisions that followed from its success are
+# invalid.
+_ALL_ACCEPTED = "(SELECT count(*) FROM accepted) = (SELECT sum(json_array_length(successes)) FROM locked)"
 _SUCCEEDED = """
 SELECT -1, ('task', 'scheduler', dag_id, 'success', run, run_id, task_id, map_index, try_number, NULL)::change
 FROM accepted"""
@@ -52,13 +53,13 @@ _MOVED = """moved AS (
             WHEN resume IS NOT NULL THEN started_at WHEN move.state <> 'scheduled' THEN $2::timestamptz
         END,
         ended_at = CASE WHEN move.state <> 'scheduled' AND move.attempt IS NULL THEN $2::timestamptz END
-    FROM sound, ROWS FROM (json_to_recordset(sound.moves) AS (
+    FROM fenced, ROWS FROM (json_to_recordset(fenced.moves) AS (
         instance bigint, was text, state text, try_number integer,
         attempt uuid, retry_delay double precision, callbacks text[], error text, executor text, brief text
     )) WITH ORDINALITY move
     WHERE task_instance.id = move.instance
         AND task_instance.state IS NOT DISTINCT FROM move.was AND task_instance.attempt IS NULL
-    RETURNING move.*, sound.run, dag_id, run_id, version, task_id, map_index, resume IS NOT NULL AS resumed
+    RETURNING move.*, fenced.run, dag_id, run_id, version, task_id, map_index, resume IS NOT NULL AS resumed
 ), launched AS (
     INSERT INTO attempt (
         id, log, instance, run, try_number, version, home, supervisor, retry_delay, callbacks, started_at,
@@ -75,12 +76,13 @@ SELECT ordinality,
     ('task', 'scheduler', dag_id, state, run, run_id, task_id, map_index, try_number, NULL)::change
 FROM moved WHERE state IS DISTINCT FROM was"""
 
-# For instances that have been tried before. A try that has waited goes on in its row, and keeps its XComs.
+# This is for task instances that have been tried before. A try that resumes after a wait reuses its row and
+# keeps its XComs.
 _RELAUNCHED = """ON CONFLICT (instance, try_number) DO UPDATE
     SET id = excluded.id, home = excluded.home, supervisor = excluded.supervisor, state = NULL,
         ended_at = NULL, executor = excluded.executor, brief = excluded.brief,
         suspended_at = coalesce(attempt.suspended_at, attempt.ended_at), resumed_at = excluded.started_at"""
-_FORGOTTEN = """forgotten AS (
+_DELETED_XCOMS = """deleted_xcoms AS (
     DELETE FROM xcom USING moved
     WHERE xcom.instance = moved.instance AND moved.state <> 'scheduled' AND NOT resumed
         AND moved.try_number > (moved.attempt IS NOT NULL)::integer
@@ -88,24 +90,24 @@ _FORGOTTEN = """forgotten AS (
 
 _CHANGED = """changed AS (
     UPDATE run SET
-        state = sound.state,
-        started_at = CASE WHEN sound.started THEN $2 ELSE started_at END,
-        ended_at = CASE WHEN sound.state IN ('success', 'failed') THEN $2 END
-    FROM sound WHERE run.id = sound.run AND sound.state IS NOT NULL
-), owed AS (
+        state = fenced.state,
+        started_at = CASE WHEN fenced.started THEN $2 ELSE started_at END,
+        ended_at = CASE WHEN fenced.state IN ('success', 'failed') THEN $2 END
+    FROM fenced WHERE run.id = fenced.run AND fenced.state IS NOT NULL
+), new_callbacks AS (
     INSERT INTO callback (run, kind, reason)
     SELECT run, callback, CASE callback WHEN 'success' THEN 'success' ELSE 'task_failure' END
-    FROM sound WHERE callback IS NOT NULL
+    FROM fenced WHERE callback IS NOT NULL
 )"""
 _RUNS_CHANGED = """
 SELECT 0, ('run', 'scheduler', dag_id, 'running', run, run_id, NULL, NULL, NULL, NULL)::change
-FROM sound WHERE started
+FROM fenced WHERE started
 UNION ALL
 SELECT NULL, (
     'run', 'scheduler', dag_id, state, run, run_id, NULL, NULL, NULL,
     CASE WHEN callback IS NOT NULL THEN '{"callback": true}' END
 )::change
-FROM sound WHERE state <> 'running'"""
+FROM fenced WHERE state <> 'running'"""
 
 
 class OutOfStepError(Exception):
@@ -115,21 +117,21 @@ class OutOfStepError(Exception):
 @cache
 def statement(*, successes: bool, xcoms: bool, repeats: bool, run_states: bool) -> str:
     parts = (
-        (True, _HELD),
+        (True, _LOCKED),
         (successes, _ACCEPTED),
         (successes and xcoms, RETURNED),
         (
             True,
-            f"sound AS NOT MATERIALIZED (SELECT * FROM held WHERE {_ALL_ACCEPTED if successes else True})",
+            f"fenced AS NOT MATERIALIZED (SELECT * FROM locked WHERE {_ALL_ACCEPTED if successes else True})",
         ),
         (True, _MOVED.format(on_conflict=_RELAUNCHED if repeats else "")),
-        (repeats, _FORGOTTEN),
+        (repeats, _DELETED_XCOMS),
         (run_states, _CHANGED),
     )
     changes = ((True, _TASKS_MOVED), (successes, _SUCCEEDED), (run_states, _RUNS_CHANGED))
     return f"""
     WITH {", ".join(text for wanted, text in parts if wanted)}
-    SELECT ARRAY(SELECT run FROM sound) AS runs, (SELECT count(*) FROM moved) AS moves, log_changes(ARRAY(
+    SELECT ARRAY(SELECT run FROM fenced) AS runs, (SELECT count(*) FROM moved) AS moves, log_changes(ARRAY(
         SELECT change FROM ({" UNION ALL ".join(text for wanted, text in changes if wanted)})
         changes(place, change) ORDER BY place NULLS LAST
     ), notifies => false)
@@ -139,7 +141,10 @@ def statement(*, successes: bool, xcoms: bool, repeats: bool, run_states: bool) 
 async def write_decisions(
     db: Db, writes: Sequence[RunWrite], now: datetime, home: str, supervisor: str
 ) -> set[int]:
-    """Returns the runs whose writes landed; somebody has acted on the others. `Feed.announce` must follow."""
+    """Return the runs whose writes were applied. Somebody has edited the other runs meanwhile.
+
+    The caller must call `Feed.announce` afterwards.
+    """
     text = statement(
         successes=any(write.successes for write in writes),
         xcoms=any(success.xcoms for write in writes for success in write.successes),
@@ -147,7 +152,7 @@ async def write_decisions(
         run_states=any(write.state for write in writes),
     )
     (row,) = await db.fetch(text, to_json(writes), now, home, supervisor)
-    landed = set(row["runs"])
-    if row["moves"] != sum(len(write.moves) for write in writes if write.run in landed):
+    applied = set(row["runs"])
+    if row["moves"] != sum(len(write.moves) for write in writes if write.run in applied):
         raise OutOfStepError
-    return landed
+    return applied

@@ -21,7 +21,7 @@ async def find_run(db: Db, dag_id: str, run_id: str) -> RunRow | None:
 async def find_rival(
     db: Db, dag_id: str, run_id: str, logical_date: datetime | None
 ) -> asyncpg.Record | None:
-    """The run that has this id or, being manual, this date."""
+    """Find the run that has this run id, or else the manual run that has this logical date."""
     return await db.fetchrow(
         """
         SELECT * FROM run WHERE dag_id = $1 AND run_id = $2
@@ -72,7 +72,9 @@ async def versions_of(db: Db, runs: Collection[int]) -> list[int]:
 
 
 async def distinct_confs(db: Db, runs: Collection[int], versions: Sequence[int]) -> list[tuple[str, str]]:
-    """Each conf of those of the runs that have one of these versions, with the id of a run that has it."""
+    """Return each distinct conf among the runs with one of these versions, with the id of one run that has
+    it.
+    """
     rows = await db.fetch(
         "SELECT min(run_id), conf FROM run WHERE id = ANY($1) AND version = ANY($2) GROUP BY conf ORDER BY 1",
         *(list(runs), versions),
@@ -98,7 +100,9 @@ async def instances_of(db: Db, runs: Collection[int]) -> dict[int, list[Instance
 async def apply_edits(
     connection: Connection, edits: Sequence[RunEdit], *, actor: str, reason: str, note: str | None = None
 ) -> list[Change]:
-    """Raises each run's revision, which voids whatever the scheduler was about to write to it."""
+    """Write the edits and raise each run's revision, which invalidates any write that the scheduler was about
+    to make.
+    """
     if not edits:
         return []
     await _edit_runs(connection, edits, reason)
@@ -141,7 +145,7 @@ async def _edit_runs(connection: Connection, edits: Sequence[RunEdit], reason: s
         ), added AS (
             INSERT INTO task_instance (run, task_id, max_tries)
             SELECT id, key, value::integer FROM edit, json_each_text(added)
-        ), owed AS (
+        ), new_callbacks AS (
             INSERT INTO callback (run, kind, reason) SELECT id, 'failure', callback FROM edit
             WHERE callback IS NOT NULL
         )
@@ -175,7 +179,7 @@ async def _edit_instances(
         WITH edit AS (
             SELECT * FROM json_to_recordset($1)
                 edit(instance bigint, state text, retries integer, cut_short boolean)
-        ), forgotten AS (  -- an earlier try's values would pass for this one's
+        ), deleted_xcoms AS (  -- an earlier try's values would pass for this one's
             DELETE FROM xcom USING edit
             WHERE xcom.instance = edit.instance AND cut_short AND state = 'skipped'
         )
@@ -207,7 +211,7 @@ async def lock_instance_notes(connection: Connection, instances: Sequence[int]) 
 
 
 async def set_run_note(connection: Connection, run: RunRow, note: str | None, actor: str) -> None:
-    """In the transaction of `lock_run_note`."""
+    """Call this in the same transaction as `lock_run_note`."""
     await connection.execute("UPDATE run SET note = $2 WHERE id = $1", run.key, note)
     await log_changes(connection, [Change("note", actor, run.dag_id, "changed", run.key, run.run_id)])
 
@@ -215,7 +219,7 @@ async def set_run_note(connection: Connection, run: RunRow, note: str | None, ac
 async def set_instance_notes(
     connection: Connection, instances: Sequence[asyncpg.Record], notes: Sequence[str | None], actor: str
 ) -> None:
-    """In the transaction of `lock_instance_notes`."""
+    """Call this in the same transaction as `lock_instance_notes`."""
     await connection.execute(
         "UPDATE task_instance SET note = new.note FROM unnest($1::bigint[], $2::text[]) new(id, note) "
         "WHERE task_instance.id = new.id",

@@ -1,4 +1,4 @@
-"""Questions about other runs, from the scheduler and from tasks."""
+"""Queries about other runs, which the scheduler and tasks make."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -18,10 +18,11 @@ ROWS_AT_MOST = 10_000
 
 
 async def look_back(db: Db, run: Run, tasks: Iterable[TaskSpec], *, catchup: bool) -> dict[str, Past]:
-    """Each task's view of the run before. As in Airflow, manual runs count only with catch-up off.
+    """Return the previous run's task states for each task. As in Airflow, manual runs count only with
+    catch-up off.
 
-    What a cancelled backfill gave up is no success. Such a run is passed over as if it had not been made,
-    unless another backfill is yet to take it up: then those tasks count as waiting.
+    A task that a cancelled backfill gave up does not count as a success. Its run is skipped as if it did not
+    exist, unless another backfill is going to rerun it. In that case those tasks count as waiting.
     """
     rows = await db.fetch(
         """
@@ -78,7 +79,10 @@ async def look_back(db: Db, run: Run, tasks: Iterable[TaskSpec], *, catchup: boo
 
 
 async def note_obstacles(db: Db, reasons: Mapping[int, str]) -> None:
-    """For people to read. An instance that somebody is changing is left out, rather than waited for."""
+    """Store why task instances are blocked, for users to read.
+
+    A locked instance is skipped instead of waited for.
+    """
     await db.execute(
         """
         UPDATE task_instance SET error = reason FROM (
@@ -116,7 +120,7 @@ async def last_runs_all_failed(db: Db, dag_id: str, count: int) -> bool:
 
 
 async def find_runs(db: Db, find: FindRuns) -> list[RunInfo]:
-    """Gives one more than the limit, if there are too many."""
+    """Return the matching runs. If there are too many, this returns one more than the limit."""
     dags = "dag_id = ANY($1)" if find.dag_ids is not None else "$1::text[] IS NULL"
     runs = "run_id = ANY($2)" if find.run_ids is not None else "$2::text[] IS NULL"
     rows = await db.fetch(
@@ -146,7 +150,7 @@ async def triggered_run(db: Db, dag_id: str, job: str) -> asyncpg.Record | None:
 
 
 async def find_states(db: Db, query: StateQuery) -> list[StateRow]:
-    # A statement for each shape of query, so that each starts from an index.
+    # Each shape of query gets its own statement, so that each can start from an index.
     by_id = "run_id = ANY($2)" if query.run_ids is not None else "$2::text[] IS NULL"
     runs = f"SELECT * FROM run WHERE dag_id = $1 AND {by_id} AND $3::timestamptz[] IS NULL"
     if query.logical_dates is not None:
@@ -172,7 +176,11 @@ async def find_states(db: Db, query: StateQuery) -> list[StateRow]:
 
 
 async def first_wait(db: Db, attempt: str, from_try: int) -> datetime | None:
-    """A try that has gone on after a wait has a new attempt's id, and still the log of its first."""
+    """Return when the first try that waited started, counting from `from_try`.
+
+    A try that has resumed after a wait is recognised by its new attempt id, which differs from the id of its
+    log.
+    """
     began: datetime | None = await db.fetchval(
         """
         SELECT min(earlier.started_at) FROM attempt JOIN attempt earlier USING (instance)

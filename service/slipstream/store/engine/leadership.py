@@ -14,7 +14,10 @@ SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND classid = 0 AND objid =
 
 
 async def leader_session(database: Database, idle_seconds: int) -> Session:
-    """Postgres ends this session when it falls silent, so a frozen leader loses its lock."""
+    """Open the session for the leader's lock.
+
+    Postgres ends it when it is idle too long, so a frozen leader loses the lock.
+    """
     limit = f"{idle_seconds}s"
     return await database.session(idle_session_timeout=limit, idle_in_transaction_session_timeout=limit)
 
@@ -25,7 +28,10 @@ async def try_to_lead(session: Session) -> bool:
 
 
 async def depose_stuck_leader(session: Session) -> None:
-    """A leader that froze in the middle of a statement is not idle, so Postgres would wait for ever."""
+    """End the session of a leader that froze in the middle of a statement.
+
+    It is not idle, so no timeout would end it.
+    """
     await session.execute(
         "SET LOCAL ROLE NONE; "  # a default role would hide the other sessions of our login
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
@@ -34,7 +40,10 @@ async def depose_stuck_leader(session: Session) -> None:
 
 
 async def check_lead(connection: Connection, leader: Session) -> None:
-    """The fence for what a leader writes through another connection. Call it after the writes."""
+    """Raise unless this server still leads.
+
+    Call it after writing through a connection other than the leader's session.
+    """
     if leader.is_closed() or await connection.fetchval(_HOLDER) != leader.get_server_pid():
         raise ConnectionAbortedError("this server no longer leads")
 
@@ -69,7 +78,7 @@ async def last_beat(db: Db) -> LastBeat | None:
 
 
 async def beats_between(db: Db, since: datetime, until: datetime, most: int) -> list[Beat]:
-    """The newest beats, oldest first."""
+    """Return the newest heartbeats in the period, oldest first."""
     rows = await db.fetch(
         "SELECT at, lag_seconds, running FROM heartbeat WHERE at BETWEEN $1 AND $2 ORDER BY at DESC LIMIT $3",
         *(since, until, most),
@@ -78,7 +87,9 @@ async def beats_between(db: Db, since: datetime, until: datetime, most: int) -> 
 
 
 async def peaks_between(db: Db, since: datetime, until: datetime, most: int, step: timedelta) -> list[Beat]:
-    """As `beats_between`, with one for each step since 1970: its last time, and its highest figures."""
+    """Like `beats_between`, but with one entry for each `step` since 1970, which has its last time and its
+    highest values.
+    """
     rows = await db.fetch(
         """
         SELECT max(at), max(lag_seconds), max(running) FROM heartbeat WHERE at BETWEEN $1 AND $2
@@ -92,7 +103,7 @@ async def peaks_between(db: Db, since: datetime, until: datetime, most: int, ste
 async def gaps_between(
     db: Db, since: datetime, until: datetime, longer_than: timedelta
 ) -> list[tuple[datetime, datetime]]:
-    """The silences that end in this period."""
+    """Return the gaps between heartbeats that end in this period."""
     rows = await db.fetch(
         """
         SELECT before, at FROM (
@@ -106,9 +117,9 @@ async def gaps_between(
 
 
 async def forget_beats(db: Db, older_than: timedelta) -> None:
-    """Keeps the last of the old beats, which marks where a long outage began.
+    """Delete old heartbeats except the last of them, which marks where a long outage began.
 
-    Beats in the future are from before the clock was set back.
+    Heartbeats in the future date from before the clock was set back, and are deleted too.
     """
     await db.execute(
         """

@@ -1,4 +1,4 @@
-"""Making runs, and reading them back for the state machine."""
+"""Creates runs, and loads them for the state machine."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -30,9 +30,9 @@ CANCEL_REASON = "its backfill was cancelled"
 IS_GIVEN_UP = (
     f"run.state = 'failed' AND (run.started_at IS NULL OR run.end_reason = '{CANCEL_REASON}') IS TRUE"
 )
-# Of a backfill's run: it has all tasks, and was not given up.
+# This condition holds for a backfill's run that has all tasks and was not given up.
 IS_WHOLE = f"run.only_tasks IS NULL AND NOT ({IS_GIVEN_UP})"
-# The schedule also counts on one that a backfill of all tasks is yet to take up.
+# A backfill run covers a schedule tick if it is whole, or if a backfill of all tasks is going to rerun it.
 _COVERS_TICK = f"""(
     ({IS_WHOLE})
     OR (run.awaits_rerun AND run.backfill IN (SELECT id FROM backfill WHERE task_ids IS NULL))
@@ -154,7 +154,7 @@ async def create_runs(db: Db, runs: Sequence[NewRun]) -> list[Change]:
 
 
 async def dates_taken(db: Db, dag_id: str, dates: Sequence[datetime]) -> set[datetime]:
-    """Those of these logical dates for which `create_runs` would make no scheduled run."""
+    """Return the logical dates among these for which `create_runs` would create no scheduled run."""
     rows = await db.fetch(
         f"""
         SELECT logical_date FROM run WHERE dag_id = $1 AND logical_date = ANY($2)
@@ -166,7 +166,7 @@ async def dates_taken(db: Db, dag_id: str, dates: Sequence[datetime]) -> set[dat
 
 
 async def count_live_runs(db: Db, dag_id: str, now: datetime) -> int:
-    """The runs that have, or are due for, one of the places that `max_active_runs` allows."""
+    """Count the runs that are running or due to start, and so count against `max_active_runs`."""
     count: int = await db.fetchval(
         """
         SELECT count(*) FROM run WHERE dag_id = $1 AND backfill IS NULL
@@ -201,7 +201,7 @@ async def load_runs(db: Db, versions: Versions, keys: Collection[int]) -> list[R
 
 
 async def fetch_runs(db: Db, keys: Collection[int]) -> list[asyncpg.Record]:
-    """One statement, so that a run and its task instances are of the same moment."""
+    """Uses one statement, so that a run and its task instances are consistent with each other."""
     return await db.fetch(
         """
         SELECT run.*, ARRAY(
@@ -266,7 +266,7 @@ def _instance_from(stored: tuple[Any, ...], graph: Graph) -> Instance | None:
 
 
 async def active_revisions(db: Db) -> dict[int, int]:
-    """The runs that the state machine should hold."""
+    """Return the revision of each run that the state machine should have in memory."""
     rows = await db.fetch(
         """
         SELECT id, revision FROM run WHERE state = 'running'
@@ -297,7 +297,9 @@ class Queued(NamedTuple):
 async def queued_runs(
     db: Db, wanted: Sequence[tuple[str, bool, int]], now: datetime
 ) -> dict[str, list[Queued]]:
-    """For each (DAG, paused, how many): its oldest live runs that are due, and the next to be."""
+    """For each (DAG id, is paused, limit), return its oldest queued runs that are due, and the next one that
+    will be due.
+    """
     rows = await db.fetch(
         """
         SELECT wanted.dag_id, queued.*

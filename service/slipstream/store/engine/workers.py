@@ -29,9 +29,9 @@ async def all_workers(db: Db) -> list[Worker]:
     return [Worker(*row) for row in rows]
 
 
-async def renew(db: Db, worker: str, executor: ExecutorName, told: Renew) -> bool:
+async def renew(db: Db, worker: str, executor: ExecutorName, renewal: Renew) -> bool:
     """True if the worker is new, or has begun or ceased to drain."""
-    is_news: bool = await db.fetchval(
+    has_changed: bool = await db.fetchval(
         """
         WITH renewed AS (
             INSERT INTO worker (id, name, executor, queues, slots, is_draining)
@@ -41,19 +41,22 @@ async def renew(db: Db, worker: str, executor: ExecutorName, told: Renew) -> boo
         )
         SELECT NOT EXISTS (SELECT FROM worker WHERE id = $1 AND is_draining = $6)
         """,
-        *(worker, told.name, executor, told.queues, told.slots, told.is_draining),
+        *(worker, renewal.name, executor, renewal.queues, renewal.slots, renewal.is_draining),
     )
-    return is_news
+    return has_changed
 
 
 async def lock_workers(connection: Connection, ids: Collection[str]) -> dict[str, datetime]:
-    """Against renewals. Returns when each was last seen."""
+    """Lock the workers' rows so that no lease can be renewed, and return when each worker was last seen."""
     rows = await connection.fetch("SELECT id, seen_at FROM worker WHERE id = ANY($1) FOR UPDATE", list(ids))
     return {row["id"]: row["seen_at"] for row in rows}
 
 
 async def forget_worker(db: Db, worker: str, unless_seen_after: datetime | None = None) -> str | None:
-    """Returns its name. One that has live attempts stays, since those go by its lease."""
+    """Delete a worker and return its name.
+
+    A worker with live attempts is kept, since they depend on its lease.
+    """
     name: str | None = await db.fetchval(
         """
         DELETE FROM worker WHERE id = $1 AND seen_at = coalesce($2, seen_at)
@@ -70,12 +73,12 @@ class RemoteAttempt(NamedTuple):
     run: int
     executor: ExecutorName
     worker: str  # empty until one claims it
-    remark: str | None
+    status_message: str | None
     overruled: str | None
 
 
 async def remote_attempts(db: Db) -> list[RemoteAttempt]:
-    """The live ones."""
+    """Return the remote attempts that have not ended."""
     rows = await db.fetch(
         """
         SELECT attempt.id::text, attempt.run, executor, home, attempt.error, overruled
@@ -97,8 +100,8 @@ async def attempts_of(db: Db, worker: str) -> dict[str, Owned]:
     return {key: Owned(supervisor, overruled) for key, supervisor, overruled in rows}
 
 
-async def read_brief(db: Db, attempt: str) -> asyncpg.Record | None:
-    """With its run, unless it has ended or is to be stopped."""
+async def read_try_info(db: Db, attempt: str) -> asyncpg.Record | None:
+    """Return an attempt's try info together with its run, or None if it has ended or is to be stopped."""
     return await db.fetchrow(
         """
         SELECT dag_id, run_id, run_type, run.state, dialect, logical_date, interval_start, interval_end,
@@ -116,18 +119,21 @@ async def read_brief(db: Db, attempt: str) -> asyncpg.Record | None:
 async def claim(
     db: Db, attempt: str, home: str, supervisor: str, log_start: int | None, now: datetime
 ) -> bool:
-    """Only the first claim lands. With no `log_start`, the attempt becomes a local one."""
+    """Assign an attempt to a worker.
+
+    Only the first claim succeeds. With no `log_start`, the attempt becomes a local one.
+    """
     has_won: bool = await db.fetchval(
         """
-        WITH held AS MATERIALIZED (
+        WITH locked AS MATERIALIZED (
             SELECT instance, run, dag_id, run_id FROM attempt JOIN run ON run.id = attempt.run
             WHERE attempt.id = $1 FOR NO KEY UPDATE OF run
         ), begun AS (
             UPDATE task_instance ti
             SET state = 'running', error = NULL,
                 started_at = CASE WHEN resume IS NULL THEN $5 ELSE started_at END
-            FROM held WHERE ti.id = held.instance AND attempt = $1 AND state = 'queued'
-            RETURNING held.*, task_id, map_index, try_number, started_at
+            FROM locked WHERE ti.id = locked.instance AND attempt = $1 AND state = 'queued'
+            RETURNING locked.*, task_id, map_index, try_number, started_at
         ), claimed AS (
             UPDATE attempt SET home = $2, supervisor = $3, log_start = $4, error = NULL,
                 started_at = begun.started_at, executor = CASE WHEN $4::bigint IS NOT NULL THEN executor END
@@ -145,7 +151,10 @@ async def claim(
 
 
 async def log_of(db: Db, attempt: str, worker: str) -> tuple[str, int, str | None] | None:
-    """Its id, where this attempt's part begins, and its remark. None unless it is live, and the worker's."""
+    """Return the log's id, the offset at which this attempt's part begins, and the attempt's status message.
+
+    Returns None unless the attempt is live and belongs to this worker.
+    """
     row = await db.fetchrow(
         "SELECT log::text, log_start, error FROM attempt WHERE id = $1 AND home = $2 AND brief IS NOT NULL",
         *(attempt, worker),
@@ -153,16 +162,19 @@ async def log_of(db: Db, attempt: str, worker: str) -> tuple[str, int, str | Non
     return (row[0], row[1], row[2]) if row else None
 
 
-async def remark(db: Db, attempt: str, text: str | None) -> None:
-    """On a live attempt. While that is queued, it is also its task instance's reason."""
+async def set_status_message(db: Db, attempt: str, text: str | None) -> None:
+    """Set a live attempt's status message.
+
+    While the attempt is queued, its task instance shows the message too.
+    """
     await db.execute(
         """
-        WITH held AS MATERIALIZED (
+        WITH locked AS MATERIALIZED (
             SELECT dag_id, run_id FROM attempt JOIN run ON run.id = attempt.run
             WHERE attempt.id = $1 FOR NO KEY UPDATE OF run
         ), noted AS (
-            UPDATE attempt SET error = $2 FROM held
-            WHERE id = $1 AND state IS NULL AND error IS DISTINCT FROM $2 RETURNING instance, held.*
+            UPDATE attempt SET error = $2 FROM locked
+            WHERE id = $1 AND state IS NULL AND error IS DISTINCT FROM $2 RETURNING instance, locked.*
         ), shown AS (
             UPDATE task_instance ti SET error = $2 FROM noted WHERE ti.id = instance AND state = 'queued'
             RETURNING dag_id, run, run_id, task_id, map_index, try_number

@@ -1,4 +1,4 @@
-"""Deleting runs and DAGs. Their transaction has locked the runs."""
+"""Deletes runs and DAGs, in a transaction that has locked the runs."""
 
 from collections.abc import Collection
 
@@ -7,14 +7,14 @@ from slipstream.store.postgres.db import Connection, Db
 
 
 async def lock_dag(connection: Connection, dag_id: str) -> list[int]:
-    """Locks it against new runs, and then its runs. Returns their keys."""
+    """Lock the DAG so that it gets no new runs, then lock its runs, and return their keys."""
     await connection.execute("SELECT FROM dag WHERE dag_id = $1 FOR UPDATE", dag_id)
     rows = await connection.fetch("SELECT id FROM run WHERE dag_id = $1", dag_id)
     return [run.key for run in await lock_runs(connection, [row["id"] for row in rows])]
 
 
 async def busy_run(connection: Connection, runs: Collection[int]) -> str | None:
-    """The id of one that is running, has processes left or belongs to an active backfill."""
+    """Return the id of a run that is running, still has processes or belongs to an active backfill."""
     run_id: str | None = await connection.fetchval(
         """
         SELECT run_id FROM run WHERE id = ANY($1) AND (
@@ -27,7 +27,7 @@ async def busy_run(connection: Connection, runs: Collection[int]) -> str | None:
 
 
 async def delete_runs(connection: Connection, runs: Collection[int]) -> None:
-    """Their logs are listed as discarded, so that a crash leaves no file behind for good."""
+    """Delete runs, and list their logs as discarded, so that a crash leaves no orphaned log file."""
     await connection.execute(
         """
         INSERT INTO discarded_log
@@ -37,7 +37,7 @@ async def delete_runs(connection: Connection, runs: Collection[int]) -> None:
         """,
         runs,
     )
-    # In one statement, since a cascade would be one for each run.
+    # Task instances are deleted in one statement, since a cascade would run one statement for each run.
     await connection.execute("DELETE FROM task_instance WHERE run = ANY($1)", runs)
     await connection.execute("DELETE FROM run WHERE id = ANY($1)", runs)
 

@@ -1,4 +1,6 @@
-"""The ticks whose runs have been pruned. They are not missing, and are not to be run again unasked."""
+"""Records the schedule ticks whose runs retention has deleted, so that they do not count as missing or run
+again unasked.
+"""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -20,7 +22,10 @@ class PrunedTick(NamedTuple):
 
 
 async def remember_ticks(connection: Connection, dag_id: str, runs: Collection[int]) -> None:
-    """Of runs that are about to be deleted. A backfill's run that was given up stood for nothing."""
+    """Record the ticks of runs that are about to be deleted.
+
+    A backfill's run that was given up covered no tick.
+    """
     rows = await connection.fetch(
         f"""
         SELECT date, coalesce(interval_end, date) AS until, run_type, state, only_tasks FROM run
@@ -61,7 +66,10 @@ def _likeness(run_type: str, state: str, only_tasks: list[str] | None, width: in
 
 
 async def pruned_between(db: Db, dag_id: str, first: datetime, last: datetime) -> list[PrunedTick]:
-    """In order, those whose dates or intervals reach into the range. Of a date's runs, the best counts."""
+    """Return, in order, the pruned ticks whose date or interval overlaps the range.
+
+    If a date had several runs, a complete run wins over a partial one, and then a success over a failure.
+    """
     rows = await db.fetch(
         """
         SELECT DISTINCT ON (date) date, date + width * interval '1 us', state, only_tasks

@@ -71,7 +71,10 @@ EXPIRED_RUNS = f"""
 
 @contextlib.asynccontextmanager
 async def batch(pool: Pool) -> AsyncIterator[Connection]:
-    """A transaction that follows indexes in order. Poor statistics would have it sort all of a history."""
+    """Open a transaction whose plans read indexes in order.
+
+    With poor statistics, Postgres would sort the whole history.
+    """
     async with pool.acquire() as connection, connection.transaction():
         await connection.execute("SET LOCAL enable_sort = off; SET LOCAL enable_bitmapscan = off")
         yield connection
@@ -86,7 +89,7 @@ def _of_chosen_dags(ids: str, excluded: str) -> str:
 
 
 async def next_dag(db: Db, cleaning: Cleaning, after: str) -> str | None:
-    """The next that has a run of an old enough date."""
+    """Return the id of the next DAG that has a run with an old enough date."""
     dag_id: str | None = await db.fetchval(
         f"""
         SELECT dag_id FROM dag WHERE dag_id > $1 AND {_of_chosen_dags("$3", "$4")}
@@ -105,7 +108,7 @@ class OldRun(NamedTuple):
 
 
 async def old_runs(db: Db, dag_id: str, before: datetime, date: datetime | None, key: int) -> list[OldRun]:
-    """The next page after a date and a key."""
+    """Return the next page of old runs after the given date and key."""
     rows = await db.fetch(
         """
         SELECT date, id, instances FROM run
@@ -118,7 +121,9 @@ async def old_runs(db: Db, dag_id: str, before: datetime, date: datetime | None,
 
 
 async def expired_runs(db: Db, dag: Dag, runs: Collection[int], before: datetime) -> dict[int, int]:
-    """Those that ended before then and that nothing needs, with their numbers of task instances."""
+    """Return the runs that ended before `before` and are no longer needed, each with its number of task
+    instances.
+    """
     cursor = dag.last_tick.start if dag.last_tick else None
     coming = dag.next_tick.start if dag.next_tick else cursor and cursor + INSTANT
     newest = max(1, dag.spec.max_consecutive_failed_runs)
@@ -127,12 +132,12 @@ async def expired_runs(db: Db, dag: Dag, runs: Collection[int], before: datetime
 
 
 async def hold_dag(connection: Connection, dag_id: str) -> None:
-    """Against its deletion, which locks it ahead of its runs."""
+    """Keep the DAG from being deleted. Deletion also locks the DAG before its runs."""
     await connection.execute("SELECT FROM dag WHERE dag_id = $1 FOR KEY SHARE", dag_id)
 
 
 async def lock_free_runs(connection: Connection, runs: Collection[int]) -> list[int]:
-    """Leaves out those that somebody is acting on."""
+    """Lock these runs and return their keys, skipping those that another transaction has locked."""
     rows = await connection.fetch(
         "SELECT id FROM run WHERE id = ANY($1) ORDER BY id FOR UPDATE SKIP LOCKED", runs
     )
@@ -162,7 +167,8 @@ ASSET_EVENTS = Table(
     """,
     has_dags=False,
 )
-# A version ages from when the next replaced it. For a while, a run may still be in the making on it.
+# A version's age counts from when the next version replaced it. For a while after that, a run that uses it
+# may still be in the course of being created.
 VERSIONS = Table(
     "dag_version",
     """
@@ -177,7 +183,10 @@ VERSIONS = Table(
 
 
 async def prune_rows(db: Db, table: Table, cleaning: Cleaning, after: int) -> tuple[int, int | None]:
-    """Of the page after an id: how many were expired, and its last id, unless there was no page."""
+    """Prune the page of rows after the id `after`.
+
+    Returns how many were expired, and the page's last id or None if it was empty.
+    """
     chosen = [cleaning.dag_ids, cleaning.exclude_dag_ids] if table.has_dags else []
     expired = f"""
         SELECT id FROM {table.name} old WHERE id = ANY(ARRAY(SELECT id FROM page)) AND {table.expired}
@@ -199,9 +208,11 @@ async def prune_rows(db: Db, table: Table, cleaning: Cleaning, after: int) -> tu
 
 
 async def prune_events(db: Db, cleaning: Cleaning, after: int, read_up_to: int) -> tuple[int, int | None]:
-    """Like `prune_rows`, but it stops at the first that must stay, so that the ids left have no gap.
+    """Like `prune_rows`, but stops at the first event that must be kept, so that the remaining ids have no
+    gap.
 
-    The last minute's stay for the feeds of other servers, and `read_up_to` is this one's position.
+    The last minute's events are kept for other servers' feeds. `read_up_to` is the position of this server's
+    feed.
     """
     expired = "SELECT id FROM page WHERE id < ALL(SELECT id FROM page WHERE stays ORDER BY id LIMIT 1)"
     if not cleaning.dry_run:
@@ -220,5 +231,5 @@ async def prune_events(db: Db, cleaning: Cleaning, after: int, read_up_to: int) 
 
 
 async def forget_homes(db: Db, silent_for: timedelta) -> None:
-    """A home that has no row counts as silent."""
+    """Delete the rows of homes that have long been silent. A home without a row also counts as silent."""
     await db.execute("DELETE FROM home WHERE seen_at < now() - $1::interval", silent_for)

@@ -1,4 +1,4 @@
-"""How much is stored. Reading it walks no folder and counts no rows."""
+"""Reads how much space the database and the logs take, without walking folders or counting rows."""
 
 from collections.abc import Collection
 from datetime import date

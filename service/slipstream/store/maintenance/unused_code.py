@@ -1,8 +1,8 @@
-"""Collecting stored files that nothing refers to.
+"""Garbage-collects stored files that nothing refers to.
 
-A file is first noted as unused, and deleted by a later sweep that still finds it so. A scan that wants it
-again takes the note back (`files.missing_digests`), and a parse that has just begun on it has time to
-finish. Files under another key are left alone, since that key's snapshots cannot be read.
+A file is first marked as unused, and is deleted by a later sweep that still finds it unused. A scan that
+needs it again removes the mark (`files.missing_digests`), and a parse that has just begun on it has time to
+finish. Files encrypted with another key are left alone, since that key's snapshots cannot be read.
 """
 
 from collections.abc import AsyncIterator, Iterable, Set
@@ -39,7 +39,7 @@ async def current_files(db: Db, cipher: Cipher) -> list[str]:
 
 
 async def used_files(db: Db, cipher: Cipher) -> AsyncIterator[list[str]]:
-    """Those of the folder, of each run's snapshot and of each version, some at a time."""
+    """Yield, in batches, the digests that the DAG folder, the runs' snapshots and the DAG versions use."""
     visited = set[str]()
     yield await _parts_of(db, cipher, await _current_roots(db), visited)
     roots = [""]
@@ -59,7 +59,10 @@ async def used_files(db: Db, cipher: Cipher) -> AsyncIterator[list[str]]:
 
 
 async def _snapshots_after(db: Db, after: str) -> list[str]:
-    """It skips through the index, so it costs the same however many runs share one."""
+    """Return the next distinct snapshots.
+
+    The query skips through the index, so its cost ignores how many runs share one.
+    """
     rows = await db.fetch(
         """
         WITH RECURSIVE found(snapshot) AS (
@@ -76,7 +79,10 @@ async def _snapshots_after(db: Db, after: str) -> list[str]:
 
 
 async def sweep(db: Db, cipher: Cipher, used: Set[str], grace: timedelta, after: str) -> str | None:
-    """The page after a digest. Returns its last, unless there was no page."""
+    """Sweep the page of files after the digest `after`.
+
+    Returns the page's last digest, or None if it was empty.
+    """
     page: list[str] = await db.fetchval(
         "SELECT ARRAY(SELECT digest FROM code WHERE key_id = $1 AND digest > $2 ORDER BY digest LIMIT $3)",
         *(cipher.key_id, after, _FILES_AT_ONCE),

@@ -1,4 +1,4 @@
-"""What each of libpq's connection parameters does here: it is honoured, cannot matter, or is refused."""
+"""Decides whether each of libpq's connection parameters is honoured, ignored as harmless, or refused."""
 
 import configparser
 import os
@@ -70,7 +70,10 @@ class Target(NamedTuple):
     parameters: dict[str, str]
 
     def arguments(self) -> dict[str, Any]:
-        """For `asyncpg.connect`. Certificates are read anew each time, since they get replaced."""
+        """The arguments for `asyncpg.connect`.
+
+        Certificates are read again each time, since they get replaced.
+        """
         passed = {*_FOR_ASYNCPG, *tls.PARAMETERS, "target_session_attrs"} - {"channel_binding"}
         query = {
             name: value for name, value in self.parameters.items() if name in passed or _is_setting(name)

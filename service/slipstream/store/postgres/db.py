@@ -16,7 +16,7 @@ from slipstream.common.errors import SlipstreamError
 from slipstream.store.postgres import tls
 from slipstream.store.postgres.connection_parameters import Target, targets_of
 from slipstream.store.postgres.session_settings import APPLY, BY_KEY, EVERYWHERE, FOR_REQUESTS
-from slipstream.store.postgres.watchdog import Watchdog, Watched
+from slipstream.store.postgres.watchdog import Watchdog, WatchedConnection
 
 if TYPE_CHECKING:
     Session: TypeAlias = asyncpg.Connection[asyncpg.Record]
@@ -29,7 +29,7 @@ else:
 T = TypeVar("T")
 log = structlog.get_logger()
 
-# Failures that pass by themselves, as opposed to a statement that is wrong.
+# These failures are transient, unlike those that a wrong statement causes.
 OUTAGES = (
     OSError,
     asyncpg.InterfaceError,
@@ -46,7 +46,9 @@ _POOLER_ROUNDS = 4
 
 
 class Database:
-    """`work` serves the engine, `api` requests, and `remote` workers, so that none starves another."""
+    """The connection pools: `work` for the scheduler, `api` for requests and `remote` for workers, so that
+    none starves another.
+    """
 
     work: Pool
     api: Pool
@@ -55,7 +57,7 @@ class Database:
     def __init__(self, url: str) -> None:
         self._targets = targets_of(url)
         self._settings = EVERYWHERE | {"application_name": f"slipstream {os.urandom(4).hex()}"}
-        # Under another role than the one that logged in, it could neither see nor end our other sessions.
+        # Under a role other than the login's, the watchdog could neither see nor end our other sessions.
         self._watchdog = Watchdog(lambda: self.session(role="none"))
         self._was_refused = self._has_connected = False
         self._checking: asyncio.Task[bool] | None = None
@@ -74,11 +76,11 @@ class Database:
         self.remote.terminate()
 
     async def session(self, **settings: str) -> Session:
-        """A connection of one's own, for LISTEN or a lock."""
+        """Open a dedicated connection outside the pools, for LISTEN or a lock."""
         return await self._connect(BY_KEY | settings)
 
     async def first_session(self) -> Session:
-        """Like `session`, but a failure is the user's to mend."""
+        """Like `session`, but for start-up: a failure raises an error that tells the user what to fix."""
         try:
             if not await self._keeps_sessions():
                 raise SlipstreamError(
@@ -111,23 +113,25 @@ class Database:
     async def _keeps_sessions(self) -> bool:
         """Whether each connection has a backend of its own for as long as it is open.
 
-        A pooler that lends backends either gives both connections the one that was freed last, or gives
-        one connection several in turn. Nothing is set or prepared here, as others would inherit that.
+        A transaction pooler either gives both connections the backend that was freed last, or gives one
+        connection several backends in turn. Nothing is set or prepared here, since other clients would
+        inherit it.
         """
         with ExitStack() as stack:
 
-            async def opened() -> Watched:
+            async def opened() -> WatchedConnection:
                 connection, _ = await self._open(statement_cache_size=0)
                 stack.callback(connection.terminate)
                 return connection
 
-            async def backend_of(connection: Watched) -> int:
+            async def backend_of(connection: WatchedConnection) -> int:
                 pid: int = await connection.fetchval("SELECT pg_backend_pid()", timeout=seconds)
                 return pid
 
             seconds = max(target.seconds for target in self._targets)
             one = await opened()
-            if (ones := await backend_of(one)) == one.get_server_pid():  # a pooler makes up its greeting
+            # A pooler reports an invented process id at login, so equal ids mean a direct connection.
+            if (ones := await backend_of(one)) == one.get_server_pid():
                 return True
             other = await opened()
             others = await backend_of(other)
@@ -141,8 +145,8 @@ class Database:
             min_size=0, max_size=size, connect=lambda *_, **__: self._connect(settings), reset=_leave_as_is
         )
 
-    async def _connect(self, own_settings: dict[str, str]) -> Watched:
-        """Whatever the reason for a refusal, the database may take connections again later."""
+    async def _connect(self, own_settings: dict[str, str]) -> WatchedConnection:
+        """Every failure is raised as an outage, since the database may accept connections again later."""
         settings = self._settings | own_settings
         try:
             session, target = await self._open()
@@ -162,11 +166,15 @@ class Database:
         self._watchdog.watched.add(session)
         return session
 
-    async def _open(self, **options: Any) -> tuple[Watched, Target]:
-        """Each host has the whole time limit, as in libpq, so that one which is down hides no other."""
+    async def _open(self, **options: Any) -> tuple[WatchedConnection, Target]:
+        """Try each host with the full time limit, as libpq does, so that a host that is down does not hide
+        the others.
+        """
         for target in self._targets:
             try:
-                session = await asyncpg.connect(**target.arguments(), **options, connection_class=Watched)
+                session = await asyncpg.connect(
+                    **target.arguments(), **options, connection_class=WatchedConnection
+                )
             except ssl.SSLCertVerificationError as error:
                 failure: Exception = ConnectionRefusedError(tls.explain(error, target.parameters))
             except (*OUTAGES, asyncpg.PostgresError, OverflowError, UnicodeError) as error:
@@ -182,9 +190,9 @@ def _cause(error: Exception) -> str:
 
 async def _leave_as_is(session: Session) -> None:
     """Pooled connections hold no session state, so they need no round trip to clear it."""
-    assert isinstance(session, Watched)
+    assert isinstance(session, WatchedConnection)
     session.answer_due = None
-    # A role's or a database's default lasts as long as the session, even once it has been lifted.
+    # A session keeps the read-only default of its role or database even after that default has been removed.
     if getattr(session.get_settings(), "default_transaction_read_only", "off") == "on":
         session.terminate()
 
@@ -195,7 +203,9 @@ def is_outage(error: BaseException) -> bool:
 
 
 def heed_cancellation() -> None:
-    """A rollback on a lost connection fails, and its error takes the place of a cancellation."""
+    """Raise a pending cancellation again, since a rollback that fails on a lost connection replaces it with
+    its own error.
+    """
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError
 

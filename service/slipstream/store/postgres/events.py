@@ -1,4 +1,7 @@
-"""The event log, and the feed that follows it. The log is the truth; NOTIFY only says when to look."""
+"""The event log, and the feed that follows it.
+
+The log is authoritative, and NOTIFY only says when to read it.
+"""
 
 import asyncio
 import contextlib
@@ -12,7 +15,7 @@ from slipstream.store.postgres.db import Database, Db, Session, retry_on_outage
 CHANNEL = "slipstream_events"
 PAGE = 1000
 POLL_SECONDS = 2
-REST_SECONDS = 0.01  # between two looks for what the leader itself has written
+THROTTLE_SECONDS = 0.01  # the shortest time between two reads of the leader's own events
 
 
 async def log_changes(db: Db, changes: Sequence[Change]) -> None:
@@ -46,13 +49,13 @@ class Feed:
 
     def __init__(self, database: Database, position: int) -> None:
         self.position = position
-        # What has to be read before any subscriber may act on these events.
+        # This hook loads whatever must be known before any subscriber acts on the events.
         self.prepare: Callable[[Db, Sequence[Event]], Awaitable[None]] | None = None
         self._database = database
         self._subscribers: list[Callable[[Sequence[Event]], None]] = []
         self._hint, self._has_read = asyncio.Event(), asyncio.Event()
-        self._hints = self._hints_heeded = 0
-        self._is_resting = self._has_unannounced = self._must_notify = False
+        self._hints = self._hints_handled = 0
+        self._is_throttled = self._has_unannounced = self._must_notify = False
 
     @contextlib.contextmanager
     def subscribed(self, receive: Callable[[Sequence[Event]], None]) -> Iterator[None]:
@@ -71,21 +74,24 @@ class Feed:
         self._hint.set()
 
     async def caught_up(self) -> None:
-        """Returns once the subscribers have all that others are known to have written."""
+        """Wait until the subscribers have every event that other writers are known to have logged."""
         hints = self._hints
-        while self._hints_heeded < hints:
+        while self._hints_handled < hints:
             await self._has_read.wait()
 
     def announce(self) -> None:
-        """The leader has written without a NOTIFY. One look, and one NOTIFY, serve all of a burst."""
-        self._has_unannounced = self._is_resting
-        if not self._is_resting:
-            self._is_resting = self._must_notify = True
-            self._hint.set()
-            asyncio.get_running_loop().call_later(REST_SECONDS, self._rested)
+        """Report that the leader has logged events without a NOTIFY.
 
-    def _rested(self) -> None:
-        self._is_resting = False
+        One read and one NOTIFY cover a whole burst of calls.
+        """
+        self._has_unannounced = self._is_throttled
+        if not self._is_throttled:
+            self._is_throttled = self._must_notify = True
+            self._hint.set()
+            asyncio.get_running_loop().call_later(THROTTLE_SECONDS, self._end_throttle)
+
+    def _end_throttle(self) -> None:
+        self._is_throttled = False
         if self._has_unannounced:
             self.announce()
 
@@ -104,7 +110,7 @@ class Feed:
                 self._hint.clear()
                 hints = self._hints
                 await self._catch_up(session)
-                self._hints_heeded = hints
+                self._hints_handled = hints
                 self._has_read.set()
                 self._has_read.clear()
                 if self._must_notify:
@@ -130,5 +136,7 @@ class Feed:
 
 
 def _out_of_step(cause: str) -> SlipstreamError:
-    """All that a server remembers follows the feed, down to the secrets that it masks."""
+    """The server must restart, since everything that it caches depends on the feed, including the secrets
+    that it masks.
+    """
     return SlipstreamError(f"{cause}. Start the server again; running tasks go on meanwhile")

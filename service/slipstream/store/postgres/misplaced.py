@@ -28,7 +28,9 @@ class Misplaced(NamedTuple):
 
 
 async def schemas_with_tables(connection: Connection) -> list[tuple[str, str]]:
-    """Apart from `slipstream`. Each is given by its name, plain and quoted."""
+    """Return the schemas other than `slipstream` that have Slipstream's tables, each as its name and its
+    quoted name.
+    """
     return [(row[0], row[1]) for row in await connection.fetch(_SCHEMAS)]
 
 
@@ -50,7 +52,10 @@ async def find(connection: Connection) -> Misplaced | None:
 
 
 async def move(connection: Connection) -> str | None:
-    """Call it in a transaction. Returns the schema that they were in, if any were moved."""
+    """Move misplaced tables, inside the caller's transaction.
+
+    Returns the schema that they were in, if any were moved.
+    """
     await connection.execute("SELECT pg_advisory_xact_lock($1)", LOCK)
     if not (found := await find(connection)):
         return None

@@ -51,7 +51,10 @@ def resolve(given: dict[str, str], host: str) -> dict[str, str]:
 
 
 def context(parameters: dict[str, str]) -> ssl.SSLContext | None:
-    """None where TLS is optional, which is left to asyncpg: given a context, it insists on TLS."""
+    """Return None where TLS is optional.
+
+    That case is left to asyncpg, which insists on TLS when given a context.
+    """
     mode, roots = parameters["sslmode"], parameters.get("sslrootcert")
     if MODES.index(mode) < MODES.index("require"):
         return None

@@ -1,7 +1,7 @@
-"""Finds connections that have died in silence, as behind a firewall that drops them, and cuts them.
+"""Finds and closes database connections that were dropped silently, for example by a firewall.
 
-A time limit cannot tell such a connection from a slow statement. So when an answer is late, Postgres is
-asked on a new connection whether it is still working on it.
+A time limit cannot tell such a connection from a slow statement. So when an answer is late, Postgres is asked
+on a new connection whether it is still working on the statement.
 """
 
 import asyncio
@@ -21,12 +21,13 @@ else:
 _Method = TypeVar("_Method", bound=Callable[..., Awaitable[Any]])
 log = structlog.get_logger()
 
-LOOK_SECONDS = 1
+CHECK_SECONDS = 1
 ANSWER_SECONDS = 2
 REFUSED_SECONDS = 60  # how long an answer may be late while Postgres takes no further connection
 SLOWEST_BYTES_A_SECOND = 250_000
 
-# For a server's backend that has begun something, and waits in vain for that server to go on.
+# This condition matches a backend that has begun work for a Slipstream server and has long been waiting for
+# that server to continue.
 ABANDONED = """
 usename = session_user AND application_name LIKE 'slipstream %' AND wait_event_type = 'Client'
 AND state_change < now() - interval '10 s'
@@ -51,12 +52,13 @@ WHERE pid = ANY($1) AND application_name = current_setting('application_name')
 
 
 def _awaited(method: _Method) -> _Method:
-    async def watched(self: "Watched", *arguments: Any, **options: Any) -> Any:
+    async def watched(self: "WatchedConnection", *arguments: Any, **options: Any) -> Any:
         size = sum(len(one) for one in arguments if isinstance(one, str | bytes))
         self.answer_due = time.monotonic() + ANSWER_SECONDS + size / SLOWEST_BYTES_A_SECOND
         try:
             answer = await method(self, *arguments, **options)
-        except Exception:  # after a cancellation, the answer to that is awaited
+        # After a cancellation the deadline stays, since Postgres has yet to answer the cancel request.
+        except Exception:
             self.answer_due = None
             raise
         self.answer_due = None
@@ -65,7 +67,7 @@ def _awaited(method: _Method) -> _Method:
     return cast(_Method, watched)
 
 
-class Watched(_Connection):
+class WatchedConnection(_Connection):
     answer_due: float | None = None
     backend = 0
     execute = _awaited(_Connection.execute)
@@ -75,7 +77,7 @@ class Watched(_Connection):
     fetchval = _awaited(_Connection.fetchval)
 
     def get_server_pid(self) -> int:
-        """A proxy may have made up the one in the greeting, so `backend` is set from a statement."""
+        """A proxy may report an invented process id at login, so `backend` is set from a query."""
         return self.backend or super().get_server_pid()
 
     def is_late(self, at: float) -> bool:
@@ -83,50 +85,56 @@ class Watched(_Connection):
 
 
 class Watchdog:
-    """All of its connections must have one `application_name`, which no other server's have."""
+    """All watched connections must share one `application_name`, which no other server uses."""
 
     def __init__(self, connect: Callable[[], Awaitable[_Connection]]) -> None:
         self._connect = connect
-        self.watched: WeakSet[Watched] = WeakSet()
+        self.watched: WeakSet[WatchedConnection] = WeakSet()
 
     async def run(self) -> NoReturn:
         while True:
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(CHECK_SECONDS)
             began, cpu = time.monotonic(), time.process_time()
             if not self._late(began):
                 continue
             try:
-                await self._consult(began)
+                await self._check_with_postgres(began)
             except TimeoutError:
-                if time.process_time() - cpu < ANSWER_SECONDS / 2:  # or we were too busy to hear the answer
-                    self._cut(began, sparing=[])
+                # Otherwise this process may just have been too busy to read the answer.
+                if time.process_time() - cpu < ANSWER_SECONDS / 2:
+                    self._close_dead(began, sparing=[])
             except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError):
-                self._cut(began - REFUSED_SECONDS, sparing=[])
+                self._close_dead(began - REFUSED_SECONDS, sparing=[])
 
     def _late(self, at: float) -> list[int]:
         return [one.get_server_pid() for one in self.watched if one.is_late(at) and not one.is_closed()]
 
-    async def _consult(self, began: float) -> None:
+    async def _check_with_postgres(self, began: float) -> None:
         session = await self._connect()
         try:
-            held = [one.get_server_pid() for one in self.watched if not one.is_closed()]
-            working = await session.fetchval(_STILL_WORKING, self._late(began), held, timeout=ANSWER_SECONDS)
-            if cut := self._cut(began, sparing=working):  # or they would keep their locks
-                await session.execute(_END_BACKENDS, cut, timeout=ANSWER_SECONDS)
+            open_pids = [one.get_server_pid() for one in self.watched if not one.is_closed()]
+            working = await session.fetchval(
+                _STILL_WORKING, self._late(began), open_pids, timeout=ANSWER_SECONDS
+            )
+            # Their backends are ended too, or they would keep their locks.
+            if closed := self._close_dead(began, sparing=working):
+                await session.execute(_END_BACKENDS, closed, timeout=ANSWER_SECONDS)
         finally:
             session.terminate()
 
-    def _cut(self, at: float, sparing: list[int]) -> list[int]:
-        """What has befallen one has probably befallen the idle ones too, so they go with it."""
+    def _close_dead(self, at: float, sparing: list[int]) -> list[int]:
+        """Close the dead connections, and the idle ones too, which have probably been dropped in the same
+        way.
+        """
         if not (dead := set(self._late(at)).difference(sparing)):
             return []
         log.warning("the database does not answer, so its connections are made anew")
-        doomed = {
+        to_close = {
             pid: one
             for one in self.watched
             if not one.is_closed()
             and ((pid := one.get_server_pid()) in dead or (one.answer_due is None and pid not in sparing))
         }
-        for connection in doomed.values():
+        for connection in to_close.values():
             connection.terminate()
-        return list(doomed)
+        return list(to_close)

@@ -33,7 +33,10 @@ async def newest_runs(
 
 
 async def tasks_by_state(db: Db, runs: Sequence[int]) -> dict[int, dict[TaskState | None, str]]:
-    """For each run. The ids are joined by SEPARATOR, since a million strings would hold up the event loop."""
+    """Return each run's task ids by state.
+
+    They are joined by SEPARATOR, since a million strings would block the event loop.
+    """
     found = defaultdict[int, dict[TaskState | None, str]](dict)
     for run, state, task_ids in await db.fetch(
         """
@@ -93,7 +96,9 @@ async def runs_by_period(db: Db, dag_id: str, bounds: Sequence[datetime]) -> lis
 
 
 async def scheduled_spans(db: Db, dag_id: str, first: datetime, last: datetime) -> list[asyncpg.Record]:
-    """In order, the date and the interval's end of each run that may stand for a tick between these."""
+    """Return, in order, the date and the interval's end of each run that may cover a tick between `first` and
+    `last`.
+    """
     return await db.fetch(
         f"""
         SELECT date, coalesce(interval_end, date) {_FOR_TICKS}

@@ -1,4 +1,4 @@
-"""What a trial reads of its own database."""
+"""The queries that a local run (`slipstream run`) makes on its own temporary database."""
 
 from slipstream.protocol.events import SCHEDULER, Change
 from slipstream.protocol.jobs import StateRow
@@ -9,7 +9,7 @@ from slipstream.store.postgres.events import log_changes
 
 
 async def start_now(db: Db, key: int) -> None:
-    """Whatever its dates. Call it before a scheduler leads."""
+    """Start a run regardless of its dates. Call this before a scheduler becomes the leader."""
     (row,) = await db.fetch(
         "UPDATE run SET state = 'running', started_at = now() WHERE id = $1 RETURNING dag_id, run_id", key
     )
@@ -30,7 +30,7 @@ async def is_busy(db: Db) -> bool:
 
 
 async def accounts(db: Db) -> list[Account]:
-    """Of all runs, in the order in which they were made."""
+    """Return a summary of every run, in order of creation."""
     rows = await db.fetch(
         """
         SELECT run.*, ARRAY(

@@ -1,4 +1,7 @@
-"""What monitoring reads. The cost follows the work that is under way or new, and never the history."""
+"""The queries behind the metrics.
+
+Their cost depends on the work that is active or new, not on the size of the history.
+"""
 
 from datetime import datetime, timedelta
 
@@ -31,7 +34,9 @@ async def present_state(db: Db, now: datetime, lag_over: timedelta) -> asyncpg.R
 
 
 async def unfinished_tasks(db: Db) -> list[asyncpg.Record]:
-    """By state: how many there are in running runs, and when the first is to go on by itself."""
+    """Count the task instances of running runs by state, with the time at which the first is due to retry or
+    resume.
+    """
     return await db.fetch(
         """
         SELECT coalesce(ti.state, 'none') AS state, count(*),
@@ -50,9 +55,9 @@ async def live_dags(db: Db, at_most: int) -> list[str]:
 
 
 async def endings_between(db: Db, after: int, until: int, bounds: list[float]) -> list[asyncpg.Record]:
-    """The runs and tries that ended, and the alerts, in a stretch of the event log.
+    """Count the runs and tries that ended, and the alerts, in a range of the event log.
 
-    `bucket` is the index of the first of the rising `bounds` that their durations do not pass.
+    `bucket` is the index of the first of the ascending `bounds` that their durations do not exceed.
     """
     return await db.fetch(
         """

@@ -1,4 +1,7 @@
-"""What needs attention across all DAGs. The cost follows the number of DAGs and of active runs."""
+"""Queries for what needs attention across all DAGs.
+
+Their cost depends on the numbers of DAGs and of active runs.
+"""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -56,7 +59,7 @@ async def failing(db: Db, recent: timedelta, most: int) -> list[asyncpg.Record]:
 
 
 async def running(db: Db, most: int) -> list[asyncpg.Record]:
-    """Those that have run longest."""
+    """Return the running runs that started first."""
     return await db.fetch(
         f"""
         SELECT active.*, display_name,

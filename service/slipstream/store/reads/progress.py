@@ -1,4 +1,4 @@
-"""How far one run has come. The cost follows the size of that run."""
+"""Queries for the progress of one run. Their cost depends on the size of that run."""
 
 import asyncpg
 
@@ -18,9 +18,11 @@ async def tallies(db: Db, run: int) -> list[asyncpg.Record]:
 
 
 async def timeline(db: Db, run: int, search: str, most: int) -> tuple[str, int]:
-    """The instances whose names hold `search`, as JSON and in order of first start, and how many there are.
+    """Return the task instances whose names contain `search`, as JSON in order of first start, and their
+    number.
 
-    A try that waits is not over, and one that needed no process is known only from its instance.
+    A try that is waiting has not ended. A try that needed no process has no attempt, so it is read from its
+    task instance.
     """
     [row] = await db.fetch(
         """

@@ -24,7 +24,7 @@ class Tally(NamedTuple):
 
 
 class Scope(NamedTuple):
-    """Filters that must hold together for one row of another table."""
+    """Filters that must all match the same row of another table."""
 
     filters: frozenset[str]
     sql: str  # with {} for their conditions
@@ -86,7 +86,10 @@ class Listing:
         *,
         backwards: bool,
     ) -> list[asyncpg.Record]:
-        """Those beyond a row's `place_of`, the nearest first. An empty place is the start."""
+        """Return the rows after a position from `place_of`, nearest first.
+
+        An empty position means the start.
+        """
         keys = [_Key(key.sql, key.descending != backwards) for key in self._keys(order_by)]
         arguments, where = [*values.values()], self._where(values)
         if place:
@@ -94,7 +97,7 @@ class Listing:
         return await self._select(db, where, arguments, keys, limit, 0, [key.sql for key in keys])
 
     def place_of(self, row: asyncpg.Record, order_by: Sequence[str]) -> tuple[object, ...]:
-        """Of a row from `rows_after`."""
+        """Return the position of a row that `rows_after` returned."""
         return row[-len(self._keys(order_by)) :]
 
     async def _select(

@@ -1,4 +1,4 @@
-"""What explanations read, besides what the scheduler itself reads."""
+"""The queries that `why` makes in addition to the scheduler's own."""
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
@@ -18,7 +18,7 @@ from slipstream.store.postgres.db import Connection, Db, Pool, to_json
 
 @contextlib.asynccontextmanager
 async def snapshot(pool: Pool) -> AsyncIterator[Connection]:
-    """All reads are of one moment, and lock nothing."""
+    """Open a read-only transaction in which all queries see the same moment and lock nothing."""
     async with (
         pool.acquire() as connection,
         connection.transaction(isolation="repeatable_read", readonly=True),
@@ -27,7 +27,10 @@ async def snapshot(pool: Pool) -> AsyncIterator[Connection]:
 
 
 class LeaderStatus(Struct, frozen=True, kw_only=True):
-    """What the leader decides by that is in no other table. A standby may have other settings."""
+    """The leader's settings and state that affect scheduling and are in no other table.
+
+    A standby may have other settings.
+    """
 
     parallelism: int
     use_job_schedule: bool
@@ -157,7 +160,7 @@ async def runs_dated(db: Db, dag_id: str, first: datetime, last: datetime, most:
 
 
 async def first_queued(db: Db, dag_id: str) -> RunFacts | None:
-    """The oldest of its own, or else of its backfills'."""
+    """Return the DAG's oldest queued run outside a backfill, or else the oldest of its backfills."""
     own = "dag_id = $1 AND state = 'queued' AND backfill IS NULL ORDER BY date, id LIMIT 1"
     of_backfill = """
         backfill = (SELECT min(id) FROM backfill WHERE dag_id = $1 AND completed_at IS NULL)
@@ -167,7 +170,10 @@ async def first_queued(db: Db, dag_id: str) -> RunFacts | None:
 
 
 async def active_runs(db: Db, dag_id: str) -> list[RunFacts]:
-    """Those that the engine holds, oldest first: an ended one too, until its attempts are gone."""
+    """Return the runs that the scheduler has in memory, oldest first.
+
+    An ended run is included until its attempts are gone.
+    """
     rest = """
         dag_id = $1 AND id IN (
             SELECT id FROM run WHERE dag_id = $1 AND state = 'running'
@@ -232,7 +238,9 @@ async def instance_facts(db: Db, run: int, task_id: str, map_index: int | None) 
 
 
 async def first_failure(db: Db, run: int) -> tuple[str, int] | None:
-    """The task and map index that first failed of its own accord."""
+    """Return the task id and map index of the first task instance that failed by itself, without being
+    interrupted.
+    """
     row = await db.fetchrow(
         """
         SELECT task_id, map_index FROM task_instance WHERE run = $1 AND state = 'failed' AND NOT cut_short

@@ -1,1 +1,1 @@
-"""The other tables, a module for each subject."""
+"""Queries for the tables that are not part of the state machine, with a module for each subject."""

@@ -39,7 +39,9 @@ class NewAccount(NamedTuple):
 
 @contextlib.asynccontextmanager
 async def changing(pool: Pool) -> AsyncIterator[Connection]:
-    """A transaction beside which no user changes or logs in, so that what it has checked stays true."""
+    """Open a transaction during which no other one changes a user or logs one in, so that its checks stay
+    true.
+    """
     async with pool.acquire() as connection, connection.transaction():
         await connection.execute("LOCK TABLE account IN SHARE ROW EXCLUSIVE MODE")
         yield connection
@@ -60,7 +62,7 @@ async def password_hash(db: Db, name: str) -> str | None:
     return stored
 
 
-# What follows runs inside `changing`.
+# Call the following functions inside `changing`.
 
 
 async def add_account(connection: Connection, actor: str, new: NewAccount) -> None:
@@ -88,7 +90,10 @@ async def reset_password(connection: Connection, actor: str, name: str, hashed: 
 
 
 async def change_password(connection: Connection, name: str, old: str, new: str, *, kept_token: int) -> None:
-    """By the user, from one hash to another. It ends their other logins, and no named token."""
+    """Apply a user's own change from one password hash to another.
+
+    It ends their other logins, but no API token.
+    """
     statement = "UPDATE account SET password_hash = $3 WHERE name = $1 AND password_hash = $2 RETURNING true"
     if not await connection.fetchval(statement, name, old, new):
         raise ConflictError("the password has just been changed by another request")

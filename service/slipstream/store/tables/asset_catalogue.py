@@ -45,8 +45,9 @@ WITH given AS (
 SELECT ARRAY(SELECT key FROM given UNION ALL SELECT key FROM dropped)
 """
 
-# Files may disagree. The fullest account wins, whatever the order in which they were parsed.
-_SETTLE = """
+# DAG files may describe an asset differently. The most complete description wins, whatever the order in which
+# they were parsed.
+_MERGE_DECLARATIONS = """
 WITH fullest AS (
     SELECT said.* FROM unnest($1::text[]) changed(key), LATERAL (
         SELECT key, name, asset_group, extra FROM asset_use JOIN dag USING (dag_id)
@@ -66,9 +67,9 @@ FROM fullest WHERE key LIKE 'uri:%' AND uri = substr(key, 5)
 
 
 async def declare(connection: Connection, dag_id: str, uses: Sequence[AssetUse]) -> None:
-    """Replace what a DAG says of assets."""
+    """Replace a DAG's declarations of assets."""
     if keys := await connection.fetchval(_SAVE_USES, dag_id, to_json(uses)):
-        await connection.execute(_SETTLE, keys)
+        await connection.execute(_MERGE_DECLARATIONS, keys)
 
 
 _LIVE_USES = "asset_use JOIN dag ON dag.dag_id = asset_use.dag_id AND NOT is_stale"
@@ -161,7 +162,7 @@ EVENTS = Listing(
 
 
 async def uses_of(db: Db, assets: Sequence[int]) -> list[asyncpg.Record]:
-    """By the DAGs that are still defined."""
+    """Return how the DAGs that are still defined use these assets."""
     return await db.fetch(
         f"""
         SELECT asset.id AS asset, used.* FROM asset, {_USES_OF_ASSET} WHERE asset.id = ANY($1)
@@ -196,7 +197,10 @@ async def last_events_of(db: Db, assets: Sequence[int]) -> list[asyncpg.Record]:
 
 
 async def runs_made_by(db: Db, events: Sequence[int]) -> list[asyncpg.Record]:
-    """`triggering`: the event was the newest that the run took."""
+    """Return the runs that consumed these events.
+
+    `triggering` says whether the event was the run's newest.
+    """
     return await db.fetch(
         """
         WITH given AS (SELECT event, run FROM asset_delivery WHERE event = ANY($1) AND run IS NOT NULL),

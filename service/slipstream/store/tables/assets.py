@@ -106,7 +106,7 @@ async def pending_events(db: Db, dag_id: str) -> Pending | None:
 
 
 async def hold_events(connection: Connection, dag_id: str, events: list[int]) -> bool:
-    """False if somebody has taken one of them out of the DAG's queue."""
+    """Lock these queued events. Returns False if somebody has removed one of them from the DAG's queue."""
     held = await connection.fetch(
         "SELECT FROM asset_delivery WHERE dag_id = $1 AND event = ANY($2) FOR UPDATE", dag_id, events
     )
@@ -120,7 +120,7 @@ async def give_events(db: Db, dag_id: str, events: list[int], run: int) -> None:
 
 
 async def find_assets(db: Db, find: FindAssets) -> tuple[AssetFacts, ...]:
-    """Those that a file still defines come last: a name may have belonged to another URI before."""
+    """Assets that a file still defines come last, since a name may have belonged to another URI before."""
     rows = await db.fetch(
         """
         SELECT name, uri, asset_group, extra FROM (

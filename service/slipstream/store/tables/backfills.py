@@ -1,4 +1,7 @@
-"""Backfills. One holds its runs, through `run.backfill`, only until it ends."""
+"""Queries for backfills.
+
+A run points to its backfill, through `run.backfill`, only until the backfill ends.
+"""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -14,14 +17,16 @@ from slipstream.store.engine.runs import IS_GIVEN_UP, IS_WHOLE
 from slipstream.store.postgres.db import Connection, Db
 
 Reprocess = Literal["none", "failed", "completed"]
-# The runs that a cancel gives up. One that has begun in the place of a scheduled run has to finish.
+# These are the runs that a cancel gives up. A run that has begun in the place of a scheduled run has to
+# finish.
 _UNSTARTED = "state = 'queued' AND revision = 0 AND NOT (stands_for_tick AND started_at IS NOT NULL)"
-# The old runs that the schedule counts on only because they await a rerun. A cancel owes it their ticks.
+# These existing runs cover a schedule tick only because they await a rerun. A cancel must hand their ticks
+# back to the schedule.
 _OWES_TICK = f"awaits_rerun AND stands_for_tick AND NOT ({IS_WHOLE})"
 
 
 class Order(Struct, kw_only=True):
-    """What was asked for."""
+    """The parameters with which a backfill was requested."""
 
     dag_id: str
     from_date: datetime
@@ -76,7 +81,7 @@ async def set_paused(db: Db, key: int, *, paused: bool) -> None:
 
 
 async def set_cancelled(db: Db, key: int, left_to_schedule: int) -> None:
-    """Also lets go of the old runs that await a rerun, except those that `release_ticks` is for."""
+    """Also detaches the existing runs that await a rerun, except those that `release_ticks` handles."""
     await db.execute(
         f"""
         WITH released AS (
@@ -102,7 +107,10 @@ class Existing(NamedTuple):
 
 
 async def existing_runs(db: Db, dag_id: str, first: datetime, last: datetime) -> dict[datetime, Existing]:
-    """The run that stands for each tick. A manual run never does: it may cover another interval."""
+    """Return the run that covers each tick.
+
+    A manual run never does, since it may have another data interval.
+    """
     rows = await db.fetch(
         f"""
         SELECT logical_date, id, run_id, state, only_tasks, backfill, awaits_rerun,
@@ -117,12 +125,18 @@ async def existing_runs(db: Db, dag_id: str, first: datetime, last: datetime) ->
 
 
 async def enlist_runs(db: Db, key: int, runs: Collection[int]) -> None:
-    """They stay as they are until their turn comes, so cancelling loses nothing."""
+    """Mark existing runs for a rerun.
+
+    They stay unchanged until their turn comes, so cancelling loses nothing.
+    """
     await db.execute("UPDATE run SET backfill = $1, awaits_rerun = true WHERE id = ANY($2)", key, list(runs))
 
 
 async def rerun_begun(db: Db, runs: Sequence[int], cleared: Sequence[int], conf: str | None) -> None:
-    """A run in which there was nothing to clear goes on showing the conf that its tasks had."""
+    """Record that these reruns have begun.
+
+    A run in which nothing was cleared keeps the conf that its tasks ran with.
+    """
     await db.execute(
         """
         UPDATE run SET awaits_rerun = false, conf = coalesce(CASE WHEN id = ANY($2) THEN $3 END, conf)
@@ -133,7 +147,7 @@ async def rerun_begun(db: Db, runs: Sequence[int], cleared: Sequence[int], conf:
 
 
 class Unfinished(NamedTuple):
-    """What a cancel makes of the runs that a backfill has yet to finish."""
+    """What a cancel would do to the runs that a backfill has not finished."""
 
     will_not_start: int
     left_to_schedule: int  # these do not start either, but the schedule runs their dates
@@ -176,7 +190,7 @@ async def ticks_stood_for(db: Db, runs: Collection[int]) -> dict[int, tuple[Tick
 
 
 async def release_ticks(db: Db, key: int, instances: int) -> list[Tick]:
-    """Let go of some old runs that the schedule counted on, and return the ticks that now lack a run."""
+    """Detach a batch of existing runs that covered ticks, and return the ticks that now lack a run."""
     rows = await db.fetch(
         f"""
         UPDATE run SET backfill = NULL, awaits_rerun = false, stands_for_tick = ({IS_WHOLE})
@@ -189,7 +203,7 @@ async def release_ticks(db: Db, key: int, instances: int) -> list[Tick]:
 
 
 async def unstarted_runs(db: Db, key: int, instances: int) -> list[int]:
-    """Some of its queued runs that nobody has touched."""
+    """Return a batch of the backfill's queued runs that nobody has edited."""
     return [row["id"] for row in await db.fetch(_some_runs(_UNSTARTED), key, instances)]
 
 
@@ -238,7 +252,7 @@ async def next_runs(db: Db, backfill: Backfill, most: int) -> list[tuple[Candida
 
 
 async def complete(connection: Connection, key: int) -> bool:
-    """End a backfill, unless one of its runs has not."""
+    """Mark a backfill as complete and return True, unless one of its runs is unfinished."""
     rows = await connection.fetch(
         "SELECT state, awaits_rerun FROM run WHERE backfill = $1 ORDER BY id FOR NO KEY UPDATE", key
     )

@@ -39,7 +39,10 @@ class Version(NamedTuple):
 
 
 class Versions:
-    """Only the hints in a version's program ever change, so those used most recently are kept decoded."""
+    """A cache of the most recently used versions, decoded.
+
+    This is safe because only a version's hints ever change.
+    """
 
     def __init__(self) -> None:
         self._cache: OrderedDict[int, Version] = OrderedDict()
@@ -74,7 +77,7 @@ class Versions:
         return found
 
     async def update_hints(self, db: Db, key: int, program: Program) -> None:
-        """Another server may go on with the old hints, which can cost it only speed."""
+        """Another server may keep using the old hints, which can only cost it speed."""
         await db.execute("UPDATE dag_version SET program = $2 WHERE id = $1", key, to_json(program))
         if key in self._cache:
             self._cache[key] = self._cache[key]._replace(program=program)

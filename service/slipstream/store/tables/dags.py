@@ -74,7 +74,7 @@ async def lock_ticks(connection: Connection, dag_id: str) -> None:
 
 
 async def lock_free_dags(connection: Connection, dag_ids: Collection[str]) -> set[str]:
-    """Lock those that nobody else holds, without waiting for the rest."""
+    """Lock the DAGs that no other transaction has locked, without waiting for the rest."""
     rows = await connection.fetch(
         f"""
         SELECT dag_id FROM dag WHERE dag_id = ANY($1) AND pg_try_advisory_xact_lock({_TICKS_LOCK})
@@ -204,9 +204,9 @@ async def set_import_error(db: Db, file: str, problem: Problem | None, dag_id: s
     """Record or clear a file's error or, with `dag_id`, that of one DAG's timetable."""
     this = "import_error WHERE file = $1 AND coalesce(dag_id, '') = $2"
     if problem is None:
-        mended = await db.fetchval(f"DELETE FROM {this} RETURNING true", file, dag_id)
-        return [about("import_error", SCHEDULER, "mended", file)] if mended else []
-    is_news = await db.fetchval(
+        was_cleared = await db.fetchval(f"DELETE FROM {this} RETURNING true", file, dag_id)
+        return [about("import_error", SCHEDULER, "mended", file)] if was_cleared else []
+    is_new = await db.fetchval(
         f"""
         INSERT INTO import_error (file, dag_id, cause, cause_file, cause_line, traceback)
         VALUES ($1, nullif($2, ''), $3, $4, $5, $6)
@@ -217,7 +217,7 @@ async def set_import_error(db: Db, file: str, problem: Problem | None, dag_id: s
         *(file, dag_id, storable(problem.cause), storable(problem.file or file)),
         *(problem.line, storable(problem.traceback)),
     )
-    return [about("import_error", SCHEDULER, "found", file)] if is_news else []
+    return [about("import_error", SCHEDULER, "found", file)] if is_new else []
 
 
 # What the scheduler writes.

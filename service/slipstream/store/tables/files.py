@@ -16,7 +16,10 @@ _NO_LIMIT = 1 << 62
 
 
 async def missing_digests(db: Db, cipher: Cipher, digests: Collection[str]) -> set[str]:
-    """The others are wanted again, so no sweep that had found them unused may delete them now."""
+    """Return the digests that are not stored.
+
+    The stored ones are marked as used, so that no sweep deletes them now.
+    """
     await db.execute(
         """
         UPDATE code SET unused_since = NULL
@@ -48,7 +51,7 @@ async def save_files(db: Db, cipher: Cipher, contents: Mapping[str, bytes]) -> N
 async def read_files(
     db: Db, cipher: Cipher, digests: Collection[str], most_bytes: int = _NO_LIMIT
 ) -> dict[str, bytes]:
-    """At least one, if any is there."""
+    """Read files up to about `most_bytes` in all, but at least one if any of them is stored."""
     rows = await db.fetch(
         """
         SELECT digest, content FROM (
@@ -75,7 +78,7 @@ async def read_file(db: Db, cipher: Cipher, digest: str) -> bytes:
 
 
 async def keys_in_use(db: Db) -> set[str]:
-    """The ids of the keys that files are encrypted with. It skips through the index."""
+    """Return the ids of the keys that files are encrypted with. The query skips through the index."""
     found = [NO_KEY]
     while key_id := await db.fetchval("SELECT min(key_id) FROM code WHERE key_id > $1", found[-1]):
         found.append(key_id)

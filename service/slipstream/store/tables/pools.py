@@ -1,4 +1,4 @@
-"""Pools."""
+"""Queries for pools and the task instances that use them."""
 
 import asyncio
 from collections.abc import Collection

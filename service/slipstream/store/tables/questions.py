@@ -1,4 +1,4 @@
-"""What tasks ask people, and their answers."""
+"""Stores the questions that human-in-the-loop tasks ask, and people's answers."""
 
 import msgspec
 

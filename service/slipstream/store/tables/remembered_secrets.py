@@ -1,4 +1,4 @@
-"""The secrets that stay masked for the sake of history, and the texts in which they may lie."""
+"""Stores the secrets that stay masked because history may contain them, and reads that history."""
 
 from collections.abc import AsyncIterator, Collection, Mapping
 from datetime import timedelta
@@ -12,7 +12,8 @@ REMEMBERED = Change("secret", SCHEDULER, "", "remembered")
 FORGOTTEN = Change("secret", SCHEDULER, "", "forgotten")
 NOT_FORGOTTEN = Change("secret", SCHEDULER, "", "not_forgotten")
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1000, 1 << 20
-# What is stored as it was given, and masked only when it is shown: each table's key, and its texts.
+# These texts are stored unmasked, and are masked only when shown. Each table maps to its key columns and its
+# text columns.
 _HISTORY = {
     "xcom": ("instance, key", "key, value"),
     "xcom_item": ("instance, position", "value"),
@@ -29,7 +30,11 @@ _HISTORY = {
 
 
 async def remember(connection: Connection, sealed: Mapping[str, str]) -> bool:
-    """By fingerprint, after `take_turn_to_write`. If any is new, the caller logs REMEMBERED."""
+    """Store encrypted secrets by fingerprint, and return whether any is new, in which case the caller logs
+    REMEMBERED.
+
+    Call `take_turn_to_write` first.
+    """
     is_new: bool = await connection.fetchval(
         """
         WITH written AS (
@@ -58,7 +63,10 @@ async def unseen_for(db: Db, age: timedelta) -> dict[int, str]:
 async def settle(
     connection: Connection, found: Collection[int], unused: Collection[int], age: timedelta
 ) -> None:
-    """After `take_turn_to_write`. One that a task has used during the search is younger now, and stays."""
+    """Mark the `found` secrets as seen, and delete the `unused` ones. Call `take_turn_to_write` first.
+
+    A secret that a task has used during the search has a newer `seen_at` by now, and is kept.
+    """
     await connection.execute("UPDATE remembered_secret SET seen_at = now() WHERE id = ANY($1)", found)
     if await connection.fetch(
         "DELETE FROM remembered_secret WHERE id = ANY($1) AND seen_at < now() - $2::interval RETURNING id",
@@ -68,13 +76,16 @@ async def settle(
 
 
 async def forget(connection: Connection, fingerprints: Collection[str]) -> bool:
-    """After `take_turn_to_write`. If any was there, the caller logs FORGOTTEN."""
+    """Delete secrets, and return whether any was stored, in which case the caller logs FORGOTTEN.
+
+    Call `take_turn_to_write` first.
+    """
     query = "DELETE FROM remembered_secret WHERE fingerprint = ANY($1) RETURNING id"
     return bool(await connection.fetch(query, fingerprints))
 
 
 async def history_texts(pool: Pool) -> AsyncIterator[str]:
-    """A page at a time, each with its texts joined."""
+    """Yield the texts of the history one page at a time, with each page's texts joined."""
     for table, (key, texts) in _HISTORY.items():
         size = " + ".join(f"coalesce(octet_length({column}), 0)" for column in texts.split(", "))
         places = ", ".join(f"${number}" for number in range(1, key.count(",") + 2))

@@ -40,7 +40,7 @@ async def read_setting(db: Db, kind: str, key: str) -> Row | None:
 
 
 async def read_settings(db: Db, kind: str, keys: Collection[str] | None) -> list[Row]:
-    """With no keys, all of them."""
+    """With None for `keys`, return all rows of this kind."""
     if keys is None:
         rows = await db.fetch(f"SELECT {_COLUMNS} FROM setting WHERE kind = $1 ORDER BY key", kind)
     else:
@@ -62,7 +62,10 @@ async def all_settings(db: Db) -> list[Row]:
 
 
 async def take_turn_to_write(connection: Connection) -> str | None:
-    """Until the transaction ends. Returns a stored value, if there is one, to try a key on."""
+    """Lock out other writers until the transaction ends.
+
+    Returns a stored value, if any, on which to test the key.
+    """
     await connection.execute("SELECT pg_advisory_xact_lock($1)", _WRITE_LOCK)
     sealed: str | None = await connection.fetchval(
         "(SELECT sealed FROM setting ORDER BY id LIMIT 1) "

@@ -1,4 +1,4 @@
-"""Tokens, of which only digests are stored. Every way of being logged in is one."""
+"""Queries for tokens, of which only digests are stored. Every kind of login is a token."""
 
 from collections.abc import Collection
 from datetime import datetime, timedelta
@@ -82,7 +82,7 @@ async def is_good(db: Db, digest: bytes) -> bool:
 
 
 async def roles_of(db: Db, token_ids: Collection[int]) -> dict[int, Role]:
-    """Of those that are still good."""
+    """Return the role of each of these tokens that is still valid."""
     rows = await db.fetch(f"SELECT id, role FROM {_LIVE} WHERE id = ANY($1)", token_ids)
     return {row["id"]: Role(row["role"]) for row in rows}
 
@@ -156,7 +156,9 @@ async def end_home_tokens(connection: Connection) -> None:
 
 
 async def revoke(pool: Pool, user: User, token_id: int) -> None:
-    """Below an admin, only one's own tokens, and none that may do more than the login that asks."""
+    """A user who is not an admin may revoke only their own tokens, and none with a higher role than their
+    current login.
+    """
     async with accounts.changing(pool) as connection:
         row = await connection.fetchrow(
             f"""

@@ -7,7 +7,7 @@ from slipstream.store.postgres.db import Db
 
 
 async def push_xcom(db: Db, attempt: str, push: PushXCom) -> bool:
-    """False if the attempt no longer speaks for its task."""
+    """Returns False if the attempt is no longer its task instance's current one, or is being stopped."""
     stored = await db.fetchval(
         """
         WITH owner AS (
@@ -25,7 +25,7 @@ async def push_xcom(db: Db, attempt: str, push: PushXCom) -> bool:
 
 
 async def pull_xcoms(db: Db, pull: PullXComs, room: int | None = None) -> tuple[XComValue, ...]:
-    """Once the values have filled so many bytes of `room`, the rest are left empty."""
+    """Once the values add up to `room` bytes, the remaining ones are returned empty."""
     # Separate statements, so that naming the tasks costs nothing for the run's other tasks.
     tasks = "task_id = ANY($3)" if pull.task_ids is not None else "$3::text[] IS NULL"
     runs = (
@@ -63,7 +63,7 @@ async def read_xcom(db: Db, instance: int, key: str) -> str | None:
 
 
 async def lock_xcom(db: Db, instance: int, key: str) -> str | None:
-    """Reads it, and holds off other writers until the transaction ends."""
+    """Read an XCom, and lock it until the transaction ends."""
     value: str | None = await db.fetchval(
         "SELECT value FROM xcom WHERE instance = $1 AND key = $2 FOR UPDATE", instance, key
     )
@@ -73,7 +73,7 @@ async def lock_xcom(db: Db, instance: int, key: str) -> str | None:
 async def read_small_xcoms(
     db: Db, keys: Sequence[tuple[int, str]], each_bytes: int, all_bytes: int
 ) -> dict[tuple[int, str], tuple[int, str | None]]:
-    """By instance and key: each one's size, and its value if that is within both limits."""
+    """Return each XCom's size by instance and key, with its value if that is within both limits."""
     rows = await db.fetch(
         """
         SELECT instance, key, size, CASE
@@ -140,7 +140,7 @@ async def delete_xcom(db: Db, instance: int, key: str) -> bool:
 
 
 async def return_values(db: Db, run: int, task_ids: Sequence[str]) -> dict[str, str]:
-    """By task. A mapped task's are joined into a list."""
+    """Return the tasks' return values by task id. A mapped task's values are joined into a list."""
     rows = await db.fetch(
         """
         SELECT task_id, min(map_index) >= 0 AS is_mapped, string_agg(value, ',' ORDER BY map_index) AS joined

@@ -1,1 +1,1 @@
-"""Backups: `archive` is the file, and `tables` and `logs` are what goes into it and comes back."""
+"""Backup and restore. `archive` handles the file's format, and `tables` and `logs` handle its contents."""

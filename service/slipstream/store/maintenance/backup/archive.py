@@ -30,7 +30,7 @@ _LOG = re.compile(r"[\w-]+/[\w-][\w.-]*", re.ASCII)  # a day's folder, and a fil
 
 
 class _Origin(msgspec.Struct, kw_only=True):
-    """What a manifest of any format has."""
+    """The fields that the manifest has in every version of the format."""
 
     format: int
     release: str
@@ -41,7 +41,7 @@ class Manifest(_Origin, kw_only=True):
     migrations: list[str]
     tables: dict[str, list[str]]  # with their columns, in the file's order
     sequences: dict[str, int]
-    sealed_sample: str | None  # an encrypted value, to try a key on
+    sealed_sample: str | None  # an encrypted value on which a key can be tested
 
 
 class Writer:
@@ -55,7 +55,10 @@ class Writer:
         self.add(f"tables/{table}/{piece:06}", rows)
 
     def add_logs(self, folder: Path) -> int:
-        """Returns how many. One that is growing is taken as far as it has come."""
+        """Add the logs and return their number.
+
+        A log that is still growing is copied up to its current size.
+        """
         added = 0
         for name in log_names(folder):
             # Retention may delete a log at any time.
@@ -88,7 +91,7 @@ def log_names(folder: Path) -> Iterator[str]:
 
 @contextmanager
 def writing(path: Path, *, overwrite: bool) -> Iterator[Writer]:
-    """The file appears whole and synced, or not at all."""
+    """Write a backup. The file appears complete and synced, or not at all."""
     try:
         _check_place(path, overwrite=overwrite)
         with replacing(path, ".slipstream-backup-") as file:
@@ -119,7 +122,7 @@ def _not_written(path: Path, error: OSError) -> SlipstreamError:
 
 
 class Reader:
-    """Ask for the tables in the manifest's order, and then for the logs."""
+    """Reads a backup sequentially. Request the tables in the manifest's order, and then the logs."""
 
     def __init__(self, path: Path, archive: tarfile.TarFile) -> None:
         self._path, self._archive = path, archive
@@ -140,7 +143,7 @@ class Reader:
             yield from self._content(member)
 
     def logs(self) -> Iterator[tuple[str, float, Iterator[bytes]]]:
-        """Each one's path below the logs' folder, the time of its last change, and its content."""
+        """Yield each log's path below the logs folder, its modification time, and its content."""
         for member in self._members("logs/"):
             if not _LOG.fullmatch(name := member.name.removeprefix("logs/")):
                 raise _damaged(self._path, f"{member.name!r} is no log's name")
@@ -168,7 +171,7 @@ class Reader:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Reader]:
-    """The whole file is held against its checksum before any of it is believed."""
+    """Open a backup. The whole file is verified against its checksum before any of it is used."""
     with ExitStack() as stack:
         with _read_errors(path):
             file = stack.enter_context(path.open("rb"))

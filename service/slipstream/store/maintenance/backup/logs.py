@@ -10,9 +10,10 @@ from slipstream.store.maintenance.backup.archive import Reader, log_names
 
 
 def restore_logs(reader: Reader, folder: Path) -> Generator[str, None, None]:
-    """Yields each one's name as it goes. All are on the disk before any is put in its place.
+    """Restore the logs, yielding each name for progress. All are written to disk before any is moved into
+    place.
 
-    One that is there already is at least as long, and stays.
+    A log that exists already is at least as long as the backup's copy, and is kept.
     """
     staging = folder / ".restoring"
     try:

@@ -21,10 +21,12 @@ from slipstream.store.postgres.db import OUTAGES, Database, Session
 from slipstream.store.tables import files
 
 _ASIDE = "slipstream_unused"
-_ANALYSED_FROM_ROWS = 10_000  # a small table is better off with no statistics; see the first migration
+# Small tables get better plans without statistics. The first migration says why.
+_ANALYSED_FROM_ROWS = 10_000
 
-# All rows or an error, and plans for whole tables.
-# Not named as a server's session is, or one that waits for this would end it for its long silences.
+# These settings make a query return all rows or fail, and allow plans that suit whole tables. The application
+# name differs from a server's, because a server that is blocked by this session would otherwise end it for
+# being idle.
 _SETTINGS = """
 SET application_name = 'slipstream-db';
 SET row_security = off;
@@ -38,7 +40,8 @@ WHERE relnamespace = to_regnamespace($1) AND relkind = 'r' AND relname <> 'migra
     AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
 GROUP BY pg_class.oid, relname ORDER BY relname
 """
-# What must not act while rows are loaded: how to lift each, and how to put it back.
+# For each foreign key and trigger, this gives a statement that disables it while rows are loaded and one that
+# restores it.
 _GUARDS = """
 SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
     format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(oid))
@@ -83,9 +86,9 @@ async def _session(url: str, failure: str) -> AsyncIterator[Session]:
 
 
 async def dump(url: str, writer: Writer) -> tuple[list[Sealed], set[str]]:
-    """Writes the manifest and the tables as of one moment.
+    """Write the manifest and the tables from one database snapshot.
 
-    Returns its encrypted values, and the ids of the keys that its files are encrypted with.
+    Returns the encrypted values in the backup, and the ids of the keys that its files are encrypted with.
     """
     async with _session(url, "no backup was written, as the database failed") as session:
         # A migration between the snapshot and the tables' locks could make a table look empty.
@@ -140,7 +143,10 @@ async def _dump_table(session: Session, writer: Writer, number: int, table: str,
 
 @asynccontextmanager
 async def restoring(url: str, reader: Reader) -> AsyncIterator[tuple[Session, list[str]]]:
-    """Loads the tables, and commits if the block ends well. Also names the backup's foreign tables."""
+    """Load the tables, and commit if the block succeeds.
+
+    Also yields the backup's tables that are not Slipstream's.
+    """
     async with (
         _session(url, "nothing was restored, as the database failed") as session,
         session.transaction(),
@@ -151,8 +157,9 @@ async def restoring(url: str, reader: Reader) -> AsyncIterator[tuple[Session, li
         sizes = await _load(session, reader)
         await migrate.migrate(session)
         await _drop_unused(session)
-        # What became of these is unknown. A job that a supervisor holds finishes, and the rest count as lost:
-        # they are neither sent again as if they had never started, nor waited for.
+        # What became of the live attempts is unknown. A job that a supervisor still has finishes normally,
+        # and the rest count as lost: they are neither sent again as if they had never started, nor waited
+        # for.
         await session.execute(
             "UPDATE attempt SET home = '', supervisor = '', executor = NULL WHERE state IS NULL"
         )
@@ -164,7 +171,10 @@ async def restoring(url: str, reader: Reader) -> AsyncIterator[tuple[Session, li
 
 
 async def _make_room(session: Session) -> None:
-    """A server may have been started here, as long as nothing was done with it."""
+    """Check that the database is empty.
+
+    Tables from a server that was started but never used are moved aside.
+    """
     if await session.fetchval(
         "SELECT true FROM pg_stat_activity WHERE datname = current_database() "
         "AND application_name ~ '^slipstream( |$)'"
@@ -183,7 +193,7 @@ async def _make_room(session: Session) -> None:
 
 async def _drop_unused(session: Session) -> None:
     for table in await session.fetch(_TABLES, _ASIDE):
-        if not await migrate.has_table(session, table["relname"]):  # somebody's own
+        if not await migrate.has_table(session, table["relname"]):  # a table that is not Slipstream's
             raise NotEmptyError
     await session.execute(f"DROP SCHEMA IF EXISTS {_ASIDE} CASCADE")
 
@@ -230,4 +240,4 @@ async def _load_table(session: Session, table: str, columns: list[str], pieces: 
 async def _one_by_one(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
     for piece in pieces:
         yield piece
-        await asyncio.sleep(0)  # so that a refusal is heard before the table's end
+        await asyncio.sleep(0)  # This lets an error from Postgres be noticed before the table's end.
