@@ -10,7 +10,7 @@ from slipstream.core.dag.dialects import Dialect
 from slipstream.core.dag.mapping import Expansion
 from slipstream.core.reasons import Reason
 from slipstream.core.scheduling import blockers
-from slipstream.core.scheduling.blockers import Capacity, hold_of
+from slipstream.core.scheduling.blockers import Capacity, blocker_of
 from slipstream.core.scheduling.dispatch import Dispatcher, Usage, usage_while_deferred
 from slipstream.core.scheduling.instances import Instance, Live
 from slipstream.core.scheduling.run import ENDS, Run
@@ -137,19 +137,19 @@ def read_back(run):
 
 
 def reasons_in(run, capacity):
-    return {i.key: hold_of(run, i, capacity) for i in run.all_instances() if not i.finished}
+    return {i.key: blocker_of(run, i, capacity) for i in run.all_instances() if not i.finished}
 
 
 def check_launches(world, launched):
     """Have the engine ask for the reasons at the moment when it picks each task."""
     dispatcher = world.engine.dispatcher
-    next_bid, take, reasons = dispatcher._next_bid, dispatcher.take, {}
+    next_candidate, take, reasons = dispatcher._next_candidate, dispatcher.take, {}
 
     def picking():
-        bid = next_bid()  # which first ends the reservations of tasks that can no longer start
+        candidate = next_candidate()  # which first ends the reservations of tasks that can no longer start
         ready = [(run, i) for run in world.runs for i in run.all_instances() if i.state == "scheduled"]
-        reasons.update({i: hold_of(run, i, world.capacity) for run, i in ready})
-        return bid
+        reasons.update({i: blocker_of(run, i, world.capacity) for run, i in ready})
+        return candidate
 
     def checked_take():
         reasons.clear()
@@ -157,7 +157,7 @@ def check_launches(world, launched):
             launched[reasons[taken[1]]] += 1
         return taken
 
-    dispatcher._next_bid, dispatcher.take = picking, checked_take
+    dispatcher._next_candidate, dispatcher.take = picking, checked_take
 
 
 def test_a_task_that_stays_has_a_reason_and_one_that_starts_has_none(monkeypatch):
@@ -175,9 +175,9 @@ def test_a_task_that_stays_has_a_reason_and_one_that_starts_has_none(monkeypatch
                 assert reasons_in(copy, elsewhere) == reasons, seed
                 met.update(reasons.values())
                 for instance in blockers.unfinished(copy):
-                    *waiting, root = blockers.path_to_hold(copy, [instance], elsewhere)
-                    assert hold_of(copy, root, elsewhere) not in (None, Reason.UPSTREAM), seed
-                    assert all(hold_of(copy, each, elsewhere) is Reason.UPSTREAM for each in waiting)
+                    *waiting, root = blockers.path_to_blocker(copy, [instance], elsewhere)
+                    assert blocker_of(copy, root, elsewhere) not in (None, Reason.UPSTREAM), seed
+                    assert all(blocker_of(copy, each, elsewhere) is Reason.UPSTREAM for each in waiting)
             world.something_happens()
     assert list(launched) == [None] and launched[None] > 2000
     names = """
@@ -214,7 +214,7 @@ def test_of_several_upstream_tasks_the_one_that_needs_a_person_is_told():
     bench = Bench(run)
     bench.step()
     capacity = Capacity(bench.engine.dispatcher, Counter())
-    path = blockers.path_to_hold(run, run.nodes["join"].instances.values(), capacity)
+    path = blockers.path_to_blocker(run, run.nodes["join"].instances.values(), capacity)
     assert [instance.task.task_id for instance in path] == ["join", "late", "lost"]
 
 
@@ -225,9 +225,9 @@ def test_a_map_after_a_map_is_walked_once(monkeypatch):
     bench.step()
     is_pending = blockers._is_pending
     monkeypatch.setattr(blockers, "_is_pending", lambda *args: looked.append(1) or is_pending(*args))
-    heard = blockers._heard
-    monkeypatch.setattr(blockers, "_heard", lambda *args: (looked.append(1) or each for each in heard(*args)))
-    path = blockers.path_to_hold(
+    heard = blockers._upstream_instances
+    monkeypatch.setattr(blockers, "_upstream_instances", lambda *args: (looked.append(1) or each for each in heard(*args)))
+    path = blockers.path_to_blocker(
         run, run.nodes["c"].instances.values(), Capacity(bench.engine.dispatcher, Counter())
     )
     assert [name_of(i.task.task_id, i.map_index) for i in path] == ["c", "b[0]", "a[1]"]

@@ -70,7 +70,7 @@ class Simulation:
             for job in (job for decision in self.bench.decisions for job in decision.jobs):
                 self.started_at[job.task.task_id, job.task.map_index] = next(self.clock)
                 self.check_start(job.task.task_id)
-            if not (self.bench.live or self.bench.engine.has_news):
+            if not (self.bench.live or self.bench.engine.has_changes):
                 break
         if self.state is RunState.SUCCESS:
             assert not self.owed & {instance.key for instance in self.run.all_instances()}

@@ -59,7 +59,7 @@ async def find_gaps(context: Context, dag: Dag, since: datetime, until: datetime
     spans = [(row[0], row[1]) for row in await grid.scheduled_spans(db, dag.dag_id, walk.since, walk.until)]
     gone = await pruned.pruned_between(db, dag.dag_id, walk.since, walk.until)
     dropped = await dropped_between(db, dag.dag_id, walk.since, walk.until, TICKS_AT_MOST)
-    is_held = dag.hold(context.settings) is not None
+    is_blocked = dag.blocker(context.settings) is not None
 
     def reason_for(date: datetime) -> str | None:
         if (at := bisect_right(dropped, date, key=lambda one: one.first)) and date <= dropped[at - 1].last:
@@ -78,7 +78,7 @@ async def find_gaps(context: Context, dag: Dag, since: datetime, until: datetime
     for tick in lacking:
         if tick.start not in never_run_dates:
             pruned_dates.append(tick.start)
-        elif tick.run_after <= now and (is_held or not coming or tick.start < coming.start):
+        elif tick.run_after <= now and (is_blocked or not coming or tick.start < coming.start):
             gaps.missing.append((tick.start, reason_for(tick.start)))
         elif not dag.is_stale:
             gaps.planned.append(tick.start)

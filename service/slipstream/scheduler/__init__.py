@@ -1,1 +1,1 @@
-"""The async shell around the rules in `core`."""
+"""The scheduler service, which does the I/O around the pure rules in `core`."""

@@ -1,4 +1,4 @@
-"""Runs that assets start, and the watchers that bring in events from outside."""
+"""Creates asset-triggered runs, and runs the asset watchers that bring in events from outside."""
 
 import asyncio
 from datetime import datetime
@@ -25,12 +25,12 @@ log = structlog.get_logger()
 RESTART_SECONDS = 10
 
 
-def is_listening(context: Context, dag: Dag) -> bool:
-    return dag.hold(context.settings) is None
+def accepts_asset_events(context: Context, dag: Dag) -> bool:
+    return dag.blocker(context.settings) is None
 
 
 async def run_on_assets(context: Context, session: Session, dag: Dag, now: datetime) -> bool:
-    """If the DAG's condition holds, make one run that takes all of its pending events."""
+    """If the DAG's asset condition is met, creates one run that consumes all of its pending events."""
     pending = await assets.pending_events(session, dag.dag_id)
     if not (dag.spec.assets and pending and holds(dag.spec.assets, pending.keys)):
         return False
@@ -38,7 +38,8 @@ async def run_on_assets(context: Context, session: Session, dag: Dag, now: datet
     undated = DIALECT_DEFAULTS[dag.dialect].undated_runs
     async with session.transaction():
         if not await assets.hold_events(session, dag.dag_id, pending.events):
-            return False  # the removal is in the event log, and brings another visit
+            # Some event was removed meanwhile. That is in the event log, so the DAG will be checked again.
+            return False
         for date in (pending.newest_at, now):  # two batches may end at the same instant
             run = runs.new_run(
                 dag,
@@ -58,15 +59,15 @@ async def run_on_assets(context: Context, session: Session, dag: Dag, now: datet
 
 
 class Watchers:
-    """One job for each watched asset, however many DAGs are scheduled on it."""
+    """Keeps one job running for each watched asset, however many DAGs are scheduled on it."""
 
     def __init__(self, context: Context, tasks: asyncio.TaskGroup) -> None:
         self._context, self._tasks = context, tasks
         self._wanted_by: dict[str, dict[str, int]] = {}  # asset key -> DAG id -> its version
         self._running: dict[str, tuple[tuple[str, int], asyncio.Task[NoReturn]]] = {}
 
-    def learn(self, dag: Dag) -> None:
-        keys = dag.spec.watched_assets if is_listening(self._context, dag) else ()
+    def update_dag(self, dag: Dag) -> None:
+        keys = dag.spec.watched_assets if accepts_asset_events(self._context, dag) else ()
         for key in {*keys, *self._wanted_by}:
             dags = self._wanted_by.setdefault(key, {})
             dags.pop(dag.dag_id, None)

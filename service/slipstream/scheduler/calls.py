@@ -1,4 +1,7 @@
-"""Answers to the calls that running jobs make. A call may come twice, when its reply was lost."""
+"""Answers the calls that running jobs make to the server, such as pushing an XCom.
+
+A call may arrive twice, if the first reply was lost.
+"""
 
 import asyncio
 from typing import assert_never
@@ -24,7 +27,7 @@ _PULLED_AT_ONCE = 32 << 20  # bytes, so that the server never holds all that a w
 
 
 async def answer(context: Context, job_id: str, call: AnyCall) -> Reply:
-    """A SlipstreamError is a refusal."""
+    """Answers one call, or raises a SlipstreamError to refuse it."""
     pool = context.database.work
     match call:
         case jobs.PushXCom():

@@ -1,4 +1,4 @@
-"""The server's end of an executor: it commits outcomes and answers running jobs' calls."""
+"""Receives what executors report: commits the outcomes of jobs, and answers running jobs' calls."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from slipstream.core.waits import ForFile
 from slipstream.protocol.jobs import Outcome, Reply
 from slipstream.protocol.wire import AnyCall
 from slipstream.scheduler import calls
-from slipstream.scheduler.success_fast_path import Successes
+from slipstream.scheduler.success_fast_path import SuccessFastPath
 from slipstream.services.context import Context
 from slipstream.store.engine import attempts
 from slipstream.store.postgres.db import retry_on_outage
@@ -36,7 +36,7 @@ class Completions:
         self._context = context
         self._pool = context.database.work
         self._reconnected = reconnected
-        self.successes: Successes | None = None  # of this server's latest term as the leader
+        self.successes: SuccessFastPath | None = None  # from this server's latest leader loop
         self._pending: asyncio.Queue[_Pending] = asyncio.Queue()
 
     def reconnected(self) -> None:
@@ -44,7 +44,9 @@ class Completions:
 
     async def finish(self, job_id: str, outcome: Outcome) -> None:
         if self.successes and is_fast_path_success(outcome):
-            await self._context.feed.caught_up()  # so that a pause which came first holds back the next task
+            # Read the latest events first, so that a pause that came before this success blocks the next
+            # task.
+            await self._context.feed.caught_up()
             if await self.successes.commit(job_id, outcome):
                 return
         if outcome.wait:  # a trigger's arguments, or a path, may hold credentials
@@ -56,7 +58,7 @@ class Completions:
         await committed
 
     async def run(self) -> NoReturn:
-        """Commit whatever is waiting, together. Nothing waits for a batch to fill."""
+        """Commits all waiting outcomes in one batch, again and again. It never waits for a batch to fill."""
         while True:
             batch = [await self._pending.get()]
             size = 0

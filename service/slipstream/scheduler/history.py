@@ -1,4 +1,4 @@
-"""Looks up earlier runs for tasks that depend on the past, again whenever one of those changes."""
+"""Looks up earlier runs for tasks with `depends_on_past`, and does so again when those runs change."""
 
 from slipstream.core.scheduling.depends_on_past import obstacle
 from slipstream.core.scheduling.engine import Engine

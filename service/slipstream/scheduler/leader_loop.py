@@ -1,4 +1,8 @@
-"""The leader's loop, for as long as it holds the lock. All that it remembers can be read back."""
+"""The loop that a server runs while it holds the leader's lock.
+
+Each step reads new events, updates the engine, commits its decisions and starts jobs. Everything that the
+loop keeps in memory can be read back from the database.
+"""
 
 import asyncio
 import time
@@ -25,7 +29,7 @@ from slipstream.scheduler.keepalive import Keepalive
 from slipstream.scheduler.recovery import reconcile
 from slipstream.scheduler.remote.remote_attempts import RemoteAttempts
 from slipstream.scheduler.run_admission import RunAdmission
-from slipstream.scheduler.success_fast_path import Successes
+from slipstream.scheduler.success_fast_path import SuccessFastPath
 from slipstream.scheduler.waits import Waits
 from slipstream.services.clock import Clock
 from slipstream.services.context import Context
@@ -37,9 +41,10 @@ from slipstream.store.tables import dags, pools
 
 log = structlog.get_logger()
 
-BEAT_SECONDS = 1
+HEARTBEAT_SECONDS = 1
 SWEEP_SECONDS = 5
-SUPERVISOR_SNAPSHOT_SECONDS = 1  # well within the time for which the leader's session may be silent
+# This timeout is well within the time for which the leader's database session may be idle.
+SUPERVISOR_SNAPSHOT_SECONDS = 1
 SUPERVISOR_LOST_SECONDS = 15
 _DETAIL = msgspec.json.Decoder(Detail)
 
@@ -53,31 +58,31 @@ class LeaderLoop:
         self._run_admission = RunAdmission(context, session, self._engine, tasks, self._wakeup.set)
         self._history = History(session, self._engine)
         self._waits = Waits(session, self._engine, self._wakeup.set, context.secrets.unseal)
-        self.successes = Successes(self._engine, self._wakeup.set)
+        self.successes = SuccessFastPath(self._engine, self._wakeup.set)
         self._tasks = tasks
         self._supervisor_snapshot: SupervisorSnapshot | None = None
-        self._supervisor_snapshot_at = time.monotonic()
+        self._snapshot_at = time.monotonic()
         self._events: list[Event] = []
         # What the next step has to read again.
         self._stale_dags: set[str] = set()
         self._stale_runs: set[int] = set()
-        self._sweep_due = self._supervisor_snapshot_due = self._backfills_due = self._callbacks_due = (
-            self._pools_due
-        ) = True
+        self._sweep_due = self._snapshot_due = self._backfills_due = self._callbacks_due = self._pools_due = (
+            True
+        )
         self._draining = False
         self._leader_status: why.LeaderStatus | None = None
         self.drained = asyncio.Event()
 
     def drain(self) -> None:
-        """Start nothing more. `drained` is set once nothing runs on this host."""
+        """Stops starting new work. `drained` is set once no task runs on this host."""
         self._draining = True
         self._wakeup.set()
 
     def executor_reconnected(self) -> None:
-        self._supervisor_snapshot, self._supervisor_snapshot_due = None, True
+        self._supervisor_snapshot, self._snapshot_due = None, True
         self._wakeup.set()
 
-    async def run(self, beaten: Callable[[], None]) -> NoReturn:
+    async def run(self, on_heartbeat: Callable[[], None]) -> NoReturn:
         loop = asyncio.get_running_loop()
         with (
             closing(self.successes),
@@ -85,21 +90,21 @@ class LeaderLoop:
             self._clock.every(SWEEP_SECONDS, self._ask_for_sweep),
         ):
             for dag in await dags.all_dags(self._session):
-                self._run_admission.learn(dag)
+                self._run_admission.update_dag(dag)
             self._tasks.create_task(self._waits.look_for_files())
             self._remote_attempts.start(self._tasks)
-            beat_due = time.monotonic()
+            heartbeat_due = time.monotonic()
             while True:
                 self._wakeup.clear()
                 await self._step()
-                if (lag := time.monotonic() - beat_due) >= 0:
+                if (lag := time.monotonic() - heartbeat_due) >= 0:
                     await self._publish_leader_status()
                     await leadership.beat(self._session, lag, self._engine.dispatcher.used)
-                    beaten()
+                    on_heartbeat()
                     self._remote_attempts.ask_for_look()
                     await self._raise_alerts()
-                    beat_due = time.monotonic() + BEAT_SECONDS
-                    loop.call_later(BEAT_SECONDS + 0.002, self._wakeup.set)
+                    heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
+                    loop.call_later(HEARTBEAT_SECONDS + 0.002, self._wakeup.set)
                 if self._draining and not self._engine.dispatcher.used_here:
                     self.drained.set()
                 if self._has_work():
@@ -109,7 +114,7 @@ class LeaderLoop:
                     await self._wakeup.wait()
 
     @property
-    def _launch_hold(self) -> Reason | None:
+    def _launch_blocker(self) -> Reason | None:
         if self._draining:
             return Reason.SCHEDULER_STOPPING
         return Reason.SUPERVISOR_SILENT if self._supervisor_snapshot is None else None
@@ -121,14 +126,14 @@ class LeaderLoop:
             use_job_schedule=settings.use_job_schedule,
             catchup_by_default=settings.catchup_by_default,
             create_cron_data_intervals=settings.create_cron_data_intervals,
-            launch_hold=self._launch_hold,
+            launch_hold=self._launch_blocker,
             reservations=self._engine.dispatcher.reservations(),
             executors=settings.executors,
             troubles=self._remote_attempts.troubles,
             slots=sorted(self._remote_attempts.slots.items()),
             workers=self._remote_attempts.workers,
             supervisor_is_lost=not self._supervisor_snapshot
-            and time.monotonic() - self._supervisor_snapshot_at > SUPERVISOR_LOST_SECONDS,
+            and time.monotonic() - self._snapshot_at > SUPERVISOR_LOST_SECONDS,
         )
         if leader_status != self._leader_status:
             await why.save_leader_status(self._session, leader_status)
@@ -147,7 +152,7 @@ class LeaderLoop:
 
     def _has_work(self) -> bool:
         unchecked = (
-            self._engine.has_news or self._stale_runs or self._history.unchecked or self._waits.unchecked
+            self._engine.has_changes or self._stale_runs or self._history.unchecked or self._waits.unchecked
         )
         return bool(unchecked or (self._run_admission.has_work and not self._draining))
 
@@ -159,14 +164,14 @@ class LeaderLoop:
         events, self._events = self._events, []
         self.successes.gather()
         for event in events:
-            self._absorb(event)
+            self._handle_event(event)
         await self._refresh()
         now = self._context.now()
         for run in self._engine.overdue(now):
             await run_endings.time_out(self._session, run)
             self._stale_runs.add(run.key)
         await self._reload_runs()
-        if self._supervisor_snapshot_due:
+        if self._snapshot_due:
             await self._take_supervisor_snapshot()
         if self._remote_attempts.is_due:
             await self._remote_attempts.look(self._supervisor_snapshot)
@@ -179,15 +184,18 @@ class LeaderLoop:
         if not self._draining:
             await self._run_admission.fill(now)
         await self._prepare_runs()
-        supervisor_snapshot, now = self._supervisor_snapshot, self._context.now()
-        may_launch = self._launch_hold is None
+        snapshot, now = self._supervisor_snapshot, self._context.now()
+        may_launch = self._launch_blocker is None
         self.successes.apply()
-        await self._carry_out(self._engine.decide(now, may_launch=may_launch), now, supervisor_snapshot)
+        await self._apply_decisions(self._engine.decide(now, may_launch=may_launch), now, snapshot)
         if self._callbacks_due and may_launch:
             await self._start_callbacks()
 
     async def _prepare_runs(self) -> None:
-        """Do in the tables what runs need before the next decision. A run that has changed is read again."""
+        """Stores what must precede the next decision: `fail_fast` stops and the expansion of mapped tasks.
+
+        A run that has changed in the database is loaded again.
+        """
         for run in self._engine.failing_fast():
             await run_endings.fail_fast(self._session, run)
             self._read_again(run)
@@ -199,7 +207,7 @@ class LeaderLoop:
                 self._engine.resized(run, scope, stored)
 
     def _read_again(self, run: Run) -> None:
-        self._engine.set_aside(run)
+        self._engine.suspend(run)
         self._stale_runs.add(run.key)
 
     async def _raise_alerts(self) -> None:
@@ -208,7 +216,7 @@ class LeaderLoop:
                 f"missed {missed['kind']}", dag=missed["dag_id"], run=missed["run_id"], task=missed["task_id"]
             )
 
-    def _absorb(self, event: Event) -> None:
+    def _handle_event(self, event: Event) -> None:
         self._history.notice(event)
         self._waits.notice(event)
         if event.type == "dag":
@@ -222,7 +230,7 @@ class LeaderLoop:
         elif event.type == "worker":
             self._remote_attempts.ask_for_look()
         elif event.type == "asset" or (event.type == "run" and event.state == RunState.QUEUED):
-            self._run_admission.visit(event.dag_id)
+            self._run_admission.request_check(event.dag_id)
         if event.detail is None or event.run is None:
             return
         detail = _DETAIL.decode(event.detail)
@@ -232,7 +240,7 @@ class LeaderLoop:
             ending = Ending(state, detail.retry_at, detail.skips, detail.length, detail.wait)
             self._engine.attempt_ended(event.run, detail.attempt, ending)
         elif detail.revision:
-            self._run_admission.visit(event.dag_id)
+            self._run_admission.request_check(event.dag_id)
             if (run := self._engine.runs.get(event.run)) and run.revision < detail.revision:
                 self._stale_runs.add(run.key)
 
@@ -248,7 +256,7 @@ class LeaderLoop:
             }
             stored = {dag.dag_id: dag for dag in await dags.dags_named(self._session, dag_ids)}
             for dag in (gone | stored).values():
-                self._run_admission.learn(dag)
+                self._run_admission.update_dag(dag)
         if self._pools_due:
             self._pools_due = False
             self._engine.dispatcher.set_pools(await pools.pool_sizes(self._session))
@@ -257,13 +265,13 @@ class LeaderLoop:
             await self._run_admission.reload_backfills()
 
     async def _sweep(self) -> None:
-        """Catch up from the tables, without relying on any event."""
+        """Catches up from the tables, in case an event was missed."""
         stored = await runs.active_revisions(self._session)
-        held = {key: run.revision for key, run in self._engine.runs.items()}
-        self._stale_runs |= {key for key, _ in stored.items() ^ held.items()}
+        in_memory = {key: run.revision for key, run in self._engine.runs.items()}
+        self._stale_runs |= {key for key, _ in stored.items() ^ in_memory.items()}
         for dag_id in await runs.dags_with_queued_runs(self._session):
-            self._run_admission.visit(dag_id)
-        self._supervisor_snapshot_due = self._backfills_due = True
+            self._run_admission.request_check(dag_id)
+        self._snapshot_due = self._backfills_due = True
         self._waits.tidy()
 
     async def _reload_runs(self) -> None:
@@ -276,38 +284,38 @@ class LeaderLoop:
         for run in await runs.load_runs(self._session, self._context.versions, keys):
             self._engine.adopt(run)
             await keepalive.keep()
-            self._supervisor_snapshot_due |= bool(run.attempts)  # some may have to be stopped
+            self._snapshot_due |= bool(run.attempts)  # some may have to be stopped
             if run.attempts:
                 self._remote_attempts.ask_for_look()
 
     async def _take_supervisor_snapshot(self) -> None:
         try:
             async with asyncio.timeout(SUPERVISOR_SNAPSHOT_SECONDS):
-                supervisor_snapshot = await self._context.runner.supervisor_snapshot()
+                snapshot = await self._context.runner.supervisor_snapshot()
         except TimeoutError:
             self._supervisor_snapshot = None
             self._wakeup.set()
             return
-        self._supervisor_snapshot, self._supervisor_snapshot_due, self._callbacks_due = (
-            supervisor_snapshot,
+        self._supervisor_snapshot, self._snapshot_due, self._callbacks_due = (
+            snapshot,
             False,
             True,
         )
-        self._supervisor_snapshot_at = time.monotonic()
-        await reconcile(self._context, self._session, self._engine, supervisor_snapshot)
+        self._snapshot_at = time.monotonic()
+        await reconcile(self._context, self._session, self._engine, snapshot)
 
-    async def _carry_out(
-        self, decisions: list[Decision], now: datetime, supervisor_snapshot: SupervisorSnapshot | None
+    async def _apply_decisions(
+        self, decisions: list[Decision], now: datetime, snapshot: SupervisorSnapshot | None
     ) -> None:
         to_write = [d for d in decisions if d.write.moves or d.write.state or d.write.successes]
-        landed = await self._write(to_write, now, supervisor_snapshot) if to_write else set()
+        written = await self._write(to_write, now, snapshot) if to_write else set()
         for decision in to_write:
-            if decision.run.key in landed:
+            if decision.run.key in written:
                 for job in decision.jobs:
                     self._remote_attempts.submit(decision.run, job)
         if to_write:
             self._context.feed.announce()
-        self.successes.settle(landed)
+        self.successes.settle(written)
         for decision in decisions:
             run = decision.run
             self._history.watch(run)
@@ -315,36 +323,33 @@ class LeaderLoop:
             if run.forgotten:
                 self._run_admission.run_left(run)
             elif run.stalled:
-                self._run_admission.visit(run.info.dag_id)
-            if run.key in landed and run.info.end_date and decision.write.state:
+                self._run_admission.request_check(run.info.dag_id)
+            if run.key in written and run.info.end_date and decision.write.state:
                 log.info("run ended", dag=run.info.dag_id, run=run.info.run_id, state=run.info.state.value)
 
     async def _write(
-        self, decisions: list[Decision], now: datetime, supervisor_snapshot: SupervisorSnapshot | None
+        self, decisions: list[Decision], now: datetime, snapshot: SupervisorSnapshot | None
     ) -> set[int]:
-        home, supervisor = (
-            (supervisor_snapshot.home, supervisor_snapshot.supervisor) if supervisor_snapshot else ("", "")
-        )
+        home, supervisor = (snapshot.home, snapshot.supervisor) if snapshot else ("", "")
         try:
-            landed = await write_decisions(self._session, [d.write for d in decisions], now, home, supervisor)
+            written = await write_decisions(
+                self._session, [d.write for d in decisions], now, home, supervisor
+            )
         except OUTAGES:
             raise
         except asyncpg.PostgresError:
             if len(decisions) > 1:
-                return {
-                    key
-                    for decision in decisions
-                    for key in await self._write([decision], now, supervisor_snapshot)
-                }
+                return {key for decision in decisions for key in await self._write([decision], now, snapshot)}
             run = decisions[0].run
             self._engine.forget(run.key)
-            if decisions[0].write.successes:  # they are written apart, which finds one that is to blame
+            # Its successes will now be written separately, which shows whether one of them was refused.
+            if decisions[0].write.successes:
                 self._stale_runs.add(run.key)
-            else:  # the next sweep reads it again; until then the other runs go on
+            else:  # The next sweep loads this run again. Until then, the other runs go on.
                 log.exception("the database refused a run's changes", run=run.info.run_id)
             return set()
-        self._stale_runs |= {decision.run.key for decision in decisions} - landed
-        return landed
+        self._stale_runs |= {decision.run.key for decision in decisions} - written
+        return written
 
     async def _start_callbacks(self) -> None:
         self._callbacks_due = False

@@ -1,4 +1,4 @@
-"""Squares the attempts that the database calls live with those that the supervisor holds."""
+"""Finds lost attempts, by comparing those that are live in the database with the supervisor's jobs."""
 
 import asyncio
 from datetime import timedelta
@@ -20,39 +20,38 @@ HOME_LEASE = timedelta(seconds=60)
 _WATCH_AGAIN = Outcome(state="waiting", wait=ForTrigger(about="its trigger"))
 
 
-async def reconcile(
-    context: Context, session: Session, engine: Engine, supervisor_snapshot: SupervisorSnapshot
-) -> None:
-    """`supervisor_snapshot` must be older than this read and newer than every submit.
+async def reconcile(context: Context, session: Session, engine: Engine, snapshot: SupervisorSnapshot) -> None:
+    """Stops, submits again or fails each live attempt on which the database and the supervisor disagree.
 
-    A supervisor forgets a job only after its outcome is committed. So a live attempt that its own
-    supervisor does not know never reached it, and can be sent again without running twice.
+    `snapshot` must have been taken before this call and after the last job was submitted. A supervisor
+    forgets a job only after its outcome is committed. So a live attempt that its own supervisor does not know
+    never reached it, and can be submitted again without running twice.
     """
-    lost, last_words = [], {}
+    lost, final_log_lines = [], {}
     for attempt in (all_live := await attempts.live_attempts(session, HOME_LEASE)):
         run = engine.runs.get(attempt.run)
         live = run.attempts.get(attempt.id) if run else None
-        if attempt.id in supervisor_snapshot.jobs:
+        if attempt.id in snapshot.jobs:
             if attempt.overruled:
                 context.runner.stop(attempt.id, attempt.overruled)
-        elif attempt.supervisor == supervisor_snapshot.supervisor and not attempt.overruled:
+        elif attempt.supervisor == snapshot.supervisor and not attempt.overruled:
             if run and live and live.instance:
                 context.runner.submit(task_job(run, live.instance, attempt.id))
-        elif attempt.home == supervisor_snapshot.home or attempt.home_is_silent:
+        elif attempt.home == snapshot.home or attempt.home_is_silent:
             cause = (
                 "its supervisor or host died"
-                if attempt.home == supervisor_snapshot.home
+                if attempt.home == snapshot.home
                 else "the server that ran it is gone"
             )
             failure = Outcome(state="failed", error=f"lost: {cause}")
             lost.append((attempt.id, _WATCH_AGAIN if live and live.watching else failure))
             if not (live and live.watching):
                 first_launch = live.instance.log if live and live.instance else None
-                last_words[first_launch or attempt.id] = f"Ended: failed: {failure.error}"
+                final_log_lines[first_launch or attempt.id] = f"Ended: failed: {failure.error}"
     if lost:
         log.warning("attempts were lost", count=len(lost))
-        await asyncio.to_thread(home_files.end_logs, context.settings.home, last_words, context.now())
+        await asyncio.to_thread(home_files.end_logs, context.settings.home, final_log_lines, context.now())
         await attempts.write_outcomes(session, lost, context.now())
-    await callbacks.release_callbacks(session, keep=supervisor_snapshot.jobs)
-    if not (all_live or supervisor_snapshot.jobs):
+    await callbacks.release_callbacks(session, keep=snapshot.jobs)
+    if not (all_live or snapshot.jobs):
         await context.runner.renew()

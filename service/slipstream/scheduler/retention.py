@@ -1,4 +1,4 @@
-"""The leader's housekeeping: it prunes history as the settings say, and bounds all else that would grow."""
+"""The leader's housekeeping: it prunes history as the settings say, and limits logs and stored code."""
 
 import asyncio
 import time
@@ -25,7 +25,7 @@ from slipstream.store.postgres.db import retry_on_outage
 log = structlog.get_logger()
 
 FIRST_AFTER_SECONDS = 5
-REST = 3  # times as long as each batch took
+PAUSE_FACTOR = 3  # after each batch, pause for this many times as long as the batch took
 VERSION_DAYS = 30
 CALLBACK_LOGS_KEPT = HOMES_KEPT = timedelta(days=30)
 CACHED_CODE_KEPT = timedelta(days=7)
@@ -35,7 +35,7 @@ _PROCESS_LOGS = (f"{RUNNER_FOLDER}/supervisor.log", "postgres/postgres.log")
 
 
 def days_kept(settings: Settings) -> dict[Kind, int | None]:
-    """None is for ever."""
+    """How many days each kind of history is kept. None means for ever."""
     return {
         "logs": settings.keep_logs_days,
         "runs": settings.keep_runs_days,
@@ -50,7 +50,7 @@ class Housekeeping:
         self._began_at, self._began = context.now(), time.monotonic()
 
     def _now(self) -> datetime:
-        """A clock that jumps ahead makes nothing older."""
+        """The current time, limited by the monotonic clock so that a jump ahead deletes nothing early."""
         return min(self._context.now(), self._began_at + timedelta(seconds=time.monotonic() - self._began))
 
     async def run(self) -> None:
@@ -59,16 +59,16 @@ class Housekeeping:
             (timedelta(hours=1), self.prune),
             (timedelta(minutes=5), self.tidy),
             (timedelta(days=1), self.collect_code),
-            (timedelta(days=1), partial(prune_secrets, self._context, REST)),
+            (timedelta(days=1), partial(prune_secrets, self._context, PAUSE_FACTOR)),
         )
 
-    async def _repeat(self, *chores: tuple[timedelta, Callable[[], Awaitable[None]]]) -> NoReturn:
-        """One at a time, so that they never take more than one connection."""
-        due = dict.fromkeys(chores, 0.0)
+    async def _repeat(self, *jobs: tuple[timedelta, Callable[[], Awaitable[None]]]) -> NoReturn:
+        """Runs each job at its period, one at a time, so that they never use more than one connection."""
+        due = dict.fromkeys(jobs, 0.0)
         while True:
-            period, chore = first = min(due, key=due.__getitem__)
+            period, job = first = min(due, key=due.__getitem__)
             await asyncio.sleep(due[first] - time.monotonic())
-            await retry_on_outage("keep house", chore)
+            await retry_on_outage("do housekeeping", job)
             due[first] = time.monotonic() + period.total_seconds()
 
     async def prune(self) -> None:
@@ -79,7 +79,7 @@ class Housekeeping:
             cleaning = Cleaning(before=self._now() - timedelta(days=days), kinds=frozenset([kind]))
             place: Place | None = Place()
             while place:
-                async with then_resting(REST):
+                async with then_resting(PAUSE_FACTOR):
                     place = await clean_some(self._context, cleaning, place, counts)
         await retention.forget_homes(self._pool, HOMES_KEPT)
         if deleted := {str(item): count for item, count in counts.items() if count}:
@@ -92,7 +92,7 @@ class Housekeeping:
         await self._measure_logs()
 
     async def _measure_logs(self) -> None:
-        """Only the folders that have changed. Callbacks' logs and empty folders go on the way."""
+        """Measures the log folders that have changed, and removes old callback logs and empty folders."""
         known, today = await sizes.log_days(self._pool), self._now().astimezone(UTC).date()
         present = await asyncio.to_thread(home_files.log_days, self._home)
         await sizes.forget_log_days(self._pool, known.keys() - present.keys())
@@ -105,7 +105,7 @@ class Housekeeping:
             total, each = 0, home_files.log_sizes(folder, remove_callbacks=removing)
             take = partial(lambda found: list(islice(found, home_files.FILES_AT_ONCE)), each)
             while True:
-                async with then_resting(REST):
+                async with then_resting(PAUSE_FACTOR):
                     if not (batch := await asyncio.to_thread(take)):
                         break
                 total += sum(batch)
@@ -119,13 +119,13 @@ class Housekeeping:
         cipher = self._context.cipher
         used, batches = set[str](), unused_code.used_files(self._pool, cipher)
         while True:
-            async with then_resting(REST):
+            async with then_resting(PAUSE_FACTOR):
                 if (digests := await anext(batches, None)) is None:
                     break
             used.update(digests)
         after: str | None = ""
         while after is not None:
-            async with then_resting(REST):
+            async with then_resting(PAUSE_FACTOR):
                 after = await unused_code.sweep(self._pool, cipher, used, UNUSED_CODE_KEPT, after)
         current = set(await unused_code.current_files(self._pool, cipher))
         await asyncio.to_thread(

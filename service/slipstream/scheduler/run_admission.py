@@ -1,4 +1,4 @@
-"""Starts queued runs as their limits allow: each DAG's live runs, and each backfill's."""
+"""Starts queued runs as far as the `max_active_runs` of each DAG and of each backfill allows."""
 
 import asyncio
 import heapq
@@ -10,7 +10,7 @@ import structlog
 from slipstream.actions import backfill as backfilling
 from slipstream.actions.backfill_control import wind_down
 from slipstream.core.dag.dag import Dag
-from slipstream.core.scheduling.admission import Candidate, admit, backfill_hold, date_hold, free_places
+from slipstream.core.scheduling.admission import Candidate, admit, backfill_blocker, date_blocker, free_places
 from slipstream.core.scheduling.engine import Engine
 from slipstream.core.scheduling.run import Run
 from slipstream.core.states import RunState
@@ -41,43 +41,43 @@ class RunAdmission:
         self._context, self._session, self._engine, self._wake = context, session, engine, wake
         self.dags: dict[str, Dag] = {}
         self._backfills: dict[str, list[Backfill]] = {}
-        self._ticks = RunCreation(context, session, tasks, self._revisit_at)
+        self._run_creation = RunCreation(context, session, tasks, self._check_again_at)
         self._watchers = assets.Watchers(context, tasks)
-        self._to_visit: set[str] = set()
+        self._to_check: set[str] = set()
         self._alarms: list[tuple[datetime, str]] = []
         self._alarms_set: set[tuple[datetime, str]] = set()
         self._failing: set[str] = set()
 
-    def learn(self, dag: Dag) -> None:
+    def update_dag(self, dag: Dag) -> None:
         self.dags[dag.dag_id] = dag
         self._engine.dispatcher.configure(
             dag.dag_id, paused=dag.is_paused, max_active_tasks=dag.spec.max_active_tasks
         )
-        self._watchers.learn(dag)
-        self.visit(dag.dag_id)
+        self._watchers.update_dag(dag)
+        self.request_check(dag.dag_id)
 
     async def reload_backfills(self) -> None:
         self._backfills = {}
         for backfill in await backfills.active_backfills(self._session):
             self._backfills.setdefault(backfill.dag_id, []).append(backfill)
-            self.visit(backfill.dag_id)
+            self.request_check(backfill.dag_id)
 
-    def visit(self, dag_id: str) -> None:
-        self._to_visit.add(dag_id)
+    def request_check(self, dag_id: str) -> None:
+        self._to_check.add(dag_id)
 
     def run_left(self, run: Run) -> None:
-        self.visit(run.info.dag_id)
+        self.request_check(run.info.dag_id)
         if run.info.state is RunState.FAILED and not run.ignores_pause:
             self._failing.add(run.info.dag_id)
 
     @property
     def has_work(self) -> bool:
-        return bool(self._to_visit)
+        return bool(self._to_check)
 
     def next_alarm(self) -> datetime | None:
         return self._alarms[0][0] if self._alarms else None
 
-    def _revisit_at(self, dag_id: str, when: datetime) -> None:
+    def _check_again_at(self, dag_id: str, when: datetime) -> None:
         if (when, dag_id) not in self._alarms_set:
             self._alarms_set.add((when, dag_id))
             heapq.heappush(self._alarms, (when, dag_id))
@@ -86,31 +86,35 @@ class RunAdmission:
     async def fill(self, now: datetime) -> None:
         while self._alarms and self._alarms[0][0] <= now:
             self._alarms_set.remove(alarm := heapq.heappop(self._alarms))
-            self.visit(alarm[1])
-        visiting = [self.dags[dag_id] for dag_id in self._to_visit if dag_id in self.dags]
-        self._to_visit.clear()
-        if not visiting:
+            self.request_check(alarm[1])
+        to_check = [self.dags[dag_id] for dag_id in self._to_check if dag_id in self.dags]
+        self._to_check.clear()
+        if not to_check:
             return
         while self._failing:
             await self._pause_if_failing(self.dags[self._failing.pop()])
-        starting, rooms = await self._admit_live(visiting, now)
-        for dag in visiting:
+        starting, rooms = await self._admit_regular(to_check, now)
+        for dag in to_check:
             for backfill in list(self._backfills.get(dag.dag_id, ())):
                 starting += await self._admit_backfill(backfill)
         if starting:
             await self._start(starting, now)
-        for dag in visiting:
-            listens = dag.spec.assets and assets.is_listening(self._context, dag)
-            if listens and rooms[dag.dag_id] and not dag.is_due(now):  # a tick that is due goes first
+        for dag in to_check:
+            listens = dag.spec.assets and assets.accepts_asset_events(self._context, dag)
+            # A scheduled run that is due goes before an asset-triggered one.
+            if listens and rooms[dag.dag_id] and not dag.is_due(now):
                 rooms[dag.dag_id] -= await assets.run_on_assets(self._context, self._session, dag, now)
-        await self._ticks.advance(self.dags, rooms, now)
+        await self._run_creation.advance(self.dags, rooms, now)
 
     async def _start(self, candidates: list[Candidate], now: datetime) -> None:
-        """Once the turn is used up, a DAG starts only one run, and the rest on its next visit."""
+        """Starts these runs.
+
+        After TURN_SECONDS, each DAG starts only one run, and the rest at its next check.
+        """
         keepalive, served = Keepalive(self._session), set()
         for run in await runs.load_runs(self._session, self._context.versions, [c.key for c in candidates]):
             if run.info.dag_id in served and keepalive.elapsed > TURN_SECONDS:
-                self.visit(run.info.dag_id)
+                self.request_check(run.info.dag_id)
             elif run.info.state is RunState.QUEUED:
                 served.add(run.info.dag_id)
                 self._engine.start(run, now)
@@ -125,21 +129,23 @@ class RunAdmission:
             self._engine.requeue(run)
         return starting
 
-    async def _admit_live(self, visiting: list[Dag], now: datetime) -> tuple[list[Candidate], dict[str, int]]:
-        """The runs to start, and each DAG's room for new scheduled ones."""
-        active = {dag.dag_id: self._active(dag.dag_id, None) for dag in visiting}
+    async def _admit_regular(
+        self, to_check: list[Dag], now: datetime
+    ) -> tuple[list[Candidate], dict[str, int]]:
+        """Returns the runs outside backfills to start, and how many new runs each DAG has room for."""
+        active = {dag.dag_id: self._active(dag.dag_id, None) for dag in to_check}
         wanted = [
-            (dag.dag_id, dag.is_paused, _worth_reading(active[dag.dag_id], dag.spec.max_active_runs))
-            for dag in visiting
+            (dag.dag_id, dag.is_paused, _startable_count(active[dag.dag_id], dag.spec.max_active_runs))
+            for dag in to_check
         ]
         queued = await runs.queued_runs(self._session, wanted, now)
         starting, rooms = [], {}
-        for dag in visiting:
+        for dag in to_check:
             dag_id, limit = dag.dag_id, dag.spec.max_active_runs
             due = []
             for candidate, not_before in queued.get(dag_id, ()):
-                if date_hold(not_before, now):
-                    self._revisit_at(dag_id, not_before)
+                if date_blocker(not_before, now):
+                    self._check_again_at(dag_id, not_before)
                 else:
                     due.append(candidate)
             admitted = self._admit(due, active[dag_id], limit)
@@ -147,7 +153,7 @@ class RunAdmission:
             rooms[dag_id] = free_places(limit, len(active[dag_id]) + len(due))
             if len(admitted) >= RUNS_PER_TURN:
                 rooms[dag_id] = 0
-                self.visit(dag_id)
+                self.request_check(dag_id)
         return starting, rooms
 
     async def _admit_backfill(self, backfill: Backfill) -> list[Candidate]:
@@ -156,11 +162,11 @@ class RunAdmission:
             stalled = [run.key for run in active if run.stalled]
             if await wind_down(self._context, self._session, backfill, stalled):
                 return []
-        most = _worth_reading(active, backfill.max_active_runs)
+        most = _startable_count(active, backfill.max_active_runs)
         upcoming = await backfills.next_runs(self._session, backfill, most) if most else []
         if not upcoming and not active and await backfilling.finish(self._session, backfill):
             self._backfills[backfill.dag_id].remove(backfill)
-        if backfill_hold(is_paused=backfill.is_paused, places=most):
+        if backfill_blocker(is_paused=backfill.is_paused, places=most):
             return []
         starting = self._admit([candidate for candidate, _ in upcoming], active, backfill.max_active_runs)
         if reruns := [
@@ -168,7 +174,7 @@ class RunAdmission:
         ]:
             await backfilling.begin_reruns(self._context, self._session, backfill.id, reruns)
         if len(starting) >= RUNS_PER_TURN:
-            self.visit(backfill.dag_id)
+            self.request_check(backfill.dag_id)
         return starting
 
     async def _pause_if_failing(self, dag: Dag) -> None:
@@ -180,6 +186,6 @@ class RunAdmission:
             log.warning("paused a DAG", dag=dag.dag_id, because=reason)
 
 
-def _worth_reading(active: Collection[Run], limit: int) -> int:
-    """How many queued runs could start: one for each free place, and for each run that might yield."""
+def _startable_count(active: Collection[Run], limit: int) -> int:
+    """How many queued runs could start: one per free place, and one per stalled run that may give way."""
     return min(free_places(limit, len(active)) + sum(run.stalled for run in active), RUNS_PER_TURN)

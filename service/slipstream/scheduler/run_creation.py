@@ -1,4 +1,8 @@
-"""Turns the ticks of DAGs' schedules into queued runs. A run commits with the cursor that passes it."""
+"""Creates the scheduled runs of DAGs, such as those of a cron schedule, when they are due.
+
+A tick is one run that a schedule asks for. A DAG's cursor is the last tick that has been handled. A new run
+is committed in the same transaction that moves the cursor past its tick.
+"""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -27,12 +31,12 @@ log = structlog.get_logger()
 
 RUNS_PER_TURN = 64  # of one DAG, so that a long catch-up takes turns with the others
 CUSTOM_AT_ONCE = 16
-AFTER_A_FAULT = timedelta(minutes=1)
-WHILE_LOCKED = timedelta(milliseconds=50)
+RETRY_AFTER_ERROR = timedelta(minutes=1)
+RETRY_WHEN_LOCKED = timedelta(milliseconds=50)
 
 
 class _Answered(NamedTuple):
-    dag: Dag  # as it was when asked
+    dag: Dag  # as it was when its timetable was asked
     question: Advance
     answer: Plan | Problem
 
@@ -43,16 +47,24 @@ class RunCreation:
         context: Context,
         session: Session,
         tasks: asyncio.TaskGroup,
-        revisit: Callable[[str, datetime], None],
+        check_again_at: Callable[[str, datetime], None],
     ) -> None:
-        self._context, self._session, self._tasks, self._revisit = context, session, tasks, revisit
+        self._context, self._session, self._tasks, self._check_again_at = (
+            context,
+            session,
+            tasks,
+            check_again_at,
+        )
         self._asking: set[str] = set()
         self._answered: dict[str, _Answered] = {}
-        self._resting: dict[str, tuple[int, datetime]] = {}  # after a fault: which version, until when
+        # After a timetable has failed: the DAG version that failed, and when to try it again.
+        self._backoff: dict[str, tuple[int, datetime]] = {}
         self._custom_slots = asyncio.Semaphore(CUSTOM_AT_ONCE)
 
     async def advance(self, dags: Mapping[str, Dag], rooms: Mapping[str, int], now: datetime) -> None:
-        """Make the due runs of each DAG in `rooms`, up to its room. Updates the DAGs' cursors."""
+        """Creates the due runs of each DAG in `rooms`, at most the number given there, and
+        moves its cursor.
+        """
         answers = []
         for count, (dag_id, room) in enumerate(rooms.items(), 1):
             if answered := self._answer(dags[dag_id], room, now):
@@ -63,7 +75,7 @@ class RunCreation:
             await self._save(answers, now)
         for dag in map(dags.__getitem__, rooms):
             if dag.next_tick and dag.next_tick.run_after > now and not dag.is_paused:
-                self._revisit(dag.dag_id, dag.next_tick.run_after)
+                self._check_again_at(dag.dag_id, dag.next_tick.run_after)
 
     def _answer(self, dag: Dag, room: int, now: datetime) -> _Answered | None:
         answered = self._answered.pop(dag.dag_id, None)
@@ -81,18 +93,23 @@ class RunCreation:
 
     def _question(self, dag: Dag, room: int, now: datetime) -> Advance | None:
         settings = self._context.settings
-        hold = dag.hold(settings)
-        if hold in (Reason.REMOVED, Reason.DIALECT_UNSETTLED):  # these are not even planned
+        blocker = dag.blocker(settings)
+        # For these DAGs, not even the next tick is computed.
+        if blocker in (Reason.REMOVED, Reason.DIALECT_UNSETTLED):
             return None
-        version, until = self._resting.get(dag.dag_id, (None, now))
+        version, until = self._backoff.get(dag.dag_id, (None, now))
         if version == dag.version and now < until:
-            self._revisit(dag.dag_id, until)
+            self._check_again_at(dag.dag_id, until)
             return None
         if dag.skip_due_at:
             return replace(dag.question(settings, dag.skip_due_at, 0), skip_due=True)
-        if hold:
+        if blocker:
             room = 0
-        if not dag.tick_hold(now, room) or dag.schedule_error or dag.planned_under != dag.plan_key(settings):
+        if (
+            not dag.tick_blocker(now, room)
+            or dag.schedule_error
+            or dag.planned_under != dag.plan_key(settings)
+        ):
             return dag.question(settings, now, min(room, RUNS_PER_TURN))
         return None
 
@@ -102,7 +119,7 @@ class RunCreation:
                 dag, question, await ask_custom(self._context, dag, question)
             )
         self._asking.remove(dag.dag_id)
-        self._revisit(dag.dag_id, question.now)
+        self._check_again_at(dag.dag_id, question.now)
 
     async def _save(self, answers: list[_Answered], now: datetime) -> None:
         session = self._session
@@ -114,13 +131,15 @@ class RunCreation:
             free = await stored_dags.lock_free_dags(session, [a.dag.dag_id for a in answers])
             for dag, question, answer in answers:
                 if dag.dag_id not in free:
-                    self._revisit(dag.dag_id, now + WHILE_LOCKED)
+                    self._check_again_at(dag.dag_id, now + RETRY_WHEN_LOCKED)
                     continue
                 advanced.append(dag)
-                await self._note_fault(dag, answer if isinstance(answer, Problem) else None, now)
+                await self._record_error(dag, answer if isinstance(answer, Problem) else None, now)
                 if isinstance(answer, Problem):
                     continue
-                dropped += [(dag.dag_id, ticks) for ticks in (*answer.dropped, *self._seam(dag, answer))]
+                dropped += [
+                    (dag.dag_id, ticks) for ticks in (*answer.dropped, *self._gap_or_overlap(dag, answer))
+                ]
                 new_runs += [
                     runs.run_for_tick(
                         dag, versions[dag.version].graph, RunType.SCHEDULED, tick, SCHEDULER, now
@@ -132,7 +151,7 @@ class RunCreation:
                     await stored_dags.skipping_done(session, dag.dag_id, question.now)
                     dag.skip_due_at = None
                 if answer.ticks or question.skip_due:
-                    self._revisit(dag.dag_id, now)
+                    self._check_again_at(dag.dag_id, now)
             await stored_dags.save_cursors(session, advanced, dropped)
             if new_runs:
                 await log_changes(session, await runs.create_runs(session, new_runs))
@@ -143,20 +162,24 @@ class RunCreation:
             dag.last_tick, dag.ticked_under = plan.last, dag.schedule_key(settings)
         dag.next_tick, dag.planned_under = plan.next, dag.plan_key(settings)
 
-    def _seam(self, dag: Dag, plan: Plan) -> list[Dropped]:
-        """What the first run after a change of schedule leaves out, or covers again."""
+    def _gap_or_overlap(self, dag: Dag, plan: Plan) -> list[Dropped]:
+        """The time that the first run after a change of schedule leaves out, or covers a second time."""
         last = dag.last_tick
         if not last or not plan.ticks or dag.ticked_under == dag.schedule_key(self._context.settings):
             return []
         first = plan.ticks[0]
-        account = timetables.seam(last, first)
-        return [Dropped(min(last.end, first.start), max(last.end, first.start), account)] if account else []
+        description = timetables.seam(last, first)
+        return (
+            [Dropped(min(last.end, first.start), max(last.end, first.start), description)]
+            if description
+            else []
+        )
 
-    async def _note_fault(self, dag: Dag, problem: Problem | None, now: datetime) -> None:
+    async def _record_error(self, dag: Dag, problem: Problem | None, now: datetime) -> None:
         if problem:
             log.warning("a timetable failed", dag=dag.dag_id, cause=problem.cause)
-            self._resting[dag.dag_id] = (dag.version, now + AFTER_A_FAULT)
-            self._revisit(dag.dag_id, now + AFTER_A_FAULT)
+            self._backoff[dag.dag_id] = (dag.version, now + RETRY_AFTER_ERROR)
+            self._check_again_at(dag.dag_id, now + RETRY_AFTER_ERROR)
             problem = replace(problem, cause=f"the timetable of {dag.dag_id} failed: {problem.cause}")
         if problem or dag.schedule_error:
             sealed = problem and sealed_problem(self._context.cipher, problem)

@@ -1,4 +1,4 @@
-"""Forgetting the remembered secrets that nothing stored holds any longer."""
+"""Deletes the secrets that are remembered for masking once no stored data contains them."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -11,13 +11,13 @@ from slipstream.store.encryption.sealed import settings_and_waits
 from slipstream.store.tables import files, remembered_secrets
 from slipstream.store.tables.secrets import take_turn_to_write
 
-# A search reads all of history, so it waits until a secret has been unused for a week. It then settles all
-# but the last day's, which may still be on their way into an XCom.
+# A search reads all of history, so it starts only when some secret has not been seen for a week. It then
+# covers all secrets except those seen in the last day, which may yet be written to an XCom.
 SEARCH_AFTER, RECENT = timedelta(days=7), timedelta(days=1)
 
 
-async def prune_secrets(context: Context, rest: float) -> None:
-    """`rest` is as in `then_resting`."""
+async def prune_secrets(context: Context, pause_factor: float) -> None:
+    """After each batch, this pauses for `pause_factor` times as long as the batch took."""
     pool, unseal = context.database.api, context.secrets.unseal
     if not await remembered_secrets.unseen_for(pool, SEARCH_AFTER):
         return
@@ -25,7 +25,7 @@ async def prune_secrets(context: Context, rest: float) -> None:
     ids = await asyncio.to_thread(lambda: {unseal(text): key for key, text in sealed.items()})
     masker, found, texts = await asyncio.to_thread(Masker, ids), set[int](), _stored_texts(context)
     while len(found) < len(ids):
-        async with then_resting(rest):
+        async with then_resting(pause_factor):
             if (text := await anext(texts, None)) is None:
                 break
             found.update(ids[secret] for secret in await asyncio.to_thread(_found_in, masker, text))

@@ -1,4 +1,4 @@
-"""The scheduler as one service: it follows events, commits outcomes, and leads when it can."""
+"""The scheduler service: it follows events, commits outcomes, and runs the leader loop when elected."""
 
 import asyncio
 import contextlib
@@ -25,24 +25,26 @@ log = structlog.get_logger()
 
 ELECTION_SECONDS = 0.5
 IDLE_SECONDS, IDLE_SECONDS_AT_MOST = 3, 120
-CHORE_SECONDS = 15
-BEATS_KEPT = timedelta(days=1)
+LEASE_RENEWAL_SECONDS = 15
+HEARTBEATS_KEPT = timedelta(days=1)
 
 
 class Scheduler:
     def __init__(self, context: Context, prepare: Callable[[], Awaitable[None]] | None = None) -> None:
-        """`prepare` supplies the DAGs before it leads. Without that, it follows the DAG folder."""
+        """`prepare` supplies the DAGs before the scheduler leads. Without it, the DAG folder is watched."""
         self._context, self._prepare = context, prepare
         self._leader_loop: LeaderLoop | None = None
         self._stopping = False
-        self._idle_seconds = 0 if prepare else IDLE_SECONDS  # no limit, where nobody could take over
-        self._cpu_at_beat = time.process_time()
+        # The leader's session may be idle for this long. With `prepare` no other server could take over, so
+        # there is no limit.
+        self._idle_seconds = 0 if prepare else IDLE_SECONDS
+        self._cpu_at_heartbeat = time.process_time()
         self._completions = Completions(context, self._executor_reconnected)
         self.worker_api = WorkerApi(context, self._completions)
-        self.ready = asyncio.Event()  # it has beaten, or found that another server leads
+        self.ready = asyncio.Event()  # set after the first heartbeat, or on finding that another server leads
 
     async def run(self) -> NoReturn:
-        """A bug in any part ends them all, visibly."""
+        """Runs all parts in one task group, so that a bug in any of them visibly ends them all."""
         context = self._context
         with Clock(context.now) as clock, clock.every(POLL_SECONDS, context.feed.look_again):
             async with asyncio.TaskGroup() as tasks:
@@ -50,7 +52,7 @@ class Scheduler:
                 tasks.create_task(self._completions.run())
                 tasks.create_task(self.worker_api.run())
                 tasks.create_task(context.feed.run())
-                tasks.create_task(self._do_chores(clock))
+                tasks.create_task(self._renew_home_lease(clock))
                 if self._prepare:
                     await self._prepare()
                 await self._lead_when_possible(clock)
@@ -78,8 +80,9 @@ class Scheduler:
                 await self._lead(session, clock)
             except* (*OUTAGES, OutOfStepError) as errors:
                 log.warning("the scheduler starts over from the database", because=repr(errors.exceptions[0]))
-                # Busy, not frozen: with the same limit, the same work would cost it the lead again and again.
-                if time.process_time() - self._cpu_at_beat > self._idle_seconds / 3:
+                # The process was busy and not frozen. With the same idle limit, the same work would make it
+                # lose the leadership again and again.
+                if time.process_time() - self._cpu_at_heartbeat > self._idle_seconds / 3:
                     self._idle_seconds = min(3 * self._idle_seconds, IDLE_SECONDS_AT_MOST)
             finally:
                 self._leader_loop = None
@@ -102,23 +105,23 @@ class Scheduler:
             if not self._prepare:
                 tasks.create_task(Folder(self._context, session, clock, tasks).run())
                 tasks.create_task(Housekeeping(self._context).run())
-            self._cpu_at_beat = time.process_time()
-            await self._leader_loop.run(beaten=self._beaten)
+            self._cpu_at_heartbeat = time.process_time()
+            await self._leader_loop.run(on_heartbeat=self._on_heartbeat)
 
-    def _beaten(self) -> None:
-        self._cpu_at_beat = time.process_time()
+    def _on_heartbeat(self) -> None:
+        self._cpu_at_heartbeat = time.process_time()
         self.ready.set()
 
-    async def _do_chores(self, clock: Clock) -> NoReturn:
+    async def _renew_home_lease(self, clock: Clock) -> NoReturn:
         pool, due = self._context.database.work, asyncio.Event()
         home = await self._context.runner.home()
 
-        async def chores() -> None:
+        async def renew_and_prune() -> None:
             await attempts.renew_home(pool, home)
-            await leadership.forget_beats(pool, BEATS_KEPT)
+            await leadership.forget_beats(pool, HEARTBEATS_KEPT)
 
-        with clock.every(CHORE_SECONDS, due.set):
+        with clock.every(LEASE_RENEWAL_SECONDS, due.set):
             while True:
                 due.clear()
-                await retry_on_outage("do chores", chores)
+                await retry_on_outage("renew the home's lease", renew_and_prune)
                 await due.wait()

@@ -1,4 +1,7 @@
-"""Successes on their way into the leader's next write, which saves each a commit of its own."""
+"""Passes simple successes to the leader loop, which stores them with its next write.
+
+That saves each of them a commit of its own. `is_fast_path_success` decides which outcomes qualify.
+"""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -9,16 +12,20 @@ from slipstream.protocol.jobs import Outcome
 Offer = tuple[str, Outcome, "asyncio.Future[bool]"]
 
 
-class Successes:
+class SuccessFastPath:
     def __init__(self, engine: Engine, wake_loop: Callable[[], None]) -> None:
         self._engine, self._wake_loop = engine, wake_loop
         self._offers: list[Offer] = []
-        self._in_hand: list[Offer] = []
-        self._runs: dict[str, int] = {}  # of those in hand that the engine has taken
+        self._batch: list[Offer] = []
+        # the run's key, for each attempt in the batch that the engine accepted
+        self._runs: dict[str, int] = {}
         self._is_closed = False
 
     async def commit(self, attempt: str, outcome: Outcome) -> bool:
-        """False if the caller has to write it after all."""
+        """Waits until the leader has stored the outcome.
+
+        Returns False if the caller must store it instead.
+        """
         if self._is_closed:
             return False
         committed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -27,23 +34,27 @@ class Successes:
         return await committed
 
     def gather(self) -> None:
-        """At the moment when the loop takes the events, so that none overtakes an event that came first."""
-        self._in_hand, self._offers = self._offers, []
+        """Takes the waiting successes as the next batch.
+
+        The loop calls this at the moment when it takes its events, so that no success overtakes an earlier
+        event.
+        """
+        self._batch, self._offers = self._offers, []
 
     def apply(self) -> None:
-        for attempt, outcome, committed in self._in_hand:
+        for attempt, outcome, committed in self._batch:
             if run := self._engine.succeed(attempt, outcome):
                 self._runs[attempt] = run.key
             elif not committed.done():
                 committed.set_result(False)
 
-    def settle(self, landed: Collection[int]) -> None:
-        for attempt, _, committed in self._in_hand:
+    def settle(self, written: Collection[int]) -> None:
+        for attempt, _, committed in self._batch:
             if not committed.done():
-                committed.set_result(self._runs.get(attempt) in landed)
-        self._in_hand, self._runs = [], {}
+                committed.set_result(self._runs.get(attempt) in written)
+        self._batch, self._runs = [], {}
 
     def close(self) -> None:
         self._is_closed = True
-        self._in_hand += self._offers
+        self._batch += self._offers
         self.settle(())

@@ -27,7 +27,8 @@ class _Waiter(NamedTuple):
 
     @property
     def still_waits(self) -> bool:
-        # By equality, as the sets that hold waiters compare: they keep the earlier of two equal waits.
+        # This compares by equality and not identity, because a set of waiters keeps the earlier of two equal
+        # waits.
         return self.instance.wait == self.wait and not self.run.forgotten
 
 
@@ -37,7 +38,8 @@ class Waits:
     ) -> None:
         self._unseal = unseal
         self._session, self._engine, self._wake_loop = session, engine, wake_loop
-        self._by_subject: dict[tuple[str, str | None], set[_Waiter]] = {}  # by DAG, and task unless the run
+        # The key is a DAG id and a task id, which is None when a whole run is awaited.
+        self._by_subject: dict[tuple[str, str | None], set[_Waiter]] = {}
         self._files: dict[_Waiter, float] = {}  # when to look next
         self._has_files = asyncio.Event()
         self.unchecked: set[_Waiter] = set()
@@ -58,13 +60,14 @@ class Waits:
     def _follow(self, waiter: _Waiter, dag_id: str, task_ids: Iterable[str | None]) -> None:
         for task_id in task_ids:
             self._by_subject.setdefault((dag_id, task_id), set()).add(waiter)
-        self.unchecked.add(waiter)  # it may have happened since the task looked
+        self.unchecked.add(waiter)  # the awaited change may have come since the task checked
 
     def notice(self, event: Event) -> None:
         for waiter in self._by_subject.get((event.dag_id, event.task_id), ()):
             if isinstance(waiter.wait, ForStates):
                 query = waiter.wait.query
-                may_count = waiter.wait.seen or _among(event.state or "none", query.states)  # or have counted
+                # A row may have begun to match the query or, if some matched before, have stopped matching.
+                may_count = waiter.wait.seen or _among(event.state or "none", query.states)
                 if may_count and _among(event.run_id, query.run_ids):
                     self.unchecked.add(waiter)
             elif event.type == "answer":
@@ -84,7 +87,7 @@ class Waits:
                 if wait.query not in counts:
                     counts[wait.query] = len(await history.find_states(self._session, wait.query))
                 is_over = counts[wait.query] != wait.seen
-            else:  # a file comes here once it has been found
+            else:  # A wait for a file is in `unchecked` only once the file has been found.
                 is_over = isinstance(wait, ForFile) or await questions.is_answered(
                     self._session, instance.key, instance.try_number
                 )
@@ -107,7 +110,7 @@ class Waits:
                 self._has_files.clear()
 
     def _found(self, due: dict[_Waiter, ForFile]) -> list[_Waiter]:
-        """A task that runs on another host has to look there for itself."""
+        """The waiters to wake. A task that runs on another host is always woken, to look there for itself."""
         slot_group_of = self._engine.dispatcher.slot_group_of
         return [w for w, wait in due.items() if slot_group_of(w.instance.task) != LOCAL or self._exists(wait)]
 

@@ -98,7 +98,7 @@ def _tell_cycle(inquiry: ExplainContext, subject: Subject) -> None:
 
 
 async def _check_scheduler(inquiry: ExplainContext, subject: Subject, stale_after: timedelta) -> None:
-    beat, hold = (
+    beat, blocker = (
         await leadership.last_beat(inquiry.db),
         inquiry.leader_status and inquiry.leader_status.launch_hold,
     )
@@ -108,11 +108,11 @@ async def _check_scheduler(inquiry: ExplainContext, subject: Subject, stale_afte
         )
         restart = act.restart_server("Start or restart `slipstream serve`. Its log says what stopped it.")
         inquiry.tell(Reason.SCHEDULER_DOWN, subject, f"The scheduler is not running: {last}.", restart)
-    elif hold is Reason.SCHEDULER_STOPPING:
+    elif blocker is Reason.SCHEDULER_STOPPING:
         restart = act.restart_server("Start `slipstream serve` again.")
-        inquiry.tell(hold, subject, "The scheduler is shutting down, and starts nothing more.", restart)
-    elif hold:
-        inquiry.tell(hold, subject, "No task starts until the supervisor of task processes answers.")
+        inquiry.tell(blocker, subject, "The scheduler is shutting down, and starts nothing more.", restart)
+    elif blocker:
+        inquiry.tell(blocker, subject, "No task starts until the supervisor of task processes answers.")
 
 
 def _shortened(inquiry: ExplainContext) -> Explanation:

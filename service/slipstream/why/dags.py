@@ -30,11 +30,11 @@ async def about_dag(inquiry: ExplainContext, dag: Dag) -> Subject | None:
         for error in await why.file_errors(inquiry.db, dag.file):
             text = f"{dag.file} fails to load, so its last good version runs: {file_problem(inquiry, error)}."
             inquiry.tell(Reason.IMPORT_ERROR, subject, text, _mend(error))
-    hold = dag.hold(inquiry.context.settings)
-    if hold in (Reason.REMOVED, Reason.PAUSED):
-        return await _tell_hold(inquiry, dag, hold)
+    blocker = dag.blocker(inquiry.context.settings)
+    if blocker in (Reason.REMOVED, Reason.PAUSED):
+        return await _tell_hold(inquiry, dag, blocker)
     active, queued = await why.active_runs(inquiry.db, dag_id), await why.first_queued(inquiry.db, dag_id)
-    if not hold and dag.tick_hold(inquiry.now, _room(dag, active)) is Reason.MAX_ACTIVE_RUNS:
+    if not blocker and dag.tick_blocker(inquiry.now, _room(dag, active)) is Reason.MAX_ACTIVE_RUNS:
         return await _about_schedule(inquiry, dag)
     if active:
         text = f"{dag_id} is running: {listed([run.run_id for run in active])}."
@@ -79,22 +79,22 @@ async def tell_paused(inquiry: ExplainContext, dag: Dag) -> None:
     inquiry.tell(Reason.PAUSED, Subject(dag.dag_id), text, act.unpause(dag.dag_id))
 
 
-async def _tell_hold(inquiry: ExplainContext, dag: Dag, hold: Reason) -> Subject | None:
+async def _tell_hold(inquiry: ExplainContext, dag: Dag, blocker: Reason) -> Subject | None:
     dag_id, subject = dag.dag_id, Subject(dag.dag_id)
-    if hold is Reason.PAUSED:
+    if blocker is Reason.PAUSED:
         await tell_paused(inquiry, dag)
-    elif hold is Reason.REMOVED:
+    elif blocker is Reason.REMOVED:
         text = f"{dag_id} is no longer defined: {dag.file} is gone, is ignored, or no longer makes it."
-        inquiry.tell(hold, subject, text, act.edit_file(dag.file, f"Put {dag_id} back into {dag.file}."))
+        inquiry.tell(blocker, subject, text, act.edit_file(dag.file, f"Put {dag_id} back into {dag.file}."))
         for error in await why.file_errors(inquiry.db, dag.file):
             text = f"{dag.file} fails to load: {file_problem(inquiry, error)}."
             inquiry.tell(Reason.IMPORT_ERROR, subject, text, _mend(error))
-    elif hold is Reason.DIALECT_UNSETTLED:
+    elif blocker is Reason.DIALECT_UNSETTLED:
         text = f"The dialect of {dag_id}, and so its schedule, is known once the other files are parsed."
-        inquiry.tell(hold, subject, text, act.edit_file(dag.file, f"Give {dag_id} a dialect= argument."))
+        inquiry.tell(blocker, subject, text, act.edit_file(dag.file, f"Give {dag_id} a dialect= argument."))
     else:
         inquiry.tell(
-            hold,
+            blocker,
             subject,
             "The server starts no runs from schedules or assets, as --use-job-schedule is off.",
             act.restart_server("Restart the server with --use-job-schedule=true."),
@@ -123,8 +123,10 @@ def tell_full(
 async def _about_schedule(inquiry: ExplainContext, dag: Dag) -> Subject | None:
     dag_id, subject, settings = dag.dag_id, Subject(dag.dag_id), inquiry.context.settings
     by_hand, is_timed = act.trigger(dag_id, f"Trigger {dag_id} now."), not isinstance(dag.schedule, Never)
-    if (hold := dag.hold(settings)) and (hold is not Reason.SCHEDULES_OFF or is_timed or dag.spec.assets):
-        return await _tell_hold(inquiry, dag, hold)
+    if (blocker := dag.blocker(settings)) and (
+        blocker is not Reason.SCHEDULES_OFF or is_timed or dag.spec.assets
+    ):
+        return await _tell_hold(inquiry, dag, blocker)
     if dag.schedule_error:
         text, mend = (
             inquiry.quote(dag.schedule_error),
@@ -136,10 +138,10 @@ async def _about_schedule(inquiry: ExplainContext, dag: Dag) -> Subject | None:
         inquiry.tell(Reason.READY, subject, f"The scheduler is about to work out the next run of {dag_id}.")
         return None
     active = await why.active_runs(inquiry.db, dag_id)
-    hold, tick = dag.tick_hold(inquiry.now, _room(dag, active)), dag.next_tick if is_timed else None
-    if tick and hold is not Reason.NOT_DUE:
+    blocker, tick = dag.tick_blocker(inquiry.now, _room(dag, active)), dag.next_tick if is_timed else None
+    if tick and blocker is not Reason.NOT_DUE:
         due = f"A run of {dag_id} has been due since {inquiry.when(dag_id, tick.run_after)}"
-        if hold:
+        if blocker:
             return tell_full(inquiry, dag, subject, due, active)
         inquiry.tell(Reason.READY, subject, f"{due}, and nothing holds it back.")
     elif dag.spec.assets:
@@ -256,7 +258,7 @@ async def about_dates(inquiry: ExplainContext, dag: Dag, first: datetime, last: 
         inquiry.tell(
             Reason.DROPPED_TICK, subject, f"{lacking}, and its schedule is past that: {cause}.", fill
         )
-    elif tick.run_after > inquiry.now and not dag.hold(inquiry.context.settings):
+    elif tick.run_after > inquiry.now and not dag.blocker(inquiry.context.settings):
         _tell_not_due(inquiry, dag, tick, f"The run dated {inquiry.when(dag_id, tick.start)}")
     else:
         return await _about_schedule(inquiry, dag)

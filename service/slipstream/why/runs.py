@@ -5,7 +5,7 @@ from collections import Counter
 from slipstream.core.dag.dag import Dag
 from slipstream.core.reasons import Reason
 from slipstream.core.scheduling import blockers
-from slipstream.core.scheduling.admission import backfill_hold, date_hold, free_places
+from slipstream.core.scheduling.admission import backfill_blocker, date_blocker, free_places
 from slipstream.core.scheduling.run import Run
 from slipstream.core.states import RunState, TaskState
 from slipstream.store.engine import runs
@@ -37,11 +37,13 @@ async def about_run(inquiry: ExplainContext, dag: Dag, subject: Subject) -> Subj
 async def _about_queued(
     inquiry: ExplainContext, dag: Dag, subject: Subject, facts: why.RunFacts, active: list[why.RunFacts]
 ) -> Subject | None:
-    if hold := date_hold(facts.not_before, inquiry.now):
+    if blocker := date_blocker(facts.not_before, inquiry.now):
         text = (
             f"{subject} is dated in the future, and starts at {inquiry.when(dag.dag_id, facts.not_before)}."
         )
-        inquiry.tell(hold, subject, text, act.trigger(dag.dag_id, f"Trigger a run of {dag.dag_id} for now."))
+        inquiry.tell(
+            blocker, subject, text, act.trigger(dag.dag_id, f"Trigger a run of {dag.dag_id} for now.")
+        )
         return None
     places = free_places(dag.spec.max_active_runs, sum(run.backfill is None for run in active))
     queues = await runs.queued_runs(inquiry.db, [(dag.dag_id, dag.is_paused, places)], inquiry.now)
@@ -63,14 +65,14 @@ async def _about_backfill(
     )
     holding = [run for run in active if run.backfill == backfill.id]
     places = free_places(backfill.max_active_runs, len(holding))
-    hold = backfill_hold(is_paused=backfill.is_paused, places=places)
+    blocker = backfill_blocker(is_paused=backfill.is_paused, places=places)
     waits = f"{subject} waits for its turn in backfill {backfill.id}"
-    if hold is Reason.BACKFILL_PAUSED:
-        inquiry.tell(hold, subject, f"{waits}, which is paused.", act.resume_backfill(backfill.id))
-    elif hold:
+    if blocker is Reason.BACKFILL_PAUSED:
+        inquiry.tell(blocker, subject, f"{waits}, which is paused.", act.resume_backfill(backfill.id))
+    elif blocker:
         holder, names = inquiry.least_told(holding), listed([run.run_id for run in holding])
         text = f"{waits}, which has max_active_runs={backfill.max_active_runs}, held by {names}."
-        inquiry.tell(hold, subject, text, act.cancel_run(holder))
+        inquiry.tell(blocker, subject, text, act.cancel_run(holder))
         return holder
     elif any(run.key == facts.key for run, _ in await backfills.next_runs(inquiry.db, backfill, places)):
         _tell_ready(inquiry, subject)
@@ -88,7 +90,7 @@ async def _about_running(inquiry: ExplainContext, dag: Dag, subject: Subject, ru
         inquiry.tell(Reason.READY, subject, f"The tasks of {subject} are done: it is about to end.")
         return None
     capacity = (await inquiry.load(dag)).capacity
-    path = await think(lambda: blockers.path_to_hold(run, left, capacity))
+    path = await think(lambda: blockers.path_to_blocker(run, left, capacity))
     total = sum(len(node.instances) for node in run.nodes.values())
     progress = f"{total - len(left):,} of {total:,} finished and {len(run.attempts):,} running"
     inquiry.tell(Reason.RUNNING, subject, f"{subject} has started. Its tasks: {progress}.")

@@ -58,11 +58,11 @@ async def about_task(inquiry: ExplainContext, dag: Dag, subject: Subject) -> Sub
         worst = min(instances, key=lambda each: _MOST_TELLING_FIRST.index(each.state))
         return await _about_ended(inquiry, run, worst)
     capacity = (await inquiry.load(dag)).capacity
-    path = await think(lambda: blockers.path_to_hold(run, left, capacity))
+    path = await think(lambda: blockers.path_to_blocker(run, left, capacity))
     await _tell_path(inquiry, run, path, _wait_for)
     if (root := subject_of(run, path[-1])) != subject:
         return root
-    return await _about_held(inquiry, dag, run, path[-1], blockers.hold_of(run, path[-1], capacity))
+    return await _about_held(inquiry, dag, run, path[-1], blockers.blocker_of(run, path[-1], capacity))
 
 
 async def _tell_absent(inquiry: ExplainContext, dag: Dag, subject: Subject, run: Run) -> None:
@@ -85,20 +85,20 @@ async def _tell_absent(inquiry: ExplainContext, dag: Dag, subject: Subject, run:
 
 
 async def _about_held(
-    inquiry: ExplainContext, dag: Dag, run: Run, instance: Instance, hold: Reason | None
+    inquiry: ExplainContext, dag: Dag, run: Run, instance: Instance, blocker: Reason | None
 ) -> Subject | None:
     subject = subject_of(run, instance)
-    if hold is None:
+    if blocker is None:
         inquiry.tell(Reason.READY, subject, f"Nothing holds {subject} back: it is about to go on.")
-    elif hold is Reason.RUN_NOT_RUNNING:
-        inquiry.tell(hold, subject, f"{subject.task_name} waits for its run to start.")
+    elif blocker is Reason.RUN_NOT_RUNNING:
+        inquiry.tell(blocker, subject, f"{subject.task_name} waits for its run to start.")
         return Subject(subject.dag_id, subject.run_id)
-    elif hold is Reason.RUNNING:
+    elif blocker is Reason.RUNNING:
         await limits.tell_running(inquiry, dag, subject, instance)
     elif instance.state is TaskState.SCHEDULED:
         return await limits.about_limit(inquiry, dag, subject, run, instance.task)
     else:
-        return await waits.about_wait(inquiry, dag, subject, run, instance, hold)
+        return await waits.about_wait(inquiry, dag, subject, run, instance, blocker)
     return None
 
 
@@ -129,7 +129,7 @@ def _wait_for(run: Run, instance: Instance, awaited: Instance) -> _Hop:
     because = {
         Link.UPSTREAM: f"its trigger rule is {instance.task.trigger_rule}",
         Link.SETUP: "it relies on that setup",
-        Link.HOLD: f"{other} may skip it" if awaited.task.may_skip else "it tears down what that uses",
+        Link.COMPLETION: f"{other} may skip it" if awaited.task.may_skip else "it tears down what that uses",
         Link.SOURCE: "it is mapped over that output",
     }[run.ruling(instance)[1]]
     text = f"{subject.task_name} waits for {other}{f' and {others:,} more' if others else ''}: {because}."
@@ -139,7 +139,7 @@ def _wait_for(run: Run, instance: Instance, awaited: Instance) -> _Hop:
 def _ending_by(run: Run, instance: Instance, cause: Instance) -> _Hop:
     subject, other = subject_of(run, instance), subject_of(run, cause)
     name, (verdict, link) = subject.task_name, run.ruling(instance)
-    if link is Link.HOLD:
+    if link is Link.COMPLETION:
         how = "short-circuited" if cause.task.may_skip == "descendants" else "chose not to follow it"
         again = act.clear_task(other, f"Let {other.task_id} choose again.")
         return _Hop(Reason.BRANCH, subject, f"{name} was skipped, as {other.task_name} {how}.", (again,))

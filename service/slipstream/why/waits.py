@@ -18,32 +18,36 @@ from slipstream.why.explanation import Subject
 
 
 async def about_wait(
-    inquiry: ExplainContext, dag: Dag, subject: Subject, run: Run, instance: Instance, hold: Reason
+    inquiry: ExplainContext, dag: Dag, subject: Subject, run: Run, instance: Instance, blocker: Reason
 ) -> Subject | None:
-    if hold is Reason.DEPENDS_ON_PAST:
+    if blocker is Reason.DEPENDS_ON_PAST:
         return await _about_past(inquiry, dag, subject, run, instance)
     wait, name = instance.wait, subject.task_name
     until = instance.retry_at and inquiry.when(dag.dag_id, instance.retry_at)
-    if hold is Reason.RETRY_DELAY:
+    if blocker is Reason.RETRY_DELAY:
         stored = await why.instance_facts(inquiry.db, run.key, instance.task.task_id, instance.map_index)
         error = f": {inquiry.quote(stored.error)}" if stored and stored.error else ""
         tries = f"{instance.try_number} of {instance.max_tries + 1}"
         text = f"{subject} will be retried at {until}. Try {tries} failed{error}."
         now = act.clear_task(subject, f"Try {subject.task_id} again now.", downstream=False)
         # The command would clear all of a mapped task's instances, also those that are done.
-        inquiry.tell(hold, subject, text, act.read_log(subject), *([now] if instance.map_index < 0 else []))
+        inquiry.tell(
+            blocker, subject, text, act.read_log(subject), *([now] if instance.map_index < 0 else [])
+        )
         return None
-    if hold is Reason.APPROVAL:
+    if blocker is Reason.APPROVAL:
         await _tell_question(inquiry, subject, instance)
         return None
     text = f"{subject} waits for {inquiry.quote(wait.about) if wait and wait.about else 'its trigger'}."
-    if hold is Reason.TRIGGER_LIMIT:
+    if blocker is Reason.TRIGGER_LIMIT:
         text += (
             f" That has not started: {TRIGGERS_PER_DAG} run at once for a DAG, and {TRIGGERS_AT_ONCE} in all."
         )
-    elif until and hold is not Reason.EXTERNAL:
+    elif until and blocker is not Reason.EXTERNAL:
         text += f" It is woken at {until} at the latest."
-    inquiry.tell(hold, subject, text, act.mark_success(subject, f"Stop waiting: mark {name} as a success."))
+    inquiry.tell(
+        blocker, subject, text, act.mark_success(subject, f"Stop waiting: mark {name} as a success.")
+    )
     return await _awaited(inquiry, wait.query) if isinstance(wait, ForStates) else None
 
 

@@ -81,7 +81,7 @@ class Dag(Struct, kw_only=True):
     def is_due(self, now: datetime) -> bool:
         return self.next_tick is not None and self.next_tick.run_after <= now
 
-    def hold(self, settings: Settings) -> Reason | None:
+    def blocker(self, settings: Settings) -> Reason | None:
         """Why neither a tick nor an asset event gives it a run."""
         if self.is_stale:
             return Reason.REMOVED
@@ -91,7 +91,7 @@ class Dag(Struct, kw_only=True):
             return Reason.PAUSED
         return None if settings.use_job_schedule else Reason.SCHEDULES_OFF
 
-    def tick_hold(self, now: datetime, room: int) -> Reason | None:
+    def tick_blocker(self, now: datetime, room: int) -> Reason | None:
         """Why its next tick gets no run now, if `room` more runs are allowed."""
         if self.next_tick is None:
             return Reason.NO_SCHEDULE if isinstance(self.schedule, Never) else Reason.SCHEDULE_ENDED

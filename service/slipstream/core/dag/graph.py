@@ -22,7 +22,7 @@ class Link(IntEnum):
 
     UPSTREAM = 0
     SETUP = 1
-    HOLD = 2  # only that it has ended: it might skip this task, or use what this teardown removes
+    COMPLETION = 2  # only that it has ended: it might skip this task, or use what this teardown removes
     SOURCE = 3  # this task is mapped over its output
 
 
@@ -95,7 +95,7 @@ class Graph:
                 )
                 targets = (self.tasks[target] for target in sorted(reach or task.downstream))
                 links[name] += [
-                    (t.task_id, Link.HOLD) for t in targets if t.trigger_rule != TriggerRule.ALWAYS
+                    (t.task_id, Link.COMPLETION) for t in targets if t.trigger_rule != TriggerRule.ALWAYS
                 ]
             for source in set(mapping.sources(task.expansion.length)) if task.expansion else ():
                 links[source].append((name, Link.SOURCE))
@@ -108,7 +108,7 @@ class Graph:
             between = users.union(teardowns)
             for teardown in teardowns:
                 for user in users & _reachable({teardown}, self.upstream, between.__contains__):
-                    links[user].append((teardown, Link.HOLD))
+                    links[user].append((teardown, Link.COMPLETION))
         return links
 
     @cached_property

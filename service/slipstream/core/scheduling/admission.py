@@ -1,4 +1,7 @@
-"""Which queued runs may start. A DAG's live runs share one limit, and each backfill has its own."""
+"""Decides which queued runs may start.
+
+A DAG's runs outside backfills share its `max_active_runs`, and each backfill has a limit of its own.
+"""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -17,12 +20,12 @@ def free_places(limit: int, taken: int) -> int:
     return max(0, limit - taken)
 
 
-def date_hold(not_before: datetime, now: datetime) -> Reason | None:
+def date_blocker(not_before: datetime, now: datetime) -> Reason | None:
     return Reason.FUTURE_RUN if not_before > now else None
 
 
-def backfill_hold(*, is_paused: bool, places: int) -> Reason | None:
-    """Why a backfill starts none of its runs, if it has so many places for them."""
+def backfill_blocker(*, is_paused: bool, places: int) -> Reason | None:
+    """Why a backfill that has room for `places` more runs starts none, or None if it may start some."""
     if is_paused:
         return Reason.BACKFILL_PAUSED
     return None if places else Reason.BACKFILL_FULL
@@ -31,9 +34,10 @@ def backfill_hold(*, is_paused: bool, places: int) -> Reason | None:
 def admit(
     queued: Sequence[Candidate], active: Collection[Run], limit: int
 ) -> tuple[list[Candidate], list[Run]]:
-    """The candidates to start, and the runs that go back into the queue to make room for them.
+    """Returns the candidates to start, and the active runs that go back into the queue to make room for them.
 
-    A run that can only wait for an earlier one gives way to it: holding on would deadlock both.
+    A run that can only wait for an earlier run (`depends_on_past`) gives its place to that run. If it kept
+    the place, the two would deadlock.
     """
     room = free_places(limit, len(active))
     starting, yielding = list(queued[:room]), []

@@ -1,4 +1,4 @@
-"""When a new run, or one of its tasks, will count as late."""
+"""Computes the times at which a new run misses its deadlines and its tasks miss their SLAs."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -24,9 +24,10 @@ def due_checks(
     run_after: datetime,
     now: datetime,
 ) -> list[DueCheck]:
-    """As in Airflow, an SLA holds for scheduled runs only, and counts from when the run is due.
+    """Returns the SLA and deadline checks to store for a new run.
 
-    A backfill's run is made long after its time, and is never late.
+    As in Airflow, an SLA applies to scheduled runs only, and counts from when the run is due. A backfill's
+    run is created long after its date, so it never counts as late.
     """
     checks = [
         DueCheck("sla", task.task_id, run_after + timedelta(seconds=task.sla))

@@ -1,4 +1,7 @@
-"""What holds a task instance back, or ended it, read from a run and a dispatcher that have done deciding."""
+"""Finds what blocks a task instance, or what caused its final state, for `why` to explain.
+
+These functions read a run and a dispatcher that have already made all of their decisions.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -14,8 +17,9 @@ from slipstream.core.scheduling.trigger_rules import Verdict, decisive_states
 from slipstream.core.states import RunState, TaskState
 from slipstream.core.waits import ForAnswer, ForStates, ForTrigger
 
-# Of several things that are waited for, the one to tell of is the least likely to pass by itself.
-_LOOSEST_FIRST = (
+# When a task waits for several others, the blocker to report is the one that is least likely to clear by
+# itself. Those come last in this list.
+_LEAST_SEVERE_FIRST = (
     Reason.RUNNING,
     None,
     Reason.PARALLELISM,
@@ -36,27 +40,27 @@ _LOOSEST_FIRST = (
     Reason.POOL_MISSING,
     Reason.PAUSED,
 )
-_TIGHTNESS = {reason: place for place, reason in enumerate(_LOOSEST_FIRST)}
+_SEVERITY = {reason: place for place, reason in enumerate(_LEAST_SEVERE_FIRST)}
 
 
 @dataclass(frozen=True)
 class Capacity:
-    """What all runs compete for."""
+    """The slots, pools and trigger processes that all runs compete for."""
 
     dispatcher: Dispatcher
-    watching: Counter[str]  # the triggers that run, by DAG
+    watching: Counter[str]  # the number of running triggers, by DAG id
 
 
 def replay(run: Run) -> Run:
-    """Work out, in a run that was just read back, what the leader has worked out in its own copy."""
+    """Brings a run that was just loaded from the database to the state that the leader has in memory."""
     for instance in run.all_instances():
         instance.past_met = instance.state is TaskState.SCHEDULED
     run.begin()
     return run
 
 
-def hold_of(run: Run, instance: Instance, capacity: Capacity) -> Reason | None:
-    """For an instance that has not finished. None if the scheduler's next step would move it."""
+def blocker_of(run: Run, instance: Instance, capacity: Capacity) -> Reason | None:
+    """What blocks an unfinished instance, or None if the scheduler's next step would move it on."""
     if instance.attempt:
         return Reason.DEFERRED if run.attempts[instance.attempt].watching else Reason.RUNNING
     if run.info.state is not RunState.RUNNING:
@@ -81,23 +85,25 @@ def hold_of(run: Run, instance: Instance, capacity: Capacity) -> Reason | None:
             return Reason.DEFERRED if instance.state is TaskState.DEFERRED else Reason.SENSOR
 
 
-def path_to_hold(run: Run, starts: Iterable[Instance], capacity: Capacity) -> list[Instance]:
-    """From one of these, through the tasks that it waits for, to the one that is held the tightest."""
+def path_to_blocker(run: Run, starts: Iterable[Instance], capacity: Capacity) -> list[Instance]:
+    """Returns the path from one of `starts`, through the tasks that it waits for, to the worst blocker."""
     came_from: dict[Instance, Instance | None] = dict.fromkeys(starts)
     queue, ends = list(came_from), []
     peers: dict[tuple[str, Link], list[Node]] = {}
-    heard_whole: set[Node] = set()  # so that a map after a map costs the sum of their widths
+    # Each node's instances are listed only once, so that two mapped tasks in a row cost the sum of their
+    # lengths and not the product.
+    already_listed: set[Node] = set()
     for instance in queue:
-        if (reason := hold_of(run, instance, capacity)) is not Reason.UPSTREAM:
-            ends.append((_TIGHTNESS.get(reason, 0), instance))
+        if (reason := blocker_of(run, instance, capacity)) is not Reason.UPSTREAM:
+            ends.append((_SEVERITY.get(reason, 0), instance))
             continue
         key = instance.task.task_id, run.ruling(instance)[1]
         whole: list[Node] = []
         if key not in peers:
             peers[key], others = _upstreams(run, *key)
-            whole = [node for node in others if node not in heard_whole]
-            heard_whole.update(whole)
-        for awaited in _heard(instance, peers[key], whole):
+            whole = [node for node in others if node not in already_listed]
+            already_listed.update(whole)
+        for awaited in _upstream_instances(instance, peers[key], whole):
             if awaited not in came_from and _is_pending(run, awaited):
                 came_from[awaited] = instance
                 queue.append(awaited)
@@ -108,9 +114,9 @@ def path_to_hold(run: Run, starts: Iterable[Instance], capacity: Capacity) -> li
 
 
 def awaited_by(run: Run, instance: Instance) -> list[Instance]:
-    """The instances whose outcomes it still lacks."""
-    heard = _heard(instance, *_upstreams(run, instance.task.task_id, run.ruling(instance)[1]))
-    return [other for other in heard if _is_pending(run, other)]
+    """The upstream instances whose outcomes this instance still waits for."""
+    upstream = _upstream_instances(instance, *_upstreams(run, instance.task.task_id, run.ruling(instance)[1]))
+    return [other for other in upstream if _is_pending(run, other)]
 
 
 def unfinished(run: Run) -> list[Instance]:
@@ -118,7 +124,7 @@ def unfinished(run: Run) -> list[Instance]:
 
 
 def path_to_ending(run: Run, instance: Instance) -> list[Instance]:
-    """From a finished instance, through those whose outcomes ended it, to one that ended by itself."""
+    """Follows a finished instance upstream, from cause to cause, to an instance that ended by itself."""
     path = [instance]
     while cause := _cause_of_ending(run, path[-1]):
         path.append(cause)
@@ -133,19 +139,29 @@ def _cause_of_ending(run: Run, instance: Instance) -> Instance | None:
     peers, others = _upstreams(run, task.task_id, link)
     if link is Link.SOURCE:
         lacking = 0 if verdict is Verdict.SKIP else None
-        causes = _heard(instance, [], [node for node in others if node.output_length() == lacking])
-    elif link is Link.HOLD:
-        heard = _heard(instance, [], peers + others)
-        causes = (i for i in heard if i.map_index in (-1, instance.map_index) and task.task_id in i.skips)
+        causes = _upstream_instances(
+            instance, [], [node for node in others if node.output_length() == lacking]
+        )
+    elif link is Link.COMPLETION:
+        upstream = _upstream_instances(instance, [], peers + others)
+        causes = (i for i in upstream if i.map_index in (-1, instance.map_index) and task.task_id in i.skips)
     else:
         states = decisive_states(task.trigger_rule, ruling)
         node = run.nodes[task.task_id]
-        causes = (other for other in _heard(instance, peers, others) if node.hears(other) in states)
+        causes = (
+            other
+            for other in _upstream_instances(instance, peers, others)
+            if node.counted_state(other) in states
+        )
     return min(causes, key=lambda cause: cause.state is not TaskState.FAILED, default=None)
 
 
 def _upstreams(run: Run, task_id: str, link: Link) -> tuple[list[Node], list[Node]]:
-    """Whom a task listens to: those of its mapped group, of which only the same index counts, and others."""
+    """Returns the nodes that a task depends on through `link`, in two lists.
+
+    The first has those in the task's own mapped group, where only the same map index counts. The second has
+    all others.
+    """
     scope = run.nodes[task_id].scope
     nodes = list(filter(None, map(run.nodes.get, run.graph.upstreams.get((task_id, link), ()))))
     if scope is None:
@@ -153,12 +169,12 @@ def _upstreams(run: Run, task_id: str, link: Link) -> tuple[list[Node], list[Nod
     return [node for node in nodes if node.scope is scope], [n for n in nodes if n.scope is not scope]
 
 
-def _heard(instance: Instance, peers: list[Node], others: list[Node]) -> Iterator[Instance]:
+def _upstream_instances(instance: Instance, peers: list[Node], others: list[Node]) -> Iterator[Instance]:
     yield from filter(None, (node.instances.get(instance.map_index) for node in peers))
     for node in others:
         yield from node.instances.values()
 
 
 def _is_pending(run: Run, instance: Instance) -> bool:
-    """The outcomes of a mapped task count only once it is known which instances it has."""
+    """A mapped task's instance counts as pending until the task has been expanded, even if it finished."""
     return not (instance.finished and run.nodes[instance.task.task_id].is_open)

@@ -1,4 +1,4 @@
-"""What clearing or marking some task instances does to their run."""
+"""Decides what clearing or marking some task instances does to their run."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -15,10 +15,11 @@ from slipstream.core.states import ENDED, FAILURES, RunState, RunType, TaskState
 class Clearing(Struct, kw_only=True):
     only_failed: bool = False
     only_running: bool = False
-    with_cut_short: bool = False  # also all else that was cut short, in each run where something is cleared
+    # In each run where something is cleared, also clear every instance that was cut short.
+    with_cut_short: bool = False
     refuse_running: bool = False
     on_latest_version: bool = True
-    add_missing: bool = False  # give a run the selected tasks that a backfill of others left out
+    add_missing: bool = False  # add the selected tasks that an earlier, partial backfill left out
 
     def covers(self, instance: InstanceRow) -> bool:
         if self.only_failed:
@@ -29,7 +30,10 @@ class Clearing(Struct, kw_only=True):
 def clear_instances(
     run: RunRow, instances: Sequence[InstanceRow], graph: Graph, picked: Picked, how: Clearing
 ) -> RunEdit | None:
-    """`graph` is of the version that the run will have. None if nothing in this run is meant."""
+    """Returns the edit that clears the selected instances, or None if nothing in this run is selected.
+
+    `graph` belongs to the DAG version that the run will have afterwards.
+    """
     chosen = picked.tasks
     only_tasks = _tasks_for_backfill(run, instances, chosen) if how.add_missing else run.only_tasks
     wanted = graph.tasks.keys() if only_tasks is None else graph.tasks.keys() & only_tasks
@@ -53,7 +57,7 @@ def clear_instances(
 
     cleared = {i for i in current if i in asked_for or (how.with_cut_short and i.cut_short)}
     index = _Index(current, graph)
-    cleared |= index.decided_without(cleared)
+    cleared |= index.outdated_downstream(cleared)
     cleared |= index.setups_and_teardowns_to_redo(cleared) | restored
     if how.refuse_running and (running := next((i for i in instances if i.attempt and i in cleared), None)):
         raise ConflictError(f"{running.task_id} is running in {run.run_id}")
@@ -74,7 +78,7 @@ def clear_instances(
 def _tasks_for_backfill(
     run: RunRow, instances: Sequence[InstanceRow], chosen: set[str] | None
 ) -> list[str] | None:
-    """The tasks that a run has once a backfill of the chosen ones takes it up. None means all."""
+    """The tasks that a run has once a backfill of the chosen tasks reruns it. None means all tasks."""
     if chosen is None:
         return None
     was_given_up = run.run_type == RunType.BACKFILL and all(
@@ -88,7 +92,10 @@ def _tasks_for_backfill(
 def mark_instances(
     run: RunRow, instances: Sequence[InstanceRow], graph: Graph, selection: Selection, state: TaskState
 ) -> RunEdit | None:
-    """What their failure had stopped is then free to run. None if all have that state already."""
+    """Returns the edit that marks the selected instances, or None if all have that state already.
+
+    Unless they are marked as failed, the downstream tasks that their failure had stopped are cleared.
+    """
     current = [instance for instance in instances if instance.state != TaskState.REMOVED]
     picked, fails = selection.pick(graph), state in FAILURES
     # A person may accept the skip of a task that was cut short. Failing that task does not settle it.
@@ -105,7 +112,7 @@ def mark_instances(
             if below.has(i) and i.task_id not in chosen and (i.state in FAILURES or i.cut_short)
         }
         index = _Index(others, graph)
-        resumed |= index.decided_without([*marked, *resumed])
+        resumed |= index.outdated_downstream([*marked, *resumed])
         resumed |= index.setups_and_teardowns_to_redo(resumed)
     settled = resumed if fails else resumed.union(marked)
     left_cut_short = sum(i.cut_short and i not in settled for i in current)
@@ -113,7 +120,7 @@ def mark_instances(
         run=run,
         instances=[InstanceEdit(i.key, state, cut_short=i.cut_short and fails) for i in marked]
         + [_clear(i, graph) for i in current if i in resumed],
-        # Queueing it with nothing to run would only fail it again, and lose the reason for its end.
+        # Queueing a run that has nothing to run would only fail it again, and lose its end reason.
         state=_reopened(run) if resumed or not left_cut_short else None,
         only_tasks=run.only_tasks,
         left_cut_short=left_cut_short,
@@ -137,8 +144,8 @@ class _Index:
         for instance in instances:
             self._by_task[instance.task_id][instance.map_index] = instance
 
-    def decided_without(self, changed: Iterable[InstanceRow]) -> set[InstanceRow]:
-        """Those downstream that went ahead, or were given up, while one of these was cut short."""
+    def outdated_downstream(self, changed: Iterable[InstanceRow]) -> set[InstanceRow]:
+        """The downstream instances that ran, or were given up, while one of `changed` was cut short."""
         newest = {instance for instance in changed if instance.cut_short}
         cut_at = min(filter(None, (instance.ended_at for instance in newest)), default=None)
 
@@ -160,7 +167,7 @@ class _Index:
         return found
 
     def setups_and_teardowns_to_redo(self, cleared: Collection[InstanceRow]) -> set[InstanceRow]:
-        """The teardowns that have to follow these again, and the setups that those have undone."""
+        """The teardowns that must run again after `cleared`, and the setups that they had undone."""
         graph = self._graph
 
         def setups_needed(task_id: str) -> list[str]:
@@ -184,7 +191,10 @@ class _Index:
     def _related(
         self, instances: Iterable[InstanceRow], tasks_of: Callable[[str], Iterable[str]]
     ) -> set[InstanceRow]:
-        """The instances of the tasks that go with these. Within a mapped group only the same index does."""
+        """The instances of the tasks that `tasks_of` gives for these instances.
+
+        Within a mapped group, only the same map index is related.
+        """
         indexes: dict[str, set[int]] = defaultdict(set)
         for instance in instances:
             indexes[instance.task_id].add(instance.map_index)

@@ -1,4 +1,4 @@
-"""`depends_on_past` and `wait_for_downstream`: what the run before must have done."""
+"""The rules of `depends_on_past` and `wait_for_downstream`: what the previous run must have done."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -14,16 +14,16 @@ _GOOD = (TaskState.SUCCESS, TaskState.SKIPPED)
 
 
 class Past(Struct, frozen=True):
-    """One task's view of the run before."""
+    """What one task needs to know about the previous run."""
 
     run_id: str
     logical_date: datetime
     states: Mapping[str, TaskState | None]  # of the task and its downstream tasks, where they exist
-    is_first: bool  # it ignores the past the first time, and no earlier run has it
+    is_first: bool  # the task has ignore_first_depends_on_past, and is in no earlier run
 
 
 class Obstacle(Struct, frozen=True):
-    """The task of the run before that has not done its part."""
+    """The task instance in the previous run that has not yet succeeded or been skipped."""
 
     reason: Reason
     run_id: str

@@ -1,11 +1,12 @@
-"""Which ready task gets the next free slot.
+"""Decides which ready task gets the next free slot.
 
-Within a DAG the order is Airflow's: by total priority weight, then by date. Between DAGs only the
-weight that authors asked for counts, and after it the DAG with the fewest running tasks goes first,
-so that a long or a backlogged DAG starves no other. Backfills come behind everything else. A task whose
-turn has come, but which needs more of its pool than is free, reserves the pool until it fits.
-A task that counted against limits while it was deferred goes first when it wakes, and so keeps its place.
-Each station has slots of its own, so a full one holds up no other.
+Within a DAG the order is Airflow's: by total priority weight, then by date. Between DAGs, only the weight
+that authors set explicitly counts. After that, the DAG with the fewest running tasks goes first, so that a
+long or backlogged DAG starves no other. Backfills come after everything else.
+
+A task that is next in order but needs more pool slots than are free reserves the pool until it fits. A task
+that counted against limits while it was deferred goes first when it resumes, and so keeps its place. Each
+slot group has its own slots, so a full group does not delay the others.
 """
 
 import heapq
@@ -26,10 +27,12 @@ from slipstream.core.scheduling.run import Run
 from slipstream.core.slot_groups import LOCAL, ExecutorName, SlotGroup, slot_group_of
 from slipstream.core.states import TaskState
 
-# A DAG that has been passed over so many times gets one slot in so many, whatever the weights.
+# Once OVERDUE_AFTER tasks have been launched ahead of a waiting DAG, that DAG is overdue. One launch in every
+# OVERDUE_EVERY goes to the DAG that is most overdue, whatever the weights.
 OVERDUE_AFTER, OVERDUE_EVERY = 16, 4
 
-# What an attempt is counted under: (a run's key or None for all runs, a task id or None for all tasks).
+# The key under which running attempts are counted: a run's key (None for all runs of the DAG) and a task id
+# (None for all tasks).
 Scope = tuple[int | None, str | None]
 
 
@@ -40,12 +43,15 @@ class Usage(Flag):
     TASK = auto()  # max_active_tis_per_dag and max_active_tis_per_dagrun
     DAG = auto()  # max_active_tasks
     POOL = auto()
-    SLOT = auto()  # of its station
+    SLOT = auto()  # the slots of its slot group
     ALL = TASK | DAG | POOL | SLOT
 
 
 def usage_while_deferred(task: TaskSpec, dialect: Dialect) -> Usage:
-    """People set these limits to bound the work that a task has started elsewhere, and now waits for."""
+    """The limits that a deferred task still counts against.
+
+    Users set these limits to bound the work that a task has started in another system and now waits for.
+    """
     if task.limited_while_deferred:
         return Usage.TASK | Usage.DAG | Usage.POOL
     has_limit = task.max_active_tis_per_dag is not None or task.max_active_tis_per_dagrun is not None
@@ -68,7 +74,10 @@ class _Entry(NamedTuple):
 
 
 class _Limits(NamedTuple):
-    """Ready tasks that the same limits hold back wait together, so a full limit costs one check."""
+    """The limits that apply to a task.
+
+    Ready tasks with equal limits share a queue, so a limit that is reached costs one check for all of them.
+    """
 
     pausable: bool
     task_limit_scope: Scope
@@ -98,10 +107,11 @@ def _limits_of(run: Run, task: TaskSpec, slot_group: SlotGroup) -> _Limits:
 
 class Refusal(NamedTuple):
     reason: Reason
-    scope: Scope = (None, None)  # for a limit of the DAG's, the attempts that count against it
+    scope: Scope = (None, None)  # for a DAG or task limit, which attempts count against it
 
 
-_Bid = tuple[_Rank, int, int, int, int, str, _Limits]
+# A DAG's best ready task for one slot group, as a sort key. The smallest gets the next slot.
+_Candidate = tuple[_Rank, int, int, int, int, str, _Limits]
 
 
 @dataclass(slots=True)
@@ -110,10 +120,10 @@ class _Pool:
     exists: bool = False
     used: int = 0
     reserved_for: tuple[str, _Limits | None] | None = None
-    waiting: set[str] = field(default_factory=set)  # the DAGs to look at again when it changes
+    waiting: set[str] = field(default_factory=set)  # the DAGs to reconsider when this pool changes
 
     def refusal(self, dag_id: str, limits: _Limits) -> Reason | None:
-        """Why a task may neither start nor reserve it."""
+        """Why a task may neither start in this pool nor reserve it, or None if it may."""
         if self.size == math.inf:
             return None
         self.waiting.add(dag_id)
@@ -161,27 +171,29 @@ class _Dag:
 
 @dataclass(slots=True)
 class _Slots:
-    """Of one station."""
+    """The slots of one slot group, and each DAG's candidate for the next free one."""
 
     size: int = 0
     used: int = 0
     launches: int = 0
-    bids: dict[str, _Bid] = field(default_factory=dict)
-    bidding_since: dict[str, int] = field(default_factory=dict)  # by launches, longest first; not backfills
+    candidates: dict[str, _Candidate] = field(default_factory=dict)
+    # The value of `launches` when each DAG began to wait, with the longest wait first. DAGs whose candidate
+    # belongs to a backfill are left out.
+    waiting_since: dict[str, int] = field(default_factory=dict)
 
-    def best_bid(self) -> _Bid:
+    def best_candidate(self) -> _Candidate:
         if self.launches % OVERDUE_EVERY == 0:
-            for dag_id, since in itertools.islice(self.bidding_since.items(), 1):
+            for dag_id, since in itertools.islice(self.waiting_since.items(), 1):
                 if self.launches - since >= OVERDUE_AFTER:
-                    return self.bids[dag_id]
-        return min(self.bids.values())
+                    return self.candidates[dag_id]
+        return min(self.candidates.values())
 
 
 class Dispatcher:
     def __init__(self, slots: int, executors: Sequence[ExecutorName] = ("local",)) -> None:
-        """`slots` are this host's."""
+        """`slots` is the number of tasks that may run on this host."""
         self.slots = slots
-        self.used = 0  # at all stations
+        self.used = 0  # in all slot groups together
         self._executors = executors
         self._slot_groups: dict[SlotGroup, _Slots] = defaultdict(_Slots, {LOCAL: _Slots(slots)})
         self._dags: dict[str, _Dag] = {}
@@ -200,10 +212,11 @@ class Dispatcher:
         return self._slot_groups[slot_group].size
 
     def set_slot_groups(self, sizes: Mapping[SlotGroup, int]) -> None:
-        """Those on other hosts."""
+        """Sets the sizes of the slot groups on other hosts."""
         for slot_group in (self._slot_groups.keys() | sizes.keys()) - {LOCAL}:
             self._slot_groups[slot_group].size = sizes.get(slot_group, 0)
-        for pool in self._pools.values():  # a task that has lost its station would reserve it for ever
+        # A task whose slot group is gone would otherwise keep its pool reserved for ever.
+        for pool in self._pools.values():
             pool.reserved_for = None
         self._changed.update(self._dags)
 
@@ -212,7 +225,7 @@ class Dispatcher:
         dag.paused, dag.max_active_tasks = paused, max_active_tasks
 
     def set_pools(self, sizes: Mapping[str, int]) -> None:
-        """A size of -1 is no limit."""
+        """Sets the sizes of all pools. A size of -1 means no limit."""
         for name in self._pools.keys() | sizes.keys():
             pool, size = self._pools[name], sizes.get(name, 0)
             pool.size, pool.reserved_for = math.inf if size < 0 else size, None
@@ -220,7 +233,7 @@ class Dispatcher:
         self._changed.update(self._dags)
 
     def drop(self, run: Run) -> None:
-        """A forgotten run's tasks no longer bid, or reserve a pool."""
+        """Makes sure that a forgotten run's tasks no longer compete for slots or reserve a pool."""
         self._touch(run.info.dag_id)
 
     def offer(self, run: Run, instance: Instance, *, goes_first: bool = False) -> None:
@@ -232,7 +245,7 @@ class Dispatcher:
         heapq.heappush(self._touch(run.info.dag_id).queues.setdefault(limits, []), entry)
 
     def refusal(self, run: Run, task: TaskSpec) -> Refusal | None:
-        """Why `take` would not give out this task, were it the only one that is ready."""
+        """Why `take` would not return this task, even if it were the only one that is ready."""
         dag_id, slot_group, pool = run.info.dag_id, self.slot_group_of(task), self._pools[task.pool]
         limits, slots = _limits_of(run, task, slot_group), self._slot_groups[slot_group]
         if by_dag := self._touch(dag_id).refusal(limits):
@@ -244,22 +257,24 @@ class Dispatcher:
         return Refusal(Reason.PARALLELISM if slots.size else Reason.UNSERVED)
 
     def reservations(self) -> dict[str, str]:
-        """The reserved pools, each with the DAG of the task that waits to fit."""
+        """Maps each reserved pool to the DAG whose task waits for enough free slots in it."""
         return {name: pool.reserved_for[0] for name, pool in self._pools.items() if pool.reserved_for}
 
     def assume(
         self, holders: Iterable[tuple[str, int, TaskSpec | None, Usage]], reserved: Mapping[str, str]
     ) -> None:
-        """Take on another dispatcher's counts, as (DAG, run, task, usage), and its reservations."""
+        """Copies another dispatcher's usage, given as (DAG id, run key, task, usage), and its
+        reservations.
+        """
         for dag_id, run_key, task, usage in holders:
             self._count(dag_id, run_key, task, usage, 1)
         for name, dag_id in reserved.items():
             self._pools[name].reserved_for = (dag_id, None)
 
     def take(self) -> tuple[Run, Instance] | None:
-        """The next task to start, which now holds a slot."""
-        while bid := self._next_bid():
-            *_, dag_id, limits = bid
+        """Returns the next task to start, and counts it against its slot group, pool and limits."""
+        while candidate := self._next_candidate():
+            *_, dag_id, limits = candidate
             dag, pool = self._touch(dag_id), self._pools[limits.pool]
             if not pool.fits(limits):
                 pool.reserved_for = (dag_id, limits)
@@ -269,19 +284,19 @@ class Dispatcher:
             pool.reserved_for, dag.last_turn = None, next(self._clock)
             slots = self._slot_groups[limits.slot_group]
             slots.launches += 1
-            slots.bidding_since.pop(dag_id, None)
-            self.hold(entry.run, entry.instance.task)
+            slots.waiting_since.pop(dag_id, None)
+            self.acquire(entry.run, entry.instance.task)
             return entry.run, entry.instance
         return None
 
-    def _next_bid(self) -> _Bid | None:
+    def _next_candidate(self) -> _Candidate | None:
         if not (with_room := [slots for slots in self._slot_groups.values() if slots.used < slots.size]):
             return None
         while self._changed:
-            self._bid(self._changed.pop())
-        return min((slots.best_bid() for slots in with_room if slots.bids), default=None)
+            self._update_candidates(self._changed.pop())
+        return min((slots.best_candidate() for slots in with_room if slots.candidates), default=None)
 
-    def hold(self, run: Run, task: TaskSpec | None, usage: Usage = Usage.ALL) -> None:
+    def acquire(self, run: Run, task: TaskSpec | None, usage: Usage = Usage.ALL) -> None:
         self._count(run.info.dag_id, run.key, task, usage, 1)
 
     def release(self, run: Run, task: TaskSpec | None, usage: Usage = Usage.ALL) -> None:
@@ -314,7 +329,7 @@ class Dispatcher:
             self._dags[dag_id] = _Dag()
         return self._dags[dag_id]
 
-    def _bid(self, dag_id: str) -> None:
+    def _update_candidates(self, dag_id: str) -> None:
         dag = self._dags[dag_id]
         ready = dag.open_queues()
         for pool in self._pools.values():
@@ -323,16 +338,16 @@ class Dispatcher:
                 self._pool_changed(pool)
         admitted = [limits for limits in ready if not self._pools[limits.pool].refusal(dag_id, limits)]
         for slot_group in self._slot_groups.keys() | {limits.slot_group for limits in admitted}:
-            self._bid_at(
+            self._set_candidate(
                 self._slot_groups[slot_group],
                 dag_id,
                 [one for one in admitted if one.slot_group == slot_group],
             )
 
-    def _bid_at(self, slots: _Slots, dag_id: str, admitted: list[_Limits]) -> None:
+    def _set_candidate(self, slots: _Slots, dag_id: str, admitted: list[_Limits]) -> None:
         if not admitted:
-            slots.bids.pop(dag_id, None)
-            slots.bidding_since.pop(dag_id, None)
+            slots.candidates.pop(dag_id, None)
+            slots.waiting_since.pop(dag_id, None)
             return
         dag = self._dags[dag_id]
         limits = min(admitted, key=lambda limits: dag.queues[limits][0])
@@ -340,7 +355,7 @@ class Dispatcher:
         asked = best.run.graph.priorities[best.instance.task.task_id].asked
         running = dag.running[None, None]
         if best.rank is _Rank.BACKFILL:
-            slots.bidding_since.pop(dag_id, None)
+            slots.waiting_since.pop(dag_id, None)
         else:
-            slots.bidding_since.setdefault(dag_id, slots.launches)
-        slots.bids[dag_id] = (best.rank, -asked, running, dag.last_turn, best.arrival, dag_id, limits)
+            slots.waiting_since.setdefault(dag_id, slots.launches)
+        slots.candidates[dag_id] = (best.rank, -asked, running, dag.last_turn, best.arrival, dag_id, limits)

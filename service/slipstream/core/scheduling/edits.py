@@ -1,4 +1,4 @@
-"""Stored runs as an action sees them, which task instances it is about, and what it does to them."""
+"""The types that actions use: stored runs and instances, a selection of them, and the edits to make."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -33,7 +33,7 @@ class InstanceRow(NamedTuple):
     attempt: str | None
     cut_short: bool  # it is failed or skipped only because its run was ended
     try_number: int
-    is_overruled: bool  # an action gave it its state
+    is_overruled: bool  # its state was set by an action, such as a mark or a cancel
     started_at: datetime | None
     ended_at: datetime | None
 
@@ -41,7 +41,7 @@ class InstanceRow(NamedTuple):
 class InstanceEdit(Struct):
     instance: int
     state: TaskState | None  # None clears it
-    retries: int = 0  # granted anew by a clear
+    retries: int = 0  # the retries that a clear grants anew
     cut_short: bool = False
 
 
@@ -52,25 +52,26 @@ class RunEdit(Struct, kw_only=True):
     instances: list[InstanceEdit]
     added: dict[str, int] = {}  # task id -> max_tries
     state: RunState | None = None
-    ends_as: RunState | None = None  # once its teardowns have run
-    version: int | None = None  # move it to this version, and to the folder as it is now
+    ends_as: RunState | None = None  # the state that the run takes once its teardowns have run
+    version: int | None = None  # moves the run to this version, and to the current DAG folder
     dialect: Dialect | None = None
     only_tasks: list[str] | None
-    failure_callback: str | None = None  # the reason to give it
-    left_cut_short: int = 0  # how many instances a clear or a mark leaves so; they keep the run failed
+    failure_callback: str | None = None  # if the DAG's failure callback is due, the reason to pass to it
+    # How many instances are still cut short after a clear or a mark. They keep the run failed.
+    left_cut_short: int = 0
 
 
 class Selection(Struct, kw_only=True):
-    """Which task instances of a DAG an action is about. None leaves a side open."""
+    """Which task instances of a DAG an action applies to. A field that is None does not restrict them."""
 
     dag_id: str
     run_id: str | None = None
-    past: bool = False  # with `run_id`: earlier runs too
+    past: bool = False  # with `run_id`, also selects earlier runs
     future: bool = False
     first: datetime | None = None
     last: datetime | None = None
     task_ids: Sequence[str] | None = None
-    indexes: Mapping[str, set[int]] = {}  # for those of the tasks that are not meant whole
+    indexes: Mapping[str, set[int]] = {}  # map indexes, for the tasks that are selected only in part
     upstream: bool = False
     downstream: bool = False
 
@@ -79,7 +80,8 @@ class Selection(Struct, kw_only=True):
             return Picked(None, {})
         tasks = graph.around(self.task_ids, upstream=self.upstream, downstream=self.downstream)
         tasks = graph.with_setups_and_teardowns(tasks) if with_setups_and_teardowns else tasks
-        # An index stays an index throughout its mapped group, unless a task of it was chosen whole.
+        # A selected map index applies to every task of its mapped group, unless some task of that group was
+        # selected with all of its indexes.
         scopes = {
             name: task.expansion.scope for name in tasks if (task := graph.tasks.get(name)) and task.expansion
         }
@@ -94,8 +96,8 @@ class Selection(Struct, kw_only=True):
 
 
 class Picked(NamedTuple):
-    tasks: set[str] | None  # None: all
-    indexes: Mapping[str, set[int]]  # of the tasks of which only some instances are meant
+    tasks: set[str] | None  # None means all tasks
+    indexes: Mapping[str, set[int]]  # map indexes, for the tasks that are selected only in part
 
     def has(self, instance: InstanceRow) -> bool:
         if self.tasks is not None and instance.task_id not in self.tasks:

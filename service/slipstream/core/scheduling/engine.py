@@ -1,4 +1,7 @@
-"""All active runs together: facts go in, and what to write and to start comes out."""
+"""The scheduling engine, which keeps all active runs in memory.
+
+The leader loop tells it what has happened. It returns what to write to the database and which jobs to start.
+"""
 
 import heapq
 import itertools
@@ -20,26 +23,31 @@ from slipstream.core.states import RunState, TaskState
 from slipstream.core.waits import ForTrigger
 from slipstream.protocol.jobs import Outcome, RunInfo, TaskJob, TryInfo
 
-TRIGGERS_AT_ONCE, TRIGGERS_PER_DAG = 512, 256  # each is a process
-CARRIED_CONF = 1 << 16  # a longer conf goes only to the tasks that read it
+TRIGGERS_AT_ONCE, TRIGGERS_PER_DAG = 512, 256  # each running trigger is a process
+# A conf of up to this length is sent with every job. A longer one goes only to the tasks that read it.
+CARRIED_CONF = 1 << 16
 
 _SMALL_XCOMS = 1 << 14
 
 
 class Move(Struct, omit_defaults=True):
+    """One task instance's change of state, as it is written to the database."""
+
     instance: int
     was: TaskState | None
     state: TaskState | None
     try_number: int
     attempt: str | None = None
-    retry_delay: float | None = None  # should this attempt fail; None on the last try
+    retry_delay: float | None = None  # applies if this attempt fails; None on the last try
     callbacks: tuple[CallbackKind, ...] = ()
     error: str | None = None
-    executor: ExecutorName | None = None  # unless it runs here
-    brief: str | None = None  # and then its `TryInfo`, for the worker that will claim it
+    executor: ExecutorName | None = None  # None if the attempt runs on this host
+    brief: str | None = None  # for a remote attempt, the `TryInfo` as JSON, for the worker that claims it
 
 
 class Success(Struct):
+    """A fast-path success, which is stored in the same write as the moves that follow from it."""
+
     instance: int
     attempt: str
     ended_at: datetime
@@ -51,13 +59,13 @@ class Success(Struct):
 
 
 class RunWrite(Struct, omit_defaults=True):
-    """One run's changes. They land together, and only if nobody has acted on the run meanwhile."""
+    """One run's changes. They are committed together, and only if the run's revision is unchanged."""
 
     run: int
     revision: int
     moves: list[Move]
-    successes: Sequence[Success] = ()  # not yet stored, though the moves follow from them
-    repeats: bool = False  # an instance that moves has been tried before
+    successes: Sequence[Success] = ()  # fast-path successes, not yet stored, from which the moves follow
+    repeats: bool = False  # some instance in `moves` has been tried before
     started: bool = False
     state: RunState | None = None
     callback: CallbackKind | None = None
@@ -66,8 +74,8 @@ class RunWrite(Struct, omit_defaults=True):
 class Decision(Struct):
     run: Run
     write: RunWrite
-    jobs: list[TaskJob]  # to start once the write has landed
-    waiting: list[Instance]  # these have begun to wait
+    jobs: list[TaskJob]  # to start once the write is committed
+    waiting: list[Instance]  # the instances that have just begun to wait
 
 
 class Engine:
@@ -84,7 +92,9 @@ class Engine:
         self._timers_kept = 0
         self._triggers: dict[str, deque[tuple[Run, Instance]]] = {}  # by DAG
         self.watching = Counter[str]()
-        self._kept: dict[Run, dict[Instance, Usage]] = {}  # what deferred instances still count against
+        self._deferred_usage: dict[
+            Run, dict[Instance, Usage]
+        ] = {}  # the limits that deferred instances still use
         self._deadlines: dict[Run, datetime] = {}
         self._order = itertools.count()
         self._new_attempt_id = new_attempt_id
@@ -93,21 +103,21 @@ class Engine:
         return self._by_dag.get(dag_id, ())
 
     def slot_group_of(self, run: Run, attempt: str) -> SlotGroup:
-        """Triggers run on the server's host, wherever their tasks do."""
+        """Where an attempt runs. A trigger runs on the server's host, even if its task runs elsewhere."""
         live = run.attempts[attempt]
         return (
             LOCAL if live.watching or not live.instance else self.dispatcher.slot_group_of(live.instance.task)
         )
 
     def adopt(self, run: Run) -> None:
-        """Take a run as it is stored. One that is not running is kept only for its live attempts."""
+        """Adds a run as it is stored. A run that is not running is kept only for its live attempts."""
         self.forget(run.key)
         self.runs[run.key] = run
         self._by_dag.setdefault(run.info.dag_id, set()).add(run)
         self._touched[run] = None
         for attempt, live in run.attempts.items():
             self._by_attempt[attempt] = run
-            self._hold(run, live)
+            self._acquire(run, live)
         if run.deadline:
             self._deadlines[run] = run.deadline
         if run.info.state is RunState.RUNNING:
@@ -123,40 +133,40 @@ class Engine:
         run.info = replace(run.info, state=RunState.QUEUED)
         self._touched[run] = None
 
-    def set_aside(self, run: Run) -> None:
-        """Decide nothing more for it. Its attempts keep their slots until it is adopted again."""
+    def suspend(self, run: Run) -> None:
+        """Stops making decisions for a run. Its attempts keep their slots until it is adopted again."""
         run.forgotten = True
         self._touched.pop(run, None)
         self.dispatcher.drop(run)
 
     def forget(self, key: int) -> None:
         if run := self.runs.pop(key, None):
-            self.set_aside(run)
+            self.suspend(run)
             self._by_dag[run.info.dag_id].remove(run)
             self._deadlines.pop(run, None)
             for attempt in run.attempts:
                 self._release(run, attempt)
-            for instance, usage in self._kept.pop(run, {}).items():
+            for instance, usage in self._deferred_usage.pop(run, {}).items():
                 self.dispatcher.release(run, instance.task, usage)
 
     def _keep_limits(self, run: Run, instance: Instance) -> None:
-        if instance.state is not TaskState.DEFERRED or instance in self._kept.get(run, ()):
+        if instance.state is not TaskState.DEFERRED or instance in self._deferred_usage.get(run, ()):
             return
         if usage := usage_while_deferred(instance.task, run.info.dialect):
-            self._kept.setdefault(run, {})[instance] = usage
-            self.dispatcher.hold(run, instance.task, usage)
+            self._deferred_usage.setdefault(run, {})[instance] = usage
+            self.dispatcher.acquire(run, instance.task, usage)
 
     def _release_limits(self, run: Run, instance: Instance) -> bool:
-        """False if it had kept none."""
-        if usage := self._kept.get(run, {}).pop(instance, None):
+        """Releases the limits that an instance used while deferred. Returns False if it used none."""
+        if usage := self._deferred_usage.get(run, {}).pop(instance, None):
             self.dispatcher.release(run, instance.task, usage)
         return bool(usage)
 
-    def _hold(self, run: Run, live: Live) -> None:
+    def _acquire(self, run: Run, live: Live) -> None:
         if live.watching:
             self.watching[run.info.dag_id] += 1
         else:
-            self.dispatcher.hold(run, live.instance.task if live.instance else None)
+            self.dispatcher.acquire(run, live.instance.task if live.instance else None)
 
     def _release(self, run: Run, attempt: str) -> None:
         del self._by_attempt[attempt]
@@ -166,19 +176,22 @@ class Engine:
             self.dispatcher.release(run, live.instance.task if live.instance else None)
 
     def attempt_ended(self, key: int, attempt: str, ending: Ending) -> None:
-        """Harmless if the run was loaded after this was committed."""
+        """Applies an attempt's committed outcome. It does nothing if the run was loaded after that commit."""
         run = self.runs.get(key)
         if run and attempt in run.attempts:
             instance = run.attempts[attempt].instance
             self._release(run, attempt)
             run.attempt_ended(attempt, ending)
             if instance and run.info.state is RunState.RUNNING:
-                self._release_limits(run, instance)  # which it has kept if that attempt ran its trigger
+                self._release_limits(run, instance)  # it still has them if that attempt ran its trigger
                 self._keep_limits(run, instance)
             self._touched[run] = None
 
     def succeed(self, attempt: str, outcome: Outcome) -> Run | None:
-        """Take an outcome before it is stored, for the next decision to write. None unless it is plain."""
+        """Applies an outcome that is not stored yet, so that the next decision writes it.
+
+        Returns the run, or None if the outcome cannot take the fast path.
+        """
         run = self._by_attempt.get(attempt)
         if not run or run.forgotten or run.info.state is not RunState.RUNNING:
             return None
@@ -208,7 +221,7 @@ class Engine:
         return [run for run in self._touched if run.must_fail_fast]
 
     def next_resize(self) -> tuple[Run, Scope] | None:
-        """A scope whose stored instances have to change before it can go on."""
+        """The next scope of mapped tasks whose instances must be created or removed in the database."""
         return next(((run, run.to_resize.pop()) for run in self._touched if run.to_resize), None)
 
     def resized(self, run: Run, scope: Scope, stored: Mapping[tuple[str, int], tuple[int, int]]) -> None:
@@ -222,7 +235,7 @@ class Engine:
         self._touched[run] = None
 
     @property
-    def has_news(self) -> bool:
+    def has_changes(self) -> bool:
         return bool(self._touched)
 
     def overdue(self, now: datetime) -> list[Run]:
@@ -232,18 +245,18 @@ class Engine:
         return min([*self._deadlines.values(), *(timer[0] for timer in self._timers[:1])], default=None)
 
     def decide(self, now: datetime, *, may_launch: bool = True) -> list[Decision]:
-        """A decision for each run that something has happened to. Runs that are over are forgotten."""
+        """Returns a decision for each run that has changed, and forgets the runs that are over."""
         for run in self._touched:
             for instance in run.began_to_wait:
                 if isinstance(instance.wait, ForTrigger):
                     self._triggers.setdefault(run.info.dag_id, deque()).append((run, instance))
                 if instance.retry_at:
                     heapq.heappush(self._timers, (instance.retry_at, next(self._order), run, instance))
-        self._ring_timers(now)
+        self._fire_timers(now)
         for run in self._touched:
             released = {
                 instance
-                for instance in (run.moved if run in self._kept else ())
+                for instance in (run.moved if run in self._deferred_usage else ())
                 if instance.state is not TaskState.DEFERRED and self._release_limits(run, instance)
             }
             for instance in run.became_ready:
@@ -257,12 +270,13 @@ class Engine:
         touched, self._touched = self._touched, {run: None for run in self._touched if run.to_resize}
         return [self._decision(run, now) for run in touched]
 
-    def _ring_timers(self, now: datetime) -> None:
+    def _fire_timers(self, now: datetime) -> None:
         while self._timers and self._timers[0][0] <= now:
             when, _, run, instance = heapq.heappop(self._timers)
             if instance.retry_at == when:
                 self.wake(run, instance)
-        # A sensor that is woken early leaves its timeout behind, which may lie a week ahead.
+        # A sensor that is woken early leaves its timeout in the heap, perhaps for a week. Such stale timers
+        # are dropped whenever the heap has doubled.
         if len(self._timers) > 2 * self._timers_kept + 100:
             self._timers = sorted(t for t in self._timers if not t[2].forgotten and t[3].retry_at == t[0])
             self._timers_kept = len(self._timers)
@@ -310,14 +324,15 @@ class Engine:
 
 
 def is_fast_path_success(outcome: Outcome) -> bool:
-    """Its effect on the run can be told without the database, and it has none beyond."""
-    is_alone = outcome.items is None and not outcome.assets and outcome.callbacks_done
-    is_small = sum(map(len, outcome.xcoms.values())) < _SMALL_XCOMS  # or storing them holds up all runs
-    return outcome.state == "success" and is_alone and is_small
+    """Whether this is a success that affects only its own run, in a way that needs no database lookup."""
+    affects_only_run = outcome.items is None and not outcome.assets and outcome.callbacks_done
+    # Large XComs would slow down the leader's write, and so delay all runs.
+    is_small = sum(map(len, outcome.xcoms.values())) < _SMALL_XCOMS
+    return outcome.state == "success" and affects_only_run and is_small
 
 
 def trigger_refusal(watching: Counter[str], dag_id: str) -> Reason | None:
-    """`watching` counts the triggers that run, by DAG."""
+    """Why no further trigger of this DAG may start. `watching` counts the running triggers by DAG id."""
     has_room = watching[dag_id] < TRIGGERS_PER_DAG and watching.total() < TRIGGERS_AT_ONCE
     return None if has_room else Reason.TRIGGER_LIMIT
 

@@ -35,22 +35,25 @@ class Instance:
     state: TaskState | None = None
     try_number: int = 0
     max_tries: int = 0
-    attempt: str | None = None  # until its processes are gone, whatever `state` says
-    retry_at: datetime | None = None  # also the end of a wait
+    attempt: str | None = None  # set until the attempt's processes are gone, whatever `state` is
+    retry_at: datetime | None = None  # when its retry is due, or its wait ends
     skips: Sequence[str] = ()
-    length: int | None = None  # of its output
+    length: int | None = None  # the length of its output, for the tasks that are mapped over it
     wait: Wait | None = None
-    resuming: bool = False  # its try has waited, and is not over
-    log: str | None = None  # the attempt that began its try
+    resuming: bool = False  # its current try was deferred or rescheduled, and is not over
+    log: str | None = None  # the id of the try's first attempt, which names the log
     started_at: datetime | None = None
-    tallies: list[Tally] | None = None  # of the same index, within its mapped group
+    tallies: list[Tally] | None = None  # upstream outcomes of the same map index in its mapped group
     past_met: bool = False
     error: str | None = None
     cut_short: bool = False  # it is failed or skipped only because its run was ended
 
     @property
     def outcome(self) -> TaskState | None:
-        """Its state as trigger rules count it. The DAG did not ask for the skip of one that was cut short."""
+        """The state as trigger rules count it.
+
+        A skip that comes from being cut short counts as upstream_failed, since the DAG did not ask for it.
+        """
         is_unwanted_skip = self.cut_short and self.state is TaskState.SKIPPED
         return TaskState.UPSTREAM_FAILED if is_unwanted_skip else self.state
 
@@ -60,7 +63,7 @@ class Instance:
 
 
 class Live(NamedTuple):
-    """A live attempt. Its instance is None if the task has left the run's code."""
+    """An attempt that has not ended. `instance` is None if the run's DAG version no longer has the task."""
 
     instance: Instance | None
     watching: bool = False  # it runs a trigger, and holds no slot
@@ -68,22 +71,25 @@ class Live(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """One task. What other tasks' outcomes mean for all of its instances is counted once, here."""
+    """One task in a run. Upstream outcomes that apply to all of its instances are counted once, here."""
 
     task: TaskSpec
     instances: dict[int, Instance]
     scope: "Scope | None" = None
     tallies: list[Tally] = field(default_factory=new_tallies)
-    chosen_to_skip: set[int] = field(default_factory=set)  # by index, where -1 is all
-    is_open: bool = False  # its instances are the ones that it will have
+    chosen_to_skip: set[int] = field(default_factory=set)  # the map indexes to skip; -1 means all
+    is_open: bool = False  # its set of instances is final: it is not mapped, or has been expanded
     unfinished: int = 0
 
-    def hears(self, instance: Instance) -> TaskState | None:
-        """What another task's end counts as here. A teardown is skipped along with its setup."""
+    def counted_state(self, instance: Instance) -> TaskState | None:
+        """The state that an upstream instance counts as for this task.
+
+        A teardown sees the stored state, so that it is skipped along with a setup that was cut short.
+        """
         return instance.state if self.task.role == "teardown" else instance.outcome
 
     def output_length(self) -> int | None:
-        """None if there is no output to map over, and no skip to excuse that."""
+        """The length of the output to map over: 0 if the task was skipped, and None if it has no output."""
         if self.scope:
             states = {instance.outcome for instance in self.instances.values()}
             if -1 in self.instances and states != {TaskState.SKIPPED}:
@@ -97,22 +103,26 @@ class Node:
 
 @dataclass(slots=True, eq=False)
 class Scope:
+    """The tasks that are expanded together: one mapped task, or all tasks of a mapped group."""
+
     expansion: Expansion
     nodes: list[Node] = field(default_factory=list)
-    count: int | None = None  # once known
+    count: int | None = None  # the number of map indexes, once it is known
     lengths: Mapping[str, int] = field(default_factory=dict)
 
     def surplus(self) -> list[Instance]:
-        """The stand-ins for unexpanded tasks, and what a shorter output no longer has an element for."""
+        """The instances to remove: unexpanded placeholders (index -1), and indexes past the new length."""
         wanted = range(self.count or 0)
         instances = (instance for node in self.nodes for instance in node.instances.values())
         return [i for i in instances if i.map_index not in wanted and i.attempt is None]
 
     def missing(self) -> list[tuple[Node, TaskState | None, list[int]]]:
-        """The indexes that each task lacks. If its stand-in was marked, they get that state."""
+        """The map indexes that each task lacks. If a task's placeholder was marked, they get its state."""
         lacking = []
         for node in self.nodes:
-            stand_in = node.instances.get(-1)
+            placeholder = node.instances.get(-1)
             if indexes := [index for index in range(self.count or 0) if index not in node.instances]:
-                lacking.append((node, stand_in.state if stand_in and stand_in.finished else None, indexes))
+                lacking.append(
+                    (node, placeholder.state if placeholder and placeholder.finished else None, indexes)
+                )
         return lacking

@@ -1,4 +1,4 @@
-"""How long a failed try waits before the next."""
+"""Computes the delay between a failed try and the next one."""
 
 import math
 import zlib
@@ -9,7 +9,11 @@ LONGEST_BACKOFF = 24 * 60 * 60
 
 
 def retry_delay(task: TaskSpec, try_number: int, seed: str) -> float:
-    """Seconds. As in Airflow, a back-off lies between the grown delay and twice that, spread by `seed`."""
+    """Returns the delay in seconds.
+
+    As in Airflow, an exponential back-off lies between the grown delay and twice that. `seed` picks the point
+    in that range.
+    """
     if task.retry_backoff <= 0 or task.retry_backoff == 1:
         return task.retry_delay
     try:

@@ -1,4 +1,8 @@
-"""One run's state machine. An outcome costs only the edges that leave its task, however it is mapped."""
+"""The state machine of one run.
+
+Handling an outcome takes time in proportion to the edges that leave its task, however many instances the
+mapped tasks have.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -28,7 +32,7 @@ class Run:
     graph: Graph
     code: Code
     backfill: int | None = None
-    ends_as: RunState | None = None  # somebody has ended it, and only its teardowns go on
+    ends_as: RunState | None = None  # set when a person has ended the run and only teardowns still run
     instances: InitVar[Iterable[Instance]]
     attempts: dict[str, Live] = field(default_factory=dict)
 
@@ -51,7 +55,8 @@ class Run:
         self.began_to_wait: list[Instance] = []
         self.to_resize: list[Scope] = []
         self.must_fail_fast = False
-        # Instances that only an earlier run holds back, and those of them not yet looked up.
+        # The instances that only `depends_on_past` blocks, and those among them for which the previous run
+        # still has to be looked up.
         self.awaiting_past: set[Instance] = set()
         self.past_unchecked: set[Instance] = set()
         self._busy: set[Instance] = set()  # ready, running or waiting
@@ -62,7 +67,7 @@ class Run:
 
     @property
     def date(self) -> datetime:
-        """What orders a DAG's runs."""
+        """The date by which a DAG's runs are ordered."""
         return self.info.logical_date or self.info.run_after
 
     @property
@@ -77,7 +82,7 @@ class Run:
 
     @property
     def stalled(self) -> bool:
-        """Nothing in it can move until an earlier run does."""
+        """Whether nothing in this run can progress until an earlier run does."""
         return bool(self.awaiting_past) and not (self._busy or self.attempts or self.past_unchecked)
 
     def all_instances(self) -> Iterator[Instance]:
@@ -89,11 +94,12 @@ class Run:
         for instance in self.all_instances():
             if instance.state is TaskState.SCHEDULED:  # an upstream task may have been cleared since
                 self._move(instance, None)
-        if self.revision == 0:  # otherwise the failure has been dealt with, or somebody has taken over
+        # At a later revision, the failure has already been handled or a person has edited the run.
+        if self.revision == 0:
             self._check_fail_fast(self.all_instances())
         for node in self.nodes.values():
-            for listener, link in self._listeners(node, same_index=False):
-                listener.tallies[link].pending += 1
+            for downstream, link in self._downstreams(node, same_index=False):
+                downstream.tallies[link].pending += 1
         for node in self.nodes.values():
             if node.scope is None:
                 self._open([node])
@@ -103,7 +109,7 @@ class Run:
                     self._open(members)
                 else:
                     self._affected.append(node)
-        self._settle()
+        self._propagate()
 
     def launch(self, instance: Instance, attempt: str, now: datetime) -> None:
         watching = instance.state is TaskState.DEFERRED
@@ -126,20 +132,23 @@ class Run:
         self._busy.discard(instance)
         self._check_fail_fast([instance])
         if self.nodes[instance.task.task_id].is_open:
-            self._take_up(instance)
-            self._settle()
+            self._track(instance)
+            self._propagate()
 
     def wake(self, instance: Instance) -> None:
-        """Its retry is due, or its wait may be over."""
+        """Reconsiders a waiting instance, because its retry is due or its wait may be over."""
         if instance.state in _WAITING and instance.attempt is None:
             self._busy.discard(instance)
             self._move(instance, None)
             instance.wait = instance.retry_at = None
             self._affected.append(instance)
-            self._settle()
+            self._propagate()
 
     def resized(self, scope: Scope, stored: Mapping[tuple[str, int], tuple[int, int]]) -> None:
-        """The scope's surplus instances are gone. The missing ones have these keys and numbers of tries."""
+        """Applies an expansion that has been stored: drops the surplus instances and adds the missing ones.
+
+        `stored` maps each new instance's task id and map index to its key and its number of tries so far.
+        """
         surplus, missing = scope.surplus(), scope.missing()
         cut_short = {i.task.task_id for i in surplus if i.map_index < 0 and i.cut_short}
         for instance in surplus:
@@ -153,7 +162,7 @@ class Run:
                 )
                 node.instances[index].cut_short = node.task.task_id in cut_short
         self._open(scope.nodes)
-        self._settle()
+        self._propagate()
 
     def past_looked_up(self, instance: Instance, *, met: bool) -> None:
         self.past_unchecked.discard(instance)
@@ -161,10 +170,10 @@ class Run:
             instance.past_met = True
             self.awaiting_past.discard(instance)
             self._affected.append(instance)
-            self._settle()
+            self._propagate()
 
     def past_changed(self, task_id: str | None) -> None:
-        """Another run of the DAG finished this task, or (None) changed in some other way."""
+        """Notes that another run of the DAG finished this task or, with None, changed in some other way."""
         if task_id is None:
             self.past_unchecked |= self.awaiting_past
         elif self.awaiting_past:
@@ -172,13 +181,13 @@ class Run:
                 self.past_unchecked.update(self.awaiting_past.intersection(node.instances.values()))
 
     def conclusion(self) -> RunState | None:
-        """How the run has ended, if it has."""
+        """The run's final state, or None if it has not ended."""
         if self._unfinished or self.attempts or not self._begun:
             return None
         return self.ends_as or (RunState.FAILED if any(self.failures()) else RunState.SUCCESS)
 
     def failures(self) -> Iterator[Instance]:
-        """The instances that make it fail: last tasks that failed, and any that was cut short."""
+        """The instances that make the run fail: failed leaf tasks, and any instance that was cut short."""
         last = deciding([node.task for node in self.nodes.values()], fail_fast=self.spec.fail_fast)
         return (
             each
@@ -187,14 +196,14 @@ class Run:
         )
 
     def ruling(self, instance: Instance) -> Ruling:
-        """What other tasks' outcomes mean for it, as things stand. This changes nothing."""
+        """What the upstream outcomes so far mean for an instance. This changes nothing."""
         node = self.nodes[instance.task.task_id]
         if node.scope is None or (node.is_open and instance.map_index >= 0):
             return self._ruling(node, instance)
         if node.scope.count and not node.is_open:  # its instances are being stored
             return Verdict.RUN, Link.SOURCE
         ruling, _ = self._sizing(node.scope)
-        if node.is_open and ruling[0] is Verdict.RUN:  # a stand-in that had nothing to map over
+        if node.is_open and ruling[0] is Verdict.RUN:  # a placeholder that had nothing to map over
             ruling = self._ruling(node, instance)
             return _NOTHING_TO_MAP if ruling[0] is Verdict.RUN else ruling
         return ruling
@@ -202,11 +211,11 @@ class Run:
     def is_mapped_over(self, instance: Instance) -> bool:
         return any(link is Link.SOURCE for _, link in self.graph.downstreams[instance.task.task_id])
 
-    def _listeners(self, node: Node, *, same_index: bool) -> Iterator[tuple[Node, Link]]:
+    def _downstreams(self, node: Node, *, same_index: bool) -> Iterator[tuple[Node, Link]]:
         for task_id, link in self.graph.downstreams[node.task.task_id]:
-            listener = self.nodes.get(task_id)
-            if listener and same_index == (node.scope is not None and listener.scope is node.scope):
-                yield listener, link
+            downstream = self.nodes.get(task_id)
+            if downstream and same_index == (node.scope is not None and downstream.scope is node.scope):
+                yield downstream, link
 
     def _move(self, instance: Instance, state: TaskState | None) -> None:
         if state not in MOVES.get(instance.state, ()):
@@ -222,15 +231,15 @@ class Run:
     def _open(self, nodes: list[Node]) -> None:
         for node in nodes:
             node.is_open, node.unfinished = True, len(node.instances)
-            for listener, link in self._listeners(node, same_index=True):
-                for index in node.instances.keys() & listener.instances.keys():
-                    peer = listener.instances[index]
+            for downstream, link in self._downstreams(node, same_index=True):
+                for index in node.instances.keys() & downstream.instances.keys():
+                    peer = downstream.instances[index]
                     peer.tallies = peer.tallies or new_tallies()
                     peer.tallies[link].pending += 1
             for instance in node.instances.values():
-                self._take_up(instance)
+                self._track(instance)
 
-    def _take_up(self, instance: Instance) -> None:
+    def _track(self, instance: Instance) -> None:
         if instance.finished:
             self._uncounted.append(instance)
         elif instance.state in _WAITING and instance.attempt is None:
@@ -239,7 +248,7 @@ class Run:
         else:
             self._affected.append(instance)
 
-    def _settle(self) -> None:
+    def _propagate(self) -> None:
         """Pass outcomes down the graph, until nothing more follows."""
         while self._uncounted or self._affected:
             if self._uncounted:
@@ -257,24 +266,24 @@ class Run:
         self._unfinished -= not node.unfinished
         for chosen in filter(None, map(self.nodes.get, instance.skips)):
             chosen.chosen_to_skip.add(index)
-        for listener, link in self._listeners(node, same_index=False):
-            if listener.tallies[link].hear(listener.hears(instance), last=not node.unfinished):
-                self._affected.append(listener)
-        for listener, link in self._listeners(node, same_index=True) if node.scope else ():
-            if (peer := listener.instances.get(index)) and peer.tallies:
-                peer.tallies[link].hear(listener.hears(instance), last=True)
+        for downstream, link in self._downstreams(node, same_index=False):
+            if downstream.tallies[link].record(downstream.counted_state(instance), last=not node.unfinished):
+                self._affected.append(downstream)
+        for downstream, link in self._downstreams(node, same_index=True) if node.scope else ():
+            if (peer := downstream.instances.get(index)) and peer.tallies:
+                peer.tallies[link].record(downstream.counted_state(instance), last=True)
                 self._affected.append(peer)
 
     def _ruling(self, node: Node, instance: Instance | None) -> Ruling:
-        """A skip that another task chose comes before the trigger rule."""
+        """Applies the trigger rule, unless a branch or short-circuit task has chosen to skip the instance."""
         tallies, rule = node.tallies, node.task.trigger_rule
         if instance and instance.tallies:
             tallies = [shared + own for shared, own in zip(tallies, instance.tallies, strict=True)]
-        if tallies[Link.HOLD].pending:
-            return Verdict.WAIT, Link.HOLD
+        if tallies[Link.COMPLETION].pending:
+            return Verdict.WAIT, Link.COMPLETION
         skipped = node.chosen_to_skip
         if (-1 in skipped or (instance and instance.map_index in skipped)) and rule is not TriggerRule.ALWAYS:
-            return Verdict.SKIP, Link.HOLD
+            return Verdict.SKIP, Link.COMPLETION
         return judge(rule, tallies[Link.UPSTREAM], tallies[Link.SETUP])
 
     def _consider(self, instance: Instance) -> None:
@@ -324,7 +333,9 @@ class Run:
         ), lengths
 
     def _size(self, scope: Scope) -> None:
-        """Find how many instances a scope's tasks have, once the outputs that it is mapped over are in."""
+        """Finds how many instances a scope's tasks have, once the outputs that it is mapped
+        over are known.
+        """
         if scope.count is not None:
             return
         expansion, ((verdict, _), lengths) = scope.expansion, self._sizing(scope)
@@ -339,7 +350,8 @@ class Run:
             )
             self._end_scope(scope, TaskState.FAILED, error)
         else:
-            # With nothing to map over the stand-ins stay, so that a failure above still reaches those below.
+            # With nothing to map over, the placeholders stay, so that an upstream failure still reaches the
+            # downstream tasks.
             scope.count, scope.lengths = count, lengths
             if count and (scope.surplus() or scope.missing()):
                 self.to_resize.append(scope)

@@ -1,4 +1,7 @@
-"""What ending a run before its tasks do makes of them. Those that fail with it are *cut short*."""
+"""Decides what happens to the tasks of a run that is ended early: by a mark, a timeout or `fail_fast`.
+
+An instance that is failed or skipped only because its run was ended is called *cut short*.
+"""
 
 from collections.abc import Sequence
 
@@ -8,7 +11,10 @@ from slipstream.core.states import FINISHED, RunState, TaskState
 
 
 def mark_run(run: RunRow, instances: Sequence[InstanceRow], graph: Graph, state: RunState) -> RunEdit | None:
-    """A running run takes the state only after its teardowns. None if there is nothing to change."""
+    """Returns the edit that marks a run, or None if there is nothing to change.
+
+    A running run takes the new state only after its teardowns have run.
+    """
     if run.state == state or (state is RunState.QUEUED and run.state == RunState.RUNNING):
         return None
     work = _without_teardowns(instances, graph)
@@ -34,7 +40,7 @@ def time_out(run: RunRow, instances: Sequence[InstanceRow], *, has_failure_callb
 
 
 def fail_fast(run: RunRow, instances: Sequence[InstanceRow], graph: Graph) -> RunEdit:
-    """Stop all but the teardowns. The run ends when they have."""
+    """Stops all tasks but the teardowns. The run ends when the teardowns have ended."""
     stopped = _ended(_without_teardowns(instances, graph), RunState.FAILED)
     return RunEdit(run=run, instances=stopped, only_tasks=run.only_tasks)
 

@@ -18,12 +18,15 @@ class Verdict(Enum):
     UPSTREAM_FAILED = auto()
 
 
-Ruling = tuple[Verdict, Link]  # with the tasks whose outcomes it rests on
+Ruling = tuple[Verdict, Link]  # a verdict, and the kind of dependency that decided it
 
 
 @dataclass(slots=True)
 class Tally:
-    """How some tasks have ended so far. No rule needs to know how many ended in each way."""
+    """The states in which some upstream tasks have ended so far, and how many tasks are still pending.
+
+    No trigger rule needs to know how many ended in each state.
+    """
 
     pending: int = 0
     seen: frozenset[TaskState | None] = frozenset()
@@ -31,17 +34,24 @@ class Tally:
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.pending + other.pending, self.seen | other.seen)
 
-    def hear(self, state: TaskState | None, *, last: bool) -> bool:
-        """One instance of a task has ended, perhaps its last. True if that could change a verdict."""
-        is_news = state not in self.seen
-        if is_news:
+    def record(self, state: TaskState | None, *, last: bool) -> bool:
+        """Records that an upstream instance has ended, and returns True if that could change a verdict.
+
+        `last` says that it was the last unfinished instance of its task.
+        """
+        is_new = state not in self.seen
+        if is_new:
             self.seen |= {state}
         self.pending -= last
-        return is_news or (last and not self.pending)
+        return is_new or (last and not self.pending)
 
 
 def judge(rule: TriggerRule, upstream: Tally, setups: Tally) -> Ruling:
-    """`setups` are a teardown's own; for any other task, the setups further up that it relies on."""
+    """Evaluates a trigger rule.
+
+    For a teardown, `setups` tallies its own setups. For any other task, it tallies the setups further
+    upstream that the task relies on.
+    """
     if rule is TriggerRule.ALWAYS:
         return Verdict.RUN, Link.UPSTREAM
     if rule is TriggerRule.ALL_DONE_SETUP_SUCCESS:
@@ -56,11 +66,11 @@ def judge(rule: TriggerRule, upstream: Tally, setups: Tally) -> Ruling:
 
 
 def decisive_states(rule: TriggerRule, ruling: Ruling) -> set[TaskState]:
-    """The outcomes that would each lead to this ruling on their own."""
+    """The upstream states of which each would lead to this ruling on its own."""
 
     def alone(state: TaskState) -> Ruling:
-        heard = Tally(seen=frozenset({state}))
-        return judge(rule, Tally(), heard) if ruling[1] is Link.SETUP else judge(rule, heard, Tally())
+        tally = Tally(seen=frozenset({state}))
+        return judge(rule, Tally(), tally) if ruling[1] is Link.SETUP else judge(rule, tally, Tally())
 
     return {state for state in FINISHED if alone(state) == ruling}
 
