@@ -207,7 +207,7 @@ def test_a_task_that_never_ran_leads_to_one_that_did_or_to_an_empty_map():
     assert longest > 3
 
 
-def test_of_several_upstream_tasks_the_one_that_needs_a_person_is_told():
+def test_of_several_upstream_tasks_the_one_that_needs_a_person_is_reported():
     run = make_run(
         task("slow", "join"), task("lost", "late", pool="gone"), task("late", "join"), task("join")
     )
@@ -226,7 +226,9 @@ def test_a_map_after_a_map_is_walked_once(monkeypatch):
     is_pending = blockers._is_pending
     monkeypatch.setattr(blockers, "_is_pending", lambda *args: looked.append(1) or is_pending(*args))
     heard = blockers._upstream_instances
-    monkeypatch.setattr(blockers, "_upstream_instances", lambda *args: (looked.append(1) or each for each in heard(*args)))
+    monkeypatch.setattr(
+        blockers, "_upstream_instances", lambda *args: (looked.append(1) or each for each in heard(*args))
+    )
     path = blockers.path_to_blocker(
         run, run.nodes["c"].instances.values(), Capacity(bench.engine.dispatcher, Counter())
     )

@@ -75,7 +75,7 @@ def test_a_total_weight_counts_each_relative_once(tasks):
         assert graph.priorities[spec.task_id].weight == sum(graph.tasks[t].priority_weight for t in counted)
 
 
-def test_a_run_costs_one_judgement_per_edge_and_task(monkeypatch):
+def test_a_run_costs_one_rule_evaluation_per_edge_and_task(monkeypatch):
     judged = []
     monkeypatch.setattr(
         "slipstream.core.scheduling.run.judge", lambda *args: judged.append(1) or trigger_rules.judge(*args)
@@ -141,7 +141,7 @@ def test_a_back_off_doubles_within_its_bounds(delay, try_number, most, seed):
         assert min(grown, ceiling) <= waited <= 2 * grown + 2
 
 
-def test_an_outcome_that_is_told_twice_counts_once():
+def test_an_outcome_that_is_reported_twice_counts_once():
     run = make_run(task("a", "join"), task("b", "join"), task("join"))
     bench = Bench(run)
     bench.step()

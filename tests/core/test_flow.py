@@ -45,7 +45,7 @@ def random_tasks(chance):
 
 
 def play(run, seed, order, slots, reload_after=None):
-    """Each instance's fate follows from the seed and its name alone."""
+    """Each instance's outcome follows from the seed and its name alone."""
     bench, started = Bench(run, slots=slots), []
     while (started := started + bench.step()) and bench.live:
         place = order.randrange(len(bench.live))
@@ -78,7 +78,7 @@ def test_outcomes_depend_neither_on_the_order_of_ending_nor_on_a_restart_or_a_cl
             assert (run.info.state, states(run)) == (first.info.state, states(first)), seed
 
 
-def test_a_wide_map_after_another_costs_a_few_judgements_an_instance(monkeypatch):
+def test_a_wide_map_after_another_costs_a_few_rule_evaluations_an_instance(monkeypatch):
     judged = []
     monkeypatch.setattr(
         "slipstream.core.scheduling.run.judge", lambda *args: judged.append(1) or trigger_rules.judge(*args)

@@ -33,7 +33,7 @@ def test_a_task_goes_where_it_asks_or_else_to_the_default(asked, queue, executor
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_no_station_is_overfilled_or_left_idle_and_a_shared_pool_is_never_stuck(seed):
+def test_no_slot_group_is_overfilled_or_left_idle_and_a_shared_pool_is_never_stuck(seed):
     chance = random.Random(seed)
 
     def any_task(name):

@@ -4,7 +4,7 @@ from itertools import pairwise, permutations
 
 import pytest
 
-from slipstream.core.timetables import answer, seam
+from slipstream.core.timetables import answer, describe_gap_or_overlap
 from slipstream.core.timetables.answers import CATCHUP_OFF, OUTDATED, SKIPPED, START_MOVED
 from slipstream.core.timetables.schedules import (
     Continuous,
@@ -132,13 +132,13 @@ def test_a_relativedelta_that_rounds_the_time_is_not_stepped_through_a_gap():
     ],
 )
 @pytest.mark.parametrize("lateness", [0 * HOUR, SECOND, 5 * HOUR])
-def test_a_promised_first_tick_becomes_due(timetable, start, lateness):
+def test_an_expected_first_tick_becomes_due(timetable, start, lateness):
     promised = advance(timetable, NOON, start=start).next
     plan = advance(timetable, promised.run_after + lateness, start=start, expected=promised)
     assert (plan.ticks, plan.dropped) == ((promised,), ())
 
 
-def test_a_promise_outlasts_a_lack_of_room_but_not_a_later_start_date():
+def test_an_expected_tick_outlasts_a_lack_of_room_but_not_a_later_start_date():
     timetable, promised = triggers(cron("0 12 * * *")), tick(NOON)
     assert advance(timetable, NOON + 3 * DAY, expected=promised, room=0).next == promised
     assert drops(advance(timetable, NOON + 3 * DAY, expected=promised)) == [
@@ -195,21 +195,23 @@ def test_after_any_change_of_schedule_the_first_tick_that_can_run_does(wrap, cat
             )
 
 
-def test_a_tick_that_a_change_of_schedule_rules_out_is_recorded_and_the_gap_is_told():
+def test_a_tick_that_a_change_of_schedule_rules_out_is_recorded_and_the_gap_is_reported():
     last = tick("2026-03-11T10", "2026-03-11T11")
     plan = advance(intervals(cron("@daily")), "2026-03-13", last=last)
     assert drops(plan) == [(at("2026-03-11"), last.start, OUTDATED)]
-    assert seam(last, *plan.ticks) == (
+    assert describe_gap_or_overlap(last, *plan.ticks) == (
         "The schedule changed, and no run covers the time from 2026-03-11 11:00 UTC to 2026-03-12 00:00 UTC."
     )
 
 
-def test_a_seam_tells_of_time_covered_twice_and_is_silent_if_all_is_well():
+def test_a_change_of_schedule_reports_time_covered_twice_and_nothing_if_all_is_well():
     last = tick("2026-03-10", "2026-03-11")
-    overlap = seam(last, advance(intervals(cron("0 2 * * *")), "2026-03-11T01", last=last).next)
+    overlap = describe_gap_or_overlap(
+        last, advance(intervals(cron("0 2 * * *")), "2026-03-11T01", last=last).next
+    )
     assert "two runs cover the time from 2026-03-10 02:00 UTC to 2026-03-11 00:00 UTC" in overlap
-    assert seam(last, tick("2026-03-11", "2026-03-11T01")) is None
-    assert seam(tick("2026-03-10"), tick("2026-03-11")) is None
+    assert describe_gap_or_overlap(last, tick("2026-03-11", "2026-03-11T01")) is None
+    assert describe_gap_or_overlap(tick("2026-03-10"), tick("2026-03-11")) is None
 
 
 def test_once_is_once_even_if_the_start_date_moves():

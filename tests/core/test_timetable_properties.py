@@ -53,7 +53,7 @@ def random_cron(rng, zone, moments):
         return moment.astimezone(zone).replace(tzinfo=None)
 
     if hour == "*":
-        # The hand keeps the old time until the cron has fired once more, if that is within the hour.
+        # The cron keeps the old offset until the cron has fired once more, if that is within the hour.
         fired, offset = [], moments[0].astimezone(zone).utcoffset()
         for moment in moments:
             ahead = [fired[-1] + n * QUARTER for n in range(1, 5)] if fired else []
@@ -83,14 +83,14 @@ def test_each_tick_gets_one_run_or_one_drop_and_intervals_join_up(seed):
         moments = [change + n * QUARTER for n in range(-6 * 96, 36 * 96)]
         crons = [random_cron(rng, ZoneInfo(zone), moments) for _ in range(rng.choice([1, 1, 2]))]
         schedule = cron(*(text for text, _ in crons), zone=zone)
-        beats = sorted({beat for _, fired in crons for beat in fired if beat >= start})
+        occurrences = sorted({beat for _, fired in crons for beat in fired if beat >= start})
     else:
         minutes = rng.choice([25, 90, 1440])
-        schedule, beats = every(minutes=minutes), [start + n * minutes * MINUTE for n in range(2000)]
+        schedule, occurrences = every(minutes=minutes), [start + n * minutes * MINUTE for n in range(2000)]
     if rng.random() < 0.5:
-        timetable, expected = intervals(schedule), [Tick(a, b, b) for a, b in pairwise(beats)]
+        timetable, expected = intervals(schedule), [Tick(a, b, b) for a, b in pairwise(occurrences)]
     else:
-        timetable, expected = triggers(schedule), [Tick(beat, beat, beat) for beat in beats]
+        timetable, expected = triggers(schedule), [Tick(beat, beat, beat) for beat in occurrences]
     timetable = Foreign(timetable) if rng.random() < 0.3 else timetable
     catchup = rng.random() < 0.4
     end = rng.choice([None, None, change + DAY])

@@ -245,7 +245,7 @@ def test_the_server_logs_why_a_watcher_failed(server):
     until(lambda: "no queue" in server.output.read_text(), "the cause in the log")
 
 
-def test_a_file_that_names_assets_stays_plain(shared):
+def test_a_file_that_names_assets_stays_cacheable(shared):
     shared.write(
         "plain_assets.py",
         """

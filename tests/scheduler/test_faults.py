@@ -182,7 +182,7 @@ def test_running_tasks_survive_a_crash_of_postgres():
         assert server.stop() == 0
 
 
-def test_a_clock_that_jumps_ends_no_task_repeats_no_run_and_stops_no_chore(server, tmp_path):
+def test_a_clock_that_jumps_ends_no_task_repeats_no_run_and_stops_no_housekeeping(server, tmp_path):
     clock = WallClock(tmp_path)
     start_long_run(server, **clock.variables)
     source = """
@@ -197,7 +197,7 @@ def test_a_clock_that_jumps_ends_no_task_repeats_no_run_and_stops_no_chore(serve
         until(lambda seen=jumps: server.output.read_text().count("the clock has jumped") == seen)
         server.sql("INSERT INTO heartbeat (at, lag_seconds, running) VALUES (now() + '1 day', 0, 0)")
         clock.set_off_by(shift)
-    until(lambda: not server.sql("SELECT FROM heartbeat WHERE at > now() + '1 hour'"), "a chore")
+    until(lambda: not server.sql("SELECT FROM heartbeat WHERE at > now() + '1 hour'"), "housekeeping")
     server.open_gate("work")
     assert server.finish("long") == "success"
     assert tries(server) == ["work 1", "done"]
@@ -227,7 +227,7 @@ def test_a_server_whose_events_no_longer_fit_says_so_and_goes_on_after_a_restart
     assert tries(server) == ["work 1", "done"]
 
 
-def test_health_tells_of_a_supervisor_that_does_not_answer(server):
+def test_health_reports_a_supervisor_that_does_not_answer(server):
     start_long_run(server)
     supervisor = family(server.process.pid)[1]
     os.kill(supervisor, signal.SIGSTOP)
@@ -259,7 +259,7 @@ async def test_work_that_is_cancelled_as_its_connection_is_lost_is_not_tried_aga
             await asyncio.Event().wait()
 
     async with Database(new_database()) as database:
-        working = asyncio.create_task(retry_on_outage("keep house", batch))
+        working = asyncio.create_task(retry_on_outage("do housekeeping", batch))
         (await sessions.get()).terminate()
         working.cancel()
         await asyncio.wait([working], timeout=10)

@@ -140,7 +140,7 @@ def test_fewer_items_after_a_clear_leave_fewer_instances(produced):
     assert list(states(produced, "produced", "shrink").values()) == [[S]] * 6
 
 
-def test_a_file_with_groups_branches_and_mapping_stays_plain(shared):
+def test_a_file_with_groups_branches_and_mapping_stays_cacheable(shared):
     source = """
     from slipstream import DAG, BashOperator, Param, setup, task, task_group, teardown
 

@@ -419,7 +419,10 @@ def test_by_default_history_stays_and_the_rest_is_bounded_and_a_setting_prunes(t
         (diary := server.home / "runner/supervisor.log").write_bytes(b"x" * (11 << 20))
 
         server.start()
-        until(lambda: set() < set((server.home / "code").iterdir()) & cached < cached, "the last chore")
+        until(
+            lambda: set() < set((server.home / "code").iterdir()) & cached < cached,
+            "the last housekeeping job",
+        )
         assert run_ids(server, "kept") == {"a", "b"} and server.sql("SELECT FROM event WHERE id = 1")
         assert log_files(server) == named_logs(server) and not empty.exists()
         assert diary.stat().st_size < 1 << 20 and not server.sql("SELECT FROM home WHERE id = 'gone'")

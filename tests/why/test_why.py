@@ -95,7 +95,7 @@ def test_a_dag_that_is_paused_and_then_has_ended(shared):
     assert "paused by admin" in why(shared, "run_not_running paused paused", "new", "r", "t").text
 
 
-def test_a_pause_that_the_scheduler_made_has_its_reason_and_holds_a_ready_task(shared):
+def test_a_pause_that_the_scheduler_made_has_its_reason_and_blocks_a_ready_task(shared):
     shared.define(
         "flaky",
         """
@@ -474,7 +474,7 @@ def test_waits_for_other_dags_are_followed_into_them(shared):
     assert shared.finish("outer") == "success"
 
 
-def test_dags_that_wait_for_each_other_are_told_so(shared):
+def test_dags_that_wait_for_each_other_are_reported_as_a_cycle(shared):
     shared.define(
         "hen",
         """

@@ -1,4 +1,4 @@
-"""Backfills. They only make and clear runs; the same engine as for every other run does the rest."""
+"""Plans and creates backfills. A backfill only creates and clears runs, which then run like any other."""
 
 import asyncio
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ from slipstream.store.postgres.events import log_changes
 from slipstream.store.tables import backfills, dags
 from slipstream.store.tables.backfills import Backfill, Existing, Order
 
-_TICKS_AT_ONCE = 500  # between which the event loop gets its turn
+_TICKS_AT_ONCE = 500  # the event loop gets a turn after each batch of this size
 _INSTANCES_AT_ONCE = 5_000
 _BYTES_AT_ONCE = 4 << 20
 
@@ -38,14 +38,18 @@ class Step(NamedTuple):
 
 
 async def plan(context: Context, dag: Dag, order: Order) -> list[Step]:
-    """What a backfill would do for each tick, in the order of doing."""
+    """What a backfill would do for each tick, in the order in which it would do it."""
     ticks = await _ticks(context, dag, order)
     steps = await _steps(context.database.api, order, ticks)
     return steps[::-1] if order.backwards else steps
 
 
 async def check_reruns(context: Context, dag: Dag, order: Order, steps: Sequence[Step]) -> str | None:
-    """Why the existing runs cannot move to the newest code. A conf that does not fit their own is refused."""
+    """Returns why the existing runs cannot move to the newest code, if they cannot.
+
+    If the runs are to keep their own versions, this raises for a conf that does not fit those versions'
+    params.
+    """
     pool = context.database.api
     keys = [step.existing.key for step in steps if step.existing and step.action == "rerun"]
     if not order.on_latest_version:
@@ -111,7 +115,10 @@ async def _ticks(context: Context, dag: Dag, order: Order) -> list[Tick]:
 
 
 async def first_on_grid(db: Db, dag: Dag, from_date: datetime) -> datetime:
-    """A delta counts from wherever it is started, so start it where it meets the runs that exist."""
+    """The date from which to step a schedule so that its ticks line up with the runs that exist.
+
+    This matters for a timedelta schedule, which counts from wherever it is started.
+    """
     schedule = dag.schedule
     if not isinstance(schedule, Every):
         return from_date
@@ -181,7 +188,7 @@ async def _create_runs(
     return changes
 
 
-# What the leader does for a backfill.
+# The functions below are called by the leader.
 
 
 async def begin_reruns(context: Context, connection: Connection, key: int, run_keys: Sequence[int]) -> None:
@@ -194,7 +201,8 @@ async def begin_reruns(context: Context, connection: Connection, key: int, run_k
         locked = await edits.lock_runs(connection, run_keys)
         selection = Selection(dag_id=dag.dag_id, task_ids=backfill.task_ids)
         how = Clearing(
-            only_failed=backfill.reprocess == "none",  # then only what never ran
+            # With reprocess "none", only the tasks that never ran are cleared.
+            only_failed=backfill.reprocess == "none",
             on_latest_version=backfill.on_latest_version,
             add_missing=True,
         )

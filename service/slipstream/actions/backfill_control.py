@@ -1,4 +1,4 @@
-"""Pausing and cancelling backfills."""
+"""Pauses, resumes and cancels backfills."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,7 +31,7 @@ class Cancellation(NamedTuple):
 
 
 async def set_paused(context: Context, key: int, actor: str, *, paused: bool) -> None:
-    """Runs that have started go on; no further one starts."""
+    """While a backfill is paused, its runs that have started continue, and no further one starts."""
     async with context.database.api.acquire() as connection, connection.transaction():
         backfill = await _active(connection, key)
         await backfills.set_paused(connection, key, paused=paused)
@@ -46,13 +46,13 @@ async def preview_cancel(context: Context, key: int) -> Cancellation:
     dag = await dags.get_dag(pool, backfill.dag_id)
     tasks = (await context.versions.get(pool, dag.version)).spec.tasks
     return Cancellation(
-        await backfills.count_unfinished(pool, key, *await _dates_to_come(context, dag)),
+        await backfills.count_unfinished(pool, key, *await _upcoming_dates(context, dag)),
         dag.is_paused,
         any(task.depends_on_past for task in tasks if task.task_id in (backfill.task_ids or [task.task_id])),
     )
 
 
-async def _dates_to_come(context: Context, dag: Dag) -> tuple[datetime | None, datetime | None]:
+async def _upcoming_dates(context: Context, dag: Dag) -> tuple[datetime | None, datetime | None]:
     """The first and last logical date that the schedule will run, of the ticks that it has yet to pass."""
     settings, now = context.settings, context.now()
     if settings.use_job_schedule and not dag.is_stale:
@@ -63,10 +63,13 @@ async def _dates_to_come(context: Context, dag: Dag) -> tuple[datetime | None, d
 
 
 async def cancel(context: Context, key: int, actor: str) -> None:
-    """Runs that have started go on. New ones that have not are given up, and old ones stay as they were."""
+    """Cancels a backfill. Runs that have started continue.
+
+    New runs that have not started are given up, and existing runs that were to be rerun stay as they were.
+    """
     pool = context.database.api
     dag = await dags.get_dag(pool, (await _active(pool, key, only_look=True)).dag_id)
-    dates = await _dates_to_come(context, dag)
+    dates = await _upcoming_dates(context, dag)
     async with pool.acquire() as connection, connection.transaction():
         backfill = await _active(connection, key)
         unfinished = await backfills.count_unfinished(connection, key, *dates)
@@ -76,10 +79,13 @@ async def cancel(context: Context, key: int, actor: str) -> None:
         await log_changes(connection, [*changes, Change("backfill", actor, backfill.dag_id, "cancelled")])
 
 
-async def wind_down(
+async def continue_cancelling(
     context: Context, connection: Connection, backfill: Backfill, stalled: Sequence[int]
 ) -> bool:
-    """Go on cancelling, also the runs that only wait for the past. False when nothing was left."""
+    """Cancels the next batch of a cancelled backfill's runs. Returns False if none was left.
+
+    `stalled` are its started runs that can only wait for an earlier run. They are stopped too.
+    """
     async with connection.transaction():
         changes = await _give_up_some(context, connection, backfill, SCHEDULER, stalled)
         await log_changes(connection, changes)
@@ -89,7 +95,7 @@ async def wind_down(
 async def _give_up_some(
     context: Context, connection: Connection, backfill: Backfill, actor: str, stalled: Sequence[int] = ()
 ) -> list[Change]:
-    """A batch at a time, so that cancelling a large backfill holds up nothing else."""
+    """Gives up one batch of runs, so that cancelling a large backfill delays nothing else."""
     keys = await backfills.unstarted_runs(connection, backfill.id, _INSTANCES_AT_ONCE)
     locked = await edits.lock_runs(connection, [*keys, *stalled])
     waiting = [
@@ -100,19 +106,22 @@ async def _give_up_some(
     changes = await run_endings.end_runs(connection, failing, RunState.FAILED, actor, runs.CANCEL_REASON)
     if replaced := [run for run in waiting if run.key in ticks and run.key not in stalled]:
         changes += await _delete_runs(connection, replaced, actor)
-    owed = [ticks[run.key] for run in replaced]
-    owed += [
+    to_schedule = [ticks[run.key] for run in replaced]
+    to_schedule += [
         (tick, None) for tick in await backfills.release_ticks(connection, backfill.id, _INSTANCES_AT_ONCE)
     ]
-    if owed:
-        changes += await _create_scheduled_runs(context, connection, backfill.dag_id, owed)
+    if to_schedule:
+        changes += await _create_scheduled_runs(context, connection, backfill.dag_id, to_schedule)
     return changes
 
 
 async def _create_scheduled_runs(
     context: Context, connection: Connection, dag_id: str, ticks: Sequence[tuple[Tick, str | None]]
 ) -> list[Change]:
-    """Make the runs that the schedule left out. They lack the backfill's conf, and heed a pause."""
+    """Creates the runs that the schedule left out because the backfill had their dates.
+
+    They do not get the backfill's conf, and they wait while the DAG is paused.
+    """
     dag = await dags.get_dag(connection, dag_id)
     graph, new = (await context.versions.get(connection, dag.version)).graph, []
     for tick, note in ticks:

@@ -1,4 +1,4 @@
-"""Deleting old history, a small batch at a time. Each batch is whole in itself, so it may stop anywhere."""
+"""Deletes old history in small batches. Each batch is complete in itself, so it can stop at any point."""
 
 import asyncio
 import contextlib
@@ -34,13 +34,16 @@ class Place(Struct, frozen=True, omit_defaults=True):
     key: int = 0
 
 
-# What was deleted, and where the step goes on, if it does.
+# The counts of what was deleted, and where the step continues, or None if it is done.
 _Batch = tuple[dict[Item, int], Place | None]
 
 
 @contextlib.asynccontextmanager
 async def then_resting(times_as_long: float) -> AsyncIterator[None]:
-    """The slower the disk or the database, the more room is left for other work."""
+    """Runs the block, then sleeps in proportion to the time that it took.
+
+    So the slower the disk or the database is, the more time is left for other work.
+    """
     began = time.monotonic()
     yield
     await asyncio.sleep(times_as_long * (time.monotonic() - began))
@@ -49,12 +52,12 @@ async def then_resting(times_as_long: float) -> AsyncIterator[None]:
 async def clean_some(
     context: Context, cleaning: Cleaning, place: Place, counts: Counter[Item]
 ) -> Place | None:
-    """One batch, which it adds to `counts`. Returns where to go on, or None at the end."""
-    step, onward = STEPS[place.step], None
+    """Deletes one batch and adds it to `counts`. Returns where to continue, or None at the end."""
+    step, next_place = STEPS[place.step], None
     if step.kind in cleaning.kinds and (step.is_by_dag or cleaning.is_of_all_dags):
-        found, onward = await step.take(context, cleaning, place)
+        found, next_place = await step.take(context, cleaning, place)
         counts.update(found)
-    return onward or (Place(place.step + 1) if place.step + 1 < len(STEPS) else None)
+    return next_place or (Place(place.step + 1) if place.step + 1 < len(STEPS) else None)
 
 
 async def _logs(context: Context, cleaning: Cleaning, place: Place) -> _Batch:
@@ -71,8 +74,8 @@ async def _logs(context: Context, cleaning: Cleaning, place: Place) -> _Batch:
         dry_run=cleaning.dry_run,
     )
     left = days if file else days[1:]
-    onward = Place(place.step, day=left[0], file=file or "") if left else None
-    return {"log_files": len(sizes), "log_bytes": sum(sizes)}, onward
+    next_place = Place(place.step, day=left[0], file=file or "") if left else None
+    return {"log_files": len(sizes), "log_bytes": sum(sizes)}, next_place
 
 
 async def _runs(context: Context, cleaning: Cleaning, place: Place) -> _Batch:
@@ -88,15 +91,16 @@ async def _runs(context: Context, cleaning: Cleaning, place: Place) -> _Batch:
             expired = await retention.expired_runs(db, dag, [run.key for run in page], before)
     if expired and not cleaning.dry_run:
         expired = await _delete_runs(context, dag_id, list(expired), before)
-    onward = replace(place, at=page[-1].date, key=page[-1].key)
-    return {"runs": len(expired), "task_instances": sum(expired.values())}, onward
+    next_place = replace(place, at=page[-1].date, key=page[-1].key)
+    return {"runs": len(expired), "task_instances": sum(expired.values())}, next_place
 
 
 async def _delete_runs(context: Context, dag_id: str, runs: list[int], before: datetime) -> dict[int, int]:
-    """Those that are still expired once they are locked."""
+    """Deletes those of the runs that are still expired once they are locked."""
     expired = {}
     async with retention.batch(context.database.api) as connection:
-        await dags.lock_ticks(connection, dag_id)  # a backfill in the making counts on the runs that it saw
+        # A backfill that is being created relies on the runs that it has seen.
+        await dags.lock_ticks(connection, dag_id)
         await retention.hold_dag(connection, dag_id)
         free = await retention.lock_free_runs(connection, runs)
         for dag in await dags.dags_named(connection, [dag_id]):
@@ -108,7 +112,7 @@ async def _delete_runs(context: Context, dag_id: str, runs: list[int], before: d
 
 
 async def _leftovers(context: Context, cleaning: Cleaning, _: Place) -> _Batch:
-    """Of a cleaning that was cut short."""
+    """Removes the log files that an interrupted cleaning left behind."""
     if not cleaning.dry_run:
         await remove_discarded_logs(context)
     return {}, None
@@ -134,7 +138,7 @@ class Step(NamedTuple):
     is_by_dag: bool = True
 
 
-# Runs come before what they hold on to.
+# Runs are deleted before the rows that they refer to.
 STEPS = (
     Step("logs", _logs, is_by_dag=False),
     Step("runs", _leftovers),

@@ -1,4 +1,4 @@
-"""Deleting a run or a DAG, with its logs. The event log keeps what happened."""
+"""Deletes a run or a DAG, with its logs. The event log keeps its entries."""
 
 import asyncio
 from collections.abc import Collection

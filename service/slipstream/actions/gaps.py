@@ -1,4 +1,4 @@
-"""The ticks of a DAG's schedule that have no run: those that were missed, and those still to come."""
+"""Finds the ticks of a DAG's schedule that have no run: those that were missed, and those to come."""
 
 import asyncio
 from bisect import bisect_right
@@ -39,12 +39,13 @@ class Gaps(NamedTuple):
     pruned: Sequence[datetime] = ()  # these had runs, which retention has deleted
 
 
-# A calendar is read again whenever a run changes, and its ticks are the costly part.
+# The calendar is requested again whenever a run changes, and computing the ticks is the costly part, so they
+# are cached.
 _walks = OrderedDict[object, _Walk]()
 
 
 async def find_gaps(context: Context, dag: Dag, since: datetime, until: datetime) -> Gaps:
-    """By logical date. Of a range with too many ticks, it looks at the part that is nearest to now."""
+    """Finds the gaps in a range of logical dates. With too many ticks, only those nearest to now count."""
     db, now, coming = context.database.api, context.now(), dag.next_tick
     if isinstance(dag.schedule, Never | Once | Continuous):
         is_coming = coming and not dag.is_stale and since <= coming.start < until
@@ -55,7 +56,7 @@ async def find_gaps(context: Context, dag: Dag, since: datetime, until: datetime
     end = min(until, dag.spec.end_date + INSTANT) if dag.spec.end_date else until
     if first >= end:
         return Gaps([], [], since, until)
-    walk = await _remembered_walk(context, dag, first, end)
+    walk = await _cached_walk(context, dag, first, end)
     spans = [(row[0], row[1]) for row in await grid.scheduled_spans(db, dag.dag_id, walk.since, walk.until)]
     gone = await pruned.pruned_between(db, dag.dag_id, walk.since, walk.until)
     dropped = await dropped_between(db, dag.dag_id, walk.since, walk.until, TICKS_AT_MOST)
@@ -86,8 +87,11 @@ async def find_gaps(context: Context, dag: Dag, since: datetime, until: datetime
 
 
 def uncovered(ticks: Sequence[Tick], spans: Sequence[tuple[datetime, datetime]]) -> list[Tick]:
-    """A run of an earlier schedule covers the ticks within its span. Where the ticks' own intervals overlap,
-    that would hide a gap, so only a run of the same date counts."""
+    """The ticks that no run's data interval covers.
+
+    A run of an earlier schedule covers the ticks within its interval. Where the ticks' own intervals overlap,
+    that rule would hide a gap, so only a run of the same date counts.
+    """
     overlap = any(tick.end > following.start for tick, following in pairwise(ticks))
 
     def is_covered(date: datetime) -> bool:
@@ -97,19 +101,19 @@ def uncovered(ticks: Sequence[Tick], spans: Sequence[tuple[datetime, datetime]])
     return [tick for tick in ticks if not is_covered(tick.start)]
 
 
-async def _remembered_walk(context: Context, dag: Dag, since: datetime, until: datetime) -> _Walk:
+async def _cached_walk(context: Context, dag: Dag, since: datetime, until: datetime) -> _Walk:
     today = context.now().replace(hour=0, minute=0, second=0, microsecond=0)
     phase = await first_on_grid(context.database.api, dag, since)
     key = (dag.version, dag.plan_key(context.settings), phase, since, until, today)
     if key not in _walks:
-        _walks[key] = await _affordable_walk(context, dag, since, until)
+        _walks[key] = await _bounded_walk(context, dag, since, until)
     walk = _walks[key] = _walks.pop(key)
     if len(_walks) > _WALKS_KEPT:
         _walks.popitem(last=False)
     return walk
 
 
-async def _affordable_walk(context: Context, dag: Dag, since: datetime, until: datetime) -> _Walk:
+async def _bounded_walk(context: Context, dag: Dag, since: datetime, until: datetime) -> _Walk:
     sample = await _walk(context, dag, since, until, _SAMPLE)
     if sample.until == until:
         return sample

@@ -1,4 +1,7 @@
-"""Whether runs can be moved to a DAG's newest code. Its stored version is only the last one that loaded."""
+"""Checks whether runs can be moved to a DAG's newest code.
+
+A DAG's stored version is only the last one that loaded, so it may be older than the file.
+"""
 
 import asyncio
 from collections.abc import Collection
@@ -17,7 +20,7 @@ WAIT_SECONDS = 5
 
 
 async def load_problem(context: Context, dag_id: str) -> str | None:
-    """Why the stored version is not what the DAG folder holds. An edit that was just saved is awaited."""
+    """Why the stored version differs from the DAG folder, if it does. Waits for a fresh edit to be parsed."""
     pool = context.database.api
     file = (await dags.get_dag(pool, dag_id)).file
     try:
@@ -35,7 +38,10 @@ async def load_problem(context: Context, dag_id: str) -> str | None:
 
 
 async def _await_leader(context: Context, dag_id: str) -> None:
-    """A standby parses nothing, so it waits until the leader has a result for the sources on its own disk."""
+    """Waits until the leader has parsed the sources that are on this server's disk.
+
+    A standby server parses nothing itself.
+    """
     pool = context.database.api
 
     def is_edited(sources: dict[str, str]) -> bool:

@@ -1,4 +1,7 @@
-"""Checks people's values against a DAG's schemas, whose patterns may take for ever on the wrong text."""
+"""Checks users' values against a DAG's param schemas, with a limit on CPU time.
+
+A schema's regular expression can take almost for ever on some texts.
+"""
 
 import signal
 from typing import NoReturn
@@ -18,7 +21,11 @@ def _give_up(*_: object) -> NoReturn:
 
 
 def check_values(field: str, params: str, values: str) -> None:
-    """A thread would not help, as `re` keeps the interpreter's lock. It does heed signals."""
+    """Raises InvalidError if the values do not fit, or if checking them takes too long.
+
+    The limit uses a signal. A thread would not help, because `re` keeps the GIL, but `re` does handle
+    signals.
+    """
     if params == "{}":
         return
     signal.signal(signal.SIGVTALRM, _give_up)

@@ -1,4 +1,4 @@
-"""What a DAG's schedule will do next, worked out by the code that will do it."""
+"""Previews a DAG's next scheduled runs, using the same code that will create them."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -20,8 +20,8 @@ class Preview(NamedTuple):
     next_runs: list[Tick]
     due: int  # ticks whose time has come, and that have no run yet
     more_due: bool  # there are more than were counted
-    at_once: int  # how many of them find a free place
-    first_not_due: Tick | None  # the first run after waiting for the next tick
+    at_once: int  # how many of the due runs `max_active_runs` lets start at once
+    first_not_due: Tick | None  # the first run if the due ticks are skipped
 
 
 async def preview(context: Context, dag: Dag, count: int) -> Preview:
@@ -29,7 +29,7 @@ async def preview(context: Context, dag: Dag, count: int) -> Preview:
     continuous = isinstance(dag.schedule, Continuous)
     question = dag.question(context.settings, now, 1 if continuous else COUNTED_AT_MOST)
     page, due = question, list[Tick]()
-    while True:  # A backfill may have made the runs of any number of pages.
+    while True:  # A backfill may already have created the runs of any number of pages of ticks.
         plan = await timetables.ask(context, dag, page)
         taken = await dates_taken(context.database.api, dag.dag_id, [tick.start for tick in plan.ticks])
         due += [tick for tick in plan.ticks if tick.start not in taken]

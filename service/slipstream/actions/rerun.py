@@ -1,4 +1,4 @@
-"""Clearing and marking task instances. Each has a preview that runs the same code and changes nothing."""
+"""Clears and marks task instances. A dry run of either uses the same code and changes nothing."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -21,14 +21,14 @@ from slipstream.store.tables import dags
 class Cleared(NamedTuple):
     instances: list[int]
     added: list[tuple[str, str]]  # (run id, task id) of tasks that the newest code brings in
-    removed: list[int]  # of tasks that it no longer has
+    removed: list[int]  # instances of tasks that the newest code no longer has
     left_cut_short: int
-    newest_code_problem: str | None  # with one, only a dry run gets this far
+    newest_code_problem: str | None  # set only in a dry run, since a real clear is refused
 
 
 class Marked(NamedTuple):
     instances: list[int]
-    resumed: list[int]  # cleared, since only the failure of those had stopped them
+    resumed: list[int]  # cleared, because only the marked instances' failure had stopped them
     left_cut_short: int
 
 
@@ -108,7 +108,7 @@ async def plan_clearing(
 async def mark_tasks(
     context: Context, selection: Selection, state: TaskState, actor: str, *, dry_run: bool
 ) -> Marked:
-    """Set task instances' state. What their failure had stopped is then free to run."""
+    """Sets the state of task instances. Tasks that their failure had stopped are then free to run."""
     async with context.database.api.acquire() as connection, connection.transaction():
         runs = await lock_selected(connection, selection, only_look=dry_run)
         versions = await context.versions.get_many(connection, [run.version for run in runs])
@@ -134,7 +134,10 @@ async def mark_tasks(
 async def lock_selected(
     connection: Connection, selection: Selection, *, only_look: bool = False
 ) -> list[RunRow]:
-    """One action may span only so much, since its runs stay locked meanwhile."""
+    """Locks the selected runs.
+
+    Too large a selection is refused, since the locks last for the whole action.
+    """
     keys = await _selected_runs(connection, selection)
     if len(keys) > 1 and (
         len(keys) > CLEARED_RUNS or await edits.have_more_instances(connection, keys, CLEARED_INSTANCES)

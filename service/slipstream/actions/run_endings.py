@@ -1,4 +1,4 @@
-"""Ending a run before its tasks do: by hand, on its timeout, or at its first failure."""
+"""Ends a run before its tasks have finished: by hand, on `dagrun_timeout`, or through `fail_fast`."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""Starting a run by hand."""
+"""Creates a manual run of a DAG."""
 
 import asyncio
 from contextlib import suppress
@@ -22,7 +22,8 @@ from slipstream.store.tables import dags
 class ManualRunRequest(Struct, kw_only=True):
     run_id: str | None = None
     logical_date: datetime | None = None
-    undated: bool = False  # where the dialect allows; otherwise a run with no date is dated now
+    # Asks for no logical date. If the dialect does not allow that, the run is dated now.
+    undated: bool = False
     interval: Interval | None = None
     run_after: datetime | None = None
     conf: str = "{}"
@@ -31,7 +32,10 @@ class ManualRunRequest(Struct, kw_only=True):
 
 
 async def runnable_dag(context: Context, dag_id: str) -> Dag:
-    """After an upgrade of packages it waits for the file's next parse, which may find other tasks."""
+    """Returns a DAG that can be triggered.
+
+    After packages were upgraded, this waits for the file's next parse, which may find different tasks.
+    """
     dag = await dags.get_dag(context.database.api, dag_id)
     if context.folder and context.folder.awaits_new_packages(dag.file):
         with suppress(TimeoutError):
@@ -73,7 +77,7 @@ async def _new_run(
     if logical_date is None and not (request.undated and DIALECT_DEFAULTS[dag.dialect].undated_runs):
         logical_date = run_after
     if logical_date and not interval:
-        interval = await _covered(context, dag, logical_date)
+        interval = await _manual_interval(context, dag, logical_date)
     graph = (await context.versions.get(context.database.api, dag.version)).graph
     run = runs.new_run(
         dag,
@@ -96,7 +100,7 @@ async def _new_run(
     return run
 
 
-async def _covered(context: Context, dag: Dag, at: datetime) -> Interval:
+async def _manual_interval(context: Context, dag: Dag, at: datetime) -> Interval:
     if isinstance(dag.schedule, Never):
         return Interval(at, at)
     (tick,) = (await timetables.ask(context, dag, Manual(at))).ticks

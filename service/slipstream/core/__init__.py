@@ -1,1 +1,1 @@
-"""The rules, with no I/O and no clock."""
+"""The rules of scheduling as pure code, with no I/O and no clock."""

@@ -17,11 +17,14 @@ class TokenKind(StrEnum):
     API = "api"  # made on request, with a name
     LOGIN = "login"  # given to a program for a password
     SESSION = "session"  # in a browser's cookie
-    HOME = "home"  # in a home's access file; it belongs to no user, so no change of users can end it
+    # This kind is kept in a home's access file. It belongs to no user, so changing the users cannot revoke
+    # it.
+    HOME = "home"
 
 
 def check_name(name: str) -> None:
-    # A colon would end the name in a Basic login, and brackets mark what is no name in the event log.
+    # A colon would end the name in HTTP Basic authentication, and the event log uses brackets for actors that
+    # are not users.
     if not re.fullmatch(r"\w[\w.@+-]*", name) or len(name) > NAME_LENGTH_AT_MOST:
         raise InvalidError(
             "username",

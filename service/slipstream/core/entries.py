@@ -1,4 +1,4 @@
-"""Changing a set of named things, such as variables or pools, in one step."""
+"""Helpers for changing a set of named entries, such as variables or pools, in one step."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -6,9 +6,10 @@ from typing import TypeVar
 from slipstream.protocol.events import Change, EventType, about
 
 T = TypeVar("T")
-# Is given those of the named entries that exist, and changes that in place. If it raises, nothing changes.
+# An edit is given those of the named entries that exist, and changes that dict in place. If it raises,
+# nothing is changed.
 Edit = Callable[[dict[str, T]], None]
-EXPORTED = "exported"  # the verb for showing real values, which changes nothing
+EXPORTED = "exported"  # the event log's verb for reading real values, which changes nothing
 
 
 def written(before: Mapping[str, T], after: Mapping[str, T]) -> dict[str, T]:

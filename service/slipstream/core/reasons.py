@@ -1,4 +1,7 @@
-"""Why something does not start, or has ended as it has. The code that decides returns these."""
+"""The reasons why a run or a task does not start, or ended as it did.
+
+The functions that make the decisions return these, and `why` puts them into words.
+"""
 
 from enum import StrEnum
 
@@ -33,7 +36,7 @@ class Reason(StrEnum):
     DEFERRED = "deferred"
     EXTERNAL = "external"
     APPROVAL = "approval"
-    # There is no room for it.
+    # A limit leaves no room for a task.
     MAX_ACTIVE_TASKS = "max_active_tasks"
     MAX_ACTIVE_TIS_PER_DAG = "max_active_tis_per_dag"
     MAX_ACTIVE_TIS_PER_DAGRUN = "max_active_tis_per_dagrun"
@@ -44,15 +47,15 @@ class Reason(StrEnum):
     PARALLELISM = "parallelism"
     UNSERVED = "unserved"  # no worker serves its queue, or its executor is out of order
     TRIGGER_LIMIT = "trigger_limit"
-    # Nothing starts.
+    # The scheduler starts nothing at all.
     SCHEDULER_DOWN = "scheduler_down"
     SCHEDULER_STOPPING = "scheduler_stopping"
     SUPERVISOR_SILENT = "supervisor_silent"
-    # Nothing holds it.
+    # Nothing blocks the run or task.
     READY = "ready"
     QUEUED = "queued"
     RUNNING = "running"
-    # It has ended.
+    # The run or task has ended.
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     UPSTREAM_FAILED = "upstream_failed"
@@ -60,7 +63,7 @@ class Reason(StrEnum):
     BRANCH = "branch"
     EMPTY_MAP = "empty_map"
     OVERRULED = "overruled"
-    # About the chain itself.
+    # These describe the chain of causes itself.
     HAS_RUN = "has_run"
     MISSING = "missing"
     CYCLE = "cycle"

@@ -1,4 +1,4 @@
-"""What a cleaning is to delete, and the small record that pruned runs leave of their dates."""
+"""Describes which history to delete, and compresses the dates of pruned runs into a small record."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -37,7 +37,7 @@ class Cleaning(Struct, frozen=True, kw_only=True):
 
 
 class Likeness(NamedTuple):
-    """What the runs of one stretch have in common."""
+    """What the pruned runs of one series of dates have in common."""
 
     run_type: str
     state: str
@@ -46,7 +46,7 @@ class Likeness(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """Evenly spaced logical dates."""
+    """A series of evenly spaced logical dates whose runs were pruned."""
 
     likeness: Likeness
     first: datetime
@@ -56,9 +56,9 @@ class Stretch(NamedTuple):
 
 
 def fold(earlier: Iterable[Stretch], ticks: Iterable[tuple[datetime, Likeness]]) -> list[Stretch]:
-    """Adds rising dates to the last of the `earlier` stretches that is like them, where they continue it.
+    """Appends ascending dates to the `earlier` series, and returns the series that are new or longer.
 
-    Returns the stretches that are new or longer.
+    A date extends the last series of similar runs if it continues that series. Otherwise it starts a new one.
     """
     newest = {stretch.likeness: stretch for stretch in earlier}
     changed: dict[tuple[Likeness, datetime, int | None], Stretch] = {}

@@ -1,4 +1,4 @@
-"""What a server was started with."""
+"""The settings that a server was started with."""
 
 import sys
 from ipaddress import IPv4Network, IPv6Network
@@ -10,20 +10,26 @@ from msgspec import Struct
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.slot_groups import ExecutorName
 
-PLUGINS = ".plugins"  # the plugins folder's name in a version of the code; no hidden folder is part of one
+# The name of the plugins folder within a snapshot of the code. It cannot clash, because snapshots leave out
+# hidden folders.
+PLUGINS = ".plugins"
 TEST_MODE_VARIABLE = "AIRFLOW_TEST_MODE"  # "True" for the context's `test_mode`
 PRELOAD_VARIABLE = "SLIPSTREAM_PRELOAD"  # modules, with commas between
 START_METHOD_VARIABLE = "SLIPSTREAM_START_METHOD"
-IMPORT_PATH_VARIABLE = "SLIPSTREAM_TRIAL_IMPORT_PATH"  # further folders that a trial's files import from
+# More folders that the files of a local run import from.
+IMPORT_PATH_VARIABLE = "SLIPSTREAM_TRIAL_IMPORT_PATH"
 
 
 def start_method(chosen: str) -> str:
-    """On macOS the system's libraries, such as those for DNS and proxies, abort in a forked child."""
+    """How task processes are started. The default is to fork only on Linux.
+
+    On macOS the system's libraries, such as those for DNS and proxies, abort in a forked child.
+    """
     return chosen or ("fork" if sys.platform == "linux" else "spawn")
 
 
 class Remote(Struct, frozen=True, kw_only=True):
-    """For the executors that run tasks on other hosts."""
+    """The settings of the executors that run tasks on other hosts."""
 
     lease_seconds: float = 60
     server_url: str = ""  # at which Pods reach the server
@@ -31,8 +37,8 @@ class Remote(Struct, frozen=True, kw_only=True):
     broker_url: str | None = None
     pod_template: Path | None = None
     max_pods: int = 64
-    environment: dict[str, str] = {}  # what tasks on workers get of the server's
-    secrets: tuple[str, ...] = ()  # those in it
+    environment: dict[str, str] = {}  # the server's variables that tasks on workers also get
+    secrets: tuple[str, ...] = ()  # the secrets in `environment`
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -44,7 +50,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     plugins: Path | None = None
     base_url: str = ""  # at which people reach the server
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()
-    ignore_syntax: Literal["regexp", "glob"] | None = None  # None: each .airflowignore shows its own
+    ignore_syntax: Literal["regexp", "glob"] | None = None  # None: detected for each .airflowignore
     dialect: Dialect | None = None
     use_job_schedule: bool = True
     catchup_by_default: bool | None = None  # None: the dialect decides

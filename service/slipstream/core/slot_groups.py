@@ -1,4 +1,7 @@
-"""Where a task runs. A station is what has slots: this host, a Celery queue, or the Kubernetes cluster."""
+"""Decides where a task runs.
+
+A slot group is a place that has its own slots: this host, a Celery queue, or the Kubernetes cluster.
+"""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
@@ -9,20 +12,20 @@ EXECUTORS: tuple[ExecutorName, ...] = get_args(ExecutorName)
 
 class SlotGroup(NamedTuple):
     executor: ExecutorName
-    queue: str = ""  # on Celery
+    queue: str = ""  # only for Celery
 
 
 LOCAL, CLUSTER = SlotGroup("local"), SlotGroup("kubernetes")
 
 
 def executor_named(text: str) -> ExecutorName | None:
-    """Also by the name or the path of Airflow's class."""
+    """Finds an executor by its own name, or by the name or path of Airflow's executor class."""
     name = text.rpartition(".")[2].strip().lower().removesuffix("executor")
     return "local" if name == "sequential" else next((one for one in EXECUTORS if one == name), None)
 
 
 def slot_group_of(asked: ExecutorName | None, queue: str, executors: Sequence[ExecutorName]) -> SlotGroup:
-    """The first of a server's `executors` takes the tasks that ask for none, or for one that it lacks."""
+    """A task that asks for no executor, or for one that the server lacks, gets the first of `executors`."""
     if asked is None and queue == "kubernetes":  # as with Airflow's hybrid executors
         asked = "kubernetes"
     executor = asked if asked and (asked == "local" or asked in executors) else executors[0]

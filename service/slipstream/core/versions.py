@@ -1,4 +1,4 @@
-"""When two parses of a DAG count as the same version."""
+"""Decides when two parses of a DAG count as the same version."""
 
 import hashlib
 
@@ -15,7 +15,11 @@ MOVING_START = (
 
 
 def fingerprint(spec: DagSpec, program: Program) -> str:
-    """Of its source and structure. Dates and texts that hold the time of parsing make no new version."""
+    """Hashes a DAG's source and structure.
+
+    Tasks' dates and docs are left out, because they may contain the time of parsing, which must not make a
+    new version.
+    """
     tasks = [replace(task, start_date=None, end_date=None, doc_md=None) for task in spec.tasks]
     identity = (
         program.file,

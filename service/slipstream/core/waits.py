@@ -1,6 +1,7 @@
-"""What a task can wait for with no slot. When the wait is over, the same try goes on in a new process.
+"""What a task can wait for without using a slot.
 
-The server only wakes the task, which then looks for itself, so waking one too early does no harm.
+When the wait is over, the same try continues in a new process. The server only wakes the task, which then
+checks the condition itself, so waking a task too early does no harm.
 """
 
 from datetime import datetime

@@ -66,9 +66,8 @@ class LeaderLoop:
         # What the next step has to read again.
         self._stale_dags: set[str] = set()
         self._stale_runs: set[int] = set()
-        self._sweep_due = self._snapshot_due = self._backfills_due = self._callbacks_due = self._pools_due = (
-            True
-        )
+        self._sweep_due = self._snapshot_due = True
+        self._backfills_due = self._callbacks_due = self._pools_due = True
         self._draining = False
         self._leader_status: why.LeaderStatus | None = None
         self.drained = asyncio.Event()
@@ -296,11 +295,7 @@ class LeaderLoop:
             self._supervisor_snapshot = None
             self._wakeup.set()
             return
-        self._supervisor_snapshot, self._snapshot_due, self._callbacks_due = (
-            snapshot,
-            False,
-            True,
-        )
+        self._supervisor_snapshot, self._snapshot_due, self._callbacks_due = (snapshot, False, True)
         self._snapshot_at = time.monotonic()
         await reconcile(self._context, self._session, self._engine, snapshot)
 

@@ -8,7 +8,7 @@ from datetime import datetime
 import structlog
 
 from slipstream.actions import backfill as backfilling
-from slipstream.actions.backfill_control import wind_down
+from slipstream.actions.backfill_control import continue_cancelling
 from slipstream.core.dag.dag import Dag
 from slipstream.core.scheduling.admission import Candidate, admit, backfill_blocker, date_blocker, free_places
 from slipstream.core.scheduling.engine import Engine
@@ -100,9 +100,9 @@ class RunAdmission:
         if starting:
             await self._start(starting, now)
         for dag in to_check:
-            listens = dag.spec.assets and assets.accepts_asset_events(self._context, dag)
+            runs_on_assets = dag.spec.assets and assets.accepts_asset_events(self._context, dag)
             # A scheduled run that is due goes before an asset-triggered one.
-            if listens and rooms[dag.dag_id] and not dag.is_due(now):
+            if runs_on_assets and rooms[dag.dag_id] and not dag.is_due(now):
                 rooms[dag.dag_id] -= await assets.run_on_assets(self._context, self._session, dag, now)
         await self._run_creation.advance(self.dags, rooms, now)
 
@@ -160,7 +160,7 @@ class RunAdmission:
         active = self._active(backfill.dag_id, backfill.id)
         if backfill.is_cancelled:
             stalled = [run.key for run in active if run.stalled]
-            if await wind_down(self._context, self._session, backfill, stalled):
+            if await continue_cancelling(self._context, self._session, backfill, stalled):
                 return []
         most = _startable_count(active, backfill.max_active_runs)
         upcoming = await backfills.next_runs(self._session, backfill, most) if most else []

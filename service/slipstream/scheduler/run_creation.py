@@ -62,9 +62,7 @@ class RunCreation:
         self._custom_slots = asyncio.Semaphore(CUSTOM_AT_ONCE)
 
     async def advance(self, dags: Mapping[str, Dag], rooms: Mapping[str, int], now: datetime) -> None:
-        """Creates the due runs of each DAG in `rooms`, at most the number given there, and
-        moves its cursor.
-        """
+        """Creates the due runs of each DAG in `rooms`, up to the number there, and moves its cursor."""
         answers = []
         for count, (dag_id, room) in enumerate(rooms.items(), 1):
             if answered := self._answer(dags[dag_id], room, now):
@@ -168,7 +166,7 @@ class RunCreation:
         if not last or not plan.ticks or dag.ticked_under == dag.schedule_key(self._context.settings):
             return []
         first = plan.ticks[0]
-        description = timetables.seam(last, first)
+        description = timetables.describe_gap_or_overlap(last, first)
         return (
             [Dropped(min(last.end, first.start), max(last.end, first.start), description)]
             if description

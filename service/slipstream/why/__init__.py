@@ -1,8 +1,8 @@
-"""Why a DAG, a run or a task is not running, or has ended as it has.
+"""Explains why a DAG, a run or a task is not running, or ended as it did.
 
-The runs concerned are read back as a new leader would read them, and the engine's own rules are asked about
-that copy. So any server can answer, and the leader does nothing for it. `dags`, `runs` and `tasks` each tell
-what holds one subject back, and return the subject to ask about next.
+The runs concerned are loaded as a new leader would load them, and the engine's own rules are applied to that
+copy. So any server can answer, and the leader does no work for it. `dags`, `runs` and `tasks` each report
+what blocks one subject, and return the subject to explain next.
 """
 
 from slipstream.why.chain import explain

@@ -1,4 +1,4 @@
-"""What a person can do about a cause: each in words, as a request, and as a command."""
+"""Builds the actions that an explanation suggests, each as a sentence, an API request and a command."""
 
 import shlex
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""One question's view of the database, and the steps that it has found so far."""
+"""Holds the state of one explanation: its view of the database, and the steps found so far."""
 
 import asyncio
 import dataclasses
@@ -33,12 +33,13 @@ T = TypeVar("T")
 NAMES_SHOWN = 3
 LONGEST_QUOTE = 400
 _RUNS_TO_SUGGEST_FROM = 200
-# Work that grows with a run stays off the event loop, and takes one thread however many people ask.
-_THINKER = ThreadPoolExecutor(1, thread_name_prefix="why")
+# Work that grows with the size of a run stays off the event loop, and uses one thread however many people
+# ask.
+_THREAD = ThreadPoolExecutor(1, thread_name_prefix="why")
 
 
-async def think(work: Callable[[], T]) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_THINKER, work)
+async def in_thread(work: Callable[[], T]) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_THREAD, work)
 
 
 def listed(names: Sequence[object]) -> str:
@@ -83,7 +84,7 @@ class ExplainContext:
         self._runs: dict[int, Run] = {}
         self._load: Load | None = None
 
-    def tell(
+    def add_step(
         self, kind: Reason, subject: Subject, text: str, *actions: Action, pool: str | None = None
     ) -> None:
         mask = self.context.secrets.mask
@@ -100,12 +101,12 @@ class ExplainContext:
         self.actions.append([action | {"text": mask(action["text"])} for action in actions])
 
     def quote(self, text: str) -> str:
-        """Other people's text, on one short line. It is masked first, as a cut could split a secret."""
+        """Puts a user's text on one short line. It is masked first, because a cut could split a secret."""
         line = " ".join(self.context.secrets.mask(text).split()).rstrip(".")
         return line if len(line) <= LONGEST_QUOTE else f"{line[:LONGEST_QUOTE]}.."
 
     def when(self, dag_id: str, moment: datetime) -> str:
-        """On the clocks of the DAG's zone."""
+        """Formats a time in the DAG's time zone."""
         try:
             moment = moment.astimezone(zone_named(self._dags[dag_id].spec.timezone))
         except OverflowError:
@@ -118,12 +119,12 @@ class ExplainContext:
         return self._dags[dag_id]
 
     async def facts(self, subject: Subject) -> why.RunFacts:
-        """Of the subject's run."""
+        """The stored facts of the subject's run."""
         dag_id, run_id = subject.dag_id, subject.run_id or ""
         if (key := Subject(dag_id, run_id)) not in self._facts:
             if (found := await why.run_named(self.db, dag_id, run_id)) is None:
                 known = [run.run_id for run in await why.newest_runs(self.db, dag_id, _RUNS_TO_SUGGEST_FROM)]
-                hint = await think(lambda: did_you_mean(run_id, known))
+                hint = await in_thread(lambda: did_you_mean(run_id, known))
                 newest = f"; its newest is {known[0]!r}" if known else ""
                 raise NotFoundError(f"{dag_id} has no run {run_id!r}{hint or newest}")
             self._facts[key] = found
@@ -134,11 +135,11 @@ class ExplainContext:
             (row,) = await runs.fetch_runs(self.db, [key])
             version = await self.context.versions.get(self.db, row["version"])
             self.instances_read += len(row["instances"])
-            self._runs[key] = await think(lambda: blockers.replay(runs.run_from(row, version)))
+            self._runs[key] = await in_thread(lambda: blockers.replay(runs.run_from(row, version)))
         return self._runs[key]
 
     async def load(self, dag: Dag) -> Load:
-        """What is in use now, with a dispatcher that knows this DAG's limits."""
+        """The slots and pools that are in use now, with a dispatcher that knows this DAG's limits."""
         self._load = self._load or await self._read_load()
         self._load.capacity.dispatcher.configure(
             dag.dag_id, paused=dag.is_paused, max_active_tasks=dag.spec.max_active_tasks
@@ -166,8 +167,13 @@ class ExplainContext:
         watching = Counter(holder.dag_id for holder in holders if holder.is_live and holder.is_deferred)
         return Load(blockers.Capacity(dispatcher, watching), slots, sizes)
 
-    def least_told(self, active: Sequence[why.RunFacts]) -> Subject:
-        """The oldest of these runs that the chain has not been through, which would look like a deadlock."""
-        told = {(subject.dag_id, subject.run_id) for subject in self.asked}
-        run = min(active, key=lambda run: ((run.dag_id, run.run_id) in told, run.state != RunState.RUNNING))
+    def first_unvisited(self, active: Sequence[why.RunFacts]) -> Subject:
+        """The oldest of these runs that the chain has not visited yet.
+
+        Returning to a visited run would make the chain look like a deadlock.
+        """
+        visited = {(subject.dag_id, subject.run_id) for subject in self.asked}
+        run = min(
+            active, key=lambda run: ((run.dag_id, run.run_id) in visited, run.state != RunState.RUNNING)
+        )
         return Subject(run.dag_id, run.run_id)

@@ -1,4 +1,4 @@
-"""The answer to "why?": steps from what was asked about to the root cause, and what would free it."""
+"""The types of an explanation: the steps from the subject to the root cause, and suggested actions."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -14,7 +14,7 @@ class Subject(NamedTuple):
     dag_id: str
     run_id: str | None = None
     task_id: str | None = None
-    map_index: int | None = None  # None: whichever instance tells the most
+    map_index: int | None = None  # None: the instance that explains the most
     dates: tuple[datetime, datetime] | None = None
 
     @property

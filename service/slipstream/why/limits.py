@@ -1,4 +1,4 @@
-"""Why there is no room for a task that is ready, and who has it."""
+"""Explains which limit blocks a task that is ready, and which tasks use up that limit."""
 
 from slipstream.common.errors import did_you_mean
 from slipstream.core.dag.dag import Dag
@@ -10,40 +10,38 @@ from slipstream.core.scheduling.run import Run
 from slipstream.core.states import TaskState
 from slipstream.why import actions as act
 from slipstream.why import slot_groups
-from slipstream.why.dags import tell_paused
+from slipstream.why.dags import report_paused
 from slipstream.why.explain_context import ExplainContext, Load, Slot, listed
 from slipstream.why.explanation import Subject
 
 
-async def tell_running(inquiry: ExplainContext, dag: Dag, subject: Subject, instance: Instance) -> None:
+async def report_running(ctx: ExplainContext, dag: Dag, subject: Subject, instance: Instance) -> None:
     if instance.state is TaskState.QUEUED:
-        await slot_groups.tell_queued(inquiry, dag, subject, instance)
+        await slot_groups.report_queued(ctx, dag, subject, instance)
         return
     if instance.state is TaskState.RUNNING:
-        since = next(slot.since for slot in (await inquiry.load(dag)).slots if slot.subject == subject)
-        text = (
-            f"{subject} ({instance.task.operator}) has been running since {inquiry.when(dag.dag_id, since)}."
-        )
+        since = next(slot.since for slot in (await ctx.load(dag)).slots if slot.subject == subject)
+        text = f"{subject} ({instance.task.operator}) has been running since {ctx.when(dag.dag_id, since)}."
     else:
         text = f"{subject} was cleared or marked, and its processes are being stopped."
-    inquiry.tell(Reason.RUNNING, subject, text, act.read_log(subject))
+    ctx.add_step(Reason.RUNNING, subject, text, act.read_log(subject))
 
 
-async def about_limit(
-    inquiry: ExplainContext, dag: Dag, subject: Subject, run: Run, task: TaskSpec
+async def explain_limit(
+    ctx: ExplainContext, dag: Dag, subject: Subject, run: Run, task: TaskSpec
 ) -> Subject | None:
-    load = await inquiry.load(dag)
+    load = await ctx.load(dag)
     refusal = load.capacity.dispatcher.refusal(run, task)
     assert refusal
     reason, (run_key, task_id) = refusal
     ready = f"{subject.task_name} is ready, but"
     if reason is Reason.PAUSED:
-        inquiry.tell(reason, subject, f"{ready} no task starts while its DAG is paused.")
-        await tell_paused(inquiry, dag)
+        ctx.add_step(reason, subject, f"{ready} no task starts while its DAG is paused.")
+        await report_paused(ctx, dag)
         return None
     slot_group_of = load.capacity.dispatcher.slot_group_of
     if reason is Reason.UNSERVED:
-        slot_groups.tell_unserved(inquiry, subject, slot_group_of(task))
+        slot_groups.report_unserved(ctx, subject, slot_group_of(task))
         return None
     if reason is Reason.PARALLELISM:
         running = (slot for slot in load.slots if Usage.SLOT in slot.usage)
@@ -68,8 +66,8 @@ async def about_limit(
         later = " A run that has started keeps its value until it is cleared." if task_id else ""
         more = act.edit_file(dag.file, f"Raise {reason} in {dag.file}.{later}")
     else:
-        return _about_pool(inquiry, subject, task, reason, load)
-    inquiry.tell(reason, subject, f"{ready} {limit}{_held_by(holding)}.", more)
+        return _explain_pool(ctx, subject, task, reason, load)
+    ctx.add_step(reason, subject, f"{ready} {limit}{_held_by(holding)}.", more)
     return holding[0].subject if holding else None
 
 
@@ -77,8 +75,8 @@ def _held_by(holding: list[Slot]) -> str:
     return f", held by {listed([slot.subject for slot in holding])}" if holding else ""
 
 
-def _about_pool(
-    inquiry: ExplainContext, subject: Subject, task: TaskSpec, reason: Reason, load: Load
+def _explain_pool(
+    ctx: ExplainContext, subject: Subject, task: TaskSpec, reason: Reason, load: Load
 ) -> Subject | None:
     pool, needed, size = task.pool, task.pool_slots, load.pool_sizes.get(task.pool, 0)
     holding = [
@@ -104,5 +102,5 @@ def _about_pool(
         text = f"{text} keeps its free slots for a wider task of {reserver}. It {in_use}"
         enough = used + size + needed  # the wider task needs no more than there is now
         change = f"Raise its slots to {enough}, so that both fit."
-    inquiry.tell(reason, subject, text, act.set_pool(pool, enough, change), pool=pool)
+    ctx.add_step(reason, subject, text, act.set_pool(pool, enough, change), pool=pool)
     return holding[0].subject if holding and reason in (Reason.POOL_FULL, Reason.POOL_RESERVED) else None

@@ -1,4 +1,4 @@
-"""Why a task instance waits for others, or has ended as it has."""
+"""Explains why a task instance waits for other tasks, or ended as it did."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -16,11 +16,11 @@ from slipstream.core.states import FAILURES, RunState, TaskState
 from slipstream.store.reads import why
 from slipstream.why import actions as act
 from slipstream.why import limits, waits
-from slipstream.why.explain_context import ExplainContext, think
+from slipstream.why.explain_context import ExplainContext, in_thread
 from slipstream.why.explanation import Action, Subject
 
 _HOPS_SHOWN = 2  # at each end of a long path
-_MOST_TELLING_FIRST = (TaskState.FAILED, TaskState.UPSTREAM_FAILED, TaskState.SUCCESS, TaskState.SKIPPED)
+_MOST_RELEVANT_FIRST = (TaskState.FAILED, TaskState.UPSTREAM_FAILED, TaskState.SUCCESS, TaskState.SKIPPED)
 
 
 class _Hop(NamedTuple):
@@ -30,8 +30,8 @@ class _Hop(NamedTuple):
     actions: tuple[Action, ...] = ()
 
 
-async def first_failure(inquiry: ExplainContext, run: Run) -> Subject | None:
-    first = await why.first_failure(inquiry.db, run.key)
+async def first_failure(ctx: ExplainContext, run: Run) -> Subject | None:
+    first = await why.first_failure(ctx.db, run.key)
     return first and Subject(run.info.dag_id, run.info.run_id, *first)
 
 
@@ -39,10 +39,10 @@ def subject_of(run: Run, instance: Instance) -> Subject:
     return Subject(run.info.dag_id, run.info.run_id, instance.task.task_id, instance.map_index)
 
 
-async def about_task(inquiry: ExplainContext, dag: Dag, subject: Subject) -> Subject | None:
-    run = await inquiry.run((await inquiry.facts(subject)).key)
+async def explain_task(ctx: ExplainContext, dag: Dag, subject: Subject) -> Subject | None:
+    run = await ctx.run((await ctx.facts(subject)).key)
     if (node := run.nodes.get(subject.task_id or "")) is None:
-        await _tell_absent(inquiry, dag, subject, run)
+        await _report_absent(ctx, dag, subject, run)
         return None
     if subject.map_index in node.instances:
         instances = [node.instances[subject.map_index or 0]]
@@ -52,75 +52,75 @@ async def about_task(inquiry: ExplainContext, dag: Dag, subject: Subject) -> Sub
         raise NotFoundError(
             f"{subject.task_id} has no instance with map_index {subject.map_index} in {subject.run_id}"
         )
-    # What has ended only in the replay of a queued run has yet to wait for that run.
+    # An instance that has ended only in our replay of a queued run still has to wait for that run to start.
     foreseen = run.moved if run.info.state is RunState.QUEUED else {}
     if not (left := [each for each in instances if not each.finished or each in foreseen]):
-        worst = min(instances, key=lambda each: _MOST_TELLING_FIRST.index(each.state))
-        return await _about_ended(inquiry, run, worst)
-    capacity = (await inquiry.load(dag)).capacity
-    path = await think(lambda: blockers.path_to_blocker(run, left, capacity))
-    await _tell_path(inquiry, run, path, _wait_for)
+        worst = min(instances, key=lambda each: _MOST_RELEVANT_FIRST.index(each.state))
+        return await _explain_ended(ctx, run, worst)
+    capacity = (await ctx.load(dag)).capacity
+    path = await in_thread(lambda: blockers.path_to_blocker(run, left, capacity))
+    await _report_path(ctx, run, path, _wait_for)
     if (root := subject_of(run, path[-1])) != subject:
         return root
-    return await _about_held(inquiry, dag, run, path[-1], blockers.blocker_of(run, path[-1], capacity))
+    return await _explain_blocker(ctx, dag, run, path[-1], blockers.blocker_of(run, path[-1], capacity))
 
 
-async def _tell_absent(inquiry: ExplainContext, dag: Dag, subject: Subject, run: Run) -> None:
+async def _report_absent(ctx: ExplainContext, dag: Dag, subject: Subject, run: Run) -> None:
     task_id = subject.task_id or ""
     if task := run.graph.tasks.get(task_id):
         is_of_date = task in run.graph.in_run(run.info.run_type, run.info.logical_date)
         cause = "a backfill of other tasks made it" if is_of_date else "its date is outside the task's dates"
-        inquiry.tell(Reason.MISSING, subject, f"{task_id} is not part of the run {subject.run_id}: {cause}.")
-    elif task_id in (await inquiry.context.versions.get(inquiry.db, dag.version)).graph.tasks:
+        ctx.add_step(Reason.MISSING, subject, f"{task_id} is not part of the run {subject.run_id}: {cause}.")
+    elif task_id in (await ctx.context.versions.get(ctx.db, dag.version)).graph.tasks:
         text = f"{subject.run_id} keeps the code that it began with, which has no {task_id}."
         newest = act.clear_task(
             subject, f"Move the run to the newest code, and run {task_id}.", downstream=False
         )
-        inquiry.tell(Reason.MISSING, subject, text, newest)
-    elif await why.instance_facts(inquiry.db, run.key, task_id, None):
-        inquiry.tell(Reason.MISSING, subject, f"{task_id} has been removed from {dag.dag_id}.")
+        ctx.add_step(Reason.MISSING, subject, text, newest)
+    elif await why.instance_facts(ctx.db, run.key, task_id, None):
+        ctx.add_step(Reason.MISSING, subject, f"{task_id} has been removed from {dag.dag_id}.")
     else:
-        hint = await think(lambda: did_you_mean(task_id, run.graph.tasks))
+        hint = await in_thread(lambda: did_you_mean(task_id, run.graph.tasks))
         raise NotFoundError(f"{dag.dag_id} has no task {task_id!r}{hint}")
 
 
-async def _about_held(
-    inquiry: ExplainContext, dag: Dag, run: Run, instance: Instance, blocker: Reason | None
+async def _explain_blocker(
+    ctx: ExplainContext, dag: Dag, run: Run, instance: Instance, blocker: Reason | None
 ) -> Subject | None:
     subject = subject_of(run, instance)
     if blocker is None:
-        inquiry.tell(Reason.READY, subject, f"Nothing holds {subject} back: it is about to go on.")
+        ctx.add_step(Reason.READY, subject, f"Nothing holds {subject} back: it is about to go on.")
     elif blocker is Reason.RUN_NOT_RUNNING:
-        inquiry.tell(blocker, subject, f"{subject.task_name} waits for its run to start.")
+        ctx.add_step(blocker, subject, f"{subject.task_name} waits for its run to start.")
         return Subject(subject.dag_id, subject.run_id)
     elif blocker is Reason.RUNNING:
-        await limits.tell_running(inquiry, dag, subject, instance)
+        await limits.report_running(ctx, dag, subject, instance)
     elif instance.state is TaskState.SCHEDULED:
-        return await limits.about_limit(inquiry, dag, subject, run, instance.task)
+        return await limits.explain_limit(ctx, dag, subject, run, instance.task)
     else:
-        return await waits.about_wait(inquiry, dag, subject, run, instance, blocker)
+        return await waits.explain_wait(ctx, dag, subject, run, instance, blocker)
     return None
 
 
-async def _tell_path(
-    inquiry: ExplainContext,
+async def _report_path(
+    ctx: ExplainContext,
     run: Run,
     path: Sequence[Instance],
-    word: Callable[[Run, Instance, Instance], _Hop],
+    describe: Callable[[Run, Instance, Instance], _Hop],
 ) -> None:
-    def worded(stretch: Sequence[Instance]) -> list[_Hop]:
-        return [word(run, *hop) for hop in pairwise(stretch)]
+    def described(stretch: Sequence[Instance]) -> list[_Hop]:
+        return [describe(run, *hop) for hop in pairwise(stretch)]
 
     def shown() -> list[_Hop]:
         if (hidden := len(path) - 1 - 2 * _HOPS_SHOWN) <= 1:
-            return worded(path)
+            return described(path)
         gap = _Hop(
             Reason.OMITTED, subject_of(run, path[_HOPS_SHOWN]), f"And so on, through {hidden:,} tasks."
         )
-        return [*worded(path[: _HOPS_SHOWN + 1]), gap, *worded(path[-_HOPS_SHOWN - 1 :])]
+        return [*described(path[: _HOPS_SHOWN + 1]), gap, *described(path[-_HOPS_SHOWN - 1 :])]
 
-    for kind, subject, text, actions in await think(shown):
-        inquiry.tell(kind, subject, text, *actions)
+    for kind, subject, text, actions in await in_thread(shown):
+        ctx.add_step(kind, subject, text, *actions)
 
 
 def _wait_for(run: Run, instance: Instance, awaited: Instance) -> _Hop:
@@ -144,59 +144,61 @@ def _ending_by(run: Run, instance: Instance, cause: Instance) -> _Hop:
         again = act.clear_task(other, f"Let {other.task_id} choose again.")
         return _Hop(Reason.BRANCH, subject, f"{name} was skipped, as {other.task_name} {how}.", (again,))
     kind = Reason.SKIPPED if verdict is Verdict.SKIP else Reason.UPSTREAM_FAILED
-    fate = "was skipped" if verdict is Verdict.SKIP else "did not run"
+    what_happened = "was skipped" if verdict is Verdict.SKIP else "did not run"
     outcome = f"{other.task_name} ended as {cause.state}"
     if link is Link.UPSTREAM:
-        text = f"{name} {fate}: {outcome}, and its trigger rule is {instance.task.trigger_rule}."
+        text = f"{name} {what_happened}: {outcome}, and its trigger rule is {instance.task.trigger_rule}."
     elif link is Link.SETUP:
-        text = f"{name} {fate}: its setup {outcome}."
+        text = f"{name} {what_happened}: its setup {outcome}."
     else:
         kind = Reason.EMPTY_MAP if verdict is Verdict.SKIP else kind
-        text = f"{name} {fate}: {outcome}, and gave it nothing to map over."
+        text = f"{name} {what_happened}: {outcome}, and gave it nothing to map over."
     return _Hop(kind, subject, text)
 
 
-async def _about_ended(inquiry: ExplainContext, run: Run, instance: Instance) -> Subject | None:
+async def _explain_ended(ctx: ExplainContext, run: Run, instance: Instance) -> Subject | None:
     subject = subject_of(run, instance)
-    stored = await why.instance_facts(inquiry.db, run.key, instance.task.task_id, instance.map_index)
+    stored = await why.instance_facts(ctx.db, run.key, instance.task.task_id, instance.map_index)
     assert stored
     if stored.state != instance.state:
-        inquiry.tell(
+        ctx.add_step(
             Reason.READY, subject, f"{subject} is about to end as {instance.state}, without running."
         )
         return None
     if stored.overruled:
-        text = f"{subject} ended as {instance.state}: {inquiry.quote(stored.overruled)}."
+        text = f"{subject} ended as {instance.state}: {ctx.quote(stored.overruled)}."
         again = act.clear_task(subject, f"Run {subject.task_id} and the tasks after it.")
         whole = Subject(subject.dag_id, subject.run_id)
-        inquiry.tell(Reason.OVERRULED, subject, text, act.clear_run(whole) if stored.cut_short else again)
-        return await first_failure(inquiry, run) if stored.cut_short and run.spec.fail_fast else None
-    path = await think(lambda: blockers.path_to_ending(run, instance))
+        ctx.add_step(Reason.OVERRULED, subject, text, act.clear_run(whole) if stored.cut_short else again)
+        return await first_failure(ctx, run) if stored.cut_short and run.spec.fail_fast else None
+    path = await in_thread(lambda: blockers.path_to_ending(run, instance))
     if len(path) > 1:
-        await _tell_path(inquiry, run, path, _ending_by)
+        await _report_path(ctx, run, path, _ending_by)
         return None if path[-1].state is TaskState.SUCCESS else subject_of(run, path[-1])
-    _tell_own_ending(inquiry, run, instance, f": {inquiry.quote(stored.error)}" if stored.error else "")
+    _report_own_ending(ctx, run, instance, f": {ctx.quote(stored.error)}" if stored.error else "")
     return None
 
 
-def _tell_own_ending(inquiry: ExplainContext, run: Run, instance: Instance, error: str) -> None:
+def _report_own_ending(ctx: ExplainContext, run: Run, instance: Instance, error: str) -> None:
     subject, state, (verdict, link) = subject_of(run, instance), instance.state, run.ruling(instance)
     log = [act.read_log(subject)] if instance.try_number and not instance.task.empty else []
     again = act.clear_task(
         subject, f"Run {subject.task_id} again, and what it held back.", only_failed=state in FAILURES
     )
     if state is TaskState.SUCCESS:
-        inquiry.tell(Reason.SUCCEEDED, subject, f"{subject} succeeded.")
+        ctx.add_step(Reason.SUCCEEDED, subject, f"{subject} succeeded.")
     elif state is TaskState.FAILED:
         tries = f" on try {instance.try_number}" if instance.try_number > 1 else ""
-        waive = act.mark_success(subject, f"Or go on without it: mark {subject.task_name} as a success.")
-        inquiry.tell(Reason.FAILED, subject, f"{subject} failed{tries}{error}.", *log, again, waive)
+        mark_success = act.mark_success(
+            subject, f"Or go on without it: mark {subject.task_name} as a success."
+        )
+        ctx.add_step(Reason.FAILED, subject, f"{subject} failed{tries}{error}.", *log, again, mark_success)
     elif state is TaskState.SKIPPED and (verdict, link) == (Verdict.SKIP, Link.SOURCE):
-        inquiry.tell(Reason.EMPTY_MAP, subject, f"{subject} was skipped: it has nothing to map over.")
+        ctx.add_step(Reason.EMPTY_MAP, subject, f"{subject} was skipped: it has nothing to map over.")
     elif state is TaskState.SKIPPED and log and error:
-        inquiry.tell(Reason.SKIPPED, subject, f"{subject} skipped itself{error}.", *log, again)
+        ctx.add_step(Reason.SKIPPED, subject, f"{subject} skipped itself{error}.", *log, again)
     else:
         kind = Reason.SKIPPED if state is TaskState.SKIPPED else Reason.UPSTREAM_FAILED
         cause = "the tasks before it have changed since"
         cause = f"it skipped itself, or {cause}" if log and kind is Reason.SKIPPED else cause
-        inquiry.tell(kind, subject, f"{subject} ended as {state}: {cause}.", *log, again)
+        ctx.add_step(kind, subject, f"{subject} ended as {state}: {cause}.", *log, again)

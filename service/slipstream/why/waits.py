@@ -1,4 +1,4 @@
-"""What a task waits for besides upstream tasks: an earlier run, a retry, a sensor, a trigger, a person."""
+"""Explains waits other than for upstream tasks: for an earlier run, a retry, a sensor or a person."""
 
 from msgspec.structs import replace
 
@@ -17,76 +17,76 @@ from slipstream.why.explain_context import NAMES_SHOWN, ExplainContext, listed
 from slipstream.why.explanation import Subject
 
 
-async def about_wait(
-    inquiry: ExplainContext, dag: Dag, subject: Subject, run: Run, instance: Instance, blocker: Reason
+async def explain_wait(
+    ctx: ExplainContext, dag: Dag, subject: Subject, run: Run, instance: Instance, blocker: Reason
 ) -> Subject | None:
     if blocker is Reason.DEPENDS_ON_PAST:
-        return await _about_past(inquiry, dag, subject, run, instance)
+        return await _explain_past(ctx, dag, subject, run, instance)
     wait, name = instance.wait, subject.task_name
-    until = instance.retry_at and inquiry.when(dag.dag_id, instance.retry_at)
+    until = instance.retry_at and ctx.when(dag.dag_id, instance.retry_at)
     if blocker is Reason.RETRY_DELAY:
-        stored = await why.instance_facts(inquiry.db, run.key, instance.task.task_id, instance.map_index)
-        error = f": {inquiry.quote(stored.error)}" if stored and stored.error else ""
+        stored = await why.instance_facts(ctx.db, run.key, instance.task.task_id, instance.map_index)
+        error = f": {ctx.quote(stored.error)}" if stored and stored.error else ""
         tries = f"{instance.try_number} of {instance.max_tries + 1}"
         text = f"{subject} will be retried at {until}. Try {tries} failed{error}."
         now = act.clear_task(subject, f"Try {subject.task_id} again now.", downstream=False)
         # The command would clear all of a mapped task's instances, also those that are done.
-        inquiry.tell(
+        ctx.add_step(
             blocker, subject, text, act.read_log(subject), *([now] if instance.map_index < 0 else [])
         )
         return None
     if blocker is Reason.APPROVAL:
-        await _tell_question(inquiry, subject, instance)
+        await _report_question(ctx, subject, instance)
         return None
-    text = f"{subject} waits for {inquiry.quote(wait.about) if wait and wait.about else 'its trigger'}."
+    text = f"{subject} waits for {ctx.quote(wait.about) if wait and wait.about else 'its trigger'}."
     if blocker is Reason.TRIGGER_LIMIT:
         text += (
             f" That has not started: {TRIGGERS_PER_DAG} run at once for a DAG, and {TRIGGERS_AT_ONCE} in all."
         )
     elif until and blocker is not Reason.EXTERNAL:
         text += f" It is woken at {until} at the latest."
-    inquiry.tell(
+    ctx.add_step(
         blocker, subject, text, act.mark_success(subject, f"Stop waiting: mark {name} as a success.")
     )
-    return await _awaited(inquiry, wait.query) if isinstance(wait, ForStates) else None
+    return await _awaited(ctx, wait.query) if isinstance(wait, ForStates) else None
 
 
-async def _about_past(
-    inquiry: ExplainContext, dag: Dag, subject: Subject, run: Run, instance: Instance
+async def _explain_past(
+    ctx: ExplainContext, dag: Dag, subject: Subject, run: Run, instance: Instance
 ) -> Subject | None:
     task = instance.task
-    pasts = await history.look_back(inquiry.db, run, [task], catchup=dag.catchup(inquiry.context.settings))
+    pasts = await history.look_back(ctx.db, run, [task], catchup=dag.catchup(ctx.context.settings))
     if (found := obstacle(task, pasts.get(task.task_id))) is None:
-        inquiry.tell(Reason.READY, subject, f"The run before has done its part: {subject} is about to go on.")
+        ctx.add_step(Reason.READY, subject, f"The run before has done its part: {subject} is about to go on.")
         return None
     earlier = Subject(dag.dag_id, found.run_id, found.task_id)
     text = f"{subject} has {found.reason}, and {found}."
     if found.exists:
-        inquiry.tell(found.reason, subject, text)
+        ctx.add_step(found.reason, subject, text)
     else:
         first = act.mark_success(
             subject, f"Begin here: mark {subject.task_name} as a success without running it."
         )
-        inquiry.tell(found.reason, subject, text, first)
+        ctx.add_step(found.reason, subject, text, first)
     return earlier
 
 
-async def _tell_question(inquiry: ExplainContext, subject: Subject, instance: Instance) -> None:
-    if (asked := await why.open_question(inquiry.db, instance.key, instance.try_number)) is None:
-        inquiry.tell(Reason.READY, subject, f"{subject} has its answer, and is about to go on.")
+async def _report_question(ctx: ExplainContext, subject: Subject, instance: Instance) -> None:
+    if (asked := await why.open_question(ctx.db, instance.key, instance.try_number)) is None:
+        ctx.add_step(Reason.READY, subject, f"{subject} has its answer, and is about to go on.")
         return
     who = ("one of " if len(asked.assigned_users) > 1 else "") + (listed(asked.assigned_users) or "somebody")
-    options = [inquiry.quote(option) for option in asked.options]
-    question = inquiry.quote(asked.subject)
+    options = [ctx.quote(option) for option in asked.options]
+    question = ctx.quote(asked.subject)
     text = f"{subject} waits for {who} to answer {question!r}. The options are {listed(options)}."
-    mask = inquiry.context.secrets.mask
+    mask = ctx.context.secrets.mask
     open_options = [option for option in asked.options[:NAMES_SHOWN] if mask(option) == option]
-    inquiry.tell(Reason.APPROVAL, subject, text, *(act.answer(subject, option) for option in open_options))
+    ctx.add_step(Reason.APPROVAL, subject, text, *(act.answer(subject, option) for option in open_options))
 
 
-async def _awaited(inquiry: ExplainContext, query: StateQuery) -> Subject | None:
-    """The first of the runs or tasks that are waited for that is not there, or not in a state that counts."""
-    dag_id, db = query.dag_id, inquiry.db
+async def _awaited(ctx: ExplainContext, query: StateQuery) -> Subject | None:
+    """The first awaited run or task that does not exist, or is not in one of the awaited states."""
+    dag_id, db = query.dag_id, ctx.db
     found = await history.find_states(db, replace(query, task_ids=None, states=None))
     for run_id in sorted(set(query.run_ids or ()) - {row.run_id for row in found}):
         return Subject(dag_id, run_id)

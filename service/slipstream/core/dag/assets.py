@@ -13,7 +13,8 @@ class Joined(Struct, frozen=True):
     parts: "tuple[Condition, ...]"
 
 
-# A key, "uri:...", "name:..." or "alias:...", holds when an event that has it is pending.
+# A condition is a key ("uri:...", "name:..." or "alias:...") or a combination of conditions. A key is met
+# when an event with that key is pending.
 Condition = str | Joined
 
 
@@ -32,7 +33,7 @@ _SCHEMES = {
 
 
 def uri_keys(uri: str) -> list[str]:
-    """Its own key, and then those of its other spellings: with or without the default port, for example."""
+    """The URI's own key, then the keys of its other spellings, such as with or without the default port."""
     scheme, _, rest = uri.partition("://")
     spellings = [uri]
     for names, port in _SCHEMES.items():

@@ -1,4 +1,4 @@
-"""A DAG as the server knows it now, with what its file left out filled in."""
+"""A DAG's current record on the server, with defaults filled in for what its file left out."""
 
 import re
 from datetime import UTC, datetime
@@ -29,14 +29,14 @@ class Dag(Struct, kw_only=True):
     spec: DagSpec  # from the newest parse, without its tasks
     dialect: Dialect
     dialect_reason: str
-    dialect_settled: bool  # not while files that may show a version are still being parsed
+    dialect_settled: bool  # False while files that may show an Airflow version are still being parsed
     is_paused: bool
     pause_reason: str | None
     is_stale: bool
     last_tick: Tick | None
     next_tick: Tick | None
     planned_under: str | None  # the schedule that `next_tick` came from
-    ticked_under: str | None  # and that `last_tick` did
+    ticked_under: str | None  # the schedule that `last_tick` came from
     skip_due_at: datetime | None  # ticks that were due by then are to be dropped
     schedule_error: str | None
 
@@ -69,20 +69,20 @@ class Dag(Struct, kw_only=True):
         return f"{self.schedule!r} {self.schedules_intervals(settings)}"
 
     @property
-    def _never_switched_on(self) -> bool:
+    def _never_unpaused(self) -> bool:
         return self.is_paused and self.last_tick is None
 
     def plan_key(self, settings: Settings) -> str:
-        """Changes with anything that could move the next tick."""
+        """A key that changes whenever something changes that could move the next tick."""
         spec, code = self.spec, self.version if isinstance(self.spec.schedule, Custom) else None
         bounds = f"{spec.start_date} {spec.end_date} {self.catchup(settings)}"
-        return f"{self.schedule_key(settings)} {bounds} {self._never_switched_on} {code}"
+        return f"{self.schedule_key(settings)} {bounds} {self._never_unpaused} {code}"
 
     def is_due(self, now: datetime) -> bool:
         return self.next_tick is not None and self.next_tick.run_after <= now
 
     def blocker(self, settings: Settings) -> Reason | None:
-        """Why neither a tick nor an asset event gives it a run."""
+        """Why neither the schedule nor an asset event may create a run of this DAG, or None if they may."""
         if self.is_stale:
             return Reason.REMOVED
         if not self.dialect_settled:
@@ -92,7 +92,7 @@ class Dag(Struct, kw_only=True):
         return None if settings.use_job_schedule else Reason.SCHEDULES_OFF
 
     def tick_blocker(self, now: datetime, room: int) -> Reason | None:
-        """Why its next tick gets no run now, if `room` more runs are allowed."""
+        """Why the next tick gets no run now, given that `room` more runs are allowed. None if it gets one."""
         if self.next_tick is None:
             return Reason.NO_SCHEDULE if isinstance(self.schedule, Never) else Reason.SCHEDULE_ENDED
         if not self.is_due(now):
@@ -100,7 +100,7 @@ class Dag(Struct, kw_only=True):
         return None if room > 0 else Reason.MAX_ACTIVE_RUNS
 
     def question(self, settings: Settings, now: datetime, room: int) -> Advance:
-        promised = self.planned_under == self.plan_key(settings) and not self._never_switched_on
+        is_plan_current = self.planned_under == self.plan_key(settings) and not self._never_unpaused
         return Advance(
             last=self.last_tick,
             earliest=self.spec.start_date,
@@ -108,7 +108,7 @@ class Dag(Struct, kw_only=True):
             catchup=self.catchup(settings),
             now=now,
             room=room,
-            expected=self.next_tick if promised else None,
+            expected=self.next_tick if is_plan_current else None,
         )
 
     def run_id(self, run_type: RunType, logical_date: datetime | None, run_after: datetime) -> str:

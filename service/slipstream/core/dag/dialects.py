@@ -1,4 +1,4 @@
-"""Where Airflow 2 and 3 disagree, and how a DAG comes to follow one of them."""
+"""Lists where Airflow 2 and 3 behave differently, and chooses which of them a DAG follows."""
 
 from collections.abc import Set
 from enum import StrEnum
@@ -24,7 +24,8 @@ class DialectDefaults(Struct, frozen=True, kw_only=True):
     counts_deferred_instances: bool  # against max_active_tis_per_dag and max_active_tis_per_dagrun
     xcom_pull_searches_run: bool  # with no task_ids it looks at every task, and omits missing values
     gathers_nothing_as_list: bool  # the output of a mapped task with no values; otherwise it is None
-    lists_old_context_names: bool  # execution_date and its kin; otherwise they are given only on request
+    # The context lists execution_date and the related names. Otherwise they are given only on request.
+    lists_old_context_names: bool
     date_variable: str  # the environment variable that holds the logical date
     exit_zero_succeeds: bool  # sys.exit(0) in a task
     runs_hooks_beside_overrides: bool  # pre_execute= and post_execute=, when a subclass has its own
@@ -32,9 +33,9 @@ class DialectDefaults(Struct, frozen=True, kw_only=True):
     stores_skipping_choice: bool  # a task that skips others still has a return value
     ignores_first_past_by_default: bool  # a new depends_on_past task need not have run before
     pushes_triggered_date: bool  # TriggerDagRunOperator's trigger_logical_date_iso
-    existing_run_is_final: bool  # and its failure on a run that exists is not retried
-    rejoins_triggered_run: bool  # and its default for `durable`
-    deferred_sensors_time_out: bool  # as others do: after `timeout`, and with no retry
+    existing_run_is_final: bool  # TriggerDagRunOperator does not retry when the run already exists
+    rejoins_triggered_run: bool  # TriggerDagRunOperator's default for `durable`
+    deferred_sensors_time_out: bool  # like other sensors: after `timeout`, and with no retry
     sensor_timeout_spans_tries: bool  # in reschedule mode; otherwise it starts again at each retry
     connects_with_psycopg2: bool  # PostgresHook; otherwise with psycopg 3
 

@@ -18,12 +18,13 @@ class Priority(NamedTuple):
 
 
 class Link(IntEnum):
-    """Why one task listens for another's outcome."""
+    """The kind of dependency that one task has on another task's outcome."""
 
     UPSTREAM = 0
     SETUP = 1
-    COMPLETION = 2  # only that it has ended: it might skip this task, or use what this teardown removes
-    SOURCE = 3  # this task is mapped over its output
+    # Only the end of the other task matters: it might skip this task, or use what this teardown removes.
+    COMPLETION = 2
+    SOURCE = 3  # this task is mapped over the other task's output
 
 
 class Graph:
@@ -72,11 +73,12 @@ class Graph:
 
     @cached_property
     def _setup_users(self) -> dict[str, set[str]]:
-        """For each setup, the tasks between it and its teardowns; with no teardown, all below it."""
+        """For each setup, the tasks between it and its teardowns, or all tasks downstream if it has none."""
         users, places = {}, {name: place for place, name in enumerate(self.tasks)}
         for setup in (name for name, task in self.tasks.items() if task.role == "setup"):
             teardowns = self.teardowns_of(setup)
-            # What comes after its last teardown is not above one, and may be most of the DAG.
+            # Tasks that sort after the last teardown cannot be upstream of one. They may be most of the DAG,
+            # so the search leaves them out.
             end = max(map(places.__getitem__, teardowns), default=len(places))
             below = _reachable({setup}, self.downstream, lambda name, end=end: places[name] <= end) - {setup}
             if teardowns:
@@ -86,7 +88,7 @@ class Graph:
 
     @cached_property
     def downstreams(self) -> dict[str, list[tuple[str, Link]]]:
-        """For each task, those whose fate depends on it."""
+        """For each task, the tasks that depend on its outcome, each with the kind of dependency."""
         links = {name: [(child, Link.UPSTREAM) for child in below] for name, below in self.downstream.items()}
         for name, task in self.tasks.items():
             if task.may_skip:
@@ -113,12 +115,12 @@ class Graph:
 
     @cached_property
     def upstreams(self) -> dict[tuple[str, Link], list[str]]:
-        """`downstreams` the other way round: whom a task listens to, for each kind of link."""
-        heard = defaultdict(list)
+        """The inverse of `downstreams`: for each task and kind of link, the tasks that it depends on."""
+        upstreams = defaultdict(list)
         for upstream, links in self.downstreams.items():
             for link in links:
-                heard[link].append(upstream)
-        return dict(heard)
+                upstreams[link].append(upstream)
+        return dict(upstreams)
 
     @cached_property
     def priorities(self) -> dict[str, Priority]:
@@ -131,7 +133,7 @@ class Graph:
 
 
 def deciding(tasks: Collection[TaskSpec], *, fail_fast: bool) -> set[str]:
-    """The tasks whose failure is the run's. As in Airflow, those are its last, teardowns aside."""
+    """The tasks whose failure fails the run. As in Airflow, those are the leaf tasks, teardowns aside."""
     counted = {task.task_id for task in tasks if task.role != "teardown" or task.fails_run}
     return (
         counted if fail_fast else counted - {t.task_id for t in tasks if not counted.isdisjoint(t.downstream)}
@@ -152,7 +154,7 @@ def _reachable(
 
 
 def _summed_weights(
-    tasks: Sequence[TaskSpec], rule: WeightRule, heirs: Mapping[str, Sequence[str]]
+    tasks: Sequence[TaskSpec], rule: WeightRule, inheritors: Mapping[str, Sequence[str]]
 ) -> dict[str, Priority]:
     """Each task's weight plus that of every task it inherits from, counted once.
 
@@ -167,8 +169,8 @@ def _summed_weights(
         if task.priority_weight != 1:
             by_extra_weight[task.priority_weight - 1] |= 1 << position
         counted = inherited.pop(task.task_id, 0) | 1 << position
-        for heir in heirs[task.task_id]:
-            inherited[heir] |= counted
+        for inheritor in inheritors[task.task_id]:
+            inherited[inheritor] |= counted
         if task.weight_rule is rule:
             asked = sum(extra * (counted & members).bit_count() for extra, members in by_extra_weight.items())
             priorities[task.task_id] = Priority(counted.bit_count() + asked, asked)

@@ -1,4 +1,4 @@
-"""How many instances a mapped task has."""
+"""Computes how many instances a mapped task has."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-IN_BATCHES = "let each instance take a batch"  # what to do about a map that is too long
+IN_BATCHES = "let each instance take a batch"  # the advice given when a map is too long
 
 
 class Combined(Struct, frozen=True):

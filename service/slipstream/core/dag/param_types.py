@@ -1,4 +1,7 @@
-"""JSON Schema takes 5.0 for the integer 5. Python code does not, so a task gets the type that is declared."""
+"""Converts whole floats in params to integers where the schema declares an integer.
+
+JSON Schema accepts 5.0 as the integer 5. Python code often does not, so a task gets the declared type.
+"""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -21,7 +24,7 @@ def _is_int(value: object) -> bool:
 
 
 def validator_of(schema: Mapping[str, Any], *, strict: bool = False) -> Any:
-    """The class that checks values against it. A `strict` one takes no float for an integer."""
+    """The validator class for a schema. A `strict` one accepts no float as an integer."""
     from jsonschema.validators import validator_for
 
     return _extended(validator_for(schema), strict)
@@ -74,7 +77,7 @@ def with_integers(value: Any, schema: Mapping[str, Any]) -> Any:
 
 
 def _fixes(error: "ValidationError") -> list[tuple[list[Any], Any]] | None:
-    """What to put where, so that a strict check passes. None if another spelling does not help."""
+    """The (path, value) replacements that make a strict check pass, or None if there are none."""
     value: Any = error.instance
     wanted, path = error.validator_value, list(error.absolute_path)
     if error.validator == "type":

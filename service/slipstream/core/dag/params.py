@@ -1,4 +1,4 @@
-"""Checking params against their JSON Schemas. jsonschema is loaded only for a schema that constrains."""
+"""Checks params against their JSON Schemas. jsonschema is imported only if a schema restricts values."""
 
 import json
 from collections.abc import Mapping
@@ -47,7 +47,7 @@ def problem_with(value: Any, schema: Mapping[str, Any]) -> str | None:
 
 
 def _shortened(problem: str) -> str:
-    """The message begins with the value, and ends with what is wrong."""
+    """Cuts out the middle, since a message begins with the value and ends with what is wrong."""
     half = _LONGEST_PROBLEM // 2
     return problem if len(problem) <= _LONGEST_PROBLEM else f"{problem[:half]} ... {problem[-half:]}"
 

@@ -43,7 +43,7 @@ class TaskSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     empty: bool = False  # nothing to run, so it needs no process
     group: str | None = None  # the innermost
     expansion: Expansion | None = None
-    may_skip: Literal["children", "descendants"] | None = None  # whom it may name in `Outcome.skips`
+    may_skip: Literal["children", "descendants"] | None = None  # which tasks `Outcome.skips` may name
     role: Literal["setup", "teardown"] | None = None
     fails_run: bool = False  # a teardown's on_failure_fail_dagrun
     sla: float | None = None
@@ -63,7 +63,8 @@ class TaskSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     end_date: datetime | None = None
     max_active_tis_per_dag: int | None = None
     max_active_tis_per_dagrun: int | None = None
-    limited_while_deferred: bool = False  # it defers here, where in Airflow it would go on running
+    # It is deferred in Slipstream where in Airflow it would keep running, so it still counts against limits.
+    limited_while_deferred: bool = False
     callbacks: tuple[CallbackKind, ...] = ()
     pool: str = "default_pool"
     pool_slots: int = 1
@@ -89,7 +90,7 @@ class DagSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     schedule: Schedule | None = None
     catchup: bool | None = None
     reads_interval: bool = False  # its tasks name both ends of the data interval
-    assets: Condition | None = None  # it also runs whenever this holds
+    assets: Condition | None = None  # it also runs whenever this condition is met
     watched_assets: tuple[str, ...] = ()  # the keys among those whose assets have watchers
     asset_uses: tuple[AssetUse, ...] = ()
     groups: tuple[GroupSpec, ...] = ()
@@ -116,7 +117,7 @@ class DagSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     warnings: tuple[str, ...] = ()
 
     def tasks_in(self, group_id: str) -> list[str]:
-        """Also those of its inner groups."""
+        """The ids of the tasks in a task group, including those in its nested groups."""
         groups = [group_id]
         for outer in groups:
             groups += [group.group_id for group in self.groups if group.parent == outer]

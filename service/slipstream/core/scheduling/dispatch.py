@@ -263,9 +263,7 @@ class Dispatcher:
     def assume(
         self, holders: Iterable[tuple[str, int, TaskSpec | None, Usage]], reserved: Mapping[str, str]
     ) -> None:
-        """Copies another dispatcher's usage, given as (DAG id, run key, task, usage), and its
-        reservations.
-        """
+        """Copies another dispatcher's usage, as (DAG id, run key, task, usage), and its reservations."""
         for dag_id, run_key, task, usage in holders:
             self._count(dag_id, run_key, task, usage, 1)
         for name, dag_id in reserved.items():

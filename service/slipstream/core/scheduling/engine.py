@@ -92,9 +92,8 @@ class Engine:
         self._timers_kept = 0
         self._triggers: dict[str, deque[tuple[Run, Instance]]] = {}  # by DAG
         self.watching = Counter[str]()
-        self._deferred_usage: dict[
-            Run, dict[Instance, Usage]
-        ] = {}  # the limits that deferred instances still use
+        # The limits that deferred instances still count against.
+        self._deferred_usage: dict[Run, dict[Instance, Usage]] = {}
         self._deadlines: dict[Run, datetime] = {}
         self._order = itertools.count()
         self._new_attempt_id = new_attempt_id

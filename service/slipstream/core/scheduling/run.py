@@ -333,9 +333,7 @@ class Run:
         ), lengths
 
     def _size(self, scope: Scope) -> None:
-        """Finds how many instances a scope's tasks have, once the outputs that it is mapped
-        over are known.
-        """
+        """Finds how many instances a scope's tasks have, once the outputs that it maps over are known."""
         if scope.count is not None:
             return
         expansion, ((verdict, _), lengths) = scope.expansion, self._sizing(scope)

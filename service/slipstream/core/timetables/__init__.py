@@ -1,12 +1,23 @@
-"""Which runs a schedule asks for, and when. Nothing here reads a clock.
+"""Computes which runs a schedule asks for, and when. Nothing here reads a clock.
 
-`cron` and `deltas` give series of moments, the beats; `builtin` makes ticks of them, as Airflow's timetables
-do; `walk` steps through any timetable, a user's too, and `answers` decides what runs and what is dropped.
+A *tick* is one run of a schedule: its data interval and the time at which it is due. `cron` and `deltas` give
+the series of moments at which a schedule fires, its *occurrences*. `builtin` makes ticks of them, as
+Airflow's timetables do. `walk` steps through any timetable, including a user's, and `answers` decides which
+ticks get a run and which are dropped.
 """
 
 from slipstream.core.timetables.answers import answer
 from slipstream.core.timetables.base import Timetable
 from slipstream.core.timetables.building import build, check, neighbours
-from slipstream.core.timetables.words import in_words, seam, summary
+from slipstream.core.timetables.words import describe_gap_or_overlap, in_words, summary
 
-__all__ = ["Timetable", "answer", "build", "check", "in_words", "neighbours", "seam", "summary"]
+__all__ = [
+    "Timetable",
+    "answer",
+    "build",
+    "check",
+    "describe_gap_or_overlap",
+    "in_words",
+    "neighbours",
+    "summary",
+]

@@ -1,4 +1,4 @@
-"""What runs, what is dropped and what comes next."""
+"""Answers questions to a timetable: which ticks get a run, which are dropped, and which comes next."""
 
 from msgspec.structs import replace
 
@@ -61,35 +61,35 @@ class _Advancing:
 
     def plan(self) -> Plan:
         question = self._question
-        owed, chosen = self._upcoming()
+        oldest, chosen = self._upcoming()
         if question.room <= 0 and not question.skip_due:
-            # With no cursor yet, only `next` remembers where the schedule began.
-            return Plan(next=chosen if self._last else owed, last=self._last)
-        self._drop_before_start(owed)
-        if question.skip_due and owed and self._is_due(owed):
-            self._drop(owed, self._walk.newest(owed, self._now), SKIPPED)
-            owed, chosen = self._upcoming()
-        while owed and chosen and self._is_due(chosen) and len(self._ticks) < question.room:
-            if owed.start < chosen.start:
-                self._drop(owed, self._walk.newest(owed, chosen.run_after - INSTANT), CATCHUP_OFF)
+            # While there is no cursor, only `next` records where the schedule began.
+            return Plan(next=chosen if self._last else oldest, last=self._last)
+        self._drop_before_start(oldest)
+        if question.skip_due and oldest and self._is_due(oldest):
+            self._drop(oldest, self._walk.newest(oldest, self._now), SKIPPED)
+            oldest, chosen = self._upcoming()
+        while oldest and chosen and self._is_due(chosen) and len(self._ticks) < question.room:
+            if oldest.start < chosen.start:
+                self._drop(oldest, self._walk.newest(oldest, chosen.run_after - INSTANT), CATCHUP_OFF)
             self._move_to(chosen)
             self._ticks.append(chosen)
-            owed, chosen = self._upcoming()
+            oldest, chosen = self._upcoming()
         return Plan(ticks=tuple(self._ticks), next=chosen, dropped=tuple(self._dropped), last=self._last)
 
     def _upcoming(self) -> tuple[Tick | None, Tick | None]:
-        """The oldest tick that is owed a run or a reason, and the tick to run next."""
+        """The oldest tick that has been neither run nor dropped, and the tick to run next."""
         catchup = self._question.catchup
         chosen = self._walk.after(self._last, catchup=catchup)
-        owed = self._walk.after(self._last) if self._last and not catchup else chosen
-        if (promised := self._promised()) and self._passes_over(owed, promised):
-            owed = promised
-        if owed and self._passes_over(chosen, owed):
-            # Left to themselves, some timetables skip to the future, and lose a tick that is barely late.
-            chosen = owed if catchup else self._walk.newest(owed, self._now)
-        return owed or chosen, chosen
+        oldest = self._walk.after(self._last) if self._last and not catchup else chosen
+        if (expected := self._expected_tick()) and self._passes_over(oldest, expected):
+            oldest = expected
+        if oldest and self._passes_over(chosen, oldest):
+            # Some timetables skip ahead to the future, which would lose a tick that is only just late.
+            chosen = oldest if catchup else self._walk.newest(oldest, self._now)
+        return oldest or chosen, chosen
 
-    def _promised(self) -> Tick | None:
+    def _expected_tick(self) -> Tick | None:
         question, last = self._question, self._last
         tick = question.expected
         if tick is None or not self._is_due(tick):
@@ -105,18 +105,21 @@ class _Advancing:
     def _is_due(self, tick: Tick) -> bool:
         return tick.run_after <= self._now
 
-    def _drop_before_start(self, owed: Tick | None) -> None:
-        """Only due ticks are dropped, so the others come back if the start date does."""
+    def _drop_before_start(self, oldest: Tick | None) -> None:
+        """Drops the due ticks that lie before a start date that was moved later.
+
+        Ticks that are not due yet are not dropped, so they still run if the start date is moved back.
+        """
         earliest, last = self._question.earliest, self._last
         if earliest is None or last is None or earliest <= last.start:
             return
         unmoved = replace(self._walk, earliest=last.start)
         first = unmoved.after(last)
-        by = min(self._now, owed.run_after - INSTANT) if owed else self._now
+        by = min(self._now, oldest.run_after - INSTANT) if oldest else self._now
         if first is None or first.start >= earliest or first.run_after > by:
             return
         self._drop(first, final := unmoved.newest(first, by), START_MOVED)
-        if final.start < earliest < final.end and self._walk.after(final) != owed:
+        if final.start < earliest < final.end and self._walk.after(final) != oldest:
             # A delta begins afresh at the start date, and not at the end of the interval that spans it.
             self._last = Tick(final.start, earliest, earliest)
 

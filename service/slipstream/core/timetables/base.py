@@ -1,4 +1,4 @@
-"""The two shapes that the rest of the package is written against."""
+"""The two protocols that the rest of the package uses: a timetable, and a series of occurrences."""
 
 from datetime import datetime
 from typing import Protocol
@@ -19,11 +19,11 @@ class Timetable(Protocol):
         """The tick after `last`, or the first; None if there are no more. Airflow's `next_dagrun_info`."""
 
     def manual_interval(self, at: datetime) -> Interval:
-        """What a run covers that is triggered by hand for this time."""
+        """The data interval of a run that is triggered by hand for this time."""
 
 
-class Beats(Protocol):
-    """A rising series of moments. A cron's are fixed; a delta's run on from wherever they are begun."""
+class Occurrences(Protocol):
+    """An ascending series of moments. A cron's are fixed, and a delta's count from where they begin."""
 
     def after(self, moment: datetime) -> datetime | None: ...
 

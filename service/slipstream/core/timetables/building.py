@@ -1,4 +1,4 @@
-"""From a schedule, which is data, to its timetable."""
+"""Builds the timetable for a schedule, which is only data, and checks that a schedule is valid."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -13,8 +13,8 @@ from slipstream.core.timetables.builtin import (
     Triggers,
     Unscheduled,
 )
-from slipstream.core.timetables.cron import CronBeats, ever_fires
-from slipstream.core.timetables.deltas import DeltaBeats, span_of
+from slipstream.core.timetables.cron import CronOccurrences, ever_fires
+from slipstream.core.timetables.deltas import DeltaOccurrences, span_of
 from slipstream.core.timetables.schedules import (
     Continuous,
     Cron,
@@ -30,13 +30,13 @@ from slipstream.core.timetables.schedules import (
 
 _DAILY = Every(Delta(seconds=timedelta(days=1).total_seconds()))
 
-# A relativedelta has no sign of its own, so it is tried out: from this day, for so many steps.
-_TRIAL_START = datetime(2000, 1, 1, tzinfo=UTC)
-_TRIAL_STEPS = 8
+# A relativedelta has no sign of its own, so its direction is tested by taking this many steps from this day.
+_PROBE_START = datetime(2000, 1, 1, tzinfo=UTC)
+_PROBE_STEPS = 8
 
 
 def build(schedule: Schedule | None, *, intervals: bool, daily_by_default: bool = False) -> Timetable:
-    """None is a schedule that was left out. `intervals` gives the style, unless the schedule has its own."""
+    """A `schedule` of None was left out by the DAG. `intervals` applies unless the schedule has a style."""
     schedule = schedule or (_DAILY if daily_by_default else Never())
     if isinstance(schedule, Cron | Every) and schedule.style:
         intervals = schedule.style == "interval"
@@ -48,12 +48,12 @@ def build(schedule: Schedule | None, *, intervals: bool, daily_by_default: bool 
         case Continuous():
             return BackToBack()
         case Cron():
-            fires = CronBeats(schedule.expressions, zone_named(schedule.timezone))
+            fires = CronOccurrences(schedule.expressions, zone_named(schedule.timezone))
             return (
                 Intervals(fires) if intervals else Triggers(fires, schedule.covers, schedule.run_immediately)
             )
         case Every():
-            steps = DeltaBeats(schedule.delta)
+            steps = DeltaOccurrences(schedule.delta)
             return Intervals(steps) if intervals else Triggers(steps, schedule.covers)
         case Events():
             return AtEvents(schedule.dates, schedule.restrict_to_events)
@@ -75,8 +75,8 @@ def check(schedule: Schedule | None) -> None:
                     raise ValueError(f"the cron expression {expression!r} never fires: no date matches it")
             _check_covers(schedule.covers)
         case Every():
-            steps, moment = DeltaBeats(schedule.delta), _TRIAL_START
-            for _ in range(_TRIAL_STEPS):
+            steps, moment = DeltaOccurrences(schedule.delta), _PROBE_START
+            for _ in range(_PROBE_STEPS):
                 moment = steps.after(moment) or moment
             _check_covers(schedule.covers)
         case Events():
@@ -88,10 +88,10 @@ def check(schedule: Schedule | None) -> None:
 def _check_covers(covers: Delta | None) -> None:
     if covers is None:
         return
-    start = DeltaBeats(covers).before(_TRIAL_START)
+    start = DeltaOccurrences(covers).before(_PROBE_START)
     if start is None:
         raise ValueError(f"the interval that a run covers is too long: {span_of(covers)}")
-    if _TRIAL_START - span_of(covers) > _TRIAL_START:
+    if _PROBE_START - span_of(covers) > _PROBE_START:
         raise ValueError(f"the interval that a run covers must not be negative, and {span_of(covers)} is")
 
 
@@ -107,7 +107,7 @@ def neighbours(schedule: Schedule | None, at: datetime) -> tuple[datetime | None
         return None, None
     at = at.astimezone(UTC)
     if isinstance(timetable, Intervals):
-        return timetable.beats.before(at), timetable.beats.after(at)
-    fired = timetable.beat_dated(at)
+        return timetable.occurrences.before(at), timetable.occurrences.after(at)
+    fired = timetable.occurrence_dated(at)
     following = timetable.next_tick(Tick(at, fired, fired), earliest=None, latest=None, catchup=True, now=at)
     return None, following.start if following else None

@@ -1,4 +1,4 @@
-"""Airflow's own timetables."""
+"""Implements the timetables that are built into Airflow."""
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
@@ -6,18 +6,18 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from slipstream.common.dates import INSTANT
-from slipstream.core.timetables.base import Beats
-from slipstream.core.timetables.deltas import DeltaBeats, span_of
+from slipstream.core.timetables.base import Occurrences
+from slipstream.core.timetables.deltas import DeltaOccurrences, span_of
 from slipstream.core.timetables.schedules import Delta, Interval, Tick
 
 _LEAST_GRACE = timedelta(minutes=5)
 
 
 class Periodic(ABC):
-    """A timetable with one tick for each beat. The start and end dates bound the beats."""
+    """A timetable with one tick for each occurrence. The start and end dates bound the occurrences."""
 
-    def __init__(self, beats: Beats) -> None:
-        self.beats = beats
+    def __init__(self, occurrences: Occurrences) -> None:
+        self.occurrences = occurrences
 
     def next_tick(
         self,
@@ -28,108 +28,114 @@ class Periodic(ABC):
         catchup: bool,
         now: datetime,
     ) -> Tick | None:
-        beat = self._beat_after(last) if last else self._first_beat(earliest, catchup, now)
-        if earliest and (beat < earliest if beat else not last):
-            beat = self.beats.at_or_after(earliest)
-        if beat is None or (latest and beat > latest):
+        occurrence = self._occurrence_after(last) if last else self._first_occurrence(earliest, catchup, now)
+        if earliest and (occurrence < earliest if occurrence else not last):
+            occurrence = self.occurrences.at_or_after(earliest)
+        if occurrence is None or (latest and occurrence > latest):
             return None
-        tick = self.tick_at(beat)
+        tick = self.tick_at(occurrence)
         return self.newest(tick, now, latest) if tick and last and not catchup else tick
 
     def newest(self, tick: Tick, by: datetime, latest: datetime | None) -> Tick:
-        """The last tick from this one on that is due by then, or else this one."""
-        following = self.tick_at(self._beat_after(tick)) if tick.run_after < by else None
-        if following is None or following.run_after > by or (latest and self._beat_of(following) > latest):
+        """The last tick from `tick` on that is due at the time `by`, or else `tick` itself."""
+        following = self.tick_at(self._occurrence_after(tick)) if tick.run_after < by else None
+        if (
+            following is None
+            or following.run_after > by
+            or (latest and self._occurrence_of(following) > latest)
+        ):
             return tick
-        origin = self._beat_of(following)
-        beat = self.beats.at_or_before(min(by, latest or by), origin)
-        found = self.tick_at(beat)
-        if beat and (found is None or found.run_after > by):
-            found = self.tick_at(self.beats.at_or_before(beat - INSTANT, origin))
+        origin = self._occurrence_of(following)
+        occurrence = self.occurrences.at_or_before(min(by, latest or by), origin)
+        found = self.tick_at(occurrence)
+        if occurrence and (found is None or found.run_after > by):
+            found = self.tick_at(self.occurrences.at_or_before(occurrence - INSTANT, origin))
         return found if found and found.start > following.start else following
 
     def outdated(self, last: Tick) -> Tick | None:
         """The first tick to fire after `last`, if it cannot run because its logical date is no later."""
-        tick = self.tick_at(self._beat_firing_after(last))
+        tick = self.tick_at(self._occurrence_firing_after(last))
         return tick if tick and tick.start <= last.start else None
 
-    def _beat_after(self, last: Tick) -> datetime | None:
-        beat = self._beat_firing_after(last)
-        while beat and (tick := self.tick_at(beat)) and tick.start <= last.start:
-            passed = self.beats.at_or_before(max(beat, self.beat_dated(last.start)), beat)
-            beat = self.beats.after(passed or beat)
-        return beat
+    def _occurrence_after(self, last: Tick) -> datetime | None:
+        occurrence = self._occurrence_firing_after(last)
+        while occurrence and (tick := self.tick_at(occurrence)) and tick.start <= last.start:
+            passed = self.occurrences.at_or_before(
+                max(occurrence, self.occurrence_dated(last.start)), occurrence
+            )
+            occurrence = self.occurrences.after(passed or occurrence)
+        return occurrence
 
-    def _beat_of(self, tick: Tick) -> datetime:
+    def _occurrence_of(self, tick: Tick) -> datetime:
         return tick.start
 
-    def beat_dated(self, logical_date: datetime) -> datetime:
+    def occurrence_dated(self, logical_date: datetime) -> datetime:
         return logical_date
 
     @abstractmethod
-    def tick_at(self, beat: datetime | None) -> Tick | None: ...
+    def tick_at(self, occurrence: datetime | None) -> Tick | None: ...
 
     @abstractmethod
     def manual_interval(self, at: datetime) -> Interval: ...
 
     @abstractmethod
-    def _first_beat(self, earliest: datetime | None, catchup: bool, now: datetime) -> datetime | None:
+    def _first_occurrence(self, earliest: datetime | None, catchup: bool, now: datetime) -> datetime | None:
         """Where a DAG that has never run begins. None, or anything earlier, stands for its start date."""
 
     @abstractmethod
-    def _beat_firing_after(self, last: Tick) -> datetime | None: ...
+    def _occurrence_firing_after(self, last: Tick) -> datetime | None: ...
 
 
 class Intervals(Periodic):
-    """Each run covers the time from one beat to the next, and starts when that is over."""
+    """Each run covers the time from one occurrence to the next, and starts when that is over."""
 
-    def tick_at(self, beat: datetime | None) -> Tick | None:
-        end = self.beats.after(beat) if beat else None
-        return Tick(beat, end, end) if beat and end else None
+    def tick_at(self, occurrence: datetime | None) -> Tick | None:
+        end = self.occurrences.after(occurrence) if occurrence else None
+        return Tick(occurrence, end, end) if occurrence and end else None
 
     def manual_interval(self, at: datetime) -> Interval:
-        end = self.beats.at_or_before(at) or at
-        return Interval(self.beats.before(end) or end, end)
+        end = self.occurrences.at_or_before(at) or at
+        return Interval(self.occurrences.before(end) or end, end)
 
-    def _first_beat(self, earliest: datetime | None, catchup: bool, now: datetime) -> datetime | None:
+    def _first_occurrence(self, earliest: datetime | None, catchup: bool, now: datetime) -> datetime | None:
         if catchup:
             return None
-        if isinstance(self.beats, DeltaBeats):
-            return self.beats.newest_whole_period(now, earliest)
-        end = self.beats.at_or_before(now)
-        return (self.beats.before(end) or end) if end else self.beats.after(now)
+        if isinstance(self.occurrences, DeltaOccurrences):
+            return self.occurrences.newest_whole_period(now, earliest)
+        end = self.occurrences.at_or_before(now)
+        return (self.occurrences.before(end) or end) if end else self.occurrences.after(now)
 
-    def _beat_firing_after(self, last: Tick) -> datetime | None:
+    def _occurrence_firing_after(self, last: Tick) -> datetime | None:
         reached = max(last.end, last.run_after)
-        return self.beats.at_or_before(reached, last.end) or self.beats.after(reached)
+        return self.occurrences.at_or_before(reached, last.end) or self.occurrences.after(reached)
 
 
 class Triggers(Periodic):
-    """Each run starts at a beat, and covers a given time before it: by default none."""
+    """Each run starts at an occurrence, and covers a given time before it, which by default is zero."""
 
     def __init__(
-        self, beats: Beats, covers: Delta | None = None, run_immediately: bool | float = True
+        self, occurrences: Occurrences, covers: Delta | None = None, run_immediately: bool | float = True
     ) -> None:
-        super().__init__(beats)
+        super().__init__(occurrences)
         self._covers = span_of(covers or Delta())
         self._run_immediately = run_immediately
 
-    def tick_at(self, beat: datetime | None) -> Tick | None:
-        return Tick(beat - self._covers, beat, beat) if beat else None
+    def tick_at(self, occurrence: datetime | None) -> Tick | None:
+        return Tick(occurrence - self._covers, occurrence, occurrence) if occurrence else None
 
     def manual_interval(self, at: datetime) -> Interval:
         return Interval(at - self._covers, at)
 
-    def beat_dated(self, logical_date: datetime) -> datetime:
+    def occurrence_dated(self, logical_date: datetime) -> datetime:
         return logical_date + self._covers
 
-    def _beat_of(self, tick: Tick) -> datetime:
+    def _occurrence_of(self, tick: Tick) -> datetime:
         return tick.end
 
-    def _first_beat(self, earliest: datetime | None, catchup: bool, now: datetime) -> datetime | None:
+    def _first_occurrence(self, earliest: datetime | None, catchup: bool, now: datetime) -> datetime | None:
         if earliest and catchup:
             return None
-        past, coming = self.beats.at_or_before(now), self.beats.at_or_after(now)
+        past, coming = self.occurrences.at_or_before(now), self.occurrences.at_or_after(now)
         if past is None or earliest or self._run_immediately is True:
             return past or coming
         if self._run_immediately is False:
@@ -138,11 +144,11 @@ class Triggers(Periodic):
             grace = timedelta(seconds=self._run_immediately)
         return past if now - past <= grace else coming
 
-    def _beat_firing_after(self, last: Tick) -> datetime | None:
-        return self.beats.after(last.run_after)
+    def _occurrence_firing_after(self, last: Tick) -> datetime | None:
+        return self.occurrences.after(last.run_after)
 
 
-class _ListedBeats:
+class _ListedOccurrences:
     def __init__(self, dates: Iterable[datetime]) -> None:
         self._dates = sorted({moment.astimezone(UTC) for moment in dates})
 
@@ -164,14 +170,14 @@ class _ListedBeats:
 
 class AtEvents(Triggers):
     def __init__(self, dates: Iterable[datetime], restrict_to_events: bool) -> None:
-        beats = _ListedBeats(dates)
-        super().__init__(beats)
-        self._first_event = beats.numbered(0)
+        occurrences = _ListedOccurrences(dates)
+        super().__init__(occurrences)
+        self._first_event = occurrences.numbered(0)
         self._restrict_to_events = restrict_to_events
 
     def manual_interval(self, at: datetime) -> Interval:
         if self._restrict_to_events:
-            at = self.beats.at_or_before(at) or self._first_event or at
+            at = self.occurrences.at_or_before(at) or self._first_event or at
         return Interval(at, at)
 
     def next_tick(
@@ -187,7 +193,7 @@ class AtEvents(Triggers):
             earliest = max(earliest or now, now)
         return super().next_tick(last, earliest=earliest, latest=latest, catchup=catchup, now=now)
 
-    def _first_beat(self, earliest: datetime | None, catchup: bool, now: datetime) -> datetime | None:
+    def _first_occurrence(self, earliest: datetime | None, catchup: bool, now: datetime) -> datetime | None:
         return self._first_event
 
 
@@ -212,7 +218,7 @@ class Unscheduled:
 
 
 class OneRun(Unscheduled):
-    """At the start date, with or without catch-up, if the DAG has never had a scheduled run."""
+    """`@once`: one run at the start date, with or without catch-up, if the DAG never had a scheduled run."""
 
     def _propose(self, last: Tick | None, earliest: datetime | None, now: datetime) -> Tick | None:
         at = earliest or now
@@ -220,7 +226,7 @@ class OneRun(Unscheduled):
 
 
 class BackToBack(Unscheduled):
-    """Each run covers the time since the one before, and is due at once."""
+    """`@continuous`: each run covers the time since the previous one, and is due at once."""
 
     def _propose(self, last: Tick | None, earliest: datetime | None, now: datetime) -> Tick | None:
         start, end = earliest or now, now

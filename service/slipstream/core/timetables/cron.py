@@ -2,7 +2,7 @@
 
 croniter only ever sees wall-clock time. Where the clocks change, the rules are Airflow's: a missing time
 moves forward by the gap, a repeated time fires at its second occurrence, and a cron for every hour follows
-elapsed time. Unlike there, the moments form one fixed set, so going backwards and forwards always agree.
+elapsed time. Unlike in Airflow, the moments form one fixed set, so searches in both directions agree.
 
 Times are whole seconds since the epoch. A `direction` is 1 for later and -1 for earlier.
 """
@@ -143,7 +143,7 @@ def _fires(expression: str, zone: tzinfo, at: int, direction: int) -> int | None
         at = found - direction * (_DAY + _HOUR)
 
 
-class CronBeats:
+class CronOccurrences:
     def __init__(self, expressions: tuple[str, ...], zone: tzinfo) -> None:
         self._expressions = expressions
         self._zone = zone

@@ -1,7 +1,8 @@
-"""A cron expression in English.
+"""Describes a cron expression in English.
 
-The words come from what croniter made of the expression, not from its text, so they cannot disagree with when
-it fires. Describing libraries read other grammars: seconds first, no `L5`, the day fields joined by "and".
+The words come from what croniter parsed and not from the text, so they cannot disagree with when it fires.
+Libraries that describe cron expressions assume other grammars: seconds first, no `L5`, and the day fields
+joined by "and".
 """
 
 from collections.abc import Callable
@@ -42,14 +43,14 @@ def cron_in_words(expression: str) -> str:
     times = _clock_times(hours, minutes, seconds)
     words = [f"{times} {on or 'every day'}"] if times else [_repeats(hours, minutes, seconds), on]
     if months:
-        words.append(f"in {_runs(months, lambda month: MONTHS[month - 1])}")
+        words.append(f"in {_ranges(months, lambda month: MONTHS[month - 1])}")
     if years:
-        words.append(f"in {_runs(years)}")
+        words.append(f"in {_ranges(years)}")
     return ", ".join(filter(None, words))
 
 
-def _runs(values: list[int], name: Callable[[int], str] = str) -> str:
-    """As in "1 to 5, 7 and 8"."""
+def _ranges(values: list[int], name: Callable[[int], str] = str) -> str:
+    """Lists values with consecutive ones joined into ranges, as in "1 to 5, 7 and 8"."""
     parts: list[str] = []
     for _, group in groupby(enumerate(sorted(values)), key=lambda pair: pair[1] - pair[0]):
         names = [name(value) for _, value in group]
@@ -62,7 +63,7 @@ def _dates(days: Field, *, last: bool, nearest_weekday: bool) -> str:
         return ""
     if nearest_weekday:
         return f"on the weekday nearest the {ordinal(days[0])} of the month"
-    parts = ([f"the {_runs(days, ordinal)}"] if days else []) + (["the last day"] if last else [])
+    parts = ([f"the {_ranges(days, ordinal)}"] if days else []) + (["the last day"] if last else [])
     return f"on {listed(parts)} of the month"
 
 
@@ -74,7 +75,7 @@ def _weekdays(weekdays: Field, nth: dict[int, set[int | str]]) -> str:
             for place in sorted(places, key=str)
         ]
         return f"on {listed(parts)} of the month"
-    return f"on {_runs(weekdays, WEEKDAYS.__getitem__)}" if weekdays else ""
+    return f"on {_ranges(weekdays, WEEKDAYS.__getitem__)}" if weekdays else ""
 
 
 def _clock_times(hours: Field, minutes: Field, seconds: Field) -> str | None:
@@ -94,7 +95,7 @@ def _repeats(hours: Field, minutes: Field, seconds: Field) -> str:
     for unit, values, size in units:
         step = 1 if values is None else _even_step(values, size)
         if values and not step:
-            named = f"{unit}{'s' if len(values) > 1 else ''} {_runs(values)}"
+            named = f"{unit}{'s' if len(values) > 1 else ''} {_ranges(values)}"
             lead = "of" if words else "at the start of" if unit == "hour" else "at"
             words.append(f"{lead} {named}")
         elif not words:

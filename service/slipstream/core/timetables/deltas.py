@@ -21,7 +21,7 @@ def span_of(delta: Delta) -> "timedelta | relativedelta":
     return relativedelta(**fields, weekday=weekday(*delta.weekday) if delta.weekday else None)
 
 
-class DeltaBeats:
+class DeltaOccurrences:
     def __init__(self, delta: Delta) -> None:
         self._span = span_of(delta)
         fields = delta.calendar or {}
@@ -29,7 +29,8 @@ class DeltaBeats:
             **{unit: fields.get(unit, 0) for unit in _FIXED_UNITS}
         )
         self._by_calendar = bool(fields.get("months") or fields.get("years")) or not self._length
-        # A field such as minute=0 bends only the first of steps that are shorter than a day.
+        # If steps are shorter than a day, an absolute field such as minute=0 changes only the first step, and
+        # the rest are evenly spaced.
         self._is_even = not (self._by_calendar or delta.weekday) and (
             fields.keys() <= set(_FIXED_UNITS) or self._length < timedelta(days=1)
         )
@@ -53,16 +54,19 @@ class DeltaBeats:
         return moment
 
     def at_or_before(self, moment: datetime, origin: datetime | None = None) -> datetime:
-        beat = origin or moment
+        occurrence = origin or moment
         # Months are stepped one by one, since the path matters: 31 January, 28 February, 28 March.
-        while (following := self.after(beat)) and following <= moment:
-            beat = following
-            if self._is_even and (following := self.after(beat)):
-                return moment - (moment - beat) % (following - beat)
-        return beat
+        while (following := self.after(occurrence)) and following <= moment:
+            occurrence = following
+            if self._is_even and (following := self.after(occurrence)):
+                return moment - (moment - occurrence) % (following - occurrence)
+        return occurrence
 
     def newest_whole_period(self, now: datetime, earliest: datetime | None) -> datetime | None:
-        """A first interval with no catch-up starts on a multiple since 1970, or months from `earliest`."""
+        """The start of the first interval when catch-up is off.
+
+        That is a whole number of periods after 1970 or, for a delta of months or years, after `earliest`.
+        """
         if not self._by_calendar:
             return self.before(now - (now - EPOCH) % self._length)
         if earliest is None:

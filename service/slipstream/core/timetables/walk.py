@@ -1,4 +1,4 @@
-"""Stepping through any timetable, trusting it for nothing: a user may have written it."""
+"""Steps through any timetable and checks each of its answers, since a user may have written it."""
 
 from datetime import datetime, timedelta
 from itertools import count
@@ -11,7 +11,7 @@ from slipstream.core.timetables.base import Timetable
 from slipstream.core.timetables.builtin import Periodic
 from slipstream.core.timetables.schedules import Interval, Tick
 
-_PATIENCE = 1000  # steps taken one by one, before a search or an error takes over
+_SINGLE_STEPS_AT_MOST = 1000  # how many single steps are taken before a binary search or an error
 
 
 def require_forward(interval: Interval | Tick) -> None:
@@ -40,7 +40,7 @@ class Walk(Struct, frozen=True):
         return self._beyond(last, tick, catchup)
 
     def newest(self, tick: Tick, by: datetime) -> Tick:
-        """The last tick from this one on that is due by then, or else this one."""
+        """The last tick from `tick` on that is due at the time `by`, or else `tick` itself."""
         if isinstance(self.timetable, Periodic):
             return self.timetable.newest(tick, by, self.latest)
         for steps in count():
@@ -48,14 +48,17 @@ class Walk(Struct, frozen=True):
             if following is None or following.run_after > by:
                 break
             tick = (
-                self._search(following, following.start - tick.start, by) if steps == _PATIENCE else following
+                self._search(following, following.start - tick.start, by)
+                if steps == _SINGLE_STEPS_AT_MOST
+                else following
             )
         return tick
 
     def _search(self, tick: Tick, stride: timedelta, by: datetime) -> Tick:
-        """Close in on the newest due tick by halving, with the question that a backfill asks.
+        """Finds the newest due tick by binary search, asking for the first tick after a start date.
 
-        Whole strides keep the phase of a timetable that counts from whatever start date it is given.
+        It moves in whole strides, which keeps the phase of a timetable that counts from whatever start date
+        it is given.
         """
         low, high = tick.start, by
         while half := (high - low) // stride // 2:
@@ -71,11 +74,12 @@ class Walk(Struct, frozen=True):
 
     def _beyond(self, last: Tick, tick: Tick | None, catchup: bool) -> Tick | None:
         # If `last` came from another schedule, a sound timetable may need some steps to get past it.
-        for _ in range(_PATIENCE):
+        for _ in range(_SINGLE_STEPS_AT_MOST):
             if tick is None or (tick.start > last.start and tick.run_after > last.run_after):
                 return tick
             if tick.start > last.start and tick.end <= last.run_after:
-                # Finished periods are due together, as a weekend's are on Monday, but run ids must differ.
+                # Several finished periods can be due at the same time, as a weekend's are on Monday, but
+                # their run ids must differ.
                 return replace(tick, run_after=last.run_after + INSTANT)
             behind, tick = tick, self._ask(tick, self.earliest, catchup)
             if tick and (tick.start <= behind.start or tick.run_after <= behind.run_after):

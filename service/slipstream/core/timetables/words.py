@@ -1,4 +1,4 @@
-"""Schedules, and changes of schedule, put into words."""
+"""Describes schedules, and changes of schedule, in English."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -60,12 +60,12 @@ def in_words(schedule: Schedule) -> str:
             return schedule.description or schedule.summary
 
 
-def seam(last: Tick, first: Tick) -> str | None:
-    """What is amiss between the last run of an old schedule and the first of a new one, if anything."""
+def describe_gap_or_overlap(last: Tick, first: Tick) -> str | None:
+    """Describes any gap or overlap between an old schedule's last run and a new schedule's first run."""
     if first.start < last.end and first.start < first.end and last.start < last.end:
         twice = f"{_moment(max(first.start, last.start))} to {_moment(min(first.end, last.end))}"
         return f"The schedule changed, and two runs cover the time from {twice}."
-    # Runs at mere points in time cover nothing, so nothing can be missing between two of them.
+    # Runs with intervals of zero width cover no time, so there is no gap between two of them.
     if first.start > last.end and (last.start < last.end or first.start < first.end):
         gap = f"{_moment(last.end)} to {_moment(first.start)}"
         return f"The schedule changed, and no run covers the time from {gap}."
