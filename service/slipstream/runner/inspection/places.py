@@ -70,9 +70,7 @@ class Places:
         return self._trees[file]
 
     def functions(self, file: str) -> dict[int, list[Function]]:
-        """The file's functions, by the line that their code objects name, which is that of the first
-        decorator.
-        """
+        """The functions, by the line that their code objects name, which is that of the first decorator."""
         if file not in self._functions:
             by_line = self._functions[file] = {}
             for node in ast.walk(self.tree(file)):
