@@ -167,7 +167,7 @@ names = st.from_regex(r"[a-z0-9_.-]{1,8}", fullmatch=True)
     st.dictionaries(texts, st.builds(Variable, texts, st.none() | st.text(min_size=1))),
     st.sampled_from(["json", "yaml"]),
 )
-def test_variables_come_back_to_the_letter(variables, form):
+def test_variables_come_back_unchanged(variables, form):
     assert variables_in(f"v.{form}", exports.variables_file(variables, form).encode()) == variables
 
 
@@ -186,7 +186,7 @@ def test_variables_come_back_to_the_letter(variables, form):
     ),
     st.sampled_from(["json", "yaml", "env"]),
 )
-def test_connections_come_back_to_the_letter(connections, form):
+def test_connections_come_back_unchanged(connections, form):
     assert connections_in(f"c.{form}", exports.connections_file(connections, form).encode()) == connections
 
 

@@ -106,7 +106,7 @@ def test_the_manual_lists_the_tested_versions():
     assert dict(re.findall(r"^\| `([\w.]+)` \| ([\d.]+) \|", manual, re.MULTILINE)) == TESTED
 
 
-def test_adding_takes_tested_versions_and_assumed_libraries_but_not_airflow(providers):
+def test_adding_takes_tested_versions_and_undeclared_libraries_but_not_airflow(providers):
     providers("add", "postgres")
     assert providers.providers() == {name: TESTED[name] for name in ("common.sql", "postgres")}
     packages = providers.packages()

@@ -147,7 +147,7 @@ def test_repeated_calls_of_a_task_function_get_numbered_ids():
     assert dag.task_ids == ["step", "step__1", "step__7", "step__8", "other"]
 
 
-def test_default_args_reach_every_constructor_of_a_subclass_unless_overruled():
+def test_default_args_reach_every_constructor_of_a_subclass_unless_overridden():
     class Export(BaseOperator):
         def __init__(self, bucket, region="none", **kwargs):
             super().__init__(**kwargs)

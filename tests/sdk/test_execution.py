@@ -1,4 +1,4 @@
-"""Running a try: its context, XComs, endings and callbacks."""
+"""Running a try: its context, XComs, outcomes and callbacks."""
 
 import os
 import signal
@@ -232,7 +232,7 @@ def test_hooks_and_overrides_run_in_the_dialects_order(rig, dialect, expected):
         (raising(AirflowFailException("revoked")), 1, ("failed", True), ("failure", "failed", "revoked")),
     ],
 )
-def test_each_ending_calls_its_callbacks_and_a_broken_one_harms_nothing(
+def test_each_outcome_calls_its_callbacks_and_a_broken_one_harms_nothing(
     rig, function, try_number, ending, called
 ):
     seen = []

@@ -14,7 +14,7 @@ from tests.sdk.rig import CODE, edges, run_info, spec_of, try_info
 
 
 class Run:
-    """Runs every instance of a DAG in order, whatever came of those before it."""
+    """Runs every instance of a DAG in order, whatever the outcomes of the earlier ones."""
 
     def __init__(self, dag, monkeypatch, dialect="airflow2"):
         monkeypatch.setattr(channel, "_channel", self)

@@ -49,7 +49,7 @@ def test_a_param_is_required_if_its_default_is_missing_or_does_not_fit():
     assert refusal({"a": Param(None, type="string")}, {"a": ""}) is None
 
 
-def test_a_long_value_does_not_bury_the_reason():
+def test_a_long_value_does_not_hide_the_reason():
     message = refusal({"a": Param(1, type="integer")}, {"a": "x" * 100_000})
     assert len(message) < 600
     assert message.endswith("is not of type 'integer'")

@@ -130,7 +130,7 @@ def test_time_limits_hold_across_waits(waits, settings, dialect, state, error, f
 
 
 @pytest.mark.parametrize(("mode", "calls"), [("poke", 1), ("reschedule", 2)])
-def test_a_sensor_announces_its_start_as_often_as_in_airflow(waits, capsys, mode, calls):
+def test_a_sensor_calls_on_execute_callback_as_often_as_in_airflow(waits, capsys, mode, calls):
     source = f"TimeDeltaSensor(delta=timedelta(2), mode='{mode}', on_execute_callback=lambda _: print('begun'), **T)"
     assert waits.finish(load(waits, source)).state == "success"
     assert capsys.readouterr().out.count("begun") == calls

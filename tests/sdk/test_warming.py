@@ -1,4 +1,4 @@
-"""A warm parent holds all that its tasks need, and nothing else that is heavy."""
+"""A fork server loads all that its tasks need, and nothing else that is heavy."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""A team's airflow.cfg, and the AIRFLOW_* variables: what they say, which of it counts, and its secrets."""
+"""Reads airflow.cfg and the AIRFLOW_* variables, tells which options apply, and finds their secrets."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -59,7 +59,7 @@ def secrets_of_variable(key: str, value: str) -> list[str]:
 
 
 def numbers_in_variables(environment: Mapping[str, str]) -> set[str]:
-    """The numbers that are secrets of the environment only because a variable has them."""
+    """The numbers that count as secrets only because an AIRFLOW_VAR_* variable holds them."""
     others = {name: value for name, value in environment.items() if not name.startswith(VARIABLE_PREFIX)}
     return set(filter(is_number, secrets_of(environment, {}))) - set(secrets_of(others, {}))
 
@@ -74,7 +74,7 @@ def secrets_of(environment: Mapping[str, str], sections: Sections) -> Iterator[s
         elif name.startswith(VARIABLE_PREFIX):
             yield from secrets_of_variable(name, value)
         elif name.startswith(CONNECTION_PREFIX):
-            yield from _PASSWORD_IN_URL.findall(value)  # as it is written there
+            yield from _PASSWORD_IN_URL.findall(value)  # still percent-encoded, as it is in the URI
             try:
                 yield from connections.secrets_of(connections.fields_of(value))
             except ValueError:

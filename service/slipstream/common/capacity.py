@@ -17,7 +17,7 @@ class Capacity(NamedTuple):
     memory_bytes: int
 
     def processes(self, wanted: int) -> int:
-        """As many of those wanted as the memory has room for, and at least one."""
+        """As many of the wanted processes as fit in memory, and at least one."""
         return max(1, min(wanted, (self.memory_bytes - RESERVED_BYTES) // BYTES_PER_PROCESS))
 
 
@@ -51,7 +51,7 @@ def cgroup_folders(controller: str, memberships: str, mount: str) -> Iterator[Pa
 
 
 def _limits(folder: Path, *names: str) -> list[int]:
-    """The numbers in those of the files that exist, without `max` and `-1`, which mean no limit."""
+    """The numbers in whichever of the files exist. `max` and `-1` mean no limit, and are left out."""
     words = []
     for name in names:
         with suppress(OSError):

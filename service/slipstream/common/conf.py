@@ -1,4 +1,7 @@
-"""Checks of what comes with a run. A conf is checked as text: parsed, it can be millions of objects."""
+"""Validates a run's conf and note.
+
+A conf is checked as text, since parsing it can make millions of objects.
+"""
 
 import json
 from array import array
@@ -10,11 +13,11 @@ from slipstream.common.errors import InvalidError
 TOO_DEEP = f"it is nested more than {limits.NESTING} deep; flatten it"
 TRUST_VARIABLE = "SLIPSTREAM_TRUST_TRIGGER_TEXT"  # how tasks and parses learn of --trust-trigger-text
 
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes: in, and out
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes: +1 to open, -1 to close
 _UNSTRUCTURED = bytes(set(range(256)) - set(b'"[]{}'))
 _AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _OVERLONG_NUMBER = b"0" * 4301  # which Python refuses to read
-_STRETCH = 1 << 16  # other threads get their turn between two of these
+_CHUNK_BYTES = 1 << 16  # other threads can run between two chunks
 
 
 def check_text(field: str, text: str) -> None:
@@ -46,8 +49,8 @@ def depth_of(data: bytes) -> int:
     """How deep the arrays and objects of well-formed JSON are nested."""
     marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _UNSTRUCTURED)
     deepest = depth = in_string = 0
-    for start in range(0, len(marks), _STRETCH):
-        pieces = marks[start : start + _STRETCH].split(b'"')
+    for start in range(0, len(marks), _CHUNK_BYTES):
+        pieces = marks[start : start + _CHUNK_BYTES].split(b'"')
         depths = list(accumulate(array("b", b"".join(pieces[in_string::2])), initial=depth))
         deepest, depth = max(deepest, max(depths)), depths[-1]
         in_string = (in_string + len(pieces) - 1) % 2

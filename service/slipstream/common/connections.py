@@ -1,4 +1,4 @@
-"""A connection as plain fields: reading them from a URI or JSON, and which of them are secrets."""
+"""Converts a connection between its URI, its JSON and a dict of fields, and finds the secrets in it."""
 
 import json
 from collections.abc import Mapping
@@ -8,11 +8,11 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 from slipstream.common.masking import secrets_in, structure_of
 
 FIELDS = ("conn_type", "description", "host", "login", "password", "schema", "port", "extra")
-EXTRA_KEY = "__extra__"  # in a URI, holds an `extra` that is more than flat text
+EXTRA_KEY = "__extra__"  # the URI query key for an `extra` that is not a flat dict of strings
 
 
 def fields_of(text: str) -> dict[str, Any]:
-    """No ValueError from here quotes the text, since it may hold a password."""
+    """Parse a connection's URI or JSON. No ValueError quotes the text, since it may hold a password."""
     return fields_of_json(text) if text.lstrip().startswith("{") else fields_of_uri(text)
 
 

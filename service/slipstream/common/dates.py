@@ -1,4 +1,4 @@
-"""Dates and time zones, as people type them."""
+"""Parses dates and time zones in the formats that people type."""
 
 import re
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
@@ -14,7 +14,7 @@ MONTHS = (
 _LONGEST_TEXT = 100
 _HOW = "Write it like 2024-03-01, 2024-03-01 14:30 or 2024-03-01T14:30+09:00"
 
-# Patterns stay text, for `re` to compile at first use: every task's process imports this module.
+# These patterns are not compiled until first use, because every task process imports this module.
 _OFFSET = r"(?i)(?:UTC|GMT)? ?([+-])([01]?\d|2[0-3])(?::?([0-5]\d)(?::([0-5]\d))?)?"
 _SEPARATOR = r" ?[-/.] ?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"

@@ -1,4 +1,4 @@
-"""The looks at the disk on which the server and users' processes have to agree."""
+"""File system lookups that the server and task processes must do in the same way."""
 
 import os
 from glob import iglob
@@ -6,13 +6,13 @@ from pathlib import Path
 
 
 def matches_a_file(pattern: str, *, recursive: bool) -> bool:
-    """A folder counts if there is a file somewhere in it."""
+    """Whether the glob pattern matches a file, or a folder with a file somewhere in it."""
     paths = iglob(pattern, recursive=recursive)
     return any(os.path.isfile(path) or any(files for _, _, files in os.walk(path)) for path in paths)
 
 
 def plugins_folder(given: Path | None, dags: Path) -> Path:
-    """It need not exist yet."""
+    """The absolute path of the plugins folder, which need not exist yet."""
     beside = Path(os.path.abspath(dags.expanduser())).parent / "plugins"
     chosen = given or (beside if beside.is_dir() else in_airflow_home("plugins") or beside)
     return Path(os.path.abspath(chosen.expanduser()))

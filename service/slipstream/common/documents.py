@@ -1,6 +1,7 @@
-"""JSON, YAML and .env files as people save them, read into one kind of tree.
+"""Parses JSON, YAML and .env files into a common tree structure.
 
-A tree is made of dicts, lists, text and `Bare` values. The files hold passwords, so no error quotes a value.
+A tree is made of dicts, lists, text and `UnquotedScalar` values. The files hold passwords, so no error
+quotes a value.
 """
 
 import json
@@ -41,8 +42,11 @@ _YAML_WORDS = {
 
 
 @dataclass(frozen=True)
-class Bare:
-    """A number, truth value or null, with its spelling: as a password, 1.10 is not 1.1, nor `no` false."""
+class UnquotedScalar:
+    """An unquoted number, boolean or null, with its original text.
+
+    The text matters in a password, where 1.10 is not 1.1 and `no` is not false.
+    """
 
     text: str
     value: float | bool | None = field(compare=False)
@@ -54,13 +58,13 @@ class Document(NamedTuple):
 
 
 def format_named(name: str) -> Format | None:
-    """Also of names like .env.local and variables.json.txt."""
+    """The format that a file name implies, including names like .env.local and variables.json.txt."""
     endings = PurePath(name).name.lower().split(".")[1:]
     return next((_FORMATS[ending] for ending in reversed(endings) if ending in _FORMATS), None)
 
 
 def read(name: str, data: bytes) -> Document:
-    """Raises ValueError. If the name does not tell the format, the content does."""
+    """Parse a file, or raise ValueError. If its name does not tell the format, its content does."""
     if len(data) > LARGEST_FILE:
         raise ValueError(f"it is over the limit of {LARGEST_FILE >> 20} MiB")
     text = _without_logs(_decoded(data))
@@ -81,12 +85,12 @@ def read_json(text: str) -> Any:
 
 
 def plain(tree: Any) -> Any:
-    """As `json.dumps` takes it."""
+    """The tree with ordinary Python values in place of `UnquotedScalar`, as `json.dumps` needs it."""
     if isinstance(tree, dict):
         return {key: plain(item) for key, item in tree.items()}
     if isinstance(tree, list):
         return [plain(item) for item in tree]
-    return tree.value if isinstance(tree, Bare) else tree
+    return tree.value if isinstance(tree, UnquotedScalar) else tree
 
 
 def unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -108,7 +112,7 @@ def _decoded(data: bytes) -> str:
 
 
 def _without_logs(text: str) -> str:
-    """Lines keep their numbers."""
+    """Remove Airflow's log lines from around an export. The other lines keep their numbers."""
     start = _end_of(_LOG_LINES, text, 0)
     return "\n" * text.count("\n", 0, start) + _SUMMARY.sub("", text[start:])
 
@@ -125,18 +129,18 @@ def _format_of(text: str) -> Format:
     return "env" if _ASSIGNMENT.match(text, start) else "yaml"
 
 
-def _number(text: str) -> Bare | str:
-    """What would not survive as a number stays text."""
-    return Bare(text, json.loads(text)) if _JSON_NUMBER.fullmatch(text) else text
+def _number(text: str) -> UnquotedScalar | str:
+    """Parse a number. One that could not be converted without loss stays a string."""
+    return UnquotedScalar(text, json.loads(text)) if _JSON_NUMBER.fullmatch(text) else text
 
 
 _JSON = json.JSONDecoder(
-    object_pairs_hook=unique, parse_int=_number, parse_float=lambda text: Bare(text, float(text))
+    object_pairs_hook=unique, parse_int=_number, parse_float=lambda text: UnquotedScalar(text, float(text))
 )
 
 
 def _json_file(text: str) -> Any:
-    """Lines before and after the JSON are some program's chatter, unless they look like more JSON."""
+    """Parse JSON, and ignore the lines around it as a program's output unless they look like JSON too."""
     found = _JSON_START.search(text)
     start = found.start() if found and not _JSON_LINE.search(text, 0, found.start()) else 0
     try:
@@ -197,12 +201,12 @@ def _unquoted(single: str | None, double: str) -> str:
 
 
 def _yaml(text: str) -> Any:
-    """Built from the parser's events, since its loader would turn 007 into 7 and 12:30 into 750."""
+    """Parse YAML from the parser's events, since PyYAML's loader turns 007 into 7 and 12:30 into 750."""
     import yaml  # slow to import, and most files are JSON
 
     events = yaml.parse(text, yaml.CSafeLoader)
     anchored: dict[str | None, tuple[Any, int]] = {}
-    size = 0  # with aliases written out
+    size = 0  # the size with all aliases expanded
 
     def until_end() -> Iterator[Any]:
         while not isinstance(event := next(events), yaml.CollectionEndEvent):
@@ -217,16 +221,16 @@ def _yaml(text: str) -> Any:
             if (size := size + weight) > LARGEST_FILE:
                 raise ValueError(f"its aliases make it larger than the limit of {LARGEST_FILE >> 20} MiB")
             return tree
-        is_bare = isinstance(event, yaml.ScalarEvent) and not event.style and not event.tag
+        is_unquoted = isinstance(event, yaml.ScalarEvent) and not event.style and not event.tag
         if (
             is_alias
             or event.tag not in (None, "tag:yaml.org,2002:str")
-            or (is_bare and event.anchor and not event.value)
+            or (is_unquoted and event.anchor and not event.value)
         ):
             raise ValueError(f"line {line} has a value that begins with *, & or !; put it in quotes")
         size += 8 + len(getattr(event, "value", ""))
         if isinstance(event, yaml.ScalarEvent):
-            tree = _yaml_scalar(event.value) if is_bare else event.value
+            tree = _yaml_scalar(event.value) if is_unquoted else event.value
         else:
             tree = list(until_end())
             if isinstance(event, yaml.MappingStartEvent):
@@ -248,12 +252,12 @@ def _yaml(text: str) -> Any:
     return trees[0] if trees else {}
 
 
-def _yaml_scalar(text: str) -> Bare | str:
-    return Bare(text, _YAML_WORDS[text]) if text in _YAML_WORDS else _number(text)
+def _yaml_scalar(text: str) -> UnquotedScalar | str:
+    return UnquotedScalar(text, _YAML_WORDS[text]) if text in _YAML_WORDS else _number(text)
 
 
 def _yaml_mapping(items: list[Any], line: int) -> dict[str, Any]:
-    keys = [key.text if isinstance(key, Bare) else key for key in items[::2]]
+    keys = [key.text if isinstance(key, UnquotedScalar) else key for key in items[::2]]
     if not all(isinstance(key, str) for key in keys):
         raise ValueError(f"line {line} has a value that begins with {{ or [ and is no data; put it in quotes")
     own = unique(zip(keys, items[1::2], strict=True))

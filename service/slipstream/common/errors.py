@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 class SlipstreamError(Exception):
-    """The command line prints these as one line."""
+    """The base of our errors. The command line prints one as a single line, with no traceback."""
 
 
 class NotFoundError(SlipstreamError):
@@ -34,5 +34,5 @@ def did_you_mean(name: str, known: Iterable[str], *, cutoff: float = 0.7) -> str
 
 
 def first_of(error: BaseException) -> BaseException:
-    """The first that a group holds, however deep."""
+    """The first exception inside an exception group, at any depth."""
     return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

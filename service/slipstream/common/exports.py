@@ -1,4 +1,4 @@
-"""Airflow's export files: the variables, connections or pools in one, and the text of a new one.
+"""Reads and writes Airflow's export files of variables, connections and pools.
 
 Readers take a file's name and bytes. They raise ExportError, which names the place and never quotes a value.
 """
@@ -11,14 +11,14 @@ from typing import Any, NamedTuple, TypeVar
 from slipstream.common import documents
 from slipstream.common.airflow_config import PREFIXES
 from slipstream.common.connections import FIELDS, fields_of_uri, uri_of
-from slipstream.common.documents import Bare, Format, plain, unique
+from slipstream.common.documents import Format, UnquotedScalar, plain, unique
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.masking import MASK, structure_of
 
 T = TypeVar("T")
 Fields = dict[str, Any]  # a connection: each of FIELDS, with None for those that it lacks
 
-# In what `airflow ... list -o json` prints and the API answers, each entry names itself.
+# In the output of `airflow ... list -o json` and of the API, each entry has its name in one of these fields.
 _NAMED_BY = {"variable": ("key",), "connection": ("conn_id", "connection_id"), "pool": ("pool", "name")}
 _DERIVED = {"id", "is_encrypted", "is_extra_encrypted", "get_uri", "team_name", *_NAMED_BY["connection"]}
 _UNENCODED_PASSWORD = re.compile(r"#|://[^/?@]*(?:/(?!/)[^?]*|\?[^=]*)@")
@@ -83,7 +83,7 @@ def _listed(kind: str, entry: Any) -> tuple[str, Any]:
 
 
 def _of_environment(kind: str, assigned: dict[str, str]) -> dict[str, str]:
-    """A file that sets AIRFLOW_VAR_* or AIRFLOW_CONN_* is a process's environment: only those count."""
+    """If a .env file sets any AIRFLOW_VAR_* or AIRFLOW_CONN_* variable, only those variables are read."""
     if kind not in PREFIXES or not any(key.startswith((*PREFIXES.values(),)) for key in assigned):
         return assigned
     prefix = PREFIXES[kind]
@@ -109,7 +109,13 @@ def _text(field: str, value: Any) -> str | None:
         raise ValueError(f"its {field} must be text; put it in quotes")
     if plain(value) is None:
         return None
-    return value.text if isinstance(value, Bare) else value if isinstance(value, str) else json.dumps(value)
+    return (
+        value.text
+        if isinstance(value, UnquotedScalar)
+        else value
+        if isinstance(value, str)
+        else json.dumps(value)
+    )
 
 
 def _whole(field: str, value: Any, lowest: int, highest: int) -> int:
@@ -131,13 +137,13 @@ def _variable(entry: Any, *, wraps: bool) -> Variable:
     description = None
     if _is_described(entry) or (wraps and isinstance(entry, dict) and entry.keys() == {"value"}):
         entry, description = entry["value"], _text("description", entry.get("description"))
-    if isinstance(entry, Bare) and entry.text.lower() not in ("true", "false", "null", "~"):
+    if isinstance(entry, UnquotedScalar) and entry.text.lower() not in ("true", "false", "null", "~"):
         entry = entry.text
     return Variable(entry if isinstance(entry, str) else json.dumps(plain(entry), indent=2), description)
 
 
 def connection_of(key: str, entry: Any) -> Fields:
-    """From a URI, JSON text, or a tree of fields. Raises ValueError."""
+    """A connection's fields, from a URI, JSON text or a tree of fields. Raises ValueError."""
     if isinstance(entry, list) and len(entry) == 1:
         entry = entry[0]
     if isinstance(entry, str):
@@ -197,7 +203,7 @@ def _refuse_team(entry: dict[str, Any]) -> None:
 
 
 def variables_file(variables: Mapping[str, Variable], file_format: Format) -> str:
-    """Values stay text, even those that are JSON, so that they come back to the letter."""
+    """The text of an export file. Values stay strings, even JSON ones, so that they import unchanged."""
     tree = {key: each._asdict() if each.description else each.value for key, each in variables.items()}
     return _written(tree, file_format)
 
@@ -214,7 +220,7 @@ def pools_file(pools: Mapping[str, Pool], file_format: Format) -> str:
 
 
 def _written(tree: Mapping[str, Any], file_format: Format) -> str:
-    """In ASCII, since Airflow reads files in the locale's encoding."""
+    """Serialize the tree in ASCII, since Airflow reads files in the locale's encoding."""
     if file_format == "json":
         return json.dumps(tree, indent=2) + "\n"
     import yaml  # slow to import, and most files are JSON

@@ -5,7 +5,9 @@ from contextlib import suppress
 
 
 def write_whole(path: str, content: bytes, *, durable: bool = False) -> None:
-    """Readers see all of `content` or none of it; if `durable`, even after the host has crashed.
+    """Write a file atomically, so that readers see all of `content` or none of it.
+
+    With `durable`, that holds even after the host has crashed.
 
     Only its owner can read it.
     """

@@ -1,4 +1,4 @@
-"""The limits that users meet. docs/promises.md states each, and a test keeps the two in step."""
+"""The limits that users can reach. docs/promises.md states each, and a test checks that the two agree."""
 
 MB = 1 << 20
 
@@ -6,11 +6,11 @@ MB = 1 << 20
 REQUEST_BYTES = 8 * MB
 LIST_LENGTH = 100_000  # of the names in one field, or the entities of a bulk request
 PAGE_LENGTH = 10_000
-NOTE_LENGTH = 10_000  # and of a description
+NOTE_LENGTH = 10_000  # also of a description
 
 # Values.
 CONF_BYTES = 8 * MB
-XCOM_BYTES = 64 * MB  # and of all the asset events of a try
+XCOM_BYTES = 64 * MB  # also of all the asset events of a try together
 XCOM_KEY_LENGTH = 512
 NESTING = 100
 SETTING_LENGTH = 1 << 20  # of a variable or connection
@@ -23,8 +23,8 @@ TAG_LENGTH = 100
 ASSET_NAME_LENGTH = 1500
 TASKS = 50_000
 EDGES = 1_000_000
-SKIPS = 5_000_000  # the tasks below each short circuit, added up
-GROUP_NESTING = 128  # more than ids that name their parents have room for
+SKIPS = 5_000_000  # the tasks downstream of each short circuit, added up
+GROUP_NESTING = 128  # deeper than ids that are prefixed with their parents' ids can go
 MAP_LENGTH = 100_000  # instances of one mapped task, or of all the tasks of a mapped group
 
 # Actions on many runs.
@@ -33,7 +33,7 @@ BACKFILL_INSTANCES = 2_000_000
 CLEARED_RUNS = 10_000
 CLEARED_INSTANCES = 200_000
 
-# What is kept to be shown.
+# What is stored for display.
 LOG_BYTES = 4096 * MB
 LOG_LINE_BYTES = 64 * 1024
 RENDERED_LENGTH = 4096

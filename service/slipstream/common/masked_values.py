@@ -1,4 +1,4 @@
-"""Showing a stored value with its secrets masked, and taking an edit of that back without misplacing them.
+"""Masks the secrets in a stored value for display, and restores them when an edited copy is saved.
 
 Both replace single scalars in the JSON text, so spacing, the order of keys and the spelling of numbers stay.
 """
@@ -40,16 +40,16 @@ class _Json(NamedTuple):
             yield from child.scalars((*path, key))
 
     def strings(self) -> dict[_Path, str]:
-        """Those that hide nothing."""
+        """The strings within this value that contain no mask, by path."""
         return {path: one.string for path, one in self.scalars() if one.string and not one.has_mask}
 
-    def meaning(self) -> Hashable:
-        """Equal for two spellings of a value. Unlike in Python, 0 is not false."""
+    def comparison_key(self) -> Hashable:
+        """A key that is equal for two ways of writing the same value. Unlike in Python, 0 is not false."""
         if self.is_scalar:
             return self.token if self.string is None else (self.string,)
-        return self.token, frozenset((key, child.meaning()) for key, child in self.children)
+        return self.token, frozenset((key, child.comparison_key()) for key, child in self.children)
 
-    def respelt(self, string: str) -> str:
+    def encode_string(self, string: str) -> str:
         return json.dumps(string, ensure_ascii=self.token.isascii())
 
 
@@ -72,7 +72,7 @@ def _parsed(text: str) -> _Json:
 
 
 def _replaced(text: str, replacements: Iterable[_Replacement]) -> str:
-    """They come in the order of the text."""
+    """Apply the replacements, which must be in the order of their positions in the text."""
     pieces, end = [], 0
     for scalar, token in replacements:
         pieces += [text[end : scalar.start], token]
@@ -81,7 +81,10 @@ def _replaced(text: str, replacements: Iterable[_Replacement]) -> str:
 
 
 def shown(mask: Mask, text: str, *, sensitive: bool) -> str:
-    """`mask` hides the known secrets in a text. If `sensitive`, all but the keys of JSON is hidden."""
+    """A value as it is displayed, with its secrets masked.
+
+    `mask` hides the known secrets in a text. If `sensitive`, everything but the keys of JSON is hidden.
+    """
     if structure_of(text) is None:
         return MASK if sensitive else mask(text)
     try:
@@ -96,15 +99,18 @@ def _hidden(mask: Mask, value: _Json, sensitive: bool) -> Iterator[_Replacement]
     if value.is_scalar and value.token not in _WORDS:
         text = value.token if value.string is None else value.string
         if (masked := shown(mask, text, sensitive=sensitive)) != text:
-            yield value, value.respelt(masked)
+            yield value, value.encode_string(masked)
 
 
-class _UnclearError(Exception):
+class _AmbiguousMaskError(Exception):
     """A mask could stand for more than one secret, or for none."""
 
 
 def restored(field: str, new: str, old: str | None, as_shown: str | None, *, sensitive: bool) -> str:
-    """`new`, with the secrets of `old` where it still has the masks of `as_shown`. All else stays as sent."""
+    """`new`, with the secrets of `old` put back where it still has the masks of `as_shown`.
+
+    Everything else stays as it was sent.
+    """
     if MASK not in new or new == old:
         return new
     if old is None or as_shown is None or old == as_shown:
@@ -115,7 +121,7 @@ def restored(field: str, new: str, old: str | None, as_shown: str | None, *, sen
         return new
     try:
         return _merged(new, old, as_shown)
-    except (_UnclearError, RecursionError):
+    except (_AmbiguousMaskError, RecursionError):
         raise InvalidError(
             field,
             f"it is not clear which secret a moved or edited {MASK} stands for; {_REMEDY}",
@@ -126,28 +132,35 @@ def _merged(new: str, old: str, as_shown: str) -> str:
     if new in (old, as_shown, MASK):
         return old
     if structure_of(new) is None or structure_of(as_shown) is None:
-        raise _UnclearError
+        raise _AmbiguousMaskError
     merge = _Merge(_parsed(old), _parsed(as_shown))
     return _replaced(new, merge.replacements(_parsed(new)))
 
 
 class _Merge:
-    """A secret stays with its key in an object, and with its entry in a list."""
+    """Puts secrets back into edited JSON.
+
+    A secret stays with its key in an object, and with its entry in a list.
+    """
 
     def __init__(self, real: _Json, seen: _Json) -> None:
-        """The two differ only in scalars."""
+        """`real` is the stored value and `seen` its masked form, so the two differ only in scalars."""
         self._real, self._seen = real, seen
-        self._has_parallel_lists = _has_lookalikes(seen)
-        self._changes: list[tuple[str | int, _Json, _Json]] = []  # a scalar's key, as it was seen, and is now
+        self._has_parallel_lists = _has_identical_masked_entries(seen)
+        # For each changed scalar: its key, its value as it was displayed, and its new value.
+        self._changes: list[tuple[str | int, _Json, _Json]] = []
 
     def replacements(self, new: _Json) -> list[_Replacement]:
         found = list(self._within("", new, self._real, self._seen))
         if self._has_moved_labels():
-            raise _UnclearError
+            raise _AmbiguousMaskError
         return found
 
     def _has_moved_labels(self) -> bool:
-        """If two hosts have changed places, nothing tells whether their passwords were meant to go along."""
+        """Whether values that identify secrets have moved.
+
+        If two hosts have changed places, there is no way to tell whether their passwords should move too.
+        """
         seen = [scalar for _, scalar in self._seen.scalars()]
         if sum(scalar.has_mask for scalar in seen) < 2:
             return False
@@ -169,68 +182,71 @@ class _Merge:
         elif new.token == "[" and not self._has_parallel_lists:
             return
         if new.is_scalar and new.has_mask:
-            raise _UnclearError
+            raise _AmbiguousMaskError
         for name, child in new.children:
             if name in old:
                 yield from self._within(name if new.token == "{" else key, child, *old[name])
             elif child.has_mask:
-                raise _UnclearError
+                raise _AmbiguousMaskError
 
     def _scalar(self, key: str | int, new: _Json, real: _Json, seen: _Json) -> Iterator[_Replacement]:
-        if new.meaning() == seen.meaning():
+        if new.comparison_key() == seen.comparison_key():
             if real.token != seen.token:
                 yield new, real.token
             return
         self._changes.append((key, seen, new))
         if new.has_mask and new.string != real.string:
             if real.token == seen.token or new.string is None or real.string is None or seen.string is None:
-                raise _UnclearError
-            yield new, real.respelt(_merged(new.string, real.string, seen.string))
+                raise _AmbiguousMaskError
+            yield new, real.encode_string(_merged(new.string, real.string, seen.string))
 
 
-def _has_lookalikes(value: _Json) -> bool:
-    """Entries that only their position tells apart, so that another list may say what each is for."""
+def _has_identical_masked_entries(value: _Json) -> bool:
+    """Whether a list has masked entries that differ only in their position.
+
+    Another list may then say, by position, what each of them is for.
+    """
     masked = [child for _, child in value.children if child.has_mask]
-    is_such_a_list = value.token == "[" and len({child.meaning() for child in masked}) < len(masked)
-    return is_such_a_list or any(map(_has_lookalikes, masked))
+    is_such_a_list = value.token == "[" and len({child.comparison_key() for child in masked}) < len(masked)
+    return is_such_a_list or any(map(_has_identical_masked_entries, masked))
 
 
 def _origins(new: _Json, real: _Json, seen: _Json) -> dict[str | int, int]:
-    """For the masked entries of a list: where each was before. One that cannot be told is left out."""
-    before, now = ([child.meaning() for _, child in one.children] for one in (seen, new))
+    """The earlier position of each masked entry of a list. An entry is left out if that is ambiguous."""
+    before, now = ([child.comparison_key() for _, child in one.children] for one in (seen, new))
     if now[: len(before)] == before:
         return {place: place for place in range(len(before))}
     masked = {place: child for place, (_, child) in enumerate(seen.children) if child.has_mask}
     strings = {place: child.strings() for place, child in masked.items()}
-    # An entry that was edited is known by its strings, such as a host's name, none of which may have changed.
+    # An edited entry is identified by its strings, such as a host name, which must all be unchanged.
     paths = list(set.intersection(*map(set, strings.values()))) if strings else []
-    by_meaning, by_strings = defaultdict[Hashable, list[int]](list), defaultdict[Hashable, list[int]](list)
+    by_key, by_strings = defaultdict[Hashable, list[int]](list), defaultdict[Hashable, list[int]](list)
     for place in masked:
-        by_meaning[before[place]].append(place)
+        by_key[before[place]].append(place)
         by_strings[tuple(strings[place][path] for path in paths)].append(place)
     # Entries that look alike are interchangeable only if their secrets are the same too.
-    unclear = {
-        meaning
-        for meaning, places in by_meaning.items()
-        if len({real.children[n][1].meaning() for n in places}) > 1
+    ambiguous = {
+        comparison_key
+        for comparison_key, places in by_key.items()
+        if len({real.children[n][1].comparison_key() for n in places}) > 1
     }
     origins: dict[str | int, int] = {}
     for place, (_, child) in enumerate(new.children):
-        if now[place] in by_meaning:
-            if now[place] not in unclear and by_meaning[now[place]]:
-                origins[place] = by_meaning[now[place]].pop()
+        if now[place] in by_key:
+            if now[place] not in ambiguous and by_key[now[place]]:
+                origins[place] = by_key[now[place]].pop()
         elif child.has_mask and paths:
             own = child.strings()
             alike = by_strings.get(tuple(map(own.get, paths)), [])
             if len(alike) == 1 and strings[alike[0]].items() <= own.items():
                 origins[place] = alike[0]
     if len(set(origins.values())) < len(origins):  # a copy of an entry may be meant for another system
-        raise _UnclearError
+        raise _AmbiguousMaskError
     return origins
 
 
 def restored_note(mask: Mask, note: str | None, stored: str | None) -> str | None:
-    """A note that comes back as it was shown, perhaps with more around it, keeps its secrets."""
+    """Restore the secrets of a note that still contains its whole masked form, perhaps with text added."""
     if not (note and stored and MASK in note) or (as_shown := mask(stored)) == stored:
         return note
     if note.count(as_shown) != 1:

@@ -1,4 +1,4 @@
-"""Which values are secrets, and hiding them in text."""
+"""Decides which values are secrets, and masks them in text and in streams."""
 
 import json
 import re
@@ -17,26 +17,28 @@ MASK = "***"
 SHORTEST = 5  # hiding a shorter value would garble the text around it, and so give it away
 _TRIVIAL = ("airflow", "false")
 _LONGEST_NESTED = 20_000  # a longer secret is looked for in single encodings only, which are far fewer
-_TELLING_LINE = 20  # a line of a secret that is this long is one too
-# A pattern finds where secrets may start many times faster than a look at each byte does. But it has to be
-# compiled anew after each new start, and for each start that takes as long as looking at this many bytes.
+_SHORTEST_SECRET_LINE = 20  # in a secret of several lines, a line this long is also masked on its own
+# A regular expression finds the possible starts of secrets many times faster than a check of each byte does.
+# But it has to be recompiled whenever a prefix is added, and compiling takes about as long for each prefix as
+# checking this many bytes.
 _COMPILING_BYTES = 200
-_MOST_COMPILED = 400  # with more starts, a pattern is no faster
-_SCANNED_AT_ONCE = 1 << 16  # bytes, between which other threads get their turn
+_MOST_COMPILED = 400  # with more prefixes than this, a regular expression is no faster
+_SCANNED_AT_ONCE = 1 << 16  # bytes; other threads can run between two chunks
 
-# Airflow's list.
+# This is Airflow's list of sensitive names.
 _SENSITIVE_NAME = re.compile(
     "access_key|api_key|apikey|auth_header|authorization|bearer|connection_string|dsn|keyfile_dict|passphrase"
     "|passwd|password|private_key|proxies|proxy|secret|service_account|service_key|token|webhook_url"
 )
 _PUNCTUATION = re.compile(r"\W+")
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,19})(?:\.[0-9]+)?")  # more digits than a counter has are a key
+# A longer run of digits is a key, not a counter.
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,19})(?:\.[0-9]+)?")
 _BREAKS = b"\r\n"
 _BREAK = re.compile(rb"[\r\n]")
 _OPTIONAL_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\/)+")
 _JSON_SCALAR = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.eE+-]*')
 # Up to 200 scalars, with what lies between them.
-_JSON_STRETCH = re.compile(rf'(?:[^"\d-]*+(?:{_JSON_SCALAR.pattern}|-)){{1,200}}+|[^"\d-]++')
+_JSON_CHUNK = re.compile(rf'(?:[^"\d-]*+(?:{_JSON_SCALAR.pattern}|-)){{1,200}}+|[^"\d-]++')
 
 
 def is_sensitive(name: object) -> bool:
@@ -44,7 +46,11 @@ def is_sensitive(name: object) -> bool:
 
 
 def is_number(secret: str) -> bool:
-    """In a variable, it is a counter or a timestamp, and is masked only while it is current."""
+    """Whether a secret is a number.
+
+    In a variable, a number is usually a counter or a timestamp, so it is masked only while it is the current
+    value.
+    """
     return bool(_NUMBER.fullmatch(secret.strip()))
 
 
@@ -58,7 +64,7 @@ def structure_of(text: str) -> dict[str, Any] | list[Any] | None:
 
 
 def secrets_in(value: object, *, sensitive: bool = False) -> Iterator[str]:
-    """What lies below a sensitive key, also inside JSON text. If `sensitive`, all of it."""
+    """The values below a sensitive key, also inside JSON text. If `sensitive`, all the values."""
     pending = [(value, sensitive)]
     while pending:
         value, sensitive = pending.pop()
@@ -79,7 +85,7 @@ def secrets_in(value: object, *, sensitive: bool = False) -> Iterator[str]:
 
 
 def maskable(secrets: Iterable[str]) -> Iterator[str]:
-    """Without those that are too short or too common to hide."""
+    """The secrets, without those that are too short or too common to mask."""
     for given in secrets:
         secret = given.encode(errors="backslashreplace").decode()
         if len(bare := secret.strip()) >= SHORTEST and bare.lower() not in _TRIVIAL:
@@ -94,12 +100,12 @@ def searchable(json_text: str) -> bytes:
 
 
 def searchable_message(message: object) -> bytes:
-    """The same for a message to or from a task."""
+    """The bytes to look for secrets in, for a message to or from a task."""
     return with_bytes_decoded(msgpack.encode(message))
 
 
 def _spellings(secret: str) -> set[str]:
-    """What URLs, JSON, `repr` and quoting for a shell or SQL make of it, up to two deep."""
+    """The forms of a secret after up to two rounds of URL, JSON, `repr`, shell or SQL quoting."""
     found = {secret, secret.strip()}
     for _ in range(2 if len(secret) <= _LONGEST_NESTED else 1):
         for text in [text for text in found if not (text.isascii() and text.isalnum())]:
@@ -107,7 +113,9 @@ def _spellings(secret: str) -> set[str]:
             found |= {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
             found |= {repr(text)[1:-1], repr(text + '"')[1:-2], repr(text.encode())[2:-1]}
             found |= {text.replace("'", "''"), text.replace("'", "'\"'\"'")}
-    return found | {line.strip() for line in secret.splitlines() if len(line.strip()) >= _TELLING_LINE}
+    return found | {
+        line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_SECRET_LINE
+    }
 
 
 def _any_of(words: list[bytes]) -> bytes:
@@ -122,10 +130,13 @@ def _any_of(words: list[bytes]) -> bytes:
 
 
 class _Node(NamedTuple):
-    """Of a radix tree of spellings. A node is replaced and not changed, so a search may run in a thread."""
+    """A node of a radix tree of secrets' spellings.
+
+    Nodes are replaced and never modified, so that another thread can search meanwhile.
+    """
 
     label: bytes
-    secret: str | None  # whose spelling ends here
+    secret: str | None  # the secret whose spelling ends at this node
     children: dict[bytes, "_Node"]  # by the first byte of their labels
 
 
@@ -148,10 +159,10 @@ class Masker:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.longest = 0
         self._secrets: set[str] = set()
-        self._by_start: dict[bytes, _Node] = {}
-        self._starts: set[tuple[int, ...]] = set()
-        self._compiled: tuple[int, re.Pattern[bytes]] | None = None  # and how many starts it has
-        self._scanned = 0  # bytes, since the last compiling
+        self._by_prefix: dict[bytes, _Node] = {}
+        self._prefixes: set[tuple[int, ...]] = set()
+        self._compiled: tuple[int, re.Pattern[bytes]] | None = None  # with the number of prefixes in it
+        self._scanned = 0  # bytes scanned since the pattern was last compiled
         self.add(secrets)
 
     def __len__(self) -> int:
@@ -161,7 +172,7 @@ class Masker:
         return iter(self._secrets)
 
     def add(self, secrets: Iterable[str]) -> list[str]:
-        """Returns those that are new."""
+        """Add secrets, and return those that were not known yet."""
         added = []
         for secret in maskable(secrets):
             if secret in self._secrets:
@@ -173,20 +184,20 @@ class Masker:
         return added
 
     def mask(self, text: str, *, shortened: bool = False) -> str:
-        """Text that was `shortened` may end in the middle of a secret."""
+        """Mask the secrets in a text. A text that was `shortened` may end in the middle of a secret."""
         if not self._secrets:
             return text
         data = text.encode(errors="surrogatepass")
         spans, unfinished = self.find(data)
         if shortened and unfinished < len(data):
             spans = sorted([*spans, (unfinished, len(data))])
-        return _cover(data, spans, 0, len(data))[0].decode(errors="surrogatepass") if spans else text
+        return _mask_spans(data, spans, 0, len(data))[0].decode(errors="surrogatepass") if spans else text
 
     def mask_json(self, text: str) -> str:
-        """The result is JSON too, and the same text if it holds no secret."""
+        """Mask the secrets in JSON text. The result is valid JSON, and is unchanged if there are none."""
         if not self._secrets or ("\\" not in text and not self.found_in(text.encode(errors="replace"))):
             return text
-        return _JSON_STRETCH.sub(self._mask_stretch, text)
+        return _JSON_CHUNK.sub(self._mask_chunk, text)
 
     def found_in(self, data: bytes) -> set[str]:
         if not self._secrets:
@@ -194,7 +205,10 @@ class Masker:
         return {secret for _, _, secret in self._matches(data.translate(None, _BREAKS)) if secret}
 
     def find(self, data: bytes) -> tuple[list[tuple[int, int]], int]:
-        """Where the secrets lie, and where one begins that more data could complete (else the end)."""
+        """The spans of the secrets in the data, and where an incomplete secret at its end begins.
+
+        The second is the length of the data if there is no such secret.
+        """
         matches = list(self._matches(data.translate(None, _BREAKS))) if self._secrets else []
         if not matches:
             return [], len(data)
@@ -208,23 +222,27 @@ class Masker:
 
     def _index(self, spelling: bytes, secret: str) -> None:
         if len(spelling) >= SHORTEST:
-            _insert(self._by_start, spelling[:SHORTEST], spelling, secret)
-            self._starts.add(tuple(spelling[:SHORTEST]))
+            _insert(self._by_prefix, spelling[:SHORTEST], spelling, secret)
+            self._prefixes.add(tuple(spelling[:SHORTEST]))
             self.longest = max(self.longest, len(spelling))
 
     def _pattern_for(self, size: int) -> re.Pattern[bytes] | None:
-        """It is compiled once doing without has cost as much, so the total time is linear in the data."""
-        starts, compiled = len(self._by_start), self._compiled
-        if not compiled or compiled[0] != starts:
+        """The pattern that finds the prefixes, or None if it is not yet worth compiling.
+
+        It is compiled once scanning without it has cost as much as compiling would, so the total time is
+        linear in the data.
+        """
+        prefixes, compiled = len(self._by_prefix), self._compiled
+        if not compiled or compiled[0] != prefixes:
             self._scanned += size
-            if not 0 < starts <= _MOST_COMPILED or self._scanned < starts * _COMPILING_BYTES:
+            if not 0 < prefixes <= _MOST_COMPILED or self._scanned < prefixes * _COMPILING_BYTES:
                 return None
-            compiled = self._compiled = starts, re.compile(_any_of(sorted(self._by_start)))
+            compiled = self._compiled = prefixes, re.compile(_any_of(sorted(self._by_prefix)))
             self._scanned = 0
         return compiled[1]
 
     def _candidates(self, data: bytes) -> Iterator[int]:
-        """The places where a spelling starts, as far as its first bytes tell."""
+        """The positions where the data has the first bytes of some secret's spelling."""
         if pattern := self._pattern_for(len(data)):
             start = -1
             while found := pattern.search(data, start + 1):
@@ -234,12 +252,15 @@ class Masker:
             windows = zip(
                 *(data[first + n : first + n + _SCANNED_AT_ONCE] for n in range(SHORTEST)), strict=False
             )
-            yield from compress(count(first), map(self._starts.__contains__, windows))
+            yield from compress(count(first), map(self._prefixes.__contains__, windows))
 
     def _matches(self, data: bytes) -> Iterator[tuple[int, int, str | None]]:
-        """In order, and overlapping ones too. None stands for a secret within which the data ends."""
+        """All matches in order, overlapping ones too.
+
+        The secret is None if the data ends inside the match.
+        """
         for start in self._candidates(data):
-            node, end = self._by_start.get(data[start : start + SHORTEST]), start
+            node, end = self._by_prefix.get(data[start : start + SHORTEST]), start
             while node and data.startswith(node.label, end):
                 end += len(node.label)
                 if node.secret:
@@ -250,14 +271,15 @@ class Masker:
             if node and len(data) - end < len(node.label) and node.label.startswith(data[end:]):
                 yield start, len(data), None
 
-    def _mask_stretch(self, stretch: re.Match[str]) -> str:
-        """Most hold no secret, which one search shows far sooner than a search of each scalar."""
-        scalars = json.loads(
-            f"[{','.join(_JSON_SCALAR.findall(stretch[0]))}]", parse_int=str, parse_float=str
-        )
+    def _mask_chunk(self, chunk: re.Match[str]) -> str:
+        """Mask a chunk of JSON.
+
+        Most chunks hold no secret, and one search shows that far faster than a search of each scalar.
+        """
+        scalars = json.loads(f"[{','.join(_JSON_SCALAR.findall(chunk[0]))}]", parse_int=str, parse_float=str)
         if not self.found_in("\0".join(scalars).encode(errors="surrogatepass")):
-            return stretch[0]
-        return _JSON_SCALAR.sub(self._mask_scalar, stretch[0])
+            return chunk[0]
+        return _JSON_SCALAR.sub(self._mask_scalar, chunk[0])
 
     def _mask_scalar(self, scalar: re.Match[str]) -> str:
         text = json.loads(scalar[0]) if scalar[0].startswith('"') else scalar[0]
@@ -265,8 +287,8 @@ class Masker:
         return scalar[0] if masked is text else json.dumps(masked)
 
 
-def _cover(data: bytes, spans: list[tuple[int, int]], start: int, stop: int) -> tuple[bytes, int]:
-    """A stretch of the data, masked, and where it ends: after `stop`, if a secret lies across that."""
+def _mask_spans(data: bytes, spans: list[tuple[int, int]], start: int, stop: int) -> tuple[bytes, int]:
+    """The masked data from `start` to `stop`, and where that ends: after `stop` if a secret crosses it."""
     pieces, covering = [], False
     for begin, end in spans:
         if begin >= stop:
@@ -284,7 +306,7 @@ class MaskedStream:
     def __init__(self, *maskers: Masker) -> None:
         self.maskers = maskers
         self._recent = b""
-        self._released = 0  # how much of that has been passed on
+        self._released = 0  # how much of `_recent` has already been returned
 
     def feed(self, piece: bytes, *, last: bool = False) -> bytes:
         if not any(self.maskers):
@@ -292,12 +314,12 @@ class MaskedStream:
         data = self._recent + piece
         finds = [masker.find(data) for masker in self.maskers]
         spans = sorted(span for spans, _ in finds for span in spans)
-        # The bound is for the beginning of a secret that only line breaks follow.
+        # This bound limits what is held back when the beginning of a secret is followed only by line breaks.
         earliest = len(data) - 3 * max(masker.longest for masker in self.maskers)
         unsure = max(earliest, min(unfinished for _, unfinished in finds))
-        # A few bytes are too little to go by, but a line that has ended should not wait for that reason.
+        # The last few bytes are too short to match a prefix, so they are held back unless they end a line.
         stop = len(data) if last else min(unsure, max(len(data) - SHORTEST + 1, data.rfind(b"\n") + 1))
-        masked, released = _cover(data, spans, self._released, stop)
+        masked, released = _mask_spans(data, spans, self._released, stop)
         forgotten = len(data) if last else max(0, min(unsure, len(data) - 2 * SHORTEST))
         self._recent, self._released = data[forgotten:], released - forgotten
         return masked

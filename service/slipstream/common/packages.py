@@ -1,4 +1,4 @@
-"""Notices that packages have been installed or removed, so that nothing goes on with the old ones."""
+"""Detects that packages have been installed or removed, so that processes with the old ones are replaced."""
 
 import os
 import site

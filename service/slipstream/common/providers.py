@@ -54,8 +54,8 @@ BUILT_IN = "standard"
 # Providers declare these, and Slipstream takes their place.
 REPLACED = ("apache-airflow", "apache-airflow-core", "apache-airflow-task-sdk", PREFIX + BUILT_IN)
 
-# Providers import these without declaring them, since Airflow brings them.
-_ASSUMED = (
+# Providers import these without declaring them, since Airflow depends on them.
+_UNDECLARED = (
     "attrs",
     "deprecated",
     "packaging",
@@ -67,8 +67,8 @@ _ASSUMED = (
     "tenacity",
     "universal-pathlib>=0.3.1",
 )
-# The same for single providers, and the optional libraries without which their usual work fails.
-_ASSUMED_BY = {
+# The undeclared imports of particular providers, and the optional libraries that their usual work needs.
+_UNDECLARED_BY_PROVIDER = {
     "amazon": ("aiobotocore>=3",),
     "cncf.kubernetes": ("sqlalchemy>=2",),
     "common.sql": ("pandas>=2.2", "sqlalchemy>=2,!=2.1.0"),
@@ -122,7 +122,7 @@ class Request(NamedTuple):
 
 
 def name_of(spelling: str) -> str:
-    """From a short name, an import path or the name of a package."""
+    """A provider's name, from its short name, its import path or the name of its package."""
     dotted = re.sub(r"[-_.]+", ".", spelling.lower())
     name = dotted.removeprefix("apache.airflow.providers.").removeprefix("airflow.providers.")
     return SHORT_NAMES.get(name, name)
@@ -133,4 +133,4 @@ def package_of(name: str) -> str:
 
 
 def libraries_for(names: Iterable[str]) -> set[str]:
-    return {*_ASSUMED, *(library for name in names for library in _ASSUMED_BY.get(name, ()))}
+    return {*_UNDECLARED, *(library for name in names for library in _UNDECLARED_BY_PROVIDER.get(name, ()))}

@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""The roles of users, which decide what each may do."""
 
 from enum import StrEnum
 from typing import NamedTuple

@@ -8,6 +8,6 @@ STRICT_FORMAT = ssl.VERIFY_X509_STRICT
 
 
 def accepting_older_certificates(context: ssl.SSLContext) -> ssl.SSLContext:
-    """The chain of signatures, the dates and the name are still checked."""
+    """Turn off the strict format check. The signature chain, the dates and the name are still checked."""
     context.verify_flags &= ~STRICT_FORMAT
     return context

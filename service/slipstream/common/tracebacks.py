@@ -1,4 +1,4 @@
-"""What of a traceback may be shown to somebody who may read only the DAG file."""
+"""Filters a traceback for a user who may read only the DAG file."""
 
 import re
 
@@ -8,7 +8,7 @@ _START = "Traceback (most recent call last):"
 
 
 def with_lines_only_of(path: str, traceback: str) -> str:
-    """Each frame's file and line number, and the source lines of that one file.
+    """Keep each frame's file and line number, and the source lines only of the file at `path`.
 
     All else is left out, since it may quote another file: messages do, as when a YAML file is malformed, and
     so do the warnings in a process's output.

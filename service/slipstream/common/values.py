@@ -1,4 +1,4 @@
-"""Users' values as JSON text. What JSON cannot hold exactly is wrapped in a tagged object."""
+"""Encodes users' values as JSON text. What JSON cannot hold exactly is wrapped in a tagged object."""
 
 import json
 import math
@@ -27,7 +27,7 @@ _AS_BASE64 = re.compile(
 )
 _MAX_DECIMAL_BITS = 14_000  # Python refuses to convert integers of over 4,300 digits
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
-_ROOM_FOR_ITEM = 16  # bounds the levels of a value that contains itself, which grow fast
+_BYTES_PER_ITEM = 16  # counted for each item, so that a value which contains itself soon reaches the limit
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_LARGE = (
     f"the value is larger than the limit of {limits.XCOM_BYTES // limits.MB} MB;"
@@ -51,7 +51,7 @@ class UnstorableError(ValueError):
 def encode(value: object) -> str:
     """ASCII JSON text from which `decode` gives the value back."""
     if type(value) in (list, dict) and _is_json(value):
-        quick = msgspec.json.encode(value)  # several times faster, but it escapes no other script
+        quick = msgspec.json.encode(value)  # several times faster, but it does not escape non-ASCII text
         text = quick.decode() if quick.isascii() else _dumps(value)
     else:
         text = _dumps(_Flattener().flatten(value, 0))
@@ -61,7 +61,7 @@ def encode(value: object) -> str:
 
 
 def encode_as(what: str, value: object) -> str:
-    """An error says `what` the value is."""
+    """Like `encode`, but an error names `what` was being stored."""
     try:
         return encode(value)
     except UnstorableError as error:
@@ -79,8 +79,8 @@ def plain(text: str) -> str:
 
 
 def with_bytes_decoded(data: bytes) -> bytes:
-    """For a search. Bytes are stored as Base64, so those of the values within the data are appended."""
-    # Of a wrong length, it is a lookalike in a user's own JSON.
+    """The data with the decoded form of its Base64 values appended, so that a search finds text in them."""
+    # A match of the wrong length is not our Base64, but a user's own JSON that looks like it.
     encoded = (found for found in _AS_BASE64.findall(data) if len(found) % 4 == 0)
     return b"\0".join([data, *map(a2b_base64, encoded)])
 
@@ -98,27 +98,27 @@ def _base64(data: bytes | bytearray) -> str:
 
 
 def _is(value: object, module: str, name: str) -> bool:
-    """isinstance, for a library that need not be loaded: then nothing is an instance of its classes."""
+    """Like `isinstance`, but it does not import the library: an unloaded library has no instances."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _is_json(value: object) -> bool:
     """Whether flattening would change nothing. It goes level by level, so that C does most of the work."""
-    level, room = [value], limits.XCOM_BYTES
+    level, remaining = [value], limits.XCOM_BYTES
     for _ in range(limits.NESTING):
         found: dict[type, list[Any]] = defaultdict(list)
         for item in level:
             found[type(item)].append(item)
         texts, lists, dicts = found[str], found[list], found[dict]
-        room -= sum(map(len, texts)) + _ROOM_FOR_ITEM * sum(map(len, chain(lists, dicts)))
-        if room < 0 or not _JSON_TYPES.issuperset(found):
+        remaining -= sum(map(len, texts)) + _BYTES_PER_ITEM * sum(map(len, chain(lists, dicts)))
+        if remaining < 0 or not _JSON_TYPES.issuperset(found):
             return False
         keys = list(chain.from_iterable(dicts))
         if not {str}.issuperset(map(type, keys)) or _TAG in keys:
             return False
-        room -= sum(map(len, keys))
+        remaining -= sum(map(len, keys))
         if (
-            room < 0
+            remaining < 0
             or any(map(_SURROGATE.search, filterfalse(str.isascii, chain(texts, keys))))
             or not all(map(math.isfinite, found[float]))
             or max(map(int.bit_length, found[int]), default=0) > _MAX_DECIMAL_BITS
@@ -131,11 +131,11 @@ def _is_json(value: object) -> bool:
 
 class _Flattener:
     def __init__(self) -> None:
-        self._room = limits.XCOM_BYTES  # counted down by a low estimate, to refuse before all is copied
+        self._remaining = limits.XCOM_BYTES  # a low estimate, to refuse a large value before it is all copied
 
     def flatten(self, value: Any, depth: int) -> object:
-        self._room -= len(value) if isinstance(value, str | bytes) else 1
-        if self._room < 0:
+        self._remaining -= len(value) if isinstance(value, str | bytes) else 1
+        if self._remaining < 0:
             raise UnstorableError(_TOO_LARGE)
         if depth > limits.NESTING:
             raise UnstorableError(f"the value contains itself, or is nested over {limits.NESTING} deep")
@@ -235,7 +235,7 @@ def _read_text(data: str) -> str:
 
 
 def _read_datetime(text: str, zone: str | None, library: str) -> object:
-    if library == "pandas":  # it alone reads its nanoseconds, and NaT
+    if library == "pandas":  # only pandas can parse its nanoseconds, and NaT
         stamp = import_module("pandas").Timestamp(text)
         return stamp.tz_convert(zone) if zone else stamp
     moment = datetime.fromisoformat(text)
@@ -245,7 +245,11 @@ def _read_datetime(text: str, zone: str | None, library: str) -> object:
 
 
 def import_stored(module: str) -> ModuleType:
-    """The hash in the name of a DAG file's module depends on Python's version, which may have changed."""
+    """Import the module of a stored class.
+
+    The name of a DAG file's module has a hash that depends on the Python version, so a module that differs
+    only in that hash is accepted too.
+    """
     if module not in sys.modules and (wanted := re.fullmatch(_DAG_MODULE, module)):
         for name, loaded in list(sys.modules.items()):
             if (found := re.fullmatch(_DAG_MODULE, name)) and found[1] == wanted[1]:

@@ -1,4 +1,4 @@
-"""Counts, lists, names and other text as messages give them."""
+"""Formats counts, lists, names and other text for messages."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Answers `airflow.*` imports with the SDK's objects."""
+"""Serves `airflow.*` imports with the SDK's objects."""
 
 from slipstream.compat.hook import install
 

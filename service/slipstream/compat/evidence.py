@@ -1,4 +1,4 @@
-"""Which dialect a file's imports show."""
+"""Infers a DAG file's dialect from its imports."""
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,16 +9,19 @@ from slipstream.core.dag.dialects import Choice, Dialect
 from slipstream.sdk.parsing.describe import IMPORTS_NATIVE, IMPORTS_SDK
 
 _NATIVE_DAG = frozenset({"slipstream.DAG", "slipstream.dag", "slipstream.*"})
-# Airflow 2 still has the paths that providers' classes had before there were providers.
+# Airflow 2 still has the import paths that providers' classes had before they moved into provider packages.
 _OLD_PATHS = frozenset(
     name for name in dropped.MODULES.keys() - MODULES if not name.startswith("airflow.providers.")
 ) - {"airflow.operators.generic_transfer"}  # which Airflow 3 has too
 
 
 def shown(sources: Sequence[bytes]) -> Choice | None:
-    """`sources` holds the DAG file, and then the local modules that it loaded."""
+    """The dialect that the imports imply.
+
+    `sources` is the DAG file, then the local modules that it loaded.
+    """
     files = [_names_used(source) for source in sources]
-    for names in files:  # the first file that imports DAG says whose DAG it is
+    for names in files:  # the first file that imports DAG decides whether it is Slipstream's or Airflow's
         if names & _NATIVE_DAG:
             return IMPORTS_NATIVE
         if any(name.startswith("airflow.") and name.endswith((".DAG", ".dag")) for name in names):

@@ -1,4 +1,4 @@
-"""The import hook that serves the table's modules, whether or not Airflow is installed."""
+"""The import hook that serves the modules listed in `compat.table`, whether or not Airflow is installed."""
 
 import os
 import sys
@@ -10,14 +10,14 @@ from types import ModuleType
 from typing import Any
 
 from slipstream.compat import dropped
-from slipstream.compat.dropped.amendments import AMENDMENTS
+from slipstream.compat.dropped.amendments import PATCHES
 from slipstream.compat.table import MIRRORS, MODULES, OFFERS, SOURCES
 from slipstream.sdk.providers.manager import how_to_add
 from slipstream.sdk.unsupported import refusal
 
 _PROVIDERS = "airflow.providers"
 # The packages that hold providers. They exist even when empty, so that a missing provider is named in full.
-_SHELVES = frozenset(
+_PROVIDER_NAMESPACES = frozenset(
     {
         _PROVIDERS,
         *(f"{_PROVIDERS}.{name}" for name in ["apache", "atlassian", "cncf", "common", "dbt", "microsoft"]),
@@ -27,7 +27,7 @@ _SHELVES = frozenset(
 
 class _AirflowImporter:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if name in MODULES or name in _SHELVES:
+        if name in MODULES or name in _PROVIDER_NAMESPACES:
             return self._ours(name)
         if not name.startswith("airflow."):
             return None
@@ -35,13 +35,13 @@ class _AirflowImporter:
         found = PathFinder.find_spec(name, path)
         # A folder with no loader is what an uninstalled package leaves behind.
         if found and found.loader:
-            if name in AMENDMENTS and found.origin:
-                found.loader = _AmendingLoader(name, found.origin)
+            if name in PATCHES and found.origin:
+                found.loader = _PatchingLoader(name, found.origin)
             return found
         if name in dropped.MODULES:
             return self._ours(name)
         # These errors have no `name=`, or `from ... import` would replace their message with its own.
-        if parent in _SHELVES:
+        if parent in _PROVIDER_NAMESPACES:
             provider = name.removeprefix(f"{_PROVIDERS}.")
             raise ModuleNotFoundError(f"the provider {provider} is not installed; {how_to_add(provider)}")
         if parent in MODULES or (parent in dropped.MODULES and not path):
@@ -49,7 +49,8 @@ class _AirflowImporter:
         return found
 
     def _ours(self, name: str) -> ModuleSpec:
-        # All are packages, so that a name which one of them lacks is looked for here, and refused.
+        # Every module is a package, so that importing a missing name from it reaches this hook and gets our
+        # error.
         return ModuleSpec(name, self, origin="slipstream", is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
@@ -57,15 +58,15 @@ class _AirflowImporter:
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__getattr__"] = partial(_look_up, module)
-        if module.__name__ in _SHELVES:
+        if module.__name__ in _PROVIDER_NAMESPACES:
             folders = (os.path.join(entry, *module.__name__.split(".")) for entry in sys.path)
             module.__path__ = [folder for folder in folders if os.path.isdir(folder)]
 
 
-class _AmendingLoader(SourceFileLoader):
+class _PatchingLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        AMENDMENTS[self.name](module)
+        PATCHES[self.name](module)
 
 
 def _look_up(module: ModuleType, name: str) -> Any:
@@ -94,6 +95,6 @@ _IMPORTER = _AirflowImporter()
 
 
 def install() -> None:
-    """From now on this process gets the SDK for `import airflow`."""
+    """Make `import airflow` give the SDK in this process from now on."""
     if _IMPORTER not in sys.meta_path:
         sys.meta_path.insert(0, _IMPORTER)

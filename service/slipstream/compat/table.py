@@ -1,4 +1,4 @@
-"""Which `airflow.*` module offers which of the SDK's names: the areas of `compat.names`, merged."""
+"""Merges the tables of `compat.names`, which say what each `airflow.*` module offers from the SDK."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +12,7 @@ def _entries(table: str) -> Iterator[tuple[str, Any]]:
     return (entry for area in _AREAS for entry in getattr(area, table, {}).items())
 
 
-def _homes(table: str) -> dict[str, str]:
+def _modules_by_name(table: str) -> dict[str, str]:
     return {name: f"slipstream.sdk.{module}" for module, names in _entries(table) for name in names.split()}
 
 
@@ -31,16 +31,16 @@ def _markers(table: str) -> tuple[str, ...]:
 
 
 # What `slipstream` exports: name -> the module that defines it
-HOMES = _homes("HOMES")
+HOMES = _modules_by_name("HOMES")
 # name -> the module that defines it, and its name there
 SOURCES: dict[str, tuple[str, str]] = {
-    **{name: (module, name) for name, module in (HOMES | _homes("NOT_NATIVE")).items()},
+    **{name: (module, name) for name, module in (HOMES | _modules_by_name("NOT_NATIVE")).items()},
     **dict(_entries("RENAMED")),
 }
 # module -> the name that it offers -> the name in SOURCES
 OFFERS = _offers()
 MIRRORS: dict[str, str] = dict(_entries("MIRRORS"))
-# Those modules, and the packages above them.
+# All the modules in OFFERS and MIRRORS, and their parent packages.
 MODULES = frozenset(
     name.rsplit(".", up)[0] for name in (*OFFERS, *MIRRORS) for up in range(name.count(".") + 1)
 )

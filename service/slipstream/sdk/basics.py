@@ -1,4 +1,4 @@
-"""Small names that DAG files and operators import."""
+"""Small classes and constants that DAG files and operators import from Airflow."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -35,19 +35,19 @@ class LoggingMixin:
 
 
 class AirflowPlugin:
-    """Lets files that register a timetable load. A timetable needs no registration here."""
+    """Exists so that files which register a timetable can load. Slipstream needs no such registration."""
 
     name: str | None = None
 
 
 class BaseOperatorLink:
-    """Lets operators that declare `operator_extra_links` load. The links are not shown."""
+    """Exists so that operators which declare `operator_extra_links` can load. The links are not shown."""
 
     operators: Sequence[type] = ()
 
 
 class AirflowParsingContext(NamedTuple):
-    """It names no DAG and no task, so a file that asks makes all of its DAGs."""
+    """A parsing context that names no DAG and no task, so a file that reads it creates all of its DAGs."""
 
     dag_id: str | None = None
     task_id: str | None = None

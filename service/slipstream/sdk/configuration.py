@@ -1,4 +1,6 @@
-"""`conf`: AIRFLOW__* variables, then the team's airflow.cfg, then Airflow's and its providers' defaults."""
+"""Airflow's `conf`, which reads AIRFLOW__* variables, then airflow.cfg, then Airflow's and providers'
+defaults.
+"""
 
 import json
 import os
@@ -28,7 +30,7 @@ AIRFLOW_HOME = get_airflow_home()
 
 @cache
 def _defaults() -> Sections:
-    """Of the keys that DAG files and providers read."""
+    """Airflow's defaults for the options that DAG files and providers read."""
     url = os.environ.get("SLIPSTREAM_BASE_URL", "http://localhost:8080")
     return {
         "api": {"base_url": url},
@@ -87,7 +89,7 @@ def _defaults() -> Sections:
 
 @cache
 def _file(path: str | None) -> Sections:
-    """The server sets AIRFLOW_CONFIG if it has found one."""
+    """The sections of airflow.cfg. The server sets AIRFLOW_CONFIG to its path if it has found one."""
     if not path:
         return {}
     with open(path, "rb") as file:
@@ -95,7 +97,7 @@ def _file(path: str | None) -> Sections:
 
 
 def _layers() -> Iterator[Sections]:
-    """The providers are read only if the others have no answer."""
+    """The sources of options, in order. Providers' defaults are loaded only if the others lack the option."""
     yield _file(os.environ.get("AIRFLOW_CONFIG"))
     yield _defaults()
     yield config_defaults()

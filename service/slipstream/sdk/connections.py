@@ -1,4 +1,4 @@
-"""Connections: from AIRFLOW_CONN_* if there is one, and else from the database."""
+"""Airflow's Connection, which is read from AIRFLOW_CONN_* if that is set, and otherwise from the database."""
 
 import json
 import os

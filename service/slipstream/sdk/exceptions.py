@@ -160,7 +160,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """These two are defined beside the code for waiting, which imports this module."""
+    """Two exceptions are loaded lazily from `runtime.waiting`, because that module imports this one."""
     if name not in _OF_WAITING:
         raise AttributeError(name)
     return getattr(import_module("slipstream.sdk.runtime.waiting"), name)

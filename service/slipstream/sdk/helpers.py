@@ -79,7 +79,7 @@ def to_boolean(astring: str | None) -> bool:
 
 
 def is_venv_installed() -> bool:
-    """uv, which makes the environments of virtualenv tasks, comes with Slipstream."""
+    """Always true, since Slipstream comes with uv, which builds the environments of virtualenv tasks."""
     return True
 
 

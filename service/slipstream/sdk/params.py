@@ -48,7 +48,7 @@ class Param:
         if not (constrains(self.schema) and holds_whole_float(value)):
             return value
         schema = _shown(self.schema)
-        # This spares a param such as Param(1.0, type="number") the import of jsonschema in every task.
+        # This saves each task from importing jsonschema for a param such as Param(1.0, type="number").
         may_want_integer = any(word in str(schema) for word in ("integer", "enum", "const"))
         return with_integers(value, schema) if may_want_integer and not problem_with(value, schema) else value
 
@@ -79,19 +79,21 @@ class ParamsDict(MutableMapping[str, Any]):
         return self.typed(self)
 
     def typed(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Values by name, of which those for these params have the types that their schemas ask for."""
+        """The given values, with each declared param converted to the type that its schema asks for."""
         declared = self.declared
         return {name: declared[name].typed(v) if name in declared else v for name, v in given.items()}
 
     def validate(self, names: Iterable[str] | None = None) -> dict[str, Any]:
-        """The values, if those named, or else all, are present and fit their schemas."""
+        """Check that the named params, or else all, have values that fit their schemas, and return the
+        values.
+        """
         for name in self.declared if names is None else names:
             if problem := self.declared[name].problem():
                 raise ParamValidationError(f"the param {name!r} is not valid: {problem}")
         return self.dump()
 
     def described(self) -> str:
-        """As `DagSpec.params`."""
+        """The params as JSON text, for `DagSpec.params`."""
         described = {
             str(name): {
                 "value": _shown(self[name]),
@@ -128,7 +130,10 @@ class ParamsDict(MutableMapping[str, Any]):
 
 
 def _shown(value: object) -> Any:
-    """Tasks get their params from the file itself, so a default need not be storable."""
+    """A value as JSON, for display.
+
+    Tasks read their params from the DAG file itself, so a default need not be storable.
+    """
     try:
         return json.loads(values.plain(values.encode(value)))
     except values.UnstorableError:

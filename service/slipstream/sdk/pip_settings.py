@@ -1,4 +1,4 @@
-"""pip's settings for indexes, certificates and constraints, in the terms of uv, which does not read them."""
+"""Translates pip's settings for indexes, certificates and constraints for uv, which does not read them."""
 
 import configparser
 import os
@@ -9,7 +9,10 @@ from slipstream.common.errors import SlipstreamError
 
 
 def for_uv() -> tuple[list[str], dict[str, str]]:
-    """Flags, and the environment. Addresses go in the latter, since other users can read a command line."""
+    """The flags and the environment for uv.
+
+    URLs go in the environment, since other users can read a command line.
+    """
     pip = _settings()
     defaults = {
         "UV_INDEX_URL": pip.get("index-url", ""),

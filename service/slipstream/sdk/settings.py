@@ -1,4 +1,4 @@
-"""`airflow.settings`. Each value is read when it is first named."""
+"""`airflow.settings`. Each value is computed when it is read."""
 
 import json
 import os

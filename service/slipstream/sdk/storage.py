@@ -35,7 +35,7 @@ def forget_connections() -> None:
 
 
 class _Connected:
-    """Stands in for a file system, so that a path at a file's top level reads no connection."""
+    """A lazy proxy for a file system, so that a path at a DAG file's top level reads no connection."""
 
     def __init__(self, protocol: str, conn_id: str) -> None:
         self._store = protocol, conn_id

@@ -3,7 +3,7 @@
 import datetime as dt
 from typing import TYPE_CHECKING, Any
 
-from slipstream.sdk.authoring.dates import aware, default_zone, pendulum_zone, rich
+from slipstream.sdk.authoring.dates import aware, default_zone, pendulum_zone, to_pendulum
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -54,7 +54,7 @@ def make_naive(value: dt.datetime, timezone: dt.tzinfo | None = None) -> dt.date
 
 
 def convert_to_utc(value: dt.datetime | None) -> "DateTime | None":
-    return None if value is None else rich(aware(value, "value"))
+    return None if value is None else to_pendulum(aware(value, "value"))
 
 
 def coerce_datetime(v: dt.datetime | None, tz: dt.tzinfo | None = None) -> "DateTime | None":
@@ -70,7 +70,7 @@ def parse(string: str, timezone: str | dt.tzinfo | None = None, *, strict: bool 
 
 
 def from_timestamp(timestamp: float, tz: str | dt.tzinfo = utc) -> "DateTime":
-    return rich(dt.datetime.fromtimestamp(timestamp, utc)).in_tz(
+    return to_pendulum(dt.datetime.fromtimestamp(timestamp, utc)).in_tz(
         pendulum_zone("system" if tz == "local" else tz)
     )
 

@@ -1,4 +1,4 @@
-"""How Slipstream refuses the parts of Airflow that it lacks: always by name."""
+"""Errors and stand-ins for the parts of Airflow that Slipstream lacks. Each error names the feature."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -23,7 +23,7 @@ def unsupported(what: str) -> Callable[..., NoReturn]:
 
 
 class SubDagOperator:
-    """It can be imported, as files do that no longer use it."""
+    """Can be imported, since some DAG files still import it without using it, but cannot be constructed."""
 
     def __init__(self, *_args: object, **_kwargs: object) -> None:
         raise UnsupportedError("SubDagOperator, which TaskGroup has replaced,")

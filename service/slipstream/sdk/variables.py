@@ -1,4 +1,4 @@
-"""Variables: from AIRFLOW_VAR_* if there is one, and else from the database."""
+"""Airflow's Variable, which is read from AIRFLOW_VAR_* if that is set, and otherwise from the database."""
 
 import json
 import os
@@ -9,12 +9,12 @@ from slipstream.protocol.jobs import GetSetting, SetVariable
 from slipstream.sdk.basics import NOTSET
 from slipstream.sdk.exceptions import AirflowRuntimeError
 from slipstream.sdk.runtime import instances
-from slipstream.sdk.runtime.masking import hide_of_variable
+from slipstream.sdk.runtime.masking import hide_variable_secrets
 from slipstream.sdk.runtime.reporting import say
 
 
 class VariableNotFound(AirflowRuntimeError, KeyError):
-    """Airflow 3 raises the first of these, and Airflow 2 the second."""
+    """Airflow 3 raises AirflowRuntimeError for a missing variable, and Airflow 2 raises KeyError."""
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would quote it
@@ -43,13 +43,13 @@ class Variable:
         if text is None:
             text = instances.ask(GetSetting(kind="variable", key=str(key))).text
         if text is not None:
-            hide_of_variable(secrets_of_variable(key, text))
+            hide_variable_secrets(secrets_of_variable(key, text))
         return text
 
     @staticmethod
     def set(key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
         text = json.dumps(value, indent=2) if serialize_json else str(value)
-        hide_of_variable(secrets_of_variable(key, text))
+        hide_variable_secrets(secrets_of_variable(key, text))
         if (name := VARIABLE_PREFIX + key.upper()) in os.environ:
             say(f"The variable {key!r} is stored, but {name} is set and is read in its place")
         instances.ask(SetVariable(key=str(key), value=text, description=description))

@@ -98,7 +98,7 @@ class DagBag(LoggingMixin):
         place = Path(os.path.abspath(os.path.expanduser(dag_folder or self.dag_folder)))
         if include_examples:
             warnings.warn("Slipstream has no example DAGs to include", stacklevel=3)
-        if not place.exists():  # or a test for import errors would pass without a word
+        if not place.exists():  # otherwise a test for import errors would pass silently
             warnings.warn(f"the DAG folder {place} does not exist, so the DagBag is empty", stacklevel=3)
         if place.is_dir():
             make_importable(place)
@@ -155,7 +155,10 @@ class DagBag(LoggingMixin):
 
 
 def _files_in(folder: Path, *, safe_mode: bool) -> list[Path]:
-    """By the server's own rules. They are imported late, since DAG files import this module too."""
+    """The DAG files in a folder, by the server's own rules.
+
+    The scanner is imported late, since DAG files import this module too.
+    """
     from slipstream.dag_processing.scan import scan
 
     syntax: Any = os.environ.get("SLIPSTREAM_IGNORE_SYNTAX") or os.environ.get(

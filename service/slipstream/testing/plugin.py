@@ -20,5 +20,5 @@ class _FirstImport:
         return sys.meta_path[0].find_spec(name, path)
 
 
-# On import, since a conftest.py or another plugin may import `airflow` before any hook is called.
+# This runs on import, since a conftest.py or another plugin may import `airflow` before any hook is called.
 sys.meta_path.insert(0, _FirstImport())

@@ -1,4 +1,4 @@
-"""Gives a process what `import airflow` would."""
+"""Sets up a process as `import airflow` would: the import hook, and the DAG and plugins folders."""
 
 import os
 import sys
@@ -21,7 +21,7 @@ def dags_folder() -> Path:
 
 
 def make_importable(dags: Path) -> None:
-    """Last, as in Airflow."""
+    """Add the DAG and plugins folders to the end of `sys.path`, as Airflow does."""
     for folder in (dags, plugins_folder(_configured("SLIPSTREAM_PLUGINS", "plugins_folder"), dags)):
         if folder.is_dir() and str(folder) not in sys.path:
             sys.path.append(str(folder))

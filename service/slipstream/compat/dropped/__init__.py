@@ -1,34 +1,34 @@
-"""Names that Airflow or its providers have dropped, answered with the providers' present classes."""
+"""Maps names that Airflow or its providers have removed to the providers' current classes."""
 
 from collections.abc import Collection, Mapping
 from importlib import import_module
 
-from slipstream.compat.dropped.table import GONE, THINNED, Rows
+from slipstream.compat.dropped.table import REMOVED_MODULES, REMOVED_NAMES, Rows
 
-_Homes = dict[str, tuple[str, str]]  # name -> the module that has it today, and its name there
+_Locations = dict[str, tuple[str, str]]  # name -> the module that has it today, and its name there
 
 
-def _homes(rows: Rows) -> dict[str, _Homes]:
-    modules: dict[str, _Homes] = {}
+def _locations(rows: Rows) -> dict[str, _Locations]:
+    modules: dict[str, _Locations] = {}
     for old, new, entries in rows:
-        home = __name__ + new if new.startswith(".") else f"airflow.providers.{new}"
+        location = __name__ + new if new.startswith(".") else f"airflow.providers.{new}"
         names = modules.setdefault(f"airflow.{old}", {})
         for entry in entries.split():
             name, _, present = entry.partition("=")
-            names[name] = home, present or name
+            names[name] = location, present or name
     return modules
 
 
-# Whole modules that no longer exist. Packages that went with them are here too, with no names.
-MODULES: Mapping[str, _Homes] = _homes(GONE)
+# Whole modules that no longer exist. Removed packages are listed too, with no names.
+MODULES: Mapping[str, _Locations] = _locations(REMOVED_MODULES)
 # Names to add to modules that providers still have.
-NAMES: Mapping[str, Collection[str]] = _homes(THINNED)
-_HOMES = _homes((*GONE, *THINNED))
+NAMES: Mapping[str, Collection[str]] = _locations(REMOVED_NAMES)
+_LOCATIONS = _locations((*REMOVED_MODULES, *REMOVED_NAMES))
 
 
 def look_up(module: str, name: str) -> object:
-    """What `from module import name` gives. Only now is the provider imported."""
-    if name not in _HOMES.get(module, ()):
+    """What `from module import name` gives. The provider is not imported until this is called."""
+    if name not in _LOCATIONS.get(module, ()):
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
-    home, present = _HOMES[module][name]
-    return getattr(import_module(home), present)
+    location, present = _LOCATIONS[module][name]
+    return getattr(import_module(location), present)

@@ -1,4 +1,4 @@
-"""What providers did for Airflow 2 DAGs and no longer do, put back as their modules load."""
+"""Patches providers' modules as they load, to restore removed behaviour that Airflow 2 DAGs rely on."""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -34,7 +34,7 @@ def _restore_pandas_methods(module: ModuleType) -> None:
 
 
 def _task_expects_psycopg2() -> bool:
-    """Asked at each use, since a warm parent imports the provider once for DAGs of every dialect."""
+    """This is checked at each use, since a fork server imports the provider once for DAGs of all dialects."""
     return bool(context.active and context.active[-1]["dag_run"].dialect_defaults.connects_with_psycopg2)
 
 
@@ -44,7 +44,10 @@ class _UsePsycopg3:
 
 
 def _choose_postgres_driver_by_dialect(module: ModuleType) -> None:
-    """The provider goes by SQLAlchemy's version, and so never takes psycopg 3 under Airflow 2."""
+    """Make the Postgres hook use psycopg2 for Airflow 2 DAGs.
+
+    The provider chooses its driver by SQLAlchemy's version, and so never uses psycopg 3 under Airflow 2.
+    """
     if not (getattr(module, "USE_PSYCOPG3", False) and find_spec("psycopg2")):
         return
     vars(module)["USE_PSYCOPG3"] = _UsePsycopg3()
@@ -54,7 +57,7 @@ def _choose_postgres_driver_by_dialect(module: ModuleType) -> None:
     registry.impls["postgresql"] = lambda: older if _task_expects_psycopg2() else usual
 
 
-AMENDMENTS: Mapping[str, Callable[[ModuleType], None]] = {
+PATCHES: Mapping[str, Callable[[ModuleType], None]] = {
     **dict.fromkeys(dropped.NAMES, _restore_names),
     "airflow.providers.common.sql.hooks.sql": _restore_pandas_methods,
     "airflow.providers.postgres.hooks.postgres": _choose_postgres_driver_by_dialect,

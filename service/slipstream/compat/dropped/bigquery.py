@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found, import-untyped, misc"
-"""Operators that took a job or a table as keywords. Their successors take the REST API's resource.
+"""Removed BigQuery operators that took a job or a table as keywords, where their successors take a resource.
 
 The resource is built as the task runs, when the keywords have been rendered.
 """

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found, import-untyped, misc"
-"""The pod operator, with two arguments that it had at its old paths."""
+"""KubernetesPodOperator, with two arguments that it had at its old import paths."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found, import-untyped, misc"
-"""The webhook operator as it was called when it was built on the HTTP operator."""
+"""SlackWebhookOperator, with the arguments that it had when it was based on the HTTP operator."""
 
 from typing import Any
 

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found, import-untyped, misc"
-"""The load from S3, which the provider has since widened to any external stage."""
+"""S3ToSnowflakeOperator, which the provider has replaced with an operator for any external stage."""
 
 from typing import Any
 

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found, import-untyped, misc"
-"""One operator for each database: SQLExecuteQueryOperator, with that database's name for `conn_id`."""
+"""The removed per-database operators. Each is SQLExecuteQueryOperator with its own name for `conn_id`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,7 +24,7 @@ class PostgresOperator(SQLExecuteQueryOperator):
 
 
 class SnowflakeOperator(SQLExecuteQueryOperator):
-    """Its rows are dicts."""
+    """Unlike the other operators here, it returns rows as dicts."""
 
     def __init__(
         self,

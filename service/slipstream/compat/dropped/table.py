@@ -1,6 +1,8 @@
-"""Each row is an old module under `airflow`, where its names are today, and the names.
+"""The table of removed names.
 
-Today's module is under `airflow.providers`, or in this package if it starts with a dot. `Old=New` is a
+Each row has an old module under `airflow`, the current module, and the names.
+
+The current module is under `airflow.providers`, or in this package if it starts with a dot. `Old=New` is a
 class that was renamed.
 """
 
@@ -15,7 +17,7 @@ _BIGQUERY = (
     "BigQueryCreateEmptyTableOperator BigQueryCreateExternalTableOperator BigQueryExecuteQueryOperator"
 )
 
-GONE: Rows = (
+REMOVED_MODULES: Rows = (
     # Packages
     ("contrib", "", ""),
     ("contrib.hooks", "", ""),
@@ -236,7 +238,7 @@ GONE: Rows = (
 )
 
 # These modules still exist, without the names.
-THINNED: Rows = (
+REMOVED_NAMES: Rows = (
     (
         "providers.amazon.aws.operators.athena",
         "amazon.aws.operators.athena",

@@ -6,5 +6,5 @@ RENAMED     a name -> the full name of a module, and the name there
 OFFERS      a module below `airflow` -> its names; `Name=Other` offers the SDK's `Other` as `Name`
 MIRRORS     a module of Airflow's -> the module of the SDK whose names it offers, all of them
 ONLY_IN_AIRFLOW2, ONLY_IN_AIRFLOW3
-            modules and names that load in one version only; each covers all that lies below it
+            modules and names that load in one version only; each includes its submodules and names
 """

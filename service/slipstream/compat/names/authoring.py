@@ -72,7 +72,7 @@ _PYTHON = "PythonOperator BranchPythonOperator ShortCircuitOperator get_current_
 _DECORATORS = "dag setup task task_group teardown"
 _DECORATOR_BASES = "DecoratedOperator TaskDecorator get_unique_task_id task_decorator_factory"
 _XCOM_ARGS = "XComArg PlainXComArg ConcatXComArg MapXComArg ZipXComArg"
-_ROLES = "setup_task=setup teardown_task=teardown context_wrapper=ContextWrapper ContextWrapper"
+_SETUP_TEARDOWN = "setup_task=setup teardown_task=teardown context_wrapper=ContextWrapper ContextWrapper"
 _INTERVAL_TIMETABLES = "CronDataIntervalTimetable DeltaDataIntervalTimetable"
 _TRIGGER_TIMETABLES = "CronTriggerTimetable DeltaTriggerTimetable MultipleCronTriggerTimetable"
 _SIMPLE_TIMETABLES = "ContinuousTimetable NullTimetable OnceTimetable"
@@ -93,7 +93,7 @@ OFFERS = {
     "": "DAG XComArg AirflowException __version__",
     "decorators": f"{_DECORATORS} TaskDecorator",
     "decorators.base": _DECORATOR_BASES,
-    "decorators.setup_teardown": _ROLES,
+    "decorators.setup_teardown": _SETUP_TEARDOWN,
     "models": "DAG BaseOperator BaseOperatorLink DagRun MappedOperator Operator=BaseOperator Param SkipMixin"
     " TaskInstance",
     "models.abstractoperator": "AbstractOperator",
@@ -137,7 +137,7 @@ OFFERS = {
     "sdk.definitions.context": "Context get_current_context",
     "sdk.definitions.dag": "DAG dag",
     "sdk.definitions.decorators": _DECORATORS,
-    "sdk.definitions.decorators.setup_teardown": _ROLES,
+    "sdk.definitions.decorators.setup_teardown": _SETUP_TEARDOWN,
     "sdk.definitions.edges": "EdgeModifier Label",
     "sdk.definitions.mappedoperator": "MappedOperator OperatorPartial",
     "sdk.definitions.param": "Param ParamsDict DagParam",

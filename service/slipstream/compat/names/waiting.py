@@ -9,17 +9,17 @@ _TIME_DELTA = "TimeDeltaSensor TimeDeltaSensorAsync WaitSensor"
 _TEMPORAL_TRIGGERS = "DateTimeTrigger TimeDeltaTrigger"
 _FILE_TRIGGERS = "FileTrigger FileDeleteTrigger DirectoryFileDeleteTrigger"
 _STATE_TRIGGERS = "WorkflowTrigger DagStateTrigger"
-_PEOPLE = "HITLOperator ApprovalOperator HITLBranchOperator HITLEntryOperator"
-_PYTHONS = (
+_HITL = "HITLOperator ApprovalOperator HITLBranchOperator HITLEntryOperator"
+_VIRTUALENV = (
     "PythonVirtualenvOperator ExternalPythonOperator"
     " BranchPythonVirtualenvOperator BranchExternalPythonOperator"
 )
 _GROUP_ERRORS = "ExternalTaskGroupFailedError ExternalTaskGroupNotFoundError DuplicateStateError"
 
 HOMES = {
-    "operators.hitl": _PEOPLE,
+    "operators.hitl": _HITL,
     "operators.trigger_dagrun": "TriggerDagRunOperator",
-    "operators.virtualenv": _PYTHONS,
+    "operators.virtualenv": _VIRTUALENV,
     "sensors.base": _SENSOR,
     "sensors.bash": "BashSensor",
     "sensors.external_task": _EXTERNAL,
@@ -45,7 +45,7 @@ NOT_NATIVE = {
 _STANDARD = {
     "hooks.filesystem": "FSHook",
     "hooks.subprocess": "SubprocessHook SubprocessResult",
-    "operators.python": _PYTHONS,
+    "operators.python": _VIRTUALENV,
     "operators.trigger_dagrun": "TriggerDagRunOperator DagIsPaused XCOM_RUN_ID XCOM_LOGICAL_DATE_ISO",
     "sensors.bash": "BashSensor",
     "sensors.date_time": _DATE_TIME,
@@ -80,7 +80,7 @@ OFFERS = {
     **{f"providers.standard.{module}": names for module, names in _STANDARD.items()},
     "api.common.trigger_dag": "trigger_dag",
     "providers.standard.exceptions": _GROUP_ERRORS,
-    "providers.standard.operators.hitl": f"{_PEOPLE} request_input",
+    "providers.standard.operators.hitl": f"{_HITL} request_input",
     "providers.standard.sensors.time": _TIME,
     "sdk": "BaseSensorOperator PokeReturnValue",
     "sdk.bases.sensor": _SENSOR,

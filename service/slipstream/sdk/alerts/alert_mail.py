@@ -1,4 +1,4 @@
-"""The text of alert mails. What they quote is masked, and then escaped."""
+"""Builds and sends alert emails. Any text that they quote is masked, and then escaped."""
 
 from collections.abc import Mapping
 from html import escape
@@ -48,7 +48,10 @@ def mail_failure(kind: str, context: Mapping[str, Any]) -> None:
 
 
 def _from_template(setting: str, context: Mapping[str, Any], *, html: bool) -> str | None:
-    """A team's own wording. If it is broken the alert must still go out, in ours."""
+    """Render the email template that a setting names.
+
+    If it is broken, return None so that the alert still goes out with the default text.
+    """
     path = conf.get("email", setting, fallback=None)
     if not path:
         return None

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from slipstream.core.dag.spec import Deadline
 from slipstream.sdk.alerts.notifier import BaseNotifier
 from slipstream.sdk.authoring.dates import aware, in_utc
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.unsupported import UnsupportedError, unsupported
 
 
@@ -57,8 +57,8 @@ class Callback:
             if isinstance(self, SyncCallback):
                 result = result(context)
         else:
-            shape = shape_of(function)
-            takes_context = shape.takes_any_keyword or "context" in shape.keywords
+            callee = signature_info(function)
+            takes_context = callee.takes_any_keyword or "context" in callee.keywords
             result = function(**self.kwargs, **({"context": context} if takes_context else {}))
         if inspect.isawaitable(result):
             asyncio.run(asyncio.wait_for(result, None))

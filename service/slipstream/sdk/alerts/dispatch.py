@@ -1,4 +1,4 @@
-"""Alerts about tasks that fail and runs that are late. Mail's modules are loaded only to send one."""
+"""Sends the alerts for failed tasks and late runs. The email modules are imported only when needed."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -21,7 +21,7 @@ def mails_on(task: "BaseOperator", kind: str) -> bool:
 
 
 def mail(kind: str, context: Mapping[str, Any]) -> None:
-    """Tell a task's `email` that a try has failed."""
+    """Email the addresses in a task's `email` about a failed try."""
     from slipstream.sdk.alerts.alert_mail import mail_failure
 
     mail_failure(kind, context)

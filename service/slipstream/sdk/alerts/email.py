@@ -61,7 +61,7 @@ def build_mime_message(
     mime_charset: str = "utf-8",
     custom_headers: Mapping[str, Any] | None = None,
 ) -> tuple[MIMEMultipart, list[str]]:
-    """The message, and everybody who is to get it."""
+    """The message, and all of its recipients."""
     shown, copied, hidden = _recipients(to), _recipients(cc), _recipients(bcc)
     message = MIMEMultipart(mime_subtype)
     message["Subject"] = _one_line(subject)
@@ -102,10 +102,10 @@ def send_mime_email(
         _send(Relay.configured(conn_id), e_from, _recipients(e_to), mime_msg)
 
 
-def _send(relay: Relay, sender: str, recipients: list[str], message: MIMEMultipart) -> None:
+def _send(smtp_server: Relay, sender: str, recipients: list[str], message: MIMEMultipart) -> None:
     if not recipients:
         raise ValueError("the email has no recipient")
-    refused = relay.send(sender, recipients, message)
+    refused = smtp_server.send(sender, recipients, message)
     say(f"Sent an email to {', '.join(each for each in recipients if each not in refused)}")
     if refused:
         say(f"The mail server refused these recipients: {refused}")
@@ -126,13 +126,13 @@ def send_email_smtp(
     custom_headers: Mapping[str, Any] | None = None,
     **_for_other_backends: Any,
 ) -> None:
-    relay = None if dryrun else Relay.configured(conn_id)
-    sender = from_email or (relay.sender if relay else None)
+    smtp_server = None if dryrun else Relay.configured(conn_id)
+    sender = from_email or (smtp_server.sender if smtp_server else None)
     message, recipients = build_mime_message(
         sender, to, subject, html_content, files, cc, bcc, mime_subtype, mime_charset, custom_headers
     )
-    if relay:
-        _send(relay, sender or relay.sender, recipients, message)
+    if smtp_server:
+        _send(smtp_server, sender or smtp_server.sender, recipients, message)
 
 
 def send_email(

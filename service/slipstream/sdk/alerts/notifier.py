@@ -39,14 +39,14 @@ class BaseNotifier(LoggingMixin, Templater):
 
     def __call__(self, *args: Any) -> None:
         """Takes a context, or the arguments of `sla_miss_callback`."""
-        twin, context = self._rendered(
+        clone, context = self._rendered(
             args[0] if len(args) == 1 else dict(zip(_SLA_ARGUMENTS, args, strict=True))
         )
-        twin.notify(context)
+        clone.notify(context)
 
     def __await__(self) -> Generator[Any, None, None]:
-        twin, context = self._rendered(self.context)
-        return twin.async_notify(context).__await__()
+        clone, context = self._rendered(self.context)
+        return clone.async_notify(context).__await__()
 
     def get_dag(self) -> "DAG | None":
         return self.context.get("dag")
@@ -55,9 +55,9 @@ class BaseNotifier(LoggingMixin, Templater):
         return getattr(type(self), method) is not getattr(BaseNotifier, method)
 
     def _rendered(self, given: Mapping[str, Any]) -> tuple[Self, Context]:
-        """A copy, so that a notifier which is called twice never takes its own output for a template."""
-        twin = copy.copy(self)
-        twin.context = context = given.copy() if isinstance(given, Context) else Context(given)
+        """Render a copy, so that a notifier which is called twice does not treat its output as a template."""
+        clone = copy.copy(self)
+        clone.context = context = given.copy() if isinstance(given, Context) else Context(given)
         context.update({name: getattr(self, name) for name in field_names(self.template_fields)})
-        twin.render_template_fields(context)
-        return twin, context
+        clone.render_template_fields(context)
+        return clone, context

@@ -1,4 +1,4 @@
-"""The mail server, as the `[smtp]` settings or a connection describe it."""
+"""Connects to the mail server that the `[smtp]` settings or a connection describe."""
 
 import os
 import smtplib
@@ -16,7 +16,7 @@ from slipstream.sdk.connections import Connection
 from slipstream.sdk.exceptions import AirflowConfigException, AirflowNotFoundException
 
 DEFAULT_CONNECTION = "smtp_default"
-_PLAIN_PORTS = (25, 587)  # they start in the clear, and may then switch to TLS
+_PLAIN_PORTS = (25, 587)  # these start unencrypted, and may then switch to TLS
 
 
 class NoMailServer(AirflowConfigException):
@@ -24,7 +24,10 @@ class NoMailServer(AirflowConfigException):
 
 
 def _setting(key: str) -> str | None:
-    """What the team has set. Airflow's defaults would send mail to a server that nobody chose."""
+    """An `[smtp]` option, only if it is set explicitly.
+
+    Airflow's defaults would send mail to a server that nobody chose.
+    """
     path = os.environ.get("AIRFLOW_CONFIG")
     in_file = path and key in airflow_config.parse(Path(path).read_bytes(), path).get("smtp", ())
     return (
@@ -33,7 +36,7 @@ def _setting(key: str) -> str | None:
 
 
 def _is_set(flag: object) -> bool:
-    """An extra that comes from a URI is text."""
+    """Whether a flag in a connection's extra is true. It is a string if the connection came from a URI."""
     return str(flag).lower() in ("true", "1")
 
 
@@ -60,7 +63,10 @@ class Relay(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def configured(cls, conn_id: str | None) -> Self:
-        """Airflow 2 keeps only the login in the connection, and Airflow 3 the server too."""
+        """The configured server.
+
+        Airflow 2 keeps only the login in the connection, and Airflow 3 keeps the host there too.
+        """
         connection = _connection(conn_id)
         host, extra = _setting("smtp_host"), {}
         # A generated airflow.cfg says localhost, whether or not there is a server.
@@ -97,7 +103,7 @@ class Relay(Struct, frozen=True, kw_only=True):
         )
 
     def send(self, sender: str, recipients: list[str], message: Message) -> dict[str, tuple[int, bytes]]:
-        """Returns the recipients that were refused, and raises if all were."""
+        """Send a message, and return the recipients that were refused. Raises if all were refused."""
         tls = accepting_older_certificates(ssl.create_default_context())
         if not self.verifies:
             tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
@@ -113,7 +119,7 @@ class Relay(Struct, frozen=True, kw_only=True):
             raise
 
     def _connect(self, tls: ssl.SSLContext) -> smtplib.SMTP:
-        """A server that hangs up at once is tried again. One that stays silent has had its time."""
+        """Connect, and retry if the server disconnects at once. A timeout is not retried."""
         tries_left = self.tries
         while True:
             try:

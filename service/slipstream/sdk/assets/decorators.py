@@ -7,20 +7,23 @@ from slipstream.sdk.assets.definitions import Asset, AssetAll, AssetNameRef, Bas
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.decorators import TaskFunction
 from slipstream.sdk.operators.python import PythonOperator
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 
 _FROM_CONTEXT = ("self", "context", "outlet_events")
 
 
 class _AssetMainOperator(PythonOperator):
-    """Each parameter without a default, apart from three special ones, names an asset that it reads."""
+    """The task behind `@asset`.
+
+    Each parameter without a default names an inlet, except `self`, `context` and `outlet_events`.
+    """
 
     def __init__(self, *, python_callable: Callable[..., Any], own: BaseAsset, **kwargs: Any) -> None:
-        shape = shape_of(python_callable)
-        for name, parameter in shape.signature.parameters.items():
-            if name not in shape.keywords and parameter.default is parameter.empty:
+        callee = signature_info(python_callable)
+        for name, parameter in callee.signature.parameters.items():
+            if name not in callee.keywords and parameter.default is parameter.empty:
                 raise TypeError(f"a function under @asset takes named parameters only, unlike {parameter}")
-        inlets = [AssetNameRef(name) for name in shape.required if name not in _FROM_CONTEXT]
+        inlets = [AssetNameRef(name) for name in callee.required if name not in _FROM_CONTEXT]
         super().__init__(python_callable=python_callable, inlets=inlets, **kwargs)
         self._own = own
 
@@ -30,7 +33,7 @@ class _AssetMainOperator(PythonOperator):
         offered = {"self": self._own, "context": context, "outlet_events": context["outlet_events"]}
         return {
             name: offered[name] if name in offered else resolve(AssetNameRef(name), context["dag_run"])
-            for name in shape_of(self.python_callable).required
+            for name in signature_info(self.python_callable).required
         }
 
 

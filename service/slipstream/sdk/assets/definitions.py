@@ -28,7 +28,7 @@ def _checked(text: object, what: str) -> str:
 
 
 def normalise(uri: str) -> str:
-    """The one spelling of a URI: no password, fragment or closing slash, and its query in order."""
+    """The canonical form of a URI: no password, fragment or trailing slash, and a sorted query."""
     parts = urlsplit(uri)
     if not parts.scheme or parts.scheme.startswith("x-"):
         return uri
@@ -50,7 +50,7 @@ class BaseAsset:
     def condition(self) -> Condition:
         raise NotImplementedError
 
-    def leaves(self) -> Iterator["Keyed"]:
+    def leaves(self) -> Iterator["KeyedAsset"]:
         raise NotImplementedError
 
     def __and__(self, other: "BaseAsset") -> "AssetAll":
@@ -60,30 +60,30 @@ class BaseAsset:
         return AssetAny.joining(self, other) if isinstance(other, BaseAsset) else NotImplemented
 
 
-class Keyed(BaseAsset):
-    """An asset, a reference or an alias. `key` is what the server knows its events by."""
+class KeyedAsset(BaseAsset):
+    """An asset, an asset reference or an alias. The server identifies its events by `key`."""
 
     key: str
 
     @property
     def spellings(self) -> tuple[str, ...]:
-        """All the keys that mean this."""
+        """All the keys that refer to this object."""
         return (self.key,)
 
     def condition(self) -> Condition:
         return self.key
 
-    def leaves(self) -> Iterator["Keyed"]:
+    def leaves(self) -> Iterator["KeyedAsset"]:
         yield self
 
     def __eq__(self, other: object) -> bool:
-        return self.spellings == other.spellings if isinstance(other, Keyed) else NotImplemented
+        return self.spellings == other.spellings if isinstance(other, KeyedAsset) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self.key)
 
 
-class Asset(Keyed):
+class Asset(KeyedAsset):
     """Data that tasks update and DAGs wait for. Given only a name or a URI, the other is the same."""
 
     asset_type: ClassVar[str] = "asset"
@@ -158,14 +158,14 @@ class Model(Asset):
 
 
 class AssetAccessControl:
-    """There are no teams here, so only the default, which allows everybody, can be honoured."""
+    """Slipstream has no teams, so only the default, which allows everybody, is supported."""
 
     def __init__(self, *, allow_global: bool = True, **teams: object) -> None:
         if not allow_global or any(teams.values()):
             raise UnsupportedError("limiting an asset to teams (AssetAccessControl)")
 
 
-class AssetRef(Keyed):
+class AssetRef(KeyedAsset):
     pass
 
 
@@ -187,7 +187,7 @@ class AssetUriRef(AssetRef):
         return f"AssetUriRef(uri={self.uri!r})"
 
 
-class AssetAlias(Keyed):
+class AssetAlias(KeyedAsset):
     """Stands for the assets that a task names only while it runs."""
 
     def __init__(self, name: str, *, group: str = "asset") -> None:
@@ -210,13 +210,13 @@ class _Joined(BaseAsset):
 
     @classmethod
     def joining(cls, left: BaseAsset, right: BaseAsset) -> Self:
-        """A long chain of one operator stays flat."""
+        """Combine two conditions. A long chain of `&`, or of `|`, stays flat instead of nesting."""
         return cls(*(left.objects if isinstance(left, cls) else (left,)), right)
 
     def condition(self) -> Condition:
         return Joined(self.how, tuple(each.condition() for each in self.objects))
 
-    def leaves(self) -> Iterator[Keyed]:
+    def leaves(self) -> Iterator[KeyedAsset]:
         for each in self.objects:
             yield from each.leaves()
 
@@ -238,9 +238,9 @@ class AssetAny(_Joined):
     how = "any"
 
 
-def assets_among(given: object) -> list[Keyed]:
-    """What counts in `inlets` or `outlets`. Other objects there are meant for lineage tools."""
-    return [each for each in as_list(given) if isinstance(each, Keyed)]
+def assets_among(given: object) -> list[KeyedAsset]:
+    """The assets and aliases in `inlets` or `outlets`. Other objects there are meant for lineage tools."""
+    return [each for each in as_list(given) if isinstance(each, KeyedAsset)]
 
 
 def as_list(given: object) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The context's views of asset events. Each asks the server only when it is read."""
+"""The task context's accessors for asset events. Each calls the server only when it is read."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -13,7 +13,7 @@ from slipstream.sdk.assets.definitions import (
     AssetRef,
     AssetUriRef,
     Dataset,
-    Keyed,
+    KeyedAsset,
     as_list,
     assets_among,
 )
@@ -31,11 +31,11 @@ class Metadata:
 
     def __init__(
         self,
-        asset: Keyed | str | None = None,
+        asset: KeyedAsset | str | None = None,
         extra: Mapping[str, Any] | None = None,
         alias: AssetAlias | str | None = None,
         *,
-        target: Keyed | str | None = None,  # Airflow 2's name for the first
+        target: KeyedAsset | str | None = None,  # Airflow 2's name for `asset`
     ) -> None:
         subject = asset or target
         if subject is None:
@@ -58,10 +58,10 @@ class _ByAsset(Mapping[Any, _Value]):
         return sum(1 for _ in self)
 
 
-def _match(wanted: object, among: Mapping[Keyed, Any] | Sequence[Keyed]) -> Keyed | None:
+def _match(wanted: object, among: Mapping[KeyedAsset, Any] | Sequence[KeyedAsset]) -> KeyedAsset | None:
     if isinstance(wanted, str):
         keys: Sequence[str] = AssetUriRef(wanted).key, f"name:{wanted}", f"alias:{wanted}"
-    elif isinstance(wanted, Keyed):
+    elif isinstance(wanted, KeyedAsset):
         if wanted in among:
             return wanted
         keys = wanted.spellings
@@ -71,14 +71,14 @@ def _match(wanted: object, among: Mapping[Keyed, Any] | Sequence[Keyed]) -> Keye
 
 
 class TriggeringAssetEventsAccessor(_ByAsset[list["AssetEvent"]]):
-    """The events that made this run, oldest first, by asset and by alias."""
+    """The events that triggered this run, oldest first, by asset and by alias."""
 
     def __init__(self, run: "DagRun") -> None:
         self._run = run
 
     @cached_property
-    def _events(self) -> dict[Keyed, list["AssetEvent"]]:
-        grouped: dict[Keyed, list[AssetEvent]] = {}
+    def _events(self) -> dict[KeyedAsset, list["AssetEvent"]]:
+        grouped: dict[KeyedAsset, list[AssetEvent]] = {}
         if self._run.info.run_type == RunType.ASSET_TRIGGERED:
             from slipstream.sdk.assets.history import causes_of
 
@@ -87,7 +87,7 @@ class TriggeringAssetEventsAccessor(_ByAsset[list["AssetEvent"]]):
                     grouped.setdefault(subject, []).append(event)
         return grouped
 
-    def _subjects(self, event: "AssetEvent") -> Sequence[Keyed]:
+    def _subjects(self, event: "AssetEvent") -> Sequence[KeyedAsset]:
         return event.asset, *event.source_aliases
 
     def __getitem__(self, key: object) -> list["AssetEvent"]:
@@ -107,7 +107,7 @@ class TriggeringAssetEventsAccessor(_ByAsset[list["AssetEvent"]]):
 class _TriggeringDatasetEvents(TriggeringAssetEventsAccessor):
     """Airflow 2's view, whose keys are URIs."""
 
-    def _subjects(self, event: "AssetEvent") -> Sequence[Keyed]:
+    def _subjects(self, event: "AssetEvent") -> Sequence[KeyedAsset]:
         return (Dataset(event.uri),)
 
     def __iter__(self) -> Iterator[str]:
@@ -128,11 +128,11 @@ class InletEventsAccessors(_ByAsset["History"]):
         from slipstream.sdk.assets.history import History
 
         inlet = self._inlets[key] if isinstance(key, int) else _match(key, assets_among(self._inlets))
-        if not isinstance(inlet, Keyed):
+        if not isinstance(inlet, KeyedAsset):
             raise KeyError(f"{key!r} is not an asset among this task's inlets")
         return History(self._run, inlet.key)
 
-    def __iter__(self) -> Iterator[Keyed]:
+    def __iter__(self) -> Iterator[KeyedAsset]:
         return iter(assets_among(self._inlets))
 
     def __repr__(self) -> str:
@@ -140,13 +140,13 @@ class InletEventsAccessors(_ByAsset["History"]):
 
 
 class OutletEventAccessor:
-    """What a task says about its update of one outlet."""
+    """The details that a task attaches to its update of one outlet."""
 
     def __init__(self) -> None:
         self.extra: dict[str, Any] = {}
-        self.added: list[tuple[Keyed, dict[str, Any]]] = []
+        self.added: list[tuple[KeyedAsset, dict[str, Any]]] = []
 
-    def add(self, asset: Keyed | str, extra: Mapping[str, Any] | None = None) -> None:
+    def add(self, asset: KeyedAsset | str, extra: Mapping[str, Any] | None = None) -> None:
         """For an alias: update this asset under it."""
         subject = Dataset(asset) if isinstance(asset, str) else asset
         if not isinstance(subject, Asset | AssetRef):
@@ -160,14 +160,14 @@ class OutletEventAccessor:
 class OutletEventAccessors(_ByAsset[OutletEventAccessor]):
     def __init__(self, outlets: object) -> None:
         self._outlets = dict.fromkeys(assets_among(outlets))
-        self._accessors: dict[Keyed, OutletEventAccessor] = {}
+        self._accessors: dict[KeyedAsset, OutletEventAccessor] = {}
 
     def __getitem__(self, key: Any) -> OutletEventAccessor:
         # As in Airflow, one may describe an asset that is no outlet, to no effect.
         subject = _match(key, self._outlets) or (Dataset(key) if isinstance(key, str) else key)
         return self._accessors.setdefault(subject, OutletEventAccessor())
 
-    def __iter__(self) -> Iterator[Keyed]:
+    def __iter__(self) -> Iterator[KeyedAsset]:
         return iter(self._accessors)
 
     def __repr__(self) -> str:
@@ -189,7 +189,7 @@ def inlet_events(run: "DagRun", ti: "TaskInstance | None") -> InletEventsAccesso
 def outlet_events(run: "DagRun", ti: "TaskInstance | None") -> OutletEventAccessors:
     if ti is None:
         return OutletEventAccessors(())
-    # Kept with the try, so that copies of its context share it.
+    # The accessors are stored on the task instance, so that all copies of its context share them.
     kept: OutletEventAccessors = vars(ti).setdefault("outlet_events", OutletEventAccessors(ti.task.outlets))
     return kept
 
@@ -211,16 +211,16 @@ def take_yielded(value: object, context: Mapping[str, Any]) -> bool:
 
 def updates(ti: "TaskInstance") -> tuple[AssetUpdate, ...]:
     """The events of a successful try. One asset and extra under several aliases is one event."""
-    said = outlet_events(ti.dag_run, ti)
+    accessors = outlet_events(ti.dag_run, ti)
     direct = []
     aliased: dict[tuple[Asset, str], dict[str, None]] = {}
     for outlet in {each.key: each for each in assets_among(ti.task.outlets)}.values():
         if isinstance(outlet, AssetAlias):
-            for subject, extra in said[outlet].added:
-                aliased.setdefault((_whole(subject, ti), _encoded(extra, subject)), {})[outlet.name] = None
+            for subject, extra in accessors[outlet].added:
+                aliased.setdefault((_resolved(subject, ti), _encoded(extra, subject)), {})[outlet.name] = None
         else:
-            asset = _whole(outlet, ti)
-            extra_text = _encoded(said[outlet].extra, outlet)
+            asset = _resolved(outlet, ti)
+            extra_text = _encoded(accessors[outlet].extra, outlet)
             direct.append(AssetUpdate(name=asset.name, uri=asset.uri, extra=extra_text))
     made = (
         *direct,
@@ -238,7 +238,7 @@ def updates(ti: "TaskInstance") -> tuple[AssetUpdate, ...]:
     return made
 
 
-def _whole(subject: Keyed, ti: "TaskInstance") -> Asset:
+def _resolved(subject: KeyedAsset, ti: "TaskInstance") -> Asset:
     if isinstance(subject, Asset):
         return subject
     from slipstream.sdk.assets.history import resolve
@@ -246,7 +246,7 @@ def _whole(subject: Keyed, ti: "TaskInstance") -> Asset:
     return resolve(subject, ti.dag_run)
 
 
-def _encoded(extra: object, subject: Keyed) -> str:
+def _encoded(extra: object, subject: KeyedAsset) -> str:
     if not isinstance(extra, Mapping | None):
         raise TypeError(f"an event's extra must be a dict, not a {type(extra).__name__} (for {subject!r})")
     return values.encode_as(f"the event of {subject!r}", extra or {})

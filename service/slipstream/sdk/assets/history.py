@@ -1,4 +1,4 @@
-"""Asset events that have happened, with the attributes that Airflow 2 and 3 give them."""
+"""Reads past asset events, and gives them the attributes that they have in Airflow 2 and 3."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -9,7 +9,7 @@ from typing import Any, Self
 from slipstream.common import values
 from slipstream.core.dag import assets
 from slipstream.protocol.jobs import FindAssetEvents, FindAssets
-from slipstream.sdk.assets.definitions import Asset, AssetAlias, Keyed, assets_among
+from slipstream.sdk.assets.definitions import Asset, AssetAlias, KeyedAsset, assets_among
 from slipstream.sdk.assets.scheduling import awaited
 from slipstream.sdk.authoring import scope
 from slipstream.sdk.authoring.dates import aware
@@ -57,7 +57,7 @@ class AssetEvent:
 
 def _declared(run: DagRun) -> dict[str, Asset]:
     """The assets in this file's DAGs, by key."""
-    found: list[Keyed] = []
+    found: list[KeyedAsset] = []
     for dag in filter(None, [*scope.entered_dags, run.dag]):
         found += awaited(dag.schedule)
         for task in dag.tasks:
@@ -84,7 +84,7 @@ def causes_of(run: DagRun) -> list[AssetEvent]:
     return _find(run, FindAssetEvents(dag_id=run.dag_id, run_id=run.run_id))
 
 
-def resolve(reference: Keyed, run: DagRun) -> Asset:
+def resolve(reference: KeyedAsset, run: DagRun) -> Asset:
     """The asset as this file defines it; else as the server knows it; else from the reference alone."""
     if declared := _declared(run).get(reference.key):
         return declared
@@ -121,7 +121,7 @@ class History(Sequence[AssetEvent]):
         return self
 
     def _newest_first(self) -> Iterator[AssetEvent]:
-        """It reads no further into the past than the caller does."""
+        """The events, newest first. They are fetched a page at a time, only as far as the caller iterates."""
         before_id = None
         while True:
             page = _find(

@@ -1,10 +1,10 @@
-"""A DAG's schedule, when it has assets in it."""
+"""Schedules that depend on assets."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from slipstream.core.dag.assets import Condition
-from slipstream.sdk.assets.definitions import Asset, AssetAll, BaseAsset, Keyed
+from slipstream.sdk.assets.definitions import Asset, AssetAll, BaseAsset, KeyedAsset
 
 
 class AssetTriggeredTimetable:
@@ -46,7 +46,7 @@ def _read(schedule: Any) -> AssetTriggeredTimetable:
     return AssetTriggeredTimetable(schedule if isinstance(schedule, BaseAsset | list | tuple | set) else ())
 
 
-def awaited(schedule: Any) -> list[Keyed]:
+def awaited(schedule: Any) -> list[KeyedAsset]:
     """The assets, references and aliases in a schedule of any kind."""
     return list(_read(schedule).asset_condition.leaves())
 

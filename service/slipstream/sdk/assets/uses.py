@@ -1,4 +1,4 @@
-"""What a DAG says of the assets that it names, for the server to list."""
+"""Describes how a DAG uses each asset that it names, for the server's listings of assets."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from slipstream.common import values
 from slipstream.common.words import storable
 from slipstream.core.dag.assets import AssetUse
-from slipstream.sdk.assets.definitions import Asset, AssetAlias, Keyed, assets_among
+from slipstream.sdk.assets.definitions import Asset, AssetAlias, KeyedAsset, assets_among
 from slipstream.sdk.assets.scheduling import awaited
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def asset_uses(schedule: object, tasks: "Sequence[BaseOperator]") -> tuple[AssetUse, ...]:
-    mentions: dict[str, list[tuple[Keyed, str, str]]] = defaultdict(list)
+    mentions: dict[str, list[tuple[KeyedAsset, str, str]]] = defaultdict(list)
     for each in awaited(schedule):
         mentions[each.key].append((each, "schedule", ""))
     for task in tasks:
@@ -25,7 +25,7 @@ def asset_uses(schedule: object, tasks: "Sequence[BaseOperator]") -> tuple[Asset
     return tuple(_use(key, mentions[key]) for key in sorted(mentions))
 
 
-def _use(key: str, mentions: list[tuple[Keyed, str, str]]) -> AssetUse:
+def _use(key: str, mentions: list[tuple[KeyedAsset, str, str]]) -> AssetUse:
     defined = [each for each, _, _ in mentions if isinstance(each, Asset | AssetAlias)]
     assets = [each for each in defined if isinstance(each, Asset)]
     fullest = max(assets, key=lambda each: (each.name != each.uri, bool(each.extra)), default=None)
@@ -43,7 +43,7 @@ def _use(key: str, mentions: list[tuple[Keyed, str, str]]) -> AssetUse:
 
 
 def _extra(asset: Asset) -> str:
-    """It is only shown, so a value that cannot be stored is no reason to refuse the DAG."""
+    """The asset's extra as JSON. It is only displayed, so an unstorable value does not fail the DAG."""
     try:
         return values.encode(asset.extra)
     except values.UnstorableError as error:

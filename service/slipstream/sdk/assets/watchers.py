@@ -1,4 +1,4 @@
-"""Watchers: triggers whose events are an asset's events."""
+"""Asset watchers, which run triggers and record their events as asset events."""
 
 from typing import TYPE_CHECKING, NoReturn
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from slipstream.sdk.authoring.dag import DAG
 
 PAUSE = 1.0  # seconds before a trigger starts again, so that one which ends at once does not spin
-GRACE = 60.0  # seconds for which the others go on, before one watcher's failure ends the job
+GRACE = 60.0  # seconds for which the other watchers keep running, before one's failure ends the job
 
 
 class AssetWatcher:

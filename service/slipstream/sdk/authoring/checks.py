@@ -1,4 +1,4 @@
-"""Checks of arguments. They run in constructors, and again at the end, as attributes can be assigned."""
+"""Validates DAG and task arguments in constructors, and again after parsing since they can be reassigned."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -36,7 +36,10 @@ def identifier(value: object, name: str, longest: int = limits.ID_LENGTH) -> str
 
 
 def suggestion(given: object, known: Iterable[str]) -> str:
-    """Bolder than the server's, since arguments' names are short: `retry` is to find `retries`."""
+    """A "did you mean" hint.
+
+    Its cutoff is lower than the server's because argument names are short: `retry` must suggest `retries`.
+    """
     from slipstream.common.errors import did_you_mean
 
     return did_you_mean(str(given), sorted(map(str, known)), cutoff=0.6)
@@ -66,7 +69,7 @@ def _rule(kind: type[_Rule], value: Any, name: str) -> _Rule:
     if isinstance(value, kind):
         return value
     if isinstance(value, str) and value.islower() and value.upper() in kind.__members__:
-        return kind[value.upper()]  # by name, which covers the older spellings
+        return kind[value.upper()]  # looked up by member name, which also covers the older spellings
     raise ValueError(f"{name} {value!r:.100} is not one of {', '.join(kind)}{suggestion(value, kind)}")
 
 
@@ -94,7 +97,7 @@ def check_task(task: "BaseOperator") -> None:
 
 
 def check_flow(task: "BaseOperator") -> None:
-    """Check a task's role and trigger rule against the finished DAG."""
+    """Check a task's setup and teardown flags, and its trigger rule, against the finished DAG."""
     rule = task.trigger_rule
     if task.is_setup and task.is_teardown:
         raise ValueError("a task cannot be both a setup and a teardown")
@@ -127,7 +130,11 @@ def check_edges(count: int) -> None:
 
 
 def check_skips(tasks: Sequence["BaseOperator"]) -> None:
-    """The scheduler links each short circuit to all below it. `tasks` lists upstream before downstream."""
+    """Enforce the limit on the tasks downstream of short circuits.
+
+    The scheduler links each short circuit to all of its descendants. `tasks` lists upstream before
+    downstream.
+    """
     skipping = {task.task_id for task in tasks if getattr(task, "may_skip", None) == "descendants"}
     if len(skipping) * len(tasks) <= limits.SKIPS:
         return
@@ -145,7 +152,10 @@ def check_skips(tasks: Sequence["BaseOperator"]) -> None:
 
 
 def uncallable_callbacks(holder: object) -> list[str]:
-    """Usually the result of `on_failure_callback=alert()`. Airflow loads such a DAG, and so do we."""
+    """The callback attributes that hold something uncallable.
+
+    The usual cause is `on_failure_callback=alert()`. Airflow loads such a DAG, and so do we.
+    """
     return [
         name for name in _TASK_CALLBACK_NAMES if not all(map(callable, listed(getattr(holder, name, None))))
     ]

@@ -16,7 +16,7 @@ from slipstream.sdk.authoring.timetables import Timetable, as_schedule, neighbou
 from slipstream.sdk.basics import NOTSET, Callbacks, LoggingMixin
 from slipstream.sdk.exceptions import AirflowException, DuplicateTaskIdFound, TaskNotFound
 from slipstream.sdk.params import DagParam, ParamsDict
-from slipstream.sdk.parsing.ignored_arguments import FOREIGN_ARGUMENTS
+from slipstream.sdk.parsing.ignored_arguments import IGNORED_ARGUMENTS
 from slipstream.sdk.unsupported import UnsupportedError, refusal
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class DAG(LoggingMixin):
         dialect: str | None = None,
         trusts_trigger_text: bool = False,
         reuse_process: bool = False,
-        **foreign: Any,
+        **ignored: Any,
     ) -> None:
         self.dag_id = checks.identifier(dag_id, "dag_id")
         self.description = description
@@ -121,7 +121,7 @@ class DAG(LoggingMixin):
         self._read_dates(start_date, end_date)
         self.task_group = TaskGroup(None, dag=self)
 
-        self.version_shown: Choice | None = None  # by an argument that only one version of Airflow has
+        self.version_shown: Choice | None = None  # set by an argument that only one version of Airflow has
         self.ignored_arguments: list[str] = []
         if dialect not in (None, *Dialect):
             raise ValueError(f"dialect {dialect!r} is not one of {', '.join(Dialect)}")
@@ -132,8 +132,8 @@ class DAG(LoggingMixin):
         ):
             for name in (name for name, value in arguments.items() if value is not None):
                 self._shows_version(version, name)
-        for name, value in foreign.items():
-            self._read_foreign(name, value)
+        for name, value in ignored.items():
+            self._read_ignored(name, value)
         self._read_schedule(
             schedule=schedule, schedule_interval=schedule_interval, timetable=timetable or NOTSET
         )
@@ -141,7 +141,7 @@ class DAG(LoggingMixin):
         self.fileloc, self.lines_by_module = scope.origin()
 
     def _read_dates(self, start: datetime | str | None, end: datetime | str | None) -> None:
-        """The time zone is that of the start date."""
+        """Set the start and end dates, and take the DAG's time zone from the start date."""
         first = start or self.default_args.get("start_date")
         moment = dates.aware(first, "start_date") if first else None
         self.zone_name = (
@@ -161,11 +161,11 @@ class DAG(LoggingMixin):
         """As in Airflow, text is read in the DAG's zone, but a naive datetime in the default one."""
         return dates.aware(value, name, self.timezone) if isinstance(value, str) else value
 
-    def _read_foreign(self, name: str, value: object) -> None:
-        if name not in FOREIGN_ARGUMENTS:
-            known = [*FOREIGN_ARGUMENTS, *(DAG.__init__.__kwdefaults__ or ()), "schedule", "description"]
+    def _read_ignored(self, name: str, value: object) -> None:
+        if name not in IGNORED_ARGUMENTS:
+            known = [*IGNORED_ARGUMENTS, *(DAG.__init__.__kwdefaults__ or ()), "schedule", "description"]
             raise TypeError(f"DAG takes no argument {name!r}{checks.suggestion(name, known)}")
-        version, matters = FOREIGN_ARGUMENTS[name]
+        version, matters = IGNORED_ARGUMENTS[name]
         if value and matters:
             raise UnsupportedError(f"DAG({name}=...)")
         if value:
@@ -217,7 +217,7 @@ class DAG(LoggingMixin):
             self.add_task(task)
 
     def admit(self, task: "BaseOperator") -> None:
-        """Called by a task that joins this DAG. It may run only between the DAG's dates."""
+        """Register a task that is joining this DAG, and limit the task's dates to the DAG's."""
         self.claim_id(task.task_id)
         if len(self.task_dict) >= limits.TASKS:
             raise AirflowException(
@@ -232,7 +232,7 @@ class DAG(LoggingMixin):
             task.end_utc = min(task.end_utc or self.end_utc, self.end_utc)
 
     def claim_id(self, node_id: str) -> None:
-        """Tasks and groups share one set of ids."""
+        """Raise if the id is in use, and record its suffix. Tasks and groups share one set of ids."""
         if node_id in self.task_dict or node_id in self.task_group_dict:
             kind = "task" if node_id in self.task_dict else "group"
             raise DuplicateTaskIdFound(f"the DAG {self.dag_id!r} already has a {kind} {node_id!r}")
@@ -322,10 +322,10 @@ class DAG(LoggingMixin):
         return timetable_of(self)
 
     def previous_schedule(self, dttm: datetime) -> "DateTime | None":
-        return dates.rich(neighbours(self.schedule_data(), dttm)[0])
+        return dates.to_pendulum(neighbours(self.schedule_data(), dttm)[0])
 
     def following_schedule(self, dttm: datetime) -> "DateTime | None":
-        return dates.rich(neighbours(self.schedule_data(), dttm)[1])
+        return dates.to_pendulum(neighbours(self.schedule_data(), dttm)[1])
 
     def get_last_dagrun(self, *args: Any, **kwargs: Any) -> Any:
         from slipstream.sdk.models.queries import get_last_dagrun

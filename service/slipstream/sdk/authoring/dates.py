@@ -1,4 +1,4 @@
-"""Dates are kept as the standard library's, and become pendulum's only when a user asks for one."""
+"""Date helpers. Dates are stored as standard `datetime`s, and become pendulum's only when users read them."""
 
 import os
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -61,11 +61,11 @@ def in_utc(moment: datetime) -> datetime:
 
 
 @overload
-def rich(moment: datetime) -> "DateTime": ...
+def to_pendulum(moment: datetime) -> "DateTime": ...
 @overload
-def rich(moment: None) -> None: ...
-def rich(moment: datetime | None) -> "DateTime | None":
-    """An aware datetime as pendulum's, in UTC."""
+def to_pendulum(moment: None) -> None: ...
+def to_pendulum(moment: datetime | None) -> "DateTime | None":
+    """Convert an aware datetime to a pendulum DateTime in UTC."""
     if moment is None:
         return None
     import pendulum
@@ -75,14 +75,14 @@ def rich(moment: datetime | None) -> "DateTime | None":
 
 
 class DateAttribute:
-    """`start_date` or `end_date`. The plain value is kept beside it, as `start_utc` or `end_utc`."""
+    """The descriptor for `start_date` and `end_date`, which stores a datetime in `start_utc` or `end_utc`."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
         self._plain = name.replace("_date", "_utc")
 
     def __get__(self, instance: Any, owner: type | None = None) -> "DateTime | None":
-        return rich(getattr(instance, self._plain, None))
+        return to_pendulum(getattr(instance, self._plain, None))
 
     def __set__(self, instance: Any, value: datetime | str | None) -> None:
         setattr(instance, self._plain, in_utc(aware(value, self._name)) if value else None)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from slipstream.sdk.authoring import scope
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.runtime import context as contexts
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.templating.rendering import code_in, field_names, has_conf, is_guarded
 
 if TYPE_CHECKING:
@@ -25,12 +25,12 @@ def get_unique_task_id(task_id: str, dag: "DAG | None" = None, task_group: "Task
 
 
 class DecoratedOperator(BaseOperator):
-    """Makes an operator into a kind of `@task`, with a function and its arguments. It comes first."""
+    """A mixin that turns an operator into a kind of `@task`. It must come first among the base classes."""
 
     custom_operator_name: str | None = "@task"
     template_fields: Sequence[str] = ("op_args", "op_kwargs")
     _fields_rendered = False
-    _passed_on: Collection[str] = ()  # to the constructors after ours, as far as they take them
+    _passed_on: Collection[str] = ()  # the arguments that later constructors in the MRO also take
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -53,16 +53,16 @@ class DecoratedOperator(BaseOperator):
         kwargs_to_upstream: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        shape, defaults = shape_of(python_callable), kwargs["default_args"]
+        callee, defaults = signature_info(python_callable), kwargs["default_args"]
         op_args, op_kwargs = op_args or (), op_kwargs or {}
         try:
-            given = shape.signature.bind_partial(*op_args, **op_kwargs).arguments
+            given = callee.signature.bind_partial(*op_args, **op_kwargs).arguments
         except TypeError as error:
             raise TypeError(f"task {task_id!r} {error}") from None
         inherited = {
-            name: defaults[name] for name in shape.keywords if name in defaults and name not in given
+            name: defaults[name] for name in callee.keywords if name in defaults and name not in given
         }
-        for name in shape.required:
+        for name in callee.required:
             if name not in given and name not in inherited and name not in contexts.KEYS:
                 raise TypeError(f"task {task_id!r} is missing the argument {name!r}")
         self.python_callable = python_callable
@@ -86,7 +86,11 @@ class DecoratedOperator(BaseOperator):
         self._fields_rendered = True
 
     def _render_text(self, text: str, context: Mapping[str, Any], jinja_env: "Environment | None") -> Any:
-        """What is rendered after the fields is the function's result, which may hold text from the conf."""
+        """Render a string.
+
+        One that is rendered after the fields is the function's return value, which may hold text from the
+        conf.
+        """
         if not (self._fields_rendered and has_conf(context)):
             return super()._render_text(text, context, jinja_env)
         from slipstream.sdk.templating.guard.check import Guard

@@ -18,7 +18,7 @@ from slipstream.sdk.helpers import import_string
 from slipstream.sdk.operators.python import PythonOperator
 from slipstream.sdk.providers import manager
 from slipstream.sdk.runtime import context
-from slipstream.sdk.runtime.signatures import annotations_of, shape_of
+from slipstream.sdk.runtime.signatures import annotations_of, signature_info
 from slipstream.sdk.unsupported import refusal
 
 
@@ -31,7 +31,7 @@ def dag(dag_id: str | Callable[..., Any] = "", *args: Any, **options: Any) -> An
     def decorate(function: Callable[..., Any]) -> Callable[..., DAG]:
         @wraps(function)
         def factory(*values: Any, **named: Any) -> DAG:
-            signature = shape_of(function).signature
+            signature = signature_info(function).signature
             call = signature.bind(*values, **named)
             call.apply_defaults()
             with DAG(name or function.__name__, *args, **options) as made:
@@ -53,7 +53,7 @@ class _PythonDecoratedOperator(DecoratedOperator, PythonOperator):
 
 
 class TaskFunction:
-    """A function under `@task`. Each call adds a task to the DAG, and gives its future output."""
+    """A function decorated with `@task`. Each call adds a task to the DAG, and returns its XComArg."""
 
     is_setup = False
     is_teardown = False
@@ -82,15 +82,15 @@ class TaskFunction:
         return self if instance is None else partial(self, instance)
 
     def override(self, **options: Any) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), kwargs=self.kwargs | options)
-        return twin
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self), kwargs=self.kwargs | options)
+        return clone
 
     def partial(self, /, **fixed: Any) -> Self:
         check_argument_names(self.function, fixed, self.fixed)
-        twin = self.override()
-        twin.fixed = self.fixed | fixed
-        return twin
+        clone = self.override()
+        clone.fixed = self.fixed | fixed
+        return clone
 
     def expand(self, /, **mapped: Any) -> XComArg:
         check_argument_names(self.function, mapped, ())
@@ -131,13 +131,13 @@ class TaskFunction:
 
 
 def check_argument_names(function: Callable[..., Any], names: Iterable[str], fixed: Container[str]) -> None:
-    """For `partial` and `expand`, which take a function's arguments by name."""
-    shape = shape_of(function)
+    """Check the argument names given to `partial` or `expand` against the function's signature."""
+    callee = signature_info(function)
     for name in names:
         if name in fixed:
             raise TypeError(f"the argument {name!r} is given to partial() twice")
-        if name not in shape.keywords and not shape.takes_any_keyword:
-            hint = checks.suggestion(name, shape.keywords)
+        if name not in callee.keywords and not callee.takes_any_keyword:
+            hint = checks.suggestion(name, callee.keywords)
             raise TypeError(f"{getattr(function, '__name__', function)}() takes no argument {name!r}{hint}")
 
 
@@ -204,7 +204,10 @@ _Decorator = Callable[[TaskFunction], TaskFunction]
 
 
 def _conditional(condition: _Condition, message: str | None, *, skips_when: bool) -> _Decorator:
-    """The condition gives a truth value, or that and a message."""
+    """Implements `@task.run_if` and `@task.skip_if`.
+
+    The condition returns a boolean, or a boolean and a message.
+    """
 
     def decorate(function: TaskFunction) -> TaskFunction:
         if not isinstance(function, TaskFunction):

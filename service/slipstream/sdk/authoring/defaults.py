@@ -5,16 +5,16 @@ from functools import wraps
 from typing import Any
 
 from slipstream.sdk.authoring import scope
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 
 
 def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
     """Wrap one `__init__` of an operator's class hierarchy."""
-    shape = shape_of(init)
-    own = shape.positional[:1]  # self
-    keywords = frozenset(shape.keywords).difference(own)
-    required = [name for name in shape.required if name not in own]
-    passes_on = shape.takes_any_keyword or "default_args" in keywords
+    callee = signature_info(init)
+    own = callee.positional[:1]  # self
+    keywords = frozenset(callee.keywords).difference(own)
+    required = [name for name in callee.required if name not in own]
+    passes_on = callee.takes_any_keyword or "default_args" in keywords
 
     @wraps(init)
     def construct(self: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -37,7 +37,8 @@ def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
         if passes_on:
             kwargs["default_args"] = dict(defaults)
         init(self, **kwargs)
-        # The outermost, so all attributes are set by now. An instance has its mapped task's edges.
+        # This is the outermost constructor, so all attributes are set by now. An unmapped instance is left
+        # alone, since it already has the dependencies of its mapped task.
         if type(self).__init__ is construct and not scope.unmapping:
             self.set_xcomargs_dependencies()
 

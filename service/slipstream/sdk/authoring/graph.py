@@ -34,7 +34,7 @@ def in_order(tasks: Mapping[str, BaseOperator]) -> list[BaseOperator]:
 
 
 def _find_cycle(tasks: Mapping[str, BaseOperator], stuck: Set[str]) -> list[str]:
-    """Every stuck task has a stuck upstream, so a walk upstream must come back on itself."""
+    """Find one cycle. Every stuck task has a stuck upstream task, so walking upstream must revisit one."""
     steps: dict[str, int] = {}
     name = min(stuck)
     while name not in steps:

@@ -9,11 +9,15 @@ from slipstream.sdk.authoring.decorators import check_argument_names
 from slipstream.sdk.authoring.expansion import CrossProduct, ExpandInput, KwargsList, MappedArgument
 from slipstream.sdk.authoring.groups import TaskGroup
 from slipstream.sdk.authoring.mapped import refuse_nested_mapping
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 
 
 class GroupFunction:
-    """Each call makes a group of the tasks that the function makes. It gives their result, or the group."""
+    """A function decorated with `@task_group`.
+
+    Each call makes a group of the tasks that the function creates, and returns the function's result or else
+    the group.
+    """
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any], fixed: dict[str, Any]) -> None:
         update_wrapper(self, function, updated=())
@@ -42,10 +46,10 @@ class GroupFunction:
 
     def expand_kwargs(self, kwargs: Any) -> Any:
         self._refuse_nesting()
-        shape = shape_of(self.function)
-        if len(shape.keywords) < len(shape.signature.parameters):
+        callee = signature_info(self.function)
+        if len(callee.keywords) < len(callee.signature.parameters):
             raise TypeError("expand_kwargs() needs a group function without *args or **kwargs")
-        return self._mapped(KwargsList(kwargs), [name for name in shape.keywords if name not in self.fixed])
+        return self._mapped(KwargsList(kwargs), [name for name in callee.keywords if name not in self.fixed])
 
     def _refuse_nesting(self) -> None:
         _, parent = scope.place(self.group_options.get("dag"), self.group_options.get("parent_group"))
@@ -68,5 +72,5 @@ def task_group(python_callable: Callable[..., Any] | str | None = None, **option
     """Takes the arguments of TaskGroup. The group's id is the function's name, unless one is given."""
     if callable(python_callable):
         return GroupFunction(python_callable, options, {})
-    # As in Airflow, an id that is given by position is passed over.
+    # As in Airflow, a group id that is given as a positional argument is ignored.
     return partial(task_group, **options)

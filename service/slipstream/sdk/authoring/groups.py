@@ -1,4 +1,4 @@
-"""Task groups: a prefix for ids, defaults for tasks, and one end for many edges."""
+"""Task groups, which prefix their tasks' ids, give them defaults, and can be used in dependencies."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -148,7 +148,7 @@ class TaskGroup(Linkable):
 
     @property
     def leaves(self) -> list["BaseOperator"]:
-        """The last tasks that do work: what follows a group does not wait for its teardowns."""
+        """The last tasks that are not teardowns, since downstream tasks do not wait for those."""
         members = {task.task_id: task for task in self}
         ends = [task for task in members.values() if members.keys().isdisjoint(task.downstream_task_ids)]
         leaves = {task.task_id: task for task in ends if not task.is_teardown}
@@ -172,7 +172,7 @@ class TaskGroup(Linkable):
         return iter(self.leaves)
 
     def edges_leave_from(self) -> Sequence["BaseOperator"]:
-        """An empty group hands on what comes before it, so that it does not cut a chain."""
+        """The group's leaves. An empty group gives its upstream tasks, so that it does not break a chain."""
         return self.leaves or [self.dag.task_dict[name] for name in self.upstream_task_ids]
 
     def edges_arrive_at(self, sources: Sequence["BaseOperator"]) -> Sequence["BaseOperator"]:

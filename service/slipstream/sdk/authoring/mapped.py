@@ -1,4 +1,4 @@
-"""A task that becomes many: `partial`, `expand` and `expand_kwargs`."""
+"""Dynamic task mapping: `partial`, `expand` and `expand_kwargs`."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -57,10 +57,13 @@ class OperatorPartial:
 
 
 class MappedOperator(BaseOperator):
-    """Stands in the DAG for the operators that `unmap` constructs, one in each instance's process."""
+    """Represents a mapped task in the DAG.
+
+    `unmap` constructs the real operator in each instance's process.
+    """
 
     is_mapped = True
-    template_fields = ("templated_arguments",)  # where edges and templates are looked for
+    template_fields = ("templated_arguments",)  # searched for XComArgs and templates
 
     def __init__(self, *, plan: tuple[OperatorPartial, ExpandInput, bool, bool], **kwargs: Any) -> None:
         # `_calls`: the mapped arguments are those of a `@task` function, and not of the constructor.
@@ -95,7 +98,7 @@ class MappedOperator(BaseOperator):
             task = self._class(**kwargs)
         finally:
             scope.unmapping.pop()
-        # What the file has assigned to this task since, such as a callback or a role.
+        # Copy the attributes that the DAG file assigned after `expand`, such as a callback or `is_setup`.
         for name, value in vars(self).items():
             if name != "_as_constructed" and self._as_constructed.get(name, NOTSET) is not value:
                 vars(task)[name] = value

@@ -1,9 +1,9 @@
-"""A task's place in its DAG."""
+"""A task's relations to its DAG, its group and other tasks."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
-from slipstream.sdk.authoring.setup_teardown import TakesRole
+from slipstream.sdk.authoring.setup_teardown import SetupTeardownMixin
 from slipstream.sdk.exceptions import AirflowException
 
 if TYPE_CHECKING:
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from slipstream.sdk.authoring.operator import BaseOperator
 
 
-class Node(TakesRole):
-    """The half of an operator that knows its DAG, its group and its relatives."""
+class Node(SetupTeardownMixin):
+    """The base class that gives an operator its DAG, its group and its upstream and downstream tasks."""
 
     task_id: str
     owner: str

@@ -45,8 +45,9 @@ class BaseOperator(Node, Templater, LoggingMixin):
     start_from_trigger = False
     retry_policy = None
     operator_extra_links: Collection[Any] = ()
-    received: Mapping[int, object] = {}  # by id: mapped arguments that came from tasks, and are no templates
-    version_shown: Choice | None = None  # by an argument that only one version of Airflow has
+    # The mapped arguments that came from other tasks, by `id()`. They are never rendered as templates.
+    received: Mapping[int, object] = {}
+    version_shown: Choice | None = None  # set by an argument that only one version of Airflow has
 
     start_date = DateAttribute()
     end_date = DateAttribute()
@@ -231,7 +232,7 @@ class BaseOperator(Node, Templater, LoggingMixin):
     def on_kill(self) -> None:
         """Stop what `execute` has started elsewhere. Called on a timeout, or when the task is stopped."""
 
-    # Its kind.
+    # The operator's type.
 
     @property
     def operator_class(self) -> type["BaseOperator"]:
@@ -254,7 +255,7 @@ class BaseOperator(Node, Templater, LoggingMixin):
     def defer(
         self, *, trigger: Any, method_name: str, kwargs: dict[str, Any] | None = None, timeout: Any = None
     ) -> NoReturn:
-        """Give up the process until the trigger fires, and then go on in the named method."""
+        """End the process until the trigger fires, and then resume in the named method."""
         waiting.defer(self, trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
 
     def resume_execution(
@@ -270,7 +271,7 @@ class BaseOperator(Node, Templater, LoggingMixin):
 
     def set_xcomargs_dependencies(self) -> None:
         for value in field_values(self):
-            if issubclass(type(value), Reference):  # isinstance would wake a lazy proxy
+            if issubclass(type(value), Reference):  # isinstance would make a lazy proxy load its target
                 self.set_upstream(cast(Reference, value))
 
     @staticmethod
@@ -292,9 +293,9 @@ class BaseOperator(Node, Templater, LoggingMixin):
 
     def prepare_for_execution(self) -> Self:
         """A shallow copy for one try to render, so that the DAG keeps its templates."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self))
+        return clone
 
     def run(
         self,
@@ -305,7 +306,10 @@ class BaseOperator(Node, Templater, LoggingMixin):
         ignore_ti_state: bool = False,
         mark_success: bool = False,
     ) -> None:
-        """For tests: run this task alone. With no earlier run or state, the other flags have no say."""
+        """Run this task alone, for tests.
+
+        The flags about earlier runs and states have no effect, as there are none.
+        """
         from slipstream.sdk.local_run.dag_test import run_task
 
         run_task(self, start_date, end_date, mark_success=mark_success)

@@ -35,7 +35,10 @@ def place(dag: Any = None, group: "TaskGroup | None" = None) -> tuple["DAG | Non
 
 
 def origin() -> tuple[str, dict[str, int]]:
-    """The caller's file, and the line of each module on the stack: which is the DAG file is known later."""
+    """The caller's file, and the current line of each module on the stack.
+
+    All modules are recorded because it is not yet known which one is the DAG file.
+    """
     file, lines = "", dict[str, int]()
     frame: FrameType | None = sys._getframe()
     while frame:

@@ -1,4 +1,4 @@
-"""Setups and teardowns: marking tasks as such, and the `with` blocks that wire work between them."""
+"""Marks tasks as setups or teardowns, and implements the `with` blocks that put tasks between them."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -17,7 +17,7 @@ def _tasks(given: Linkables) -> list["BaseOperator"]:
 
 
 class Block:
-    """The work made inside it comes after its setups and before its teardowns."""
+    """A `with` block. The tasks created in it run after its setups and before its teardowns."""
 
     def __init__(self, anchors: Sequence["BaseOperator"]) -> None:
         self.work: list[BaseOperator] = []
@@ -49,8 +49,8 @@ def _partners(task: "BaseOperator", role: str, *, upstream: bool) -> Sequence["B
     return nearest or [other for other in task.get_flat_relatives(upstream) if getattr(other, role)]
 
 
-class TakesRole(Linkable):
-    """A task, or its output."""
+class SetupTeardownMixin(Linkable):
+    """The base of tasks and XComArgs that provides `as_setup`, `as_teardown` and `with` blocks."""
 
     def as_setup(self) -> Self:
         for task in self.roots:

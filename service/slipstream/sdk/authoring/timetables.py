@@ -1,4 +1,4 @@
-"""Timetable classes. The built-in ones are data for the scheduler; only a user's own is ever called by it."""
+"""Timetable classes. The scheduler gets the built-in ones as data, and calls only those that users define."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from slipstream.core.dag.dialects import DIALECT_DEFAULTS, Dialect
 from slipstream.core.timetables import schedules
 from slipstream.core.timetables.schedules import Delta, Interval, Schedule, Tick
-from slipstream.sdk.authoring.dates import aware, in_utc, pendulum_zone, rich, zone_name
+from slipstream.sdk.authoring.dates import aware, in_utc, pendulum_zone, to_pendulum, zone_name
 from slipstream.sdk.runtime import context
 from slipstream.sdk.unsupported import UnsupportedError
 
@@ -79,7 +79,7 @@ class Timetable:
 
 
 class _BuiltIn(Timetable):
-    """Answers by the scheduler's own rules, for subclasses that call `super()`."""
+    """A built-in timetable. Its methods use the scheduler's own rules, for subclasses that call `super()`."""
 
     def __init__(self, schedule: Schedule, *, intervals: bool = True) -> None:
         self.schedule_data = schedule
@@ -110,17 +110,19 @@ class _BuiltIn(Timetable):
         )
         if tick is None:
             return None
-        return DagRunInfo(rich(tick.run_after), DataInterval(rich(tick.start), rich(tick.end)))
+        return DagRunInfo(
+            to_pendulum(tick.run_after), DataInterval(to_pendulum(tick.start), to_pendulum(tick.end))
+        )
 
     def infer_manual_data_interval(self, *, run_after: "DateTime") -> DataInterval:
         interval = self._core().manual_interval(in_utc(run_after))
-        return DataInterval(rich(interval.start), rich(interval.end))
+        return DataInterval(to_pendulum(interval.start), to_pendulum(interval.end))
 
     def _get_prev(self, current: datetime) -> Any:
-        return rich(neighbours(self.schedule_data, current)[0])
+        return to_pendulum(neighbours(self.schedule_data, current)[0])
 
     def _get_next(self, current: datetime) -> Any:
-        return rich(neighbours(self.schedule_data, current)[1])
+        return to_pendulum(neighbours(self.schedule_data, current)[1])
 
     def _align_to_next(self, current: datetime) -> Any:
         return self._get_next(self._get_prev(current))
@@ -284,7 +286,7 @@ def neighbours(schedule: Schedule | None, at: datetime) -> tuple[datetime | None
 
 
 def as_core(dag: "DAG") -> "CoreTimetable":
-    """The DAG's own Timetable, as the scheduler's rules call it."""
+    """The DAG's Timetable, adapted to the interface that the scheduler calls."""
     return _Adapter(dag.timetable)
 
 
@@ -304,8 +306,10 @@ class _Adapter:
         if not self._timetable.can_be_scheduled:
             return None
         info = self._timetable.next_dagrun_info(
-            last_automated_data_interval=DataInterval(rich(last.start), rich(last.end)) if last else None,
-            restriction=TimeRestriction(rich(earliest), rich(latest), catchup),
+            last_automated_data_interval=DataInterval(to_pendulum(last.start), to_pendulum(last.end))
+            if last
+            else None,
+            restriction=TimeRestriction(to_pendulum(earliest), to_pendulum(latest), catchup),
         )
         if info is None:
             return None
@@ -315,7 +319,7 @@ class _Adapter:
         return Tick(interval.start, interval.end, in_utc(aware(info.run_after, "run_after")))
 
     def manual_interval(self, at: datetime) -> Interval:
-        interval = self._timetable.infer_manual_data_interval(run_after=rich(at))
+        interval = self._timetable.infer_manual_data_interval(run_after=to_pendulum(at))
         return _checked(interval, "infer_manual_data_interval")
 
 

@@ -1,4 +1,4 @@
-"""Every way of drawing edges between tasks."""
+"""Sets dependencies between tasks: `>>`, `<<`, labels, `chain` and `cross_downstream`."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -15,7 +15,7 @@ _Other = TypeVar("_Other", bound="Linkables")
 
 
 class Linkable:
-    """Anything that can stand beside `>>`. Edges arrive at its roots and leave from its leaves."""
+    """Anything that can be an operand of `>>`. Edges arrive at its roots and leave from its leaves."""
 
     task_group: "TaskGroup | None" = None  # of a task or a group
     has_fixed_ends = True  # whatever edges are drawn, its roots and leaves stay the same
@@ -65,7 +65,7 @@ Linkables = Linkable | Iterable[Linkable]
 
 
 class EdgeModifier(Linkable):
-    """A label between two sides: it joins all that comes before it to all that comes after it."""
+    """A label in a dependency chain. It connects all that is upstream of it to all that is downstream."""
 
     has_fixed_ends = False
 
@@ -75,7 +75,7 @@ class EdgeModifier(Linkable):
         self.after: list[Linkable] = []
 
     def widened(self, side: Sequence[Linkable]) -> list[Linkable]:
-        """As in Airflow, across a group's border the side given first stands for its whole group."""
+        """As in Airflow, if a label crosses a group boundary, the side given first means its whole group."""
         nodes = [getattr(node, "operator", node) for node in (*self.before, *self.after)]
         crosses = len({getattr(node, "task_group", None) for node in nodes} - {None}) > 1
         return [
@@ -122,7 +122,11 @@ def _connect(upstream: Linkables, downstream: Linkables, modifier: EdgeModifier 
 def _add_edges(
     ups: Sequence["BaseOperator"], downs: Sequence["BaseOperator"], modifier: EdgeModifier | None
 ) -> None:
-    """From each to each, with no call for each edge: a file is parsed under a profiler."""
+    """Add an edge from every task in `ups` to every task in `downs`.
+
+    This makes no function call per edge, because calls are slow under the profiler that a file is parsed
+    with.
+    """
     if not (ups and downs):
         return
     dag = next(filter(None, [task.get_dag() for task in (*ups, *downs)]), None)
@@ -134,7 +138,7 @@ def _add_edges(
     for task in (*ups, *downs):
         task.dag = dag
     up_ids, down_ids = {up.task_id for up in ups}, {down.task_id for down in downs}
-    check_edges(len(up_ids) * len(down_ids))  # before they fill the memory
+    check_edges(len(up_ids) * len(down_ids))  # before the edges can fill the memory
     for up in ups:
         up.downstream_task_ids.update(down_ids)
         if modifier and modifier.label:

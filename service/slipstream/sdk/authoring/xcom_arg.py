@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from slipstream.core.dag.mapping import Combined, Length, measure
 from slipstream.protocol.jobs import PullItem
-from slipstream.sdk.authoring.setup_teardown import TakesRole
+from slipstream.sdk.authoring.setup_teardown import SetupTeardownMixin
 from slipstream.sdk.basics import NOTSET, XCOM_RETURN_KEY
 from slipstream.sdk.exceptions import XComNotFound
 from slipstream.sdk.runtime.channel import ask
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from slipstream.sdk.authoring.operator import BaseOperator
 
 
-class Reference(TakesRole, Resolvable):
-    """A value that comes from other tasks. Passing one to an operator draws the edges from them."""
+class Reference(SetupTeardownMixin, Resolvable):
+    """A value that comes from other tasks. Passing one to an operator makes those tasks its upstreams."""
 
 
 def elements_of(value: object) -> Sequence[Any] | None:
@@ -41,7 +41,11 @@ class XComArg(Reference):
         return (self.operator,)
 
     def resolve(self, context: Mapping[str, Any]) -> Any:
-        """Of a mapped task, the list of its values; but within a mapped group, that of the same index."""
+        """The XCom's value.
+
+        A mapped task gives the list of its instances' values, but within the same mapped group a task gives
+        the value at the same map index.
+        """
         ti, source = context["ti"], self.operator
         group = source.get_closest_mapped_task_group()
         if source.is_mapped or (group and group is not ti.task.get_closest_mapped_task_group()):
@@ -60,7 +64,7 @@ class XComArg(Reference):
             " to index a returned dict, give that task multiple_outputs=True"
         )
 
-    # Being mapped over.
+    # Mapping over this value.
 
     def length(self) -> Length:
         if self.key != XCOM_RETURN_KEY:
@@ -111,7 +115,7 @@ class XComArg(Reference):
 
 
 class _Derived(XComArg):
-    """Computed from other outputs, in the task that receives it."""
+    """An XComArg that is computed from other XComArgs, in the task that receives it."""
 
     def __init__(self, *args: XComArg) -> None:
         for arg in args:

@@ -19,7 +19,7 @@ from slipstream.sdk.authoring.dates import aware, in_utc
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.basics import NOTSET
 from slipstream.sdk.exceptions import AirflowException
-from slipstream.sdk.local_run.hosting import Hosting
+from slipstream.sdk.local_run.hosting import LocalRunHost
 from slipstream.sdk.local_run.offline import Offline
 from slipstream.sdk.runtime import channel
 from slipstream.sdk.runtime.instances import DagRun
@@ -64,7 +64,7 @@ def test(dag: DAG, *positional: Any, **named: Any) -> DagRun:
         first_argument=utc("the date", given.get("first")),
         mark_success=_pattern_text(given.get("mark_success_pattern")),
     )
-    report = Hosting(dag).conduct(request, {})
+    report = LocalRunHost(dag).run(request, {})
     offline.forget(dag.dag_id, report.account.run.run_id)
     offline.remember(report)
     return DagRun(dag, report.account.run)
@@ -83,7 +83,10 @@ def run_task(task: BaseOperator, start: datetime | None, end: datetime | None, *
 def run_alone(
     task: BaseOperator, *, mark_success: bool, test_mode: bool, **of_run: Any
 ) -> tuple[str, BaseException | None]:
-    """One try's state and error. It sees the XComs of the run's other tasks that have run so."""
+    """Run one try of a task, and return its state and error.
+
+    It can read the XComs of the run's other tasks that were run alone before it.
+    """
     offline = outside_a_run("running a task alone")
     request = Request(
         file=os.path.abspath(task.dag.fileloc),
@@ -94,11 +97,11 @@ def run_alone(
         mark_success=".*" if mark_success else None,
         **of_run,
     )
-    hosting = Hosting(task.dag, earlier=offline)
-    report = hosting.conduct(request, {TEST_MODE_VARIABLE: str(test_mode)})
+    host = LocalRunHost(task.dag, earlier=offline)
+    report = host.run(request, {TEST_MODE_VARIABLE: str(test_mode)})
     offline.remember(report)
     for failure in report.account.failures:
-        return TaskState.FAILED, hosting.last_error or AirflowException(failure.error)
+        return TaskState.FAILED, host.last_error or AirflowException(failure.error)
     return report.account.instances[-1].row.state or TaskState.SKIPPED, None
 
 
@@ -113,7 +116,7 @@ def cli(dag: DAG) -> NoReturn:
 
 
 def _bound(positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
-    """Second comes the conf in Airflow 2, and a date in Airflow 3."""
+    """Name the arguments of `dag.test()`. The second is the conf in Airflow 2, and a date in Airflow 3."""
     for name in named.keys() - _KEYWORDS:
         raise TypeError(f"dag.test() takes no argument {name!r}{suggestion(name, _KEYWORDS)}")
     is_airflow3 = any(isinstance(each, datetime) for each in positional[1:2]) or any(
@@ -132,7 +135,7 @@ def _bound(positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]
 
 
 def _settings_of(offline: Offline) -> tuple[Setting, ...]:
-    """Those that the environment overrides stay overridden."""
+    """The variables and connections stored in memory, without those that the environment overrides."""
     stored = (Setting(kind, key, text) for (kind, key), text in offline.settings.items())
     return tuple(setting for setting in stored if setting.overriding_variable not in os.environ)
 

@@ -1,6 +1,6 @@
-"""Hosting a trial: the engine runs in a subprocess, and this process runs the tasks that it hands over.
+"""Hosts a local run: the engine runs in a subprocess, and this process runs the tasks that it sends.
 
-So tasks see the caller's mocks and stop at its breakpoints, as they do in Airflow.
+That way tasks see the caller's mocks and stop at its breakpoints, as they do in Airflow.
 """
 
 import contextlib
@@ -42,29 +42,30 @@ _READ_BYTES = 1 << 20
 _ENGINE = sys.executable, "-P", "-m", "slipstream.devtools.local_run"
 
 
-class Hosting(Offline):
-    """One trial. While it lasts, this is the process's channel."""
+class LocalRunHost(Offline):
+    """Hosts one local run. While the run lasts, this object is the process's channel."""
 
-    _line: socket.socket
+    _connection: socket.socket
 
     def __init__(self, dag: DAG, earlier: Offline | None = None) -> None:
-        """`earlier` has the XComs of those tasks of the run that are not part of this trial."""
+        """`earlier` has the XComs of the run's tasks that are not part of this local run."""
         super().__init__()
         self._dag, self._earlier = dag, earlier
         self._frames = wire.Frames(local_runs.TO_HOST)
-        self._put_aside: deque[local_runs.ToHost] = deque()  # what came while a call awaited its reply
-        self._turn = threading.Lock()
+        # Messages that arrived while a call was waiting for its reply.
+        self._backlog: deque[local_runs.ToHost] = deque()
+        self._call_lock = threading.Lock()
         self._job_id, self._serial = "", 0
         self.last_error: BaseException | None = None
 
-    def conduct(self, request: local_runs.Request, environment: Mapping[str, str]) -> local_runs.Report:
-        self._line, theirs = socket.socketpair()
-        with _environment_restored(), self._line:
+    def run(self, request: local_runs.Request, environment: Mapping[str, str]) -> local_runs.Report:
+        self._connection, theirs = socket.socketpair()
+        with _environment_restored(), self._connection:
             os.environ.update(environment)
             for setting in request.settings:
                 os.environ.pop(setting.overriding_variable, None)
             with theirs:
-                # In a session of its own: after Ctrl-C it is told by the closing of the line.
+                # The engine gets its own session, so it learns of Ctrl-C only when the connection closes.
                 engine = subprocess.Popen(
                     [*_ENGINE, str(theirs.fileno())],
                     stdin=subprocess.DEVNULL,
@@ -74,14 +75,14 @@ class Hosting(Offline):
             before = channel.current()
             channel.connect(self)
             try:
-                self._line.setblocking(True)  # whatever default timeout a library has set
-                self._line.sendall(wire.frame(request))
+                self._connection.setblocking(True)  # whatever default timeout a library has set
+                self._connection.sendall(wire.frame(request))
                 return self._serve()
             finally:
                 channel.connect(before)
                 context.active.clear()
                 with contextlib.suppress(OSError):
-                    self._line.shutdown(socket.SHUT_RDWR)  # a task's fork may hold a copy
+                    self._connection.shutdown(socket.SHUT_RDWR)  # a task's fork may hold a copy
                 engine.wait()
 
     def call(self, call: Call) -> Reply:
@@ -91,19 +92,22 @@ class Hosting(Offline):
         return reply
 
     def _ask(self, call: Call) -> Reply:
-        with self._turn:
+        with self._call_lock:
             self._serial += 1
-            self._line.sendall(wire.frame(wire.Asked(serial=self._serial, job_id=self._job_id, call=call)))
+            self._connection.sendall(
+                wire.frame(wire.Asked(serial=self._serial, job_id=self._job_id, call=call))
+            )
             while True:
                 message = self._receive()
                 if not isinstance(message, wire.Answered):
-                    self._put_aside.append(message)
-                elif message.serial == self._serial:  # another is of a call that a timeout cut short
+                    self._backlog.append(message)
+                # A reply with another serial belongs to a call that a timeout interrupted.
+                elif message.serial == self._serial:
                     return message.reply
 
     def _serve(self) -> local_runs.Report:
         while True:
-            match message := self._put_aside.popleft() if self._put_aside else self._receive():
+            match message := self._backlog.popleft() if self._backlog else self._receive():
                 case local_runs.Report():
                     return message
                 case local_runs.Refusal():
@@ -111,17 +115,17 @@ class Hosting(Offline):
                 case local_runs.Describe():
                     os.environ.update(message.environment)
                     spec = describe(self._dag, self._dag.fileloc, message.shown)
-                    self._line.sendall(wire.frame(local_runs.Described(spec=spec)))
+                    self._connection.sendall(wire.frame(local_runs.Described(spec=spec)))
                 case TaskJob() | CallbackJob() | TimetableJob():
                     self._job_id = message.id
                     with _environment_restored(), _output_of_a_task():
                         result = self._run(message)
-                    self._line.sendall(wire.frame(wire.Ended(job_id=message.id, result=result)))
+                    self._connection.sendall(wire.frame(wire.Ended(job_id=message.id, result=result)))
 
     def _receive(self) -> local_runs.ToHost:
         while True:
             while (message := self._frames.take()) is None:
-                if not (data := self._line.recv(_READ_BYTES)):
+                if not (data := self._connection.recv(_READ_BYTES)):
                     raise AirflowException("Slipstream's engine ended before the run did")
                 self._frames.feed(data)
             if not isinstance(message, local_runs.Say):
@@ -142,7 +146,11 @@ class Hosting(Offline):
         return replace(outcome, callbacks_done=True, error=masking.mask(outcome.error))
 
     def _failed(self, error: BaseException) -> None:
-        """What is meant for the whole process must not pass for one task's failure."""
+        """Record a task's error.
+
+        Ctrl-C, quitting the debugger and SIGTERM are meant for the whole process, so they are raised again
+        instead of counting as one task's failure.
+        """
         if isinstance(error, KeyboardInterrupt | BdbQuit):
             raise error
         if isinstance(error, AirflowTaskTerminated):
@@ -175,7 +183,10 @@ class _Masked:
 
 @contextlib.contextmanager
 def _output_of_a_task() -> Iterator[None]:
-    """Masked, and with what is logged from INFO up, unless the caller has set logging up itself."""
+    """Mask a task's output and show its logs from INFO up.
+
+    A handler is added only if the caller has set none up.
+    """
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(_Masked(sys.stdout)))
         stack.enter_context(contextlib.redirect_stderr(_Masked(sys.stderr)))

@@ -29,7 +29,7 @@ class Offline:
         self._xcoms.pop((dag_id, run_id), None)
 
     def remember(self, report: Report) -> None:
-        """What the run's other tasks have pushed before stays."""
+        """Record the results of a local run. The XComs that the run's other tasks pushed earlier are kept."""
         run = report.account.run.dag_id, report.account.run.run_id
         self._instances[run] = [instance.row for instance in report.account.instances]
         ran = {row.task_id for row in self._instances[run]}
@@ -76,7 +76,7 @@ class Offline:
             return None
 
     def set_deadline(self, seconds: float) -> None:
-        """There is no supervisor to enforce it."""
+        """Does nothing, since there is no supervisor to enforce a deadline."""
 
 
 def _among(value: object, wanted: Collection[object] | None) -> bool:

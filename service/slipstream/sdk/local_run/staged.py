@@ -8,15 +8,15 @@ from slipstream.core.states import RunState, RunType, TaskState
 from slipstream.core.timetables.schedules import Interval
 from slipstream.protocol.jobs import RunInfo, TryInfo, XComValue
 from slipstream.sdk.authoring.dag import DAG
-from slipstream.sdk.authoring.dates import rich
+from slipstream.sdk.authoring.dates import to_pendulum
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.local_run import dag_test
 from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.runtime.instances import DagRun, TaskInstance, encode_xcom
 from slipstream.sdk.unsupported import UnsupportedError
 
-# These waive checks of other tasks and of earlier states, and a task that runs alone has none.
-_WAIVERS = {
+# These flags skip checks of other tasks and of earlier states. A task that runs alone has no such checks.
+_IGNORE_FLAGS = {
     "ignore_all_deps",
     "ignore_depends_on_past",
     "ignore_task_deps",
@@ -49,10 +49,15 @@ class StagedInstance(TaskInstance):
         Context.of(run, self)
 
     def run(
-        self, *, mark_success: bool = False, test_mode: bool = False, session: object = None, **waivers: bool
+        self,
+        *,
+        mark_success: bool = False,
+        test_mode: bool = False,
+        session: object = None,
+        **ignore_flags: bool,
     ) -> None:
-        """One try. It raises what the task raises."""
-        for name in waivers.keys() - _WAIVERS:
+        """Run one try, and raise what the task raises."""
+        for name in ignore_flags.keys() - _IGNORE_FLAGS:
             raise UnsupportedError(f"ti.run({name}=...)")
         run = self.dag_run.info
         assert run.data_interval_start and run.data_interval_end
@@ -94,7 +99,7 @@ def create_dagrun(
     if run_type not in (None, RunType.MANUAL):
         raise UnsupportedError(f"dag.create_dagrun(run_type={str(run_type)!r})")
     date = dag_test.utc("the logical date", execution_date or logical_date) or datetime.now(UTC)
-    start, end = data_interval or dag.timetable.infer_manual_data_interval(run_after=rich(date))
+    start, end = data_interval or dag.timetable.infer_manual_data_interval(run_after=to_pendulum(date))
     info = RunInfo(
         dag_id=dag.dag_id,
         run_id=run_id or f"{RunType.MANUAL}__{date.isoformat()}",

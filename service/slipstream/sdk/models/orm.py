@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import wraps
 from typing import Any, NoReturn, Self
 
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.unsupported import UnsupportedError
 
 NEW_SESSION: Any = None
@@ -17,14 +17,14 @@ def _refuse(what: str) -> NoReturn:
     raise error
 
 
-def _pass_over_probe(name: str) -> None:
-    """Python looks for its special names on any object, and so do templates and XComs for theirs."""
+def _raise_if_special(name: str) -> None:
+    """Raise AttributeError for the names that Python, templates and XComs look for on any object."""
     if name.startswith("_") or name in ("template_fields", "serialize"):
         raise AttributeError(name)
 
 
 class Column:
-    """A table's column or method. Files list these at their top level, so only using one fails."""
+    """A table's column or method. DAG files name these at their top level, so only using one fails."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -36,7 +36,7 @@ class Column:
     __hash__ = object.__hash__
 
     def __getattr__(self, name: str) -> NoReturn:
-        _pass_over_probe(name)
+        _raise_if_special(name)
         _refuse(self._name)
 
     def __repr__(self) -> str:
@@ -45,7 +45,7 @@ class Column:
 
 class Table(type):
     def __getattr__(cls, name: str) -> Column:
-        _pass_over_probe(name)
+        _raise_if_special(name)
         return Column(f"{cls.__name__}.{name}")
 
 
@@ -83,7 +83,7 @@ class SlaMiss(metaclass=Table):
 
 
 class Session:
-    """It can be opened, passed to the read-only calls and closed."""
+    """A session that can only be opened, passed to the read-only queries and closed."""
 
     def __enter__(self) -> Self:
         return self
@@ -92,23 +92,23 @@ class Session:
         pass
 
     def close(self) -> None:
-        """It has never read or changed anything."""
+        """Does nothing, since the session has never read or changed anything."""
 
     commit = rollback = flush = expunge_all = close
 
     def __getattr__(self, name: str) -> NoReturn:
-        _pass_over_probe(name)
+        _raise_if_special(name)
         _refuse(f"session.{name}")
 
 
 def provide_session(function: Callable[..., Any]) -> Callable[..., Any]:
-    shape = shape_of(function)
-    if "session" not in shape.keywords:
+    callee = signature_info(function)
+    if "session" not in callee.keywords:
         raise ValueError(f"{function.__qualname__} is under @provide_session, but has no argument `session`")
 
     @wraps(function)
     def with_session(*args: Any, **kwargs: Any) -> Any:
-        if "session" not in shape.positional[: len(args)]:
+        if "session" not in callee.positional[: len(args)]:
             kwargs.setdefault("session", Session())
         return function(*args, **kwargs)
 

@@ -1,4 +1,4 @@
-"""The read-only queries of Airflow's models, answered by the server. Their `session` is not needed."""
+"""The read-only queries of Airflow's models, answered by the server. Their `session` is ignored."""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
@@ -116,7 +116,7 @@ def get_dagrun_state(dag_id: str, run_id: str) -> str:
 
 
 class PastInstance(TaskInstance):
-    """A task instance as the server had it when it was asked."""
+    """A snapshot of a task instance, as the server had it at the time of the query."""
 
     def __init__(self, run: DagRun, row: StateRow) -> None:
         task_id = cast(str, row.task_id)

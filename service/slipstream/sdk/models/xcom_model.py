@@ -13,7 +13,7 @@ from slipstream.sdk.runtime.pulling import fetch
 
 
 class _Rows(list["XCom"]):
-    """Ends a query as SQLAlchemy does."""
+    """A list of results, with the `all` and `first` methods of an SQLAlchemy query."""
 
     def all(self) -> list["XCom"]:
         return list(self)

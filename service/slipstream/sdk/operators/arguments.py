@@ -1,4 +1,4 @@
-"""Operators' arguments that may be one value, several or None."""
+"""Normalises operators' arguments that may be one value, several or None."""
 
 from collections.abc import Container
 from typing import Any
@@ -9,5 +9,5 @@ def as_list(given: Any, single: type = str) -> list[Any]:
 
 
 def exit_codes(given: int | Container[int] | None) -> Container[int]:
-    """Several stay as they are, since a container need not be iterable."""
+    """The exit codes as a container. One that is given is not converted, since it need not be iterable."""
     return [given] if isinstance(given, int) else given or []

@@ -77,7 +77,7 @@ class BashOperator(BaseOperator):
         if code in self.skip_on_exit_code:
             raise AirflowSkipException(f"the command returned exit code {code}")
         if code:
-            raise AirflowException(shell.account_of_failure(code))
+            raise AirflowException(shell.describe_exit_code(code))
         if last_line is not None:
             return self.output_processor(last_line)
         if self.do_xcom_push:

@@ -26,17 +26,17 @@ class SkipMixin:
         ti = get_current_context()["ti"]
         names = {task.task_id for task in (args[place] if len(args) > place else tasks)}
         direct = self.may_skip == "children"
-        if strangers := names - (ti.task.downstream_task_ids if direct else ti.task.get_flat_relative_ids()):
-            raise AirflowException(f"this task can skip only its {self.may_skip}, and not {min(strangers)!r}")
+        if unrelated := names - (ti.task.downstream_task_ids if direct else ti.task.get_flat_relative_ids()):
+            raise AirflowException(f"this task can skip only its {self.may_skip}, and not {min(unrelated)!r}")
         _skip(ti, names)
 
-    def _skip_work(self, ti: TaskInstance, *, all_below: bool) -> None:
-        """Skip the tasks directly after this one, or all below it, but no teardown."""
+    def _skip_all_but_teardowns(self, ti: TaskInstance, *, all_below: bool) -> None:
+        """Skip the direct downstream tasks, or all descendants, except teardowns."""
         after = ti.task.get_flat_relatives() if all_below else ti.task.downstream_list
         self.skip(ti=ti, tasks=[task for task in after if not task.is_teardown])
 
     def skip_all_except(self, ti: TaskInstance, branch_task_ids: Branches) -> None:
-        """Skip the direct downstream tasks, but not the chosen ones, or a join that lies below one."""
+        """Skip the direct downstream tasks, except the chosen ones and any that are downstream of those."""
         dag, followed = ti.task.dag, set()
         for name in _names(branch_task_ids):
             if not dag.has_task(name):
@@ -68,7 +68,7 @@ class BranchMixIn(SkipMixin):
     may_skip = "children"
 
     def do_branch(self, context: Context, branches_to_execute: Branches) -> Branches:
-        """A group's id stands for its first tasks."""
+        """Follow the chosen branches. A group's id stands for the group's root tasks."""
         ti, names = context["ti"], list(_names(branches_to_execute))
         groups = ti.task.dag.task_group_dict
         chosen = [name for name in names if name not in groups]
@@ -105,5 +105,5 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
     def execute(self, context: Context) -> Any:
         condition = super().execute(context)
         if not condition:
-            self._skip_work(context["ti"], all_below=self.ignore_downstream_trigger_rules)
+            self._skip_all_but_teardowns(context["ti"], all_below=self.ignore_downstream_trigger_rules)
         return condition

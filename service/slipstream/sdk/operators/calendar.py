@@ -65,7 +65,7 @@ class _CalendarBranch(BaseBranchOperator):
 
 
 class BranchDayOfWeekOperator(_CalendarBranch):
-    """Looks at today in the DAG's time zone, or at the logical date in UTC."""
+    """Branches on today's weekday in the DAG's time zone, or on that of the logical date in UTC."""
 
     def __init__(self, *, week_day: str | WeekDay | Iterable[str | WeekDay], **kwargs: Any) -> None:
         super().__init__(**kwargs)

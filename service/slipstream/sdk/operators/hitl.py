@@ -43,7 +43,7 @@ class HITLTrigger(StandardTrigger):
         self._asked = convert(question, AskPerson)
         self._answer: Answer | None = None
 
-    def look(self) -> Wait | None:
+    def pending_wait(self) -> Wait | None:
         self._answer = ask(self._asked).answer
         if self._answer or (self.timeout_datetime and now() >= self.timeout_datetime):
             return None
@@ -87,14 +87,15 @@ class HITLOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if self.execution_timeout and not response_timeout:  # as it was spelled at first
+        # `execution_timeout` was the earlier name for this
+        if self.execution_timeout and not response_timeout:
             response_timeout, self.execution_timeout = self.execution_timeout, None
         self.subject = subject
         self.body = body
         self.options = options
         self.defaults = None if defaults is None else as_list(defaults)
         self.multiple = multiple
-        self.params = ParamsDict(params)  # the form has none of the DAG's
+        self.params = ParamsDict(params)  # the form does not include the DAG's params
         self.notifiers = [notifiers] if callable(notifiers) else list(notifiers or ())
         self.assigned_users = as_list(assigned_users, dict)
         self.response_timeout = response_timeout
@@ -131,7 +132,7 @@ class HITLOperator(BaseOperator):
             params=self.params.described(),
             assigned_users=tuple(user["name"] for user in self.assigned_users),
         )
-        ask(question)  # before anybody is told of it
+        ask(question)  # stores the question before the notifiers announce it
         for notifier in self.notifiers:
             notifier(context)
         deadline = now() + self.response_timeout if self.response_timeout else None
@@ -179,7 +180,7 @@ class HITLOperator(BaseOperator):
 
 
 class ApprovalOperator(HITLOperator, SkipMixin):
-    """A rejection skips the tasks directly after it, or all after it, or fails it."""
+    """Asks for approval. A rejection skips its direct downstream tasks or all descendants, or fails it."""
 
     APPROVE = "Approve"
     REJECT = "Reject"
@@ -198,7 +199,7 @@ class ApprovalOperator(HITLOperator, SkipMixin):
         if answer["chosen_options"] != [self.APPROVE]:
             if self.fail_on_reject:
                 raise HITLRejectException("the request was rejected")
-            self._skip_work(context["ti"], all_below=self.ignore_downstream_trigger_rules)
+            self._skip_all_but_teardowns(context["ti"], all_below=self.ignore_downstream_trigger_rules)
         return answer
 
 
@@ -227,5 +228,5 @@ class HITLEntryOperator(HITLOperator):
 
 
 def request_input(**question: Any) -> NoReturn:
-    """A file may import it, as in Airflow 3.3, where calling it fails too."""
+    """Always raises. A DAG file may import it, as in Airflow 3.3, where calling it fails too."""
     raise AirflowOptionalProviderFeatureException("request_input() is not supported; use HITLOperator")

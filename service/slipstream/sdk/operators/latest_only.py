@@ -1,4 +1,4 @@
-"""A gate that keeps catch-up and backfill from running what follows it."""
+"""LatestOnlyOperator, which keeps catch-up and backfill runs from running its downstream tasks."""
 
 from datetime import UTC, datetime
 

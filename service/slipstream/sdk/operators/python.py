@@ -9,19 +9,22 @@ from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.runtime.context import Context, get_current_context
 from slipstream.sdk.runtime.masking import known
 from slipstream.sdk.runtime.reporting import say
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 
 
 def determine_kwargs(
     func: Callable[..., Any], args: Collection[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Those of `kwargs` that the function takes besides `args`. No other is read, so none is computed."""
-    shape = shape_of(func)
-    filled = shape.positional[: len(args)]
-    # An unlisted name of the context must not displace a parameter's own default.
+    """The entries of `kwargs` that the function takes besides `args`.
+
+    No other entry is read, so no other lazy value of the context is computed.
+    """
+    callee = signature_info(func)
+    filled = callee.positional[: len(args)]
+    # An Airflow 2 name that this dialect's context does not list must not override a parameter's default.
     listed = kwargs.listed() if isinstance(kwargs, Context) else kwargs
-    names = [name for name in shape.keywords if name in (kwargs if name in shape.required else listed)]
-    if shape.takes_any_keyword:
+    names = [name for name in callee.keywords if name in (kwargs if name in callee.required else listed)]
+    if callee.takes_any_keyword:
         names += listed
     return {name: kwargs[name] for name in names if name not in filled}
 
@@ -32,7 +35,7 @@ def check_callable(python_callable: object) -> None:
 
 
 def awaited(result: Any) -> Any:
-    """What a call gives in the end, whether or not the function is an `async def`."""
+    """The result of a call, after running it to completion if it is a coroutine."""
     if isinstance(result, CoroutineType):
         import asyncio
 
@@ -81,7 +84,7 @@ class PythonOperator(BaseOperator):
 
     def execute_callable(self) -> Any:
         result = awaited(self.python_callable(*self.op_args, **self.op_kwargs))
-        if shape_of(self.python_callable).is_generator:
+        if signature_info(self.python_callable).is_generator:
             try:
                 while True:
                     if not take_yielded(value := next(result), get_current_context()):

@@ -16,7 +16,7 @@ from slipstream.common import limits
 from slipstream.sdk.runtime.interruptions import unstoppable
 from slipstream.sdk.runtime.reporting import say
 
-# Looked up on import, so that a warm parent does it once for all its tasks.
+# These are looked up on import, so that a fork server does it once for all its tasks.
 _BASH = shutil.which("bash") or "bash"
 _TEMP = tempfile.gettempdir()
 
@@ -79,7 +79,7 @@ def run(
         cleanup.callback(os.close, reader)
         bash = None
         try:
-            # A stop that came before `bash` is set would not know whom to end.
+            # If SIGTERM were handled before `bash` is set, the new process would be left running.
             with unstoppable(), open(writer, "wb", buffering=0) as pipe:
                 # In a session of its own, so that the command can be signalled together with its children.
                 bash = subprocess.Popen(
@@ -96,7 +96,7 @@ def run(
             raise
 
 
-def account_of_failure(code: int) -> str:
+def describe_exit_code(code: int) -> str:
     names = {number.value: number.name for number in signal.Signals}
     if code < 0:
         return f"Bash command failed: it was ended by {names.get(-code, f'signal {-code}')}"
@@ -105,7 +105,7 @@ def account_of_failure(code: int) -> str:
 
 
 def _relay(reader: int, output: _Output, deadline: float | None) -> None:
-    """Reads until every process has closed the pipe: a child that outlives bash is still at work."""
+    """Copy output until every process has closed the pipe, as a child that outlives bash is still working."""
     poller = select.poll()
     poller.register(reader, select.POLLIN)
     while deadline is None or time.monotonic() < deadline:

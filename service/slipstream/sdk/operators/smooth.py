@@ -1,4 +1,4 @@
-"""The standard provider's joke, which some teams use as a placeholder."""
+"""SmoothOperator, a joke in the standard provider that some teams use as a placeholder."""
 
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.runtime.context import Context

@@ -1,4 +1,4 @@
-"""Running a program from an operator of one's own."""
+"""SubprocessHook, with which users' operators run a program."""
 
 import os
 import signal

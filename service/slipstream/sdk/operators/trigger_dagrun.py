@@ -27,7 +27,7 @@ from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.runtime.context import Context, active
 from slipstream.sdk.runtime.instances import DagRun
 from slipstream.sdk.runtime.reporting import say
-from slipstream.sdk.sensors.standard import WaitsUnasked
+from slipstream.sdk.sensors.standard import SuspendingOperator
 from slipstream.sdk.triggers.external_task import DagStateTrigger
 
 XCOM_LOGICAL_DATE_ISO = "trigger_logical_date_iso"
@@ -121,7 +121,7 @@ def _start(
     return reply.run
 
 
-class TriggerDagRunOperator(WaitsUnasked):
+class TriggerDagRunOperator(SuspendingOperator):
     """Starts a run. With `wait_for_completion` it ends as that run does, and has no slot meanwhile."""
 
     template_fields: Sequence[str] = (
@@ -133,7 +133,8 @@ class TriggerDagRunOperator(WaitsUnasked):
         "skip_when_already_exists",
     )
     ui_color = "#ffefeb"
-    # Unless it is deferrable, its pool and its DAG's limits decide how many runs it has going at once.
+    # Unless it is deferrable, it counts against its pool and its DAG's limits while it waits. They then limit
+    # how many triggered runs are active at once.
     limited_while_waiting = True
 
     def __init__(
@@ -192,19 +193,19 @@ class TriggerDagRunOperator(WaitsUnasked):
             return
         dates = [run.logical_date] if run.logical_date else None
         end = DagStateTrigger(run.dag_id, self.allowed_states + self.failed_states, [run.run_id], dates)
-        if self.deferrable or waiting.may_leave(self, context):
+        if self.deferrable or waiting.may_suspend(self, context):
             self.defer(trigger=end, method_name="execute_complete")
-        while end.look():
+        while end.pending_wait():
             time.sleep(self.poke_interval)
         TriggerDagRunOperator.execute_complete(self, context, end.event().payload)
 
     def execute_complete(self, context: Context, event: tuple[str, dict[str, Any]]) -> None:
         found = event[1]
         self.trigger_run_id = run_id = found["run_ids"][0]
-        account = f"the run {run_id} of {found['dag_id']} is in the state {found[run_id]}"
+        summary = f"the run {run_id} of {found['dag_id']} is in the state {found[run_id]}"
         if found[run_id] in self.failed_states:
-            raise AirflowException(account)
-        say(f"Done: {account}.")
+            raise AirflowException(summary)
+        say(f"Done: {summary}.")
 
     def _states_to_rejoin(self, context: Context) -> tuple[RunState, ...]:
         durable = (
@@ -253,7 +254,10 @@ class TriggerDagRunOperator(WaitsUnasked):
             raise
 
     def _start_now(self, start: Callable[..., RunInfo]) -> RunInfo:
-        """Parallel tasks do read the same microsecond. The one that comes second takes the next one."""
+        """Start a run dated now.
+
+        Parallel tasks can read the same microsecond, so on a conflict the next microsecond is tried.
+        """
         date = waiting.now()
         while True:
             try:

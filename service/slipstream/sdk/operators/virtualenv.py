@@ -1,4 +1,4 @@
-"""Calling a function in another Python: a virtual environment made for it, or one that is there."""
+"""Operators that call a function in another Python, in a new virtual environment or an existing one."""
 
 import inspect
 import os
@@ -15,7 +15,7 @@ from slipstream.sdk.operators.branch import BaseBranchOperator
 from slipstream.sdk.operators.python import PythonOperator
 from slipstream.sdk.runtime.context import KEYS, Context
 from slipstream.sdk.runtime.instances import DagRun
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 
 _SERIALIZERS = ("pickle", "cloudpickle", "dill")
 _RUN_FIELDS = ("dag_id", "run_id", "conf", "logical_date", "execution_date", "run_after", "start_date")
@@ -37,7 +37,7 @@ def _portable(value: object) -> object:
 
 
 class _BasePythonVirtualenvOperator(PythonOperator):
-    """The function's text is run there, so it has to import all that it uses."""
+    """The function's source is run in the other Python, so the function must import all that it uses."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class _BasePythonVirtualenvOperator(PythonOperator):
         passed = {
             name: _portable(named[name]) for name in named if name in _PORTABLE or name in self.op_kwargs
         }
-        for name in shape_of(self.python_callable).required:
+        for name in signature_info(self.python_callable).required:
             if name in named and name not in passed:
                 raise AirflowException(
                     f"{name!r} cannot be passed to another Python; pass what you need of it as a template"
@@ -127,12 +127,12 @@ class PythonVirtualenvOperator(_BasePythonVirtualenvOperator):
         self.venv_cache_path = venv_cache_path
 
     def execute_callable(self) -> Any:
-        from slipstream.sdk.operators.virtualenv_build import Recipe, environment
+        from slipstream.sdk.operators.virtualenv_build import EnvironmentSpec, environment
 
         urls = self.index_urls
         if self.index_urls_from_connection_ids:
             urls = [*(urls or ()), *map(_index_url, self.index_urls_from_connection_ids)]
-        recipe = Recipe(
+        spec = EnvironmentSpec(
             requirements=tuple(map(str, self.requirements)),
             serializer=self.serializer,
             python_version=str(self.python_version or ""),
@@ -140,7 +140,7 @@ class PythonVirtualenvOperator(_BasePythonVirtualenvOperator):
             options=tuple(self.pip_install_options or ()),
             index_urls=None if urls is None else tuple(urls),
         )
-        with environment(recipe, self.venv_cache_path) as python:
+        with environment(spec, self.venv_cache_path) as python:
             return self._call_in(python)
 
 

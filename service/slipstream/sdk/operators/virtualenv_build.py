@@ -22,11 +22,11 @@ from slipstream.sdk.runtime.reporting import say
 from slipstream.sdk.variables import Variable
 
 _OUR_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
-# Airflow 2's and Airflow 3's variable, a change of which has all cached environments made anew.
+# The names of one variable in Airflow 2 and in Airflow 3. Changing it rebuilds all cached environments.
 _CACHE_KEYS = ("PythonVirtualenvOperator.cache_key", "python_virtualenv_operator_cache_key")
 
 
-class Recipe(Struct, frozen=True, kw_only=True):
+class EnvironmentSpec(Struct, frozen=True, kw_only=True):
     requirements: tuple[str, ...]  # each is one or more lines of a requirements file
     serializer: str
     python_version: str
@@ -36,19 +36,19 @@ class Recipe(Struct, frozen=True, kw_only=True):
 
 
 @contextmanager
-def environment(recipe: Recipe, cache: str | os.PathLike[str] | None) -> Iterator[str]:
-    """Gives the path of its interpreter."""
+def environment(spec: EnvironmentSpec, cache: str | os.PathLike[str] | None) -> Iterator[str]:
+    """Build or reuse an environment, and yield the path of its interpreter."""
     if cache:
-        yield str(_cached(recipe, Path(cache).absolute()) / "bin" / "python")
+        yield str(_cached(spec, Path(cache).absolute()) / "bin" / "python")
         return
     with tempfile.TemporaryDirectory(prefix="slipstream-venv-") as folder:
-        _build(recipe, Path(folder))
+        _build(spec, Path(folder))
         yield f"{folder}/bin/python"
 
 
-def _cached(recipe: Recipe, cache: Path) -> Path:
+def _cached(spec: EnvironmentSpec, cache: Path) -> Path:
     generation = [Variable.get(name, "") for name in _CACHE_KEYS]
-    digest = hashlib.sha256(json.encode([recipe, sys.executable, sys.version, generation])).hexdigest()
+    digest = hashlib.sha256(json.encode([spec, sys.executable, sys.version, generation])).hexdigest()
     folder = cache / f"venv-{digest[:16]}"
     complete = folder / "complete"
     cache.mkdir(parents=True, exist_ok=True)
@@ -57,28 +57,24 @@ def _cached(recipe: Recipe, cache: Path) -> Path:
         if complete.exists():
             say(f"Using the environment in {folder}.")
         else:
-            shutil.rmtree(folder, ignore_errors=True)  # what a build that was cut short has left
-            _build(recipe, folder)
+            shutil.rmtree(folder, ignore_errors=True)  # left by an interrupted build
+            _build(spec, folder)
             complete.touch()
     return folder
 
 
-def _build(recipe: Recipe, folder: Path) -> None:
+def _build(spec: EnvironmentSpec, folder: Path) -> None:
     say(f"Making an environment in {folder}.")
-    is_ours = recipe.python_version in ("", str(sys.version_info.major), _OUR_VERSION)
-    python = sys.executable if is_ours else recipe.python_version
-    sharing = ["--system-site-packages"] if recipe.system_site_packages else []
+    is_ours = spec.python_version in ("", str(sys.version_info.major), _OUR_VERSION)
+    python = sys.executable if is_ours else spec.python_version
+    sharing = ["--system-site-packages"] if spec.system_site_packages else []
     _uv(["venv", "--quiet", "--no-project", "--python", python, *sharing, str(folder)], None)
-    shares_ours = is_ours and recipe.system_site_packages
-    lines = list(recipe.requirements)
-    if (
-        recipe.serializer != "pickle"
-        and not shares_ours
-        and not any(recipe.serializer in line for line in lines)
-    ):
-        lines.append(f"{recipe.serializer}<={version(recipe.serializer)}")
+    shares_ours = is_ours and spec.system_site_packages
+    lines = list(spec.requirements)
+    if spec.serializer != "pickle" and not shares_ours and not any(spec.serializer in line for line in lines):
+        lines.append(f"{spec.serializer}<={version(spec.serializer)}")
     if lines:
-        _install(recipe, folder, "\n".join(lines))
+        _install(spec, folder, "\n".join(lines))
     if shares_ours:
         # We may be in a virtual environment ourselves, whose packages are not the system's.
         additions = "".join(f"; site.addsitedir({path!a})" for path in site.getsitepackages())
@@ -87,19 +83,19 @@ def _build(recipe: Recipe, folder: Path) -> None:
         )
 
 
-def _install(recipe: Recipe, folder: Path, requirements: str) -> None:
+def _install(spec: EnvironmentSpec, folder: Path, requirements: str) -> None:
     options, variables = pip_settings.for_uv()
-    if recipe.index_urls == ():
+    if spec.index_urls == ():
         options.append("--no-index")
-    if recipe.index_urls:  # not as arguments, where other users could read their passwords
-        variables["UV_DEFAULT_INDEX"], *others = recipe.index_urls
+    if spec.index_urls:  # not as arguments, where other users could read their passwords
+        variables["UV_DEFAULT_INDEX"], *others = spec.index_urls
         if others:
             variables["UV_INDEX"] = " ".join(others)
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix="-requirements.txt") as file:
         file.write(requirements)
         file.flush()
         target = ["--python", str(folder / "bin" / "python"), "--requirement", file.name]
-        own_options = [each for each in recipe.options if each not in options]  # uv refuses a flag twice
+        own_options = [each for each in spec.options if each not in options]  # uv refuses a flag twice
         _uv(["pip", "install", *target, *dict.fromkeys(options), *own_options], variables)
 
 

@@ -1,4 +1,4 @@
-"""Our side of a call in another Python. `virtualenv_guest` is the other."""
+"""Calls a task's function in another Python, by starting `virtualenv_guest` there."""
 
 import ast
 import inspect
@@ -30,7 +30,7 @@ _PROTOCOL = 4  # every Python 3 in use reads it
 
 
 def call(task: "_BasePythonVirtualenvOperator", python: str) -> tuple[int, str, Any]:
-    """The exit code, an account of the exception if there was one, and the return value."""
+    """The exit code, a description of the exception if there was one, and the return value."""
     serializer = import_module(task.serializer)
     source, file = _source(task.python_callable)
     # The other Python may have another pendulum or none, so it makes its own dates from plain ones.
@@ -62,7 +62,8 @@ def call(task: "_BasePythonVirtualenvOperator", python: str) -> tuple[int, str, 
     with theirs, tempfile.TemporaryDirectory(prefix="slipstream-call-") as name:
         folder = Path(name)
         (folder / "request").write_bytes(pickle.dumps(request, _PROTOCOL))
-        # A copy, because the modules beside a script hide those of the same name.
+        # The script runs from a copy, because the modules beside it would hide standard ones of the same
+        # name.
         (folder / "call.py").write_bytes(_GUEST.read_bytes())
         sys.stdout.flush()
         code = subprocess.run(
@@ -82,7 +83,7 @@ def call(task: "_BasePythonVirtualenvOperator", python: str) -> tuple[int, str, 
 
 
 def _source(function: Callable[..., Any]) -> tuple[str, str]:
-    """Its text without decorators, on the lines where it stands in its file, and that file."""
+    """The function's source without decorators, padded to keep its line numbers, and the path of its file."""
     if hasattr(function, "__wrapped__"):
         raise AirflowException(
             f"{function.__name__} has a decorator of its own, which another Python cannot apply"
@@ -97,7 +98,7 @@ def _source(function: Callable[..., Any]) -> tuple[str, str]:
 
 
 def _answer(guest: Connection) -> None:
-    """Pass on its calls, so that it can read variables and connections."""
+    """Forward the other Python's calls to the server, so that it can read variables and connections."""
     with guest, suppress(EOFError, OSError):
         while True:
             guest.send(channel.current().call(guest.recv()))

@@ -16,7 +16,7 @@ from threading import Lock
 from typing import Any
 
 
-class Relay:
+class ProxyChannel:
     """A channel whose calls go through the task's own process."""
 
     def __init__(self, descriptor: int) -> None:
@@ -29,13 +29,13 @@ class Relay:
             return self._connection.recv()
 
 
-def offer_airflow(descriptor: int) -> None:
+def install_airflow_imports(descriptor: int) -> None:
     """Where Slipstream can be imported and Airflow itself cannot, `import airflow` works as in a task."""
     real = find_spec("airflow")
     if find_spec("slipstream") and not (real and real.submodule_search_locations and real.origin):
         with suppress(ImportError):  # the requirements have replaced a package that it needs
             import_module("slipstream.compat").install()
-            import_module("slipstream.sdk.runtime.channel").connect(Relay(descriptor))
+            import_module("slipstream.sdk.runtime.channel").connect(ProxyChannel(descriptor))
 
 
 def call(request: dict[str, Any]) -> Any:
@@ -52,7 +52,7 @@ def call(request: dict[str, Any]) -> Any:
 def main(folder: Path) -> None:
     request = pickle.loads((folder / "request").read_bytes())
     if request["channel"] is not None:
-        offer_airflow(request["channel"])
+        install_airflow_imports(request["channel"])
     sys.path.append(request["folder"])
     try:
         result = call(request)
@@ -60,8 +60,8 @@ def main(folder: Path) -> None:
             import_module(request["serializer"]).dumps(result, request["protocol"])
         )
     except Exception as error:
-        account = traceback.format_exception_only(type(error), error)[-1].strip()
-        (folder / "error").write_text(account, "utf-8", "backslashreplace")
+        summary = traceback.format_exception_only(type(error), error)[-1].strip()
+        (folder / "error").write_text(summary, "utf-8", "backslashreplace")
         raise
 
 

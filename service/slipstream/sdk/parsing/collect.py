@@ -12,7 +12,7 @@ def collect(run_file: Callable[[], ModuleType]) -> list[DAG]:
     """Execute a file. Its DAGs are those in its globals, and those made by `with DAG` or `@dag`."""
     scope.reset()
     module = run_file()
-    # By type, because isinstance would wake a lazy proxy among the globals.
+    # This checks the type, because isinstance would make a lazy proxy among the globals load its target.
     exposed = [value for value in vars(module).values() if issubclass(type(value), DAG)]
     found: dict[str, DAG] = {}
     for dag in (*(entered for entered in scope.entered_dags if entered.auto_register), *exposed):

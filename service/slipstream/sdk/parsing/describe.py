@@ -1,4 +1,4 @@
-"""A DAG as the plain data that the server works from."""
+"""Converts a DAG into a DagSpec, the plain data that the server works from."""
 
 import json
 import os
@@ -45,7 +45,7 @@ _COMMON_DEFAULTS = (
     *("email_on_failure", "email_on_retry"),
 )
 
-# The two things that a file can show which outweigh a DAG's arguments.
+# These two imports decide the dialect even if the DAG's arguments suggest another.
 IMPORTS_NATIVE = Choice(Dialect.NATIVE, "it imports DAG from slipstream")
 IMPORTS_SDK = Choice(Dialect.AIRFLOW3, "it imports airflow.sdk")
 
@@ -83,17 +83,17 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
     schedule = dag.schedule_data()
     timed = dialect == Dialect.AIRFLOW2 if schedule is None else not isinstance(schedule, Never)
     params = ParamsDict(dag.params)
-    wishes = {task.task_id: executor_config.read(task) for task in tasks}
+    pod_configs = {task.task_id: executor_config.read(task) for task in tasks}
     warnings = [
         *_check_schedule(dag, schedule, dialect, start, end),
         *_check_params(params, scheduled=timed or dag.asset_condition is not None),
         *warnings_for(dag, tasks),
-        *grouped({task_id: one.warnings for task_id, one in wishes.items()}),
+        *grouped({task_id: one.warnings for task_id, one in pod_configs.items()}),
     ]
     return DagSpec(
         dag_id=dag.dag_id,
         line=dag.line,
-        tasks=tuple(_task_spec(task, dialect, start, end, wishes[task.task_id].text) for task in tasks),
+        tasks=tuple(_task_spec(task, dialect, start, end, pod_configs[task.task_id].text) for task in tasks),
         dialect=choice,
         dialect_declared=dag.dialect is not None,
         schedule=schedule,
@@ -128,7 +128,10 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
 
 
 def _shown_defaults(dag: DAG) -> str:
-    """Only those that every operator has: a provider's own may hold a password."""
+    """The `default_args` to display.
+
+    Only those of BaseOperator are shown, since a provider's arguments may hold a password.
+    """
     shown = {name: dag.default_args[name] for name in _COMMON_DEFAULTS if name in dag.default_args}
     return json.dumps(
         {name: value if isinstance(value, int | None) else str(value) for name, value in shown.items()}
@@ -178,7 +181,7 @@ def _check_schedule(
 
 
 def _task_spec(
-    task: BaseOperator, dialect: Dialect | None, start: datetime | None, end: datetime | None, wishes: str
+    task: BaseOperator, dialect: Dialect | None, start: datetime | None, end: datetime | None, pod_config: str
 ) -> TaskSpec:
     backoff = task.retry_exponential_backoff or 0
     if backoff is True or (backoff and dialect == Dialect.AIRFLOW2):
@@ -231,7 +234,7 @@ def _task_spec(
         pool_slots=task.pool_slots,
         queue=storable(task.queue or "default"),
         executor=executor_named(str(task.executor)),
-        executor_config=wishes,
+        executor_config=pod_config,
         owner=storable(task.owner),
         display_name=_text(task.task_display_name) if task.task_display_name != task.task_id else None,
         doc_md=_text(task.doc_md or task.doc or task.doc_rst or task.doc_yaml or task.doc_json),
@@ -289,7 +292,11 @@ def _group_spec(group: TaskGroup) -> GroupSpec:
 
 
 def _check_params(params: ParamsDict, *, scheduled: bool) -> Iterator[str]:
-    """A scheduled run has no conf. Otherwise a default that does not fit makes its param required."""
+    """Check the params' defaults, and yield warnings.
+
+    A scheduled run has no conf, so it needs valid defaults. In a DAG with no schedule, an invalid default
+    makes its param required.
+    """
     for name, param in params.declared.items():
         if problem := param.problem():
             if scheduled:

@@ -1,4 +1,4 @@
-"""Reads a task's `executor_config`. Whatever that holds, its DAG loads."""
+"""Converts a task's `executor_config` into a PodConfig. No content of it keeps the DAG from loading."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,8 @@ _SHORT = ("image", "resources")
 _KEYS = ("pod_override", "pod_template_file", _OLD, *_SHORT)
 _MOST_VALUES = 100_000  # far more than fit in the Pods that an API server stores
 
-# The old form's keys, by the part of the Pod that they go to, with their names there.
+# The keys of the legacy "KubernetesExecutor" dict, by the part of the Pod that they set, with their names
+# there.
 _OF_METADATA = {"labels": "labels", "annotations": "annotations", "namespace": "namespace"}
 _OF_SPEC = {
     "affinity": "affinity",
@@ -57,28 +58,28 @@ _OF_RESOURCES = {
 _OLD_KEYS = frozenset().union(_OF_METADATA, _OF_SPEC, _OF_CONTAINER, *_OF_RESOURCES.values())
 
 
-class Reading(NamedTuple):
+class ParsedConfig(NamedTuple):
     text: str = "{}"  # `PodConfig` as JSON
     warnings: tuple[str, ...] = ()
 
 
-def read(task: BaseOperator) -> Reading:
+def read(task: BaseOperator) -> ParsedConfig:
     config = task.executor_config
     if config is None or (type(config) is dict and not config):
-        return Reading()
+        return ParsedConfig()
     try:
         if not isinstance(config, Mapping):
             raise ValueError(f"it must be a dict, not a {type(config).__name__}")
         given = _plain({key: config[key] for key in _KEYS if key in config}, iter(range(_MOST_VALUES)))
-        wishes, warnings = _wishes(given, task.dag.folder), tuple(_ignored(config, given))
+        pod_config, warnings = _pod_config(given, task.dag.folder), tuple(_ignored(config, given))
     except Exception as error:  # it may be any object of the user's
         cause = error if isinstance(error, ValueError) else f"reading it raised {type(error).__name__}"
-        wishes = PodConfig(problem=storable(mask(f"executor_config cannot be used: {cause}")))
-        warnings = (f"{wishes.problem}. On Kubernetes that fails the task",)
-    return Reading(msgspec.json.encode(wishes, order="sorted").decode(), warnings)
+        pod_config = PodConfig(problem=storable(mask(f"executor_config cannot be used: {cause}")))
+        warnings = (f"{pod_config.problem}. On Kubernetes that fails the task",)
+    return ParsedConfig(msgspec.json.encode(pod_config, order="sorted").decode(), warnings)
 
 
-def _wishes(given: dict[str, Any], folder: str) -> PodConfig:
+def _pod_config(given: dict[str, Any], folder: str) -> PodConfig:
     layers = []
     if "pod_override" in given:
         layers.append(pods.tidy(given["pod_override"]))
@@ -117,7 +118,7 @@ def _from_keys(keys: object) -> Pod:
 
 
 def _refuse_secrets(spec: dict[str, Any]) -> None:
-    """Whoever may read a Pod can read its variables."""
+    """Raise if an environment variable holds a secret, since whoever can read the Pod could read it."""
     for container in spec.get("containers", []) + spec.get("initContainers", []):
         for variable in container.get("env", ()):
             if mask(value := variable.get("value")) != value:
@@ -134,7 +135,10 @@ def _ignored(config: Mapping[Any, Any], given: dict[str, Any]) -> Iterator[str]:
 
 
 def _plain(value: Any, budget: Iterator[int], depth: int = 0) -> Any:
-    """As JSON holds it, with no None in a mapping. The models of Kubernetes' clients name their fields."""
+    """Convert a value to JSON types, and drop None from mappings.
+
+    The models of the Kubernetes client give their JSON field names in `attribute_map`.
+    """
     if next(budget, None) is None or depth > limits.NESTING:
         raise ValueError("it is too large, or holds itself")
     if names := getattr(type(value), "attribute_map", None):

@@ -2,8 +2,9 @@
 
 from slipstream.core.dag.dialects import Dialect
 
-# The version of Airflow that alone has each, if there is one, and whether ignoring it could change a result.
-FOREIGN_ARGUMENTS: dict[str, tuple[Dialect | None, bool]] = {
+# For each argument: the version of Airflow that alone has it, if any, and whether ignoring it could change a
+# result.
+IGNORED_ARGUMENTS: dict[str, tuple[Dialect | None, bool]] = {
     "access_control": (None, False),
     "owner_links": (None, False),
     "default_view": (Dialect.AIRFLOW2, False),

@@ -9,7 +9,7 @@ from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.defaults import arguments_of
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.parsing.usage import callable_of
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.unsupported import refusal
 
 _IGNORED: dict[str, Callable[[BaseOperator], object]] = {
@@ -23,25 +23,27 @@ _STORES = frozenset({"task_state_store", "asset_state_store"})
 def warnings_for(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
     for name in sorted(dag.ignored_arguments):
         yield f"{refusal(name)}, and is ignored"
-    for what, asks in _IGNORED.items():
-        if askers := [task.task_id for task in tasks if asks(task)]:
-            yield f"{refusal(what)}, and is ignored on {listed(askers, at_most=3)}"
+    for what, applies_to in _IGNORED.items():
+        if task_ids := [task.task_id for task in tasks if applies_to(task)]:
+            yield f"{refusal(what)}, and is ignored on {listed(task_ids, at_most=3)}"
     holders: list[DAG | BaseOperator] = [dag, *tasks]
     for name in sorted({name for holder in holders for name in checks.uncallable_callbacks(holder)}):
         yield f"an {name} is not callable; pass the function without calling it"
     functions = {id(function): function for task in tasks if (function := callable_of(task))}
-    for name in sorted({name for each in functions.values() for name in shape_of(each).keywords} & _STORES):
+    for name in sorted(
+        {name for each in functions.values() for name in signature_info(each).keywords} & _STORES
+    ):
         yield f"{refusal(name)}, so a function that takes it gets its own default"
     yield from _unused_defaults(dag, tasks)
 
 
 def grouped(by_task: Mapping[str, Sequence[str]]) -> Iterator[str]:
     """Each warning once, with the tasks that it is about."""
-    askers: dict[str, list[str]] = {}
+    task_ids: dict[str, list[str]] = {}
     for task_id, warnings in by_task.items():
         for warning in warnings:
-            askers.setdefault(warning, []).append(task_id)
-    return (f"on {listed(names, at_most=3)}: {warning}" for warning, names in askers.items())
+            task_ids.setdefault(warning, []).append(task_id)
+    return (f"on {listed(names, at_most=3)}: {warning}" for warning, names in task_ids.items())
 
 
 def _unused_defaults(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
@@ -51,6 +53,6 @@ def _unused_defaults(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
     taken = {"provide_context"}.union(*map(arguments_of, classes))
     for task in tasks:
         if task.custom_operator_name and (function := callable_of(task)):
-            taken.update(shape_of(function).keywords)
+            taken.update(signature_info(function).keywords)
     for name in sorted(map(str, dag.default_args.keys() - taken)):
         yield f"no task takes {name!r} from default_args, so it has no effect{checks.suggestion(name, taken)}"

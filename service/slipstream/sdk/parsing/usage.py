@@ -11,7 +11,7 @@ from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.basics import listed
 from slipstream.sdk.runtime import channel, context
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.templating.rendering import field_values
 
 WORD = re.compile(r"\w+")
@@ -25,7 +25,7 @@ def templates_of(task: BaseOperator) -> Iterator[str]:
 
 
 def _stored(holder: object, name: str, default: None) -> object:
-    """Like getattr, but past any property or `__getattr__` of the user's."""
+    """Like `getattr`, but it does not run a user's property or `__getattr__`."""
     with suppress(AttributeError, KeyError):
         return object.__getattribute__(holder, "__dict__")[name]
     return getattr(type(holder), name, default)
@@ -44,17 +44,17 @@ def functions_of(task: BaseOperator) -> Iterator[object]:
 
 
 def params_to_check(task: BaseOperator) -> list[str]:
-    """Those that the task itself declares or overrides. The DAG's were checked when the run was made."""
+    """The params that the task declares or overrides. The DAG's own were checked when the run was created."""
     of_dag = getattr(task.dag.params, "declared", {})
     own = getattr(task.params, "declared", {})
     return [name for name, param in own.items() if param is not of_dag.get(name) and param.needs_check]
 
 
 def names_in(function: object) -> Iterator[str]:
-    """Its parameters, and the strings in its body that are keys of the context."""
+    """A function's parameters, and the strings in its body that are keys of the context."""
     if not callable(function):
         return
-    yield from shape_of(function).keywords
+    yield from signature_info(function).keywords
     pending: list[CodeType] = [function.__code__] if isinstance(function, FunctionType) else []
     while pending:
         for constant in pending.pop().co_consts:
@@ -65,7 +65,7 @@ def names_in(function: object) -> Iterator[str]:
 
 
 def reads_interval(dag: DAG) -> bool:
-    """Whether its tasks name both ends of the data interval."""
+    """Whether the DAG's tasks mention both `data_interval_start` and `data_interval_end`."""
     tasks = dag.task_dict.values()
     functions = {id(function): function for task in tasks for function in functions_of(task)}
     words = {name for function in functions.values() for name in names_in(function)}

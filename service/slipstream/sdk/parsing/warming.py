@@ -1,4 +1,4 @@
-"""Doing in a warm parent, once, what each forked task would otherwise do for itself.
+"""Imports and compiles once, in a fork server, what each forked task would otherwise load for itself.
 
 This only guesses what the tasks need. Whatever it misses is loaded by the task that needs it.
 """
@@ -14,9 +14,9 @@ from slipstream.sdk.operators.bash import BashOperator
 from slipstream.sdk.operators.latest_only import LatestOnlyOperator
 from slipstream.sdk.parsing.usage import WORD, functions_of, names_in, params_to_check, templates_of
 from slipstream.sdk.runtime import context
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 
-_MAX_PRECOMPILED = 500  # each costs the parent time and memory, and saves only one task its compiling
+_MAX_PRECOMPILED = 500  # each costs the fork server time and memory, and saves only one task a compilation
 _MODULES_BY_WORD = {
     **dict.fromkeys([*context.PENDULUM_KEYS, "timezone"], "pendulum"),
     "macros": "slipstream.sdk.templating.macros",
@@ -51,11 +51,11 @@ def warm(dag: DAG, *, compiles: bool = True) -> None:
         for template in templates_of(task):
             modules.add("slipstream.sdk.templating.jinja")
             if task.names_template_file(template):
-                modules.add("pendulum")  # what the file says is not known yet
+                modules.add("pendulum")  # the template file has not been read yet, and may use dates
             else:
                 templates[template] = task
     for function in filter(callable, functions.values()):
-        words.update(context.KEYS if shape_of(function).takes_any_keyword else names_in(function))
+        words.update(context.KEYS if signature_info(function).takes_any_keyword else names_in(function))
     for source in templates:
         words.update(WORD.findall(source))
     modules.update(_MODULES_BY_WORD[word] for word in words & _MODULES_BY_WORD.keys())

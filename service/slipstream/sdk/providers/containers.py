@@ -40,7 +40,7 @@ _call({python_callable}, {pickling_library}.loads(_given) if _given else dict(ar
 
 
 def source_of(function: Callable[..., Any]) -> str:
-    """Its definition at the left margin, without the decorators that made it a task."""
+    """A function's unindented source, without the decorators that made it a task."""
     text = inspect.getsource(function)
     nodes = ast.walk(ast.parse(f"if True:\n{text}" if text[0].isspace() else text))
     definition = next(node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))

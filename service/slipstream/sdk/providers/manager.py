@@ -37,7 +37,7 @@ def how_to_add(provider: str) -> str:
 
 @cache
 def installed() -> dict[str, ProviderInfo]:
-    """By the name of the package. One that is broken is left out, and does not take the others along."""
+    """The installed providers, by package name. A broken one is left out, and does not affect the others."""
     from importlib.metadata import entry_points
 
     found = {}

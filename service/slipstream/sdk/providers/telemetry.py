@@ -1,4 +1,4 @@
-"""Providers report metrics and lineage as they work. Nothing here collects either."""
+"""No-op versions of the classes through which providers report metrics and lineage."""
 
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
@@ -42,7 +42,7 @@ class NoOpCollector:
     add_input_asset = add_output_asset = add_extra = create_asset = _ignore
     collected_assets = HookLineage()
     has_collected = False
-    _extra: Any = MappingProxyType({})  # without it, common.compat puts a collector of its own on top
+    _extra: Any = MappingProxyType({})  # without this, common.compat wraps it in a collector of its own
 
 
 def get_hook_lineage_collector() -> NoOpCollector:

@@ -19,7 +19,7 @@ md5 = partial(hashlib.md5, usedforsecurity=False)
 
 
 def qualname(o: Any) -> str:
-    """Of a class or a function, and else of the object's class."""
+    """The full name of a class or a function, and for any other object that of its class."""
     if isinstance(o, partial):
         return qualname(o.func)
     named = o if hasattr(o, "__qualname__") else type(o)
@@ -50,7 +50,10 @@ def patch_environ(new_env_variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def timeout(seconds: float = 1, error_message: str = "Timeout") -> Iterator[None]:
-    """It shares the process's one alarm with the task's `execution_timeout`: the earlier of them rings."""
+    """Limit the time of a block.
+
+    This shares the process's one alarm with the task's `execution_timeout`, and the earlier of the two fires.
+    """
 
     def expire(*_: object) -> NoReturn:
         raise AirflowTaskTimeout(error_message)
@@ -71,7 +74,7 @@ def timeout(seconds: float = 1, error_message: str = "Timeout") -> Iterator[None
 
 
 def add_deprecated_classes(module_imports: Mapping[str, Mapping[str, str]], package: str, **_: Any) -> None:
-    """Keep a package's former modules importable. Each maps its names to their full names of today."""
+    """Keep a package's former modules importable, by mapping each of their names to its current full name."""
     for name, moved in module_imports.items():
         full_name = name if name == package else f"{package}.{name}"
         module = sys.modules.setdefault(full_name, ModuleType(full_name))

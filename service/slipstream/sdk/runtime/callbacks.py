@@ -11,7 +11,7 @@ from slipstream.sdk.runtime.reporting import report, say
 
 
 def callbacks_of(holder: DAG | BaseOperator, kind: str) -> list[Callback]:
-    """Mail counts as one."""
+    """The callbacks of one kind, including the alert email if the task sends one."""
     callbacks = listed(getattr(holder, f"on_{kind}_callback", None))
     if isinstance(holder, BaseOperator) and dispatch.mails_on(holder, kind):
         callbacks.append(partial(dispatch.mail, kind))

@@ -1,4 +1,4 @@
-"""What the SDK needs from the process that it runs in. The runner supplies it."""
+"""The channel through which the SDK reaches the server and the supervisor. The runner supplies it."""
 
 from typing import Protocol
 
@@ -11,7 +11,10 @@ class Channel(Protocol):
         """Ask the server and wait. Safe in threads."""
 
     def read_file(self, path: str) -> bytes | None:
-        """A file, by absolute path, as the run's code version has it; else from disk; else None."""
+        """Read a file by absolute path, from the run's code version or else from disk.
+
+        None if it is missing.
+        """
 
     def set_deadline(self, seconds: float) -> None:
         """Have the supervisor end this process if it overruns and ignores its own timeout."""

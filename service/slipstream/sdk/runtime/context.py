@@ -9,30 +9,34 @@ from typing import Any
 
 from slipstream.core.settings import TEST_MODE_VARIABLE
 from slipstream.sdk.assets import events
-from slipstream.sdk.authoring.dates import rich
+from slipstream.sdk.authoring.dates import to_pendulum
 from slipstream.sdk.exceptions import AirflowException
 from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.runtime import waiting
 from slipstream.sdk.runtime.instances import DagRun, TaskInstance
 
-# A maker gets the run, and the task instance unless this is a callback of a DAG without tasks.
-_Maker = Callable[[Any, Any], Any]
+# A factory computes one value of the context. It gets the run and the task instance, which is None in a
+# callback of a DAG without tasks.
+_Factory = Callable[[Any, Any], Any]
 
 
 class Context(MutableMapping[str, Any]):
-    """Airflow 2's older names can always be read, but only its dialect lists them."""
+    """A task's context.
+
+    Airflow 2's older keys can always be read, but iteration lists them only in the airflow2 dialect.
+    """
 
     def __init__(self, values: Mapping[str, Any] | None = None, **more: Any) -> None:
         self._values = {**(values or {}), **more}
-        self._makers: Mapping[str, _Maker] = {}
-        self._unlisted: Mapping[str, _Maker] = {}
+        self._factories: Mapping[str, _Factory] = {}
+        self._unlisted: Mapping[str, _Factory] = {}
         self._sources: tuple[Any, Any] = None, None
 
     @classmethod
     def of(cls, run: DagRun, ti: TaskInstance | None) -> "Context":
         context = cls()
         context._sources = run, ti
-        context._makers, context._unlisted = _MAKERS[
+        context._factories, context._unlisted = _FACTORIES[
             ti is not None, run.logical_date is not None, run.dialect_defaults.lists_old_context_names
         ]
         if ti is not None:
@@ -42,21 +46,21 @@ class Context(MutableMapping[str, Any]):
     def listed(self) -> "Context":
         """A view of this context without the unlisted names."""
         view = Context()
-        view._values, view._makers, view._sources = self._values, self._makers, self._sources
+        view._values, view._factories, view._sources = self._values, self._factories, self._sources
         return view
 
     def copy(self) -> "Context":
-        twin = self.listed()
-        twin._values, twin._unlisted = dict(self._values), self._unlisted
-        return twin
+        clone = self.listed()
+        clone._values, clone._unlisted = dict(self._values), self._unlisted
+        return clone
 
     __copy__ = copy
 
     def __getitem__(self, key: str) -> Any:
         if key in self._values:
             return self._values[key]
-        if key in self._makers:
-            self._values[key] = value = self._makers[key](*self._sources)
+        if key in self._factories:
+            self._values[key] = value = self._factories[key](*self._sources)
             return value
         return self._unlisted[key](*self._sources)
 
@@ -67,17 +71,17 @@ class Context(MutableMapping[str, Any]):
         if key not in self:
             raise KeyError(key)
         self._values.pop(key, None)
-        self._makers = {name: make for name, make in self._makers.items() if name != key}
+        self._factories = {name: make for name, make in self._factories.items() if name != key}
         self._unlisted = {name: make for name, make in self._unlisted.items() if name != key}
 
     def __contains__(self, key: object) -> bool:
-        return key in self._values or key in self._makers or key in self._unlisted
+        return key in self._values or key in self._factories or key in self._unlisted
 
     def __iter__(self) -> Iterator[str]:
-        return iter({**self._makers, **self._values})
+        return iter({**self._factories, **self._values})
 
     def __len__(self) -> int:
-        return len(self._makers.keys() | self._values.keys())
+        return len(self._factories.keys() | self._values.keys())
 
     def __repr__(self) -> str:
         return repr(dict(self))
@@ -103,11 +107,11 @@ DATE_FORMATS: dict[str, Callable[[Any], str]] = {
 _Date = Callable[[DagRun], datetime | None]
 
 
-def _as_pendulum(date: _Date) -> _Maker:
-    return lambda run, _: rich(date(run))
+def _as_pendulum(date: _Date) -> _Factory:
+    return lambda run, _: to_pendulum(date(run))
 
 
-def _as_text(date: _Date, form: str) -> _Maker:
+def _as_text(date: _Date, form: str) -> _Factory:
     return lambda run, _: (moment := date(run)) and DATE_FORMATS[form](moment)
 
 
@@ -151,7 +155,7 @@ def _module(name: str) -> Any:
     return import_module(f"slipstream.sdk.{name}")
 
 
-_OF_RUN: dict[str, _Maker] = {
+_OF_RUN: dict[str, _Factory] = {
     "dag": lambda run, _: run.dag,
     "dag_run": lambda run, _: run,
     "run_id": lambda run, _: run.run_id,
@@ -166,7 +170,7 @@ _OF_RUN: dict[str, _Maker] = {
     "var": lambda *_: _module("variables").var_accessor(),
     "conn": lambda *_: _module("connections").conn_accessor(),
 }
-_OF_TASK: dict[str, _Maker] = {
+_OF_TASK: dict[str, _Factory] = {
     "ti": lambda _, ti: ti,
     "task_instance": lambda _, ti: ti,
     "task": lambda _, ti: ti.task,
@@ -177,7 +181,7 @@ _OF_TASK: dict[str, _Maker] = {
     "expanded_ti_count": lambda _, ti: ti.info.count,
     "task_reschedule_count": lambda _, ti: waiting.reschedule_count(ti),
 }
-_OF_DATED_RUN: dict[str, _Maker] = {
+_OF_DATED_RUN: dict[str, _Factory] = {
     **{
         name: _as_pendulum(_own(name))
         for name in ("logical_date", "data_interval_start", "data_interval_end")
@@ -192,7 +196,7 @@ _NEAR_DAYS = {
     "prev": _neighbour(0),
     "next": _neighbour(1),
 }
-_OLD_NAMES: dict[str, _Maker] = {
+_OLD_NAMES: dict[str, _Factory] = {
     "conf": lambda *_: _module("configuration").conf,
     "triggering_dataset_events": events.triggering_dataset_events,
     "execution_date": _as_pendulum(_own("logical_date")),
@@ -207,14 +211,16 @@ _OLD_NAMES: dict[str, _Maker] = {
 }
 
 
-def _makers(has_task: bool, dated: bool, lists_old: bool) -> tuple[dict[str, _Maker], dict[str, _Maker]]:
-    makers = _OF_RUN | (_OF_TASK if has_task else {}) | (_OF_DATED_RUN if dated else {})
+def _factories(
+    has_task: bool, dated: bool, lists_old: bool
+) -> tuple[dict[str, _Factory], dict[str, _Factory]]:
+    factories = _OF_RUN | (_OF_TASK if has_task else {}) | (_OF_DATED_RUN if dated else {})
     old = _OLD_NAMES if dated else {}
-    return (makers | old, {}) if lists_old else (makers, old)
+    return (factories | old, {}) if lists_old else (factories, old)
 
 
 _EITHER = (False, True)
-_MAKERS = {(a, b, c): _makers(a, b, c) for a in _EITHER for b in _EITHER for c in _EITHER}
+_FACTORIES = {(a, b, c): _factories(a, b, c) for a in _EITHER for b in _EITHER for c in _EITHER}
 
 KEYS = frozenset({*_OF_RUN, *_OF_TASK, *_OF_DATED_RUN, *_OLD_NAMES, "templates_dict"})
 DATED_KEYS = frozenset({*_OF_DATED_RUN, *_OLD_NAMES})

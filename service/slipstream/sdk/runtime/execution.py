@@ -38,7 +38,7 @@ from slipstream.sdk.runtime.context import Context, params_of
 from slipstream.sdk.runtime.instances import DagRun, TaskInstance, encode_xcom
 from slipstream.sdk.runtime.interruptions import stoppable, time_limited
 from slipstream.sdk.runtime.reporting import report, say
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.templating import rendered
 
 __all__ = ["execute", "run_callbacks", "warm"]
@@ -49,7 +49,8 @@ _STATES: dict[CallbackKind, TaskState] = {
     "retry": TaskState.UP_FOR_RETRY,
     "skipped": TaskState.SKIPPED,
 }
-# They hold all that a task is mapped over, of which an instance watches only its own element.
+# These attributes hold everything that a task is mapped over. An instance watches only its own element for
+# changes, so they are left out.
 _OF_ALL_INSTANCES = ("templated_arguments", "_as_constructed")
 
 
@@ -131,8 +132,8 @@ def _instance(run: DagRun, info: TryInfo) -> TaskInstance:
 
 
 def _attempt(ti: TaskInstance, fields: dict[str, Any]) -> Outcome:
-    """Puts the rendered fields into `fields`, so that they are there if it raises."""
-    if ti.info.execution_timeout:  # for rendering and `pre_execute`
+    """Render and run the task. The rendered fields go into `fields`, so the caller has them if it raises."""
+    if ti.info.execution_timeout:  # this deadline covers rendering and `pre_execute`
         channel.current().set_deadline(ti.info.execution_timeout)
     for name, value in ti.variables().items():
         os.environ[name] = value
@@ -193,10 +194,10 @@ def _call_method(method: Callable[..., object], context: Context, **offered: Any
     if not _is_overridden(method):
         method(context, **offered)
         return
-    shape = shape_of(method)
-    if not shape.takes_any_keyword:
-        offered = {name: value for name, value in offered.items() if name in shape.keywords}
-    if shape.positional:
+    callee = signature_info(method)
+    if not callee.takes_any_keyword:
+        offered = {name: value for name, value in offered.items() if name in callee.keywords}
+    if callee.positional:
         method(context, **offered)
     else:
         method(context=context, **offered)
@@ -227,7 +228,7 @@ def _outputs(task: BaseOperator, result: Any) -> dict[str, Any]:
 
 
 def _items(task: BaseOperator, result: Any) -> tuple[str, ...]:
-    """Each element apart, so that an instance which is mapped over them fetches only its own."""
+    """Encode each element of the result separately, so that each mapped instance fetches only its own."""
     wanted = "other tasks are mapped over this one's output, so it must"
     if not task.do_xcom_push:
         raise UnmappableXComTypePushed(f"{wanted} not have do_xcom_push=False")

@@ -104,7 +104,7 @@ class TaskInstanceKey(NamedTuple):
 
 class TaskInstance(LoggingMixin, metaclass=Table):
     context: "Context"
-    pulled: list[Any] | None = None  # while its fields are rendered: the values that came from other tasks
+    pulled: list[Any] | None = None  # the values pulled from other tasks, kept only while fields are rendered
 
     def __init__(self, task: "BaseOperator", dag_run: DagRun, info: TryInfo) -> None:
         self.task = task
@@ -146,7 +146,7 @@ class TaskInstance(LoggingMixin, metaclass=Table):
 
     @staticmethod
     def get_task_states(*args: Any, **filters: Any) -> dict[str, dict[str, str | None]]:
-        """Providers' triggers call it on the class."""
+        """This is a static method because providers' triggers call it on the class."""
         from slipstream.sdk.models.queries import get_task_states
 
         return get_task_states(*args, **filters)
@@ -212,7 +212,7 @@ class TaskInstance(LoggingMixin, metaclass=Table):
 
 
 def _query(holder: object, table: str, name: str, known_as: str) -> Any:
-    """The query methods of Airflow's models are loaded only for a task that uses one."""
+    """Look up a query method of Airflow's models. They are imported only for a task that uses one."""
     methods = {} if name.startswith("_") else getattr(import_module("slipstream.sdk.models.queries"), table)
     if name not in methods:
         raise AttributeError(refusal(f"{known_as}.{name}"))
@@ -220,7 +220,7 @@ def _query(holder: object, table: str, name: str, known_as: str) -> Any:
 
 
 def page_url(ti: TaskInstance, base_url: str | None = None) -> str:
-    """Only a path where there is no server, as in `dag.test()`."""
+    """The URL of a task instance's page. It is only a path if there is no server, as in `dag.test()`."""
     from urllib.parse import quote
 
     dag_id, run_id, task_id = (quote(part, safe="") for part in (ti.dag_id, ti.run_id, ti.task_id))

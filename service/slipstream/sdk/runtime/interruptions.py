@@ -1,6 +1,7 @@
 """Turning signals into exceptions inside a task."""
 
-import _signal  # type: ignore[import-not-found]  # `signal` adds conversions that cost each task many pages
+# `signal` wraps it in conversions that dirty many memory pages
+import _signal  # type: ignore[import-not-found]
 import os
 import signal
 import threading
@@ -14,8 +15,8 @@ from slipstream.sdk.runtime import channel
 from slipstream.sdk.runtime.instances import TaskInstance
 from slipstream.sdk.runtime.reporting import report
 
-was_interrupted = False  # this process's task, by a stop or by its timeout
-_put_off: list[int] | None = None  # the signals that came while they had to wait
+was_interrupted = False  # whether a stop or a timeout has interrupted this process's task
+_postponed_signals: list[int] | None = None  # the signals that arrived inside `unstoppable`
 
 
 def _call_on_kill(task: BaseOperator) -> None:
@@ -35,8 +36,8 @@ def stoppable(ti: TaskInstance) -> Iterator[None]:
     def stop(number: int, _frame: object) -> None:
         if os.getpid() != pid:  # a worker that the task forked, and is now ending
             os._exit(1)
-        if _put_off is not None:
-            _put_off.append(number)
+        if _postponed_signals is not None:
+            _postponed_signals.append(number)
             return
         _call_on_kill(ti.task)
         raise AirflowTaskTerminated("the task received SIGTERM")
@@ -50,17 +51,21 @@ def stoppable(ti: TaskInstance) -> Iterator[None]:
 
 @contextmanager
 def unstoppable() -> Iterator[None]:
-    """A stop waits until the end of the block. Blocking its signal would block that in children too."""
-    global _put_off
-    if threading.current_thread() is not threading.main_thread():  # only that is ever interrupted
+    """Postpone SIGTERM until the end of the block.
+
+    The signal is not blocked, because child processes would inherit that.
+    """
+    global _postponed_signals
+    # Signal handlers run only in the main thread.
+    if threading.current_thread() is not threading.main_thread():
         yield
         return
     came: list[int] = []
-    _put_off = came
+    _postponed_signals = came
     try:
         yield
     finally:
-        _put_off = None
+        _postponed_signals = None
         if came:
             signal.raise_signal(came[0])
 
@@ -83,4 +88,5 @@ def time_limited(task: BaseOperator, seconds: float) -> Iterator[None]:
         raise
     finally:
         signal.signal(signal.SIGALRM, before)
-        channel.current().set_deadline(seconds)  # for `post_execute`, and for storing the result
+        # A new deadline, for `post_execute` and for storing the result.
+        channel.current().set_deadline(seconds)

@@ -6,21 +6,22 @@ from typing import Any
 from slipstream.common.masking import MASK, Masker, is_number, is_sensitive, maskable, secrets_in
 
 known = Masker()
-listeners: list[Callable[[list[str], bool], None]] = []  # the secrets, and whether to remember them
+# Each is called with the new secrets, and with whether the server should remember them.
+listeners: list[Callable[[list[str], bool], None]] = []
 _remembered_numbers: set[str] = set()
 
 
 def hide(secrets: Iterable[str]) -> None:
-    """Once this returns, they are masked in whatever the task writes."""
+    """Register secrets. Once this returns, they are masked in whatever the task writes."""
     given = list(maskable(secrets))
-    # A number may be known from a variable already, and then it has not been remembered.
+    # A number that is already known from a variable has not been remembered by the server, so it is sent.
     numbers = set(filter(is_number, given)) - _remembered_numbers
     _remembered_numbers.update(numbers)
     _tell(list({*known.add(given), *numbers}), remember=True)
 
 
-def hide_of_variable(secrets: list[str]) -> None:
-    """As `hide`, but the server is not to remember a number."""
+def hide_variable_secrets(secrets: list[str]) -> None:
+    """Like `hide`, for a variable's secrets. The server does not remember those that are numbers."""
     hide(secret for secret in secrets if not is_number(secret))
     _tell(known.add(secrets), remember=False)
 
@@ -37,7 +38,7 @@ def mask_secret(secret: object, name: str | None = None) -> None:
 
 
 def mask(value: Any, name: object = None) -> Any:
-    """A copy to show, without known secrets and without the text under sensitive keys."""
+    """A copy of the value for display, with known secrets and the text under sensitive keys masked."""
     return _masked(value, is_sensitive(name))
 
 

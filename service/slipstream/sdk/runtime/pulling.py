@@ -1,4 +1,4 @@
-"""`xcom_pull`, whose answers have another shape in each version of Airflow."""
+"""Implements `xcom_pull`, whose results have a different form in Airflow 2 and in Airflow 3."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -59,7 +59,7 @@ def pull_instances(ti: "TaskInstance", task_id: str, key: str) -> list[Any]:
 
 
 def fetch(pull: PullXComs) -> Sequence[XComValue]:
-    """All that match, newest first, in as many replies as they take."""
+    """All matching XComs, newest first. Values that did not fit in one reply are fetched by further calls."""
     found = ask(pull).xcoms
     missing: dict[tuple[str, str], list[int]] = defaultdict(list)
     for xcom in found:

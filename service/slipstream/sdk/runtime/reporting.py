@@ -1,4 +1,4 @@
-"""Slipstream's own lines in a task's log, and its account of a failure."""
+"""Writes Slipstream's own lines to a task's log, and formats a task's errors."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ _OWN_CODE = os.path.dirname(slipstream.__file__) + os.sep, "<frozen runpy>"
 
 
 def report(error: BaseException) -> str:
-    """Print the traceback to the log, without Slipstream's frames, and return a short account."""
+    """Print the traceback to the log, without Slipstream's frames, and return a short summary."""
     trace = _without_own_frames(error)
     say("".join(trace.format()).rstrip("\n"))
     headline = ": ".join(filter(None, [type(error).__name__, str(trace)]))
@@ -35,9 +35,12 @@ def _without_own_frames(error: BaseException) -> TracebackException:
 
 
 def say(text: str) -> None:
-    """Write to the log, after all that the task has printed. In a fresh fork, `logging` costs far more."""
+    """Write a line to the task's log, after all that the task has printed.
+
+    This avoids `logging`, which costs far more in a newly forked process.
+    """
     try:
         sys.stdout.flush()
         print(storable(text), file=sys.stderr, flush=True)
     except (OSError, ValueError, AttributeError):
-        pass  # the task closed or replaced the streams, which must not cost it its outcome
+        pass  # the task closed or replaced the streams, and its outcome must still be reported

@@ -17,7 +17,8 @@ def following_tick(run: DagRun) -> Tick | None:
     if isinstance(schedule, Custom):
         timetable = as_core(run.dag)
     else:
-        # The run's own width tells the style, which a setting may have changed from the dialect's.
+        # The width of the run's own interval shows whether the schedule uses data intervals. A setting may
+        # have changed that from the dialect's default.
         timetable = build(
             schedule, intervals=start != end, daily_by_default=run.dialect_defaults.daily_by_default
         )

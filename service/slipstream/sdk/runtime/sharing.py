@@ -1,4 +1,4 @@
-"""Notices when a task has changed a list, dict or set that the DAG also gives to the tasks after it."""
+"""Detects when a task changes a list, dict or set that later tasks in the same process would also get."""
 
 from operator import is_
 from typing import Any
@@ -20,7 +20,7 @@ def watch(values: list[Any]) -> None:
 
 
 def end_watch() -> bool:
-    """True if all is as it was."""
+    """Stop watching, and return True if no container has changed."""
     pairs = [(before, _members(container)) for container, before in _watched.values()]
     _watched.clear()
     return all(len(before) == len(now) and all(map(is_, before, now)) for before, now in pairs)

@@ -1,4 +1,4 @@
-"""What a callable takes. Inspecting one is slow, so it is done once, and before a fork where possible."""
+"""Caches the signatures of callables. Inspecting one is slow, so it is done before a fork where possible."""
 
 import inspect
 import sys
@@ -23,7 +23,7 @@ else:
         return getattr(function, "__annotations__", {})
 
 
-class Shape(Struct, frozen=True):
+class SignatureInfo(Struct, frozen=True):
     signature: inspect.Signature
     positional: tuple[str, ...]
     keywords: tuple[str, ...]  # all that can be passed by name
@@ -33,26 +33,26 @@ class Shape(Struct, frozen=True):
 
 
 # By id, since a callable need not be hashable. Each entry keeps its callable, and so its id, alive.
-_shapes: dict[int, tuple[object, Shape]] = {}
+_cache: dict[int, tuple[object, SignatureInfo]] = {}
 
 
-def shape_of(function: Callable[..., Any]) -> Shape:
-    if id(function) not in _shapes:
-        _shapes[id(function)] = function, _inspect(function)
-    return _shapes[id(function)][1]
+def signature_info(function: Callable[..., Any]) -> SignatureInfo:
+    if id(function) not in _cache:
+        _cache[id(function)] = function, _inspect(function)
+    return _cache[id(function)][1]
 
 
 def forget() -> None:
-    _shapes.clear()
+    _cache.clear()
 
 
-def _inspect(function: Callable[..., Any]) -> Shape:
+def _inspect(function: Callable[..., Any]) -> SignatureInfo:
     try:
         signature = _signature_of(function)
     except ValueError:  # some built-in functions do not tell
         signature = inspect.Signature([inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)])
     named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    return Shape(
+    return SignatureInfo(
         signature,
         positional=tuple(p.name for p in named if p.kind != p.KEYWORD_ONLY),
         keywords=tuple(p.name for p in named if p.kind != p.POSITIONAL_ONLY),

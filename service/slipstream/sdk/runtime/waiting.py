@@ -1,6 +1,6 @@
-"""Suspending a try, and going on with it in a later process.
+"""Suspends a try, and resumes it in a later process.
 
-Every task imports this module, so the work on triggers is loaded only when a task has one.
+Every task imports this module, so the code for triggers is imported only when a task has one.
 """
 
 import signal
@@ -22,7 +22,7 @@ from slipstream.sdk.exceptions import (
     TaskDeferralTimeout,
 )
 from slipstream.sdk.runtime.channel import ask
-from slipstream.sdk.runtime.signatures import shape_of
+from slipstream.sdk.runtime.signatures import signature_info
 
 if TYPE_CHECKING:
     from slipstream.sdk.authoring.operator import BaseOperator
@@ -35,7 +35,7 @@ TIMED_OUT = "Trigger timeout"
 
 
 class TaskDeferred(BaseException):
-    """Ends the process. When the trigger fires, the try goes on in the method that is named."""
+    """Ends the process. When the trigger fires, the try resumes in the named method."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class SavedTrigger(Struct, frozen=True):
 
 
 class Ending(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What came of a trigger."""
+    """The result of a trigger: an event or an error."""
 
     payload: str = "null"
     task_state: str | None = None  # if the event ends the task; the payload then holds its XComs
@@ -75,13 +75,13 @@ class Ending(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Progress(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """All that a try remembers across a wait."""
+    """The state of a try that is stored while it waits."""
 
     began: datetime
     reschedules: int = 0
     timed: bool = False  # the wait counts towards execution_timeout
     trigger: SavedTrigger | None = None
-    # Of a deferral:
+    # The remaining fields are set only for a deferral.
     method: str | None = None
     kwargs: str = "{}"
     deadline: datetime | None = None
@@ -89,7 +89,7 @@ class Progress(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Suspended(BaseException):
-    """Ends the process with a wait that the SDK has worked out itself."""
+    """Ends the process with a wait that the SDK has already computed."""
 
     def __init__(self, wait: Wait, progress: Progress) -> None:
         super().__init__()
@@ -115,7 +115,7 @@ def progress_of(ti: "TaskInstance") -> Progress:
 def _began(ti: "TaskInstance") -> datetime:
     """The moment from which a sensor's timeout counts."""
     if getattr(ti.task, "reschedule", False) and ti.dag_run.dialect_defaults.sensor_timeout_spans_tries:
-        # A clear renews the retries, and with them the timeout.
+        # Clearing a task renews its retries, and restarts the timeout too.
         first_try = max(ti.info.max_tries - ti.task.retries, 0) + 1
         if ti.info.try_number > first_try and (began := ask(FindFirstWait(from_try=first_try)).text):
             return datetime.fromisoformat(began)
@@ -134,10 +134,10 @@ def earliest(*moments: datetime | None) -> datetime | None:
     return min(filter(None, moments), default=None)
 
 
-def may_leave(task: "BaseOperator", context: Mapping[str, Any]) -> bool:
+def may_suspend(task: "BaseOperator", context: Mapping[str, Any]) -> bool:
     """Whether a built-in operator may end its process to wait.
 
-    It may not if users' code has to go on in that process, or would be called again by the next one.
+    It may not if users' code has to continue in that process, or would be called again by the next one.
     """
     if context.get("task") is not task or task.dag.get_task(task.task_id).pre_execute_hook:
         return False
@@ -159,7 +159,7 @@ def defer(
 
 
 def suspended(error: BaseException, ti: "TaskInstance") -> Outcome:
-    """The outcome for one of the `SUSPENSIONS`. Raises if what the task wants kept cannot be stored."""
+    """The outcome for one of the `SUSPENSIONS`. Raises if the state to resume from cannot be stored."""
     if isinstance(error, AirflowRescheduleException):
         before = progress_of(ti)
         wait = ForTime(until=error.reschedule_date, about="its next poke")
@@ -182,7 +182,7 @@ def waiting_outcome(wait: Wait, progress: Progress, ti: "TaskInstance") -> Outco
 
 
 def resume(ti: "TaskInstance") -> Any:
-    """Stands in for `execute` in a try that has waited, under the same time limit."""
+    """Called instead of `execute` in a try that has waited. The try's original time limit still applies."""
     progress = progress_of(ti)
     if progress.timed and (deadline := execution_deadline(ti)):
         left = (deadline - now()).total_seconds()
@@ -193,7 +193,7 @@ def resume(ti: "TaskInstance") -> Any:
         return ti.task.execute(context=ti.context)
     from slipstream.sdk.triggers import deferral
 
-    return deferral.go_on(ti, progress)
+    return deferral.resume_deferred(ti, progress)
 
 
 def resume_execution(
@@ -204,7 +204,9 @@ def resume_execution(
     if next_method == FAILED:
         raise (TaskDeferralTimeout if kwargs["error"] == TIMED_OUT else TaskDeferralError)(kwargs["error"])
     method = getattr(task, next_method)
-    return method(context, **kwargs) if shape_of(method).positional else method(context=context, **kwargs)
+    return (
+        method(context, **kwargs) if signature_info(method).positional else method(context=context, **kwargs)
+    )
 
 
 def watch(ti: "TaskInstance") -> Outcome:

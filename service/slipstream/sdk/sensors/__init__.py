@@ -1,1 +1,1 @@
-"""Sensors: tasks that wait until something is so."""
+"""Sensors: tasks that wait for a condition."""

@@ -42,7 +42,7 @@ def _seconds(value: object, name: str) -> float:
 
 
 class BaseSensorOperator(BaseOperator):
-    """Calls `poke` until it returns something true. With mode="reschedule" it has no slot in between."""
+    """Calls `poke` until it returns a true value. With mode="reschedule" it frees its slot between pokes."""
 
     ui_color = "#e6f1f2"
     valid_modes: Iterable[str] = ("poke", "reschedule")
@@ -82,8 +82,8 @@ class BaseSensorOperator(BaseOperator):
         raise NotImplementedError(f"{type(self).__name__} has no poke method")
 
     def execute(self, context: Context) -> Any:
-        leaves = self._leaves_between_pokes(context)
-        progress = waiting.progress_of(context["ti"]) if leaves else waiting.Progress(began=waiting.now())
+        suspends = self._suspends_between_pokes(context)
+        progress = waiting.progress_of(context["ti"]) if suspends else waiting.Progress(began=waiting.now())
         pokes = progress.reschedules + 1
 
         def run_duration() -> float:
@@ -113,7 +113,7 @@ class BaseSensorOperator(BaseOperator):
                 raise AirflowSensorTimeout(*error.args) from None
             raise
 
-    def _leaves_between_pokes(self, context: Context) -> bool:
+    def _suspends_between_pokes(self, context: Context) -> bool:
         return self.reschedule
 
     def _pause(self, context: Context, seconds: float) -> None:

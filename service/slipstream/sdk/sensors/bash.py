@@ -10,7 +10,7 @@ from slipstream.sdk.sensors.base import BaseSensorOperator
 
 
 class BashSensor(BaseSensorOperator):
-    """Waits until the command exits with 0. Given `retry_exit_code`, any third code fails the task."""
+    """Waits until the command exits with 0. If `retry_exit_code` is given, any other nonzero code fails."""
 
     template_fields: Sequence[str] = ("bash_command", "env")
     code_fields: ClassVar[dict[str, str]] = {"bash_command": "shell"}
@@ -35,5 +35,5 @@ class BashSensor(BaseSensorOperator):
             self.bash_command, as_script=False, env=self.env, cwd=None, encoding=self.output_encoding
         )
         if code and self.retry_exit_code not in (None, code):
-            raise AirflowFailException(shell.account_of_failure(code))
+            raise AirflowFailException(shell.describe_exit_code(code))
         return code == 0

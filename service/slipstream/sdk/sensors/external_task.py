@@ -10,7 +10,7 @@ from slipstream.core.dag.dialects import Dialect
 from slipstream.core.waits import Wait
 from slipstream.protocol.jobs import FindDag
 from slipstream.sdk.authoring import checks
-from slipstream.sdk.authoring.dates import rich
+from slipstream.sdk.authoring.dates import to_pendulum
 from slipstream.sdk.exceptions import (
     AirflowException,
     AirflowSkipException,
@@ -42,7 +42,9 @@ class DuplicateStateError(AirflowException):
 
 
 class ExternalTaskSensor(StandardSensor):
-    """Looks at the run with this run's logical date, unless `execution_delta` or `execution_date_fn` says."""
+    """Waits on the run with this run's logical date, or the one from `execution_delta` or
+    `execution_date_fn`.
+    """
 
     template_fields: Sequence[str] = (
         "external_dag_id",
@@ -117,7 +119,7 @@ class ExternalTaskSensor(StandardSensor):
         for name in ("logical_date", "execution_date"):  # it is the first argument, under whatever name
             offered.pop(name, None)
         found = self.execution_date_fn(
-            rich(date), **determine_kwargs(self.execution_date_fn, [date], offered)
+            to_pendulum(date), **determine_kwargs(self.execution_date_fn, [date], offered)
         )
         dates = list(found) if isinstance(found, list | tuple) else [found]
         if not all(isinstance(each, datetime) for each in dates):
@@ -152,9 +154,9 @@ class ExternalTaskSensor(StandardSensor):
         if group and not tasks_in_group(dag, group):
             raise ExternalTaskGroupNotFoundError(f"the DAG {dag_id!r} has no group {group!r}")
 
-    def _look(self, context: Context) -> Wait | None:
+    def _pending_wait(self, context: Context) -> Wait | None:
         trigger = self._trigger(context)
-        wait = trigger.look()
+        wait = trigger.pending_wait()
         if wait is None:
             self._conclude(trigger.status)
         elif self.execution_date_fn:  # it may give another date next time, such as that of the newest run

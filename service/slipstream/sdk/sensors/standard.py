@@ -1,4 +1,4 @@
-"""What lets the built-in sensors wait with no process, whatever their mode."""
+"""Base classes that let the built-in sensors wait without a process, whatever their mode."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 
-class WaitsUnasked(BaseOperator):
-    """An operator that ends its process to wait, where Airflow's would have kept it."""
+class SuspendingOperator(BaseOperator):
+    """An operator that, unlike Airflow's, ends its process to wait even when it is not deferrable."""
 
     deferrable = False
 
@@ -28,15 +28,18 @@ class WaitsUnasked(BaseOperator):
     ) -> None:
         super().render_template_fields(context, jinja_env)
         asked = self.deferrable or getattr(self, "reschedule", False)
-        if not asked and waiting.may_leave(self, context) and context["ti"].info.resumed:
-            self.on_execute_callback = None  # this try has announced its start
+        if not asked and waiting.may_suspend(self, context) and context["ti"].info.resumed:
+            self.on_execute_callback = None  # it was already called when this try first started
 
 
-class StandardSensor(WaitsUnasked, BaseSensorOperator):
-    """A poke that fails leaves a wait behind, and the server wakes the sensor when that is over."""
+class StandardSensor(SuspendingOperator, BaseSensorOperator):
+    """A built-in sensor.
+
+    After an unsuccessful poke it hands a wait to the server, which resumes the sensor when the wait is over.
+    """
 
     _wait: Wait | None = None
-    _kept: StandardTrigger | None = None
+    _last_trigger: StandardTrigger | None = None
     _has_templates = False
 
     def render_template_fields(
@@ -49,20 +52,20 @@ class StandardSensor(WaitsUnasked, BaseSensorOperator):
     def _trigger(self, context: Context) -> StandardTrigger:
         raise NotImplementedError
 
-    def _look(self, context: Context) -> Wait | None:
-        # A later process would render the fields anew, and a target such as "in five minutes" would recede.
-        # Only in reschedule mode is that meant to happen.
-        is_fixed = waiting.may_leave(self, context) and not (self.reschedule and self.template_fields)
+    def _pending_wait(self, context: Context) -> Wait | None:
+        # A later process would render the fields again, so a target such as "in five minutes" would keep
+        # moving. That is intended only in reschedule mode, so otherwise the saved trigger is used.
+        is_fixed = waiting.may_suspend(self, context) and not (self.reschedule and self.template_fields)
         saved = waiting.progress_of(context["ti"]).trigger if is_fixed else None
         trigger: StandardTrigger = deferral.restore(saved) if saved else self._trigger(context)
-        self._kept = trigger
-        return trigger.look()
+        self._last_trigger = trigger
+        return trigger.pending_wait()
 
     def _deferral_timeout(self, context: Context) -> float | None:
         return self.timeout
 
     def poke(self, context: Context) -> bool:
-        self._wait = self._look(context)
+        self._wait = self._pending_wait(context)
         return self._wait is None
 
     def execute(self, context: Context) -> Any:
@@ -74,23 +77,23 @@ class StandardSensor(WaitsUnasked, BaseSensorOperator):
     def execute_complete(self, context: Context, event: Any = None) -> None:
         pass
 
-    def _leaves_between_pokes(self, context: Context) -> bool:
-        return self.reschedule or waiting.may_leave(self, context)
+    def _suspends_between_pokes(self, context: Context) -> bool:
+        return self.reschedule or waiting.may_suspend(self, context)
 
     def _pause(self, context: Context, seconds: float) -> None:
-        if not waiting.may_leave(self, context):
+        if not waiting.may_suspend(self, context):
             super()._pause(context, seconds)
             return
         before = waiting.progress_of(context["ti"])
-        # There is no wait after an error that silent_fail has passed over.
+        # `_wait` is None after an error that silent_fail has ignored.
         wait = self._wait or ForTime(until=waiting.now() + timedelta(seconds=seconds), about="its next poke")
         until = waiting.earliest(wait.until, before.began + timedelta(seconds=self.timeout))
-        if self.reschedule and self._has_templates:  # they may give something else at the next poke
+        if self.reschedule and self._has_templates:  # the templates may render differently at the next poke
             until = waiting.earliest(until, waiting.now() + timedelta(seconds=max(seconds, 1)))
         progress = waiting.Progress(
             began=before.began,
             reschedules=before.reschedules + 1,
             timed=not self.reschedule,
-            trigger=deferral.save(self._kept) if self._kept else None,
+            trigger=deferral.save(self._last_trigger) if self._last_trigger else None,
         )
         raise waiting.Suspended(replace(wait, until=until), progress)

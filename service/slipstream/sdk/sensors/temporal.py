@@ -12,7 +12,7 @@ from slipstream.sdk.operators.calendar import WeekDay
 from slipstream.sdk.runtime import waiting
 from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.sensors.base import BaseSensorOperator
-from slipstream.sdk.sensors.standard import StandardSensor, WaitsUnasked
+from slipstream.sdk.sensors.standard import StandardSensor, SuspendingOperator
 from slipstream.sdk.triggers.temporal import DateTimeTrigger, TimeDeltaTrigger
 
 
@@ -114,8 +114,8 @@ class TimeDeltaSensorAsync(TimeDeltaSensor):
         self.deferrable = True
 
 
-class WaitSensor(WaitsUnasked, BaseSensorOperator):
-    """Waits for so long from when it starts. A number means minutes."""
+class WaitSensor(SuspendingOperator, BaseSensorOperator):
+    """Waits for `time_to_wait` from its start. A number means minutes."""
 
     template_fields: Sequence[str] = ("time_to_wait",)
 
@@ -128,7 +128,7 @@ class WaitSensor(WaitsUnasked, BaseSensorOperator):
 
     def execute(self, context: Context) -> None:
         delta = _duration(self.time_to_wait)
-        if self.deferrable or waiting.may_leave(self, context):
+        if self.deferrable or waiting.may_suspend(self, context):
             raise waiting.TaskDeferred(
                 trigger=TimeDeltaTrigger(delta, end_from_trigger=True), method_name="execute"
             )
@@ -153,7 +153,7 @@ class DayOfWeekSensor(StandardSensor):
         self.use_task_logical_date = use_task_logical_date or use_task_execution_day
         self._week_day_num = WeekDay.validate_week_day(week_day)
 
-    def _look(self, context: Context) -> Wait | None:
+    def _pending_wait(self, context: Context) -> Wait | None:
         if self.use_task_logical_date:
             run = context["dag_run"]
             if (run.logical_date or run.run_after).isoweekday() in self._week_day_num:
@@ -161,4 +161,4 @@ class DayOfWeekSensor(StandardSensor):
             return ForTime(about="its timeout, as the run's date is on another day of the week")
         today = waiting.now().date()
         days = min(((day - today.isoweekday()) % 7 for day in self._week_day_num), default=1)
-        return DateTimeTrigger(datetime.combine(today + timedelta(days), time(), UTC)).look()
+        return DateTimeTrigger(datetime.combine(today + timedelta(days), time(), UTC)).pending_wait()

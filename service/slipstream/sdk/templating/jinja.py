@@ -16,7 +16,7 @@ from jinja2.sandbox import SandboxedEnvironment, is_internal_attribute
 from slipstream.sdk.runtime import channel
 from slipstream.sdk.runtime.context import DATE_FORMATS, Context
 from slipstream.sdk.runtime.reporting import say
-from slipstream.sdk.templating.guard import check  # noqa: F401  (so that it is in the warm parent)
+from slipstream.sdk.templating.guard import check  # noqa: F401  (so that the fork server imports it)
 from slipstream.sdk.templating.guard.quoting import shell_quote, sql_quote
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def _new_environment(native: bool, options: dict[str, Any]) -> Environment:
 
 
 def compiled(env: Environment, source: str) -> Template:
-    """Kept on the environment, so that forked tasks find what their parent compiled."""
+    """Compile a template, and cache it on the environment so that tasks inherit it from their fork server."""
     templates: dict[str, Template] = vars(env).setdefault("inline_templates", {})
     if source not in templates:
         templates[source] = env.from_string(source)
@@ -110,7 +110,7 @@ def from_file(env: Environment, name: str) -> Template:
 
 
 def render(template: Template, context: Mapping[str, Any]) -> Any:
-    """Like `Template.render`, which would compute every value of the context by copying it."""
+    """Like `Template.render`, but it does not copy the context, which would compute all of its values."""
     layers: list[Any] = [context, template.globals]
     if isinstance(context, Context):
         layers = [context.listed(), template.globals, context]
@@ -122,5 +122,5 @@ def render(template: Template, context: Mapping[str, Any]) -> Any:
         env.handle_exception()  # raises it again, with the template's lines in the traceback
 
 
-# Jinja builds its lexer on first use. Doing that on import puts it into the warm parent.
+# Jinja builds its lexer on first use. Doing that on import means that the fork server does it once.
 _new_environment(False, {}).from_string("{{ name }}")

@@ -1,4 +1,4 @@
-"""What people are shown of a try: its rendered template fields, and the label of its map index."""
+"""Prepares a try's rendered template fields, and the label of its map index, for display."""
 
 import json
 from collections.abc import Mapping
@@ -17,14 +17,14 @@ _EMPTIABLE = (type(None), str, dict, list, tuple, set, frozenset)
 
 
 class _Copier:
-    """Copies a value as JSON, until it has more than can be shown. Text stays whole, to be masked."""
+    """Copies a value as JSON types, up to a size limit. Strings are not cut, so that masking still works."""
 
     def __init__(self) -> None:
-        self._room = 2 * limits.RENDERED_LENGTH
+        self._remaining = 2 * limits.RENDERED_LENGTH
 
     def copy(self, value: Any, depth: int = 0) -> Any:
-        self._room -= 2
-        if self._room < 0 or depth > _DEEPEST:
+        self._remaining -= 2
+        if self._remaining < 0 or depth > _DEEPEST:
             return "..."
         if value is None or (isinstance(value, int | float) and -1e300 < value < 1e300):
             return value
@@ -35,13 +35,13 @@ class _Copier:
         if isinstance(value, list | tuple | set | frozenset):
             return self._each(value, depth)
         text = value if isinstance(value, str) else _as_text(value)
-        self._room -= len(text)
+        self._remaining -= len(text)
         return text
 
     def _each(self, items: Any, depth: int) -> list[Any]:
         copies = []
         for item in items:
-            spent = self._room < 0
+            spent = self._remaining < 0
             copies.append(self.copy(item, depth + 1))
             if spent:
                 break
@@ -56,7 +56,7 @@ def _as_text(value: object) -> str:
 
 
 def capture(task: BaseOperator) -> dict[str, Any]:
-    """The fields as they are now, since `execute` may change them. Nothing, if all are empty."""
+    """Copy the template fields now, since `execute` may change them. The result is empty if they all are."""
     fields = {name: getattr(task, name, None) for name in field_names(task.template_fields)}
     for value in fields.values():
         if type(value) not in _EMPTIABLE or value:
@@ -65,7 +65,7 @@ def capture(task: BaseOperator) -> dict[str, Any]:
 
 
 def shown(fields: Mapping[str, Any]) -> str | None:
-    """As `Outcome.rendered`. Called after the try, when all of its secrets are known."""
+    """The fields as JSON for `Outcome.rendered`. Call it after the try, when all of its secrets are known."""
     if not fields:
         return None
     return json.dumps({name: _shortened(value) for name, value in mask(dict(fields)).items()})
@@ -77,7 +77,10 @@ def _shortened(value: Any) -> Any:
 
 
 def map_label(ti: TaskInstance) -> str | None:
-    """Rendered after the try, so that the template sees what the task has put into the context."""
+    """The label of a map index.
+
+    It is rendered after the try, so it sees what the task put into the context.
+    """
     source = ti.context.get("map_index_template") if ti.map_index >= 0 else None
     if not source:
         return None

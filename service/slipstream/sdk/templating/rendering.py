@@ -15,9 +15,8 @@ if TYPE_CHECKING:
 
 _MAY_HOLD_TAG = re.compile(r"\{[{%#]|\\u00")  # in JSON
 
-_overwritten: list[
-    tuple[object, str, object]
-] = []  # in objects that tasks may share: (holder, field, template)
+# The templates that rendering has overwritten in objects that tasks may share, as (holder, field, template).
+_overwritten: list[tuple[object, str, object]] = []
 
 
 def undo_nested_rendering() -> None:
@@ -49,7 +48,7 @@ _Reader = Callable[[object, str, None], Any]
 
 
 def field_values(holder: object, read: _Reader = getattr) -> Iterator[object]:
-    """All that lies in an object's template fields, at any depth."""
+    """All the values in an object's template fields, at any depth."""
     return _leaves(_own_fields(holder, read), read, holder)
 
 
@@ -79,7 +78,7 @@ def _own_fields(holder: object, read: _Reader) -> list[Any]:
 
 
 def field_names(fields: Iterable[str]) -> Iterable[str]:
-    """Forgives `template_fields = ("sql")`, as Airflow does."""
+    """The names of the fields. As in Airflow, `template_fields = ("sql")` without a comma is accepted."""
     return (fields,) if isinstance(fields, str) else fields
 
 
@@ -118,13 +117,17 @@ def _part(value: Any, keys: list[str]) -> Any:
 
 
 class Templater:
-    """The rendering half of an operator. Subclasses override these methods, so they have Airflow's names."""
+    """The base class that renders template fields.
+
+    Its methods have Airflow's names, as subclasses override them.
+    """
 
     template_fields: Collection[str] = ()
     template_ext: Sequence[str] = ()
     render_template_as_native_obj: bool | None = None
     code_fields: ClassVar[Mapping[str, str | None]] = {}  # field -> "shell", "arguments", "sql" or None
-    _from_conf: Mapping[int, object] = {}  # by id: rendered text that may hold the conf's, and is no template
+    # Rendered strings that may hold text from the conf, by `id()`. They are never rendered again.
+    _from_conf: Mapping[int, object] = {}
 
     def get_dag(self) -> "DAG | None":
         raise NotImplementedError

@@ -48,7 +48,10 @@ class TaskSkippedEvent(BaseTaskEndEvent):
 
 
 class StartTriggerArgs(Struct):
-    """Airflow's way to defer without starting a process. Here `execute` is called, and defers."""
+    """Airflow's arguments for deferring without starting a process.
+
+    Slipstream calls `execute`, which defers.
+    """
 
     trigger_cls: str
     next_method: str
@@ -77,7 +80,7 @@ class BaseTrigger(LoggingMixin):
         """Called when `run` has ended, for whatever reason."""
 
     async def on_kill(self) -> None:
-        """Stop the work that it watches. Called when somebody clears or marks the deferred task."""
+        """Stop the work that the trigger watches. Called when somebody clears or marks the deferred task."""
 
 
 class BaseEventTrigger(BaseTrigger):
@@ -85,17 +88,20 @@ class BaseEventTrigger(BaseTrigger):
 
 
 class StandardTrigger(BaseTrigger):
-    """One whose wait the server can keep, with no process, unless a subclass changes `run`."""
+    """A built-in trigger. The server waits for it without a process, unless a subclass overrides `run`."""
 
     arguments: ClassVar[tuple[str, ...]]
     poke_interval: float = 1
 
-    def look(self) -> Wait | None:
-        """What there is still to wait for."""
+    def pending_wait(self) -> Wait | None:
+        """Check the condition once.
+
+        Returns what is still to be waited for, or None if the trigger has fired.
+        """
         raise NotImplementedError
 
     def event(self) -> TriggerEvent:
-        """The event, once `look` has found nothing to wait for."""
+        """The event, once `pending_wait` has returned None."""
         raise NotImplementedError
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
@@ -105,7 +111,7 @@ class StandardTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         import asyncio
 
-        while wait := await asyncio.to_thread(self.look):
+        while wait := await asyncio.to_thread(self.pending_wait):
             left = (wait.until - now()).total_seconds() if wait.until else self.poke_interval
             await asyncio.sleep(min(left, self.poke_interval))
         yield self.event()

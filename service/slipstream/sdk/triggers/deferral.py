@@ -1,4 +1,4 @@
-"""A task's side of a deferral: what it leaves behind, and how it goes on."""
+"""The task's side of a deferral: saving its trigger, and resuming once the trigger has fired."""
 
 from functools import reduce
 from typing import TYPE_CHECKING, Any
@@ -32,7 +32,8 @@ def save(trigger: BaseTrigger) -> SavedTrigger:
         raise TypeError(f"a task can defer to a BaseTrigger, not to {trigger!r:.100}")
     path, kwargs = trigger.serialize()
     module, _, name = path.rpartition(".")
-    # The class knows its module better than the path does: a DAG file is not imported under its own name.
+    # The class's own module is preferred to the one in the path, since a DAG file is not imported under its
+    # own name.
     for base in type(trigger).__mro__:
         if base.__name__ == name:
             module, name = base.__module__, base.__qualname__
@@ -65,9 +66,9 @@ def begin(deferral: TaskDeferred, ti: "TaskInstance") -> Suspended:
         kwargs=values.encode_as(f"the kwargs for {deferral.method_name}", deferral.kwargs or {}),
         deadline=None if deferral.timeout is None else now() + deferral.timeout,
     )
-    found = _look(progress) if _needs_no_process(type(deferral.trigger)) else for_trigger(progress)
+    found = _check_trigger(progress) if _needs_no_process(type(deferral.trigger)) else for_trigger(progress)
     if isinstance(found, Ending):
-        return Suspended(for_turn(), replace(progress, ending=found))
+        return Suspended(ready_to_resume(), replace(progress, ending=found))
     return Suspended(found, progress)
 
 
@@ -76,7 +77,7 @@ def for_trigger(progress: Progress) -> Wait:
     return ForTrigger(deferred=True, about=f"its trigger {progress.trigger.qualname}")
 
 
-def for_turn() -> Wait:
+def ready_to_resume() -> Wait:
     return ForTime(until=now(), deferred=True, about="its turn to go on")
 
 
@@ -84,18 +85,18 @@ def _needs_no_process(kind: type[BaseTrigger]) -> bool:
     return kind.run is StandardTrigger.run and kind.cleanup is BaseTrigger.cleanup
 
 
-def _look(progress: Progress) -> Ending | Wait:
+def _check_trigger(progress: Progress) -> Ending | Wait:
     assert progress.trigger
     trigger = restore(progress.trigger)
     if not _needs_no_process(type(trigger)):
         return for_trigger(progress)
-    wait: Wait | None = trigger.look()
+    wait: Wait | None = trigger.pending_wait()
     return replace(wait, deferred=True) if wait else ending_of(trigger.event())
 
 
-def go_on(ti: "TaskInstance", progress: Progress) -> Any:
+def resume_deferred(ti: "TaskInstance", progress: Progress) -> Any:
     assert progress.method
-    ending = progress.ending or _look(progress)
+    ending = progress.ending or _check_trigger(progress)
     if not isinstance(ending, Ending):
         if progress.deadline is None or now() < progress.deadline:
             raise Suspended(ending, progress)

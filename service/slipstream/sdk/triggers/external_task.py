@@ -15,7 +15,8 @@ from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.runtime.waiting import now
 from slipstream.sdk.triggers.base import StandardTrigger, TriggerEvent
 
-# A count of rows misses a row that moves between two of the states counted, and a group that changes.
+# A wait on a count of rows does not notice a row that moves between two of the counted states, or a change to
+# a group. So the trigger also checks again after this long.
 _RECHECK = timedelta(minutes=5)
 
 
@@ -47,7 +48,11 @@ def _for_change(
 
 
 class WorkflowTrigger(StandardTrigger):
-    """Its event is {"status": ...}: "failed" or "skipped" for any one, "success" when all are allowed."""
+    """Waits for another DAG's runs or tasks.
+
+    Its event is {"status": ...}, which is "failed" or "skipped" if any of them is in such a state, and
+    "success" when all are in allowed states.
+    """
 
     arguments: ClassVar[tuple[str, ...]] = (
         "external_dag_id",
@@ -90,7 +95,7 @@ class WorkflowTrigger(StandardTrigger):
         self.soft_fail = soft_fail
         self.status: str | None = None
 
-    def look(self) -> Wait | None:
+    def pending_wait(self) -> Wait | None:
         query = _runs(self.external_dag_id, self.run_ids, self.logical_dates)
         group, task_ids = self.external_task_group_id, tuple(self.external_task_ids)
         if group and not task_ids:
@@ -130,7 +135,10 @@ class WorkflowTrigger(StandardTrigger):
 
 
 class DagStateTrigger(StandardTrigger):
-    """Fires when all the runs are in one of the states. Its event is what it serializes to, with theirs."""
+    """Fires when all the runs are in one of the states.
+
+    Its event is its own serialized form, with the state of each run added.
+    """
 
     arguments: ClassVar[tuple[str, ...]] = ("dag_id", "states", "run_ids", "execution_dates", "poll_interval")
 
@@ -150,7 +158,7 @@ class DagStateTrigger(StandardTrigger):
         self.poll_interval = self.poke_interval = poll_interval
         self.rows: Sequence[StateRow] = ()
 
-    def look(self) -> Wait | None:
+    def pending_wait(self) -> Wait | None:
         query = _runs(self.dag_id, self.run_ids, self.execution_dates)
         self.rows = ask(FindStates(query=query)).states
         if sum(row.state in self.states for row in self.rows) == len(_keys(query)):

@@ -8,7 +8,7 @@ from slipstream.common.disk import matches_a_file
 from slipstream.core.waits import ForFile, Wait
 from slipstream.sdk.triggers.base import BaseEventTrigger, StandardTrigger, TriggerEvent
 
-_FASTEST, _SLOWEST = 0.1, 5  # seconds between the server's looks at a pattern that is cheap to match
+_FASTEST, _SLOWEST = 0.1, 5  # seconds between the server's checks of a pattern that is cheap to match
 
 
 class FileTrigger(StandardTrigger):
@@ -24,7 +24,7 @@ class FileTrigger(StandardTrigger):
         self.recursive = recursive
         self.poke_interval = poke_interval
 
-    def look(self) -> Wait | None:
+    def pending_wait(self) -> Wait | None:
         if matches_a_file(self.filepath, recursive=self.recursive):
             return None
         every = self.poke_interval if self.recursive else min(self.poke_interval, _SLOWEST)
@@ -51,7 +51,7 @@ class FileDeleteTrigger(StandardTrigger, BaseEventTrigger):
         self.filepath = os.fspath(filepath)
         self.poke_interval = poke_interval
 
-    def look(self) -> Wait | None:
+    def pending_wait(self) -> Wait | None:
         try:
             os.unlink(self.filepath)
         except FileNotFoundError:

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import ClassVar
 
 from slipstream.core.waits import ForTime, Wait
-from slipstream.sdk.authoring.dates import aware, in_utc, rich
+from slipstream.sdk.authoring.dates import aware, in_utc, to_pendulum
 from slipstream.sdk.runtime.waiting import now
 from slipstream.sdk.triggers.base import StandardTrigger, TaskSuccessEvent, TriggerEvent
 
@@ -33,17 +33,17 @@ class DateTimeTrigger(StandardTrigger):
         self.moment = in_utc(moment)
         self.end_from_trigger = end_from_trigger
 
-    def look(self) -> Wait | None:
+    def pending_wait(self) -> Wait | None:
         if now() >= self.moment:
             return None
         return ForTime(until=self.moment, about=f"the time {self.moment.isoformat(timespec='seconds')}")
 
     def event(self) -> TriggerEvent:
-        return TaskSuccessEvent() if self.end_from_trigger else TriggerEvent(rich(self.moment))
+        return TaskSuccessEvent() if self.end_from_trigger else TriggerEvent(to_pendulum(self.moment))
 
 
 class TimeDeltaTrigger(DateTimeTrigger):
-    """Fires so long after it was made."""
+    """Fires `delta` after it was created."""
 
     def __init__(self, delta: timedelta, *, end_from_trigger: bool = False) -> None:
         super().__init__(now() + delta, end_from_trigger=end_from_trigger)

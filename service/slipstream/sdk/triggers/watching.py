@@ -24,11 +24,11 @@ def watch(ti: TaskInstance) -> Outcome:
         ending = Ending(error=f"Trigger failure: {report(error)}")
     if ending is None:
         return waiting_outcome(deferral.for_trigger(progress), progress, ti)
-    return waiting_outcome(deferral.for_turn(), replace(progress, ending=ending), ti)
+    return waiting_outcome(deferral.ready_to_resume(), replace(progress, ending=ending), ti)
 
 
 async def _watch(ti: TaskInstance, progress: Progress) -> Ending | None:
-    """None if the process was told to stop, which is no fault of the trigger's."""
+    """The trigger's result, or None if the process was told to stop, which does not fail the trigger."""
     assert progress.trigger
     trigger: BaseTrigger = deferral.restore(progress.trigger)
     trigger.task_instance = ti
@@ -57,7 +57,11 @@ async def _first_event(trigger: BaseTrigger) -> Ending:
 
 
 def _is_deferred(ti: TaskInstance) -> bool:
-    """It still is when only the host shuts down. The work that the trigger watches must then go on."""
+    """Whether the task is still deferred.
+
+    It is if the stop came only from a shutdown of the host, and then the work that the trigger watches must
+    continue.
+    """
     query = StateQuery(dag_id=ti.dag_id, run_ids=(ti.run_id,), task_ids=(ti.task_id,))
     rows = ask(FindStates(query=query)).states
     return any(row.map_index == ti.map_index and row.state == TaskState.DEFERRED for row in rows)

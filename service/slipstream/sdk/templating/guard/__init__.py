@@ -1,1 +1,1 @@
-"""Keeps the text that a run was triggered with from becoming code in a command or in SQL."""
+"""Keeps text in a run's conf from becoming code in a shell command or in SQL."""

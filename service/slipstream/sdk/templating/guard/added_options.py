@@ -1,4 +1,4 @@
-"""Whether a run's conf has added an option to a command.
+"""Detects whether a run's conf has added an option to a command.
 
 The field is rendered again, with a mark beside the conf's dashes or words. If a mark turns up in an option's
 name, the conf wrote that option. One that the template writes, even because of the conf, has no mark.
@@ -24,12 +24,15 @@ _QUOTING = re.compile(r"""\\\n|\$?['"]|\\""")
 
 _MOST_SEARCHED = 4096  # characters of options' names, for a word that is only a part of one
 
-# Each text of one of the conf's entries, with the parts of it that a Param's pattern allows.
+# Each string in one entry of the conf, with the parts of it that a Param's pattern allows.
 Texts = Mapping[str, list[range]]
 
 
 class Probe(NamedTuple):
-    """Marks in one entry of the conf. The others stay, and so do the branches that they choose."""
+    """Marked strings for one entry of the conf.
+
+    The other entries stay unchanged, so that the template still takes the branches that they choose.
+    """
 
     name: str
     values: dict[str, str]
@@ -37,24 +40,29 @@ class Probe(NamedTuple):
 
 
 class Options:
-    """Those of one rendered field. `template` is the DAG's own text, from which the field was made."""
+    """The options in one rendered field. `template` is the DAG's own text, from which the field was made."""
 
     def __init__(self, names: list[str], echoed: list[str], template: str) -> None:
         self._names, self._template = set(names), template
-        # An option that the template wrote for an echo must not account for the same one in another command.
+        # An option that the template gives to `echo` must not explain the same option in another command.
         written = Counter(_WRITTEN_OPTION.findall(template.lower())) - Counter(echoed)
         self._unwritten = Counter(names) - written
         unwritten = " ".join(self._unwritten)
         self._words, self._searched = set(_WORD.findall(unwritten)), unwritten[:_MOST_SEARCHED]
 
     def probes(self, name: str, value: Any, texts: Texts) -> Iterator[Probe]:
-        """None for most confs: those with no loose dash, and no word that an unexplained option has."""
+        """The probes for one entry of the conf.
+
+        Most confs need none, as they have no dash outside a word, and no word that occurs in an option which
+        the template did not write.
+        """
         dashed = [text for text in texts if _LOOSE_DASH.search(text) and not _is_number(text)]
         for mark, suspects in [(_mark_dashes, dashed), (self._mark_words, texts if self._unwritten else ())]:
             marked = {text: _outside(texts[text], text, mark) for text in suspects}
             if marked := {text: new for text, new in marked.items() if new != text}:
                 yield Probe(name, marked, {})
-                # Keys are marked apart, since a template that names a key no longer finds it.
+                # Keys are marked in a separate probe, since a template that names a key cannot find it once
+                # marked.
                 if not marked.keys().isdisjoint(_keys({name: value})):
                     yield Probe(name, {}, marked)
 
@@ -76,7 +84,11 @@ class Options:
         return next((name for name in lost if name in sent), None)
 
     def copied_from(self, texts: Texts, carriers: list[str]) -> str | None:
-        """For text that came through Python, in one of the `carriers`, and so can only be recognised."""
+        """An option that was copied from the conf.
+
+        This is for text that came through Python code, in one of the `carriers`. It cannot be rendered again
+        with marks, so it is compared with the conf.
+        """
         plain = {text: _without_allowed(allowed, text) for text, allowed in texts.items()}
         for text in texts:
             sent = self._names.intersection(_WRITTEN_OPTION.findall(plain[text]))
@@ -107,7 +119,7 @@ def _outside(allowed: list[range], text: str, change: Callable[[str], str]) -> s
 
 
 def _without_allowed(allowed: list[range], text: str) -> str:
-    """Also without quotes, and in lower case."""
+    """The text in lower case, without its allowed parts and without quotes."""
     for part in allowed:
         text = text[: part.start] + " " * len(part) + text[part.stop :]
     return _QUOTING.sub("", text).lower()

@@ -1,8 +1,9 @@
-"""Whether a run's conf has changed the structure of a command or a statement, or added an option.
+"""Detects whether a run's conf has changed the structure of a command or a statement, or added an option.
 
-For the structure, the field is rendered a second time, from a twin of the conf in which each special
-character is a letter. If the two results differ in structure, some of those characters have become code. This
-holds whatever the template did with the text in between, and so it also recognises any quoting that works.
+For the structure, the field is rendered a second time, from a sanitized copy of the conf in which each
+special character is replaced by a letter. If the two results differ in structure, some of those characters
+have become code. This holds whatever the template did with the text in between, and so it also recognises any
+quoting that works.
 """
 
 import re
@@ -18,7 +19,7 @@ from slipstream.sdk.templating.guard.options import option_names
 from slipstream.sdk.templating.guard.schemas import matched_parts, texts_with_schemas
 from slipstream.sdk.templating.guard.syntax import LANGUAGES, Word, commands_and_echoes
 
-FRAGMENT = 5  # so many characters in a row show that text came from the conf
+FRAGMENT = 5  # this many matching characters in a row show that text came from the conf
 _MOST_COMPARISONS = 2_000_000_000  # the conf's words times the length of the result
 _MOST_PROBES = 200  # each renders the field again
 _WORD_PAIR = re.compile(r"(?<!\S)(\S*+)(?<!,)\s+(?=(\S*))")
@@ -40,7 +41,7 @@ class TriggerTextError(AirflowFailException):
 
 
 def texts_in(value: object) -> Iterator[str]:
-    """At any depth, and keys too."""
+    """All the strings in a value, at any depth and including keys."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict):
@@ -73,57 +74,61 @@ class Guard:
         self._read, self._special = LANGUAGES["shell" if language == "arguments" else language]
         self._conf: dict[str, Any] = context["dag_run"].conf
         self._pulled: list[Any] = list(getattr(context.get("ti"), "pulled", None) or ())
-        self._foreign = {name: self._foreign_texts(name, value) for name, value in self._conf.items()}
+        self._untrusted = {name: self._untrusted_texts(name, value) for name, value in self._conf.items()}
 
-    def check(self, result: Any, again: Callable[[], Any] | None, *, from_python: bool = False) -> None:
+    def check(
+        self, result: Any, render_again: Callable[[], Any] | None, *, from_python: bool = False
+    ) -> None:
         """`again` renders the template that gave the result, if one did.
 
         What Python code has done cannot be repeated, so there the conf is recognised by its fragments. The
         same goes for whatever came from another task.
         """
         if self._language != "arguments":
-            self._check_structure(result, again, from_python or bool(self._pulled))
+            self._check_structure(result, render_again, from_python or bool(self._pulled))
         if self._language != "sql":
-            self._check_options(result, again, from_python)
+            self._check_options(result, render_again, from_python)
 
-    def _check_structure(self, result: Any, again: Callable[[], Any] | None, from_python: bool) -> None:
+    def _check_structure(
+        self, result: Any, render_again: Callable[[], Any] | None, from_python: bool
+    ) -> None:
         texts = list(texts_in(result))
-        twins: dict[str, str] = {}
+        sanitized: dict[str, str] = {}
         try:
-            twins = self._twins(texts)
-            if not twins:
+            sanitized = self._sanitize(texts)
+            if not sanitized:
                 return
-            with self._conf_replaced(twins, twins, self._conf.keys()):
-                others = list(texts_in(again())) if again else texts
-            copies = twins | self._short_pieces(twins)
+            with self._conf_replaced(sanitized, sanitized, self._conf.keys()):
+                others = list(texts_in(render_again())) if render_again else texts
+            copies = sanitized | self._short_pieces(sanitized)
             others = [self._without_copies(text, copies, from_python) for text in others]
             if [self._read(text).shape for text in texts] == [self._read(text).shape for text in others]:
                 return
         except TriggerTextError:
             raise
         except Exception as error:  # the template depends on those very characters
-            raise self._refusal("cannot be shown to stay text", twins) from error
-        raise self._refusal("would become code", twins)
+            raise self._refusal("cannot be shown to stay text", sanitized) from error
+        raise self._refusal("would become code", sanitized)
 
-    def _check_options(self, result: Any, again: Callable[[], Any] | None, from_python: bool) -> None:
+    def _check_options(self, result: Any, render_again: Callable[[], Any] | None, from_python: bool) -> None:
         if not (names := self._options_in(result)):
             return
         echoes = commands_and_echoes(result)[1] if isinstance(result, str) else []
         options = Options(names, option_names(echoes, self._template), self._template)
-        carriers = list(texts_in(result if from_python or not again else self._pulled))
-        for name, texts in self._foreign.items() if carriers else ():
+        carriers = list(texts_in(result if from_python or not render_again else self._pulled))
+        for name, texts in self._untrusted.items() if carriers else ():
             self._refuse_option(options.copied_from(texts, carriers), name)
-        if not again:
+        if not render_again:
             return
-        probes = (options.probes(name, self._conf[name], texts) for name, texts in self._foreign.items())
+        probes = (options.probes(name, self._conf[name], texts) for name, texts in self._untrusted.items())
         for number, (name, values, keys) in enumerate(chain.from_iterable(probes)):
             if number == _MOST_PROBES:
                 raise self._error("is too much to be checked", self._conf, _SAFE_OPTIONS)
             try:
                 with self._conf_replaced(values, keys, [name]):
-                    added = options.exposed_by(self._options_in(again()), self._foreign[name])
+                    added = options.exposed_by(self._options_in(render_again()), self._untrusted[name])
             except Exception:  # the template depends on the very text, as it does on a key that it names
-                added = options.copied_from(self._foreign[name], list(texts_in(result)))
+                added = options.copied_from(self._untrusted[name], list(texts_in(result)))
             self._refuse_option(added, name)
 
     def _options_in(self, result: Any) -> list[str]:
@@ -139,58 +144,69 @@ class Guard:
         if option is not None:
             raise self._error("would add an option", [name], _SAFE_OPTIONS)
 
-    def _foreign_texts(self, name: str, value: Any) -> Texts:
-        """A param's name, default and choices are the DAG's own words, whoever sends them."""
+    def _untrusted_texts(self, name: str, value: Any) -> Texts:
+        """The strings in one entry of the conf that the DAG did not write.
+
+        A param's name, default and choices count as the DAG's own text, whoever sends them.
+        """
         holders = (self._context.get("dag"), self._context.get("task"))
         declared = (getattr(getattr(holder, "params", None), "declared", {}) for holder in holders)
         params = [each[name] for each in declared if name in each]
         own = set(texts_in([[name, param.value] for param in params]))
-        foreign: dict[str, list[range]] = {}
+        untrusted: dict[str, list[range]] = {}
         for text, schemas in [(name, []), *texts_with_schemas(value, [param.schema for param in params])]:
             if text not in own:
                 allowed = matched_parts(text, schemas)
-                foreign[text] = allowed if foreign.get(text, allowed) == allowed else []  # it has two places
-        return foreign
+                # It occurs twice, under different patterns.
+                untrusted[text] = allowed if untrusted.get(text, allowed) == allowed else []
+        return untrusted
 
-    def _twins(self, results: list[str]) -> dict[str, str]:
-        """For each text of the conf that could be code. Spaces count only if they seem to be in code."""
-        foreign = set[str]().union(*self._foreign.values())
-        twins = {text: self._special.sub("x", text) for text in foreign}
+    def _sanitize(self, results: list[str]) -> dict[str, str]:
+        """A sanitized form of each string in the conf that could be code.
+
+        Spaces are replaced only if they seem to have ended up in code.
+        """
+        untrusted = set[str]().union(*self._untrusted.values())
+        sanitized = {text: self._special.sub("x", text) for text in untrusted}
         pairs = {
-            text: {" ".join(pair).lower() for pair in _WORD_PAIR.findall(text)} - {" "} for text in foreign
+            text: {" ".join(pair).lower() for pair in _WORD_PAIR.findall(text)} - {" "} for text in untrusted
         }
-        work = sum(len(pairs[text]) + (twins[text] != text) for text in foreign)
+        work = sum(len(pairs[text]) + (sanitized[text] != text) for text in untrusted)
         if work * sum(map(len, results)) > _MOST_COMPARISONS:
-            raise self._refusal("is too much to be checked", twins)
+            raise self._refusal("is too much to be checked", sanitized)
         if any(pairs.values()):
             code = "\n".join(
                 " ".join(part.lower().split()) for text in results for part in self._read(text).code
             )
-            for text in foreign:
+            for text in untrusted:
                 if any(pair in code for pair in pairs[text]):
-                    twins[text] = _SPACE.sub("x", twins[text])
-        return {text: twin for text, twin in twins.items() if twin != text}
+                    sanitized[text] = _SPACE.sub("x", sanitized[text])
+        return {text: replacement for text, replacement in sanitized.items() if replacement != text}
 
-    def _short_pieces(self, twins: dict[str, str]) -> dict[str, str]:
-        """The twins of what other tasks have cut from the conf, where it is too short for a fragment."""
+    def _short_pieces(self, sanitized: dict[str, str]) -> dict[str, str]:
+        """The sanitized forms of pieces that other tasks cut from the conf, if shorter than `FRAGMENT`."""
         short = {
             text for text in texts_in(self._pulled) if len(text) < FRAGMENT and self._special.search(text)
         }
-        return {text: self._special.sub("x", text) for text in short if any(text in sent for sent in twins)}
+        return {
+            text: self._special.sub("x", text) for text in short if any(text in sent for sent in sanitized)
+        }
 
     @contextmanager
     def _conf_replaced(
         self, values: dict[str, str], keys: dict[str, str], names: Iterable[str]
     ) -> Iterator[None]:
-        """In place, so that it holds by whatever way a template or a macro gets at the conf."""
-        foreign = {name: self._foreign[name] for name in names}
+        """Replace strings of the conf in place, so that a template or macro sees that however it gets the
+        conf.
+        """
+        untrusted = {name: self._untrusted[name] for name in names}
         holders = [(holder, dict(holder)) for holder in (self._conf, self._context["params"])]
         try:
             for holder, real in holders:
                 holder.clear()
                 for name, value in real.items():
                     changes = [
-                        {text: new[text] for text in foreign.get(name, ()) if text in new}
+                        {text: new[text] for text in untrusted.get(name, ()) if text in new}
                         for new in (values, keys)
                     ]
                     holder.update(_replaced({name: value}, *changes) if any(changes) else {name: value})
@@ -200,22 +216,22 @@ class Guard:
                 holder.clear()
                 holder.update(real)
 
-    def _without_copies(self, text: str, twins: dict[str, str], from_python: bool) -> str:
-        """Deals with the conf's text that came by another way than the template, such as an XCom."""
-        if text in twins:
-            return twins[text]
-        for original in sorted(twins, key=len, reverse=True):
+    def _without_copies(self, text: str, sanitized: dict[str, str], from_python: bool) -> str:
+        """Sanitize the conf's text where it arrived by another way than the template, such as an XCom."""
+        if text in sanitized:
+            return sanitized[text]
+        for original in sorted(sanitized, key=len, reverse=True):
             if from_python or len(original) >= FRAGMENT:
-                text = text.replace(shlex.quote(original), shlex.quote(twins[original]))
-                text = text.replace(original.replace("'", "''"), twins[original])
-                text = text.replace(original, twins[original])
+                text = text.replace(shlex.quote(original), shlex.quote(sanitized[original]))
+                text = text.replace(original.replace("'", "''"), sanitized[original])
+                text = text.replace(original, sanitized[original])
         if not from_python:
             return text
-        copied = from_conf(text, list(twins))
+        copied = from_conf(text, list(sanitized))
         return self._special.sub(lambda found: "x" if found.start() in copied else found[0], text)
 
-    def _refusal(self, verdict: str, twins: dict[str, str]) -> TriggerTextError:
-        names = [name for name, texts in self._foreign.items() if not twins.keys().isdisjoint(texts)]
+    def _refusal(self, verdict: str, sanitized: dict[str, str]) -> TriggerTextError:
+        names = [name for name, texts in self._untrusted.items() if not sanitized.keys().isdisjoint(texts)]
         return self._error(verdict, names or self._conf, _SAFE_WAYS[self._language])
 
     def _error(self, verdict: str, names: Iterable[str], advice: str) -> TriggerTextError:

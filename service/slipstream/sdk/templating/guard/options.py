@@ -1,4 +1,4 @@
-"""Which words of a command its programs would take for options."""
+"""Finds the words of a shell command that its programs would treat as options."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,7 @@ _ENDS_OPTIONS = re.compile(
 
 
 def option_names(commands: Iterable[list[Word]], template: str) -> list[str]:
-    """Each option as far as its name goes, in lower case. `template` is what the commands were made from."""
+    """The name of each option, in lower case. `template` is the text that the commands were made from."""
     variables: dict[str, str] = {}
     options = (
         option for command in commands for option in _options(_arguments(command, variables), template)
@@ -37,7 +37,7 @@ def option_names(commands: Iterable[list[Word]], template: str) -> list[str]:
 
 
 def _arguments(command: list[Word], variables: dict[str, str]) -> Iterator[str]:
-    """A word that begins with one of the script's own variables stands for that variable's value."""
+    """A command's arguments. A word that begins with one of the script's own variables gives its value."""
     for word in command:
         text = word.text.replace("\\\n", "").replace("\\", "")
         if assigned := _ASSIGNMENT.fullmatch(word.written):

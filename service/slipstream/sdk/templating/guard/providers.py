@@ -1,4 +1,4 @@
-"""The template fields that providers' operators put into a command or a statement without saying so."""
+"""Lists the template fields that providers' operators put into a command or SQL without declaring so."""
 
 import os
 
@@ -28,7 +28,7 @@ def code_fields_of(operator: object) -> dict[str, str]:
 
 
 def _starts_shell(pod: object) -> bool:
-    """Otherwise a pod's arguments reach its program as they are."""
+    """Whether the pod runs a shell. If it does not, its arguments reach its program unchanged."""
     lists = (getattr(pod, field, None) for field in ("cmds", "arguments"))
     words = [word for each in lists if isinstance(each, list | tuple) for word in each]
     return any(isinstance(word, str) and os.path.basename(word) in _SHELLS for word in words)

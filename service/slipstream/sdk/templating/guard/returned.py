@@ -1,4 +1,4 @@
-"""Rendering the text that a task's function has returned. The conf's part in it is no template."""
+"""Renders the text that a task's function returned, without treating the conf's part in it as a template."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -9,14 +9,14 @@ from typing import Any
 from slipstream.sdk.templating.guard.check import TriggerTextError, from_conf, texts_in
 
 _TAG_START = re.compile(r"\{(?=([{%#][^{}]*+\}?))")
-_BRACE = "\U0010fffe"  # not a character, so it can stand in for one while Jinja reads the text
+_BRACE = "\U0010fffe"  # a Unicode noncharacter, which replaces "{" while Jinja reads the text
 
 
 def renderer(
     source: str, function: Any, conf: Mapping[str, Any], render: Callable[[str], Any]
 ) -> Callable[[], Any]:
-    """What renders `source`, which the function returned. The guard calls it a second time."""
-    template = _shielded(source, function, conf)
+    """A callable that renders `source`, the function's return value. The guard calls it a second time."""
+    template = _escape_conf_tags(source, function, conf)
 
     def rendered() -> Any:
         result = render(template)
@@ -26,11 +26,11 @@ def renderer(
 
 
 def own_text(function: Any) -> str:
-    """The texts that are written in a function, with a NUL between them."""
+    """The string literals of a function, joined by NUL characters."""
     return "\0".join(_literals(getattr(unwrap(function), "__code__", None)))
 
 
-def _shielded(source: str, function: Any, conf: Mapping[str, Any]) -> str:
+def _escape_conf_tags(source: str, function: Any, conf: Mapping[str, Any]) -> str:
     braced = [text for text in texts_in(conf) if "{" in text]
     if not braced:
         return source
@@ -38,7 +38,7 @@ def _shielded(source: str, function: Any, conf: Mapping[str, Any]) -> str:
     own = own_text(function)
     sent = "\n".join(braced).lower()
 
-    def shield(start: re.Match[str]) -> str:
+    def escape(start: re.Match[str]) -> str:
         tag = "{" + start[1]
         if start.start() not in copied or (tag in own and tag.lower() not in sent):
             return "{"
@@ -49,7 +49,7 @@ def _shielded(source: str, function: Any, conf: Mapping[str, Any]) -> str:
             )
         return _BRACE
 
-    return _TAG_START.sub(shield, source)
+    return _TAG_START.sub(escape, source)
 
 
 def _literals(value: object) -> Iterator[str]:

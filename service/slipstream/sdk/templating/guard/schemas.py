@@ -8,7 +8,10 @@ Schema = dict[str, Any]
 
 
 def texts_with_schemas(value: object, schemas: list[Any]) -> Iterator[tuple[str, list[Schema]]]:
-    """Each text at any depth, keys too, with the schemas of its place. A schema's choices are left out."""
+    """Each string in a value, keys too, with the schemas that apply to it.
+
+    Values that a schema lists in `enum` or `const` are left out.
+    """
     own = list(_with_alternatives(schemas))
     if any(value in schema.get("enum", ()) or value == schema.get("const") for schema in own):
         return
@@ -25,7 +28,7 @@ def texts_with_schemas(value: object, schemas: list[Any]) -> Iterator[tuple[str,
 
 
 def matched_parts(text: str, schemas: list[Schema]) -> list[range]:
-    """A pattern need not match the whole text, and says nothing of the rest."""
+    """The parts of the text that the schemas' patterns match. A pattern says nothing about the rest."""
     matches = (re.search(schema["pattern"], text) for schema in schemas if "pattern" in schema)
     return [range(*found.span()) for found in matches if found]
 

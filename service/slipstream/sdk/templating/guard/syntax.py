@@ -11,15 +11,15 @@ class Word(NamedTuple):
     written: str = ""
 
 
-class Reading(NamedTuple):
+class ParsedCode(NamedTuple):
     shape: list[str]  # the same for two texts that differ only in their names and literals
-    code: list[str]  # the stretches in which even a space between two words has a meaning
+    code: list[str]  # the parts in which even a space between two words has a meaning
     commands: list[list[Word]]  # at any depth
 
 
 class Language(NamedTuple):
-    read: Callable[[str], Reading]
-    special: re.Pattern[str]  # what may have a meaning, depending on where it stands
+    read: Callable[[str], ParsedCode]
+    special: re.Pattern[str]  # the characters that may be syntax, depending on where they are
 
 
 _UNCLOSED = "['\"`].*"
@@ -32,12 +32,13 @@ def _sql_tokens(inside: str, comment: str) -> re.Pattern[str]:
     )
 
 
-# The database is not known, so both count: the standard, and those with backslash escapes and # comments.
+# The database is not known, so the text is read in two ways: as standard SQL, and as SQL with backslash
+# escapes and # comments.
 _SQL_DIALECTS = (_sql_tokens("[^{}]", "--"), _sql_tokens(r"\\.|[^\\{}]", "--|#"))
 _DOLLAR_QUOTE = re.compile(r"\$\w*+\$")
 
 
-def _read_sql(text: str) -> Reading:
+def _read_sql(text: str) -> ParsedCode:
     shape, code = _DOLLAR_QUOTE.findall(text), []
     for tokens in _SQL_DIALECTS:
         shape += (
@@ -45,7 +46,7 @@ def _read_sql(text: str) -> Reading:
             for found in tokens.finditer(text)
         )
         code.append(tokens.sub(lambda found: "''" if found[1] else found[0], text))
-    return Reading(shape, code, [])
+    return ParsedCode(shape, code, [])
 
 
 _SHELL_SPECIAL = re.compile(r"""[\x00-\x1f'"`$\\;&|<>(){}#]""")
@@ -81,11 +82,11 @@ _AHEAD_OF_COMMAND = re.compile(
     r"\w+=.*|[!{]|if|then|elif|else|do|while|until|time|command|builtin", re.DOTALL
 )
 _ENDS_GROUP = ("}", "fi", "done")
-# With these, or with $_, it is not plain to see where an echo's text goes.
+# With these commands, or with $_, we cannot tell where the output of an `echo` goes.
 _HIDES_OUTPUT = ("function", "coproc", "exec", "alias", "case")
 _LAST_ARGUMENT = re.compile(r"\$\{?_\b")
 
-_Reader = Callable[[str], Reading]
+_Reader = Callable[[str], ParsedCode]
 
 
 class _HereDocument(NamedTuple):
@@ -96,12 +97,12 @@ class _HereDocument(NamedTuple):
 
 class _Shell:
     def __init__(self, text: str) -> None:
-        self.reading = Reading(_SUBSCRIPT_COMMAND.findall(text), [], [])
+        self.parsed = ParsedCode(_SUBSCRIPT_COMMAND.findall(text), [], [])
         self._text, self._at = text, 0
-        self._shape = self.reading.shape
+        self._shape = self.parsed.shape
         self._documents: list[_HereDocument] = []  # those whose bodies begin on the next line
         self.outermost: list[list[Word]] = []  # the commands that are in no substitution
-        self.redirected: list[list[Word]] = []  # or piped to another
+        self.redirected: list[list[Word]] = []  # the commands whose output is redirected or piped
         self.has_brackets = False  # of a subshell, a function or a process substitution
 
     def commands(self, *, nested: bool = False) -> None:
@@ -145,12 +146,12 @@ class _Shell:
         self._end(pipeline, fed)
 
     def _new_command(self) -> list[Word]:
-        self.reading.commands.append([])
-        return self.reading.commands[-1]
+        self.parsed.commands.append([])
+        return self.parsed.commands[-1]
 
-    def _include(self, inner: Reading) -> None:
-        self.reading.code.extend(inner.code)
-        self.reading.commands.extend(inner.commands)
+    def _include(self, inner: ParsedCode) -> None:
+        self.parsed.code.extend(inner.code)
+        self.parsed.commands.extend(inner.commands)
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if found := pattern.match(self._text, self._at):
@@ -158,7 +159,7 @@ class _Shell:
         return found
 
     def _word(self) -> str:
-        """Its text, without the quotes."""
+        """Read a word, and return its text without the quotes."""
         self._shape.append("word")
         pieces, bare = [], []
         while self._at < len(self._text) and self._text[self._at] not in " \t\n;&|<>()":
@@ -178,7 +179,7 @@ class _Shell:
         return "".join(pieces)
 
     def _expanded(self, until: str | None) -> str:
-        """As between double quotes."""
+        """Read text by the rules that apply between double quotes."""
         pieces = []
         while self._at < len(self._text):
             if found := self._take(_WITHIN_DOUBLE_QUOTES):
@@ -199,7 +200,7 @@ class _Shell:
             if found[0].startswith("`"):
                 self._include(_read_shell(found[0].strip("`")))
             elif default := _WITH_DEFAULT.match(found[0]):
-                self.reading.commands.append([Word(word.lstrip("'\"")) for word in default[1].split()])
+                self.parsed.commands.append([Word(word.lstrip("'\"")) for word in default[1].split()])
         elif self._take(_PARAMETER):
             self._shape.append("$")
         elif self._text.startswith("$(", self._at):
@@ -215,7 +216,7 @@ class _Shell:
         return "_"
 
     def _redirection(self, operator: str, pipeline: list[list[str]]) -> list[str]:
-        """The text that it feeds to the command."""
+        """Read a redirection, and return the text that it feeds to the command."""
         self._take(_BLANKS)
         start = self._at
         target = self._word()
@@ -235,24 +236,26 @@ class _Shell:
                 inner = _Shell(body)
                 inner._expanded(until=None)
                 self._shape += inner._shape
-                self._include(inner.reading)
+                self._include(inner.parsed)
             self._passed_on(pipeline, [body])
 
     def _end(self, pipeline: list[list[str]], fed: list[str]) -> None:
         for words in pipeline:
             ahead = len(list(takewhile(_AHEAD_OF_PROGRAM.fullmatch, words)))
-            self.reading.code.append(" ".join(word.replace(" ", "_") for word in words[: ahead + 2]))
+            self.parsed.code.append(" ".join(word.replace(" ", "_") for word in words[: ahead + 2]))
             if any(_TAKES_SCRIPT.fullmatch(word.rpartition("/")[2]) for word in words):
                 self._shape += _SHELL_SPECIAL.findall(" ".join(words))
         self._passed_on(pipeline, [*fed, *(word for words in pipeline for word in words)])
 
     def _passed_on(self, pipeline: list[list[str]], texts: list[str]) -> None:
-        """Where a program runs the text that it is given, this shell's quotes protect nothing."""
+        """Read the texts as code if a program in the pipeline runs them, since this shell's quotes do not
+        help then.
+        """
         readers = {read for words in pipeline for read in _readers_of(words)}
         for position, words in enumerate(pipeline):
             if any(word.rpartition("/")[2] == "xargs" for word in words):  # it splits what it is given
                 given = [word for earlier in pipeline[:position] for word in earlier] or texts
-                self.reading.commands.append(list(map(Word, [*words, *" ".join(given).split()])))
+                self.parsed.commands.append(list(map(Word, [*words, *" ".join(given).split()])))
         for text in texts if readers else ():
             self._shape += _SHELL_SPECIAL.findall(text)
             for read in filter(None, readers if " " in text else ()):
@@ -263,7 +266,10 @@ class _Shell:
 
 
 def _readers_of(words: list[str]) -> set[_Reader | None]:
-    """One for each program among the words that runs text. None: in a language that is not read here."""
+    """A reader for each program among the words that runs text as code.
+
+    None stands for a language that this module does not read.
+    """
     readers: set[_Reader | None] = set()
     runs_text = True  # judging by the words after this one
     has_c_option = False
@@ -280,17 +286,19 @@ def _readers_of(words: list[str]) -> set[_Reader | None]:
     return readers
 
 
-def _read_shell(text: str) -> Reading:
+def _read_shell(text: str) -> ParsedCode:
     shell = _Shell(text)
     shell.commands()
-    return shell.reading
+    return shell.parsed
 
 
 def commands_and_echoes(script: str) -> tuple[list[list[Word]], list[list[Word]]]:
-    """Sets apart each `echo` that only prints, so that its arguments cannot reach another command."""
+    """Separate the `echo` commands that only print, whose arguments cannot reach another command, from the
+    rest.
+    """
     shell = _Shell(script)
     shell.commands()
-    commands = shell.reading.commands
+    commands = shell.parsed.commands
     if (
         shell.has_brackets
         or _LAST_ARGUMENT.search(script)
