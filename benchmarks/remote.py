@@ -155,7 +155,7 @@ async def load(e: Engine, broker_url: str) -> list[Row]:
         Uplink(e.env["SLIPSTREAM_SERVER_URL"], engines.PASSWORD) as uplink,
         asyncio.TaskGroup() as tasks,
     ):
-        welcome = await uplink.ask(remote.Greet(), remote.Welcome)
+        welcome = await uplink.ask(remote.Greet(), remote.WorkerConfig)
         uplink.patience = welcome.lease_seconds
         simulated = SimulatedWorkers(e, broker, uplink, tasks)
         loops = [

@@ -17,7 +17,7 @@ from slipstream.store.cluster.private import data_folder
 from tests.support import commits
 from tests.support.clocks import WallClock
 from tests.support.disks import MountError, small_disk
-from tests.support.server import Server, family, free_port, is_alive, until
+from tests.support.server import Server, free_port, is_alive, process_tree, until
 from tests.support.wire import Wire
 
 UNREACHABLE = (OSError, http.client.HTTPException)
@@ -177,12 +177,14 @@ class Deployment:
     def kill_fork_server(self):
         """Kills the root fork server or a warm one."""
         forks = self._running("slipstream.runner")
-        return self._kill_one([pid for pid in forks if set(family(pid)[1:]) & set(forks)])
+        return self._kill_one([pid for pid in forks if set(process_tree(pid)[1:]) & set(forks)])
 
     def kill_task(self):
         """Kills a task's process, or a spare process that waits for a task."""
         forks = self._running("slipstream.runner")
-        return self._kill_one([pid for pid in forks if not set(family(pid)[1:]) & set(forks)], alone=True)
+        return self._kill_one(
+            [pid for pid in forks if not set(process_tree(pid)[1:]) & set(forks)], alone=True
+        )
 
     def _kill_one(self, pids, alone=False):
         if pids:
@@ -196,7 +198,7 @@ class Deployment:
         with contextlib.suppress(OSError, IndexError):
             pid = int((data_folder(self._folder) / "postmaster.pid").read_text().split()[0])
             if is_alive(pid) and b"postgres" in _read(pid, "cmdline"):
-                for each in family(pid):
+                for each in process_tree(pid):
                     send(each, signal.SIGKILL)
                 return True
         return False

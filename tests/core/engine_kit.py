@@ -74,7 +74,7 @@ def reloaded(run, clear=()):
     return Run(**parts, revision=run.revision + 1, instances=instances)
 
 
-class Bench:
+class EngineHarness:
     def __init__(self, *runs, slots=100, executors=("local",)):
         self.engine = Engine(slots, lambda: f"attempt-{next(_keys)}", executors)
         self.live = []  # (run, job), oldest first

@@ -12,12 +12,12 @@ from slipstream.core.reasons import Reason
 from slipstream.core.scheduling import blockers
 from slipstream.core.scheduling.blockers import Capacity, blocker_of
 from slipstream.core.scheduling.dispatch import Dispatcher, Usage, usage_while_deferred
-from slipstream.core.scheduling.instances import Instance, Live
+from slipstream.core.scheduling.instances import Instance, LiveAttemptState
 from slipstream.core.scheduling.run import ENDS, Run
 from slipstream.core.scheduling.trigger_rules import Verdict
 from slipstream.core.states import TaskState
 from slipstream.core.waits import ForAnswer, ForStates, ForTime, ForTrigger, StateQuery
-from tests.core.engine_kit import NOON, Bench, make_run, name_of, task
+from tests.core.engine_kit import NOON, EngineHarness, make_run, name_of, task
 from tests.core.test_flow import random_tasks
 
 LATER = NOON + timedelta(hours=1)
@@ -59,8 +59,8 @@ class World:
                 make_run(*tasks, day=day, backfill=chance.choice([None, None, 1]), **shared)
                 for day in range(2)
             ]
-        self.bench = Bench(*self.runs, slots=chance.choice([1, 3, 8, 50]))
-        self.engine, self.outcomes = self.bench.engine, {}
+        self.harness = EngineHarness(*self.runs, slots=chance.choice([1, 3, 8, 50]))
+        self.engine, self.outcomes = self.harness.engine, {}
         self.capacity = Capacity(self.engine.dispatcher, self.engine.watching)
         self.change_limits()
 
@@ -80,7 +80,7 @@ class World:
             dispatcher.configure(dag_id, **settings)
 
     def something_happens(self):
-        chance, bench = self.chance, self.bench
+        chance, harness = self.chance, self.harness
         waiting = [(run, i) for run in self.runs for i in run.all_instances() if i.retry_at and not i.attempt]
         behind = [(run, i) for run in self.runs for i in run.all_instances() if i in run.awaiting_past]
         roll = chance.random()
@@ -88,23 +88,23 @@ class World:
             self.engine.wake(*chance.choice(waiting))
         elif roll < 0.25 and behind:
             self.engine.past_looked_up(*chance.choice(behind), met=True)
-        elif roll < 0.3 or not bench.live:
+        elif roll < 0.3 or not harness.live:
             self.change_limits()
         else:
-            self.end(chance.randrange(len(bench.live)))
+            self.end(chance.randrange(len(harness.live)))
 
     def end(self, place):
-        chance, (run, job) = self.chance, self.bench.live[place]
+        chance, (run, job) = self.chance, self.harness.live[place]
         if job.task.watching or chance.random() < 0.25:
             state, wait = chance.choice(WAITS[3:4] if job.task.watching else WAITS)
-            self.bench.end(place, state, wait=wait, retry_at=LATER)
+            self.harness.end(place, state, wait=wait, retry_at=LATER)
             return
         state = chance.choice([TaskState.SUCCESS] * 5 + [TaskState.FAILED, TaskState.SKIPPED])
         spec = run.graph.tasks[job.task.task_id]
         skips = [name for name in spec.downstream if spec.may_skip and chance.random() < 0.4]
         facts = {"skips": skips, "length": chance.randint(0, 3)} if state is TaskState.SUCCESS else {}
         self.outcomes[run.nodes[spec.task_id].instances[job.task.map_index]] = state
-        self.bench.end(place, state, **facts)
+        self.harness.end(place, state, **facts)
 
     def as_a_standby_sees_it(self):
         """A dispatcher and runs that are made from only what is stored."""
@@ -131,7 +131,7 @@ def read_back(run):
         Instance(**{name: getattr(each, name) for name in STORED}, resuming=each.resuming)
         for each in run.all_instances()
     ]
-    attempts = {i.attempt: Live(i, i.state is TaskState.DEFERRED) for i in instances if i.attempt}
+    attempts = {i.attempt: LiveAttemptState(i, i.state is TaskState.DEFERRED) for i in instances if i.attempt}
     parts = {name: getattr(run, name) for name in ("key", "info", "spec", "graph", "code", "backfill")}
     return blockers.replay(Run(**parts, revision=1, instances=instances, attempts=attempts))
 
@@ -167,7 +167,7 @@ def test_a_task_that_stays_has_a_reason_and_one_that_starts_has_none(monkeypatch
         world = World(seed)
         check_launches(world, launched)
         for _ in range(50):
-            world.bench.step()
+            world.harness.step()
             elsewhere, copies = world.as_a_standby_sees_it()
             for run, copy in zip(world.runs, copies, strict=True):
                 reasons = reasons_in(run, world.capacity)
@@ -193,9 +193,9 @@ def test_a_task_that_never_ran_leads_to_one_that_did_or_to_an_empty_map():
     for seed in range(150):
         world = World(seed)
         for _ in range(80):
-            world.bench.step()
+            world.harness.step()
             world.something_happens()
-        world.bench.step()
+        world.harness.step()
         for run in world.runs:
             ran = {instance.key for instance in world.outcomes}
             copy = read_back(run)
@@ -211,9 +211,9 @@ def test_of_several_upstream_tasks_the_one_that_needs_a_person_is_reported():
     run = make_run(
         task("slow", "join"), task("lost", "late", pool="gone"), task("late", "join"), task("join")
     )
-    bench = Bench(run)
-    bench.step()
-    capacity = Capacity(bench.engine.dispatcher, Counter())
+    harness = EngineHarness(run)
+    harness.step()
+    capacity = Capacity(harness.engine.dispatcher, Counter())
     path = blockers.path_to_blocker(run, run.nodes["join"].instances.values(), capacity)
     assert [instance.task.task_id for instance in path] == ["join", "late", "lost"]
 
@@ -221,8 +221,8 @@ def test_of_several_upstream_tasks_the_one_that_needs_a_person_is_reported():
 def test_a_map_after_a_map_is_walked_once(monkeypatch):
     wide = [task(name, *below, expansion=Expansion(name, 2000)) for name, *below in ("ab", "bc")]
     run = make_run(*wide, task("c"))
-    bench, looked = Bench(run, slots=1), []
-    bench.step()
+    harness, looked = EngineHarness(run, slots=1), []
+    harness.step()
     is_pending = blockers._is_pending
     monkeypatch.setattr(blockers, "_is_pending", lambda *args: looked.append(1) or is_pending(*args))
     heard = blockers._upstream_instances
@@ -230,7 +230,7 @@ def test_a_map_after_a_map_is_walked_once(monkeypatch):
         blockers, "_upstream_instances", lambda *args: (looked.append(1) or each for each in heard(*args))
     )
     path = blockers.path_to_blocker(
-        run, run.nodes["c"].instances.values(), Capacity(bench.engine.dispatcher, Counter())
+        run, run.nodes["c"].instances.values(), Capacity(harness.engine.dispatcher, Counter())
     )
     assert [name_of(i.task.task_id, i.map_index) for i in path] == ["c", "b[0]", "a[1]"]
     assert len(looked) == 2 * 4000

@@ -14,7 +14,7 @@ from slipstream.core.scheduling.clearing import Clearing, clear_instances, mark_
 from slipstream.core.scheduling.edits import InstanceRow, RunRow, Selection
 from slipstream.core.scheduling.instances import Instance
 from slipstream.core.states import RunState, TaskState, TriggerRule
-from tests.core.engine_kit import NOON, Bench, make_run, task
+from tests.core.engine_kit import NOON, EngineHarness, make_run, task
 
 NEED_ALL_UPSTREAM = ["all_success", "all_success", "none_failed", "none_failed_min_one_success"]
 OTHER_RULES = ["all_done", "one_success", "one_failed"]
@@ -49,7 +49,7 @@ class Simulation:
     def __init__(self, rng, tasks, guarded, *, fail_fast=False):
         self.rng, self.guarded = rng, guarded
         self.run = make_run(*tasks, fail_fast=fail_fast)
-        self.bench = Bench(self.run, slots=3)
+        self.harness = EngineHarness(self.run, slots=3)
         self.broken, self.must_succeed = set(), set()
         self.succeeded, self.owed, self.edited = set(), set(), set()
         self.started_at, self.edited_at = {}, {}
@@ -62,15 +62,15 @@ class Simulation:
 
     def advance(self, steps=None):
         for _ in itertools.count() if steps is None else range(steps):
-            if self.bench.live:
+            if self.harness.live:
                 self.end_one_task()
             if self.run.must_fail_fast:
                 self.cut(run_endings.fail_fast(*self.rows(), self.run.graph))
-            self.bench.step()
-            for job in (job for decision in self.bench.decisions for job in decision.jobs):
+            self.harness.step()
+            for job in (job for decision in self.harness.decisions for job in decision.jobs):
                 self.started_at[job.task.task_id, job.task.map_index] = next(self.clock)
                 self.check_start(job.task.task_id)
-            if not (self.bench.live or self.bench.engine.has_changes):
+            if not (self.harness.live or self.harness.engine.has_changes):
                 break
         if self.state is RunState.SUCCESS:
             assert not self.owed & {instance.key for instance in self.run.all_instances()}
@@ -85,12 +85,12 @@ class Simulation:
             assert not self.owed & {i.key for node in above for i in node.instances.values()}
 
     def end_one_task(self):
-        place = self.rng.randrange(len(self.bench.live))
-        info = self.bench.live[place][1].task
+        place = self.rng.randrange(len(self.harness.live))
+        info = self.harness.live[place][1].task
         if info.task_id in self.broken:
-            self.bench.end(place, TaskState.FAILED)
+            self.harness.end(place, TaskState.FAILED)
             return
-        self.bench.end(place, TaskState.SUCCESS, length=2)
+        self.harness.end(place, TaskState.SUCCESS, length=2)
         self.succeeded.add((info.task_id, info.map_index))
         self.is_set_up = {"setup": True, "teardown": False}.get(info.task_id, self.is_set_up)
 
@@ -124,7 +124,7 @@ class Simulation:
             self.run, info=info, revision=1, ends_as=edit.ends_as, instances=instances, attempts={}
         )
         is_active = self.state in (RunState.QUEUED, RunState.RUNNING)
-        self.bench = Bench(*[self.run] * is_active, slots=3)
+        self.harness = EngineHarness(*[self.run] * is_active, slots=3)
 
     def cut(self, edit):
         self.owed |= {change.instance for change in edit.instances}

@@ -14,7 +14,7 @@ from slipstream.core.scheduling.instances import Ending
 from slipstream.core.scheduling.retries import LONGEST_BACKOFF, retry_delay
 from slipstream.core.states import RunState, TaskState, TriggerRule, WeightRule
 from slipstream.core.waits import ForTime
-from tests.core.engine_kit import NOON, Bench, make_run, states, task
+from tests.core.engine_kit import NOON, EngineHarness, make_run, states, task
 
 SUCCESS, FAILED, SKIPPED = TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED
 UPSTREAM_FAILED = TaskState.UPSTREAM_FAILED
@@ -46,7 +46,7 @@ def test_each_trigger_rule_ends_as_in_airflow(rule):
         run = make_run(
             *(task(name, "judged") for name in mix), judged, states={name: letters[name] for name in mix}
         )
-        Bench(run).step()
+        EngineHarness(run).step()
         assert states(run)["judged"] is ends[expected], mix
 
 
@@ -78,22 +78,23 @@ def test_a_total_weight_counts_each_relative_once(tasks):
 def test_a_run_costs_one_rule_evaluation_per_edge_and_task(monkeypatch):
     judged = []
     monkeypatch.setattr(
-        "slipstream.core.scheduling.run.judge", lambda *args: judged.append(1) or trigger_rules.judge(*args)
+        "slipstream.core.scheduling.run.evaluate_trigger_rule",
+        lambda *args: judged.append(1) or trigger_rules.evaluate_trigger_rule(*args),
     )
     middle = [f"m{n}" for n in range(2000)]
-    bench = Bench(
+    harness = EngineHarness(
         make_run(task("first", *middle), *(task(name, "last") for name in middle), task("last")), slots=8
     )
-    while bench.step() or bench.live:
-        bench.end(0, SUCCESS)
+    while harness.step() or harness.live:
+        harness.end(0, SUCCESS)
     assert 2002 <= len(judged) <= 4000 + 2002
 
 
 def test_a_long_chain_of_empty_tasks_ends_in_one_step():
     run = make_run(*(task(f"t{n}", f"t{n + 1}", empty=True) for n in range(5000)), task("t5000", empty=True))
-    bench = Bench(run)
-    assert bench.step() == []
-    (decision,) = bench.decisions
+    harness = EngineHarness(run)
+    assert harness.step() == []
+    (decision,) = harness.decisions
     assert (decision.write.started, decision.write.state, len(decision.write.moves)) == (
         True,
         "success",
@@ -103,29 +104,32 @@ def test_a_long_chain_of_empty_tasks_ends_in_one_step():
 
 def test_a_task_that_keeps_its_pool_while_deferred_frees_its_slot_and_goes_first_when_it_wakes():
     waiter = make_run(task("trigger", pool="one", limited_while_deferred=True), dag_id="a", backfill=1)
-    bench, later = Bench(waiter, slots=1), NOON + timedelta(minutes=1)
-    bench.engine.dispatcher.set_pools({"one": 1, "default_pool": -1})
-    assert bench.step() == ["trigger"]
-    bench.engine.start(
+    harness, later = EngineHarness(waiter, slots=1), NOON + timedelta(minutes=1)
+    harness.engine.dispatcher.set_pools({"one": 1, "default_pool": -1})
+    assert harness.step() == ["trigger"]
+    harness.engine.start(
         make_run(task("rival", pool="one", priority_weight=9), task("other"), dag_id="b"), NOON
     )
-    bench.end("trigger", TaskState.DEFERRED, wait=ForTime(), retry_at=later)
-    assert bench.step() == ["other"]
-    assert bench.step(later) == []
-    bench.end("other", SUCCESS)
-    assert bench.step(later) == ["trigger"]
-    bench.end("trigger", SUCCESS)
-    assert bench.step(later) == ["rival"]
+    harness.end("trigger", TaskState.DEFERRED, wait=ForTime(), retry_at=later)
+    assert harness.step() == ["other"]
+    assert harness.step(later) == []
+    harness.end("other", SUCCESS)
+    assert harness.step(later) == ["trigger"]
+    harness.end("trigger", SUCCESS)
+    assert harness.step(later) == ["rival"]
 
 
 def test_a_retry_waits_for_its_time_and_the_last_try_has_no_delay():
-    bench, later = Bench(make_run(task("load", retries=1, retry_delay=60))), NOON + timedelta(minutes=1)
-    bench.step()
-    assert bench.decisions[0].write.moves[0].retry_delay == 60
-    bench.end("load", TaskState.UP_FOR_RETRY, retry_at=later)
-    assert bench.step() == [] and bench.engine.next_alarm() == later
-    assert bench.step(later) == ["load"]
-    (move,) = bench.decisions[0].write.moves
+    harness, later = (
+        EngineHarness(make_run(task("load", retries=1, retry_delay=60))),
+        NOON + timedelta(minutes=1),
+    )
+    harness.step()
+    assert harness.decisions[0].write.moves[0].retry_delay == 60
+    harness.end("load", TaskState.UP_FOR_RETRY, retry_at=later)
+    assert harness.step() == [] and harness.engine.next_alarm() == later
+    assert harness.step(later) == ["load"]
+    (move,) = harness.decisions[0].write.moves
     assert (move.was, move.try_number, move.retry_delay) == ("up_for_retry", 2, None)
 
 
@@ -143,11 +147,11 @@ def test_a_back_off_doubles_within_its_bounds(delay, try_number, most, seed):
 
 def test_an_outcome_that_is_reported_twice_counts_once():
     run = make_run(task("a", "join"), task("b", "join"), task("join"))
-    bench = Bench(run)
-    bench.step()
-    job = bench.end("a", SUCCESS)
-    bench.engine.attempt_ended(run.key, job.id, Ending(SUCCESS))
-    assert bench.step() == [] and bench.engine.dispatcher.used == 1
+    harness = EngineHarness(run)
+    harness.step()
+    job = harness.end("a", SUCCESS)
+    harness.engine.attempt_ended(run.key, job.id, Ending(SUCCESS))
+    assert harness.step() == [] and harness.engine.dispatcher.used == 1
 
 
 def test_a_chosen_skip_beats_the_trigger_rule():
@@ -156,19 +160,19 @@ def test_a_chosen_skip_beats_the_trigger_rule():
         task("no", trigger_rule=TriggerRule.ALL_DONE),
         task("yes"),
     )
-    bench = Bench(run)
-    bench.step()
-    bench.end("pick", SUCCESS, skips=["no"])
-    assert bench.step() == ["yes"] and states(run)["no"] is SKIPPED
+    harness = EngineHarness(run)
+    harness.step()
+    harness.end("pick", SUCCESS, skips=["no"])
+    assert harness.step() == ["yes"] and states(run)["no"] is SKIPPED
 
 
 def test_the_last_tasks_decide_how_a_run_ends():
     tidy = task("tidy", trigger_rule=TriggerRule.ALL_DONE, empty=True)
     hidden = make_run(task("broken", "tidy"), tidy, states={"broken": FAILED})
     plain = make_run(task("broken"), tidy, states={"broken": FAILED}, callbacks=("failure",))
-    bench = Bench(hidden, plain)
-    bench.step()
-    assert [(d.write.state, d.write.callback) for d in bench.decisions] == [
+    harness = EngineHarness(hidden, plain)
+    harness.step()
+    assert [(d.write.state, d.write.callback) for d in harness.decisions] == [
         ("success", None),
         ("failed", "failure"),
     ]
@@ -176,12 +180,12 @@ def test_the_last_tasks_decide_how_a_run_ends():
 
 def test_a_task_that_was_ready_waits_again_when_its_upstream_is_cleared():
     run = make_run(task("a", "b"), task("b"), states={"b": TaskState.SCHEDULED})
-    assert Bench(run).step() == ["a"] and states(run)["b"] is None
+    assert EngineHarness(run).step() == ["a"] and states(run)["b"] is None
 
 
-def one_at_a_time(bench):
-    while bench.step():
-        job = bench.end(0, SUCCESS)
+def one_at_a_time(harness):
+    while harness.step():
+        job = harness.end(0, SUCCESS)
         yield job.run.dag_id, job.run.run_id, job.task.task_id
 
 
@@ -190,50 +194,52 @@ def test_heavier_tasks_start_first_also_across_dags():
     heavy = make_run(
         task("low", priority_weight=2), task("feeds", "top"), task("top", priority_weight=9), dag_id="heavy"
     )
-    order = [task_id for _, _, task_id in one_at_a_time(Bench(light, heavy, slots=1))]
+    order = [task_id for _, _, task_id in one_at_a_time(EngineHarness(light, heavy, slots=1))]
     assert order == ["feeds", "top", "low", "l1", "l2"]
 
 
 def test_a_backlog_takes_turns_with_other_dags_and_a_backfill_goes_last():
     filling = make_run(task("t", priority_weight=99), dag_id="filling", day=-9000, backfill=1)
     backlog = [make_run(task("t", "u"), task("u"), dag_id="backlog", day=day) for day in range(-900, -890)]
-    bench = Bench(filling, *backlog, make_run(task("t"), dag_id="other"), slots=1)
-    order = [dag_id for dag_id, _, _ in one_at_a_time(bench)]
+    harness = EngineHarness(filling, *backlog, make_run(task("t"), dag_id="other"), slots=1)
+    order = [dag_id for dag_id, _, _ in one_at_a_time(harness)]
     assert order.index("other") == 1 and order[-1] == "filling"
 
 
 @pytest.mark.parametrize(("dialect", "expected"), [(Dialect.AIRFLOW2, 2), (Dialect.AIRFLOW3, 4)])
 def test_max_active_tasks_spans_runs_only_in_airflow_2(dialect, expected):
-    bench = Bench(*(make_run(task("a"), task("b"), task("c"), day=day, dialect=dialect) for day in (0, 1)))
-    bench.engine.dispatcher.configure("dag", paused=False, max_active_tasks=2)
-    assert len(bench.step()) == expected
+    harness = EngineHarness(
+        *(make_run(task("a"), task("b"), task("c"), day=day, dialect=dialect) for day in (0, 1))
+    )
+    harness.engine.dispatcher.configure("dag", paused=False, max_active_tasks=2)
+    assert len(harness.step()) == expected
 
 
 def test_a_task_at_its_own_limit_holds_back_no_other():
     tasks = (task("single", max_active_tis_per_dag=1, priority_weight=9), task("free"))
-    bench = Bench(make_run(*tasks, day=0), make_run(*tasks, day=1))
-    assert sorted(bench.step()) == ["free", "free", "single"]
-    bench.end("single", SUCCESS)
-    assert bench.step() == ["single"]
+    harness = EngineHarness(make_run(*tasks, day=0), make_run(*tasks, day=1))
+    assert sorted(harness.step()) == ["free", "free", "single"]
+    harness.end("single", SUCCESS)
+    assert harness.step() == ["single"]
 
 
 def test_a_pause_holds_back_all_but_backfills():
-    bench = Bench(make_run(task("live")), make_run(task("filled"), day=-1, backfill=1))
-    bench.engine.dispatcher.configure("dag", paused=True, max_active_tasks=16)
-    assert bench.step() == ["filled"]
-    bench.engine.dispatcher.configure("dag", paused=False, max_active_tasks=16)
-    assert bench.step() == ["live"]
+    harness = EngineHarness(make_run(task("live")), make_run(task("filled"), day=-1, backfill=1))
+    harness.engine.dispatcher.configure("dag", paused=True, max_active_tasks=16)
+    assert harness.step() == ["filled"]
+    harness.engine.dispatcher.configure("dag", paused=False, max_active_tasks=16)
+    assert harness.step() == ["live"]
 
 
 def test_a_run_that_waits_for_the_past_yields_only_to_an_earlier_one():
     waiting = make_run(task("t", depends_on_past=True), day=1)
-    bench = Bench(waiting)
+    harness = EngineHarness(waiting)
     earlier, later = Candidate(101, NOON), Candidate(102, NOON + timedelta(days=2))
     assert admit([earlier], [waiting], 1) == ([], [])  # its past has not been looked up yet
-    bench.engine.past_looked_up(waiting, waiting.nodes["t"].instances[-1], met=False)
+    harness.engine.past_looked_up(waiting, waiting.nodes["t"].instances[-1], met=False)
     assert admit([later], [waiting], 1) == ([], [])
     assert admit([earlier, later], [waiting], 1) == ([earlier], [waiting])
-    bench.step()
-    bench.engine.requeue(waiting)
-    bench.step()
-    assert bench.decisions[0].write.state is RunState.QUEUED and not bench.engine.runs
+    harness.step()
+    harness.engine.requeue(waiting)
+    harness.step()
+    assert harness.decisions[0].write.state is RunState.QUEUED and not harness.engine.runs

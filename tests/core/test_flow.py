@@ -12,7 +12,7 @@ from slipstream.core.scheduling import trigger_rules
 from slipstream.core.scheduling.engine import TRIGGERS_PER_DAG
 from slipstream.core.states import TaskState, TriggerRule
 from slipstream.core.waits import ForTime, ForTrigger
-from tests.core.engine_kit import NOON, Bench, make_run, name_of, reloaded, states, task
+from tests.core.engine_kit import NOON, EngineHarness, make_run, name_of, reloaded, states, task
 
 SUCCESS, FAILED, SKIPPED = TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED
 TEARDOWN = {"role": "teardown", "trigger_rule": TriggerRule.ALL_DONE_SETUP_SUCCESS}
@@ -46,10 +46,10 @@ def random_tasks(chance):
 
 def play(run, seed, order, slots, reload_after=None):
     """Each instance's outcome follows from the seed and its name alone."""
-    bench, started = Bench(run, slots=slots), []
-    while (started := started + bench.step()) and bench.live:
-        place = order.randrange(len(bench.live))
-        info = bench.live[place][1].task
+    harness, started = EngineHarness(run, slots=slots), []
+    while (started := started + harness.step()) and harness.live:
+        place = order.randrange(len(harness.live))
+        info = harness.live[place][1].task
         fate, spec = (
             random.Random(f"{seed} {name_of(info.task_id, info.map_index)}"),
             run.graph.tasks[info.task_id],
@@ -58,11 +58,11 @@ def play(run, seed, order, slots, reload_after=None):
         below = run.graph.around([spec.task_id], upstream=False, downstream=True) - {spec.task_id}
         reach = {"children": spec.downstream, "descendants": sorted(below), None: ()}[spec.may_skip]
         facts = {"skips": [name for name in reach if fate.random() < 0.4], "length": fate.randint(0, 3)}
-        bench.end(place, state, **(facts if state is SUCCESS else {}))
-        if len(started) == reload_after and not bench.live:
-            bench.engine.adopt(run := reloaded(run))
+        harness.end(place, state, **(facts if state is SUCCESS else {}))
+        if len(started) == reload_after and not harness.live:
+            harness.engine.adopt(run := reloaded(run))
     assert len(started) == len(set(started))
-    assert not bench.engine.runs and bench.engine.dispatcher.used == 0
+    assert not harness.engine.runs and harness.engine.dispatcher.used == 0
     return run
 
 
@@ -81,12 +81,13 @@ def test_outcomes_depend_neither_on_the_order_of_ending_nor_on_a_restart_or_a_cl
 def test_a_wide_map_after_another_costs_a_few_rule_evaluations_an_instance(monkeypatch):
     judged = []
     monkeypatch.setattr(
-        "slipstream.core.scheduling.run.judge", lambda *args: judged.append(1) or trigger_rules.judge(*args)
+        "slipstream.core.scheduling.run.evaluate_trigger_rule",
+        lambda *args: judged.append(1) or trigger_rules.evaluate_trigger_rule(*args),
     )
     run = make_run(task("a", "b", **over("a", 2000)), task("b", "c", **over("b", 2000)), task("c"))
-    bench = Bench(run, slots=8)
-    while bench.step() or bench.live:
-        bench.end(0, SUCCESS)
+    harness = EngineHarness(run, slots=8)
+    while harness.step() or harness.live:
+        harness.end(0, SUCCESS)
     assert len(states(run)) == 4001 <= len(judged) <= 4 * 4001
 
 
@@ -99,147 +100,149 @@ def test_with_nothing_to_map_over_a_task_ends_as_its_source_did(rule, state, len
     run = make_run(
         task("source", "each"), task("each", trigger_rule=TriggerRule(rule), **over("each", "source"))
     )
-    bench = Bench(run)
-    bench.step()
-    bench.end("source", state, length=length)
-    assert bench.step() == [] and states(run)["each"] == expected
+    harness = EngineHarness(run)
+    harness.step()
+    harness.end("source", state, length=length)
+    assert harness.step() == [] and states(run)["each"] == expected
 
 
 def test_a_map_follows_its_source_when_both_are_cleared():
     run = make_run(task("source", "each"), task("each", **over("each", Combined("product", ("source", 2)))))
     for length in (2, 1, 3):
-        bench = Bench(run := reloaded(run, clear=states(run)))
-        bench.step()
-        bench.end("source", SUCCESS, length=length)
-        assert bench.step() == [f"each[{n}]" for n in range(2 * length)]
-        assert (bench.live[0][1].task.lengths, bench.live[0][1].task.count) == (
+        harness = EngineHarness(run := reloaded(run, clear=states(run)))
+        harness.step()
+        harness.end("source", SUCCESS, length=length)
+        assert harness.step() == [f"each[{n}]" for n in range(2 * length)]
+        assert (harness.live[0][1].task.lengths, harness.live[0][1].task.count) == (
             {"source": length},
             2 * length,
         )
-        while bench.live:
-            bench.end(0, SUCCESS)
+        while harness.live:
+            harness.end(0, SUCCESS)
 
 
 def test_a_map_over_the_limit_fails_and_says_so():
-    bench = Bench(make_run(task("each", **over("each", Combined("product", (MAP_LENGTH, 2))))))
-    bench.step()
-    (move,) = bench.decisions[0].write.moves
+    harness = EngineHarness(make_run(task("each", **over("each", Combined("product", (MAP_LENGTH, 2))))))
+    harness.step()
+    (move,) = harness.decisions[0].write.moves
     assert move.state is FAILED and "200,000 instances" in move.error
 
 
 def test_each_index_of_a_mapped_group_follows_its_own_branch():
     group = {"expansion": Expansion("group", 3, of_group=True)}
-    bench = Bench(
+    harness = EngineHarness(
         make_run(task("pick", "a", "b", may_skip="children", **group), task("a", **group), task("b", **group))
     )
-    bench.step()
+    harness.step()
     for index, unchosen, chosen in [(2, "b", "a"), (1, "a", "b"), (0, "b", "a")]:
-        bench.end(f"pick[{index}]", SUCCESS, skips=[unchosen])
-        assert bench.step() == [f"{chosen}[{index}]"]
+        harness.end(f"pick[{index}]", SUCCESS, skips=[unchosen])
+        assert harness.step() == [f"{chosen}[{index}]"]
 
 
 def test_a_teardown_waits_for_all_the_work_and_does_not_hide_its_failure():
     work = [task("slow", "join"), task("broken", "join"), task("join", "drop")]
     run = make_run(task("create", "broken", "drop", "slow", role="setup"), *work, task("drop", **TEARDOWN))
-    bench = Bench(run)
-    bench.step()
-    bench.end("create", SUCCESS)
-    bench.step()
-    bench.end("broken", FAILED)
-    assert bench.step() == []
-    bench.end("slow", SUCCESS)
-    assert bench.step() == ["drop"]
-    bench.end("drop", SUCCESS)
-    bench.step()
+    harness = EngineHarness(run)
+    harness.step()
+    harness.end("create", SUCCESS)
+    harness.step()
+    harness.end("broken", FAILED)
+    assert harness.step() == []
+    harness.end("slow", SUCCESS)
+    assert harness.step() == ["drop"]
+    harness.end("drop", SUCCESS)
+    harness.step()
     assert run.info.state == "failed"
     assert run.graph.with_setups_and_teardowns({"slow"}) == {"create", "slow", "drop"}
 
 
 def test_a_task_that_waits_frees_its_slot_and_goes_on_with_the_same_try():
-    bench, later = (
-        Bench(make_run(task("a", priority_weight=2), task("b")), slots=1),
+    harness, later = (
+        EngineHarness(make_run(task("a", priority_weight=2), task("b")), slots=1),
         NOON + timedelta(hours=1),
     )
-    bench.step()
-    first = bench.end("a", TaskState.UP_FOR_RESCHEDULE, retry_at=later, wait=ForTime(until=later))
-    assert bench.step() == ["b"]
-    bench.end("b", SUCCESS)
-    assert bench.step() == [] and bench.step(later) == ["a"]
-    job = bench.live[0][1]
+    harness.step()
+    first = harness.end("a", TaskState.UP_FOR_RESCHEDULE, retry_at=later, wait=ForTime(until=later))
+    assert harness.step() == ["b"]
+    harness.end("b", SUCCESS)
+    assert harness.step() == [] and harness.step(later) == ["a"]
+    job = harness.live[0][1]
     assert (job.task, job.log) == (replace(first.task, resumed=True), first.id)
 
 
 def test_triggers_run_without_a_slot_up_to_their_own_limit():
-    bench = Bench(make_run(task("t", **over("t", TRIGGERS_PER_DAG + 1))), slots=1)
-    while bench.step() and (working := [n for n, (_, job) in enumerate(bench.live) if not job.task.watching]):
-        bench.end(working[0], TaskState.DEFERRED, wait=ForTrigger())
-    assert len(bench.live) == TRIGGERS_PER_DAG and bench.engine.dispatcher.used == 0
-    bench.end(0, TaskState.DEFERRED, retry_at=NOON, wait=ForTime(until=NOON))
-    assert sorted(bench.step()) == ["t[0]", f"t[{TRIGGERS_PER_DAG}]"]
+    harness = EngineHarness(make_run(task("t", **over("t", TRIGGERS_PER_DAG + 1))), slots=1)
+    while harness.step() and (
+        working := [n for n, (_, job) in enumerate(harness.live) if not job.task.watching]
+    ):
+        harness.end(working[0], TaskState.DEFERRED, wait=ForTrigger())
+    assert len(harness.live) == TRIGGERS_PER_DAG and harness.engine.dispatcher.used == 0
+    harness.end(0, TaskState.DEFERRED, retry_at=NOON, wait=ForTime(until=NOON))
+    assert sorted(harness.step()) == ["t[0]", f"t[{TRIGGERS_PER_DAG}]"]
 
 
 def test_a_full_pool_holds_back_no_task_of_another():
     crowd = [task(f"t{n}", pool="full", priority_weight=99) for n in range(1000)]
-    bench = Bench(make_run(*crowd, task("modest", pool="empty"), task("lost", pool="absent")))
-    bench.engine.dispatcher.set_pools({"full": 1, "empty": 1})
-    assert bench.step() == ["t0", "modest"]
-    bench.engine.dispatcher.set_pools({"full": 2, "absent": 1})
-    assert bench.step() == ["t1", "lost"]
+    harness = EngineHarness(make_run(*crowd, task("modest", pool="empty"), task("lost", pool="absent")))
+    harness.engine.dispatcher.set_pools({"full": 1, "empty": 1})
+    assert harness.step() == ["t0", "modest"]
+    harness.engine.dispatcher.set_pools({"full": 2, "absent": 1})
+    assert harness.step() == ["t1", "lost"]
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_a_wide_task_starts_amid_a_stream_of_small_ones_and_no_pool_overflows(seed):
     chance = random.Random(seed)
     streams = [make_run(*(task(f"s{n}", pool="p") for n in range(200)), dag_id=f"small{d}") for d in range(3)]
-    bench = Bench(*streams)
-    bench.engine.dispatcher.set_pools({"p": 10})
-    started = bench.step()
-    bench.engine.start(make_run(task("wide", pool="p", pool_slots=10), dag_id="wide"), NOON)
-    while bench.live:
-        assert sum(10 if job.task.task_id == "wide" else 1 for _, job in bench.live) <= 10
-        bench.end(chance.randrange(len(bench.live)), SUCCESS)
-        started += bench.step()
+    harness = EngineHarness(*streams)
+    harness.engine.dispatcher.set_pools({"p": 10})
+    started = harness.step()
+    harness.engine.start(make_run(task("wide", pool="p", pool_slots=10), dag_id="wide"), NOON)
+    while harness.live:
+        assert sum(10 if job.task.task_id == "wide" else 1 for _, job in harness.live) <= 10
+        harness.end(chance.randrange(len(harness.live)), SUCCESS)
+        started += harness.step()
     assert len(started) == 601 and started.index("wide") < 15
 
 
 def test_a_reservation_ends_with_the_run_that_made_it():
     wide = make_run(task("wide", pool="p", pool_slots=2), dag_id="wide")
-    bench = Bench(make_run(task("holder", pool="p"), dag_id="holder"))
-    bench.engine.dispatcher.set_pools({"p": 2})
-    bench.step()
-    bench.engine.start(wide, NOON)
-    bench.step()
-    bench.engine.start(make_run(task("small", pool="p"), dag_id="small"), NOON)
-    assert bench.step() == []
-    bench.engine.forget(wide.key)
-    assert bench.step() == ["small"]
+    harness = EngineHarness(make_run(task("holder", pool="p"), dag_id="holder"))
+    harness.engine.dispatcher.set_pools({"p": 2})
+    harness.step()
+    harness.engine.start(wide, NOON)
+    harness.step()
+    harness.engine.start(make_run(task("small", pool="p"), dag_id="small"), NOON)
+    assert harness.step() == []
+    harness.engine.forget(wide.key)
+    assert harness.step() == ["small"]
 
 
 @pytest.mark.parametrize("of_group", [False, True])
 def test_an_empty_map_passes_on_a_failure_above_it(of_group):
     empty = task("each", "publish", expansion=Expansion("scope", 0, of_group))
     run = make_run(task("slow", "each"), empty, task("publish", trigger_rule=TriggerRule.NONE_FAILED))
-    bench = Bench(run)
-    assert bench.step() == ["slow"]
-    bench.end("slow", FAILED)
-    assert bench.step() == [] and run.info.state == "failed"
+    harness = EngineHarness(run)
+    assert harness.step() == ["slow"]
+    harness.end("slow", FAILED)
+    assert harness.step() == [] and run.info.state == "failed"
 
 
 def test_a_mapped_guard_skips_the_same_index_of_a_mapped_task():
-    bench = Bench(
+    harness = EngineHarness(
         make_run(
             task("guard", "work", may_skip="descendants", **over("guard", 2)), task("work", **over("work", 2))
         )
     )
-    bench.step()
-    bench.end("guard[0]", SUCCESS, skips=["work"])
-    bench.end("guard[1]", SUCCESS)
-    assert bench.step() == ["work[1]"]
+    harness.step()
+    harness.end("guard[0]", SUCCESS, skips=["work"])
+    harness.end("guard[1]", SUCCESS)
+    assert harness.step() == ["work[1]"]
 
 
 def test_a_crowd_of_heavy_tasks_does_not_starve_a_light_dag():
     crowd = make_run(task("heavy", priority_weight=9, **over("heavy", 200)), dag_id="crowd")
-    bench, started = Bench(crowd, make_run(task("light"), dag_id="light"), slots=1), []
-    while "light" not in (started := started + bench.step()):
-        bench.end(0, SUCCESS)
+    harness, started = EngineHarness(crowd, make_run(task("light"), dag_id="light"), slots=1), []
+    while "light" not in (started := started + harness.step()):
+        harness.end(0, SUCCESS)
     assert 10 < len(started) < 25

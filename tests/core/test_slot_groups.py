@@ -5,7 +5,7 @@ import pytest
 
 from slipstream.core.slot_groups import CLUSTER, LOCAL, SlotGroup, executor_named, slot_group_of
 from slipstream.core.states import TaskState
-from tests.core.engine_kit import Bench, make_run, task
+from tests.core.engine_kit import EngineHarness, make_run, task
 
 BOTH = ("celery", "kubernetes")
 A, B = SlotGroup("celery", "a"), SlotGroup("celery", "b")
@@ -46,24 +46,24 @@ def test_no_slot_group_is_overfilled_or_left_idle_and_a_shared_pool_is_never_stu
         )
 
     runs = [make_run(*(any_task(f"t{n}") for n in range(12)), dag_id=f"dag{d}") for d in range(3)]
-    bench = Bench(*runs, slots=2, executors=BOTH)
-    dispatcher = bench.engine.dispatcher
+    harness = EngineHarness(*runs, slots=2, executors=BOTH)
+    dispatcher = harness.engine.dispatcher
     dispatcher.set_pools({"default_pool": -1, "shared": 2})
 
     def load():
-        return Counter(bench.engine.slot_group_of(run, job.id) for run, job in bench.live)
+        return Counter(harness.engine.slot_group_of(run, job.id) for run, job in harness.live)
 
     for step in range(200):
         if step % 7 == 0:
             dispatcher.set_slot_groups({one: chance.randint(step > 60, 3) for one in (A, B, CLUSTER)})
         before = load()
-        bench.step()
+        harness.step()
         for slot_group, used in load().items():
             assert used <= max(dispatcher.size_of(slot_group), before[slot_group])
         ready = [(run, one.task) for run in runs for one in run.all_instances() if one.state == "scheduled"]
         assert all(dispatcher.refusal(run, spec) for run, spec in ready)
-        if bench.live:
-            bench.end(chance.randrange(len(bench.live)), TaskState.SUCCESS)
+        if harness.live:
+            harness.end(chance.randrange(len(harness.live)), TaskState.SUCCESS)
         else:
             assert not any(dispatcher.size_of(dispatcher.slot_group_of(spec)) for _, spec in ready)
-    assert not bench.engine.runs
+    assert not harness.engine.runs

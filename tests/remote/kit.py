@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from tests.support.server import SLIPSTREAM, family, is_alive, kill_together, until
+from tests.support.server import SLIPSTREAM, is_alive, kill_together, process_tree, until
 
 TOKEN = "a-worker-token-for-tests"
 
@@ -60,14 +60,14 @@ class Worker:
 
     def signal(self, number):
         """Send a signal to the worker, and not to its child processes."""
-        self._started |= set(family(self.process.pid))
+        self._started |= set(process_tree(self.process.pid))
         self.process.send_signal(number)
 
     def kill_everything(self):
         """Kill the worker and all its descendants at once, as a power cut would."""
         if self.process and self.process.poll() is None:
             self._started.add(self.process.pid)
-        pids = {pid for root in filter(is_alive, self._started) for pid in family(root)}
+        pids = {pid for root in filter(is_alive, self._started) for pid in process_tree(root)}
         kill_together(pids)
         if self.process:
             self.process.wait()

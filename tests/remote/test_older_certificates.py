@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from slipstream.executors import broker
 from slipstream.executors.kubernetes.cluster import Cluster
 from slipstream.executors.kubernetes.errors import PostponedError, UnusableError
-from slipstream.sdk.alerts.smtp import Relay
+from slipstream.sdk.alerts.smtp import SmtpServer
 from tests.remote.kit import Worker, on_celery
 from tests.support.brokers import Redis
 from tests.support.mailbox import mail_server
@@ -126,7 +126,7 @@ def test_a_mail_server_is_accepted(older, monkeypatch):
     with mail_server(tls_context=older.context, require_starttls=True) as box:
         for name, value in box.settings.items():
             monkeypatch.setenv(name, value)
-        Relay.configured(None).send("a@example.com", ["b@example.com"], message)
+        SmtpServer.configured(None).send("a@example.com", ["b@example.com"], message)
     assert [each.recipients for each in box] == [["b@example.com"]]
 
 

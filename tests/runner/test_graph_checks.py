@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from slipstream.core.dag.graph import Graph
 from slipstream.core.states import RunState, TaskState, TriggerRule
 from slipstream.runner.inspection.graph_checks import RunSimulator
-from tests.core.engine_kit import Bench, make_run, states, task
+from tests.core.engine_kit import EngineHarness, make_run, states, task
 
 RULES = [TriggerRule.ALL_SUCCESS] * 8 + [TriggerRule.ALL_DONE] * 4 + list(TriggerRule)
 
@@ -27,11 +27,11 @@ def graphs(draw):
 
 
 def played(tasks, *, failing=None, skips=()):
-    bench = Bench(run := make_run(*tasks))
-    while bench.step() or bench.live:
-        name = bench.live[0][1].task.task_id
+    harness = EngineHarness(run := make_run(*tasks))
+    while harness.step() or harness.live:
+        name = harness.live[0][1].task.task_id
         state = TaskState.FAILED if name == failing else TaskState.SUCCESS
-        bench.end(0, state, skips=skips if name == "t0" else ())
+        harness.end(0, state, skips=skips if name == "t0" else ())
     return run
 
 

@@ -21,7 +21,7 @@ from slipstream.store.postgres.db import Database, retry_on_outage
 from tests.server.test_lifecycle import start_long_run, tries
 from tests.support import commits
 from tests.support.clocks import WallClock
-from tests.support.server import NATIVE, PRELUDE, Server, family, is_alive, until
+from tests.support.server import NATIVE, PRELUDE, Server, is_alive, process_tree, until
 from tests.support.wire import Wire
 
 DAY = 86_400
@@ -112,14 +112,14 @@ async def test_of_silent_transactions_in_the_way_only_another_servers_is_ended(n
 
 def test_a_try_that_was_lost_says_so_at_the_end_of_its_log(server):
     start_long_run(server)
-    os.kill(family(server.process.pid)[1], signal.SIGKILL)
+    os.kill(process_tree(server.process.pid)[1], signal.SIGKILL)
     until(lambda: len(server.journal()) == 2)
     assert server.log("long", "work").splitlines()[1:] == ["Ended: failed: lost: its supervisor or host died"]
 
 
 def test_a_supervisor_from_before_an_upgrade_is_replaced_once_its_tasks_have_ended(server):
     start_long_run(server)
-    supervisor = family(server.process.pid)[1]
+    supervisor = process_tree(server.process.pid)[1]
     server.stop(signal.SIGKILL)
     os.utime(server.home / "runner/socket", (0, 0))
     server.start().open_gate("work")
@@ -170,7 +170,7 @@ def test_running_tasks_survive_a_crash_of_postgres():
         until(lambda: server.dag("calls"))
         server.trigger("calls")
         until(server.journal)
-        postgres = family(int((data_folder(server.home) / "postmaster.pid").read_text().split()[0]))
+        postgres = process_tree(int((data_folder(server.home) / "postmaster.pid").read_text().split()[0]))
         for pid in postgres:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
@@ -229,7 +229,7 @@ def test_a_server_whose_events_no_longer_fit_says_so_and_goes_on_after_a_restart
 
 def test_health_reports_a_supervisor_that_does_not_answer(server):
     start_long_run(server)
-    supervisor = family(server.process.pid)[1]
+    supervisor = process_tree(server.process.pid)[1]
     os.kill(supervisor, signal.SIGSTOP)
     until(lambda: "the task supervisor is not answering" in health(server))
     os.kill(supervisor, signal.SIGCONT)
@@ -243,7 +243,7 @@ async def test_a_leader_that_is_stuck_in_mid_statement_is_deposed_and_fenced(new
         await leadership.check_lead(other, stuck)
         await stuck.prepare("SELECT 1")  # Postgres now waits for the rest, with no idle timer running
         while not await leadership.try_to_lead(standby):
-            await leadership.depose_stuck_leader(standby)
+            await leadership.terminate_stuck_leader(standby)
             await asyncio.sleep(0.2)
         with pytest.raises(ConnectionAbortedError):
             await leadership.check_lead(other, stuck)

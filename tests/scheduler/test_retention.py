@@ -14,7 +14,7 @@ import pytest
 from cryptography.fernet import Fernet
 
 from slipstream.common.dates import INSTANT
-from slipstream.core.retention import Likeness, fold
+from slipstream.core.retention import RunTraits, fold
 from slipstream.store.encryption.cipher import Cipher
 from slipstream.store.maintenance import unused_code
 from slipstream.store.tables import files
@@ -95,7 +95,7 @@ def add_history(server, dag_id, runs, tasks):
 
 
 def test_stretches_give_back_exactly_the_dates_that_were_folded_in():
-    kinds = [Likeness("scheduled", state, None, 0) for state in ("success", "failed")]
+    kinds = [RunTraits("scheduled", state, None, 0) for state in ("success", "failed")]
     for seed in range(200):
         chance, stored, ticks, date = random.Random(seed), {}, [], datetime(2024, 1, 1, tzinfo=UTC)
         for _ in range(8):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.support import server as support
-from tests.support.server import family, is_alive, run_path, until
+from tests.support.server import is_alive, process_tree, run_path, until
 
 HYDRA = """
 import ctypes, subprocess
@@ -138,7 +138,7 @@ def test_tasks_that_end_with_the_container_get_on_kill_and_their_tries_say_why(
         server.start("--grace-seconds=0.1").define("patient", PATIENT)
     server.trigger("patient")
     until(lambda: server.journal().count("ready") == 3)
-    processes = family(server.process.pid)
+    processes = process_tree(server.process.pid)
     os.kill(processes[1 + under_init], signal.SIGTERM)
     assert server.process.wait(30) == 0
     assert not any(map(is_alive, processes))

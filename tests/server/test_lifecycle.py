@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from slipstream.store.cluster.private import data_folder
-from tests.support.server import NATIVE, PRELUDE, SLIPSTREAM, Server, family, free_port, is_alive, until
+from tests.support.server import NATIVE, PRELUDE, SLIPSTREAM, Server, free_port, is_alive, process_tree, until
 
 LONG = """
 with DAG("long", default_args={"retries": 1, "retry_delay": 0}):
@@ -65,7 +65,7 @@ def test_a_launch_that_never_reached_the_supervisor_is_sent_again(server, superv
     start_long_run(server)
     server.set_paused("long", True)
     server.trigger("long", "unsent")
-    processes = family(server.process.pid)
+    processes = process_tree(server.process.pid)
     server.stop(signal.SIGKILL)
     if supervisor_leaves:
         server.open_gate("work")

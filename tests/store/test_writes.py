@@ -205,7 +205,7 @@ async def test_the_leaders_writes_without_notify_reach_its_own_feed_and_a_standb
         for feed, seen in feeds.items():
             stack.enter_context(feed.subscribed(lambda new, seen=seen: [seen.put_nowait(e.id) for e in new]))
             stack.callback(asyncio.create_task(feed.run()).cancel)
-            feed.look_again()
+            feed.request_read()
             await feed.caught_up()
         for number in range(20):
             await db.execute(

@@ -12,7 +12,7 @@ import kombu
 import pytest
 
 from slipstream.executors.broker import queue_named
-from tests.support.server import family, free_port, is_alive, until
+from tests.support.server import free_port, is_alive, process_tree, until
 
 PASSWORD = "broker-password-for-tests"
 _RABBITMQ = "/usr/lib/rabbitmq/bin/rabbitmq-server"  # the one on the PATH changes to the system's account
@@ -68,7 +68,7 @@ class _Broker:
             return queue_named(queue)(connection.default_channel).queue_declare().message_count
 
     def _signal(self, number):
-        pids = family(self.process.pid)
+        pids = process_tree(self.process.pid)
         for pid in pids:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)

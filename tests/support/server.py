@@ -73,7 +73,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def family(pid):
+def process_tree(pid):
     """A process and its descendants."""
     pids = [pid]
     for parent in pids:
@@ -169,7 +169,7 @@ class Server:
         roots = {*filter(is_alive, self._started)}
         if self.process and self.process.poll() is None:
             roots.add(self.process.pid)
-        self._started = {pid for root in roots for pid in family(root)}
+        self._started = {pid for root in roots for pid in process_tree(root)}
 
     def command(self, *arguments, **options):
         """Run a `slipstream` command beside this server."""

@@ -76,7 +76,9 @@ async def create(context: Context, dag: Dag, order: Order) -> int:
         key = await backfills.add_backfill(
             connection, order, steps[0].tick.start if steps else None, len(steps)
         )
-        await backfills.enlist_runs(connection, key, [step.existing.key for step in steps if step.existing])
+        await backfills.mark_for_rerun(
+            connection, key, [step.existing.key for step in steps if step.existing]
+        )
         graph = (await context.versions.get(connection, dag.version)).graph
         changes = await _create_runs(
             connection, dag, graph, order, key, [s.tick for s in steps if not s.existing]

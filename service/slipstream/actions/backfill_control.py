@@ -42,7 +42,7 @@ async def set_paused(context: Context, key: int, actor: str, *, paused: bool) ->
 
 async def preview_cancel(context: Context, key: int) -> Cancellation:
     pool = context.database.api
-    backfill = await _active(pool, key, only_look=True)
+    backfill = await _active(pool, key, read_only=True)
     dag = await dags.get_dag(pool, backfill.dag_id)
     tasks = (await context.versions.get(pool, dag.version)).spec.tasks
     return Cancellation(
@@ -68,7 +68,7 @@ async def cancel(context: Context, key: int, actor: str) -> None:
     New runs that have not started are given up, and existing runs that were to be rerun stay as they were.
     """
     pool = context.database.api
-    dag = await dags.get_dag(pool, (await _active(pool, key, only_look=True)).dag_id)
+    dag = await dags.get_dag(pool, (await _active(pool, key, read_only=True)).dag_id)
     dates = await _upcoming_dates(context, dag)
     async with pool.acquire() as connection, connection.transaction():
         backfill = await _active(connection, key)
@@ -101,7 +101,7 @@ async def _give_up_some(
     waiting = [
         run for run in locked if run.state == (RunState.RUNNING if run.key in stalled else RunState.QUEUED)
     ]
-    ticks = await backfills.ticks_stood_for(connection, [run.key for run in waiting])
+    ticks = await backfills.ticks_covered_by(connection, [run.key for run in waiting])
     failing = [run for run in waiting if run.key not in ticks]
     changes = await run_endings.end_runs(connection, failing, RunState.FAILED, actor, runs.CANCEL_REASON)
     if replaced := [run for run in waiting if run.key in ticks and run.key not in stalled]:
@@ -139,8 +139,8 @@ async def _delete_runs(connection: Connection, old: Sequence[RunRow], actor: str
     return changes
 
 
-async def _active(db: Db, key: int, *, only_look: bool = False) -> Backfill:
-    backfill = await backfills.lock_backfill(db, key, only_look=only_look)
+async def _active(db: Db, key: int, *, read_only: bool = False) -> Backfill:
+    backfill = await backfills.lock_backfill(db, key, read_only=read_only)
     if backfill.completed_at or backfill.is_cancelled:
         raise ConflictError(f"backfill {key} has {'been cancelled' if backfill.is_cancelled else 'ended'}")
     return backfill

@@ -39,7 +39,7 @@ _Batch = tuple[dict[Item, int], Place | None]
 
 
 @contextlib.asynccontextmanager
-async def then_resting(times_as_long: float) -> AsyncIterator[None]:
+async def pause_afterwards(times_as_long: float) -> AsyncIterator[None]:
     """Runs the block, then sleeps in proportion to the time that it took.
 
     So the slower the disk or the database is, the more time is left for other work.
@@ -101,7 +101,7 @@ async def _delete_runs(context: Context, dag_id: str, runs: list[int], before: d
     async with retention.batch(context.database.api) as connection:
         # A backfill that is being created relies on the runs that it has seen.
         await dags.lock_ticks(connection, dag_id)
-        await retention.hold_dag(connection, dag_id)
+        await retention.lock_dag_against_deletion(connection, dag_id)
         free = await retention.lock_free_runs(connection, runs)
         for dag in await dags.dags_named(connection, [dag_id]):
             expired = await retention.expired_runs(connection, dag, free, before)

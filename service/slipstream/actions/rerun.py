@@ -63,7 +63,7 @@ async def clear(
     problem = await newest_code.load_problem(context, selection.dag_id) if checks_code else None
     async with context.database.api.acquire() as connection, connection.transaction():
         dag = await dags.get_dag(connection, selection.dag_id)
-        runs = await lock_selected(connection, selection, only_look=dry_run)
+        runs = await lock_selected(connection, selection, read_only=dry_run)
         planned = await plan_clearing(context, connection, dag, runs, selection, how)
         if checks_code and not problem:
             problem = await newest_code.conf_problem(context, connection, dag, [e.run.key for e in planned])
@@ -110,7 +110,7 @@ async def mark_tasks(
 ) -> Marked:
     """Sets the state of task instances. Tasks that their failure had stopped are then free to run."""
     async with context.database.api.acquire() as connection, connection.transaction():
-        runs = await lock_selected(connection, selection, only_look=dry_run)
+        runs = await lock_selected(connection, selection, read_only=dry_run)
         versions = await context.versions.get_many(connection, [run.version for run in runs])
         instances = await edits.instances_of(connection, [run.key for run in runs])
         _check_tasks_exist(selection, [version.graph for version in versions.values()], instances.values())
@@ -132,7 +132,7 @@ async def mark_tasks(
 
 
 async def lock_selected(
-    connection: Connection, selection: Selection, *, only_look: bool = False
+    connection: Connection, selection: Selection, *, read_only: bool = False
 ) -> list[RunRow]:
     """Locks the selected runs.
 
@@ -144,7 +144,7 @@ async def lock_selected(
     ):
         limits = f"{CLEARED_RUNS:,} runs or {CLEARED_INSTANCES:,} task instances"
         raise InvalidError("start_date", f"the range holds over {limits}; narrow it, or backfill it")
-    return sorted(await edits.lock_runs(connection, keys, only_look=only_look), key=lambda run: run.date)
+    return sorted(await edits.lock_runs(connection, keys, read_only=read_only), key=lambda run: run.date)
 
 
 async def _selected_runs(db: Db, selection: Selection) -> list[int]:

@@ -31,10 +31,10 @@ def _markers(table: str) -> tuple[str, ...]:
 
 
 # What `slipstream` exports: name -> the module that defines it
-HOMES = _modules_by_name("HOMES")
+EXPORTS = _modules_by_name("EXPORTS")
 # name -> the module that defines it, and its name there
 SOURCES: dict[str, tuple[str, str]] = {
-    **{name: (module, name) for name, module in (HOMES | _modules_by_name("NOT_NATIVE")).items()},
+    **{name: (module, name) for name, module in (EXPORTS | _modules_by_name("NOT_NATIVE")).items()},
     **dict(_entries("RENAMED")),
 }
 # module -> the name that it offers -> the name in SOURCES

@@ -36,7 +36,7 @@ class Cleaning(Struct, frozen=True, kw_only=True):
         return self.dag_ids is None and not self.exclude_dag_ids
 
 
-class Likeness(NamedTuple):
+class RunTraits(NamedTuple):
     """What the pruned runs of one series of dates have in common."""
 
     run_type: str
@@ -45,29 +45,29 @@ class Likeness(NamedTuple):
     width: int  # of the data interval, in microseconds
 
 
-class Stretch(NamedTuple):
+class DateSeries(NamedTuple):
     """A series of evenly spaced logical dates whose runs were pruned."""
 
-    likeness: Likeness
+    likeness: RunTraits
     first: datetime
     last: datetime
     step: int = 1  # in microseconds
     key: int | None = None  # if it is stored
 
 
-def fold(earlier: Iterable[Stretch], ticks: Iterable[tuple[datetime, Likeness]]) -> list[Stretch]:
+def fold(earlier: Iterable[DateSeries], ticks: Iterable[tuple[datetime, RunTraits]]) -> list[DateSeries]:
     """Appends ascending dates to the `earlier` series, and returns the series that are new or longer.
 
     A date extends the last series of similar runs if it continues that series. Otherwise it starts a new one.
     """
     newest = {stretch.likeness: stretch for stretch in earlier}
-    changed: dict[tuple[Likeness, datetime, int | None], Stretch] = {}
+    changed: dict[tuple[RunTraits, datetime, int | None], DateSeries] = {}
     for date, likeness in ticks:
         stretch = newest.get(likeness)
         gap = (date - stretch.last) // INSTANT if stretch else 0
         if stretch and gap > 0 and (stretch.first == stretch.last or gap == stretch.step):
             stretch = stretch._replace(last=date, step=gap)
         else:
-            stretch = Stretch(likeness, date, date)
+            stretch = DateSeries(likeness, date, date)
         newest[likeness] = changed[likeness, stretch.first, stretch.key] = stretch
     return list(changed.values())

@@ -125,7 +125,7 @@ def _start(home: Path, environment: Mapping[str, str]) -> subprocess.Popen[bytes
     return process
 
 
-def outlive_supervisor(home: Path) -> None:
+def wait_for_supervisor_exit(home: Path) -> None:
     """Wait until the supervisor exits, which it does once no server is connected and its jobs have ended."""
     with suppress(FileNotFoundError), open(home / RUNNER_FOLDER / LOCK_NAME) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

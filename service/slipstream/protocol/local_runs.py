@@ -31,7 +31,7 @@ from slipstream.protocol.jobs import (
 Kind = Literal["variable", "connection"]
 
 
-class Setting(NamedTuple):
+class Secret(NamedTuple):
     kind: Kind
     key: str
     text: str  # a variable's value, or a connection's fields as JSON
@@ -42,13 +42,13 @@ class Setting(NamedTuple):
         return PREFIXES[self.kind] + self.key.upper()
 
 
-def settings_in(kind: Kind, name: str, data: bytes) -> Iterator[Setting]:
+def settings_in(kind: Kind, name: str, data: bytes) -> Iterator[Secret]:
     """The variables or connections in an export file."""
     from slipstream.common import exports
 
     if kind == "variable":
-        return (Setting(kind, key, each.value) for key, each in exports.variables_in(name, data).items())
-    return (Setting(kind, key, json.dumps(each)) for key, each in exports.connections_in(name, data).items())
+        return (Secret(kind, key, each.value) for key, each in exports.variables_in(name, data).items())
+    return (Secret(kind, key, json.dumps(each)) for key, each in exports.connections_in(name, data).items())
 
 
 class Request(Message, frozen=True, kw_only=True):
@@ -56,7 +56,7 @@ class Request(Message, frozen=True, kw_only=True):
     dag_id: str | None = None  # with None, the file's only DAG
     hosted: bool = False
     import_path: tuple[str, ...] = ()  # further folders for the runner's processes to import from
-    settings: tuple[Setting, ...] = ()
+    settings: tuple[Secret, ...] = ()
     run_id: str | None = None
     interval: Interval | None = None
     conf: str = "{}"

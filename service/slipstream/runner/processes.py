@@ -140,7 +140,7 @@ def has_children() -> bool:
     return True
 
 
-def adopt_orphans() -> None:
+def become_subreaper() -> None:
     """Make this process the parent of any descendant that loses its own. A fork does not inherit this."""
     if _prctl:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -37,7 +37,7 @@ async def run_on_assets(context: Context, session: Session, dag: Dag, now: datet
     graph = (await context.versions.get(session, dag.version)).graph
     undated = DIALECT_DEFAULTS[dag.dialect].undated_runs
     async with session.transaction():
-        if not await assets.hold_events(session, dag.dag_id, pending.events):
+        if not await assets.lock_queued_events(session, dag.dag_id, pending.events):
             # Some event was removed meanwhile. That is in the event log, so the DAG will be checked again.
             return False
         for date in (pending.newest_at, now):  # two batches may end at the same instant
@@ -52,7 +52,7 @@ async def run_on_assets(context: Context, session: Session, dag: Dag, now: datet
                 now=now,
             )
             if (changes := await runs.create_runs(session, [run])) and changes[0].run:
-                await assets.give_events(session, dag.dag_id, pending.events, changes[0].run)
+                await assets.assign_events_to_run(session, dag.dag_id, pending.events, changes[0].run)
                 await log_changes(session, changes)
                 break
     return True

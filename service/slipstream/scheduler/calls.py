@@ -122,9 +122,9 @@ async def _trigger_run(context: Context, job_id: str, call: jobs.TriggerRun) -> 
     try:
         await trigger(context, dag, wanted, _ACTOR)
     except ConflictError:
-        if not await edits.find_rival(pool, dag.dag_id, call.run_id, call.logical_date):
+        if not await edits.find_conflicting_run(pool, dag.dag_id, call.run_id, call.logical_date):
             raise
-    run = await edits.find_rival(pool, dag.dag_id, call.run_id, call.logical_date)
+    run = await edits.find_conflicting_run(pool, dag.dag_id, call.run_id, call.logical_date)
     assert run is not None
     is_own = str(run["made_by_job"]) == job_id
     if call.reset and not is_own:

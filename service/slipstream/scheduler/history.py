@@ -45,4 +45,4 @@ class History:
             instance.error = reason
             self._engine.past_looked_up(run, instance, met=found is None)
         if reasons:
-            await history.note_obstacles(self._session, reasons)
+            await history.save_blockers(self._session, reasons)

@@ -100,7 +100,7 @@ class LeaderLoop:
                     await self._publish_leader_status()
                     await leadership.beat(self._session, lag, self._engine.dispatcher.used)
                     on_heartbeat()
-                    self._remote_attempts.ask_for_look()
+                    self._remote_attempts.request_reconcile()
                     await self._raise_alerts()
                     heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
                     loop.call_later(HEARTBEAT_SECONDS + 0.002, self._wakeup.set)
@@ -227,7 +227,7 @@ class LeaderLoop:
         elif event.type == "pool":
             self._pools_due = True
         elif event.type == "worker":
-            self._remote_attempts.ask_for_look()
+            self._remote_attempts.request_reconcile()
         elif event.type == "asset" or (event.type == "run" and event.state == RunState.QUEUED):
             self._run_admission.request_check(event.dag_id)
         if event.detail is None or event.run is None:
@@ -285,7 +285,7 @@ class LeaderLoop:
             await keepalive.keep()
             self._snapshot_due |= bool(run.attempts)  # some may have to be stopped
             if run.attempts:
-                self._remote_attempts.ask_for_look()
+                self._remote_attempts.request_reconcile()
 
     async def _take_supervisor_snapshot(self) -> None:
         try:

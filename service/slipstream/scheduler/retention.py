@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import structlog
 
-from slipstream.actions.cleaning import Place, clean_some, then_resting
+from slipstream.actions.cleaning import Place, clean_some, pause_afterwards
 from slipstream.actions.deleting import remove_discarded_logs
 from slipstream.core.retention import Cleaning, Item, Kind
 from slipstream.core.settings import Settings
@@ -79,7 +79,7 @@ class Housekeeping:
             cleaning = Cleaning(before=self._now() - timedelta(days=days), kinds=frozenset([kind]))
             place: Place | None = Place()
             while place:
-                async with then_resting(PAUSE_FACTOR):
+                async with pause_afterwards(PAUSE_FACTOR):
                     place = await clean_some(self._context, cleaning, place, counts)
         await retention.forget_homes(self._pool, HOMES_KEPT)
         if deleted := {str(item): count for item, count in counts.items() if count}:
@@ -105,7 +105,7 @@ class Housekeeping:
             total, each = 0, home_files.log_sizes(folder, remove_callbacks=removing)
             take = partial(lambda found: list(islice(found, home_files.FILES_AT_ONCE)), each)
             while True:
-                async with then_resting(PAUSE_FACTOR):
+                async with pause_afterwards(PAUSE_FACTOR):
                     if not (batch := await asyncio.to_thread(take)):
                         break
                 total += sum(batch)
@@ -119,13 +119,13 @@ class Housekeeping:
         cipher = self._context.cipher
         used, batches = set[str](), unused_code.used_files(self._pool, cipher)
         while True:
-            async with then_resting(PAUSE_FACTOR):
+            async with pause_afterwards(PAUSE_FACTOR):
                 if (digests := await anext(batches, None)) is None:
                     break
             used.update(digests)
         after: str | None = ""
         while after is not None:
-            async with then_resting(PAUSE_FACTOR):
+            async with pause_afterwards(PAUSE_FACTOR):
                 after = await unused_code.sweep(self._pool, cipher, used, UNUSED_CODE_KEPT, after)
         current = set(await unused_code.current_files(self._pool, cipher))
         await asyncio.to_thread(

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from datetime import timedelta
 
-from slipstream.actions.cleaning import then_resting
+from slipstream.actions.cleaning import pause_afterwards
 from slipstream.common.masking import Masker, searchable
 from slipstream.services.context import Context
 from slipstream.store.encryption.sealed import settings_and_waits
 from slipstream.store.tables import files, remembered_secrets
-from slipstream.store.tables.secrets import take_turn_to_write
+from slipstream.store.tables.secrets import lock_for_writing
 
 # A search reads all of history, so it starts only when some secret has not been seen for a week. It then
 # covers all secrets except those seen in the last day, which may yet be written to an XCom.
@@ -25,12 +25,12 @@ async def prune_secrets(context: Context, pause_factor: float) -> None:
     ids = await asyncio.to_thread(lambda: {unseal(text): key for key, text in sealed.items()})
     masker, found, texts = await asyncio.to_thread(Masker, ids), set[int](), _stored_texts(context)
     while len(found) < len(ids):
-        async with then_resting(pause_factor):
+        async with pause_afterwards(pause_factor):
             if (text := await anext(texts, None)) is None:
                 break
             found.update(ids[secret] for secret in await asyncio.to_thread(_found_in, masker, text))
     async with pool.acquire() as connection, connection.transaction():
-        await take_turn_to_write(connection)
+        await lock_for_writing(connection)
         await remembered_secrets.settle(connection, found, sealed.keys() - found, RECENT)
 
 

@@ -18,7 +18,7 @@ from slipstream.services.clock import Clock
 from slipstream.services.context import Context
 from slipstream.store.engine import attempts, leadership
 from slipstream.store.engine.decisions import OutOfStepError
-from slipstream.store.postgres.db import OUTAGES, Session, heed_cancellation, retry_on_outage
+from slipstream.store.postgres.db import OUTAGES, Session, raise_if_cancelled, retry_on_outage
 from slipstream.store.postgres.events import POLL_SECONDS
 
 log = structlog.get_logger()
@@ -46,7 +46,7 @@ class Scheduler:
     async def run(self) -> NoReturn:
         """Runs all parts in one task group, so that a bug in any of them visibly ends them all."""
         context = self._context
-        with Clock(context.now) as clock, clock.every(POLL_SECONDS, context.feed.look_again):
+        with Clock(context.now) as clock, clock.every(POLL_SECONDS, context.feed.request_read):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(context.runner.run(self._completions))
                 tasks.create_task(self._completions.run())
@@ -87,7 +87,7 @@ class Scheduler:
             finally:
                 self._leader_loop = None
                 session.terminate()
-            heed_cancellation()
+            raise_if_cancelled()
             await asyncio.sleep(ELECTION_SECONDS)
 
     async def _stand_by(self, session: Session) -> None:
@@ -95,7 +95,7 @@ class Scheduler:
             if not self.ready.is_set():
                 log.info("standing by: another server leads")
                 self.ready.set()
-            await leadership.depose_stuck_leader(session)
+            await leadership.terminate_stuck_leader(session)
             await asyncio.sleep(ELECTION_SECONDS)
 
     async def _lead(self, session: Session, clock: Clock) -> None:
@@ -118,7 +118,7 @@ class Scheduler:
 
         async def renew_and_prune() -> None:
             await attempts.renew_home(pool, home)
-            await leadership.forget_beats(pool, HEARTBEATS_KEPT)
+            await leadership.delete_old_heartbeats(pool, HEARTBEATS_KEPT)
 
         with clock.every(LEASE_RENEWAL_SECONDS, due.set):
             while True:

@@ -75,7 +75,7 @@ async def _set_up(
         await migrate(session)
         feed = Feed(database, await last_event_id(session))
         cipher, secrets = await keys.unlock(database, session, key, lost, process_environment.secrets)
-        feed.prepare = secrets.learn_ahead_of
+        feed.prepare = secrets.load_secrets_for_events
         return feed, cipher, secrets
     except (asyncpg.PostgresError, *OUTAGES) as error:
         cause = str(error).partition("\n")[0]

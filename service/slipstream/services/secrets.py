@@ -42,7 +42,7 @@ class WrongKeyError(ConflictError, ValueError):
         )
 
 
-class Setting(NamedTuple):
+class Secret(NamedTuple):
     text: str  # a variable's value, or a connection's fields as JSON
     description: str | None
 
@@ -86,8 +86,8 @@ class Secrets:
     def found_in(self, data: bytes) -> set[str]:
         return self._masker.found_in(data) | self._number_masker.found_in(data)
 
-    def opened(self, row: stored.Row) -> Setting:
-        return Setting(self.unseal(row.sealed), row.description)
+    def opened(self, row: stored.Row) -> Secret:
+        return Secret(self.unseal(row.sealed), row.description)
 
     async def load(self, db: Db) -> None:
         """Raises WrongKeyError unless all that is stored can be read."""
@@ -133,7 +133,7 @@ class Secrets:
                 except WrongKeyError as error:
                     log.error(str(error))
 
-    async def learn_ahead_of(self, db: Db, events: Sequence[Event]) -> None:
+    async def load_secrets_for_events(self, db: Db, events: Sequence[Event]) -> None:
         """The feed's `prepare` hook.
 
         It loads new secrets before any task is started or any change is announced.
@@ -187,13 +187,13 @@ class Secrets:
             await self.load(pool)
         return result
 
-    async def read(self, db: Db, kind: Kind, key: str) -> Setting | None:
+    async def read(self, db: Db, kind: Kind, key: str) -> Secret | None:
         row = await stored.read_setting(db, kind, key) if storable(key) == key else None
         return self.opened(row) if row else None
 
     async def export(
         self, pool: Pool, kind: Kind, keys: Collection[str] | None, actor: str
-    ) -> dict[str, Setting]:
+    ) -> dict[str, Secret]:
         """Return unmasked values for a user, and record that in the audit log.
 
         With None for `keys`, return all.
@@ -204,8 +204,8 @@ class Secrets:
         return found
 
     async def change(
-        self, pool: Pool, kind: Kind, keys: Collection[str], actor: str, edit: entries.Edit[Setting]
-    ) -> tuple[dict[str, Setting], dict[str, Setting]]:
+        self, pool: Pool, kind: Kind, keys: Collection[str], actor: str, edit: entries.Edit[Secret]
+    ) -> tuple[dict[str, Secret], dict[str, Secret]]:
         """Returns these settings as they were, and as `edit` left them."""
         async with pool.acquire() as connection, connection.transaction():
             await self._lock_for_writing(connection)
@@ -241,7 +241,7 @@ class Secrets:
             return Reply(refused=str(error))
 
     async def _lock_for_writing(self, connection: Connection) -> None:
-        if sample := await stored.take_turn_to_write(connection):
+        if sample := await stored.lock_for_writing(connection):
             self.unseal(sample)  # so that a database never holds values under two keys
 
     async def _store_remembered(self, connection: Connection, secrets: Collection[str]) -> list[Change]:
@@ -274,10 +274,10 @@ class Secrets:
                 self._learnt_while_loading += some
             await asyncio.sleep(0)
 
-    def _all_opened(self, rows: Iterable[stored.Row]) -> dict[str, Setting]:
+    def _all_opened(self, rows: Iterable[stored.Row]) -> dict[str, Secret]:
         return {row.key: self.opened(row) for row in rows}
 
-    def _sealed(self, kind: Kind, settings: dict[str, Setting]) -> list[stored.Row]:
+    def _sealed(self, kind: Kind, settings: dict[str, Secret]) -> list[stored.Row]:
         return [self._row(kind, key, setting) for key, setting in settings.items()]
 
     def _secrets_of(self, rows: Iterable[stored.Row]) -> Iterable[str]:
@@ -297,7 +297,7 @@ class Secrets:
             and (numbers := set(filter(is_number, secrets_of_variable(row.key, self.unseal(row.sealed)))))
         }
 
-    def _row(self, kind: Kind, key: str, setting: Setting) -> stored.Row:
+    def _row(self, kind: Kind, key: str, setting: Secret) -> stored.Row:
         conn_type = json.loads(setting.text)["conn_type"] if kind == "connection" else None
         return stored.Row(kind, key, conn_type, setting.description, self.seal(setting.text))
 
@@ -312,7 +312,7 @@ def changed_settings(events: Iterable[Event]) -> set[str]:
     return {event.subject or "" for event in changes}
 
 
-def checked(kind: Kind, key: str, setting: Setting) -> Setting:
+def checked(kind: Kind, key: str, setting: Secret) -> Secret:
     if not (0 < len(key) <= limits.SETTING_KEY_LENGTH and key.isprintable()):
         raise InvalidError("key", f"it must be printable text of 1 to {limits.SETTING_KEY_LENGTH} characters")
     check_length("value" if kind == "variable" else "body", len(setting.text))
@@ -328,9 +328,9 @@ def check_length(field: str, length: int) -> None:
         )
 
 
-def _as_asked(call: SetVariable, variables: dict[str, Setting]) -> None:
+def _as_asked(call: SetVariable, variables: dict[str, Secret]) -> None:
     check_note("description", call.description)
     old = variables.pop(call.key, None)
     if call.value is not None:
         description = old.description if old and call.description is None else call.description
-        variables[call.key] = checked("variable", call.key, Setting(call.value, description))
+        variables[call.key] = checked("variable", call.key, Secret(call.value, description))

@@ -19,7 +19,7 @@ from slipstream.sdk.basics import LoggingMixin
 from slipstream.sdk.exceptions import AirflowDagDuplicatedIdException
 from slipstream.sdk.parsing.collect import collect
 from slipstream.sdk.parsing.describe import describe
-from slipstream.sdk.runtime.reporting import account_in_full
+from slipstream.sdk.runtime.reporting import format_traceback
 from slipstream.sdk.unsupported import UnsupportedError, refusal
 from slipstream.testing.setup import dags_folder, make_importable
 
@@ -129,7 +129,7 @@ class DagBag(LoggingMixin):
             source = Path(path).read_bytes()
             return [] if safe_mode and not mentions_dags(source) else self._load(path, source)
         except (Exception, SystemExit) as error:
-            self.import_errors[name] = account_in_full(error)
+            self.import_errors[name] = format_traceback(error)
             return []
         finally:
             self._loading.remove(path)

@@ -99,7 +99,7 @@ def _report_cycle(ctx: ExplainContext, subject: Subject) -> None:
 
 async def _check_scheduler(ctx: ExplainContext, subject: Subject, stale_after: timedelta) -> None:
     heartbeat, blocker = (
-        await leadership.last_beat(ctx.db),
+        await leadership.last_heartbeat(ctx.db),
         ctx.leader_status and ctx.leader_status.launch_hold,
     )
     if heartbeat is None or heartbeat.age > stale_after:

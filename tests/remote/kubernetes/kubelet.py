@@ -11,7 +11,7 @@ import sys
 import threading
 from pathlib import Path
 
-from tests.support.server import family, is_alive, until
+from tests.support.server import is_alive, process_tree, until
 
 NODE = "node-1"
 
@@ -135,7 +135,7 @@ class Kubelet:
     def _kill(self, name):
         """A container ends as a whole."""
         if (process := self._processes.get(name)) and process.poll() is None:
-            pids = family(process.pid)
+            pids = process_tree(process.pid)
             for how in (signal.SIGSTOP, signal.SIGKILL):
                 for pid in pids:
                     with contextlib.suppress(ProcessLookupError):

@@ -19,7 +19,7 @@ from slipstream.common.masking import MASK, structure_of
 from slipstream.common.roles import Role, User
 from slipstream.protocol.jobs import ConnectionJob, Problem, Tested
 from slipstream.services.context import Context
-from slipstream.services.secrets import Setting, check_length, checked
+from slipstream.services.secrets import Secret, check_length, checked
 from slipstream.store.tables.secrets import CONNECTIONS
 
 routes = Routes()
@@ -74,7 +74,7 @@ class _Connections(Settings[ConnectionBody]):
             raise InvalidError("connection_id", "it is required")
         return body.connection_id
 
-    def made(self, context: Context, key: str, body: ConnectionBody, old: Setting | None) -> Setting:
+    def made(self, context: Context, key: str, body: ConnectionBody, old: Secret | None) -> Secret:
         if not _ID.fullmatch(key):
             raise InvalidError("connection_id", "an id has 1 to 200 letters, digits, dots, - and _")
         if body.conn_type is UNSET:
@@ -82,8 +82,8 @@ class _Connections(Settings[ConnectionBody]):
         return _setting(key, _unmasked(context, key, body, old, None))
 
     def patched(
-        self, context: Context, key: str, body: ConnectionBody, old: Setting, update_mask: UpdateMask
-    ) -> Setting:
+        self, context: Context, key: str, body: ConnectionBody, old: Secret, update_mask: UpdateMask
+    ) -> Secret:
         if body.connection_id not in (UNSET, key):
             raise InvalidError("connection_id", "it differs from the id in the path")
         return _setting(key, json.loads(old.text) | _unmasked(context, key, body, old, update_mask))
@@ -101,23 +101,23 @@ def _given(body: ConnectionBody, update_mask: UpdateMask) -> dict[str, Any]:
     return given
 
 
-def _setting(key: str, fields: dict[str, Any]) -> Setting:
+def _setting(key: str, fields: dict[str, Any]) -> Secret:
     text = json.dumps({name: fields.get(name) for name in FIELDS})
-    return checked("connection", key, Setting(text, fields.get("description")))
+    return checked("connection", key, Secret(text, fields.get("description")))
 
 
-def _real(key: str, setting: Setting) -> ConnectionResponse:
+def _real(key: str, setting: Secret) -> ConnectionResponse:
     return cast(ConnectionResponse, {"connection_id": key, **json.loads(setting.text), "team_name": None})
 
 
-def _masked(context: Context, key: str, setting: Setting) -> ConnectionResponse:
+def _masked(context: Context, key: str, setting: Secret) -> ConnectionResponse:
     real = _real(key, setting)
     extra = real["extra"] and shown(context.secrets.mask, real["extra"], sensitive=False)
     return {**real, "password": real["password"] and MASK, "extra": extra}
 
 
 def _unmasked(
-    context: Context, key: str, body: ConnectionBody, old: Setting | None, update_mask: UpdateMask
+    context: Context, key: str, body: ConnectionBody, old: Secret | None, update_mask: UpdateMask
 ) -> dict[str, Any]:
     """The fields that were sent, as they are to be stored."""
     given = _given(body, update_mask)

@@ -11,7 +11,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, field
 
-from slipstream.actions.cleaning import STEPS, Place, clean_some, then_resting
+from slipstream.actions.cleaning import STEPS, Place, clean_some, pause_afterwards
 from slipstream.api.framework import http
 from slipstream.api.framework.http import CONTEXT, Model, Name, Several
 from slipstream.api.framework.routing import Routes
@@ -95,7 +95,7 @@ async def clean(context: Context, user: User, body: CleanBody) -> Cleaned:
         await log_changes(context.database.api, [about("history", user.name, "cleaned", _in_words(cleaning))])
     deadline = time.monotonic() + REQUEST_SECONDS
     while place:
-        async with then_resting(1):
+        async with pause_afterwards(1):
             place = await clean_some(context, cleaning, place, counts)
         if time.monotonic() > deadline:
             break

@@ -16,7 +16,7 @@ from slipstream.common.errors import InvalidError
 from slipstream.common.roles import User
 from slipstream.core.entries import Edit
 from slipstream.services.context import Context
-from slipstream.services.secrets import Kind, Setting, check_length
+from slipstream.services.secrets import Kind, Secret, check_length
 from slipstream.store.tables.secrets import Row, setting_keys
 
 
@@ -45,27 +45,27 @@ class ExportBody(Model):
     keys: Several[Name] | None = None  # None means all of them
 
 
-class Settings(Resource[Body, Setting]):
+class Settings(Resource[Body, Secret]):
     kind: Kind
 
     async def change(
-        self, context: Context, actor: str, keys: Collection[str], edit: Edit[Setting]
-    ) -> dict[str, Setting]:
+        self, context: Context, actor: str, keys: Collection[str], edit: Edit[Secret]
+    ) -> dict[str, Secret]:
         return (await context.secrets.change(context.database.api, self.kind, keys, actor, edit))[1]
 
     async def names(self, context: Context, beginning: str, limit: int) -> list[str]:
         return await setting_keys(context.database.api, self.kind, beginning, limit)
 
-    async def read(self, context: Context, etag: ETag, key: str) -> Setting:
+    async def read(self, context: Context, etag: ETag, key: str) -> Secret:
         if setting := await context.secrets.read(context.database.api, self.kind, key):
             etag.announce(setting)
             return setting
         raise await self.missing(context, key)
 
-    async def read_page(self, context: Context, page: Page) -> tuple[list[tuple[str, Setting]], int]:
+    async def read_page(self, context: Context, page: Page) -> tuple[list[tuple[str, Secret]], int]:
         return await page.show(lambda row: (row["key"], context.secrets.opened(Row(*row))))
 
-    async def export(self, context: Context, user: User, etag: ETag, body: ExportBody) -> dict[str, Setting]:
+    async def export(self, context: Context, user: User, etag: ETag, body: ExportBody) -> dict[str, Secret]:
         found = await context.secrets.export(context.database.api, self.kind, body.keys, user.name)
         for key in body.keys or ():
             if key not in found:

@@ -15,7 +15,7 @@ from slipstream.common.masked_values import restored, shown
 from slipstream.common.masking import MASK, is_sensitive
 from slipstream.common.roles import Role, User
 from slipstream.services.context import Context
-from slipstream.services.secrets import Forgetting, Setting, check_length, checked
+from slipstream.services.secrets import Forgetting, Secret, check_length, checked
 from slipstream.store.tables.secrets import VARIABLES
 
 routes = Routes()
@@ -70,15 +70,15 @@ class _Variables(Settings[VariableBody]):
             raise InvalidError("key", "it is required")
         return body.key
 
-    def made(self, context: Context, key: str, body: VariableBody, old: Setting | None) -> Setting:
+    def made(self, context: Context, key: str, body: VariableBody, old: Secret | None) -> Secret:
         if body.value is UNSET:
             raise InvalidError("value", "it is required")
         description = (old.description if old else None) if body.description is UNSET else body.description
-        return checked(self.kind, key, Setting(_value(context, key, body, old), description))
+        return checked(self.kind, key, Secret(_value(context, key, body, old), description))
 
     def patched(
-        self, context: Context, key: str, body: VariableBody, old: Setting, update_mask: UpdateMask
-    ) -> Setting:
+        self, context: Context, key: str, body: VariableBody, old: Secret, update_mask: UpdateMask
+    ) -> Secret:
         given, (text, description) = http.fields_to_apply(body, update_mask), old
         if body.key not in (UNSET, key):
             raise InvalidError("key", "it differs from the key in the path")
@@ -86,13 +86,13 @@ class _Variables(Settings[VariableBody]):
             text = _value(context, key, body, old)
         if "description" in given and body.description is not UNSET:
             description = body.description
-        return checked(self.kind, key, Setting(text, description))
+        return checked(self.kind, key, Secret(text, description))
 
 
 _variables = _Variables()
 
 
-def _value(context: Context, key: str, body: VariableBody, old: Setting | None) -> str:
+def _value(context: Context, key: str, body: VariableBody, old: Secret | None) -> str:
     """What to store for the value that was sent."""
     text = as_text("value", body.value, indent=2)
     if body.verbatim or MASK not in text:
@@ -102,12 +102,12 @@ def _value(context: Context, key: str, body: VariableBody, old: Setting | None) 
     return restored("value", text, old.text if old else None, as_shown, sensitive=is_sensitive(key))
 
 
-def _real(key: str, setting: Setting) -> VariableResponse:
+def _real(key: str, setting: Secret) -> VariableResponse:
     text, description = setting
     return {"key": key, "value": text, "description": description, "is_encrypted": True, "team_name": None}
 
 
-def _masked(context: Context, key: str, setting: Setting) -> VariableResponse:
+def _masked(context: Context, key: str, setting: Secret) -> VariableResponse:
     return {
         **_real(key, setting),
         "value": shown(context.secrets.mask, setting.text, sensitive=is_sensitive(key)),

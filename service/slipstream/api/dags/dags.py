@@ -81,7 +81,7 @@ async def _apply(context: Context, user: User, dag_ids: list[str], patch: DagPat
         await dags.set_paused(
             connection, *dag_ids, paused=patch.is_paused, actor=user.name, skip_due_at=skip_due_at
         )
-    context.feed.look_again()  # fast-path successes wait for this read, even if the NOTIFY is delayed
+    context.feed.request_read()  # fast-path successes wait for this read, even if the NOTIFY is delayed
 
 
 @routes.patch(DAG, Role.OPERATOR)

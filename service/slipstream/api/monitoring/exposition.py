@@ -61,7 +61,7 @@ def _gauges(name: str, meaning: str, label: str, values: Mapping[str, float]) ->
 
 async def _scheduling(context: Context) -> list[Metric]:
     db, now = context.database.api, context.now()
-    beat, state = await leadership.last_beat(db), await metrics.present_state(db, now, LAG_OVER)
+    beat, state = await leadership.last_heartbeat(db), await metrics.present_state(db, now, LAG_OVER)
     tasks = {row["state"]: row for row in await metrics.unfinished_tasks(db)}
 
     def overdue(due: datetime | None) -> float:

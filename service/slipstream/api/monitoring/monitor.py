@@ -120,7 +120,7 @@ async def _check_health(app: web.Application) -> HealthCheck:
     try:
         async with database.work.acquire(timeout=PROBE_SECONDS) as connection:
             newest, leader_status = (
-                await leadership.last_beat(connection),
+                await leadership.last_heartbeat(connection),
                 await why.read_leader_status(connection),
             )
     except OUTAGES:
@@ -188,7 +188,7 @@ class Gap(TypedDict):
     seconds: float
 
 
-class Timeline(TypedDict):
+class HeartbeatTimeline(TypedDict):
     heartbeats: list[Heartbeat]
     gaps: list[Gap]
 
@@ -201,7 +201,7 @@ async def heartbeats(
     limit: Limit = 600,
     last_seconds: _Seconds = 3600,
     step_seconds: _Seconds | None = None,
-) -> Timeline:
+) -> HeartbeatTimeline:
     """The newest beats of a period, and all of its gaps. `step_seconds` gives the peaks of each step."""
     pool = context.database.api
     until = until or datetime.now(UTC) + GAP  # the database's clock may be ahead
@@ -209,11 +209,11 @@ async def heartbeats(
     if step_seconds:
         beats = await leadership.peaks_between(pool, since, until, limit, timedelta(seconds=step_seconds))
     else:
-        beats = await leadership.beats_between(pool, since, until, limit)
+        beats = await leadership.heartbeats_between(pool, since, until, limit)
     gaps: list[Gap] = [
         {"start": start, "end": end, "seconds": (end - start).total_seconds()}
         for start, end in await leadership.gaps_between(pool, since, until, GAP)
     ]
-    if (last := await leadership.last_beat(pool)) and last.age > GAP and last.beat.at <= until:
+    if (last := await leadership.last_heartbeat(pool)) and last.age > GAP and last.beat.at <= until:
         gaps.append({"start": last.beat.at, "end": None, "seconds": last.age.total_seconds()})
     return {"heartbeats": [*map(show_beat, beats)], "gaps": gaps}

@@ -103,7 +103,7 @@ async def get_overview(context: Context, limit: Annotated[int, Meta(ge=1, le=100
         }
 
     async with context.database.api.acquire() as db:
-        beat = await leadership.last_beat(db)
+        beat = await leadership.last_heartbeat(db)
         due = await overview.next_due(db, late_before, by_schedule=by_schedule)
         return {
             "failing": _some(await overview.failing(db, FAILURE_WINDOW, limit), failed),

@@ -158,7 +158,7 @@ class TimelineInstance(TypedDict):
     tries: list[TimelineTry]
 
 
-class Timeline(TypedDict):
+class RunTimeline(TypedDict):
     task_instances: list[TimelineInstance]
     total_entries: int
 
@@ -170,7 +170,7 @@ async def get_timeline(
     dag_run_id: str,
     search: Name = "",
     limit: Annotated[int, Meta(ge=1, le=100_000)] = 20_000,
-) -> Timeline:
+) -> RunTimeline:
     """The task instances in order of first start, with their tries' times in seconds since 1970."""
     run = await find_run(context.database.api, dag_id, dag_run_id)
     text, total = await progress.timeline(context.database.api, run.key, search, limit)

@@ -16,7 +16,7 @@ def python(arguments: tuple[str, ...]) -> None:
 
     For a DAG file that ends in dag.test(), for `-m pdb` and for `-m unittest`. No other process changes.
     """
-    from slipstream.sdk.runtime.reporting import account_in_full
+    from slipstream.sdk.runtime.reporting import format_traceback
     from slipstream.testing.setup import stand_in_for_airflow
 
     match arguments:
@@ -35,7 +35,7 @@ def python(arguments: tuple[str, ...]) -> None:
     try:
         _execute(arguments)
     except Exception as error:
-        sys.stderr.write(account_in_full(error))
+        sys.stderr.write(format_traceback(error))
         sys.exit(1)
 
 

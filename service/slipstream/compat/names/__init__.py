@@ -1,6 +1,6 @@
 """Which names each area of the SDK has, as plain data that `compat.table` merges. An area may define:
 
-HOMES       a module below `slipstream.sdk` -> its names that `slipstream` exports
+EXPORTS     a module below `slipstream.sdk` -> its names that `slipstream` exports
 NOT_NATIVE  the same, for names that only `airflow.*` offers
 RENAMED     a name -> the full name of a module, and the name there
 OFFERS      a module below `airflow` -> its names; `Name=Other` offers the SDK's `Other` as `Name`

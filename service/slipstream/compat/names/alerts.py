@@ -3,7 +3,7 @@
 _EMAIL = "build_mime_message get_email_address_list send_email_smtp send_mime_email"
 _DEADLINES = "AsyncCallback DeadlineAlert DeadlineReference SyncCallback"
 
-HOMES = {
+EXPORTS = {
     "alerts.deadlines": _DEADLINES,
     "alerts.email": "send_email",
     "alerts.notifier": "BaseNotifier",

@@ -1,6 +1,6 @@
 """Assets, which Airflow 2 calls datasets, and the object storage that they often name."""
 
-HOMES = {
+EXPORTS = {
     "assets.decorators": "asset",
     "assets.definitions": "Asset AssetAlias AssetAll AssetAny Dataset",
     "assets.events": "Metadata",

@@ -8,7 +8,7 @@ _HELPERS = (
     " merge_dicts prune_dict validate_key"
 )
 
-HOMES = {
+EXPORTS = {
     "runtime.context": "Context get_current_context",
     "authoring.dag": "DAG",
     "authoring.decorators": "dag setup task teardown",

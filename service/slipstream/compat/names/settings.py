@@ -1,6 +1,6 @@
 """Variables, connections, hooks, masking and configuration."""
 
-HOMES = {
+EXPORTS = {
     "connections": "Connection",
     "hooks": "BaseHook",
     "runtime.masking": "mask_secret",

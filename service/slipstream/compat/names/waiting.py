@@ -16,7 +16,7 @@ _VIRTUALENV = (
 )
 _GROUP_ERRORS = "ExternalTaskGroupFailedError ExternalTaskGroupNotFoundError DuplicateStateError"
 
-HOMES = {
+EXPORTS = {
     "operators.hitl": _HITL,
     "operators.trigger_dagrun": "TriggerDagRunOperator",
     "operators.virtualenv": _VIRTUALENV,

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from slipstream.core.dag.spec import CallbackKind
 from slipstream.core.reasons import Reason
 from slipstream.core.scheduling.dispatch import Dispatcher, Usage, usage_while_deferred
-from slipstream.core.scheduling.instances import Ending, Instance, Live, Scope
+from slipstream.core.scheduling.instances import Ending, Instance, LiveAttemptState, Scope
 from slipstream.core.scheduling.retries import retry_delay
 from slipstream.core.scheduling.run import Run
 from slipstream.core.slot_groups import LOCAL, ExecutorName, SlotGroup
@@ -161,7 +161,7 @@ class Engine:
             self.dispatcher.release(run, instance.task, usage)
         return bool(usage)
 
-    def _acquire(self, run: Run, live: Live) -> None:
+    def _acquire(self, run: Run, live: LiveAttemptState) -> None:
         if live.watching:
             self.watching[run.info.dag_id] += 1
         else:

@@ -62,7 +62,7 @@ class Instance:
         return self.state in FINISHED and self.attempt is None
 
 
-class Live(NamedTuple):
+class LiveAttemptState(NamedTuple):
     """An attempt that has not ended. `instance` is None if the run's DAG version no longer has the task."""
 
     instance: Instance | None

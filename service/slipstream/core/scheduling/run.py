@@ -13,8 +13,8 @@ from slipstream.common import limits
 from slipstream.core.dag import mapping
 from slipstream.core.dag.graph import Graph, Link, deciding
 from slipstream.core.dag.spec import DagSpec
-from slipstream.core.scheduling.instances import Ending, Instance, Live, Node, Scope, new_tallies
-from slipstream.core.scheduling.trigger_rules import Ruling, Verdict, judge
+from slipstream.core.scheduling.instances import Ending, Instance, LiveAttemptState, Node, Scope, new_tallies
+from slipstream.core.scheduling.trigger_rules import Ruling, Verdict, evaluate_trigger_rule
 from slipstream.core.states import FAILURES, FINISHED, MOVES, RunState, RunType, TaskState, TriggerRule
 from slipstream.protocol.jobs import Code, RunInfo
 
@@ -34,7 +34,7 @@ class Run:
     backfill: int | None = None
     ends_as: RunState | None = None  # set when a person has ended the run and only teardowns still run
     instances: InitVar[Iterable[Instance]]
-    attempts: dict[str, Live] = field(default_factory=dict)
+    attempts: dict[str, LiveAttemptState] = field(default_factory=dict)
 
     def __post_init__(self, instances: Iterable[Instance]) -> None:
         self.nodes: dict[str, Node] = {}
@@ -121,7 +121,7 @@ class Run:
             instance.try_number += 1
             instance.log, instance.started_at = attempt, now
         instance.attempt = attempt
-        self.attempts[attempt] = Live(instance, watching)
+        self.attempts[attempt] = LiveAttemptState(instance, watching)
 
     def attempt_ended(self, attempt: str, ending: Ending) -> None:
         instance = self.attempts.pop(attempt).instance
@@ -284,7 +284,7 @@ class Run:
         skipped = node.chosen_to_skip
         if (-1 in skipped or (instance and instance.map_index in skipped)) and rule is not TriggerRule.ALWAYS:
             return Verdict.SKIP, Link.COMPLETION
-        return judge(rule, tallies[Link.UPSTREAM], tallies[Link.SETUP])
+        return evaluate_trigger_rule(rule, tallies[Link.UPSTREAM], tallies[Link.SETUP])
 
     def _consider(self, instance: Instance) -> None:
         if instance.state is not None or instance in self.awaiting_past:

@@ -46,7 +46,7 @@ class Tally:
         return is_new or (last and not self.pending)
 
 
-def judge(rule: TriggerRule, upstream: Tally, setups: Tally) -> Ruling:
+def evaluate_trigger_rule(rule: TriggerRule, upstream: Tally, setups: Tally) -> Ruling:
     """Evaluates a trigger rule.
 
     For a teardown, `setups` tallies its own setups. For any other task, it tallies the setups further
@@ -70,7 +70,11 @@ def decisive_states(rule: TriggerRule, ruling: Ruling) -> set[TaskState]:
 
     def alone(state: TaskState) -> Ruling:
         tally = Tally(seen=frozenset({state}))
-        return judge(rule, Tally(), tally) if ruling[1] is Link.SETUP else judge(rule, tally, Tally())
+        return (
+            evaluate_trigger_rule(rule, Tally(), tally)
+            if ruling[1] is Link.SETUP
+            else evaluate_trigger_rule(rule, tally, Tally())
+        )
 
     return {state for state in FINISHED if alone(state) == ruling}
 

@@ -16,7 +16,7 @@ from slipstream.common.ids import job_id
 from slipstream.core.settings import Settings
 from slipstream.core.timetables.schedules import Plan, Question
 from slipstream.dag_processing.scan import File, scan
-from slipstream.executors.launcher import outlive_supervisor
+from slipstream.executors.launcher import wait_for_supervisor_exit
 from slipstream.executors.local import LocalExecutor
 from slipstream.protocol.jobs import (
     Code,
@@ -150,7 +150,7 @@ async def loader_for(folder: Path, loading: Loading) -> AsyncIterator[Loader]:
         except* SlipstreamError as errors:
             raise first_of(errors) from None
         finally:
-            await asyncio.to_thread(outlive_supervisor, settings.home)
+            await asyncio.to_thread(wait_for_supervisor_exit, settings.home)
 
 
 def _new_id() -> str:

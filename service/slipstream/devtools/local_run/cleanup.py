@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from slipstream.executors.launcher import outlive_supervisor, stop_tasks_in_our_container
+from slipstream.executors.launcher import stop_tasks_in_our_container, wait_for_supervisor_exit
 from slipstream.store.cluster.scratch import discard_cluster
 
 _ASKING_SECONDS = 0.5  # no answer comes, since no server is left to commit the outcomes
@@ -17,7 +17,7 @@ def main(home: Path) -> None:
         stopping = stop_tasks_in_our_container(home, "the local run was killed")
         asyncio.run(asyncio.wait_for(stopping, _ASKING_SECONDS))
     discard_cluster(home)
-    outlive_supervisor(home)
+    wait_for_supervisor_exit(home)
     shutil.rmtree(home)
 
 

@@ -13,7 +13,7 @@ from slipstream.cli.support.options import FOLDER, Loading, setting
 from slipstream.common.errors import SlipstreamError
 
 if TYPE_CHECKING:
-    from slipstream.protocol.local_runs import Kind, Setting
+    from slipstream.protocol.local_runs import Kind, Secret
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -109,7 +109,7 @@ def conf_text(conf: Any) -> str:
     return text
 
 
-def _read(kind: "Kind", path: Path | None) -> list["Setting"]:
+def _read(kind: "Kind", path: Path | None) -> list["Secret"]:
     from slipstream.protocol.local_runs import settings_in
 
     return list(settings_in(kind, str(path), path.read_bytes())) if path else []

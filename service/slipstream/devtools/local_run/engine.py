@@ -30,7 +30,7 @@ from slipstream.server import keys
 from slipstream.server.logging_setup import set_up_logging
 from slipstream.server.wiring import connected, scheduling
 from slipstream.services.context import Context
-from slipstream.services.secrets import Setting
+from slipstream.services.secrets import Secret
 from slipstream.store.reads import local_runs
 from slipstream.store.tables import xcoms
 
@@ -87,7 +87,7 @@ async def _prepare(context: Context, catalogue: Catalogue, request: Request, rep
 
 
 async def _store(context: Context, kind: Kind, request: Request) -> None:
-    if given := {each.key: Setting(each.text, None) for each in request.settings if each.kind == kind}:
+    if given := {each.key: Secret(each.text, None) for each in request.settings if each.kind == kind}:
         await context.secrets.change(
             context.database.work, kind, given, ACTOR, lambda kept: kept.update(given)
         )

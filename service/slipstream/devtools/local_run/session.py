@@ -70,7 +70,7 @@ def _leaving_no_process(home: str) -> Iterator[None]:
         return {child.pid for child in processes.Table().children(os.getpid())}
 
     inherited = children()  # children from before, as from a shell's process substitution
-    processes.adopt_orphans()
+    processes.become_subreaper()
     cleanup = _start_cleanup_process(home)
     try:
         yield

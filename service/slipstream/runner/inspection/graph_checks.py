@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from slipstream.core.dag.graph import Graph, deciding
 from slipstream.core.scheduling.run import ENDS
-from slipstream.core.scheduling.trigger_rules import Tally, judge
+from slipstream.core.scheduling.trigger_rules import Tally, evaluate_trigger_rule
 from slipstream.core.states import FAILURES, TaskState, TriggerRule
 
 MOST_CHOICES = 300  # of a branch; the work grows with their square
@@ -103,7 +103,7 @@ class RunSimulator:
         return changed
 
     def _end_of(self, name: str, upstream_states: Counter[TaskState]) -> TaskState:
-        verdict, _ = judge(
+        verdict, _ = evaluate_trigger_rule(
             self._graph.tasks[name].trigger_rule, Tally(seen=frozenset(+upstream_states)), Tally()
         )
         return ENDS.get(verdict, TaskState.SUCCESS)

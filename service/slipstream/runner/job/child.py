@@ -43,7 +43,7 @@ _NEEDS_OWN_IMPORTS = "The DAG file has changed sys.path, or a variable that a pr
 
 def run_job(workspace: Workspace, job: Job) -> None:
     """Returns when the process has nothing left to do but exit."""
-    processes.adopt_orphans()
+    processes.become_subreaper()
     gc.enable()
     workspace.preloaded.reset_after_fork()
     if _declines(workspace):

@@ -43,7 +43,7 @@ class Reaper:
         self.expected: dict[int, Callable[[Exited | None], None]] = {}  # exit callbacks, by pid
         self._cleanups: dict[int, _Cleanup] = {}  # by session, which is the dead job's pid
         self._terminated: set[int] = set()
-        processes.adopt_orphans()
+        processes.become_subreaper()
         self._wakeup_fd, _ = processes.wake_on_child_exit()
         loop.watch(self._wakeup_fd, self._reap_children)
 

@@ -50,7 +50,7 @@ class RemoteAttempts:
         self.workers = 0
         self._wake = wake
         self.executors = {
-            name: ExecutorEvents(context, name, self._resends, self.ask_for_look)
+            name: ExecutorEvents(context, name, self._resends, self.request_reconcile)
             for name in context.settings.executors
             if name != "local"
         }
@@ -63,7 +63,7 @@ class RemoteAttempts:
         for executor_events in self.executors.values():
             tasks.create_task(executor_events.run())
 
-    def ask_for_look(self) -> None:
+    def request_reconcile(self) -> None:
         if self.executors or self._has_any:
             self.is_due = True
             self._wake()

@@ -10,7 +10,7 @@ from email.utils import formataddr, formatdate, make_msgid, parseaddr
 from typing import Any
 
 from slipstream.common.words import storable
-from slipstream.sdk.alerts.smtp import DEFAULT_CONNECTION, Relay
+from slipstream.sdk.alerts.smtp import DEFAULT_CONNECTION, SmtpServer
 from slipstream.sdk.configuration import conf
 from slipstream.sdk.runtime.reporting import say
 
@@ -99,10 +99,10 @@ def send_mime_email(
     dryrun: bool = False,
 ) -> None:
     if not dryrun:
-        _send(Relay.configured(conn_id), e_from, _recipients(e_to), mime_msg)
+        _send(SmtpServer.configured(conn_id), e_from, _recipients(e_to), mime_msg)
 
 
-def _send(smtp_server: Relay, sender: str, recipients: list[str], message: MIMEMultipart) -> None:
+def _send(smtp_server: SmtpServer, sender: str, recipients: list[str], message: MIMEMultipart) -> None:
     if not recipients:
         raise ValueError("the email has no recipient")
     refused = smtp_server.send(sender, recipients, message)
@@ -126,7 +126,7 @@ def send_email_smtp(
     custom_headers: Mapping[str, Any] | None = None,
     **_for_other_backends: Any,
 ) -> None:
-    smtp_server = None if dryrun else Relay.configured(conn_id)
+    smtp_server = None if dryrun else SmtpServer.configured(conn_id)
     sender = from_email or (smtp_server.sender if smtp_server else None)
     message, recipients = build_mime_message(
         sender, to, subject, html_content, files, cc, bcc, mime_subtype, mime_charset, custom_headers

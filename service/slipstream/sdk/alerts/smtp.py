@@ -49,7 +49,7 @@ def _connection(conn_id: str | None) -> Connection | None:
         return None
 
 
-class Relay(Struct, frozen=True, kw_only=True):
+class SmtpServer(Struct, frozen=True, kw_only=True):
     host: str
     port: int
     uses_ssl: bool

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from slipstream.common.errors import SlipstreamError
 from slipstream.core.settings import TEST_MODE_VARIABLE
 from slipstream.core.states import TaskState
-from slipstream.protocol.local_runs import Kind, Request, Setting, settings_in
+from slipstream.protocol.local_runs import Kind, Request, Secret, settings_in
 from slipstream.sdk.authoring.checks import suggestion
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.dates import aware, in_utc
@@ -134,13 +134,13 @@ def _bound(positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]
     return given
 
 
-def _settings_of(offline: Offline) -> tuple[Setting, ...]:
+def _settings_of(offline: Offline) -> tuple[Secret, ...]:
     """The variables and connections stored in memory, without those that the environment overrides."""
-    stored = (Setting(kind, key, text) for (kind, key), text in offline.settings.items())
+    stored = (Secret(kind, key, text) for (kind, key), text in offline.settings.items())
     return tuple(setting for setting in stored if setting.overriding_variable not in os.environ)
 
 
-def _read(kind: Kind, path: str | os.PathLike[str] | None) -> list[Setting]:
+def _read(kind: Kind, path: str | os.PathLike[str] | None) -> list[Secret]:
     if not path:
         return []
     with open(path, "rb") as file:

@@ -20,7 +20,7 @@ def report(error: BaseException) -> str:
     return storable(headline + notes)[: limits.ERROR_LENGTH]
 
 
-def account_in_full(error: BaseException) -> str:
+def format_traceback(error: BaseException) -> str:
     return "".join(_without_own_frames(error).format())
 
 

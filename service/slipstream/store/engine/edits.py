@@ -18,7 +18,7 @@ async def find_run(db: Db, dag_id: str, run_id: str) -> RunRow | None:
     return RunRow(*row) if row else None
 
 
-async def find_rival(
+async def find_conflicting_run(
     db: Db, dag_id: str, run_id: str, logical_date: datetime | None
 ) -> asyncpg.Record | None:
     """Find the run that has this run id, or else the manual run that has this logical date."""
@@ -51,9 +51,9 @@ async def runs_dated(
 
 
 async def lock_runs(
-    connection: Connection, keys: Collection[int], *, only_look: bool = False
+    connection: Connection, keys: Collection[int], *, read_only: bool = False
 ) -> list[RunRow]:
-    lock = "" if only_look else "FOR NO KEY UPDATE"
+    lock = "" if read_only else "FOR NO KEY UPDATE"
     rows = await connection.fetch(
         f"SELECT {_RUN_ROW} FROM run WHERE id = ANY($1) ORDER BY id {lock}", list(keys)
     )

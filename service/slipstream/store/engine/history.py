@@ -78,7 +78,7 @@ async def look_back(db: Db, run: Run, tasks: Iterable[TaskSpec], *, catchup: boo
     }
 
 
-async def note_obstacles(db: Db, reasons: Mapping[int, str]) -> None:
+async def save_blockers(db: Db, reasons: Mapping[int, str]) -> None:
     """Store why task instances are blocked, for users to read.
 
     A locked instance is skipped instead of waited for.

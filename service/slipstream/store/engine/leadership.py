@@ -27,7 +27,7 @@ async def try_to_lead(session: Session) -> bool:
     return won
 
 
-async def depose_stuck_leader(session: Session) -> None:
+async def terminate_stuck_leader(session: Session) -> None:
     """End the session of a leader that froze in the middle of a statement.
 
     It is not idle, so no timeout would end it.
@@ -67,7 +67,7 @@ class LastBeat(NamedTuple):
     age: timedelta  # by the database's clock
 
 
-async def last_beat(db: Db) -> LastBeat | None:
+async def last_heartbeat(db: Db) -> LastBeat | None:
     row = await db.fetchrow(
         """
         SELECT at, lag_seconds, running, clock_timestamp() - at FROM heartbeat
@@ -77,7 +77,7 @@ async def last_beat(db: Db) -> LastBeat | None:
     return LastBeat(Beat(*row[:3]), row[3]) if row else None
 
 
-async def beats_between(db: Db, since: datetime, until: datetime, most: int) -> list[Beat]:
+async def heartbeats_between(db: Db, since: datetime, until: datetime, most: int) -> list[Beat]:
     """Return the newest heartbeats in the period, oldest first."""
     rows = await db.fetch(
         "SELECT at, lag_seconds, running FROM heartbeat WHERE at BETWEEN $1 AND $2 ORDER BY at DESC LIMIT $3",
@@ -87,7 +87,7 @@ async def beats_between(db: Db, since: datetime, until: datetime, most: int) -> 
 
 
 async def peaks_between(db: Db, since: datetime, until: datetime, most: int, step: timedelta) -> list[Beat]:
-    """Like `beats_between`, but with one entry for each `step` since 1970, which has its last time and its
+    """Like `heartbeats_between`, with one entry for each `step` since 1970, which has its last time and its
     highest values.
     """
     rows = await db.fetch(
@@ -116,7 +116,7 @@ async def gaps_between(
     return [(row["before"], row["at"]) for row in rows]
 
 
-async def forget_beats(db: Db, older_than: timedelta) -> None:
+async def delete_old_heartbeats(db: Db, older_than: timedelta) -> None:
     """Delete old heartbeats except the last of them, which marks where a long outage began.
 
     Heartbeats in the future date from before the clock was set back, and are deleted too.

@@ -13,7 +13,7 @@ from slipstream.core.dag.dialects import Dialect
 from slipstream.core.dag.graph import Graph
 from slipstream.core.scheduling.admission import Candidate
 from slipstream.core.scheduling.alerts import DueCheck, due_checks
-from slipstream.core.scheduling.instances import Instance, Live
+from slipstream.core.scheduling.instances import Instance, LiveAttemptState
 from slipstream.core.scheduling.run import Run
 from slipstream.core.states import RunState, RunType, TaskState
 from slipstream.core.timetables.schedules import Interval, Tick
@@ -226,7 +226,7 @@ def run_from(row: asyncpg.Record, version: Version) -> Run:
         if instance:
             instances.append(instance)
         if attempt := stored[6]:
-            attempts[attempt] = Live(instance, watching=stored[3] == TaskState.DEFERRED)
+            attempts[attempt] = LiveAttemptState(instance, watching=stored[3] == TaskState.DEFERRED)
     return Run(
         key=row["id"],
         revision=row["revision"],

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from slipstream.common.dates import INSTANT
-from slipstream.core.retention import Likeness, Stretch, fold
+from slipstream.core.retention import DateSeries, RunTraits, fold
 from slipstream.store.engine.runs import IS_GIVEN_UP
 from slipstream.store.postgres.db import Connection, Db
 
@@ -45,7 +45,7 @@ async def remember_ticks(connection: Connection, dag_id: str, runs: Collection[i
         *(dag_id, rows[0]["date"], _STRETCHES_TRIED),
     )
     stretches = fold(
-        (Stretch(_likeness(*row[:4]), *row[4:]) for row in reversed(stored)),
+        (DateSeries(_likeness(*row[:4]), *row[4:]) for row in reversed(stored)),
         (
             (date, _likeness(kind, state, only, (end - date) // INSTANT))
             for date, end, kind, state, only in rows
@@ -61,8 +61,8 @@ async def remember_ticks(connection: Connection, dag_id: str, runs: Collection[i
     )
 
 
-def _likeness(run_type: str, state: str, only_tasks: list[str] | None, width: int) -> Likeness:
-    return Likeness(run_type, state, None if only_tasks is None else tuple(only_tasks), width)
+def _likeness(run_type: str, state: str, only_tasks: list[str] | None, width: int) -> RunTraits:
+    return RunTraits(run_type, state, None if only_tasks is None else tuple(only_tasks), width)
 
 
 async def pruned_between(db: Db, dag_id: str, first: datetime, last: datetime) -> list[PrunedTick]:

@@ -131,7 +131,7 @@ async def expired_runs(db: Db, dag: Dag, runs: Collection[int], before: datetime
     return {row["id"]: row["instances"] for row in rows}
 
 
-async def hold_dag(connection: Connection, dag_id: str) -> None:
+async def lock_dag_against_deletion(connection: Connection, dag_id: str) -> None:
     """Keep the DAG from being deleted. Deletion also locks the DAG before its runs."""
     await connection.execute("SELECT FROM dag WHERE dag_id = $1 FOR KEY SHARE", dag_id)
 

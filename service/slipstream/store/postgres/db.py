@@ -202,7 +202,7 @@ def is_outage(error: BaseException) -> bool:
     return isinstance(error, OUTAGES) and not isinstance(error, ValueError)
 
 
-def heed_cancellation() -> None:
+def raise_if_cancelled() -> None:
     """Raise a pending cancellation again, since a rollback that fails on a lost connection replaces it with
     its own error.
     """
@@ -219,7 +219,7 @@ async def retry_on_outage(what: str, operation: Callable[[], Awaitable[T]]) -> T
         except OUTAGES as error:
             if not is_outage(error):
                 raise
-            heed_cancellation()
+            raise_if_cancelled()
             if pause < 1:
                 log.warning("waiting for the database", to=what, error=str(error) or repr(error))
             await asyncio.sleep(pause)

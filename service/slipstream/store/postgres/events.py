@@ -69,7 +69,7 @@ class Feed:
         while True:
             await retry_on_outage("follow events", self._follow)
 
-    def look_again(self, *_: object) -> None:
+    def request_read(self, *_: object) -> None:
         self._hints += 1
         self._hint.set()
 
@@ -97,12 +97,12 @@ class Feed:
 
     def _notified(self, session: Any, backend: int, *_: object) -> None:
         if backend != session.get_server_pid():
-            self.look_again()
+            self.request_read()
 
     async def _follow(self) -> None:
         session = await self._database.session()
         try:
-            session.add_termination_listener(self.look_again)
+            session.add_termination_listener(self.request_read)
             await session.add_listener(CHANNEL, self._notified)
             if await last_event_id(session) < self.position:
                 raise _out_of_step("the database has gone back to an earlier state")

@@ -105,7 +105,7 @@ async def pending_events(db: Db, dag_id: str) -> Pending | None:
     return Pending(row[0], set(row[1]), *row[2:]) if row[0] else None
 
 
-async def hold_events(connection: Connection, dag_id: str, events: list[int]) -> bool:
+async def lock_queued_events(connection: Connection, dag_id: str, events: list[int]) -> bool:
     """Lock these queued events. Returns False if somebody has removed one of them from the DAG's queue."""
     held = await connection.fetch(
         "SELECT FROM asset_delivery WHERE dag_id = $1 AND event = ANY($2) FOR UPDATE", dag_id, events
@@ -113,7 +113,7 @@ async def hold_events(connection: Connection, dag_id: str, events: list[int]) ->
     return len(held) == len(events)
 
 
-async def give_events(db: Db, dag_id: str, events: list[int], run: int) -> None:
+async def assign_events_to_run(db: Db, dag_id: str, events: list[int], run: int) -> None:
     await db.execute(
         "UPDATE asset_delivery SET run = $3 WHERE dag_id = $1 AND event = ANY($2)", dag_id, events, run
     )

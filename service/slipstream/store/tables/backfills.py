@@ -62,9 +62,9 @@ async def add_backfill(db: Db, order: Order, first_date: datetime | None, total:
     return key
 
 
-async def lock_backfill(db: Db, key: int, *, only_look: bool = False) -> Backfill:
+async def lock_backfill(db: Db, key: int, *, read_only: bool = False) -> Backfill:
     row = await db.fetchrow(
-        f"SELECT * FROM backfill WHERE id = $1 {'' if only_look else 'FOR NO KEY UPDATE'}", key
+        f"SELECT * FROM backfill WHERE id = $1 {'' if read_only else 'FOR NO KEY UPDATE'}", key
     )
     if row is None:
         raise NotFoundError(f"there is no backfill {key}")
@@ -124,7 +124,7 @@ async def existing_runs(db: Db, dag_id: str, first: datetime, last: datetime) ->
     return {row[0]: Existing(*row[1:]) for row in rows}
 
 
-async def enlist_runs(db: Db, key: int, runs: Collection[int]) -> None:
+async def mark_for_rerun(db: Db, key: int, runs: Collection[int]) -> None:
     """Mark existing runs for a rerun.
 
     They stay unchanged until their turn comes, so cancelling loses nothing.
@@ -177,7 +177,7 @@ async def count_unfinished(db: Db, key: int, first: datetime | None, last: datet
     return Unfinished(*row)
 
 
-async def ticks_stood_for(db: Db, runs: Collection[int]) -> dict[int, tuple[Tick, str | None]]:
+async def ticks_covered_by(db: Db, runs: Collection[int]) -> dict[int, tuple[Tick, str | None]]:
     """The tick and the note of each of these runs that the schedule has counted as its own."""
     rows = await db.fetch(
         """

@@ -33,7 +33,7 @@ async def remember(connection: Connection, sealed: Mapping[str, str]) -> bool:
     """Store encrypted secrets by fingerprint, and return whether any is new, in which case the caller logs
     REMEMBERED.
 
-    Call `take_turn_to_write` first.
+    Call `lock_for_writing` first.
     """
     is_new: bool = await connection.fetchval(
         """
@@ -63,7 +63,7 @@ async def unseen_for(db: Db, age: timedelta) -> dict[int, str]:
 async def settle(
     connection: Connection, found: Collection[int], unused: Collection[int], age: timedelta
 ) -> None:
-    """Mark the `found` secrets as seen, and delete the `unused` ones. Call `take_turn_to_write` first.
+    """Mark the `found` secrets as seen, and delete the `unused` ones. Call `lock_for_writing` first.
 
     A secret that a task has used during the search has a newer `seen_at` by now, and is kept.
     """
@@ -78,7 +78,7 @@ async def settle(
 async def forget(connection: Connection, fingerprints: Collection[str]) -> bool:
     """Delete secrets, and return whether any was stored, in which case the caller logs FORGOTTEN.
 
-    Call `take_turn_to_write` first.
+    Call `lock_for_writing` first.
     """
     query = "DELETE FROM remembered_secret WHERE fingerprint = ANY($1) RETURNING id"
     return bool(await connection.fetch(query, fingerprints))

@@ -61,7 +61,7 @@ async def all_settings(db: Db) -> list[Row]:
     return [Row(*row) for row in await db.fetch(f"SELECT {_COLUMNS} FROM setting")]
 
 
-async def take_turn_to_write(connection: Connection) -> str | None:
+async def lock_for_writing(connection: Connection) -> str | None:
     """Lock out other writers until the transaction ends.
 
     Returns a stored value, if any, on which to test the key.
