@@ -2,7 +2,7 @@
 
 DAG = """
 with DAG("d", schedule=None):
-    BashOperator(task_id="t", bash_command="echo given {{ dag_run.conf.x }}")
+    BashOperator(task_id="t", bash_command="true given {{ dag_run.conf.x }}")
 """
 
 

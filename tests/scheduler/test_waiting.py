@@ -334,7 +334,7 @@ def test_a_durable_trigger_rejoins_its_run_on_a_retry_and_after_a_clear(shared):
 def test_tasks_that_trigger_in_the_same_microsecond_each_get_a_run(shared, options):
     name = f"same_{options.partition('=')[0]}"
     source = f"""
-        from slipstream.sdk import waiting
+        from slipstream.sdk.runtime import waiting
         def freeze_once(context, real=waiting.now):
             moments = [datetime.fromisoformat("{DATE}")]
             waiting.now = lambda: moments.pop() if moments else real()

@@ -46,7 +46,7 @@ def test_depth_is_read_from_the_text_alone(value):
         return 1 + max(map(depth, part.values() if isinstance(part, dict) else part), default=0)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(conf, "_STRETCH", 3)
+        patch.setattr(conf, "_CHUNK_BYTES", 3)
         assert conf.depth_of(json.dumps(value, ensure_ascii=False).encode()) == depth(value)
 
 
