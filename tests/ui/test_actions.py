@@ -325,6 +325,7 @@ def test_a_backfill_applies_the_conf_that_its_form_shows_and_a_cancel_says_what_
     expect(dialog).to_contain_text("1 run will not start")
     expect(dialog).to_contain_text("The schedule will run 2 dates anyway")
     dialog.get_by_role("button", name="Stop the backfill").click()
+    expect(row).to_contain_text("cancelled")
     shared.open_gate("envs-2024-03-02")
     expect(row).to_contain_text("2 of 5 runs succeeded, 2 left to the schedule, 1 did not start")
 
