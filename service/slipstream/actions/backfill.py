@@ -9,6 +9,7 @@ from slipstream.actions import newest_code, rerun
 from slipstream.actions.params import check_values
 from slipstream.common import limits
 from slipstream.common.errors import ConflictError, InvalidError
+from slipstream.core.access import Action, User, authorize
 from slipstream.core.dag.dag import Dag
 from slipstream.core.dag.graph import Graph
 from slipstream.core.scheduling.clearing import Clearing
@@ -37,8 +38,9 @@ class Step(NamedTuple):
     existing: Existing | None
 
 
-async def plan(context: Context, dag: Dag, order: Order) -> list[Step]:
+async def plan(context: Context, user: User, dag: Dag, order: Order) -> list[Step]:
     """What a backfill would do for each tick, in the order in which it would do it."""
+    authorize(user, Action.BACKFILL, dag.dag_id)
     ticks = await _ticks(context, dag, order)
     steps = await _steps(context.database.api, order, ticks)
     return steps[::-1] if order.backwards else steps
@@ -63,7 +65,8 @@ async def check_reruns(context: Context, dag: Dag, order: Order, steps: Sequence
     return await newest_code.conf_problem(context, pool, await dags.get_dag(pool, dag.dag_id), keys)
 
 
-async def create(context: Context, dag: Dag, order: Order) -> int:
+async def create(context: Context, user: User, dag: Dag, order: Order) -> int:
+    authorize(user, Action.BACKFILL, dag.dag_id)
     ticks = await _ticks(context, dag, order)
     if problem := await check_reruns(context, dag, order, await _steps(context.database.api, order, ticks)):
         raise newest_code.refusal(problem)

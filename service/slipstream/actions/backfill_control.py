@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from slipstream.actions import run_endings
 from slipstream.common.errors import ConflictError
+from slipstream.core.access import Action, User, authorize
 from slipstream.core.dag.dag import Dag
 from slipstream.core.scheduling.edits import RunRow
 from slipstream.core.states import RunState, RunType
@@ -30,19 +31,19 @@ class Cancellation(NamedTuple):
     stops_blocked_runs: bool  # a run that has started is stopped too, if it can only wait for an earlier one
 
 
-async def set_paused(context: Context, key: int, actor: str, *, paused: bool) -> None:
+async def set_paused(context: Context, user: User, key: int, *, paused: bool) -> None:
     """While a backfill is paused, its runs that have started continue, and no further one starts."""
     async with context.database.api.acquire() as connection, connection.transaction():
-        backfill = await _active(connection, key)
+        backfill = await _active(connection, user, key)
         await backfills.set_paused(connection, key, paused=paused)
         await log_changes(
-            connection, [Change("backfill", actor, backfill.dag_id, "paused" if paused else "resumed")]
+            connection, [Change("backfill", user.name, backfill.dag_id, "paused" if paused else "resumed")]
         )
 
 
-async def preview_cancel(context: Context, key: int) -> Cancellation:
+async def preview_cancel(context: Context, user: User, key: int) -> Cancellation:
     pool = context.database.api
-    backfill = await _active(pool, key, read_only=True)
+    backfill = await _active(pool, user, key, read_only=True)
     dag = await dags.get_dag(pool, backfill.dag_id)
     tasks = (await context.versions.get(pool, dag.version)).spec.tasks
     return Cancellation(
@@ -62,21 +63,21 @@ async def _upcoming_dates(context: Context, dag: Dag) -> tuple[datetime | None, 
     return None, None
 
 
-async def cancel(context: Context, key: int, actor: str) -> None:
+async def cancel(context: Context, user: User, key: int) -> None:
     """Cancels a backfill. Runs that have started continue.
 
     New runs that have not started are given up, and existing runs that were to be rerun stay as they were.
     """
     pool = context.database.api
-    dag = await dags.get_dag(pool, (await _active(pool, key, read_only=True)).dag_id)
+    dag = await dags.get_dag(pool, (await _active(pool, user, key, read_only=True)).dag_id)
     dates = await _upcoming_dates(context, dag)
     async with pool.acquire() as connection, connection.transaction():
-        backfill = await _active(connection, key)
+        backfill = await _active(connection, user, key)
         unfinished = await backfills.count_unfinished(connection, key, *dates)
         await backfills.set_cancelled(connection, key, unfinished.left_to_schedule)
-        changes = await _give_up_some(context, connection, backfill, actor)
+        changes = await _give_up_some(context, connection, backfill, user.name)
         await backfills.complete(connection, key)
-        await log_changes(connection, [*changes, Change("backfill", actor, backfill.dag_id, "cancelled")])
+        await log_changes(connection, [*changes, Change("backfill", user.name, backfill.dag_id, "cancelled")])
 
 
 async def continue_cancelling(
@@ -139,8 +140,9 @@ async def _delete_runs(connection: Connection, old: Sequence[RunRow], actor: str
     return changes
 
 
-async def _active(db: Db, key: int, *, read_only: bool = False) -> Backfill:
+async def _active(db: Db, user: User, key: int, *, read_only: bool = False) -> Backfill:
     backfill = await backfills.lock_backfill(db, key, read_only=read_only)
+    authorize(user, Action.BACKFILL, backfill.dag_id)
     if backfill.completed_at or backfill.is_cancelled:
         raise ConflictError(f"backfill {key} has {'been cancelled' if backfill.is_cancelled else 'ended'}")
     return backfill

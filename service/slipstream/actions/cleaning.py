@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slipstream.actions.deleting import remove_discarded_logs
+from slipstream.core.access import Action, User, authorize
 from slipstream.core.retention import Cleaning, Item, Kind
 from slipstream.services import home_files
 from slipstream.services.context import Context
@@ -50,9 +51,11 @@ async def pause_afterwards(times_as_long: float) -> AsyncIterator[None]:
 
 
 async def clean_some(
-    context: Context, cleaning: Cleaning, place: Place, counts: Counter[Item]
+    context: Context, user: User, cleaning: Cleaning, place: Place, counts: Counter[Item]
 ) -> Place | None:
     """Deletes one batch and adds it to `counts`. Returns where to continue, or None at the end."""
+    for dag_id in cleaning.dag_ids or (None,):
+        authorize(user, Action.CLEAN_HISTORY, dag_id)
     step, next_place = STEPS[place.step], None
     if step.kind in cleaning.kinds and (step.is_by_dag or cleaning.is_of_all_dags):
         found, next_place = await step.take(context, cleaning, place)

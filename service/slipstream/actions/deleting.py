@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from slipstream.actions.rerun import lock_run
 from slipstream.common.errors import ConflictError
+from slipstream.core.access import Action, User, authorize
 from slipstream.protocol.events import Change, Detail, about
 from slipstream.services import home_files
 from slipstream.services.context import Context
@@ -14,26 +15,28 @@ from slipstream.store.postgres.events import log_changes
 from slipstream.store.tables import dags
 
 
-async def delete_run(context: Context, dag_id: str, run_id: str, actor: str) -> None:
+async def delete_run(context: Context, user: User, dag_id: str, run_id: str) -> None:
+    authorize(user, Action.DELETE_RUN, dag_id)
     async with context.database.api.acquire() as connection, connection.transaction():
         run = await lock_run(connection, dag_id, run_id)
         await _delete_runs(connection, [run.key])
         detail = to_json(Detail(revision=run.revision + 1))
         await log_changes(
-            connection, [Change("run", actor, dag_id, "deleted", run.key, run_id, detail=detail)]
+            connection, [Change("run", user.name, dag_id, "deleted", run.key, run_id, detail=detail)]
         )
     await remove_discarded_logs(context)
 
 
-async def delete_dag(context: Context, dag_id: str, actor: str) -> None:
+async def delete_dag(context: Context, user: User, dag_id: str) -> None:
+    authorize(user, Action.DELETE_DAG, dag_id)
     async with context.database.api.acquire() as connection, connection.transaction():
         runs = await deletions.lock_dag(connection, dag_id)
         dag = await dags.get_dag(connection, dag_id)
         await _delete_runs(connection, runs)
         await deletions.delete_dag(connection, dag_id)
-        changes = [Change("dag", actor, dag_id, "deleted")]
+        changes = [Change("dag", user.name, dag_id, "deleted")]
         if not dag.is_stale:
-            changes.append(about("parse", actor, "requested", dag.file))
+            changes.append(about("parse", user.name, "requested", dag.file))
         await log_changes(connection, changes)
     await remove_discarded_logs(context)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from slipstream.actions.backfill import first_on_grid
 from slipstream.common.dates import INSTANT
+from slipstream.core.access import Action, User, authorize
 from slipstream.core.dag.dag import Dag
 from slipstream.core.timetables.answers import CATCHUP_OFF
 from slipstream.core.timetables.schedules import Between, Continuous, Never, Once, Tick
@@ -44,8 +45,9 @@ class Gaps(NamedTuple):
 _walks = OrderedDict[object, _Walk]()
 
 
-async def find_gaps(context: Context, dag: Dag, since: datetime, until: datetime) -> Gaps:
+async def find_gaps(context: Context, user: User, dag: Dag, since: datetime, until: datetime) -> Gaps:
     """Finds the gaps in a range of logical dates. With too many ticks, only those nearest to now count."""
+    authorize(user, Action.READ_DAGS, dag.dag_id)
     db, now, coming = context.database.api, context.now(), dag.next_tick
     if isinstance(dag.schedule, Never | Once | Continuous):
         is_coming = coming and not dag.is_stale and since <= coming.start < until

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slipstream.core.access import Action, User, authorize
 from slipstream.core.dag.dag import Dag
 from slipstream.core.scheduling.admission import free_places
 from slipstream.core.timetables.schedules import Between, Continuous, Plan, Question, Tick
@@ -24,7 +25,8 @@ class Preview(NamedTuple):
     first_not_due: Tick | None  # the first run if the due ticks are skipped
 
 
-async def preview(context: Context, dag: Dag, count: int) -> Preview:
+async def preview(context: Context, user: User, dag: Dag, count: int) -> Preview:
+    authorize(user, Action.READ_DAGS, dag.dag_id)
     now = context.now()
     continuous = isinstance(dag.schedule, Continuous)
     question = dag.question(context.settings, now, 1 if continuous else COUNTED_AT_MOST)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from slipstream.actions import newest_code
 from slipstream.common.errors import InvalidError, NotFoundError, did_you_mean
 from slipstream.common.limits import CLEARED_INSTANCES, CLEARED_RUNS
+from slipstream.core.access import Action, User, authorize
 from slipstream.core.dag.dag import Dag
 from slipstream.core.dag.graph import Graph
 from slipstream.core.scheduling.clearing import Clearing, clear_instances, mark_instances
@@ -47,9 +48,9 @@ async def lock_run(connection: Connection, dag_id: str, run_id: str) -> RunRow:
 
 async def clear(
     context: Context,
+    user: User,
     selection: Selection,
     how: Clearing,
-    actor: str,
     *,
     dry_run: bool,
     note: str | None = None,
@@ -59,6 +60,7 @@ async def clear(
 
     Without `checks_code`, the newest code means the last that loaded, as it does for a new run.
     """
+    authorize(user, Action.CLEAR, selection.dag_id)
     checks_code &= how.on_latest_version
     problem = await newest_code.load_problem(context, selection.dag_id) if checks_code else None
     async with context.database.api.acquire() as connection, connection.transaction():
@@ -71,7 +73,7 @@ async def clear(
             raise newest_code.refusal(problem)
         if not dry_run:
             changes = await edits.apply_edits(
-                connection, planned, actor=actor, reason=f"cleared by {actor}", note=note
+                connection, planned, actor=user.name, reason=f"cleared by {user.name}", note=note
             )
             await log_changes(connection, changes)
     return Cleared(
@@ -106,9 +108,10 @@ async def plan_clearing(
 
 
 async def mark_tasks(
-    context: Context, selection: Selection, state: TaskState, actor: str, *, dry_run: bool
+    context: Context, user: User, selection: Selection, state: TaskState, *, dry_run: bool
 ) -> Marked:
     """Sets the state of task instances. Tasks that their failure had stopped are then free to run."""
+    authorize(user, Action.MARK, selection.dag_id)
     async with context.database.api.acquire() as connection, connection.transaction():
         runs = await lock_selected(connection, selection, read_only=dry_run)
         versions = await context.versions.get_many(connection, [run.version for run in runs])
@@ -120,9 +123,9 @@ async def mark_tasks(
         )
         planned = list(filter(None, each))
         if not dry_run:
-            reason = f"marked {state} by {actor}"
+            reason = f"marked {state} by {user.name}"
             await log_changes(
-                connection, await edits.apply_edits(connection, planned, actor=actor, reason=reason)
+                connection, await edits.apply_edits(connection, planned, actor=user.name, reason=reason)
             )
     return Marked(
         [i.instance for edit in planned for i in edit.instances if i.state is state],

@@ -5,6 +5,7 @@ from functools import partial
 
 from slipstream.actions.rerun import find_run, lock_run
 from slipstream.common.errors import ConflictError
+from slipstream.core.access import Action, User, authorize
 from slipstream.core.scheduling import run_endings
 from slipstream.core.scheduling.edits import InstanceRow, RunEdit, RunRow
 from slipstream.core.scheduling.run import Run
@@ -17,21 +18,26 @@ from slipstream.store.postgres.events import log_changes
 
 
 async def mark_run(
-    context: Context, dag_id: str, run_id: str, state: RunState, actor: str, *, dry_run: bool = False
+    context: Context, user: User, dag_id: str, run_id: str, state: RunState, *, dry_run: bool = False
 ) -> RunEdit:
-    reason = f"the run was marked {state} by {actor}"
-    return await _change_run(context, dag_id, run_id, actor, state, reason, dry_run=dry_run)
+    authorize(user, Action.MARK, dag_id)
+    reason = f"the run was marked {state} by {user.name}"
+    return await _change_run(context, dag_id, run_id, user.name, state, reason, dry_run=dry_run)
 
 
 async def cancel_run(
-    context: Context, dag_id: str, run_id: str, actor: str, *, dry_run: bool = False
+    context: Context, user: User, dag_id: str, run_id: str, *, dry_run: bool = False
 ) -> RunEdit:
+    authorize(user, Action.CANCEL, dag_id)
+
     def check(run: RunRow) -> None:
         if run.state in ENDED:
             raise ConflictError(f"{run_id} has already ended as {run.state}")
 
-    reason = f"cancelled by {actor}"
-    return await _change_run(context, dag_id, run_id, actor, RunState.FAILED, reason, check, dry_run=dry_run)
+    reason = f"cancelled by {user.name}"
+    return await _change_run(
+        context, dag_id, run_id, user.name, RunState.FAILED, reason, check, dry_run=dry_run
+    )
 
 
 async def _change_run(

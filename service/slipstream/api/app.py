@@ -27,7 +27,7 @@ from slipstream.api.runs import (
     why,
     xcoms,
 )
-from slipstream.common.errors import ConflictError, InvalidError, NotFoundError
+from slipstream.common.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from slipstream.common.limits import REQUEST_BYTES
 from slipstream.common.words import storable
 from slipstream.scheduler.service import Scheduler
@@ -99,6 +99,8 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
         place = "path" if field in request.match_info else "query" if field in request.query else "body"
         where = [place] if field == "body" else [place, field]
         return respond({"detail": [{"type": "value_error", "loc": where, "msg": storable(str(error))}]}, 422)
+    except ForbiddenError as error:
+        return respond({"detail": str(error)}, 403)
     except NotFoundError as error:
         return respond({"detail": str(error)}, 404)
     except ConflictError as error:

@@ -21,7 +21,7 @@ from slipstream.api.monitoring import monitor
 from slipstream.api.runs import instances, marking, reruns, runs, xcoms
 from slipstream.api.runs.schemas import InstanceResponse, RunResponse
 from slipstream.common.errors import InvalidError
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, User
 from slipstream.core.states import RunType
 from slipstream.services.context import Context
 from slipstream.store.reads import dag_listings, listings
@@ -30,9 +30,9 @@ from slipstream.store.reads.querying import Listing
 routes = Routes()
 DAG, RUN, INSTANCE = (path.replace("/v2/", "/v1/") for path in (paths.DAG, paths.RUN, paths.INSTANCE))
 routes.get("/api/v1/health", None)(monitor.health)
-routes.get(DAG + "/tasks", Role.VIEWER)(definitions.list_tasks)
-routes.get(INSTANCE + "/xcomEntries", Role.VIEWER)(xcoms.list_xcoms)
-routes.delete(RUN, Role.OPERATOR)(runs.delete_run)
+routes.get(DAG + "/tasks", Action.READ_DAGS)(definitions.list_tasks)
+routes.get(INSTANCE + "/xcomEntries", Action.READ_DAGS)(xcoms.list_xcoms)
+routes.delete(RUN, Action.DELETE_RUN)(runs.delete_run)
 
 
 def _of_version_1(listing: Listing, new: str, old: str) -> Listing:
@@ -75,13 +75,13 @@ def _dags(listed: dags.DagList) -> DagListV1:
     return {"dags": [*map(_dag, listed["dags"])], "total_entries": listed["total_entries"]}
 
 
-@routes.get("/api/v1/dags", Role.VIEWER)
+@routes.get("/api/v1/dags", Action.READ_DAGS)
 async def list_dags_v1(context: Context, page: Annotated[Page, _DAGS]) -> DagListV1:
     page.filters["exclude_stale"] = page.filters.pop("only_active", True)
     return _dags(await dags.list_dags(context, page))
 
 
-@routes.patch("/api/v1/dags", Role.OPERATOR)
+@routes.patch("/api/v1/dags", Action.PAUSE)
 async def patch_dags_v1(
     context: Context,
     user: User,
@@ -93,12 +93,12 @@ async def patch_dags_v1(
     return _dags(await dags.patch_dags(context, user, page, body, update_mask=update_mask))
 
 
-@routes.get(DAG, Role.VIEWER)
+@routes.get(DAG, Action.READ_DAGS)
 async def get_dag_v1(context: Context, dag_id: str) -> DagV1:
     return _dag(await dags.get_dag(context, dag_id))
 
 
-@routes.patch(DAG, Role.OPERATOR)
+@routes.patch(DAG, Action.PAUSE)
 async def patch_dag_v1(
     context: Context, user: User, dag_id: str, body: dags.DagPatch, update_mask: UpdateMask = None
 ) -> DagV1:
@@ -119,7 +119,7 @@ class TriggerBodyV1(runs.TriggerBody):
     execution_date: Name | None = None
 
 
-@routes.post(DAG + "/dagRuns", Role.OPERATOR)
+@routes.post(DAG + "/dagRuns", Action.TRIGGER)
 async def trigger_run_v1(
     request: web.Request, context: Context, user: User, dag_id: str, body: TriggerBodyV1
 ) -> RunV1:
@@ -134,18 +134,18 @@ class RunListV1(TypedDict):
     total_entries: int | None
 
 
-@routes.get(DAG + "/dagRuns", Role.VIEWER)
+@routes.get(DAG + "/dagRuns", Action.READ_DAGS)
 async def list_runs_v1(context: Context, dag_id: str, page: Annotated[Page, _RUNS]) -> RunListV1:
     listed = await runs.list_runs(context, dag_id, page)
     return {"dag_runs": [*map(_run, listed["dag_runs"])], "total_entries": listed["total_entries"]}
 
 
-@routes.get(RUN, Role.VIEWER)
+@routes.get(RUN, Action.READ_DAGS)
 async def get_run_v1(context: Context, etag: ETag, path: RunPath) -> RunV1:
     return _run(await runs.get_run(context, path, etag))
 
 
-@routes.patch(RUN, Role.OPERATOR)
+@routes.patch(RUN, Action.MARK)
 async def patch_run_v1(
     context: Context, user: User, etag: ETag, path: RunPath, body: marking.RunPatch
 ) -> RunV1:
@@ -172,16 +172,16 @@ def _instances(listed: instances.InstanceList | reruns.Affected) -> InstanceList
     }
 
 
-@routes.get(INSTANCE + "/listMapped", Role.VIEWER)
-@routes.get(RUN + "/taskInstances", Role.VIEWER)
+@routes.get(INSTANCE + "/listMapped", Action.READ_DAGS)
+@routes.get(RUN + "/taskInstances", Action.READ_DAGS)
 async def list_instances_v1(
     context: Context, path: RunPath, page: Annotated[Page, _INSTANCES]
 ) -> InstanceListV1:
     return _instances(await instances.list_instances(context, path, page))
 
 
-@routes.get(INSTANCE + paths.MAP_INDEX, Role.VIEWER)
-@routes.get(INSTANCE, Role.VIEWER)
+@routes.get(INSTANCE + paths.MAP_INDEX, Action.READ_DAGS)
+@routes.get(INSTANCE, Action.READ_DAGS)
 async def get_instance_v1(context: Context, path: InstancePath) -> InstanceV1:
     return _instance(await instances.get_instance(context, path))
 
@@ -199,8 +199,8 @@ async def _mark(
     )
 
 
-@routes.patch(INSTANCE + paths.MAP_INDEX, Role.OPERATOR)
-@routes.patch(INSTANCE, Role.OPERATOR)
+@routes.patch(INSTANCE + paths.MAP_INDEX, Action.MARK)
+@routes.patch(INSTANCE, Action.MARK)
 async def patch_instance_v1(context: Context, user: User, path: InstancePath, body: MarkBodyV1) -> InstanceV1:
     await _mark(context, user, path, marking.InstancePatch(new_state=body.new_state), body.dry_run)
     row = await paths.find_instance(context, path, any_index=path.map_index == -1)
@@ -214,7 +214,7 @@ class MarkManyBodyV1(reruns.Reach, kw_only=True):
     dry_run: bool = True
 
 
-@routes.post(DAG + "/updateTaskInstancesState", Role.OPERATOR)
+@routes.post(DAG + "/updateTaskInstancesState", Action.MARK)
 async def mark_tasks_v1(context: Context, user: User, dag_id: str, body: MarkManyBodyV1) -> InstanceListV1:
     reach = {name: getattr(body, name) for name in reruns.Reach.__struct_fields__}
     path, patch = (
@@ -229,12 +229,12 @@ class ClearBodyV1(reruns.ClearTasksBody, kw_only=True):
     include_parentdag: bool = False
 
 
-@routes.post(DAG + "/clearTaskInstances", Role.OPERATOR)
+@routes.post(DAG + "/clearTaskInstances", Action.CLEAR)
 async def clear_tasks_v1(context: Context, user: User, dag_id: str, body: ClearBodyV1) -> InstanceListV1:
     return _instances(await reruns.clear_tasks(context, user, dag_id, body))
 
 
-@routes.post(RUN + "/clear", Role.OPERATOR)
+@routes.post(RUN + "/clear", Action.CLEAR)
 async def clear_run_v1(
     context: Context, user: User, path: RunPath, body: reruns.ClearRunBody
 ) -> InstanceListV1 | RunV1:
@@ -242,7 +242,7 @@ async def clear_run_v1(
     return _instances(cast(reruns.Affected, answer)) if body.dry_run else _run(cast(RunResponse, answer))
 
 
-@routes.get(INSTANCE + "/xcomEntries/{xcom_key:.+}", Role.VIEWER)
+@routes.get(INSTANCE + "/xcomEntries/{xcom_key:.+}", Action.READ_DAGS)
 async def get_xcom_v1(
     context: Context, path: InstancePath, xcom_key: str, stringify: bool = True, deserialize: bool = False
 ) -> xcoms.XComResponse:
@@ -254,7 +254,7 @@ class LogV1(TypedDict):
     continuation_token: str | None
 
 
-@routes.get(INSTANCE + "/logs/{try_number}", Role.VIEWER, media=[TEXT])
+@routes.get(INSTANCE + "/logs/{try_number}", Action.READ_DAGS, media=[TEXT])
 async def get_log_v1(
     request: web.Request, context: Context, which: logs.WhichTry, token: Int64 = 0, full_content: bool = False
 ) -> LogV1 | web.StreamResponse:

@@ -11,6 +11,10 @@ class NotFoundError(SlipstreamError):
     """The request names something that does not exist."""
 
 
+class ForbiddenError(SlipstreamError):
+    """The user may not do this."""
+
+
 class ConflictError(SlipstreamError):
     """The request is well formed, but the present state rules it out."""
 

@@ -12,6 +12,7 @@ from slipstream.actions import rerun
 from slipstream.actions.trigger import ManualRunRequest, runnable_dag, trigger
 from slipstream.common import conf
 from slipstream.common.errors import ConflictError, SlipstreamError
+from slipstream.core.access import Role, User
 from slipstream.core.dag.spec import DagSpec
 from slipstream.core.scheduling.clearing import Clearing
 from slipstream.core.scheduling.edits import Selection
@@ -22,7 +23,7 @@ from slipstream.services.context import Context
 from slipstream.store.engine import edits, history, run_outputs, runs
 from slipstream.store.tables import assets, dags, files, questions, xcoms
 
-_ACTOR = "task"
+_TASK = User("task", Role.OPERATOR)  # a task may trigger and clear any DAG
 _PULLED_AT_ONCE = 32 << 20  # bytes, so that the server never holds all that a wide map has returned
 
 
@@ -120,7 +121,7 @@ async def _trigger_run(context: Context, job_id: str, call: jobs.TriggerRun) -> 
         job=job_id,
     )
     try:
-        await trigger(context, dag, wanted, _ACTOR)
+        await trigger(context, dag, wanted, _TASK.name)
     except ConflictError:
         if not await edits.find_conflicting_run(pool, dag.dag_id, call.run_id, call.logical_date):
             raise
@@ -129,6 +130,6 @@ async def _trigger_run(context: Context, job_id: str, call: jobs.TriggerRun) -> 
     is_own = str(run["made_by_job"]) == job_id
     if call.reset and not is_own:
         selection = Selection(dag_id=dag.dag_id, run_id=run["run_id"])
-        await rerun.clear(context, selection, Clearing(), _ACTOR, dry_run=False)
+        await rerun.clear(context, _TASK, selection, Clearing(), dry_run=False)
         await edits.claim_run(pool, run["id"], job_id)
     return Reply(run=runs.run_info(run), conflict=not (is_own or call.reset))

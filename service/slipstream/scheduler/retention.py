@@ -13,8 +13,10 @@ import structlog
 
 from slipstream.actions.cleaning import Place, clean_some, pause_afterwards
 from slipstream.actions.deleting import remove_discarded_logs
+from slipstream.core.access import Role, User
 from slipstream.core.retention import Cleaning, Item, Kind
 from slipstream.core.settings import Settings
+from slipstream.protocol.events import SCHEDULER
 from slipstream.protocol.wire import RUNNER_FOLDER
 from slipstream.scheduler.secret_pruning import prune_secrets
 from slipstream.services import home_files
@@ -25,6 +27,7 @@ from slipstream.store.postgres.db import retry_on_outage
 log = structlog.get_logger()
 
 FIRST_AFTER_SECONDS = 5
+_SCHEDULER = User(SCHEDULER, Role.ADMIN)
 PAUSE_FACTOR = 3  # after each batch, pause for this many times as long as the batch took
 VERSION_DAYS = 30
 CALLBACK_LOGS_KEPT = HOMES_KEPT = timedelta(days=30)
@@ -80,7 +83,7 @@ class Housekeeping:
             place: Place | None = Place()
             while place:
                 async with pause_afterwards(PAUSE_FACTOR):
-                    place = await clean_some(self._context, cleaning, place, counts)
+                    place = await clean_some(self._context, _SCHEDULER, cleaning, place, counts)
         await retention.forget_homes(self._pool, HOMES_KEPT)
         if deleted := {str(item): count for item, count in counts.items() if count}:
             log.info("pruned old history", **deleted)

@@ -13,8 +13,8 @@ import structlog
 
 from slipstream.api.auth.hashing import digest_of, hash_password, new_token, password_matches
 from slipstream.api.auth.revocations import concerns_logins
-from slipstream.common.roles import Role
 from slipstream.common.words import storable
+from slipstream.core.access import Role
 from slipstream.core.accounts import ADMIN, PASSWORD_LENGTH_AT_LEAST
 from slipstream.protocol.events import SCHEDULER, Event
 from slipstream.server.access import ACCESS_FILE, Access, read_access

@@ -16,7 +16,7 @@ from slipstream.common.connections import FIELDS
 from slipstream.common.errors import InvalidError
 from slipstream.common.masked_values import restored, shown
 from slipstream.common.masking import MASK, structure_of
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, User
 from slipstream.protocol.jobs import ConnectionJob, Problem, Tested
 from slipstream.services.context import Context
 from slipstream.services.secrets import Secret, check_length, checked
@@ -133,20 +133,20 @@ def _unmasked(
     return given
 
 
-@routes.get(ALL, Role.ADMIN)
+@routes.get(ALL, Action.MANAGE_SECRETS)
 async def get_connections(context: Context, page: Annotated[Page, CONNECTIONS]) -> ConnectionList:
     """List the connections, with secrets masked."""
     found, total = await _connections.read_page(context, page)
     return {"connections": [_masked(context, *each) for each in found], "total_entries": total}
 
 
-@routes.get(ONE, Role.ADMIN)
+@routes.get(ONE, Action.MANAGE_SECRETS)
 async def get_connection(context: Context, etag: ETag, connection_id: str) -> ConnectionResponse:
     """Get a connection, with secrets masked."""
     return _masked(context, connection_id, await _connections.read(context, etag, connection_id))
 
 
-@routes.post(ALL, Role.ADMIN, status=201)
+@routes.post(ALL, Action.MANAGE_SECRETS, status=201)
 async def post_connection(
     context: Context, user: User, etag: ETag, body: ConnectionBody
 ) -> ConnectionResponse:
@@ -154,7 +154,7 @@ async def post_connection(
     return _masked(context, *await _connections.create(context, user, etag, body))
 
 
-@routes.patch(ONE, Role.ADMIN)
+@routes.patch(ONE, Action.MANAGE_SECRETS)
 async def patch_connection(
     context: Context,
     user: User,
@@ -168,19 +168,19 @@ async def patch_connection(
     return _masked(context, connection_id, setting)
 
 
-@routes.delete(ONE, Role.ADMIN)
+@routes.delete(ONE, Action.MANAGE_SECRETS)
 async def delete_connection(context: Context, user: User, etag: ETag, connection_id: str) -> None:
     """Delete a connection."""
     await _connections.delete(context, user, etag, connection_id)
 
 
-@routes.patch(ALL, Role.ADMIN)
+@routes.patch(ALL, Action.MANAGE_SECRETS)
 async def bulk_connections(context: Context, user: User, body: bulk.Bulk[ConnectionBody]) -> bulk.BulkResult:
     """Create, change and delete connections, all or none."""
     return await bulk.apply(_connections, context, user, body)
 
 
-@routes.post(f"{ALL}/test", Role.ADMIN)
+@routes.post(f"{ALL}/test", Action.MANAGE_SECRETS)
 async def test_connection(context: Context, body: ConnectionBody) -> ConnectionTest:
     """Try a connection with its provider's hook. A *** is taken from the stored connection of that id."""
     key = _connections.key_of(body)
@@ -195,7 +195,7 @@ async def test_connection(context: Context, body: ConnectionBody) -> ConnectionT
     return {"status": result.works, "message": context.secrets.mask(result.message)}
 
 
-@routes.post("/api/v2/exports/connections", Role.ADMIN)
+@routes.post("/api/v2/exports/connections", Action.MANAGE_SECRETS)
 async def export_connections(context: Context, user: User, etag: ETag, body: ExportBody) -> ConnectionList:
     """Get some connections, or all, with their real passwords and extras. The audit log records it."""
     found = await _connections.export(context, user, etag, body)

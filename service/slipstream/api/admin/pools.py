@@ -13,7 +13,7 @@ from slipstream.api.framework.http import WITHOUT_NUL, Model, Note, UpdateMask
 from slipstream.api.framework.paging import Counted, Page
 from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import InvalidError
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, User
 from slipstream.core.entries import Edit
 from slipstream.services.context import Context
 from slipstream.store.tables import pools
@@ -126,7 +126,7 @@ async def _shown(context: Context, found: Mapping[str, PoolEntry]) -> list[PoolR
     ]
 
 
-@routes.get(ALL, Role.VIEWER)
+@routes.get(ALL, Action.READ_SERVER)
 async def get_pools(context: Context, page: Annotated[Page, POOLS]) -> PoolList:
     """List the pools, and the use of their slots."""
     rows, total = await page.read()
@@ -134,7 +134,7 @@ async def get_pools(context: Context, page: Annotated[Page, POOLS]) -> PoolList:
     return {"pools": await _shown(context, found), "total_entries": total}
 
 
-@routes.get(ONE, Role.VIEWER)
+@routes.get(ONE, Action.READ_SERVER)
 async def get_pool(context: Context, etag: ETag, pool_name: str) -> PoolResponse:
     """Get a pool."""
     for name, *rest in await POOLS.rows(context.database.api, {"name": pool_name}):
@@ -143,14 +143,14 @@ async def get_pool(context: Context, etag: ETag, pool_name: str) -> PoolResponse
     raise await _pools.missing(context, pool_name)
 
 
-@routes.post(ALL, Role.OPERATOR, status=201)
+@routes.post(ALL, Action.EDIT_POOLS, status=201)
 async def post_pool(context: Context, user: User, etag: ETag, body: PoolBody) -> PoolResponse:
     """Create a pool."""
     name, pool = await _pools.create(context, user, etag, body)
     return (await _shown(context, {name: pool}))[0]
 
 
-@routes.patch(ONE, Role.OPERATOR)
+@routes.patch(ONE, Action.EDIT_POOLS)
 async def patch_pool(
     context: Context, user: User, etag: ETag, pool_name: str, body: PoolBody, update_mask: UpdateMask = None
 ) -> PoolResponse:
@@ -159,13 +159,13 @@ async def patch_pool(
     return (await _shown(context, {pool_name: pool}))[0]
 
 
-@routes.delete(ONE, Role.OPERATOR)
+@routes.delete(ONE, Action.EDIT_POOLS)
 async def delete_pool(context: Context, user: User, etag: ETag, pool_name: str) -> None:
     """Delete a pool. Tasks that name it wait until it exists again."""
     await _pools.delete(context, user, etag, pool_name)
 
 
-@routes.patch(ALL, Role.OPERATOR)
+@routes.patch(ALL, Action.EDIT_POOLS)
 async def bulk_pools(context: Context, user: User, body: bulk.Bulk[PoolBody]) -> bulk.BulkResult:
     """Create, change and delete pools, all or none."""
     return await bulk.apply(_pools, context, user, body)

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from slipstream.api.framework.etags import ETag
 from slipstream.api.framework.http import Model, UpdateMask
 from slipstream.common.errors import ConflictError, NotFoundError, did_you_mean
-from slipstream.common.roles import User
+from slipstream.core.access import User
 from slipstream.core.entries import Edit
 from slipstream.services.context import Context
 

@@ -16,7 +16,7 @@ from slipstream.api.framework import http
 from slipstream.api.framework.http import CONTEXT, Model, Name, Several
 from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import InvalidError
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, User
 from slipstream.core.retention import ITEMS, KINDS, Cleaning, Item, Kind
 from slipstream.protocol.events import about
 from slipstream.scheduler.retention import days_kept
@@ -63,7 +63,7 @@ class Storage(TypedDict):
     days_kept: dict[str, int | None]
 
 
-@routes.get("/api/v2/storage", Role.VIEWER)
+@routes.get("/api/v2/storage", Action.READ_SERVER)
 async def get_storage(context: Context) -> Storage:
     """The sizes of the tables and the logs, and how long this server keeps each kind; null is for ever."""
     kept = {str(kind): days for kind, days in days_kept(context.settings).items()}
@@ -85,7 +85,7 @@ class Cleaned(TypedDict):
     cursor: str | None
 
 
-@routes.post("/api/v2/storage/clean", Role.ADMIN)
+@routes.post("/api/v2/storage/clean", Action.CLEAN_HISTORY)
 async def clean(context: Context, user: User, body: CleanBody) -> Cleaned:
     """Counts or deletes old history for about two seconds. To go on, send the same again with the answer's
     `before` and `cursor`, until that is null."""
@@ -96,7 +96,7 @@ async def clean(context: Context, user: User, body: CleanBody) -> Cleaned:
     deadline = time.monotonic() + REQUEST_SECONDS
     while place:
         async with pause_afterwards(1):
-            place = await clean_some(context, cleaning, place, counts)
+            place = await clean_some(context, user, cleaning, place, counts)
         if time.monotonic() > deadline:
             break
     return {

@@ -13,7 +13,7 @@ from slipstream.api.framework.http import Model, Name, Several
 from slipstream.api.framework.paging import Page
 from slipstream.common.conf import TOO_DEEP
 from slipstream.common.errors import InvalidError
-from slipstream.common.roles import User
+from slipstream.core.access import User
 from slipstream.core.entries import Edit
 from slipstream.services.context import Context
 from slipstream.services.secrets import Kind, Secret, check_length

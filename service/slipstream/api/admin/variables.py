@@ -13,7 +13,7 @@ from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import InvalidError
 from slipstream.common.masked_values import restored, shown
 from slipstream.common.masking import MASK, is_sensitive
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, User
 from slipstream.services.context import Context
 from slipstream.services.secrets import Forgetting, Secret, check_length, checked
 from slipstream.store.tables.secrets import VARIABLES
@@ -114,26 +114,26 @@ def _masked(context: Context, key: str, setting: Secret) -> VariableResponse:
     }
 
 
-@routes.get(ALL, Role.OPERATOR)
+@routes.get(ALL, Action.READ_VARIABLES)
 async def get_variables(context: Context, page: Annotated[Page, VARIABLES]) -> VariableList:
     """List the variables, with secrets masked."""
     found, total = await _variables.read_page(context, page)
     return {"variables": [_masked(context, *each) for each in found], "total_entries": total}
 
 
-@routes.get(ONE, Role.OPERATOR)
+@routes.get(ONE, Action.READ_VARIABLES)
 async def get_variable(context: Context, etag: ETag, variable_key: str) -> VariableResponse:
     """Get a variable, with secrets masked."""
     return _masked(context, variable_key, await _variables.read(context, etag, variable_key))
 
 
-@routes.post(ALL, Role.ADMIN, status=201)
+@routes.post(ALL, Action.MANAGE_SECRETS, status=201)
 async def post_variable(context: Context, user: User, etag: ETag, body: VariableBody) -> VariableResponse:
     """Create a variable."""
     return _masked(context, *await _variables.create(context, user, etag, body))
 
 
-@routes.patch(ONE, Role.ADMIN)
+@routes.patch(ONE, Action.MANAGE_SECRETS)
 async def patch_variable(
     context: Context,
     user: User,
@@ -147,26 +147,26 @@ async def patch_variable(
     return _masked(context, variable_key, setting)
 
 
-@routes.delete(ONE, Role.ADMIN)
+@routes.delete(ONE, Action.MANAGE_SECRETS)
 async def delete_variable(context: Context, user: User, etag: ETag, variable_key: str) -> None:
     """Delete a variable."""
     await _variables.delete(context, user, etag, variable_key)
 
 
-@routes.patch(ALL, Role.ADMIN)
+@routes.patch(ALL, Action.MANAGE_SECRETS)
 async def bulk_variables(context: Context, user: User, body: bulk.Bulk[VariableBody]) -> bulk.BulkResult:
     """Create, change and delete variables, all or none."""
     return await bulk.apply(_variables, context, user, body)
 
 
-@routes.post("/api/v2/exports/variables", Role.ADMIN)
+@routes.post("/api/v2/exports/variables", Action.MANAGE_SECRETS)
 async def export_variables(context: Context, user: User, etag: ETag, body: ExportBody) -> VariableList:
     """Get the real values of some variables, or of all. The audit log records it."""
     found = await _variables.export(context, user, etag, body)
     return {"variables": [_real(*each) for each in found.items()], "total_entries": len(found)}
 
 
-@routes.post("/api/v2/secrets/forget", Role.ADMIN)
+@routes.post("/api/v2/secrets/forget", Action.MANAGE_SECRETS)
 async def forget_secret(context: Context, user: User, body: ForgetBody) -> ForgetResponse:
     """Stop masking a value that was once a secret. The audit log records it, without the value."""
     check_length("value", len(body.value))

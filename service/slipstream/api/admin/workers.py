@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import InvalidError
-from slipstream.common.roles import Role
+from slipstream.core.access import Action
 from slipstream.core.slot_groups import ExecutorName
 from slipstream.protocol import remote
 from slipstream.scheduler.remote.attempt_tokens import attempt_of
@@ -88,7 +88,7 @@ class Fleet(TypedDict):
     total_entries: int
 
 
-@routes.get("/api/v2/workers", Role.VIEWER)
+@routes.get("/api/v2/workers", Action.READ_SERVER)
 async def list_workers(context: Context) -> Fleet:
     """The executors that run tasks on other hosts, each with what is wrong with it, and Celery's workers."""
     db = context.database.api

@@ -18,7 +18,7 @@ from slipstream.api.framework.routing import Routes
 from slipstream.api.runs.runs import TriggerBody, TriggeredRun, trigger_run
 from slipstream.common import values
 from slipstream.common.errors import ConflictError, InvalidError, NotFoundError
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, User, authorize
 from slipstream.core.dag.assets import AssetUpdate
 from slipstream.protocol.events import about
 from slipstream.services.context import Context
@@ -66,7 +66,7 @@ async def _find_asset(context: Context, asset_id: int) -> asyncpg.Record:
     raise NotFoundError(f"there is no asset {asset_id}")
 
 
-@routes.get("/api/v2/assets", Role.VIEWER)
+@routes.get("/api/v2/assets", Action.READ_DAGS)
 async def list_assets(context: Context, page: Annotated[Page, catalogue.ASSETS]) -> Assets:
     """The assets that DAGs name; with `only_active=false`, also those that they no longer do."""
     page.filters.setdefault("only_active", True)
@@ -74,20 +74,20 @@ async def list_assets(context: Context, page: Annotated[Page, catalogue.ASSETS])
     return {"assets": await show_assets(context, rows), "total_entries": total}
 
 
-@routes.get(ASSET, Role.VIEWER)
+@routes.get(ASSET, Action.READ_DAGS)
 async def get_asset(context: Context, asset_id: Int64) -> Asset:
     """An asset, with the tasks and DAGs that use it."""
     return (await show_assets(context, [await _find_asset(context, asset_id)]))[0]
 
 
-@routes.get("/api/v2/assets/aliases", Role.VIEWER)
+@routes.get("/api/v2/assets/aliases", Action.READ_DAGS)
 async def list_asset_aliases(page: Annotated[Page, catalogue.ALIASES]) -> AssetAliases:
     """The aliases that DAGs have named."""
     shown, total = await page.show(show_alias)
     return {"asset_aliases": shown, "total_entries": total}
 
 
-@routes.get(r"/api/v2/assets/aliases/{asset_alias_id:-?\d+}", Role.VIEWER)
+@routes.get(r"/api/v2/assets/aliases/{asset_alias_id:-?\d+}", Action.READ_DAGS)
 async def get_asset_alias(context: Context, asset_alias_id: Int64) -> AssetAlias:
     """One alias."""
     for row in await catalogue.ALIASES.rows(context.database.api, {"id": asset_alias_id}):
@@ -95,7 +95,7 @@ async def get_asset_alias(context: Context, asset_alias_id: Int64) -> AssetAlias
     raise NotFoundError(f"there is no asset alias {asset_alias_id}")
 
 
-@routes.get("/api/v2/assets/events", Role.VIEWER)
+@routes.get("/api/v2/assets/events", Action.READ_DAGS)
 async def list_asset_events(context: Context, page: Annotated[Page, catalogue.EVENTS]) -> AssetEvents:
     """Assets' events, with the runs that took them."""
     rows, total = await page.read()
@@ -116,7 +116,7 @@ class AssetEventBody(Model):
     access_control: EverybodysAccess | None = None
 
 
-@routes.post("/api/v2/assets/events", Role.OPERATOR)
+@routes.post("/api/v2/assets/events", Action.EDIT_ASSET_EVENTS)
 async def add_asset_event(context: Context, user: User, body: AssetEventBody) -> AssetEvent:
     """Say that an asset was updated. The DAGs that wait for it get the event as they would a task's."""
     asset = await _find_asset(context, body.asset_id)
@@ -130,7 +130,7 @@ async def add_asset_event(context: Context, user: User, body: AssetEventBody) ->
     return (await _events_with_ids(context, [event]))[0]
 
 
-@routes.get(RUN + "/upstreamAssetEvents", Role.VIEWER)
+@routes.get(RUN + "/upstreamAssetEvents", Action.READ_DAGS)
 async def list_upstream_asset_events(context: Context, dag_id: str, dag_run_id: str) -> AssetEvents:
     """The events that made a run."""
     run = await find_run(context.database.api, dag_id, dag_run_id)
@@ -138,7 +138,7 @@ async def list_upstream_asset_events(context: Context, dag_id: str, dag_run_id: 
     return {"asset_events": shown, "total_entries": len(shown)}
 
 
-@routes.post(ASSET + "/materialize", Role.OPERATOR)
+@routes.post(ASSET + "/materialize", Action.TRIGGER)
 async def materialize_asset(
     request: web.Request, context: Context, user: User, asset_id: Int64, body: TriggerBody | None
 ) -> TriggeredRun:
@@ -184,10 +184,12 @@ async def _dequeue(
     async with context.database.api.acquire() as connection, connection.transaction():
         if not (gone := await catalogue.dequeue(connection, dag_id, asset_id, before)):
             raise NotFoundError("no such event is queued")
+        for dag, _ in gone:  # a refusal rolls the transaction back
+            authorize(user, Action.EDIT_ASSET_EVENTS, dag)
         await log_changes(connection, [about("asset", user.name, "dequeued", uri, dag) for dag, uri in gone])
 
 
-@routes.get(ASSET + "/queuedEvents", Role.VIEWER)
+@routes.get(ASSET + "/queuedEvents", Action.READ_DAGS)
 async def list_queues_of_asset(
     context: Context, asset_id: Int64, before: datetime | None = None
 ) -> QueuedEvents:
@@ -195,7 +197,7 @@ async def list_queues_of_asset(
     return await _queued(context, None, asset_id, before)
 
 
-@routes.delete(ASSET + "/queuedEvents", Role.OPERATOR)
+@routes.delete(ASSET + "/queuedEvents", Action.EDIT_ASSET_EVENTS)
 async def empty_queues_of_asset(
     context: Context, user: User, asset_id: Int64, before: datetime | None = None
 ) -> None:
@@ -203,13 +205,13 @@ async def empty_queues_of_asset(
     await _dequeue(context, user, None, asset_id, before)
 
 
-@routes.get(QUEUE, Role.VIEWER)
+@routes.get(QUEUE, Action.READ_DAGS)
 async def list_queue_of_dag(context: Context, dag_id: str, before: datetime | None = None) -> QueuedEvents:
     """The assets that have events which no run of this DAG has taken."""
     return await _queued(context, dag_id, None, before)
 
 
-@routes.delete(QUEUE, Role.OPERATOR)
+@routes.delete(QUEUE, Action.EDIT_ASSET_EVENTS)
 async def empty_queue_of_dag(
     context: Context, user: User, dag_id: str, before: datetime | None = None
 ) -> None:
@@ -217,7 +219,7 @@ async def empty_queue_of_dag(
     await _dequeue(context, user, dag_id, None, before)
 
 
-@routes.get(QUEUE_OF_ASSET, Role.VIEWER)
+@routes.get(QUEUE_OF_ASSET, Action.READ_DAGS)
 async def get_queued_event(
     context: Context, dag_id: str, asset_id: Int64, before: datetime | None = None
 ) -> QueuedEvent:
@@ -227,7 +229,7 @@ async def get_queued_event(
     raise NotFoundError(f"{dag_id} has no queued event of the asset {asset_id}")
 
 
-@routes.delete(QUEUE_OF_ASSET, Role.OPERATOR)
+@routes.delete(QUEUE_OF_ASSET, Action.EDIT_ASSET_EVENTS)
 async def delete_queued_event(
     context: Context, user: User, dag_id: str, asset_id: Int64, before: datetime | None = None
 ) -> None:

@@ -1,4 +1,4 @@
-"""The middleware that authenticates each request and checks the user's role against the route's."""
+"""The middleware that authenticates each request and authorizes its route's action."""
 
 import base64
 
@@ -11,8 +11,8 @@ from slipstream.api.auth.login_throttle import LOGIN_THROTTLE, LoginThrottle
 from slipstream.api.auth.revocations import REVOCATIONS, Revocations
 from slipstream.api.framework import proxies
 from slipstream.api.framework.http import CONTEXT, USER, context_of
-from slipstream.api.framework.routing import Route, route_of
-from slipstream.common.roles import Role
+from slipstream.api.framework.routing import ALL, Route, route_of
+from slipstream.core.access import Action, authorize
 from slipstream.store.tables import tokens
 from slipstream.store.tables.tokens import Login
 
@@ -44,13 +44,12 @@ async def require_login(request: web.Request, handler: Handler) -> web.StreamRes
     if route and route.path.startswith("/auth/"):
         request = request.clone(client_max_size=LOGIN_BYTES)  # an anonymous request may wait in a queue
         await request.read()
-    if needed := route.role if route else Role.ADMIN:
+    if action := route.action if route else Action.MANAGE_USERS:  # an undeclared route needs an admin
         if not (login := await identify(request)):
             raise _not_logged_in(request)
-        if not login.user.role.covers(needed):
-            raise web.HTTPForbidden(
-                text=f"this needs the role {needed}, and this login has {login.user.role}"
-            )
+        # This comes before the body is read. A DAG that only the handler can find is checked again there.
+        dag_id = request.match_info.get("dag_id", ALL)
+        authorize(login.user, action, None if dag_id == ALL else dag_id)
         request[LOGIN], request[USER] = login, login.user
     return await handler(request)
 

@@ -23,7 +23,7 @@ from aiohttp import web
 from slipstream.api.auth.hashing import digest_of, new_token, password_matches
 from slipstream.api.auth.token_bucket import TokenBucket
 from slipstream.api.framework import proxies
-from slipstream.common.roles import User
+from slipstream.core.access import User
 from slipstream.core.accounts import ANONYMOUS, NAME_LENGTH_AT_MOST, TokenKind
 from slipstream.protocol.events import about
 from slipstream.services.context import Context

@@ -11,7 +11,7 @@ from slipstream.api.auth.login_throttle import BROWSER_COOKIE, LIFETIMES, LOGIN_
 from slipstream.api.framework.http import Model, Name, respond
 from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import InvalidError
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, Role, User
 from slipstream.core.accounts import TokenKind, check_password
 from slipstream.services.context import Context
 from slipstream.store.tables import accounts, tokens
@@ -77,7 +77,7 @@ async def log_out(request: web.Request, context: Context) -> web.Response:
     return response
 
 
-@routes.get("/api/v2/me", Role.VIEWER)
+@routes.get("/api/v2/me", Action.USE_OWN_ACCOUNT)
 async def get_me(user: User) -> Me:
     """Who is logged in, and with which role."""
     return _me(user)
@@ -88,7 +88,7 @@ class PasswordChange(Model):
     new_password: Name
 
 
-@routes.put("/api/v2/me/password", Role.VIEWER)
+@routes.put("/api/v2/me/password", Action.USE_OWN_ACCOUNT)
 async def change_my_password(
     request: web.Request, context: Context, user: User, body: PasswordChange
 ) -> None:

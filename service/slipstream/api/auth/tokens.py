@@ -15,8 +15,8 @@ from slipstream.api.auth.hashing import digest_of, new_token
 from slipstream.api.framework.http import WITHOUT_NUL, Int64, Model, Name, read_date
 from slipstream.api.framework.paging import Counted, Page
 from slipstream.api.framework.routing import Routes
-from slipstream.common.errors import InvalidError
-from slipstream.common.roles import Role, User
+from slipstream.common.errors import ForbiddenError, InvalidError
+from slipstream.core.access import LOWEST_ROLE, Action, Role, User, may
 from slipstream.core.accounts import TokenKind
 from slipstream.services.context import Context
 from slipstream.store.tables import accounts, tokens
@@ -61,15 +61,15 @@ def _shown(row: asyncpg.Record) -> Token:
 
 
 def _owner(user: User, username: str | None) -> str:
-    if username not in (None, user.name) and user.role is not Role.ADMIN:
-        raise web.HTTPForbidden(text="other users' tokens need the role admin")
+    if username not in (None, user.name) and not may(user, Action.MANAGE_USERS, None):
+        raise ForbiddenError(f"other users' tokens need the role {LOWEST_ROLE[Action.MANAGE_USERS]}")
     return user.name if username is None else username
 
 
-@routes.get("/api/v2/tokens", Role.VIEWER)
+@routes.get("/api/v2/tokens", Action.USE_OWN_ACCOUNT)
 async def list_tokens(user: User, page: Annotated[Page, tokens.TOKENS]) -> Tokens:
     """List one's own tokens, logins and sessions. An admin sees everybody's."""
-    if user.role is not Role.ADMIN:
+    if not may(user, Action.MANAGE_USERS, None):
         page.filters["username"] = _owner(user, page.filters.get("username"))
         page.filters["role_lte"] = _lower(user.role, page.filters.get("role_lte", user.role))
     found, total = await page.show(_shown)
@@ -87,7 +87,7 @@ class TokenBody(Model):
     username: Name | None = None
 
 
-@routes.post("/api/v2/tokens", Role.VIEWER, status=201)
+@routes.post("/api/v2/tokens", Action.USE_OWN_ACCOUNT, status=201)
 async def create_token(request: web.Request, context: Context, user: User, body: TokenBody) -> CreatedToken:
     """Make a token. This answer is the only one that holds it."""
     pool, maker = context.database.api, request[LOGIN]
@@ -115,7 +115,7 @@ def _expiry(asked: str | None, maker: Login) -> datetime | None:
     return expires_at
 
 
-@routes.delete("/api/v2/tokens/{token_id}", Role.VIEWER)
+@routes.delete("/api/v2/tokens/{token_id}", Action.USE_OWN_ACCOUNT)
 async def revoke_token(context: Context, user: User, token_id: Int64) -> None:
     """End a token, a login or a session at once."""
     await tokens.revoke(context.database.api, user, token_id)

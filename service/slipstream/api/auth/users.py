@@ -10,7 +10,7 @@ from slipstream.api.framework.etags import ETag
 from slipstream.api.framework.http import Model, Name
 from slipstream.api.framework.paging import Counted, Page
 from slipstream.api.framework.routing import Routes
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, Role, User
 from slipstream.core.accounts import check_name, check_password
 from slipstream.services.context import Context
 from slipstream.store.postgres.db import Db
@@ -67,14 +67,14 @@ async def _hashed(password: str) -> str:
     return await hash_password(password)
 
 
-@routes.get("/api/v2/users", Role.ADMIN)
+@routes.get("/api/v2/users", Action.MANAGE_USERS)
 async def list_users(page: Annotated[Page, accounts.USERS]) -> Accounts:
     """List the users."""
     users, total = await page.show(_shown)
     return {"users": users, "total_entries": total}
 
 
-@routes.get(USER, Role.ADMIN)
+@routes.get(USER, Action.MANAGE_USERS)
 async def get_user(context: Context, etag: ETag, username: str) -> Account:
     """Get a user."""
     return await _tagged(context.database.api, etag, username)
@@ -89,7 +89,7 @@ class AccountBody(Model):
     email: Name | None = None
 
 
-@routes.post("/api/v2/users", Role.ADMIN, status=201)
+@routes.post("/api/v2/users", Action.MANAGE_USERS, status=201)
 async def create_user(context: Context, user: User, etag: ETag, body: AccountBody) -> Account:
     """Add a user."""
     check_name(body.username)
@@ -106,7 +106,7 @@ class AccountPatch(Model):
     password: Name | None = None
 
 
-@routes.patch(USER, Role.ADMIN)
+@routes.patch(USER, Action.MANAGE_USERS)
 async def patch_user(context: Context, user: User, etag: ETag, username: str, body: AccountPatch) -> Account:
     """Set a user's role or password. A new password ends all of their logins and tokens."""
     hashed = None if body.password is None else await _hashed(body.password)
@@ -119,7 +119,7 @@ async def patch_user(context: Context, user: User, etag: ETag, username: str, bo
         return await _tagged(connection, etag, username)
 
 
-@routes.delete(USER, Role.ADMIN)
+@routes.delete(USER, Action.MANAGE_USERS)
 async def delete_user(context: Context, user: User, etag: ETag, username: str) -> None:
     """Delete a user, with their logins and tokens."""
     async with accounts.changing(context.database.api) as connection:

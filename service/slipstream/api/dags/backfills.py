@@ -17,7 +17,7 @@ from slipstream.api.framework.paging import Counted, Page
 from slipstream.api.framework.routing import Routes
 from slipstream.common import limits
 from slipstream.common.errors import InvalidError, NotFoundError
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, User, authorize
 from slipstream.core.dag.dag import Dag
 from slipstream.core.states import RunType
 from slipstream.services.context import Context
@@ -44,6 +44,7 @@ class BackfillBody(Model):
 
 
 async def _read_order(context: Context, user: User, body: BackfillBody) -> tuple[Dag, Order]:
+    authorize(user, Action.BACKFILL, body.dag_id)  # before an error can tell anything about the DAG
     dag = await runnable_dag(context, body.dag_id)
     graph, task_ids = (await context.versions.get(context.database.api, dag.version)).graph, None
     if body.task_ids:
@@ -123,11 +124,10 @@ def _show(context: Context, row: asyncpg.Record) -> BackfillResponse:
     }
 
 
-@routes.post("/api/v2/backfills", Role.OPERATOR)
+@routes.post("/api/v2/backfills", Action.BACKFILL)
 async def create_backfill(context: Context, user: User, body: BackfillBody) -> BackfillResponse:
-    return await get_backfill(
-        context, await backfill.create(context, *await _read_order(context, user, body))
-    )
+    dag, order = await _read_order(context, user, body)
+    return await get_backfill(context, await backfill.create(context, user, dag, order))
 
 
 class PlannedRun(ComingRun):
@@ -144,7 +144,7 @@ class BackfillPlan(Counted):
     newest_code_problem: str | None  # why the backfill would be refused
 
 
-@routes.post("/api/v2/backfills/dry_run", Role.OPERATOR)
+@routes.post("/api/v2/backfills/dry_run", Action.BACKFILL)
 async def preview_backfill(
     context: Context,
     user: User,
@@ -153,7 +153,7 @@ async def preview_backfill(
 ) -> BackfillPlan:
     """The runs that a backfill would make or run again."""
     dag, order = await _read_order(context, user, body)
-    steps, runs = await backfill.plan(context, dag, order), list[PlannedRun]()
+    steps, runs = await backfill.plan(context, user, dag, order), list[PlannedRun]()
     taken = [step for step in steps if step.action != "leave"]
     for step in taken[:limit]:
         coming = show_tick(dag, step.tick, RunType.BACKFILL)
@@ -174,34 +174,34 @@ class BackfillList(Counted):
     backfills: list[BackfillResponse]
 
 
-@routes.get("/api/v2/backfills", Role.VIEWER)
+@routes.get("/api/v2/backfills", Action.READ_DAGS)
 async def list_backfills(context: Context, page: Annotated[Page, listings.BACKFILLS]) -> BackfillList:
     shown, total = await page.show(partial(_show, context))
     return {"backfills": shown, "total_entries": total}
 
 
-@routes.get(BACKFILL, Role.VIEWER)
+@routes.get(BACKFILL, Action.READ_DAGS)
 async def get_backfill(context: Context, backfill_id: Int64) -> BackfillResponse:
     for row in await listings.BACKFILLS.rows(context.database.api, {"id": backfill_id}):
         return _show(context, row)
     raise NotFoundError(f"there is no backfill {backfill_id}")
 
 
-@routes.put(BACKFILL + "/pause", Role.OPERATOR)
+@routes.put(BACKFILL + "/pause", Action.BACKFILL)
 async def pause_backfill(context: Context, user: User, backfill_id: Int64) -> BackfillResponse:
-    await backfill_control.set_paused(context, backfill_id, user.name, paused=True)
+    await backfill_control.set_paused(context, user, backfill_id, paused=True)
     return await get_backfill(context, backfill_id)
 
 
-@routes.put(BACKFILL + "/unpause", Role.OPERATOR)
+@routes.put(BACKFILL + "/unpause", Action.BACKFILL)
 async def unpause_backfill(context: Context, user: User, backfill_id: Int64) -> BackfillResponse:
-    await backfill_control.set_paused(context, backfill_id, user.name, paused=False)
+    await backfill_control.set_paused(context, user, backfill_id, paused=False)
     return await get_backfill(context, backfill_id)
 
 
-@routes.put(BACKFILL + "/cancel", Role.OPERATOR)
+@routes.put(BACKFILL + "/cancel", Action.BACKFILL)
 async def cancel_backfill(context: Context, user: User, backfill_id: Int64) -> BackfillResponse:
-    await backfill_control.cancel(context, backfill_id, user.name)
+    await backfill_control.cancel(context, user, backfill_id)
     return await get_backfill(context, backfill_id)
 
 
@@ -213,10 +213,10 @@ class CancelPreview(TypedDict):
     stops_blocked_runs: bool
 
 
-@routes.put(BACKFILL + "/cancel/dry_run", Role.OPERATOR)
-async def preview_backfill_cancel(context: Context, backfill_id: Int64) -> CancelPreview:
+@routes.put(BACKFILL + "/cancel/dry_run", Action.BACKFILL)
+async def preview_backfill_cancel(context: Context, user: User, backfill_id: Int64) -> CancelPreview:
     """How many runs a cancel would stop, and how many of its dates the schedule would run anyway."""
-    preview = await backfill_control.preview_cancel(context, backfill_id)
+    preview = await backfill_control.preview_cancel(context, user, backfill_id)
     return {
         "will_not_start": preview.runs.will_not_start,
         "left_to_schedule": preview.runs.left_to_schedule,

@@ -12,7 +12,7 @@ from slipstream.api.framework.paths import DAG
 from slipstream.api.framework.routing import Routes
 from slipstream.common.dates import zone_named
 from slipstream.common.errors import ConflictError, InvalidError
-from slipstream.common.roles import Role
+from slipstream.core.access import Action, User
 from slipstream.core.dag.dag import Dag
 from slipstream.core.states import RunState
 from slipstream.services.context import Context
@@ -44,9 +44,10 @@ class Calendar(TypedDict):
     schedule_error: str | None
 
 
-@routes.get(DAG + "/calendar", Role.VIEWER)
+@routes.get(DAG + "/calendar", Action.READ_DAGS)
 async def get_calendar(
     context: Context,
+    user: User,
     dag_id: str,
     from_date: date | None = None,
     to_date: date | None = None,
@@ -63,7 +64,7 @@ async def get_calendar(
         datetime.combine(day, time(), zone).astimezone(UTC) for day in (*dates, to_date + timedelta(days=1))
     ]
     try:
-        gaps, error = await find_gaps(context, dag, bounds[0], bounds[-1]), None
+        gaps, error = await find_gaps(context, user, dag, bounds[0], bounds[-1]), None
     except ConflictError as fault:
         gaps, error = Gaps([], [], bounds[0], bounds[0]), context.secrets.mask(str(fault))
     days: list[CalendarDay] = [

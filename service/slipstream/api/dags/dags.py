@@ -23,7 +23,7 @@ from slipstream.api.framework.paging import Counted, Page
 from slipstream.api.framework.paths import DAG
 from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import InvalidError
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, User, authorize
 from slipstream.core.states import RunState
 from slipstream.core.versions import MOVING_START
 from slipstream.services.context import Context
@@ -44,7 +44,7 @@ class DagList(Counted):
     dags: list[DagResponse]
 
 
-@routes.get("/api/v2/dags", Role.VIEWER)
+@routes.get("/api/v2/dags", Action.READ_DAGS)
 async def list_dags(
     context: Context, page: Annotated[Page, dag_listings.DAGS], tags_match_mode: TagsMatch = "any"
 ) -> DagList:
@@ -54,14 +54,14 @@ async def list_dags(
     return {"dags": shown, "total_entries": total}
 
 
-@routes.get(DAG, Role.VIEWER)
+@routes.get(DAG, Action.READ_DAGS)
 async def get_dag(context: Context, dag_id: str) -> DagResponse:
     for row in await dag_listings.DAGS.rows(context.database.api, {"dag_id": dag_id}):
         return show_dag(row, context)
     raise await dags.no_such_dag(context.database.api, dag_id)
 
 
-@routes.get(DAG + "/details", Role.VIEWER)
+@routes.get(DAG + "/details", Action.READ_DAGS)
 async def get_dag_details(context: Context, dag_id: str) -> DagDetails:
     for row in await dag_listings.DAG_DETAILS.rows(context.database.api, {"dag_id": dag_id}):
         return show_details(row, context)
@@ -76,6 +76,8 @@ class DagPatch(Model):
 async def _apply(context: Context, user: User, dag_ids: list[str], patch: DagPatch, mask: UpdateMask) -> None:
     if "is_paused" not in http.fields_to_apply(patch, mask):
         raise InvalidError("update_mask", "it must include is_paused")
+    for dag_id in dag_ids:
+        authorize(user, Action.PAUSE, dag_id)
     skip_due_at = context.now() if patch.wait_for_next_tick is True and not patch.is_paused else None
     async with context.database.api.acquire() as connection:
         await dags.set_paused(
@@ -84,7 +86,7 @@ async def _apply(context: Context, user: User, dag_ids: list[str], patch: DagPat
     context.feed.request_read()  # fast-path successes wait for this read, even if the NOTIFY is delayed
 
 
-@routes.patch(DAG, Role.OPERATOR)
+@routes.patch(DAG, Action.PAUSE)
 async def patch_dag(
     context: Context, user: User, dag_id: str, body: DagPatch, update_mask: UpdateMask = None
 ) -> DagResponse:
@@ -93,7 +95,7 @@ async def patch_dag(
     return await get_dag(context, dag_id)
 
 
-@routes.patch("/api/v2/dags", Role.OPERATOR)
+@routes.patch("/api/v2/dags", Action.PAUSE)
 async def patch_dags(
     context: Context,
     user: User,
@@ -112,11 +114,11 @@ async def patch_dags(
     return await list_dags(context, replace(page, filters={"dag_ids": dag_ids, "exclude_stale": False}))
 
 
-@routes.delete(DAG, Role.ADMIN)
+@routes.delete(DAG, Action.DELETE_DAG)
 async def delete_dag(context: Context, user: User, dag_id: str) -> DagName:
     """Delete a DAG with its history and logs. If a file still defines it, it comes back as a new DAG."""
     shown = await get_dag(context, dag_id)
-    await deleting.delete_dag(context, dag_id, user.name)
+    await deleting.delete_dag(context, user, dag_id)
     return {"dag_id": dag_id, "dag_display_name": shown["dag_display_name"]}
 
 
@@ -124,7 +126,7 @@ class TagList(Counted):
     tags: list[str]
 
 
-@routes.get("/api/v2/dagTags", Role.VIEWER)
+@routes.get("/api/v2/dagTags", Action.READ_DAGS)
 async def list_tags(page: Annotated[Page, dag_listings.TAGS]) -> TagList:
     tags, total = await page.show(lambda row: row["name"])
     return {"tags": tags, "total_entries": total}
@@ -143,7 +145,7 @@ class DagStatsList(Counted):
     dags: list[DagStats]
 
 
-@routes.get("/api/v2/dagStats", Role.VIEWER)
+@routes.get("/api/v2/dagStats", Action.READ_DAGS)
 async def count_runs(context: Context, dag_ids: list[Name] | None = None) -> DagStatsList:
     """How many runs each DAG has in each state."""
     counted: list[DagStats] = [
@@ -163,7 +165,7 @@ class DagWarningList(Counted):
     dag_warnings: list[DagWarning]
 
 
-@routes.get("/api/v2/dagWarnings", Role.VIEWER)
+@routes.get("/api/v2/dagWarnings", Action.READ_DAGS)
 async def list_warnings(page: Annotated[Page, dag_listings.WARNINGS]) -> DagWarningList:
     """The warnings of the kinds that Airflow has. Each DAG's own `warnings` has all of them."""
 

@@ -28,9 +28,9 @@ from slipstream.api.framework.paths import DAG, check_exists
 from slipstream.api.framework.routing import Routes
 from slipstream.common import limits
 from slipstream.common.errors import InvalidError, NotFoundError
-from slipstream.common.roles import READS_ALL_FILES, Role, User
 from slipstream.common.tracebacks import with_lines_only_of
 from slipstream.core import timetables
+from slipstream.core.access import Action, User, may
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.states import RunType
 from slipstream.protocol.events import about
@@ -51,7 +51,7 @@ class TaskList(Counted):
     tasks: list[TaskResponse]
 
 
-@routes.get(DAG + "/tasks", Role.VIEWER)
+@routes.get(DAG + "/tasks", Action.READ_DAGS)
 async def list_tasks(context: Context, dag_id: str, order_by: str = "task_id") -> TaskList:
     dag = await dags.get_dag(context.database.api, dag_id)
     if (field := order_by.removeprefix("-")) not in get_args(_TaskOrder):
@@ -65,7 +65,7 @@ async def list_tasks(context: Context, dag_id: str, order_by: str = "task_id") -
     return {"tasks": tasks, "total_entries": len(tasks)}
 
 
-@routes.get(DAG + "/tasks/{task_id}", Role.VIEWER)
+@routes.get(DAG + "/tasks/{task_id}", Action.READ_DAGS)
 async def get_task(context: Context, dag_id: str, task_id: str) -> TaskResponse:
     dag = await dags.get_dag(context.database.api, dag_id)
     tasks = (await context.versions.get(context.database.api, dag.version)).graph.tasks
@@ -93,13 +93,13 @@ class ScheduleResponse(TypedDict):
     next_tick: ComingRun | None
 
 
-@routes.get(DAG + "/schedule", Role.VIEWER)
+@routes.get(DAG + "/schedule", Action.READ_DAGS)
 async def get_schedule(
-    context: Context, dag_id: str, count: Annotated[int, Meta(ge=1, le=1000)] = 5
+    context: Context, user: User, dag_id: str, count: Annotated[int, Meta(ge=1, le=1000)] = 5
 ) -> ScheduleResponse:
     """The schedule in words, the next runs, and what unpausing would start."""
     dag = await dags.get_dag(context.database.api, dag_id)
-    coming = await preview(context, dag, count)
+    coming = await preview(context, user, dag, count)
     return {
         "dag_id": dag.dag_id,
         "summary": timetables.summary(dag.schedule),
@@ -135,7 +135,7 @@ class DroppedTicksList(Counted):
     dropped_ticks: list[DroppedTicks]
 
 
-@routes.get(DAG + "/droppedTicks", Role.VIEWER)
+@routes.get(DAG + "/droppedTicks", Action.READ_DAGS)
 async def list_dropped_ticks(
     context: Context, dag_id: str, page: Annotated[Page, dag_listings.DROPPED_TICKS]
 ) -> DroppedTicksList:
@@ -149,7 +149,7 @@ class DagVersionList(Counted):
     dag_versions: list[DagVersion]
 
 
-@routes.get(DAG + "/dagVersions", Role.VIEWER)
+@routes.get(DAG + "/dagVersions", Action.READ_DAGS)
 async def list_versions(
     context: Context, dag_id: str, page: Annotated[Page, dag_listings.VERSIONS]
 ) -> DagVersionList:
@@ -167,7 +167,7 @@ async def find_version(context: Context, dag_id: str, number: int | None) -> asy
     raise NotFoundError(f"{dag_id} has no version {number}")
 
 
-@routes.get(DAG + "/dagVersions/{version_number}", Role.VIEWER)
+@routes.get(DAG + "/dagVersions/{version_number}", Action.READ_DAGS)
 async def get_version(context: Context, dag_id: str, version_number: int) -> DagVersion:
     return show_version(await find_version(context, dag_id, version_number))
 
@@ -176,7 +176,7 @@ class ParseRequest(TypedDict):
     filename: str
 
 
-@routes.put("/api/v2/parseDagFile/{file_token}", Role.OPERATOR, status=201)
+@routes.put("/api/v2/parseDagFile/{file_token}", Action.PARSE, status=201)
 async def parse_again(context: Context, user: User, file_token: str) -> ParseRequest:
     """Have a file executed again now. An edit needs no such request."""
     for file in await dags.known_files(context.database.api):
@@ -200,7 +200,7 @@ class ImportErrorResponse(TypedDict):
 
 def _show_import_error(context: Context, user: User, row: asyncpg.Record) -> ImportErrorResponse:
     traceback = context.cipher.unseal(row["traceback"]) or ""
-    if not user.role.covers(READS_ALL_FILES):
+    if not may(user, Action.READ_ALL_FILES, None):
         dag_file = f"{os.path.abspath(context.settings.dags)}/{row['file']}"
         traceback = with_lines_only_of(dag_file, traceback)
     place = row["cause_file"] + (f", line {row['cause_line']}" if row["cause_line"] else "")
@@ -221,7 +221,7 @@ class ImportErrorList(Counted):
     import_errors: list[ImportErrorResponse]
 
 
-@routes.get("/api/v2/importErrors", Role.VIEWER)
+@routes.get("/api/v2/importErrors", Action.READ_DAGS)
 async def list_import_errors(
     context: Context, user: User, page: Annotated[Page, dag_listings.IMPORT_ERRORS]
 ) -> ImportErrorList:
@@ -230,7 +230,7 @@ async def list_import_errors(
     return {"import_errors": shown, "total_entries": total}
 
 
-@routes.get("/api/v2/importErrors/{import_error_id}", Role.VIEWER)
+@routes.get("/api/v2/importErrors/{import_error_id}", Action.READ_DAGS)
 async def get_import_error(context: Context, user: User, import_error_id: Int64) -> ImportErrorResponse:
     for row in await dag_listings.IMPORT_ERRORS.rows(context.database.api, {"id": import_error_id}):
         return _show_import_error(context, user, row)

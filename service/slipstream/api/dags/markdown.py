@@ -11,7 +11,7 @@ from msgspec import Meta
 from slipstream.api.dags.render_pool import run_in_render_pool
 from slipstream.api.framework.http import Model
 from slipstream.api.framework.routing import Routes
-from slipstream.common.roles import Role
+from slipstream.core.access import Action
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -42,7 +42,7 @@ class MarkdownText(Model):
     text: Annotated[str, Meta(max_length=LONGEST_TEXT)]
 
 
-@routes.post("/api/v2/markdown", Role.VIEWER)
+@routes.post("/api/v2/markdown", Action.READ_DAGS)
 async def parse_markdown(body: MarkdownText) -> MarkdownTree:
     """CommonMark with tables, as a tree. HTML stays text, images become links, and nothing is stored."""
     return {"nodes": await run_in_render_pool(parse, body.text)}

@@ -14,8 +14,8 @@ from slipstream.api.dags.schemas import DagName, dag_name
 from slipstream.api.framework import http
 from slipstream.api.framework.paths import DAG
 from slipstream.api.framework.routing import Routes
-from slipstream.common.errors import NotFoundError
-from slipstream.common.roles import READS_ALL_FILES, Role, User
+from slipstream.common.errors import ForbiddenError, NotFoundError
+from slipstream.core.access import LOWEST_ROLE, Action, User, may
 from slipstream.protocol.jobs import Program
 from slipstream.services.context import Context
 from slipstream.store.tables import dags
@@ -47,7 +47,7 @@ class DagSource(DagName):
     files: list[str]
 
 
-@routes.get("/api/v2/dagSources/{dag_id}", Role.VIEWER, media=[http.TEXT])
+@routes.get("/api/v2/dagSources/{dag_id}", Action.READ_DAGS, media=[http.TEXT])
 async def get_source(
     request: web.Request,
     context: Context,
@@ -63,8 +63,8 @@ async def get_source(
     return source
 
 
-def _readable_files(user: User, program: Program) -> dict[str, str]:
-    is_all = user.role.covers(READS_ALL_FILES)
+def _readable_files(user: User, dag_id: str, program: Program) -> dict[str, str]:
+    is_all = may(user, Action.READ_ALL_FILES, dag_id)
     return {file: digest for file, digest in program.sources.items() if is_all or file == program.file}
 
 
@@ -77,9 +77,10 @@ async def _find_source(
 ) -> DagSource:
     pool, row = context.database.api, await find_version(context, dag_id, version_number)
     program = (await context.versions.get(pool, row["version"])).program
-    file, readable = file or program.file, _readable_files(user, program)
-    if file != program.file and not user.role.covers(READS_ALL_FILES):
-        raise web.HTTPForbidden(text=f"files other than the DAG file need the role {READS_ALL_FILES}")
+    file, readable = file or program.file, _readable_files(user, dag_id, program)
+    if file != program.file and not may(user, Action.READ_ALL_FILES, dag_id):
+        needed = LOWEST_ROLE[Action.READ_ALL_FILES]
+        raise ForbiddenError(f"files other than the DAG file need the role {needed}")
     if file not in readable:
         raise NotFoundError(f"version {row['version_number']} of {dag_id} has no file {file!r}")
     return {
@@ -124,7 +125,7 @@ def highlight(source: str) -> list[list[CodeToken]]:
     return lines if lines[-1] else lines[:-1]
 
 
-@routes.get("/api/v2/dagSources/{dag_id}/highlighted", Role.VIEWER)
+@routes.get("/api/v2/dagSources/{dag_id}/highlighted", Action.READ_DAGS)
 async def get_highlighted_source(
     context: Context, user: User, dag_id: str, version_number: int | None = None, file: str | None = None
 ) -> HighlightedSource:
@@ -174,7 +175,7 @@ def _differing(old: dict[str, str], new: dict[str, str]) -> set[str]:
     return {file for file in old.keys() | new.keys() if old.get(file) != new.get(file)}
 
 
-@routes.get("/api/v2/dagSources/{dag_id}/diff", Role.VIEWER)
+@routes.get("/api/v2/dagSources/{dag_id}/diff", Action.READ_DAGS)
 async def compare_sources(
     context: Context, user: User, dag_id: str, from_version: int, to_version: int | None = None
 ) -> SourceDiff:
@@ -184,7 +185,7 @@ async def compare_sources(
     """
     rows = [await find_version(context, dag_id, number) for number in (from_version, to_version)]
     programs = [(await context.versions.get(context.database.api, row["version"])).program for row in rows]
-    old, new = (_readable_files(user, program) for program in programs)
+    old, new = (_readable_files(user, dag_id, program) for program in programs)
 
     async def read(digest: str | None) -> str | None:
         return digest and await _read_masked(context, digest)
@@ -205,7 +206,7 @@ class TaskDocs(TypedDict):
     docs: dict[str, str]
 
 
-@routes.get(DAG + "/taskDocs", Role.VIEWER)
+@routes.get(DAG + "/taskDocs", Action.READ_DAGS)
 async def list_task_docs(context: Context, dag_id: str, task_id: str | None = None) -> TaskDocs:
     """By task, the `doc_md` of those in the newest version that have one."""
     dag = await dags.get_dag(context.database.api, dag_id)

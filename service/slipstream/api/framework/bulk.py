@@ -8,8 +8,8 @@ from slipstream.api.admin.resources import Body, Entry, Resource
 from slipstream.api.framework.http import Model, Name, UpdateMask
 from slipstream.common import limits
 from slipstream.common.errors import InvalidError
-from slipstream.common.roles import User
 from slipstream.common.words import listed
+from slipstream.core.access import User
 from slipstream.services.context import Context
 
 _NAMED_IN_AN_ERROR = 20

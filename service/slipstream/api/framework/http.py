@@ -18,7 +18,7 @@ from msgspec import Meta, Raw, Struct
 from slipstream.common import conf, limits
 from slipstream.common.dates import parse_when
 from slipstream.common.errors import InvalidError
-from slipstream.common.roles import User
+from slipstream.core.access import User
 from slipstream.protocol.events import Event
 from slipstream.services.context import Context
 

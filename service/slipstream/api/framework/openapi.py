@@ -11,7 +11,7 @@ from aiohttp import web
 
 from slipstream.api.framework import http
 from slipstream.api.framework.routing import VARIABLE, Route, Routes, route_behind
-from slipstream.common.roles import Role
+from slipstream.core.access import LOWEST_ROLE, Action
 
 routes = Routes()
 AIRFLOW_VERSION = "3.3.2"  # whose API this follows
@@ -103,9 +103,9 @@ def _operation(route: Route, schemas: _Schemas) -> dict[str, Any]:
     in_path = VARIABLE.findall(route.path)
     operation: dict[str, Any] = {
         "summary": route.function.__name__.replace("_", " ").capitalize(),
-        "description": " ".join(filter(None, [route.function.__doc__, _needs(route.role)])),
+        "description": " ".join(filter(None, [route.function.__doc__, _needs(route.action)])),
         "tags": [route.function.__module__.rpartition(".")[2]],
-        "security": [{"bearer": []}] if route.role else [],
+        "security": [{"bearer": []}] if route.action else [],
         "parameters": [
             {
                 "name": name,
@@ -130,8 +130,8 @@ def _operation(route: Route, schemas: _Schemas) -> dict[str, Any]:
     return operation
 
 
-def _needs(role: Role | None) -> str:
-    return f"It needs the role {role}." if role else "It needs no login."
+def _needs(action: Action | None) -> str:
+    return f"It needs the role {LOWEST_ROLE[action]}." if action else "It needs no login."
 
 
 def _success(route: Route, schemas: _Schemas) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from slipstream.api.framework import http
 from slipstream.api.framework.etags import CONDITIONAL_METHODS, ETag
 from slipstream.api.framework.paging import Page, paging_parameters
 from slipstream.common.errors import InvalidError, did_you_mean
-from slipstream.common.roles import Role
+from slipstream.core.access import Action
 from slipstream.store.reads.querying import Listing
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
@@ -46,7 +46,7 @@ class Parameter(NamedTuple):
 class Route(web.AbstractRouteDef):
     method: str
     path: str
-    role: Role | None  # None: it needs no login
+    action: Action | None  # None: it needs no login
     function: Callable[..., Awaitable[object]]
     status: int  # the HTTP status of a successful response
     media: Sequence[str]  # the media types that it may answer with, besides JSON
@@ -128,7 +128,7 @@ class Route(web.AbstractRouteDef):
             if name in known:
                 if name not in given:
                     given[name] = http.read_parameter(name, request.query.getall(name), known[name].type)
-            elif self.role:  # routes without a login, such as probes and pages, ignore unknown parameters
+            elif self.action:  # routes without a login, such as probes and pages, ignore unknown parameters
                 offered = [name for name in known if name not in path]
                 advice = did_you_mean(name, offered) or f"; there are {', '.join(offered) or 'none'}"
                 raise InvalidError(name, f"no such parameter{advice}")
@@ -153,28 +153,30 @@ def _page(request: web.Request, listing: Listing, given: Mapping[str, Any]) -> P
 
 class Routes(list[Route]):
     def add(
-        self, method: str, path: str, role: Role | None, *, status: int = 200, media: Sequence[str] = ()
+        self, method: str, path: str, action: Action | None, *, status: int = 200, media: Sequence[str] = ()
     ) -> Callable[[Handler], Handler]:
         def add_route(function: Handler) -> Handler:
-            self.append(Route(method, path, role, function, status, media))
+            self.append(Route(method, path, action, function, status, media))
             return function
 
         return add_route
 
-    def get(self, path: str, role: Role | None, *, media: Sequence[str] = ()) -> Callable[[Handler], Handler]:
-        return self.add("GET", path, role, media=media)
+    def get(
+        self, path: str, action: Action | None, *, media: Sequence[str] = ()
+    ) -> Callable[[Handler], Handler]:
+        return self.add("GET", path, action, media=media)
 
-    def post(self, path: str, role: Role | None, *, status: int = 200) -> Callable[[Handler], Handler]:
-        return self.add("POST", path, role, status=status)
+    def post(self, path: str, action: Action | None, *, status: int = 200) -> Callable[[Handler], Handler]:
+        return self.add("POST", path, action, status=status)
 
-    def put(self, path: str, role: Role | None, *, status: int = 200) -> Callable[[Handler], Handler]:
-        return self.add("PUT", path, role, status=status)
+    def put(self, path: str, action: Action | None, *, status: int = 200) -> Callable[[Handler], Handler]:
+        return self.add("PUT", path, action, status=status)
 
-    def patch(self, path: str, role: Role | None) -> Callable[[Handler], Handler]:
-        return self.add("PATCH", path, role)
+    def patch(self, path: str, action: Action | None) -> Callable[[Handler], Handler]:
+        return self.add("PATCH", path, action)
 
-    def delete(self, path: str, role: Role | None) -> Callable[[Handler], Handler]:
-        return self.add("DELETE", path, role)
+    def delete(self, path: str, action: Action | None) -> Callable[[Handler], Handler]:
+        return self.add("DELETE", path, action)
 
 
 def route_behind(handler: object) -> Route | None:

@@ -31,7 +31,7 @@ from slipstream.api.logs.log_files import LogLine
 from slipstream.api.logs.log_watch import Follower, LogWatch
 from slipstream.common.errors import InvalidError, NotFoundError
 from slipstream.common.ids import log_path
-from slipstream.common.roles import Role
+from slipstream.core.access import Action
 from slipstream.core.states import FINISHED
 from slipstream.services.context import Context
 from slipstream.store.postgres.db import retry_on_outage
@@ -121,7 +121,7 @@ def _messages(piece: log_files.Piece) -> list[LogMessage]:
     return [{"timestamp": line["timestamp"], "event": line["event"]} for line in piece.lines()]
 
 
-@routes.get(LOG, Role.VIEWER, media=[LINES, TEXT])
+@routes.get(LOG, Action.READ_DAGS, media=[LINES, TEXT])
 async def get_log(
     request: web.Request,
     context: Context,
@@ -162,7 +162,7 @@ class LogRange(TypedDict):
     has_process: bool
 
 
-@routes.get(LOG + "/range", Role.VIEWER)
+@routes.get(LOG + "/range", Action.READ_DAGS)
 async def get_log_range(
     context: Context,
     which: WhichTry,
@@ -196,7 +196,7 @@ class LogSearch(TypedDict):
     size: int
 
 
-@routes.get(LOG + "/search", Role.VIEWER)
+@routes.get(LOG + "/search", Action.READ_DAGS)
 async def search_log(
     request: web.Request,
     context: Context,
@@ -220,7 +220,7 @@ async def search_log(
         return await asyncio.to_thread(search)
 
 
-@routes.get(LOG + "/download", Role.VIEWER, media=[TEXT])
+@routes.get(LOG + "/download", Action.READ_DAGS, media=[TEXT])
 async def download_log(context: Context, which: WhichTry) -> web.StreamResponse:
     """A try's log as a file."""
     path = (await _find(context, which)).path
@@ -235,7 +235,7 @@ async def download_log(context: Context, which: WhichTry) -> web.StreamResponse:
     return web.Response(headers=headers)
 
 
-@routes.get(LOG + "/follow", Role.VIEWER, media=[LINES])
+@routes.get(LOG + "/follow", Action.READ_DAGS, media=[LINES])
 async def follow_log(
     request: web.Request,
     context: Context,

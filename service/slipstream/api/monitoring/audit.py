@@ -10,7 +10,7 @@ from slipstream.api.framework.http import Int64, dump
 from slipstream.api.framework.paging import Page, Paginated
 from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import NotFoundError
-from slipstream.common.roles import Role
+from slipstream.core.access import Action
 from slipstream.protocol.events import Detail
 from slipstream.services.context import Context
 from slipstream.store.reads.audit import EVENTS
@@ -60,14 +60,14 @@ class EventLogList(Paginated):
     event_logs: list[EventLog]
 
 
-@routes.get("/api/v2/eventLogs", Role.ADMIN)
+@routes.get("/api/v2/eventLogs", Action.READ_AUDIT_LOG)
 async def list_event_logs(page: Annotated[Page, EVENTS]) -> EventLogList:
     """`by_people` leaves out what the scheduler did."""
     rows, frame = await page.read_paginated()
     return {"event_logs": [_show(row) for row in rows], **frame}
 
 
-@routes.get("/api/v2/eventLogs/{event_log_id}", Role.ADMIN)
+@routes.get("/api/v2/eventLogs/{event_log_id}", Action.READ_AUDIT_LOG)
 async def get_event_log(context: Context, event_log_id: Int64) -> EventLog:
     for row in await EVENTS.rows(context.database.api, {"id": event_log_id}):
         return _show(row)

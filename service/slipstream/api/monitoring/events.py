@@ -15,8 +15,8 @@ from slipstream.api.framework import sockets
 from slipstream.api.framework.http import CONTEXT, Int64, Model, dump, follow_events
 from slipstream.api.framework.routing import ALL, Routes
 from slipstream.api.monitoring.health_stream import HealthStream
-from slipstream.common.errors import InvalidError
-from slipstream.common.roles import Role, User
+from slipstream.common.errors import ForbiddenError, InvalidError
+from slipstream.core.access import LOWEST_ROLE, Action, User, may
 from slipstream.protocol.events import PUBLIC_TYPES, Event
 from slipstream.services.context import Context
 from slipstream.store.postgres import events
@@ -26,14 +26,15 @@ routes = Routes()
 
 RECENT = 5_000  # events kept in memory; a client further behind reads from the database
 _FIELDS = ("id", "at", "type", "dag_id", "run_id", "task_id", "map_index", "try_number", "state")
-_ROLES = {
-    **dict.fromkeys(PUBLIC_TYPES, Role.VIEWER),
-    **dict.fromkeys(("backfill", "pool", "asset", "answer", "import_error", "note", "xcom"), Role.VIEWER),
-    "worker": Role.VIEWER,
-    "variable": Role.OPERATOR,
-    **dict.fromkeys(("connection", "user", "token"), Role.ADMIN),
+_NEEDED_TO_READ = {
+    **dict.fromkeys(PUBLIC_TYPES, Action.READ_DAGS),
+    **dict.fromkeys(("backfill", "asset", "answer", "import_error", "note", "xcom"), Action.READ_DAGS),
+    **dict.fromkeys(("pool", "worker"), Action.READ_SERVER),
+    "variable": Action.READ_VARIABLES,
+    "connection": Action.MANAGE_SECRETS,
+    **dict.fromkeys(("user", "token"), Action.MANAGE_USERS),
 }
-_Type: Any = Literal[*_ROLES]
+_Type: Any = Literal[*_NEEDED_TO_READ]
 
 
 class Message:
@@ -168,14 +169,14 @@ class Wanted(Model):
     health: bool = False
 
 
-@routes.get("/api/v2/events", Role.VIEWER)
+@routes.get("/api/v2/events", Action.READ_DAGS)
 async def stream_events(
     request: web.Request, context: Context, user: User, wanted: Wanted
 ) -> web.WebSocketResponse:
     """A websocket that sends each change as one JSON message."""
     for kind in wanted.type:
-        if not user.role.covers(_ROLES[kind]):
-            raise web.HTTPForbidden(text=f"events of the type {kind} need the role {_ROLES[kind]}")
+        if not may(user, action := _NEEDED_TO_READ[kind], None):
+            raise ForbiddenError(f"events of the type {kind} need the role {LOWEST_ROLE[action]}")
     newest = await events.last_event_id(context.database.api)
     position = newest if wanted.after is None else wanted.after
     if position > newest:

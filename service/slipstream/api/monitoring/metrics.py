@@ -12,7 +12,7 @@ from aiohttp import web
 from slipstream.api.framework import sockets
 from slipstream.api.framework.http import CONTEXT
 from slipstream.api.framework.routing import Routes
-from slipstream.common.roles import Role
+from slipstream.core.access import Action
 from slipstream.services.context import Context
 from slipstream.store.postgres import events
 from slipstream.store.postgres.db import Db
@@ -68,7 +68,7 @@ def set_up(app: web.Application) -> None:
     app[TOTALS] = Totals(app[CONTEXT].feed.position)
 
 
-@routes.get("/metrics", Role.VIEWER, media=["text/plain"])
+@routes.get("/metrics", Action.READ_SERVER, media=["text/plain"])
 async def scrape(request: web.Request, context: Context) -> web.Response:
     """Metrics in Prometheus's text format."""
     from slipstream.api.monitoring import (

@@ -15,7 +15,7 @@ from slipstream.api.framework.http import CONTEXT, respond
 from slipstream.api.framework.paging import Limit
 from slipstream.api.framework.proxies import link
 from slipstream.api.framework.routing import Routes
-from slipstream.common.roles import Role
+from slipstream.core.access import Action
 from slipstream.services.context import Context
 from slipstream.store.engine import leadership
 from slipstream.store.maintenance.sizes import Sizes
@@ -193,7 +193,7 @@ class HeartbeatTimeline(TypedDict):
     gaps: list[Gap]
 
 
-@routes.get("/api/v2/monitor/heartbeats", Role.VIEWER)
+@routes.get("/api/v2/monitor/heartbeats", Action.READ_SERVER)
 async def heartbeats(
     context: Context,
     since: datetime | None = None,

@@ -14,7 +14,7 @@ from slipstream.api.framework.paging import Counted, Page
 from slipstream.api.framework.routing import Routes
 from slipstream.api.monitoring.monitor import STALE_AFTER
 from slipstream.api.runs.schemas import Times, times_of
-from slipstream.common.roles import Role
+from slipstream.core.access import Action
 from slipstream.core.states import RunState
 from slipstream.protocol.jobs import AskPerson
 from slipstream.services.context import Context
@@ -75,7 +75,7 @@ class Overview(TypedDict):
     dags_folder: str
 
 
-@routes.get("/api/v2/overview", Role.VIEWER)
+@routes.get("/api/v2/overview", Action.READ_DAGS)
 async def get_overview(context: Context, limit: Annotated[int, Meta(ge=1, le=100)] = 5) -> Overview:
     """A DAG is failing if a run failed in the last day, or none has succeeded since one did. It is late if
     a run that was due over a minute ago has not started, which may next be so after `seconds_until_late`."""
@@ -145,7 +145,7 @@ class DagSummaryList(Counted):
     dags: list[DagSummary]
 
 
-@routes.get("/api/v2/overview/dags", Role.VIEWER)
+@routes.get("/api/v2/overview/dags", Action.READ_DAGS)
 async def list_dag_summaries(context: Context, page: Annotated[Page, overview.SUMMARIES]) -> DagSummaryList:
     """As the list of DAGs, with each one's last runs. `search` looks in ids, names, tags and owners."""
     complete_filters(page, "any")

@@ -7,7 +7,6 @@ from typing import Annotated, TypedDict
 
 import asyncpg
 import msgspec
-from aiohttp import web
 from orjson import Fragment
 
 from slipstream.actions.params import check_values
@@ -17,8 +16,8 @@ from slipstream.api.framework.paging import Counted, Page
 from slipstream.api.framework.paths import INSTANCE, MAP_INDEX, RUN, InstancePath, find_instance
 from slipstream.api.framework.routing import Routes
 from slipstream.api.runs.schemas import InstanceResponse, show_instances
-from slipstream.common.errors import ConflictError, InvalidError, NotFoundError
-from slipstream.common.roles import Role, User
+from slipstream.common.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
+from slipstream.core.access import Action, User
 from slipstream.protocol.events import Change
 from slipstream.protocol.jobs import Answer, AskPerson
 from slipstream.services.context import Context
@@ -86,7 +85,7 @@ class QuestionList(Counted):
     hitl_details: list[QuestionResponse]
 
 
-@routes.get(RUN + "/hitlDetails", Role.VIEWER)
+@routes.get(RUN + "/hitlDetails", Action.READ_DAGS)
 async def list_questions(context: Context, page: Annotated[Page, listings.QUESTIONS]) -> QuestionList:
     rows, total = await page.read()
     return {"hitl_details": await _show_all(context, rows), "total_entries": total}
@@ -99,7 +98,7 @@ async def _find(context: Context, path: InstancePath) -> asyncpg.Record:
     raise NotFoundError(f"{path.task_id} has asked nothing in this try")
 
 
-@routes.get(QUESTION, Role.VIEWER)
+@routes.get(QUESTION, Action.READ_DAGS)
 async def get_question(context: Context, path: InstancePath) -> QuestionResponse:
     return (await _show_all(context, [await _find(context, path)]))[0]
 
@@ -116,14 +115,14 @@ class AnswerResponse(TypedDict):
     params_input: JsonObject
 
 
-@routes.patch(QUESTION, Role.OPERATOR)
+@routes.patch(QUESTION, Action.ANSWER)
 async def answer_question(
     context: Context, user: User, path: InstancePath, body: AnswerBody
 ) -> AnswerResponse:
     row, chosen = await _find(context, path), tuple(dict.fromkeys(body.chosen_options))
     asked = msgspec.json.decode(row["asked"], type=AskPerson)
     if asked.assigned_users and user.name not in asked.assigned_users:
-        raise web.HTTPForbidden(text=f"only {', '.join(asked.assigned_users)} may answer this")
+        raise ForbiddenError(f"only {', '.join(asked.assigned_users)} may answer this")
     if not chosen or not set(chosen) <= set(asked.options) or (len(chosen) > 1 and not asked.multiple):
         how_many = "one or more" if asked.multiple else "one"
         raise InvalidError("chosen_options", f"choose {how_many} of {', '.join(asked.options)}")

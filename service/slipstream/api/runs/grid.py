@@ -15,7 +15,7 @@ from slipstream.api.framework.routing import Routes
 from slipstream.api.monitoring.overview import RunSummary
 from slipstream.api.runs.grid_rows import LETTERS, Columns, GridRow, rows_of
 from slipstream.api.runs.schemas import times_of
-from slipstream.common.roles import Role
+from slipstream.core.access import Action
 from slipstream.core.dag.spec import DagSpec
 from slipstream.core.states import ENDED, RunState, RunType, TaskState
 from slipstream.services.context import Context
@@ -61,7 +61,7 @@ class Grid(TypedDict):
     has_older: bool
 
 
-@routes.get(DAG + "/grid", Role.VIEWER)
+@routes.get(DAG + "/grid", Action.READ_DAGS)
 async def get_grid(
     context: Context,
     dag_id: str,
@@ -120,7 +120,7 @@ class Durations(Counted):
     tasks: list[TaskDurations]
 
 
-@routes.get(DAG + "/durations", Role.VIEWER)
+@routes.get(DAG + "/durations", Action.READ_DAGS)
 async def get_durations(
     context: Context,
     dag_id: str,

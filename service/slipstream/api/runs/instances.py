@@ -17,7 +17,7 @@ from slipstream.api.framework.routing import Routes
 from slipstream.api.runs import batches
 from slipstream.api.runs.schemas import InstanceResponse, show_instances
 from slipstream.common.errors import NotFoundError
-from slipstream.common.roles import Role
+from slipstream.core.access import Action
 from slipstream.services.context import Context
 from slipstream.store.reads import listings
 
@@ -28,8 +28,8 @@ class InstanceList(Paginated):
     task_instances: list[InstanceResponse]
 
 
-@routes.get(INSTANCE + "/listMapped", Role.VIEWER)
-@routes.get(RUN + "/taskInstances", Role.VIEWER)
+@routes.get(INSTANCE + "/listMapped", Action.READ_DAGS)
+@routes.get(RUN + "/taskInstances", Action.READ_DAGS)
 async def list_instances(
     context: Context, path: RunPath, page: Annotated[Page, listings.INSTANCES]
 ) -> InstanceList:
@@ -39,7 +39,7 @@ async def list_instances(
     return {"task_instances": await show_instances(context, rows), **frame}
 
 
-@routes.post(RUN + "/taskInstances/list", Role.VIEWER)
+@routes.post(RUN + "/taskInstances/list", Action.READ_DAGS)
 async def list_instances_by_body(
     context: Context, path: RunPath, body: batches.InstancesBody
 ) -> InstanceList:
@@ -47,8 +47,8 @@ async def list_instances_by_body(
     return await list_instances(context, path, body.page(context, listings.INSTANCES, **path.filters))
 
 
-@routes.get(INSTANCE + MAP_INDEX, Role.VIEWER)
-@routes.get(INSTANCE, Role.VIEWER)
+@routes.get(INSTANCE + MAP_INDEX, Action.READ_DAGS)
+@routes.get(INSTANCE, Action.READ_DAGS)
 async def get_instance(context: Context, path: InstancePath, etag: ETag = UNCONDITIONAL) -> InstanceResponse:
     """The ETag stands for its note alone."""
     row = await find_instance(context, path)
@@ -60,8 +60,8 @@ class TryList(Counted):
     task_instances: list[InstanceResponse]
 
 
-@routes.get(INSTANCE + MAP_INDEX + "/tries", Role.VIEWER)
-@routes.get(INSTANCE + "/tries", Role.VIEWER)
+@routes.get(INSTANCE + MAP_INDEX + "/tries", Action.READ_DAGS)
+@routes.get(INSTANCE + "/tries", Action.READ_DAGS)
 async def list_tries(context: Context, path: InstancePath) -> TryList:
     instance = await find_instance(context, path)
     rows = await listings.TRIES.rows(context.database.api, path.filters, ["try_number"])
@@ -71,8 +71,8 @@ async def list_tries(context: Context, path: InstancePath) -> TryList:
     return {"task_instances": await show_instances(context, rows), "total_entries": len(rows)}
 
 
-@routes.get(INSTANCE + MAP_INDEX + "/tries/{try_number}", Role.VIEWER)
-@routes.get(INSTANCE + "/tries/{try_number}", Role.VIEWER)
+@routes.get(INSTANCE + MAP_INDEX + "/tries/{try_number}", Action.READ_DAGS)
+@routes.get(INSTANCE + "/tries/{try_number}", Action.READ_DAGS)
 async def get_try(context: Context, path: InstancePath, try_number: int) -> InstanceResponse:
     for shown in (await list_tries(context, path))["task_instances"]:
         if shown["try_number"] == try_number:

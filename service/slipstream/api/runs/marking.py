@@ -20,7 +20,7 @@ from slipstream.api.runs.runs import get_run
 from slipstream.api.runs.schemas import InstanceResponse, RunResponse
 from slipstream.common.errors import NotFoundError, did_you_mean
 from slipstream.common.limits import PAGE_LENGTH
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, User
 from slipstream.core.scheduling.edits import RunEdit
 from slipstream.core.states import RunState, TaskState
 from slipstream.services.context import Context
@@ -35,7 +35,7 @@ class RunPatch(Model):
     note: Note | UnsetType | None = UNSET
 
 
-@routes.patch(RUN, Role.OPERATOR)
+@routes.patch(RUN, Action.MARK)
 async def patch_run(
     context: Context, user: User, etag: ETag, path: RunPath, body: RunPatch, update_mask: UpdateMask = None
 ) -> RunResponse:
@@ -44,16 +44,16 @@ async def patch_run(
     note = body.note if "note" in fields and body.note is not UNSET else None
     await notes.check_run_note(context, etag, path, note)
     if "state" in fields and isinstance(body.state, str):
-        await run_endings.mark_run(context, path.dag_id, path.dag_run_id, RunState(body.state), user.name)
+        await run_endings.mark_run(context, user, path.dag_id, path.dag_run_id, RunState(body.state))
     if "note" in fields:
         await notes.set_run_note(context, user, etag, path, note)
     return await get_run(context, path, etag)
 
 
-@routes.post(RUN + "/cancel", Role.OPERATOR)
+@routes.post(RUN + "/cancel", Action.CANCEL)
 async def cancel_run(context: Context, user: User, path: RunPath) -> RunResponse:
     """Stop a run's tasks, and end it as failed."""
-    await run_endings.cancel_run(context, path.dag_id, path.dag_run_id, user.name)
+    await run_endings.cancel_run(context, user, path.dag_id, path.dag_run_id)
     return await get_run(context, path)
 
 
@@ -76,22 +76,22 @@ class RunMark(Model):
     state: Literal["success", "failed"]
 
 
-@routes.patch(RUN + "/dry_run", Role.OPERATOR)
+@routes.patch(RUN + "/dry_run", Action.MARK)
 async def preview_run_mark(
     context: Context, user: User, path: RunPath, body: RunMark, limit: Listed = PAGE_LENGTH
 ) -> RunEnding:
     """The task instances that marking a run would change."""
     state = RunState(body.state)
-    edit = await run_endings.mark_run(context, path.dag_id, path.dag_run_id, state, user.name, dry_run=True)
+    edit = await run_endings.mark_run(context, user, path.dag_id, path.dag_run_id, state, dry_run=True)
     return await _show_ending(context, edit, limit)
 
 
-@routes.post(RUN + "/cancel/dry_run", Role.OPERATOR)
+@routes.post(RUN + "/cancel/dry_run", Action.CANCEL)
 async def preview_run_cancel(
     context: Context, user: User, path: RunPath, limit: Listed = PAGE_LENGTH
 ) -> RunEnding:
     """The task instances that cancelling a run would stop or skip."""
-    edit = await run_endings.cancel_run(context, path.dag_id, path.dag_run_id, user.name, dry_run=True)
+    edit = await run_endings.cancel_run(context, user, path.dag_id, path.dag_run_id, dry_run=True)
     return await _show_ending(context, edit, limit)
 
 
@@ -113,8 +113,8 @@ class InstancePatch(Reach, kw_only=True):
     note: Note | UnsetType | None = UNSET
 
 
-@routes.patch(INSTANCE + MAP_INDEX, Role.OPERATOR)
-@routes.patch(INSTANCE, Role.OPERATOR)
+@routes.patch(INSTANCE + MAP_INDEX, Action.MARK)
+@routes.patch(INSTANCE, Action.MARK)
 async def patch_instance(
     context: Context,
     user: User,
@@ -132,8 +132,8 @@ async def patch_instance(
     )
 
 
-@routes.patch(INSTANCE + MAP_INDEX + "/dry_run", Role.OPERATOR)
-@routes.patch(INSTANCE + "/dry_run", Role.OPERATOR)
+@routes.patch(INSTANCE + MAP_INDEX + "/dry_run", Action.MARK)
+@routes.patch(INSTANCE + "/dry_run", Action.MARK)
 async def preview_instance_patch(
     context: Context,
     user: User,
@@ -147,7 +147,7 @@ async def preview_instance_patch(
     return await _patch_tasks(context, user, path, tasks, body, update_mask, dry_run=True, limit=limit)
 
 
-@routes.patch(GROUP, Role.OPERATOR)
+@routes.patch(GROUP, Action.MARK)
 async def patch_group(
     context: Context,
     user: User,
@@ -161,7 +161,7 @@ async def patch_group(
     return await _patch_tasks(context, user, path, tasks, body, update_mask, dry_run=False)
 
 
-@routes.patch(GROUP + "/dry_run", Role.OPERATOR)
+@routes.patch(GROUP + "/dry_run", Action.MARK)
 async def preview_group_patch(
     context: Context, user: User, path: RunPath, group_id: str, body: InstancePatch
 ) -> Marking:
@@ -200,9 +200,7 @@ async def _patch_tasks(
     notes.check_notes(context, etag, note, (row["note"] for row in named))
     if "new_state" in fields and isinstance(patch.new_state, str):
         selection = patch.selection(path.dag_id, path.dag_run_id, tasks)
-        marked = await rerun.mark_tasks(
-            context, selection, TaskState(patch.new_state), user.name, dry_run=dry_run
-        )
+        marked = await rerun.mark_tasks(context, user, selection, TaskState(patch.new_state), dry_run=dry_run)
     if "note" in fields and named:
         await notes.set_instance_notes(context, user, etag, named, note)
     shown = marked.instances or [row["id"] for row in named]

@@ -13,7 +13,7 @@ from slipstream.api.framework.paths import RunPath
 from slipstream.common.errors import InvalidError
 from slipstream.common.masked_values import restored_note
 from slipstream.common.masking import MASK
-from slipstream.common.roles import User
+from slipstream.core.access import User
 from slipstream.services.context import Context
 from slipstream.store.engine import edits
 from slipstream.store.reads import listings

@@ -16,7 +16,7 @@ from slipstream.api.framework.http import Name
 from slipstream.api.framework.paths import DAG, RUN
 from slipstream.api.framework.routing import Routes
 from slipstream.api.runs.summaries import combined_state
-from slipstream.common.roles import Role
+from slipstream.core.access import Action
 from slipstream.core.dag.spec import DagSpec
 from slipstream.core.states import FINISHED, TaskState
 from slipstream.services.context import Context
@@ -76,7 +76,7 @@ def _structure(spec: DagSpec) -> Structure:
     }
 
 
-@routes.get(DAG + "/structure", Role.VIEWER)
+@routes.get(DAG + "/structure", Action.READ_DAGS)
 async def get_structure(context: Context, dag_id: str, version_number: int | None = None) -> Structure:
     """The tasks, upstream first, with their edges and groups. A `name` leaves out its group's prefix."""
     pool = context.database.api
@@ -133,7 +133,7 @@ def _run_progress(spec: DagSpec, rows: Sequence[asyncpg.Record]) -> RunProgress:
     }
 
 
-@routes.get(RUN + "/progress", Role.VIEWER)
+@routes.get(RUN + "/progress", Action.READ_DAGS)
 async def get_progress(context: Context, dag_id: str, dag_run_id: str) -> RunProgress:
     """For each task and group: its instances' combined state, `counts` by state, and number `mapped`."""
     pool = context.database.api
@@ -163,7 +163,7 @@ class RunTimeline(TypedDict):
     total_entries: int
 
 
-@routes.get(RUN + "/timeline", Role.VIEWER)
+@routes.get(RUN + "/timeline", Action.READ_DAGS)
 async def get_timeline(
     context: Context,
     dag_id: str,

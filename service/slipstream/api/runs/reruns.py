@@ -19,7 +19,7 @@ from slipstream.api.runs.schemas import InstanceResponse, RunResponse, show_inst
 from slipstream.common.errors import InvalidError
 from slipstream.common.limits import PAGE_LENGTH
 from slipstream.common.masking import MASK
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, User
 from slipstream.core.scheduling.clearing import Clearing
 from slipstream.core.scheduling.edits import Selection
 from slipstream.services.context import Context
@@ -116,7 +116,7 @@ class ClearTasksBody(Reach, kw_only=True):
     note: Note | None = None
 
 
-@routes.post(DAG + "/clearTaskInstances", Role.OPERATOR)
+@routes.post(DAG + "/clearTaskInstances", Action.CLEAR)
 async def clear_tasks(
     context: Context, user: User, dag_id: str, body: ClearTasksBody, limit: Listed = PAGE_LENGTH
 ) -> ClearResponse:
@@ -143,10 +143,10 @@ async def clear_tasks(
         on_latest_version=body.run_on_latest_version is not False,
     )
     if body.note and MASK in body.note:
-        preview = await rerun.clear(context, selection, how, user.name, dry_run=True)
+        preview = await rerun.clear(context, user, selection, how, dry_run=True)
         await notes.refuse_if_secrets_are_lost(context, preview.instances)
     cleared = await rerun.clear(
-        context, selection, how, user.name, dry_run=body.dry_run, note=body.note, checks_code=True
+        context, user, selection, how, dry_run=body.dry_run, note=body.note, checks_code=True
     )
     return await _show_cleared(context, cleared, limit)
 
@@ -159,7 +159,7 @@ class ClearRunBody(Model):
     note: Note | None = None
 
 
-@routes.post(RUN + "/clear", Role.OPERATOR)
+@routes.post(RUN + "/clear", Action.CLEAR)
 async def clear_run(
     context: Context, user: User, path: RunPath, body: ClearRunBody
 ) -> ClearResponse | RunResponse:
@@ -167,7 +167,7 @@ async def clear_run(
     selection = Selection(dag_id=path.dag_id, run_id=path.dag_run_id)
     how = Clearing(only_failed=body.only_failed, on_latest_version=body.run_on_latest_version is not False)
     await notes.check_run_note(context, UNCONDITIONAL, path, body.note)
-    cleared = await rerun.clear(context, selection, how, user.name, dry_run=body.dry_run, checks_code=True)
+    cleared = await rerun.clear(context, user, selection, how, dry_run=body.dry_run, checks_code=True)
     if body.dry_run:
         return await _show_cleared(context, cleared)
     if body.note is not None:

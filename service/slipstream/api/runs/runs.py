@@ -25,7 +25,7 @@ from slipstream.api.runs.schemas import RunResponse, show_run
 from slipstream.api.runs.waiting import RUN_WATCH
 from slipstream.api.runs.xcoms import returned_by
 from slipstream.common.errors import InvalidError, NotFoundError
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, User
 from slipstream.core.states import ENDED
 from slipstream.core.timetables.schedules import Interval
 from slipstream.services.context import Context
@@ -74,7 +74,7 @@ class TriggeredRun(RunResponse):
     results: dict[str, JsonValue] | None
 
 
-@routes.post(DAG + "/dagRuns", Role.OPERATOR)
+@routes.post(DAG + "/dagRuns", Action.TRIGGER)
 async def trigger_run(
     request: web.Request,
     context: Context,
@@ -135,7 +135,7 @@ async def _follow(request: web.Request, key: int, seconds: float) -> AsyncGenera
                 await asyncio.wait_for(changed.wait(), seconds)
 
 
-@routes.get(RUN + "/wait", Role.VIEWER, media=[http.LINES])
+@routes.get(RUN + "/wait", Action.READ_DAGS, media=[http.LINES])
 async def wait_for_run(
     request: web.Request,
     context: Context,
@@ -180,7 +180,7 @@ class RunList(Paginated):
     dag_runs: list[RunResponse]
 
 
-@routes.get(DAG + "/dagRuns", Role.VIEWER)
+@routes.get(DAG + "/dagRuns", Action.READ_DAGS)
 async def list_runs(context: Context, dag_id: str, page: Annotated[Page, listings.RUNS]) -> RunList:
     if page.filters.get("conf_contains"):
         page.filters["excluded_ids"] = [
@@ -194,13 +194,13 @@ async def list_runs(context: Context, dag_id: str, page: Annotated[Page, listing
     return {"dag_runs": await asyncio.to_thread(list, (show_run(context, row) for row in rows)), **frame}
 
 
-@routes.post(DAG + "/dagRuns/list", Role.VIEWER)
+@routes.post(DAG + "/dagRuns/list", Action.READ_DAGS)
 async def list_runs_by_body(context: Context, dag_id: str, body: batches.RunsBody) -> RunList:
     """The same list, with the filters in the body."""
     return await list_runs(context, dag_id, body.page(context, listings.RUNS, dag_id=dag_id))
 
 
-@routes.get(RUN, Role.VIEWER)
+@routes.get(RUN, Action.READ_DAGS)
 async def get_run(context: Context, path: RunPath, etag: ETag = UNCONDITIONAL) -> RunResponse:
     """The ETag stands for its note alone."""
     for row in await listings.RUNS.rows(context.database.api, path.filters):
@@ -210,7 +210,7 @@ async def get_run(context: Context, path: RunPath, etag: ETag = UNCONDITIONAL) -
     raise NotFoundError(f"{path.dag_id} has no run {path.dag_run_id!r}")
 
 
-@routes.delete(RUN, Role.OPERATOR)
+@routes.delete(RUN, Action.DELETE_RUN)
 async def delete_run(context: Context, user: User, path: RunPath) -> None:
     """Delete a run that is not running, with its logs. The schedule does not make it again."""
-    await deleting.delete_run(context, path.dag_id, path.dag_run_id, user.name)
+    await deleting.delete_run(context, user, path.dag_id, path.dag_run_id)

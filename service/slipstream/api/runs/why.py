@@ -6,7 +6,7 @@ from slipstream.api.framework.http import Int32, Name, read_date
 from slipstream.api.framework.paths import DAG, INSTANCE, MAP_INDEX, RUN
 from slipstream.api.framework.routing import Routes
 from slipstream.api.monitoring.monitor import STALE_AFTER
-from slipstream.common.roles import Role
+from slipstream.core.access import Action
 from slipstream.core.reasons import Reason
 from slipstream.services.context import Context
 from slipstream.store.tables import dags
@@ -39,7 +39,7 @@ _DEPENDENCIES = {
 }
 
 
-@routes.get(DAG + "/why", Role.VIEWER)
+@routes.get(DAG + "/why", Action.READ_DAGS)
 async def explain_dag(context: Context, dag_id: str, date: Name | None = None) -> Explanation:
     """Why a DAG makes no run, or has none for a logical date, which is read in the DAG's zone."""
     dates = None
@@ -49,13 +49,13 @@ async def explain_dag(context: Context, dag_id: str, date: Name | None = None) -
     return await explain(context, Subject(dag_id, dates=dates), stale_after=STALE_AFTER)
 
 
-@routes.get(RUN + "/why", Role.VIEWER)
+@routes.get(RUN + "/why", Action.READ_DAGS)
 async def explain_run(context: Context, dag_id: str, dag_run_id: str) -> Explanation:
     """Why a run is queued, has not ended, or has failed."""
     return await explain(context, Subject(dag_id, dag_run_id), stale_after=STALE_AFTER)
 
 
-@routes.get(INSTANCE + "/why", Role.VIEWER)
+@routes.get(INSTANCE + "/why", Action.READ_DAGS)
 async def explain_task(
     context: Context, dag_id: str, dag_run_id: str, task_id: str, map_index: Int32 = -1
 ) -> Explanation:
@@ -72,8 +72,8 @@ class TaskDependencies(TypedDict):
     dependencies: list[TaskDependency]
 
 
-@routes.get(INSTANCE + "/dependencies", Role.VIEWER)
-@routes.get(INSTANCE + MAP_INDEX + "/dependencies", Role.VIEWER)
+@routes.get(INSTANCE + "/dependencies", Action.READ_DAGS)
+@routes.get(INSTANCE + MAP_INDEX + "/dependencies", Action.READ_DAGS)
 async def get_task_dependencies(
     context: Context, dag_id: str, dag_run_id: str, task_id: str, map_index: Int32 = -1
 ) -> TaskDependencies:

@@ -21,7 +21,7 @@ from slipstream.api.runs.schemas import OfRun, of_run
 from slipstream.common import limits, values
 from slipstream.common.errors import ConflictError, InvalidError, NotFoundError
 from slipstream.common.masking import MASK
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Action, User
 from slipstream.core.dag.mapping import sources
 from slipstream.protocol.events import about
 from slipstream.services.context import Context
@@ -86,7 +86,7 @@ class XComList(Counted):
     xcom_entries: list[XComEntry]
 
 
-@routes.get(INSTANCE + "/xcomEntries", Role.VIEWER)
+@routes.get(INSTANCE + "/xcomEntries", Action.READ_DAGS)
 async def list_xcoms(context: Context, path: RunPath, page: Annotated[Page, listings.XCOMS]) -> XComList:
     shown, total = await page.show(partial(_show, context))
     if not shown:
@@ -103,7 +103,7 @@ class XComPreviewList(Counted):
     xcom_entries: list[XComPreview]
 
 
-@routes.get(INSTANCE + "/xcomPreviews", Role.VIEWER)
+@routes.get(INSTANCE + "/xcomPreviews", Action.READ_DAGS)
 async def list_xcom_previews(
     context: Context, path: RunPath, page: Annotated[Page, listings.XCOMS]
 ) -> XComPreviewList:
@@ -126,7 +126,7 @@ async def list_xcom_previews(
     return {"xcom_entries": shown, "total_entries": total}
 
 
-@routes.get(XCOM, Role.VIEWER)
+@routes.get(XCOM, Action.READ_DAGS)
 async def get_xcom(
     context: Context,
     path: InstancePath,
@@ -196,7 +196,7 @@ async def _require(db: Db, etag: ETag, instance: int, key: str) -> None:
         await asyncio.to_thread(etag.require, f"the XCom {key!r}", stored)
 
 
-@routes.post(INSTANCE + "/xcomEntries", Role.ADMIN, status=201)
+@routes.post(INSTANCE + "/xcomEntries", Action.EDIT_XCOMS, status=201)
 async def add_xcom(
     context: Context, user: User, etag: ETag, path: InstancePath, body: NewXCom
 ) -> XComResponse:
@@ -207,7 +207,7 @@ async def add_xcom(
     return await get_xcom(context, path, body.key, etag=etag)
 
 
-@routes.patch(XCOM, Role.ADMIN)
+@routes.patch(XCOM, Action.EDIT_XCOMS)
 async def change_xcom(
     context: Context, user: User, etag: ETag, path: InstancePath, xcom_key: str, body: XComChange
 ) -> XComResponse:
@@ -226,7 +226,7 @@ async def change_xcom(
     return await get_xcom(context, path, xcom_key, etag=etag)
 
 
-@routes.delete(XCOM, Role.ADMIN)
+@routes.delete(XCOM, Action.EDIT_XCOMS)
 async def delete_xcom(context: Context, user: User, etag: ETag, path: InstancePath, xcom_key: str) -> None:
     async def write(db: Db, instance: int) -> bool:
         await _require(db, etag, instance, xcom_key)

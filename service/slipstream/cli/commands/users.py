@@ -12,7 +12,7 @@ from slipstream.cli.support import options, output, remote, words
 from slipstream.cli.support.output import say
 from slipstream.cli.support.remote import Json, with_client
 from slipstream.common.errors import SlipstreamError
-from slipstream.common.roles import Role
+from slipstream.core.access import Role
 
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client

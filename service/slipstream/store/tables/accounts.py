@@ -7,7 +7,7 @@ from typing import NamedTuple
 import asyncpg
 
 from slipstream.common.errors import ConflictError, NotFoundError
-from slipstream.common.roles import Role
+from slipstream.core.access import Role
 from slipstream.protocol.events import Change, about
 from slipstream.store.postgres.db import Connection, Db, Pool
 from slipstream.store.postgres.events import log_changes

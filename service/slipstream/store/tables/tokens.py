@@ -7,7 +7,7 @@ from typing import NamedTuple
 import asyncpg
 
 from slipstream.common.errors import ConflictError, NotFoundError
-from slipstream.common.roles import Role, User
+from slipstream.core.access import Role, User
 from slipstream.core.accounts import ADMIN, TokenKind
 from slipstream.protocol.events import SCHEDULER, Change, about
 from slipstream.store.postgres.db import Connection, Db, Pool
