@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipstream.api.auth.token_bucket import TokenBucket
+from slipstream.api.auth.login_throttle import TokenBucket
 
 
 @given(st.integers(1, 10), st.integers(1, 30), st.lists(st.integers(0, 40), max_size=80))

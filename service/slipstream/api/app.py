@@ -10,9 +10,10 @@ from slipstream.api.admin import connections, pools, retention, variables, worke
 from slipstream.api.assets import assets
 from slipstream.api.auth import guard, logins, tokens, users
 from slipstream.api.dags import backfills, calendar, dags, definitions, markdown, reading
-from slipstream.api.framework import openapi, prefix, sockets
+from slipstream.api.framework import openapi, sockets
 from slipstream.api.framework.http import CONTEXT, respond
-from slipstream.api.framework.routing import Routes
+from slipstream.api.framework.proxies import link, prefix_of
+from slipstream.api.framework.routing import Routes, route_behind
 from slipstream.api.logs import logs
 from slipstream.api.monitoring import audit, events, metrics, monitor, overview
 from slipstream.api.runs import (
@@ -82,8 +83,25 @@ def make_app(context: Context, scheduler: Scheduler, pages: Routes) -> web.Appli
     app.add_routes([*ROUTES, *pages])
     for module in (sockets, waiting, events, logs, metrics, retention):
         module.set_up(app)
-    prefix.mount(app)
+    _serve_under_prefix(app)
     return app
+
+
+def _serve_under_prefix(app: web.Application) -> None:
+    """Adds each route again under the base URL's path, so that a proxy may strip it or keep it."""
+    if prefix := prefix_of(app[CONTEXT].settings):
+        for registered in list(app.router.routes()):
+            if route := route_behind(registered.handler):
+                app.router.add_route(registered.method, prefix + route.path, registered.handler)
+        app.middlewares.append(_add_slash)
+
+
+@web.middleware
+async def _add_slash(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if request.match_info.http_exception and request.path == link(request, ""):
+        root = request.rel_url.with_path(link(request, "/"), keep_query=True)
+        return web.Response(status=308, headers={"Location": str(root)})
+    return await handler(request)
 
 
 @web.middleware

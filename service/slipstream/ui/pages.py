@@ -1,6 +1,11 @@
 """Every view's URL answers with the same page, whose script draws the view."""
 
+import gzip
+import hashlib
+from functools import cache
 from html import escape
+from pathlib import Path
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -14,7 +19,6 @@ from slipstream.common.errors import NotFoundError
 from slipstream.services.context import Context
 from slipstream.store.postgres.db import is_outage
 from slipstream.store.postgres.events import last_event_id
-from slipstream.ui import files
 
 routes = Routes()
 HTML = "text/html"
@@ -47,6 +51,41 @@ _OUTAGE = """<!doctype html>
 <main class="empty"><h1>The database is not answering</h1><p>This page tries again by itself.</p></main>
 </html>
 """
+_FOLDER = Path(__file__).with_name("static")
+_MEDIA = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_STYLES = "styles.css"
+
+
+class File(NamedTuple):
+    media_type: str
+    content: bytes
+
+
+class Bundle(NamedTuple):
+    digest: str
+    files: dict[str, File]
+
+
+@cache
+def _bundle() -> Bundle:
+    """The UI's files, under a path that changes with their content, so browsers keep them.
+
+    The style sheets are joined, in the order of their names.
+    """
+    contents = {_STYLES: b""}
+    for path in sorted(_FOLDER.rglob("*")):
+        if path.suffix == ".css":
+            contents[_STYLES] += path.read_bytes()
+        elif path.suffix in _MEDIA:
+            contents[path.relative_to(_FOLDER).as_posix()] = path.read_bytes()
+    digest = hashlib.sha256(b"".join(name.encode() + content for name, content in contents.items()))
+    files = {name: File(_MEDIA[Path(name).suffix], content) for name, content in contents.items()}
+    return Bundle(digest.hexdigest()[:12], files)
+
+
+@cache
+def _compressed(name: str) -> bytes:
+    return gzip.compress(_bundle().files[name].content)
 
 
 def _wants_page(request: web.Request) -> bool:
@@ -66,7 +105,7 @@ async def task_page(request: web.Request, context: Context, which: logs.WhichTry
 @routes.get("/assets/{rest:.*}", None, media=[HTML])
 async def page(request: web.Request, context: Context) -> web.Response:
     """It says who is logged in and where the event log stands, which saves the script two round trips."""
-    bundle, headers = files.bundle(), {"Content-Security-Policy": _POLICY}
+    bundle, headers = _bundle(), {"Content-Security-Policy": _POLICY}
     static = escape(link(request, f"/static/{bundle.digest}"))
     try:
         login = await guard.identify(request)
@@ -94,12 +133,12 @@ async def home(request: web.Request, context: Context) -> monitor.Welcome | web.
 
 @routes.get("/static/{digest}/{name:.+}", None)
 async def static_file(request: web.Request, digest: str, name: str) -> web.Response:
-    bundle = files.bundle()
+    bundle = _bundle()
     if digest != bundle.digest or name not in bundle.files:
         raise NotFoundError("there is no such file; reload the page")
     file = bundle.files[name]
     headers = {"Cache-Control": "public, max-age=31536000, immutable", "Vary": "Accept-Encoding"}
     if zipped := "gzip" in request.headers.get("Accept-Encoding", ""):
         headers["Content-Encoding"] = "gzip"
-    body = files.compressed(name) if zipped else file.content
+    body = _compressed(name) if zipped else file.content
     return web.Response(body=body, content_type=file.media_type, charset="utf-8", headers=headers)

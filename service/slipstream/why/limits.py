@@ -1,4 +1,4 @@
-"""Explains which limit blocks a task that is ready, and which tasks use up that limit."""
+"""Explains which limit blocks a task that is ready, what uses up that limit, or why a sent task waits."""
 
 from slipstream.common.errors import did_you_mean
 from slipstream.core.dag.dag import Dag
@@ -7,17 +7,18 @@ from slipstream.core.reasons import Reason
 from slipstream.core.scheduling.dispatch import Usage
 from slipstream.core.scheduling.instances import Instance
 from slipstream.core.scheduling.run import Run
+from slipstream.core.slot_groups import CLUSTER, LOCAL, SlotGroup
 from slipstream.core.states import TaskState
+from slipstream.store.reads import why
 from slipstream.why import actions as act
-from slipstream.why import slot_groups
 from slipstream.why.dags import report_paused
 from slipstream.why.explain_context import ExplainContext, Load, Slot, listed
-from slipstream.why.explanation import Subject
+from slipstream.why.explanation import Action, Subject
 
 
 async def report_running(ctx: ExplainContext, dag: Dag, subject: Subject, instance: Instance) -> None:
     if instance.state is TaskState.QUEUED:
-        await slot_groups.report_queued(ctx, dag, subject, instance)
+        await _report_queued(ctx, dag, subject, instance)
         return
     if instance.state is TaskState.RUNNING:
         since = next(slot.since for slot in (await ctx.load(dag)).slots if slot.subject == subject)
@@ -41,14 +42,12 @@ async def explain_limit(
         return None
     slot_group_of = load.capacity.dispatcher.slot_group_of
     if reason is Reason.UNSERVED:
-        slot_groups.report_unserved(ctx, subject, slot_group_of(task))
+        _report_unserved(ctx, subject, slot_group_of(task))
         return None
     if reason is Reason.PARALLELISM:
         running = (slot for slot in load.slots if Usage.SLOT in slot.usage)
         holding = [slot for slot in running if slot_group_of(slot.task) == slot_group_of(task)]
-        limit, more = slot_groups.limit_of(
-            slot_group_of(task), load.capacity.dispatcher.size_of(slot_group_of(task))
-        )
+        limit, more = _limit_of(slot_group_of(task), load.capacity.dispatcher.size_of(slot_group_of(task)))
     elif most := {
         Reason.MAX_ACTIVE_TASKS: str(dag.spec.max_active_tasks),
         Reason.MAX_ACTIVE_TIS_PER_DAG: str(task.max_active_tis_per_dag),
@@ -69,6 +68,46 @@ async def explain_limit(
         return _explain_pool(ctx, subject, task, reason, load)
     ctx.add_step(reason, subject, f"{ready} {limit}{_held_by(holding)}.", more)
     return holding[0].subject if holding else None
+
+
+def _limit_of(slot_group: SlotGroup, slots: int) -> tuple[str, Action]:
+    if slot_group not in (LOCAL, CLUSTER):
+        text = f"the workers of the queue {slot_group.queue!r} have room for {slots}"
+        return text, act.start_worker(slot_group.queue)
+    flag = "--parallelism" if slot_group == LOCAL else "--max-pods"
+    more = act.restart_server(f"Restart the server with a higher {flag}. Running tasks go on.")
+    return f"the server has {flag} {slots}", more
+
+
+def _report_unserved(ctx: ExplainContext, subject: Subject, slot_group: SlotGroup) -> None:
+    ready = f"{subject.task_name} is ready, but"
+    if trouble := _trouble(ctx, slot_group):
+        fix = act.restart_server("Mend that, and restart the server if a setting changes. The task waits.")
+        ctx.add_step(Reason.UNSERVED, subject, f"{ready} {trouble}.", fix)
+    elif slot_group == CLUSTER:
+        ctx.add_step(Reason.UNSERVED, subject, f"{ready} the server has yet to reach Kubernetes.")
+    else:
+        served = [one.queue for one, slots in (ctx.leader_status.slots if ctx.leader_status else ()) if slots]
+        hint = did_you_mean(slot_group.queue, served) or "."
+        text = f"{ready} no worker serves its queue {slot_group.queue!r}{hint}"
+        ctx.add_step(Reason.UNSERVED, subject, text, act.start_worker(slot_group.queue))
+
+
+async def _report_queued(ctx: ExplainContext, dag: Dag, subject: Subject, instance: Instance) -> None:
+    load = await ctx.load(dag)
+    slot_group = load.capacity.dispatcher.slot_group_of(instance.task)
+    slot = next(slot for slot in load.slots if slot.subject == subject)
+    stored = await why.instance_facts(ctx.db, slot.run, instance.task.task_id, instance.map_index)
+    place = "Kubernetes" if slot_group == CLUSTER else f"the queue {slot_group.queue!r}"
+    usual = "its Pod has not started yet" if slot_group == CLUSTER else "no worker has taken it yet"
+    cause = _trouble(ctx, slot_group) or ctx.quote((stored and stored.error) or usual)
+    sent = ctx.when(dag.dag_id, slot.since)
+    ctx.add_step(Reason.QUEUED, subject, f"{subject} was sent to {place} at {sent}, but {cause}.")
+
+
+def _trouble(ctx: ExplainContext, slot_group: SlotGroup) -> str | None:
+    cause = ctx.leader_status and ctx.leader_status.troubles.get(slot_group.executor)
+    return f"no task can be sent to {slot_group.executor.title()}: {ctx.quote(cause)}" if cause else None
 
 
 def _held_by(holding: list[Slot]) -> str:

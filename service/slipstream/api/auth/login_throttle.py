@@ -21,7 +21,6 @@ import structlog
 from aiohttp import web
 
 from slipstream.api.auth.hashing import digest_of, new_token, password_matches
-from slipstream.api.auth.token_bucket import TokenBucket
 from slipstream.api.framework import proxies
 from slipstream.core.access import User
 from slipstream.core.accounts import ANONYMOUS, NAME_LENGTH_AT_MOST, TokenKind
@@ -39,6 +38,26 @@ UNFAMILIAR_SOURCES_AT_ONCE = 100
 WAITING_FOR_EACH_SOURCE = 250
 FAMILIAR_AT_MOST = 10_000
 NO_SUCH_USER = "(no such user)"  # what was typed is not recorded, as it is often a password
+
+
+class TokenBucket:
+    """Each key has `burst` to spend, and gets one back every `refill_seconds`. Memory is bounded."""
+
+    def __init__(self, burst: int, refill_seconds: float, keys_at_most: int = 20_000) -> None:
+        self._burst, self._refill_seconds, self._keys_at_most = burst, refill_seconds, keys_at_most
+        self._full_again_at: OrderedDict[Hashable, float] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._full_again_at)
+
+    def seconds_to_wait(self, key: Hashable, now: float) -> float:
+        owed = self._full_again_at.get(key, now) - now
+        return max(0, owed - (self._burst - 1) * self._refill_seconds)
+
+    def spend(self, key: Hashable, now: float) -> None:
+        self._full_again_at[key] = max(self._full_again_at.pop(key, now), now) + self._refill_seconds
+        if len(self) > self._keys_at_most:
+            self._full_again_at.popitem(last=False)
 
 
 class LoginResult(NamedTuple):

@@ -5,24 +5,45 @@ import { component, h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { about, watch } from "../lib/live.js";
 import { remembered } from "../lib/remembered.js";
-import { go, linkOf, queried } from "../lib/router.js";
+import { go, linkHere, linkOf, queried } from "../lib/router.js";
 import { button, card, empty, loaded, stateMark } from "../parts/basics.js";
 import { searchFilter } from "../parts/filters.js";
 import { runName } from "../parts/runs.js";
 import { Camera } from "./graph/camera.js";
-import { foldingOf, linkWithAll } from "./graph/folding.js";
 import { Model } from "./graph/model.js";
 import { Stage } from "./graph/stage.js";
 
 /** @typedef {import("./graph/shapes.js").Shape} Shape */
 /** @typedef {{dag_id: string, dag_run_id?: string, version_number?: number}} Props */
 
+const MOST_TASKS_UNFOLDED = 60;
 const LEGIBLE_SCALE = 0.6;
 const READING_SCALE = 0.9;
 const WORTH_A_LOOK = ["failed", "up_for_retry", "running", "deferred", "up_for_reschedule"];
 
 /** So that Back, from a task, returns to the same part of the graph. */
 let last = { link: "", x: 0, y: 0, scale: 1 };
+
+/**
+ * Which groups are open. The address says how they all start, in `groups`, and which differ, in `toggle`.
+ * @param {Api["Structure"]} structure
+ */
+function foldingOf({ tasks }) {
+  const areOpen = queried("groups") ? queried("groups") === "open" : tasks.length <= MOST_TASKS_UNFOLDED;
+  const toggled = new Set(queried("toggle").split(",").filter(Boolean));
+  return {
+    isOpen: (/** @type {string} */ group_id) => areOpen !== toggled.has(group_id),
+    linkToggling: (/** @type {string[]} */ ids) =>
+      linkHere({
+        toggle: [...new Set([...toggled, ...ids])]
+          .filter((id) => toggled.has(id) !== ids.includes(id))
+          .join(","),
+      }),
+  };
+}
+
+/** @param {"open" | "folded"} groups */
+const linkWithAll = (groups) => linkHere({ groups, toggle: null });
 
 /** @param {Api["RunProgress"] | undefined} progress */
 function lookUp(progress) {
