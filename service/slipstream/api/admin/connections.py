@@ -6,8 +6,9 @@ from typing import Annotated, Any, TypedDict, cast
 
 from msgspec import UNSET, Meta, UnsetType
 
-from slipstream.api.admin.settings import ExportBody, Settings, Verbatim, as_text
-from slipstream.api.framework import bulk, http
+from slipstream.api.admin import bulk
+from slipstream.api.admin.secrets import ExportBody, SecretResource, Verbatim, as_text
+from slipstream.api.framework import http
 from slipstream.api.framework.etags import ETag
 from slipstream.api.framework.http import Model, Name, Note, UpdateMask
 from slipstream.api.framework.paging import Counted, Page
@@ -66,7 +67,7 @@ class ConnectionTest(TypedDict):
     message: str
 
 
-class _Connections(Settings[ConnectionBody]):
+class _Connections(SecretResource[ConnectionBody]):
     kind = "connection"
 
     def key_of(self, body: ConnectionBody) -> str:
@@ -79,14 +80,14 @@ class _Connections(Settings[ConnectionBody]):
             raise InvalidError("connection_id", "an id has 1 to 200 letters, digits, dots, - and _")
         if body.conn_type is UNSET:
             raise InvalidError("conn_type", "it is required")
-        return _setting(key, _unmasked(context, key, body, old, None))
+        return _secret(key, _unmasked(context, key, body, old, None))
 
     def patched(
         self, context: Context, key: str, body: ConnectionBody, old: Secret, update_mask: UpdateMask
     ) -> Secret:
         if body.connection_id not in (UNSET, key):
             raise InvalidError("connection_id", "it differs from the id in the path")
-        return _setting(key, json.loads(old.text) | _unmasked(context, key, body, old, update_mask))
+        return _secret(key, json.loads(old.text) | _unmasked(context, key, body, old, update_mask))
 
 
 _connections = _Connections()
@@ -101,17 +102,17 @@ def _given(body: ConnectionBody, update_mask: UpdateMask) -> dict[str, Any]:
     return given
 
 
-def _setting(key: str, fields: dict[str, Any]) -> Secret:
+def _secret(key: str, fields: dict[str, Any]) -> Secret:
     text = json.dumps({name: fields.get(name) for name in FIELDS})
     return checked("connection", key, Secret(text, fields.get("description")))
 
 
-def _real(key: str, setting: Secret) -> ConnectionResponse:
-    return cast(ConnectionResponse, {"connection_id": key, **json.loads(setting.text), "team_name": None})
+def _real(key: str, secret: Secret) -> ConnectionResponse:
+    return cast(ConnectionResponse, {"connection_id": key, **json.loads(secret.text), "team_name": None})
 
 
-def _masked(context: Context, key: str, setting: Secret) -> ConnectionResponse:
-    real = _real(key, setting)
+def _masked(context: Context, key: str, secret: Secret) -> ConnectionResponse:
+    real = _real(key, secret)
     extra = real["extra"] and shown(context.secrets.mask, real["extra"], sensitive=False)
     return {**real, "password": real["password"] and MASK, "extra": extra}
 
@@ -164,8 +165,8 @@ async def patch_connection(
     update_mask: UpdateMask = None,
 ) -> ConnectionResponse:
     """Change a connection. A *** that is sent back keeps its secret, or is refused if that is not clear."""
-    setting = await _connections.update(context, user, etag, connection_id, body, update_mask)
-    return _masked(context, connection_id, setting)
+    secret = await _connections.update(context, user, etag, connection_id, body, update_mask)
+    return _masked(context, connection_id, secret)
 
 
 @routes.delete(ONE, Action.MANAGE_SECRETS)

@@ -6,8 +6,9 @@ from typing import Annotated, TypedDict
 
 from msgspec import UNSET, Meta, UnsetType
 
+from slipstream.api.admin import bulk
 from slipstream.api.admin.resources import Resource
-from slipstream.api.framework import bulk, http
+from slipstream.api.framework import http
 from slipstream.api.framework.etags import ETag
 from slipstream.api.framework.http import WITHOUT_NUL, Model, Note, UpdateMask
 from slipstream.api.framework.paging import Counted, Page

@@ -4,8 +4,9 @@ from typing import Annotated, Any, TypedDict
 
 from msgspec import UNSET, UnsetType
 
-from slipstream.api.admin.settings import ExportBody, Settings, Verbatim, as_text
-from slipstream.api.framework import bulk, http
+from slipstream.api.admin import bulk
+from slipstream.api.admin.secrets import ExportBody, SecretResource, Verbatim, as_text
+from slipstream.api.framework import http
 from slipstream.api.framework.etags import ETag
 from slipstream.api.framework.http import Model, Name, Note, UpdateMask
 from slipstream.api.framework.paging import Counted, Page
@@ -62,7 +63,7 @@ _FORGETTING: dict[Forgetting, str] = {
 }
 
 
-class _Variables(Settings[VariableBody]):
+class _Variables(SecretResource[VariableBody]):
     kind = "variable"
 
     def key_of(self, body: VariableBody) -> str:
@@ -102,15 +103,15 @@ def _value(context: Context, key: str, body: VariableBody, old: Secret | None) -
     return restored("value", text, old.text if old else None, as_shown, sensitive=is_sensitive(key))
 
 
-def _real(key: str, setting: Secret) -> VariableResponse:
-    text, description = setting
+def _real(key: str, secret: Secret) -> VariableResponse:
+    text, description = secret
     return {"key": key, "value": text, "description": description, "is_encrypted": True, "team_name": None}
 
 
-def _masked(context: Context, key: str, setting: Secret) -> VariableResponse:
+def _masked(context: Context, key: str, secret: Secret) -> VariableResponse:
     return {
-        **_real(key, setting),
-        "value": shown(context.secrets.mask, setting.text, sensitive=is_sensitive(key)),
+        **_real(key, secret),
+        "value": shown(context.secrets.mask, secret.text, sensitive=is_sensitive(key)),
     }
 
 
@@ -143,8 +144,8 @@ async def patch_variable(
     update_mask: UpdateMask = None,
 ) -> VariableResponse:
     """Change a variable. A *** that is sent back keeps its secret, or is refused if that is not clear."""
-    setting = await _variables.update(context, user, etag, variable_key, body, update_mask)
-    return _masked(context, variable_key, setting)
+    secret = await _variables.update(context, user, etag, variable_key, body, update_mask)
+    return _masked(context, variable_key, secret)
 
 
 @routes.delete(ONE, Action.MANAGE_SECRETS)

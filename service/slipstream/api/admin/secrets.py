@@ -45,7 +45,7 @@ class ExportBody(Model):
     keys: Several[Name] | None = None  # None means all of them
 
 
-class Settings(Resource[Body, Secret]):
+class SecretResource(Resource[Body, Secret]):
     kind: Kind
 
     async def change(
@@ -57,9 +57,9 @@ class Settings(Resource[Body, Secret]):
         return await setting_keys(context.database.api, self.kind, beginning, limit)
 
     async def read(self, context: Context, etag: ETag, key: str) -> Secret:
-        if setting := await context.secrets.read(context.database.api, self.kind, key):
-            etag.announce(setting)
-            return setting
+        if secret := await context.secrets.read(context.database.api, self.kind, key):
+            etag.announce(secret)
+            return secret
         raise await self.missing(context, key)
 
     async def read_page(self, context: Context, page: Page) -> tuple[list[tuple[str, Secret]], int]:
