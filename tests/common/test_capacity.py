@@ -51,10 +51,10 @@ def test_memory_bounds_the_number_of_processes(mib, fitting):
 DEFAULTS = """
 from slipstream.cli.commands import serve, worker
 from slipstream.devtools.check import loading
-from slipstream.dag_processing import folder
+from slipstream.dag_processing import processor
 for command in (serve.serve, worker.worker):
     print(command.make_context("", [], resilient_parsing=True).params["parallelism"])
-print(loading._AT_ONCE, folder.QUICK_PARSES, folder.PARSES_AT_MOST)
+print(loading._AT_ONCE, processor.QUICK_PARSES, processor.PARSES_AT_MOST)
 """
 
 

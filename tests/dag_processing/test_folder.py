@@ -4,7 +4,7 @@ import sysconfig
 
 import pytest
 
-from slipstream.dag_processing.folder import REPARSE_SECONDS, RESCAN_SECONDS
+from slipstream.dag_processing.processor import REPARSE_SECONDS, RESCAN_SECONDS
 from tests.support.server import NATIVE, PRELUDE, until
 
 NEUTRAL = "from datetime import datetime\nfrom airflow import DAG\n"

@@ -3,7 +3,7 @@
 import pytest
 
 from slipstream.core.settings import Settings
-from slipstream.dag_processing.scan import scan
+from slipstream.dag_processing.folder import DagFolder
 
 FILES = {
     "a.py",
@@ -42,8 +42,7 @@ def test_ignored_files_stay_in_the_version_but_define_no_dags(tmp_path, rules, s
         (tmp_path / name).write_text("airflow dag")
     for folder, text in rules.items():
         (tmp_path / folder / ".airflowignore").write_text(text)
-    files = scan(
-        Settings(dags=tmp_path, home=tmp_path / "home", parallelism=1, ignore_syntax=syntax), {}
-    ).files
+    settings = Settings(dags=tmp_path, home=tmp_path / "home", parallelism=1, ignore_syntax=syntax)
+    files = DagFolder(settings).scan({}).files
     assert {name for name, file in files.items() if file.digest} == FILES
     assert {name for name, file in files.items() if not file.may_define_dags} == ignored

@@ -10,7 +10,7 @@ from contextlib import suppress
 from slipstream.actions.params import check_values
 from slipstream.common.errors import ConflictError, InvalidError
 from slipstream.core.dag.dag import Dag
-from slipstream.dag_processing.scan import digest_of
+from slipstream.dag_processing.source import digest_of
 from slipstream.services.context import Context
 from slipstream.store.engine import edits
 from slipstream.store.postgres.db import Db

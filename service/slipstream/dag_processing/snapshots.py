@@ -5,7 +5,8 @@ import contextlib
 from collections.abc import Mapping
 
 from slipstream.core.dag import snapshots
-from slipstream.dag_processing.scan import digest_of, scan
+from slipstream.dag_processing.folder import DagFolder
+from slipstream.dag_processing.source import digest_of
 from slipstream.services.context import Context
 from slipstream.store.tables import code, files
 
@@ -29,7 +30,7 @@ async def recover_folder(context: Context) -> None:
     if not (root and await files.missing_digests(pool, context.cipher, [root])):
         return
     with contextlib.suppress(OSError):  # the leader's scan reports it
-        found, contents = await asyncio.to_thread(scan, context.settings, {})
+        found, contents = await asyncio.to_thread(DagFolder(context.settings).scan, {})
         await store_snapshot(
             context, {name: file.digest for name, file in found.items() if file.digest}, contents
         )

@@ -5,11 +5,12 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import structlog
 
-from slipstream.dag_processing.folder import Folder
+from slipstream.dag_processing.processor import DagProcessor
+from slipstream.dag_processing.source import DagSource
 from slipstream.scheduler.completions import Completions
 from slipstream.scheduler.leader_loop import LeaderLoop
 from slipstream.scheduler.remote.worker_api import WorkerApi
@@ -29,15 +30,20 @@ LEASE_RENEWAL_SECONDS = 15
 HEARTBEATS_KEPT = timedelta(days=1)
 
 
+class Mode(NamedTuple):
+    source: DagSource | None  # while it leads, the scheduler keeps the DAGs up to date with this source
+    has_rivals: bool  # other servers may use the database, and take over from a leader that is frozen
+    does_housekeeping: bool  # it deletes old data
+    before_leading: Callable[[], Awaitable[None]] | None = None  # may use the runner, which has started
+
+
 class Scheduler:
-    def __init__(self, context: Context, prepare: Callable[[], Awaitable[None]] | None = None) -> None:
-        """`prepare` supplies the DAGs before the scheduler leads. Without it, the DAG folder is watched."""
-        self._context, self._prepare = context, prepare
+    def __init__(self, context: Context, mode: Mode) -> None:
+        self._context, self._mode = context, mode
         self._leader_loop: LeaderLoop | None = None
         self._stopping = False
-        # The leader's session may be idle for this long. With `prepare` no other server could take over, so
-        # there is no limit.
-        self._idle_seconds = 0 if prepare else IDLE_SECONDS
+        # The leader's session may be idle for this long. Zero means that there is no limit.
+        self._idle_seconds = IDLE_SECONDS if mode.has_rivals else 0
         self._cpu_at_heartbeat = time.process_time()
         self._completions = Completions(context, self._executor_reconnected)
         self.worker_api = WorkerApi(context, self._completions)
@@ -53,8 +59,8 @@ class Scheduler:
                 tasks.create_task(self.worker_api.run())
                 tasks.create_task(context.feed.run())
                 tasks.create_task(self._renew_home_lease(clock))
-                if self._prepare:
-                    await self._prepare()
+                if self._mode.before_leading:
+                    await self._mode.before_leading()
                 await self._lead_when_possible(clock)
         raise AssertionError("the services run until cancelled")
 
@@ -102,8 +108,9 @@ class Scheduler:
         async with asyncio.TaskGroup() as tasks:
             self._leader_loop = LeaderLoop(self._context, session, clock, tasks)
             self._completions.successes = self._leader_loop.successes
-            if not self._prepare:
-                tasks.create_task(Folder(self._context, session, clock, tasks).run())
+            if source := self._mode.source:
+                tasks.create_task(DagProcessor(self._context, source, session, clock, tasks).run())
+            if self._mode.does_housekeeping:
                 tasks.create_task(Housekeeping(self._context).run())
             self._cpu_at_heartbeat = time.process_time()
             await self._leader_loop.run(on_heartbeat=self._on_heartbeat)

@@ -14,8 +14,9 @@ from aiohttp import web
 
 from slipstream.api.app import make_app
 from slipstream.core.settings import Settings
+from slipstream.dag_processing.folder import DagFolder
 from slipstream.executors.launcher import stop_tasks_in_our_container
-from slipstream.scheduler.service import Scheduler
+from slipstream.scheduler.service import Mode, Scheduler
 from slipstream.server import container, heap, keys, login
 from slipstream.server.environment import ProcessEnvironment
 from slipstream.server.logging_setup import set_up_logging
@@ -74,9 +75,10 @@ async def run_until_signalled(
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
     url = url_of(listener)
     process_environment.announce()
+    mode = Mode(source=DagFolder(settings), has_rivals=True, does_housekeeping=True)
     async with (
         connected(settings, database_url, key, process_environment) as context,
-        scheduling(context) as scheduler,
+        scheduling(context, mode) as scheduler,
     ):
         how_to_log_in = await retry_on_outage(
             "set up the admin", lambda: login.set_up_admin(context, password)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 
 import asyncpg
@@ -12,7 +12,7 @@ from slipstream.common.errors import SlipstreamError
 from slipstream.core.settings import Settings
 from slipstream.dag_processing.snapshots import recover_folder
 from slipstream.executors.local import LocalExecutor
-from slipstream.scheduler.service import Scheduler
+from slipstream.scheduler.service import Mode, Scheduler
 from slipstream.server import keys
 from slipstream.server.environment import ProcessEnvironment
 from slipstream.services.context import Context, utc_now
@@ -85,10 +85,8 @@ async def _set_up(
 
 
 @contextlib.asynccontextmanager
-async def scheduling(
-    context: Context, prepare: Callable[[], Awaitable[None]] | None = None
-) -> AsyncIterator[Scheduler]:
-    scheduler = Scheduler(context, prepare)
+async def scheduling(context: Context, mode: Mode) -> AsyncIterator[Scheduler]:
+    scheduler = Scheduler(context, mode)
     async with asyncio.TaskGroup() as tasks:
         following = tasks.create_task(context.secrets.follow(context.feed))
         running = tasks.create_task(scheduler.run())

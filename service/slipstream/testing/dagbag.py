@@ -114,7 +114,7 @@ class DagBag(LoggingMixin):
         self, filepath: _Place, only_if_updated: bool = True, safe_mode: bool = True
     ) -> list[DAG]:
         """The file's DAGs. What goes wrong is kept in `import_errors`."""
-        from slipstream.dag_processing.scan import mentions_dags
+        from slipstream.dag_processing.folder import mentions_dags
 
         if filepath is None or not os.path.isfile(filepath):
             return []
@@ -159,12 +159,12 @@ def _files_in(folder: Path, *, safe_mode: bool) -> list[Path]:
 
     The scanner is imported late, since DAG files import this module too.
     """
-    from slipstream.dag_processing.scan import scan
+    from slipstream.dag_processing.folder import DagFolder
 
     syntax: Any = os.environ.get("SLIPSTREAM_IGNORE_SYNTAX") or os.environ.get(
         "AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX"
     )
-    files = scan(Settings(dags=folder, home=folder, parallelism=1, ignore_syntax=syntax), {}).files
+    files = DagFolder(Settings(dags=folder, home=folder, parallelism=1, ignore_syntax=syntax)).scan({}).files
     return [
         folder / name
         for name, file in sorted(files.items())

@@ -15,7 +15,8 @@ from slipstream.common.errors import SlipstreamError, first_of
 from slipstream.common.ids import job_id
 from slipstream.core.settings import Settings
 from slipstream.core.timetables.schedules import Plan, Question
-from slipstream.dag_processing.scan import File, scan
+from slipstream.dag_processing.folder import DagFolder
+from slipstream.dag_processing.source import File
 from slipstream.executors.launcher import wait_for_supervisor_exit
 from slipstream.executors.local import LocalExecutor
 from slipstream.protocol.jobs import (
@@ -101,7 +102,7 @@ class Loader:
 
     def scan(self, *, deep: bool) -> tuple[dict[str, File], dict[str, bytes]]:
         try:
-            return scan(self.settings, {}, deep=deep)
+            return DagFolder(self.settings, deep=deep).scan({})
         except OSError as error:
             raise SlipstreamError(f"cannot read the folder {self.settings.dags}: {error.strerror}") from error
 

@@ -22,7 +22,7 @@ from slipstream.core.settings import PLUGINS, Settings
 from slipstream.core.timetables import in_words
 from slipstream.core.timetables.schedules import Continuous, Never, Once, Plan, Question, Tick
 from slipstream.dag_processing import publish_rules
-from slipstream.dag_processing.scan import File
+from slipstream.dag_processing.source import File
 from slipstream.devtools.check import failures
 from slipstream.devtools.check.loading import Loaded, Loader, Target, loader_for
 from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity

@@ -17,9 +17,10 @@ from slipstream.core.dag import dialects
 from slipstream.core.dag.dag import Dag
 from slipstream.core.dag.dialects import Choice, Dialect
 from slipstream.core.dag.spec import DagSpec
+from slipstream.dag_processing.folder import DagFolder
 from slipstream.dag_processing.publish import Finding, Publisher
-from slipstream.dag_processing.scan import digest_of, scan
 from slipstream.dag_processing.snapshots import store_snapshot
+from slipstream.dag_processing.source import digest_of
 from slipstream.devtools.local_run import spec_overrides
 from slipstream.devtools.local_run.folders import Folder
 from slipstream.devtools.local_run.reporter import Reporter
@@ -118,7 +119,7 @@ class Catalogue:
         """The contents of the files that a server would parse, by name."""
         if self._candidates is None:
             try:
-                files, contents = await asyncio.to_thread(scan, self._context.settings, {})
+                files, contents = await asyncio.to_thread(DagFolder(self._context.settings).scan, {})
             except OSError as error:
                 raise NotFoundError(
                     f"cannot read the DAG folder {self._folder.path}: {error.strerror}; name it with --dags"

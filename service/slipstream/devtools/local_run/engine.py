@@ -26,6 +26,7 @@ from slipstream.devtools.local_run.session import LocalRun
 from slipstream.protocol.events import Event
 from slipstream.protocol.jobs import PullXComs
 from slipstream.protocol.local_runs import Kind, Report, Request
+from slipstream.scheduler.service import Mode
 from slipstream.server import keys
 from slipstream.server.logging_setup import set_up_logging
 from slipstream.server.wiring import connected, scheduling
@@ -61,8 +62,14 @@ async def run(local_run: LocalRun, home: Path, url: str, stops: list[int]) -> Re
     ) as context:
         catalogue = Catalogue(context, local_run, folder, reporter)
         context.runner = runner = LocalRunRunner(context.runner, catalogue, reporter, request, local_run.host)
+        mode = Mode(
+            source=None,  # the catalogue loads each DAG when it is needed
+            has_rivals=False,
+            does_housekeeping=False,
+            before_leading=lambda: _prepare(context, catalogue, request, reporter),
+        )
         try:
-            async with scheduling(context, lambda: _prepare(context, catalogue, request, reporter)):
+            async with scheduling(context, mode):
                 try:
                     await _follow(context, reporter, lambda: _is_stopped(local_run, stops))
                 finally:
