@@ -50,11 +50,10 @@ def test_memory_bounds_the_number_of_processes(mib, fitting):
 
 DEFAULTS = """
 from slipstream.cli.commands import serve, worker
-from slipstream.devtools.check import loading
-from slipstream.dag_processing import processor
+from slipstream.dag_processing import loader, processor
 for command in (serve.serve, worker.worker):
     print(command.make_context("", [], resilient_parsing=True).params["parallelism"])
-print(loading._AT_ONCE, processor.QUICK_PARSES, processor.PARSES_AT_MOST)
+print(loader.PARSES_AT_ONCE, processor.QUICK_PARSES, processor.PARSES_AT_MOST)
 """
 
 

@@ -30,32 +30,18 @@ class DagFolder:
         self._settings, self._deep = settings, deep
 
     def scan(self, before: Mapping[str, File]) -> Scan:
-        files, contents = {}, {}
+        files, contents = {}, dict[str, bytes]()
         for name, entry, ignored in _Walk(self._settings, self._deep).files():
-            limit = _PINNED.get(os.path.splitext(name)[1])
-            if limit is None:
-                continue
-            is_python = name.endswith(".py")
-            try:
-                status = entry.stat()
-                stamp = (status.st_ctime_ns, status.st_size, status.st_ino)
-                if name in before and before[name].stamp == stamp:
-                    files[name] = before[name]
-                elif status.st_size > limit:
-                    files[name] = File(
-                        stamp, None, is_python, f"the file is over the limit of {limit // MB} MB"
-                    )
-                else:
-                    content = Path(entry.path).read_bytes()
-                    contents[digest := digest_of(content)] = content
-                    files[name] = File(stamp, digest, is_python and mentions_dags(content))
-            except FileNotFoundError:
-                continue
-            except OSError as error:
-                files[name] = File((0, 0, 0), None, is_python, f"the file cannot be read: {error.strerror}")
-            if files[name].ignored != ignored:
-                files[name] = files[name]._replace(ignored=ignored)
+            if limit := _PINNED.get(os.path.splitext(name)[1]):
+                with contextlib.suppress(FileNotFoundError):
+                    file = _read(entry, limit, before.get(name), contents)
+                    files[name] = file if file.ignored == ignored else file._replace(ignored=ignored)
         return Scan(files, contents)
+
+    def scan_one(self, name: str) -> Scan:
+        """Read a file that a user has named, whether or not a scan would find it."""
+        contents: dict[str, bytes] = {}
+        return Scan({name: _read(self._settings.dags / name, FILE_BYTES, None, contents)}, contents)
 
     async def watch(self, on_change: Callable[[], None]) -> NoReturn:
         while True:
@@ -91,6 +77,25 @@ class DagFolder:
         settings = self._settings
         plugins = [settings.plugins] if settings.plugins and settings.plugins.is_dir() else []
         return {folder: folder.stat().st_ino for folder in (settings.dags, *plugins)}
+
+
+def _read(path: os.DirEntry[str] | Path, limit: int, before: File | None, contents: dict[str, bytes]) -> File:
+    """If the file is read, its content is added to `contents`. Raises only FileNotFoundError."""
+    is_python = path.name.endswith(".py")
+    try:
+        status = path.stat()
+        stamp = (status.st_ctime_ns, status.st_size, status.st_ino)
+        if before and before.stamp == stamp:
+            return before
+        if status.st_size > limit:
+            return File(stamp, None, is_python, f"the file is over the limit of {limit // MB} MB")
+        content = Path(path).read_bytes()
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        return File((0, 0, 0), None, is_python, f"the file cannot be read: {error.strerror}")
+    contents[digest := digest_of(content)] = content
+    return File(stamp, digest, is_python and mentions_dags(content))
 
 
 def mentions_dags(content: bytes) -> bool:

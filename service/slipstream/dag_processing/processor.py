@@ -5,6 +5,7 @@ import contextlib
 import os
 import time
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 import structlog
@@ -12,11 +13,12 @@ import watchfiles
 
 from slipstream.common import packages
 from slipstream.common.capacity import capacity
+from slipstream.dag_processing.loader import parse
 from slipstream.dag_processing.publish import Finding, Publisher
 from slipstream.dag_processing.snapshots import store_snapshot
 from slipstream.dag_processing.source import DagSource, File
 from slipstream.protocol.events import Event
-from slipstream.protocol.jobs import Call, GetSetting, Parsed, ParseJob, Problem, SetVariable
+from slipstream.protocol.jobs import Call, GetSetting, Parsed, Problem, SetVariable
 from slipstream.services.clock import Clock
 from slipstream.services.context import Context
 from slipstream.services.secrets import changed_settings
@@ -213,8 +215,8 @@ class DagProcessor:
             self._parses[name] = last._replace(again_at=None)
             self._tasks.create_task(self._reparse_periodically(name))
 
-    def _outdated(self, parse: _Parse) -> bool:
-        return any(_digest(self._files, path) != digest for path, digest in parse.inputs.items())
+    def _outdated(self, last: _Parse) -> bool:
+        return any(_digest(self._files, path) != digest for path, digest in last.inputs.items())
 
     def _start(self, name: str, content: bytes | None = None) -> None:
         """With the `content` that a scan has just read, the parse need not fetch it."""
@@ -241,18 +243,9 @@ class DagProcessor:
             await asyncio.sleep(min(0.1 * 2 ** min(streak - FREE_STREAK, 10), REPARSE_SECONDS))
             if self._parsing.get(name) is not files:
                 return
-        cause, installed = files[name].problem, self._packages
-        earlier = self._settings_used.get(name)
+        installed, earlier = self._packages, self._settings_used.get(name)
         used = self._settings_used[name] = _SettingsUsed()
-        digest = files[name].digest
-        job = ParseJob(
-            id=self._context.new_job_id(),
-            file=name,
-            snapshot=snapshot,
-            timeout=self._context.settings.parse_seconds,
-            source=(digest, content) if digest and content else None,
-        )
-        result, seconds = (Problem(cause=cause), 0.0) if cause else await self._ask(job, used)
+        result, seconds = await self._parse_in_turn(name, files[name], snapshot, content, used)
         if self._parsing.get(name) is not files:
             return
         del self._parsing[name]
@@ -278,17 +271,21 @@ class DagProcessor:
         self._report(name, Finding(result, seconds))
         self._consider(name, folder_edited=snapshot != self._snapshot)
 
-    async def _ask(self, job: ParseJob, used: _SettingsUsed) -> tuple[Parsed | Problem, float]:
+    async def _parse_in_turn(
+        self, name: str, file: File, snapshot: str, content: bytes | None, used: _SettingsUsed
+    ) -> tuple[Parsed | Problem, float]:
+        settings, ask = self._context.settings, partial(self._context.runner.ask, on_call=used.note)
         async with self._slots:
             async with self._quick_slots:
                 began = time.monotonic()
-                asking = self._tasks.create_task(self._context.runner.ask(job, used.note))
+                asking = self._tasks.create_task(
+                    parse(ask, settings, name, file, snapshot=snapshot, content=content)
+                )
                 wait_seconds = SLOW_SECONDS
                 while not asking.done() and time.monotonic() - began < wait_seconds:
                     await asyncio.wait([asking], timeout=SLOW_SECONDS)
                     wait_seconds = SLOW_SECONDS_IN_BULK if len(self._parsing) > BULK else 0
             result = await asking
-        assert isinstance(result, Parsed | Problem)
         return result, time.monotonic() - began
 
     def _report(self, name: str, finding: Finding) -> None:

@@ -72,8 +72,8 @@ def check(
     """
     import uvloop
 
-    from slipstream.devtools.check.loading import Target
     from slipstream.devtools.check.report import examine
+    from slipstream.devtools.target import Target
     from slipstream.server.logging_setup import set_up_logging
 
     if not (path := (path or dags).expanduser()).exists():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from slipstream.common.airflow_config import PREFIXES
-from slipstream.devtools.check.loading import NO_DATABASE
+from slipstream.devtools.check.runner import NO_DATABASE
 from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity, missing_provider, provider_named_in
 from slipstream.protocol.jobs import GetSetting, Problem
 

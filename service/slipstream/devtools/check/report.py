@@ -4,8 +4,7 @@ findings.
 
 import asyncio
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 
@@ -22,11 +21,14 @@ from slipstream.core.settings import PLUGINS, Settings
 from slipstream.core.timetables import in_words
 from slipstream.core.timetables.schedules import Continuous, Never, Once, Plan, Question, Tick
 from slipstream.dag_processing import publish_rules
+from slipstream.dag_processing.folder import DagFolder
+from slipstream.dag_processing.loader import Loader
 from slipstream.dag_processing.source import File
 from slipstream.devtools.check import failures
-from slipstream.devtools.check.loading import Loaded, Loader, Target, loader_for
+from slipstream.devtools.check.runner import CheckRunner, runner_for
+from slipstream.devtools.target import Target
 from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
-from slipstream.protocol.jobs import Parsed, Problem, Program
+from slipstream.protocol.jobs import Problem, Program
 from slipstream.services import timetables
 
 
@@ -65,42 +67,30 @@ class _TimetableError(Exception):
 
 
 async def examine(target: Target, loading: Loading, runs: int) -> Report:
-    async with loader_for(target.folder, loading) as loader:
-        files, contents = loader.scan(deep=not target.alone)
-        candidates = {name: file for name, file in sorted(files.items()) if file.may_define_dags}
-        asked = [name for name in candidates if target.covers(name)]
-        loaded = await _load(loader, asked, files)
-        if not target.alone:
-            others = {name: contents.get(file.digest or "", b"") for name, file in candidates.items()}
-            loaded |= await _load(loader, _related_files(loaded, others, loader.settings), files)
-        examination = _Examination(loader, loaded, runs)
+    async with runner_for(target.folder, loading) as runner:
+        settings = runner.settings
+        loader = Loader(DagFolder(settings, deep=not target.alone), settings, runner.parse, inspects=True)
+        asked = [name for name in await loader.candidates() if target.covers(name)]
+        await loader.load(asked)
+        if target.part and not target.alone:
+            await loader.load(await _related_files(loader, settings))
+        examination = _Examination(runner, loader, runs)
         dags = [dag for found in await asyncio.gather(*map(examination.of_file, asked)) for dag in found]
-    findings = examination.findings if asked else [_nothing_to_load(target, files)]
-    findings = [replace(each, file=_path_of(each.file, loader.settings)) for each in findings]
+    findings = examination.findings if asked else [_nothing_to_load(target, loader.files)]
+    findings = [replace(each, file=_path_of(each.file, settings)) for each in findings]
     return Report(files=len(asked), dags=dags, findings=sorted(findings, key=lambda f: (f.file, f.line or 0)))
 
 
-async def _load(loader: Loader, names: list[str], files: dict[str, File]) -> dict[str, Loaded]:
-    results = await asyncio.gather(*(loader.load(name, files[name]) for name in names))
-    return dict(zip(names, results, strict=True))
+def _specs(loader: Loader) -> list[DagSpec]:
+    return [spec for found in loader.definitions().values() for _, spec in found]
 
 
-def _specs(loaded: Iterable[Loaded]) -> list[DagSpec]:
-    return [spec for each in loaded if isinstance(each.result, Parsed) for spec in each.result.dags]
-
-
-def _related_files(loaded: dict[str, Loaded], sources: dict[str, bytes], settings: Settings) -> list[str]:
-    """The folder's other files that may decide the loaded files' dialect, or define one of their DAG ids."""
-    specs = _specs(loaded.values())
-    others = [name for name in sources if name not in loaded]
+async def _related_files(loader: Loader, settings: Settings) -> list[str]:
+    """The folder's files that may decide the loaded files' dialect, or define one of their DAG ids."""
+    specs = _specs(loader)
     if not settings.dialect and any(spec.dialect is None for spec in specs):
-        return others
-    ids = {spec.dag_id for spec in specs}
-    return [
-        name
-        for name in others
-        if not ids.isdisjoint(re.findall(r"[\w.-]+", f"{name[:-3]} {sources[name].decode(errors='replace')}"))
-    ]
+        return await loader.candidates()
+    return await loader.mentioning({spec.dag_id for spec in specs})
 
 
 def _nothing_to_load(target: Target, files: dict[str, File]) -> Diagnostic:
@@ -129,18 +119,20 @@ def _path_of(name: str, settings: Settings) -> str:
 class _Examination:
     """Evaluates the loaded DAGs as a server would on seeing them for the first time."""
 
-    def __init__(self, loader: Loader, loaded: dict[str, Loaded], runs: int) -> None:
+    def __init__(self, runner: CheckRunner, loader: Loader, runs: int) -> None:
         self.findings: list[Diagnostic] = []
-        self._loader, self._settings, self._loaded, self._runs = loader, loader.settings, loaded, runs
+        self._runner, self._settings, self._results, self._runs = (
+            runner,
+            runner.settings,
+            loader.results,
+            runs,
+        )
         self._now = datetime.now(UTC)
-        self._shown = publish_rules.versions_shown(_specs(loaded.values()))
-        self._definers: dict[str, list[str]] = {}  # the files that define each DAG id; the first one wins
-        for name in sorted(loaded):
-            for spec in _specs([loaded[name]]):
-                self._definers.setdefault(spec.dag_id, []).append(name)
+        self._shown = publish_rules.versions_shown(_specs(loader))
+        self._definitions = loader.definitions()
 
     async def of_file(self, name: str) -> list[CheckedDag]:
-        result, lacked = self._loaded[name]
+        result, lacked = self._results[name], self._runner.lacked.get(name, [])
         if isinstance(result, Problem):
             self.findings += failures.of_problem(name, result, lacked)
             return []
@@ -183,7 +175,7 @@ class _Examination:
 
     def _dag_diagnostics(self, dag: Dag, choice: Choice) -> Iterator[Diagnostic]:
         spec, warning = dag.spec, partial(_diagnostic, dag, Severity.WARNING)
-        owner, *duplicates = self._definers[dag.dag_id]
+        owner, *duplicates = (parsed.program.file for parsed, _ in self._definitions[dag.dag_id])
         if duplicates:
             taken = publish_rules.id_taken(
                 spec, duplicates[0] if dag.file == owner else dag.file, owner
@@ -215,7 +207,7 @@ class _Examination:
     async def _next_runs(self, dag: Dag, program: Program) -> list[Tick]:
         async def ask(question: Question) -> Plan:
             if timetables.is_custom(dag):
-                answer = await self._loader.ask_timetable(program, dag.dag_id, question)
+                answer = await self._runner.ask_timetable(program, dag.dag_id, question)
             else:
                 answer = timetables.ask_built_in(dag, self._settings, question)
             if isinstance(answer, Problem):

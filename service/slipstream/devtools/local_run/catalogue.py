@@ -6,11 +6,9 @@ Unlike a server, it executes a file only when it needs a DAG that may be in that
 import asyncio
 import contextlib
 from collections.abc import Iterable
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from slipstream.common.capacity import capacity
 from slipstream.common.errors import NotFoundError, SlipstreamError, did_you_mean
 from slipstream.compat.evidence import shown
 from slipstream.core.dag import dialects
@@ -18,29 +16,29 @@ from slipstream.core.dag.dag import Dag
 from slipstream.core.dag.dialects import Choice, Dialect
 from slipstream.core.dag.spec import DagSpec
 from slipstream.dag_processing.folder import DagFolder
+from slipstream.dag_processing.loader import Loader
 from slipstream.dag_processing.publish import Finding, Publisher
+from slipstream.dag_processing.publish_rules import id_taken
 from slipstream.dag_processing.snapshots import store_snapshot
-from slipstream.dag_processing.source import digest_of
 from slipstream.devtools.local_run import spec_overrides
-from slipstream.devtools.local_run.folders import Folder
 from slipstream.devtools.local_run.reporter import Reporter
 from slipstream.devtools.local_run.session import LocalRun
-from slipstream.protocol.jobs import Parsed, ParseJob, Problem, Program
+from slipstream.devtools.target import Target
+from slipstream.protocol.jobs import Parsed, Problem, Program
 from slipstream.services.context import Context
 from slipstream.store.tables import code, dags, pools
 
 ACTOR = "trial"
-_PARSES_AT_ONCE = capacity().processes(min(4 * capacity().cpus, 8))
 _NAMED_AT_MOST = 10
 
 
 class Catalogue:
-    def __init__(self, context: Context, local_run: LocalRun, folder: Folder, reporter: Reporter) -> None:
-        self._context, self._local_run, self._folder, self._reporter = context, local_run, folder, reporter
+    def __init__(self, context: Context, local_run: LocalRun, target: Target, reporter: Reporter) -> None:
+        self._context, self._local_run, self._target, self._reporter = context, local_run, target, reporter
         self._pool = context.database.work
-        self._results: dict[str, Parsed | Problem] = {}
-        self._manifest: dict[str, str] = {}  # the files in the snapshot; any other is read from disk
-        self._candidates: dict[str, bytes] | None = None
+        self._folder = DagFolder(context.settings)
+        self._loader = Loader(self._folder, context.settings, context.runner.ask)
+        self._pinned: dict[str, str] = {}  # the files in the snapshot; any other is read from disk
         self._published: set[str] = set()
         self._searching = asyncio.Lock()
 
@@ -51,8 +49,7 @@ class Catalogue:
             assert request.dag_id
             parsed, spec = await self._search(request.dag_id)
         else:
-            path = Path(request.file)
-            name = str(path.relative_to(self._folder.path))
+            name = self._target.part
             parsed = await (self._describe(name) if request.hosted else self._parse_requested_file(name))
             spec = _chosen(parsed, request.dag_id)
         await self._publish(parsed, spec_overrides.as_requested(spec, request))
@@ -64,13 +61,12 @@ class Catalogue:
             if dag_id not in self._published:
                 try:
                     await self._publish(*await self._search(dag_id))
-                except NotFoundError as error:
+                except SlipstreamError as error:
                     self._reporter.show(str(error))
 
     async def _describe(self, name: str) -> Parsed:
         assert self._local_run.host
-        await self._add_to_snapshot({})
-        path = self._folder.path / name
+        path = self._target.folder / name
         of_tasks = self._local_run.loading.process_environment.for_tasks(self._context.settings)
         ours = {name: of_tasks[name] for name in of_tasks if name.startswith(("AIRFLOW__", "AIRFLOW_CONFIG"))}
         spec = await self._local_run.host.describe(
@@ -80,80 +76,47 @@ class Catalogue:
 
     async def _parse_requested_file(self, name: str) -> Parsed:
         try:
-            content = (self._folder.path / name).read_bytes()
-        except OSError as error:
-            raise SlipstreamError(f"cannot read {self._folder.path / name}: {error.strerror}") from None
-        await self._parse({name: content})
-        result = self._results[name]
+            self._loader.add(self._folder.scan_one(name))
+        except FileNotFoundError as error:
+            raise SlipstreamError(f"cannot read {self._target.folder / name}: {error.strerror}") from None
+        await self._loader.load([name])
+        result = self._loader.results[name]
         if isinstance(result, Problem):
             self._reporter.show(*result.traceback.splitlines())
-            raise SlipstreamError(f"{name} cannot be loaded: {_cause(name, result)}")
+            raise SlipstreamError(_failure(name, result))
         return result
 
     async def _search(self, dag_id: str) -> tuple[Parsed, DagSpec]:
-        """Finds a DAG by id, parsing first the files whose text contains the id, as most DAG files do."""
-        files = await self._folder_files()
-        likely = sorted(name for name in files if dag_id.encode() in files[name])
-        others = sorted(files.keys() - {*likely})
-        for names in (likely, others):
-            for start in range(0, len(names), _PARSES_AT_ONCE):
-                await self._parse({name: files[name] for name in names[start : start + _PARSES_AT_ONCE]})
-                if found := self._parsed_dags().get(dag_id):
-                    return found
-        broken = [
-            f"; {name} cannot be loaded: {_cause(name, result)}"
-            for name in (*likely, *others)
-            if isinstance(result := self._results[name], Problem)
-        ]
-        hint = did_you_mean(dag_id, self._parsed_dags())
-        raise NotFoundError(f"there is no DAG {dag_id!r} in {self._folder.path}{''.join(broken[:3])}{hint}")
+        try:
+            found = await self._loader.find(dag_id)
+        except SlipstreamError as error:
+            raise NotFoundError(f"{error}; name it with --dags") from None
+        if not found:
+            results = self._loader.results
+            names = dict.fromkeys([*await self._loader.mentioning({dag_id}), *sorted(results)])
+            broken = [
+                f"; {_failure(name, each)}" for name in names if isinstance(each := results[name], Problem)
+            ]
+            hint = "".join(broken[:3]) + did_you_mean(dag_id, self._loader.definitions())
+            raise NotFoundError(f"there is no DAG {dag_id!r} in {self._target.folder}{hint}")
+        (owner, spec), *duplicates = found
+        for parsed, duplicate in duplicates:
+            self._reporter.show(
+                f"Warning: {id_taken(duplicate, parsed.program.file, owner.program.file).cause}."
+            )
+        return owner, spec
 
-    def _parsed_dags(self) -> dict[str, tuple[Parsed, DagSpec]]:
-        """The DAGs parsed so far, by id. As on a server, the first file that defines an id wins."""
-        results = (self._results[name] for name in sorted(self._results, reverse=True))
-        return {
-            spec.dag_id: (each, spec) for each in results if isinstance(each, Parsed) for spec in each.dags
-        }
-
-    async def _folder_files(self) -> dict[str, bytes]:
-        """The contents of the files that a server would parse, by name."""
-        if self._candidates is None:
-            try:
-                files, contents = await asyncio.to_thread(DagFolder(self._context.settings).scan, {})
-            except OSError as error:
-                raise NotFoundError(
-                    f"cannot read the DAG folder {self._folder.path}: {error.strerror}; name it with --dags"
-                ) from None
-            self._candidates = {
-                name: contents[file.digest]
-                for name, file in files.items()
-                if file.may_define_dags and file.digest
-            }
-        return self._candidates
-
-    async def _parse(self, files: dict[str, bytes]) -> None:
-        context = self._context
-        new = {name: content for name, content in files.items() if name not in self._results}
-        snapshot, timeout = await self._add_to_snapshot(new), context.settings.parse_seconds
-        jobs = [
-            ParseJob(id=context.new_job_id(), file=name, snapshot=snapshot, timeout=timeout) for name in new
-        ]
-        for name, result in zip(new, await asyncio.gather(*map(context.runner.ask, jobs)), strict=True):
-            assert isinstance(result, Parsed | Problem)
-            self._results[name] = result
-
-    async def _add_to_snapshot(self, files: dict[str, bytes]) -> str:
-        self._manifest |= {name: digest_of(content) for name, content in files.items()}
-        contents = {digest_of(content): content for content in files.values()}
-        snapshot = await store_snapshot(self._context, self._manifest, contents)
-        await code.set_snapshot(self._pool, snapshot)
-        return snapshot
+    async def _store(self, program: Program) -> None:
+        self._pinned |= program.sources
+        contents = {digest: self._loader.content(name) for name, digest in program.sources.items()}
+        await code.set_snapshot(self._pool, await store_snapshot(self._context, self._pinned, contents))
 
     async def _publish(self, parsed: Parsed, spec: DagSpec) -> None:
         spec = replace(
             spec_overrides.for_local_run(spec, self._local_run.retry_delay), dialect=await self._dialect(spec)
         )
         await self._add_pools(spec)
+        await self._store(parsed.program)
         # Each DAG is published under a file name of its own. Otherwise publishing a second DAG from the same
         # file would mark the first as stale.
         finding = Finding(replace(parsed, dags=(spec,)), 0)
@@ -164,8 +127,8 @@ class Catalogue:
 
     async def _dialect(self, spec: DagSpec) -> Choice:
         setting, versions = self._context.settings.dialect, set[Dialect]()
-        if not (spec.dialect or setting) and self._folder.is_known:
-            versions = _versions_shown((await self._folder_files()).values())
+        if not (spec.dialect or setting) and not self._target.alone:
+            versions = _versions_shown(map(self._loader.content, await self._loader.candidates()))
         choice = dialects.choose(own=spec.dialect, setting=setting, before=None, folder=versions)
         # A local run never pauses a DAG over an uncertain dialect.
         return Choice(choice.dialect, choice.reason)
@@ -202,8 +165,9 @@ def _chosen(parsed: Parsed, dag_id: str | None) -> DagSpec:
     raise NotFoundError(f"{file} has no DAG {dag_id!r}, but {named}{did_you_mean(dag_id, specs)}")
 
 
-def _cause(name: str, problem: Problem) -> str:
-    return f"{problem.cause} ({problem.file or name}{f', line {problem.line}' if problem.line else ''})"
+def _failure(name: str, problem: Problem) -> str:
+    line = f", line {problem.line}" if problem.line else ""
+    return f"{name} cannot be loaded: {problem.cause} ({problem.file or name}{line})"
 
 
 def _shown(source: bytes) -> Choice | None:

@@ -19,10 +19,10 @@ from slipstream.core.dag.dag import Dag
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.settings import IMPORT_PATH_VARIABLE
 from slipstream.devtools.local_run.catalogue import ACTOR, Catalogue
-from slipstream.devtools.local_run.folders import folder_of
 from slipstream.devtools.local_run.reporter import Reporter
 from slipstream.devtools.local_run.runner import LocalRunRunner
 from slipstream.devtools.local_run.session import LocalRun
+from slipstream.devtools.target import USUAL_FOLDER, Target
 from slipstream.protocol.events import Event
 from slipstream.protocol.jobs import PullXComs
 from slipstream.protocol.local_runs import Kind, Report, Request
@@ -48,9 +48,10 @@ async def run(local_run: LocalRun, home: Path, url: str, stops: list[int]) -> Re
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     request = local_run.request
     file = Path(request.file) if request.file else None
-    folder = folder_of(file, local_run.dags)
+    dags = local_run.dags or USUAL_FOLDER
+    target = Target.of(file or dags, dags)
     settings = local_run.loading.settings(
-        dags=folder.path,
+        dags=target.folder,
         home=home,
         parallelism=local_run.parallelism,
         use_job_schedule=False,
@@ -60,7 +61,7 @@ async def run(local_run: LocalRun, home: Path, url: str, stops: list[int]) -> Re
     async with connected(
         settings, url, keys.Key(None, home, False), local_run.loading.process_environment
     ) as context:
-        catalogue = Catalogue(context, local_run, folder, reporter)
+        catalogue = Catalogue(context, local_run, target, reporter)
         context.runner = runner = LocalRunRunner(context.runner, catalogue, reporter, request, local_run.host)
         mode = Mode(
             source=None,  # the catalogue loads each DAG when it is needed
