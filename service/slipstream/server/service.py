@@ -1,8 +1,10 @@
-"""Wires the scheduler and the API into one running server."""
+"""The server's process, from wiring the scheduler and the API together until it is told to stop."""
 
 import asyncio
 import contextlib
+import ctypes
 import gc
+import os
 import signal
 import socket
 import sys
@@ -17,7 +19,7 @@ from slipstream.core.settings import Settings
 from slipstream.dag_processing.folder import DagFolder
 from slipstream.executors.launcher import stop_tasks_in_our_container
 from slipstream.scheduler.service import Mode, Scheduler
-from slipstream.server import container, heap, keys, login
+from slipstream.server import keys, login
 from slipstream.server.environment import ProcessEnvironment
 from slipstream.server.logging_setup import set_up_logging
 from slipstream.server.wiring import connected, scheduling
@@ -30,6 +32,10 @@ log = structlog.get_logger()
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 REQUEST_GRACE_SECONDS = 1
 _ON_KILL_SECONDS = 1.5  # with the default grace period, within the 10 s that Docker allows
+# These init programs run one command and exit when it does.
+_INITS = ("tini", "tini-static", "docker-init", "dumb-init", "catatonit", "podman-init")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGE_BYTES = 4 << 20
 
 
 @contextlib.contextmanager
@@ -69,7 +75,7 @@ async def run_until_signalled(
     private_data: Path | None,
 ) -> None:
     set_up_logging()
-    heap.give_back_large_blocks()
+    _give_back_large_blocks()
     signals: asyncio.Queue[None] = asyncio.Queue()
     for number in _STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
@@ -90,9 +96,36 @@ async def run_until_signalled(
             log.info("stopping; running tasks get a grace period", seconds=settings.grace_seconds)
             waits = [asyncio.create_task(scheduler.drain()), asyncio.create_task(signals.get())]
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-            if container.ends_with_us():
+            if _container_ends_with_us():
                 await _stop_tasks(settings.home)
     log.info("stopped")
+
+
+def _give_back_large_blocks() -> None:
+    """Makes glibc return large freed blocks to the system.
+
+    By default it raises its thresholds and keeps them, which costs 16 MB for each thread that has ever
+    checked a password.
+    """
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+        set_option(_M_TRIM_THRESHOLD, _LARGE_BYTES)
+
+
+def _container_ends_with_us() -> bool:
+    """Whether this process's exit ends process 1, after which the kernel kills all other processes.
+
+    In doubt the answer is no, so that tasks keep running.
+    """
+    if os.getpid() == 1:
+        return True
+    try:
+        init = Path("/proc/1/comm").read_text().strip()
+        children = Path("/proc/1/task/1/children").read_text().split()
+    except OSError:
+        return False
+    # The init program's first child is its command. The others are orphans that it has adopted.
+    return init in _INITS and children[:1] == [str(os.getpid())]
 
 
 async def _stop_tasks(home: Path) -> None:

@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
-from datetime import datetime
+from collections.abc import AsyncIterator
 
 import asyncpg
 import structlog
@@ -15,7 +14,7 @@ from slipstream.executors.local import LocalExecutor
 from slipstream.scheduler.service import Mode, Scheduler
 from slipstream.server import keys
 from slipstream.server.environment import ProcessEnvironment
-from slipstream.services.context import Context, utc_now
+from slipstream.services.context import Context
 from slipstream.services.secrets import Secrets
 from slipstream.store.encryption.cipher import Cipher
 from slipstream.store.postgres import misplaced
@@ -32,7 +31,6 @@ async def connected(
     url: str,
     key: keys.Key,
     process_environment: ProcessEnvironment,
-    now: Callable[[], datetime] = utc_now,
 ) -> AsyncIterator[Context]:
     async with Database(url) as database:
         feed, cipher, secrets = await _set_up(database, key, process_environment)
@@ -51,7 +49,6 @@ async def connected(
             runner=runner,
             secrets=secrets,
             cipher=cipher,
-            now=now,
         )
         await retry_on_outage("store the DAG folder", lambda: recover_folder(context))
         yield context

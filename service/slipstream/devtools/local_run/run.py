@@ -1,4 +1,4 @@
-"""`slipstream run`."""
+"""`slipstream run`, and `slipstream dags test`, which is the same by DAG id."""
 
 from pathlib import Path
 from typing import Any
@@ -25,3 +25,15 @@ def run(*, file: Path, conf: Any, setup: Setup, **request: Any) -> None:
     It runs on the real scheduler, with a database that is thrown away afterwards. What the tasks do is real.
     """
     setup.run(file, conf=command.conf_text(conf), **request)
+
+
+@click.command()
+@click.argument("dag_id", metavar="DAG")
+@command.date_argument
+@command.dag_file
+@remote.conf("conf")
+@command.mark_success
+@command.local_run_options
+def test(*, place: Path | None, conf: Any, setup: Setup, **request: Any) -> None:
+    """Run a DAG of the DAG folder once, with no server. It is `slipstream run`, by DAG id."""
+    setup.run(place, conf=command.conf_text(conf), **request)

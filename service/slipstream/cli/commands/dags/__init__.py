@@ -148,5 +148,5 @@ for command in (
 dags.add_command(schedule.next_execution, "schedule")
 dags.add_command(Listed("backfill", "cli.commands.backfills", "Run a DAG for a range of past dates."))
 dags.add_command(
-    Listed("test", "devtools.local_run.dags_test", "Run a DAG of the DAG folder once, with no server.")
+    Listed("test", "devtools.local_run.run", "Run a DAG of the DAG folder once, with no server.")
 )

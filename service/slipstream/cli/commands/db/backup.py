@@ -142,7 +142,7 @@ async def _restore(url: str, reader: "Reader", key: "Key") -> list[str]:
 
     from slipstream.server import keys
     from slipstream.store.encryption import sealed
-    from slipstream.store.maintenance.backup.logs import restore_logs
+    from slipstream.store.maintenance.backup.archive import restore_logs
     from slipstream.store.maintenance.backup.tables import restoring
 
     async with restoring(url, reader) as (session, foreign):
