@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from slipstream.actions.params import check_values
 from slipstream.common.errors import ConflictError, InvalidError, NotFoundError
+from slipstream.core.access import Action, User, authorize
 from slipstream.core.dag.dag import Dag, check_run_id
 from slipstream.core.dag.dialects import DIALECT_DEFAULTS
 from slipstream.core.states import RunType
@@ -46,8 +47,9 @@ async def runnable_dag(context: Context, dag_id: str) -> Dag:
     return dag
 
 
-async def trigger(context: Context, dag: Dag, request: ManualRunRequest, actor: str) -> int:
+async def trigger(context: Context, user: User, dag: Dag, request: ManualRunRequest) -> int:
     """Queue a run, also of a paused DAG, and return its key."""
+    authorize(user, Action.TRIGGER, dag.dag_id)
     if request.run_id is not None:
         check_run_id(request.run_id)
     if request.interval and request.interval.start > request.interval.end:
@@ -55,7 +57,7 @@ async def trigger(context: Context, dag: Dag, request: ManualRunRequest, actor: 
     check_values("conf", dag.spec.params, request.conf)
     dag_id, pool, now = dag.dag_id, context.database.api, context.now()
     while True:
-        run = await _new_run(context, dag, request, actor, now)
+        run = await _new_run(context, dag, request, user.name, now)
         async with pool.acquire() as connection, connection.transaction():
             changes = await runs.create_runs(connection, [run])
             await log_changes(connection, changes)

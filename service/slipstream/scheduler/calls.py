@@ -121,7 +121,7 @@ async def _trigger_run(context: Context, job_id: str, call: jobs.TriggerRun) -> 
         job=job_id,
     )
     try:
-        await trigger(context, dag, wanted, _TASK.name)
+        await trigger(context, _TASK, dag, wanted)
     except ConflictError:
         if not await edits.find_conflicting_run(pool, dag.dag_id, call.run_id, call.logical_date):
             raise

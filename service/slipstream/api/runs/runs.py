@@ -89,7 +89,7 @@ async def trigger_run(
     if result and wait is None:
         raise InvalidError("result", "it needs wait")
     await _check_tasks(context, dag_id, dag.version, result or ())
-    key = await trigger(context, dag, await _as_run_request(body, dag.spec.timezone), user.name)
+    key = await trigger(context, user, dag, await _as_run_request(body, dag.spec.timezone))
     row = await _run_row(context, key)
     if wait:
         with contextlib.suppress(TimeoutError):

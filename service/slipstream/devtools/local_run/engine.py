@@ -15,6 +15,7 @@ from slipstream.actions.trigger import ManualRunRequest, trigger
 from slipstream.common.conf import check_text
 from slipstream.common.dates import parse_when
 from slipstream.common.errors import SlipstreamError, first_of
+from slipstream.core.access import Role, User
 from slipstream.core.dag.dag import Dag
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.settings import IMPORT_PATH_VARIABLE
@@ -35,6 +36,7 @@ from slipstream.services.secrets import Secret
 from slipstream.store.reads import local_runs
 from slipstream.store.tables import xcoms
 
+_USER = User(ACTOR, Role.OPERATOR)
 _POLL_SECONDS = 0.05
 _STOP_SECONDS = 8  # the supervisor kills a task that has not ended 5 s after TERM
 
@@ -90,7 +92,7 @@ async def _prepare(context: Context, catalogue: Catalogue, request: Request, rep
     dag = await catalogue.load_requested_dag()
     reporter.begin(dag)
     await local_runs.start_now(
-        context.database.work, await trigger(context, dag, _trigger(request, dag), ACTOR)
+        context.database.work, await trigger(context, _USER, dag, _trigger(request, dag))
     )
 
 
