@@ -1,8 +1,8 @@
 """Describes a cron expression in English.
 
 The words come from what croniter parsed and not from the text, so they cannot disagree with when it fires.
-Libraries that describe cron expressions assume other grammars: seconds first, no `L5`, and the day fields
-joined by "and".
+cron-descriptor can: it takes a sixth field to mean that seconds come first, and calls `*/25` "every 25
+minutes".
 """
 
 from collections.abc import Callable
