@@ -132,7 +132,7 @@ async def test_the_fork_server_of_many_parses_gives_the_same_preloads_as_the_roo
     before = await preloads()
     for _ in range(20):
         await rig.parse(dag_file())
-    assert "slipstream.sdk.authoring.decorators" in before[0]
+    assert "slipstream.sdk.decorators" in before[0]
     assert "_strptime" in before[1]
     assert await preloads() == before
 

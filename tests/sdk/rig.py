@@ -27,9 +27,9 @@ from slipstream.protocol.jobs import (
     XComValue,
 )
 from slipstream.sdk.authoring.graph import in_order
+from slipstream.sdk.execution import execute
 from slipstream.sdk.parsing.collect import collect
 from slipstream.sdk.parsing.describe import describe
-from slipstream.sdk.runtime.execution import execute
 
 DATE = datetime(2024, 3, 10, 6, 30, tzinfo=UTC)
 CODE = Code(Program(file="dag.py", sources={}), "")

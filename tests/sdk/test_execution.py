@@ -21,7 +21,7 @@ from slipstream import (
     task,
 )
 from slipstream.protocol.jobs import CallbackJob
-from slipstream.sdk.runtime.execution import run_callbacks
+from slipstream.sdk.execution import run_callbacks
 from tests.sdk.rig import CODE, run_info, try_info
 
 

@@ -8,8 +8,8 @@ from slipstream.common import values
 from slipstream.common.limits import MAP_LENGTH
 from slipstream.core.dag.mapping import Combined, Expansion, measure, sources
 from slipstream.protocol.jobs import PullItem, PullXComs, Reply, TaskJob, XComValue
+from slipstream.sdk.execution import execute
 from slipstream.sdk.runtime import channel
-from slipstream.sdk.runtime.execution import execute
 from tests.sdk.rig import CODE, edges, run_info, spec_of, try_info
 
 

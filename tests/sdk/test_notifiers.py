@@ -7,7 +7,7 @@ import pytest
 
 from slipstream.core.dag.spec import Deadline
 from slipstream.protocol.jobs import CallbackJob
-from slipstream.sdk.runtime.execution import run_callbacks
+from slipstream.sdk.execution import run_callbacks
 from slipstream.sdk.unsupported import UnsupportedError
 from tests.sdk.rig import CODE, DATE, MODULE, run_info, spec_of
 

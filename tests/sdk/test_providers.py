@@ -10,7 +10,7 @@ import time
 import pytest
 
 from slipstream.sdk.exceptions import AirflowTaskTimeout
-from slipstream.sdk.providers.containers import source_of, write_python_script
+from slipstream.sdk.providers.containers import write_python_script
 from slipstream.sdk.providers.utilities import add_deprecated_classes, patch_environ, timeout
 
 POD = """
@@ -61,7 +61,7 @@ def test_a_containers_script_calls_the_function_without_its_task_decorator(rig, 
 
             joined("a", last="b")
     """)
-    source = source_of(dag.get_task("joined").python_callable)
+    source = dag.get_task("joined").get_python_source()
     script, given, result = (tmp_path / name for name in ("script.py", "in", "out"))
     names = {"pickling_library": "pickle", "python_callable": "joined", "python_callable_source": source}
     write_python_script(names, str(script))

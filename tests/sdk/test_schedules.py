@@ -37,7 +37,7 @@ from slipstream.core.timetables.schedules import (
     Once,
     Tick,
 )
-from slipstream.sdk.authoring.timetables import as_core
+from slipstream.sdk.timetables import as_core
 from tests.sdk.rig import run_info, spec_of
 
 DAY = timedelta(days=1)

@@ -8,20 +8,21 @@ from pathlib import Path
 import pytest
 
 from slipstream import DAG, BashOperator
-from slipstream.sdk.runtime.execution import warm
+from slipstream.sdk.parsing.warming import warm
 
 PROBE = """
 import json, sys
 from pathlib import Path
 from slipstream import compat
-from slipstream.sdk.runtime import channel, execution
+from slipstream.sdk.runtime import channel
+from slipstream.sdk.parsing.warming import warm
 from tests.sdk.rig import Rig
 
 rig = Rig(Path(sys.argv[1]))
 channel.connect(rig)
 compat.install()
 (dag,) = rig.load(sys.argv[2])
-execution.warm(dag)
+warm(dag)
 warmed = set(sys.modules)
 rig.result(dag, "t", run_type="scheduled")
 heavy = warmed & {"croniter", "jinja2", "pendulum", "subprocess"}

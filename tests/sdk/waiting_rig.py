@@ -18,8 +18,8 @@ from slipstream.protocol.jobs import (
     TaskJob,
     TryInfo,
 )
+from slipstream.sdk.execution import execute
 from slipstream.sdk.runtime import channel, waiting
-from slipstream.sdk.runtime.execution import execute
 from tests.sdk.rig import CODE, DATE, Rig, run_info
 
 NOW = datetime(2024, 3, 11, 12, tzinfo=UTC)  # a Monday

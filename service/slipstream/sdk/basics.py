@@ -1,7 +1,7 @@
 """Small classes and constants that DAG files and operators import from Airflow."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from typing import Any, Final, NamedTuple, TypeVar
 
@@ -32,6 +32,13 @@ class LoggingMixin:
     @property
     def log(self) -> logging.Logger:
         return logging.getLogger(f"airflow.task.{self._logger_name or type(self).__name__}")
+
+
+class Resolvable:
+    """A placeholder in a template field. What it resolves to is never rendered as a template."""
+
+    def resolve(self, context: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
 
 
 class AirflowPlugin:

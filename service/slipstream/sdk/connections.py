@@ -12,7 +12,7 @@ from slipstream.sdk.basics import LoggingMixin
 from slipstream.sdk.exceptions import AirflowException, AirflowNotFoundException
 from slipstream.sdk.helpers import import_string
 from slipstream.sdk.providers import manager
-from slipstream.sdk.runtime import instances
+from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.runtime.masking import hide
 
 # Most other types of connection have their provider's name.
@@ -67,7 +67,7 @@ class Connection(LoggingMixin):
                 return cls(conn_id, **connections.fields_of(text))
             except ValueError as error:
                 raise AirflowException(f"{name} is not a connection: {error}") from None
-        if text := instances.ask(GetSetting(kind="connection", key=str(conn_id))).text:
+        if text := ask(GetSetting(kind="connection", key=str(conn_id))).text:
             return cls(conn_id, **json.loads(text))
         raise AirflowNotFoundException(f"The conn_id `{conn_id}` isn't defined")
 

@@ -1,7 +1,9 @@
 """The exceptions that DAG files raise and catch, under Airflow's names."""
 
-from importlib import import_module
+from datetime import datetime, timedelta
 from typing import Any
+
+from slipstream.sdk.dates import aware, in_utc
 
 
 class AirflowException(Exception):
@@ -148,19 +150,32 @@ class RemovedInAirflow4Warning(DeprecationWarning):
     pass
 
 
-_OF_WAITING = "TaskDeferred", "AirflowRescheduleException"
+class TaskDeferred(BaseException):
+    """Ends the process. When the trigger fires, the try resumes in the named method."""
+
+    def __init__(
+        self,
+        *,
+        trigger: Any,
+        method_name: str,
+        kwargs: dict[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
+    ) -> None:
+        super().__init__()
+        self.trigger = trigger
+        self.method_name = method_name
+        self.kwargs = kwargs
+        self.timeout = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
+
+
+class AirflowRescheduleException(AirflowException):
+    """Ends the process. At that date the try starts over, from `execute`."""
+
+    def __init__(self, reschedule_date: datetime) -> None:
+        super().__init__()
+        self.reschedule_date = in_utc(aware(reschedule_date, "reschedule_date"))
+
+
 __all__ = [
-    *(
-        name
-        for name, value in globals().items()
-        if isinstance(value, type) and issubclass(value, BaseException)
-    ),
-    *_OF_WAITING,
+    name for name, value in globals().items() if isinstance(value, type) and issubclass(value, BaseException)
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """Two exceptions are loaded lazily from `runtime.waiting`, because that module imports this one."""
-    if name not in _OF_WAITING:
-        raise AttributeError(name)
-    return getattr(import_module("slipstream.sdk.runtime.waiting"), name)

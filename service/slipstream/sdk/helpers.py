@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, TypeVar
 
-from slipstream.common import limits
-from slipstream.sdk.authoring import checks
 from slipstream.sdk.basics import NOTSET
 
 _Item = TypeVar("_Item")
@@ -64,10 +62,6 @@ def prune_dict(val: Any, mode: str = "strict") -> Any:
     if isinstance(val, list):
         return [pruned for value in val if kept(pruned := prune_dict(value, mode))]
     return val
-
-
-def validate_key(k: str, max_length: int = limits.ID_LENGTH) -> None:
-    checks.identifier(k, "the key", max_length)
 
 
 def convert_camel_to_snake(camel_str: str) -> str:

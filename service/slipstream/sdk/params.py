@@ -8,9 +8,8 @@ from slipstream.common import values
 from slipstream.common.words import storable
 from slipstream.core.dag.param_types import holds_whole_float, with_integers
 from slipstream.core.dag.params import MISSING, constrains, problem_with
-from slipstream.sdk.basics import NOTSET
+from slipstream.sdk.basics import NOTSET, Resolvable
 from slipstream.sdk.exceptions import ParamValidationError
-from slipstream.sdk.templating.rendering import Resolvable
 
 
 class Param:

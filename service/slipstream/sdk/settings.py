@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from slipstream.sdk.authoring import dates
+from slipstream.sdk import dates
 from slipstream.sdk.configuration import conf, get_airflow_home
 from slipstream.sdk.models.orm import Session
 

@@ -3,7 +3,7 @@
 import datetime as dt
 from typing import TYPE_CHECKING, Any
 
-from slipstream.sdk.authoring.dates import aware, default_zone, pendulum_zone, to_pendulum
+from slipstream.sdk.dates import aware, default_zone, pendulum_zone, to_pendulum
 
 if TYPE_CHECKING:
     from pendulum import DateTime

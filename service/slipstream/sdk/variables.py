@@ -8,7 +8,7 @@ from slipstream.common.airflow_config import VARIABLE_PREFIX, secrets_of_variabl
 from slipstream.protocol.jobs import GetSetting, SetVariable
 from slipstream.sdk.basics import NOTSET
 from slipstream.sdk.exceptions import AirflowRuntimeError
-from slipstream.sdk.runtime import instances
+from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.runtime.masking import hide_variable_secrets
 from slipstream.sdk.runtime.reporting import say
 
@@ -41,7 +41,7 @@ class Variable:
     def get_variable_from_secrets(key: str) -> str | None:
         text = os.environ.get(VARIABLE_PREFIX + key.upper())
         if text is None:
-            text = instances.ask(GetSetting(kind="variable", key=str(key))).text
+            text = ask(GetSetting(kind="variable", key=str(key))).text
         if text is not None:
             hide_variable_secrets(secrets_of_variable(key, text))
         return text
@@ -52,7 +52,7 @@ class Variable:
         hide_variable_secrets(secrets_of_variable(key, text))
         if (name := VARIABLE_PREFIX + key.upper()) in os.environ:
             say(f"The variable {key!r} is stored, but {name} is set and is read in its place")
-        instances.ask(SetVariable(key=str(key), value=text, description=description))
+        ask(SetVariable(key=str(key), value=text, description=description))
 
     @classmethod
     def setdefault(
@@ -74,7 +74,7 @@ class Variable:
     @staticmethod
     def delete(key: str) -> int:
         """How many were deleted."""
-        return int(instances.ask(SetVariable(key=str(key), value=None)).text is not None)
+        return int(ask(SetVariable(key=str(key), value=None)).text is not None)
 
 
 class _Values:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 from slipstream.compat.evidence import shown
 from slipstream.core.settings import Settings
 from slipstream.runner.job.importer import module_name_of
-from slipstream.sdk.authoring import scope
+from slipstream.sdk import scope
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.basics import LoggingMixin
 from slipstream.sdk.exceptions import AirflowDagDuplicatedIdException

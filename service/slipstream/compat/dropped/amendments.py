@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from slipstream.compat import dropped
-from slipstream.sdk.runtime import context
+from slipstream.sdk.runtime.instances import active_dialect_defaults
 
 
 def _restore_names(module: ModuleType) -> None:
@@ -35,7 +35,7 @@ def _restore_pandas_methods(module: ModuleType) -> None:
 
 def _task_expects_psycopg2() -> bool:
     """This is checked at each use, since a fork server imports the provider once for DAGs of all dialects."""
-    return bool(context.active and context.active[-1]["dag_run"].dialect_defaults.connects_with_psycopg2)
+    return bool((defaults := active_dialect_defaults()) and defaults.connects_with_psycopg2)
 
 
 class _UsePsycopg3:

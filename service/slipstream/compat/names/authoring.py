@@ -5,14 +5,13 @@ AIRFLOW_VERSION = "3.3.2"
 
 _HELPERS = (
     "as_flattened_list as_tuple at_most_one chunks convert_camel_to_snake exactly_one is_container"
-    " merge_dicts prune_dict validate_key"
+    " merge_dicts prune_dict"
 )
 
 EXPORTS = {
     "runtime.context": "Context get_current_context",
     "authoring.dag": "DAG",
-    "authoring.decorators": "dag setup task teardown",
-    "authoring.group_decorator": "task_group",
+    "decorators": "dag setup task task_group teardown",
     "authoring.groups": "TaskGroup",
     "exceptions": "AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout",
     "runtime.instances": "DagRun TaskInstance",
@@ -26,7 +25,7 @@ EXPORTS = {
     "params": "Param ParamsDict",
     "states": "DagRunState DagRunType State TaskInstanceState TriggerRule WeightRule",
     "templating.rendering": "literal",
-    "authoring.timetables": "CronDataIntervalTimetable CronTriggerTimetable DagRunInfo DataInterval"
+    "timetables": "CronDataIntervalTimetable CronTriggerTimetable DagRunInfo DataInterval"
     " DeltaDataIntervalTimetable DeltaTriggerTimetable EventsTimetable MultipleCronTriggerTimetable"
     " TimeRestriction Timetable",
     "authoring.wiring": "EdgeModifier Label chain chain_linear cross_downstream",
@@ -34,8 +33,9 @@ EXPORTS = {
 }
 NOT_NATIVE = {
     "basics": "AirflowPlugin ArgNotSet BaseOperatorLink LoggingMixin NOTSET XCOM_RETURN_KEY apply_defaults",
+    "authoring.checks": "validate_key",
     "authoring.decorated": "DecoratedOperator get_unique_task_id",
-    "authoring.decorators": "task_decorator_factory",
+    "decorators": "task_decorator_factory",
     "authoring.expansion": "MappedArgument",
     "helpers": f"{_HELPERS} import_string is_arg_set is_venv_installed to_boolean",
     "authoring.mapped": "MappedOperator OperatorPartial",
@@ -48,7 +48,7 @@ NOT_NATIVE = {
     "operators.python": "determine_kwargs",
     "params": "DagParam",
     "templating.rendering": "LiteralValue",
-    "authoring.timetables": "ContinuousTimetable NullTimetable OnceTimetable",
+    "timetables": "ContinuousTimetable NullTimetable OnceTimetable",
     "timezone": "days_ago",
 }
 RENAMED = {
@@ -61,7 +61,7 @@ RENAMED = {
     "RuntimeTaskInstance": ("slipstream.sdk.runtime.instances", "TaskInstance"),
     "RuntimeTaskInstanceProtocol": ("slipstream.sdk.runtime.instances", "TaskInstance"),
     "LazyXComAccess": ("builtins", "list"),
-    "TaskDecorator": ("slipstream.sdk.authoring.decorators", "TaskFunction"),
+    "TaskDecorator": ("slipstream.sdk.decorators", "TaskFunction"),
     "cron_presets": ("slipstream.core.timetables.cron", "PRESETS"),
     "datetime": ("datetime", "datetime"),
     "timedelta": ("datetime", "timedelta"),
@@ -162,7 +162,7 @@ OFFERS = {
     "utils.dates": "cron_presets days_ago datetime timedelta",
     "utils.decorators": "apply_defaults",
     "utils.edgemodifier": "EdgeModifier Label",
-    "utils.helpers": f"chain cross_downstream {_HELPERS}",
+    "utils.helpers": f"chain cross_downstream validate_key {_HELPERS}",
     "utils.log.logging_mixin": "LoggingMixin",
     "utils.module_loading": "import_string",
     "utils.operator_helpers": "determine_kwargs",
@@ -182,9 +182,9 @@ MIRRORS = {
     "airflow.exceptions": "slipstream.sdk.exceptions",
     "airflow.sdk.exceptions": "slipstream.sdk.exceptions",
     "airflow.providers.standard.exceptions": "slipstream.sdk.exceptions",
-    "airflow.macros": "slipstream.sdk.templating.macros",
-    "airflow.sdk.macros": "slipstream.sdk.templating.macros",
-    "airflow.sdk.execution_time.macros": "slipstream.sdk.templating.macros",
+    "airflow.macros": "slipstream.sdk.macros",
+    "airflow.sdk.macros": "slipstream.sdk.macros",
+    "airflow.sdk.execution_time.macros": "slipstream.sdk.macros",
     "airflow.utils.timezone": "slipstream.sdk.timezone",
     "airflow.sdk.timezone": "slipstream.sdk.timezone",
 }

@@ -25,7 +25,8 @@ from slipstream.runner.job.connection import Connection
 from slipstream.runner.job.workspace import Workspace
 from slipstream.runner.parse.observation import Observation
 from slipstream.sdk.authoring.dag import DAG
-from slipstream.sdk.runtime import execution, masking
+from slipstream.sdk.parsing.warming import warm
+from slipstream.sdk.runtime import masking
 from slipstream.sdk.runtime.channel import connect
 
 
@@ -90,7 +91,7 @@ def _warm(workspace: Workspace, message: wire.Warm) -> None:
         workspace.pin(message.program, None)
         keep = Workspace.keep_cacheable_file if message.program.cacheable else _keep_if_still_cacheable
         for dag in keep(workspace, message.program.file):
-            execution.warm(dag)
+            warm(dag)
         unsafe = workspace.import_log.unsafe_modules()
         workspace.preloaded.verify([name for name in unsafe if not libraries.is_local(name)])
 

@@ -11,9 +11,9 @@ from slipstream.core.states import RunState, RunType
 from slipstream.protocol import wire
 from slipstream.protocol.jobs import Code, Program, RunInfo, TaskJob, TryInfo
 from slipstream.runner.job.reuse import Baseline
+from slipstream.sdk import execution
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.operators.python import PythonOperator
-from slipstream.sdk.runtime import execution
 
 _TIMES = 20  # the interpreter specializes a function after several calls
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
 from slipstream.runner.inspection.places import Place, Places, Subject
-from slipstream.sdk.authoring import dates
+from slipstream.sdk import dates
 
 _CLOCKS = frozenset({"now", "utcnow", "today", "yesterday", "tomorrow", "days_ago", "time_ns"})
 _MENTION = re.compile(rf"\b(?:{'|'.join(_CLOCKS)}|time\.time)\b")

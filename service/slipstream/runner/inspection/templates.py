@@ -12,13 +12,14 @@ from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
 from slipstream.runner.inspection import trigger_text
 from slipstream.runner.inspection.places import Place, Subject
 from slipstream.runner.inspection.trigger_text import member
+from slipstream.sdk import macros
 from slipstream.sdk.authoring.checks import suggestion
 from slipstream.sdk.authoring.decorated import DecoratedOperator
 from slipstream.sdk.authoring.expansion import CrossProduct
 from slipstream.sdk.authoring.mapped import MappedOperator
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.runtime import context
-from slipstream.sdk.templating import jinja, macros, plugins  # noqa: F401  (jinja is here to be preloaded)
+from slipstream.sdk.templating import jinja, plugins  # noqa: F401  (jinja is here to be preloaded)
 from slipstream.sdk.templating.rendering import code_in, field_names, field_values, trusts_trigger_text
 
 _TAG = re.compile(r"\{[{%].*?(?:[}%]\}|$)")

@@ -35,7 +35,8 @@ from slipstream.runner.job.reuse import Baseline
 from slipstream.runner.job.workspace import PreloadedTooEarlyError, Workspace
 from slipstream.runner.parse.load import load
 from slipstream.runner.parse.problems import problem_of
-from slipstream.sdk.runtime import execution, interruptions, masking
+from slipstream.sdk import execution
+from slipstream.sdk.runtime import interruptions, masking
 
 _DESCRIPTORS_CLOSED_EARLY = 256  # any above these close a moment later, with the process
 _NEEDS_OWN_IMPORTS = "The DAG file has changed sys.path, or a variable that a preloaded library reads"
@@ -176,7 +177,7 @@ def _inspect(workspace: Workspace, job: ParseJob) -> Result:
 
 def _plan(workspace: Workspace, job: TimetableJob) -> Result:
     from slipstream.core.timetables import answer
-    from slipstream.sdk.authoring.timetables import as_core
+    from slipstream.sdk.timetables import as_core
 
     return answer(as_core(workspace.load(job.code, job.dag_id)), job.question)
 

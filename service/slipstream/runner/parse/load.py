@@ -16,7 +16,7 @@ from slipstream.runner.job.workspace import Workspace
 from slipstream.runner.parse.observation import Observation
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.parsing.describe import describe
-from slipstream.sdk.runtime import execution
+from slipstream.sdk.parsing.warming import warm
 from slipstream.sdk.runtime.masking import known, mask
 
 
@@ -37,7 +37,7 @@ def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
         evidence = shown(list(texts.values()))
         specs = tuple(describe(dag, f"{sources.folder}/{job.file}", evidence) for dag in dags)
         for dag in () if job.inspects else dags:
-            execution.warm(dag, compiles=False)  # only to learn what it imports
+            warm(dag, compiles=False)  # only to learn what it imports
     program = Program(file=job.file, sources=pinned)
     if not job.inspects:
         program = _with_hints(program, workspace, seen, texts)

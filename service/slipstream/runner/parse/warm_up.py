@@ -12,7 +12,7 @@ from slipstream.compat.evidence import shown
 from slipstream.core.dag.spec import DagSpec
 from slipstream.runner.job.sources import Sources
 from slipstream.runner.parse.purity import Purity
-from slipstream.sdk.authoring import scope
+from slipstream.sdk import scope
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.parsing.describe import describe
 from slipstream.sdk.runtime import channel
@@ -27,7 +27,7 @@ _SAMPLE = b"""
 from datetime import datetime, timedelta
 
 from slipstream.sdk.authoring.dag import DAG
-from slipstream.sdk.authoring.decorators import task
+from slipstream.sdk.decorators import task
 from slipstream.sdk.operators.bash import BashOperator
 
 defaults = {"retries": 1, "retry_delay": timedelta(minutes=1)}

@@ -1,1 +1,1 @@
-"""Email, notifiers and deadlines."""
+"""Callbacks, email, notifiers and deadlines."""

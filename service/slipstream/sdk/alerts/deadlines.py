@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from slipstream.core.dag.spec import Deadline
 from slipstream.sdk.alerts.notifier import BaseNotifier
-from slipstream.sdk.authoring.dates import aware, in_utc
+from slipstream.sdk.dates import aware, in_utc
 from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.unsupported import UnsupportedError, unsupported
 

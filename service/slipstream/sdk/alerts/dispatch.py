@@ -1,33 +1,21 @@
-"""Sends the alerts for failed tasks and late runs. The email modules are imported only when needed."""
+"""Sends the alerts for late tasks and runs. The email modules are imported only when needed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from slipstream.core.dag.spec import Deadline
 from slipstream.protocol.jobs import CallbackJob, Outcome
+from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.basics import listed
 from slipstream.sdk.runtime.instances import DagRun
 from slipstream.sdk.runtime.reporting import report, say
 
 if TYPE_CHECKING:
     from slipstream.sdk.alerts.deadlines import DeadlineAlert
-    from slipstream.sdk.authoring.dag import DAG
-    from slipstream.sdk.authoring.operator import BaseOperator
 
 
-def mails_on(task: "BaseOperator", kind: str) -> bool:
-    return kind in ("failure", "retry") and bool(task.email and getattr(task, f"email_on_{kind}"))
-
-
-def mail(kind: str, context: Mapping[str, Any]) -> None:
-    """Email the addresses in a task's `email` about a failed try."""
-    from slipstream.sdk.alerts.alert_mail import mail_failure
-
-    mail_failure(kind, context)
-
-
-def _deadline_alerts(dag: "DAG") -> list["DeadlineAlert"]:
+def _deadline_alerts(dag: DAG) -> list["DeadlineAlert"]:
     if not dag.deadline:
         return []
     from slipstream.sdk.alerts.deadlines import DeadlineAlert
@@ -38,11 +26,11 @@ def _deadline_alerts(dag: "DAG") -> list["DeadlineAlert"]:
     return alerts
 
 
-def deadlines_of(dag: "DAG") -> tuple[Deadline, ...]:
+def deadlines_of(dag: DAG) -> tuple[Deadline, ...]:
     return tuple(alert.deadline for alert in _deadline_alerts(dag))
 
 
-def raise_alert(dag: "DAG", job: CallbackJob) -> Outcome:
+def raise_alert(dag: DAG, job: CallbackJob) -> Outcome:
     """Act on a missed SLA or deadline. An action that fails is logged, and does not stop the others."""
     run = DagRun(dag, job.run)
     problems = []
@@ -55,7 +43,7 @@ def raise_alert(dag: "DAG", job: CallbackJob) -> Outcome:
     return Outcome(state="failed", error=problems[0]) if problems else Outcome(state="success")
 
 
-def _on_sla_miss(dag: "DAG", run: DagRun, task_id: str) -> list[Callable[[], object]]:
+def _on_sla_miss(dag: DAG, run: DagRun, task_id: str) -> list[Callable[[], object]]:
     from slipstream.sdk.alerts.alert_mail import mail_sla_miss
     from slipstream.sdk.models.orm import SlaMiss
     from slipstream.sdk.models.queries import instances_of
@@ -73,7 +61,7 @@ def _on_sla_miss(dag: "DAG", run: DagRun, task_id: str) -> list[Callable[[], obj
     return actions
 
 
-def _on_deadline(dag: "DAG", run: DagRun, job: CallbackJob) -> list[Callable[[], object]]:
+def _on_deadline(dag: DAG, run: DagRun, job: CallbackJob) -> list[Callable[[], object]]:
     alert = _deadline_alerts(dag)[int(job.reason)]
     say(f"The run {run.run_id} has missed its deadline {alert.name or ''}".rstrip())
     dates = "logical_date", "data_interval_start", "data_interval_end", "run_after", "start_date", "end_date"

@@ -5,7 +5,7 @@ from typing import Any
 
 from slipstream.sdk.assets.definitions import Asset, AssetAll, AssetNameRef, BaseAsset
 from slipstream.sdk.authoring.dag import DAG
-from slipstream.sdk.authoring.decorators import TaskFunction
+from slipstream.sdk.decorators import TaskFunction
 from slipstream.sdk.operators.python import PythonOperator
 from slipstream.sdk.runtime.signatures import signature_info
 

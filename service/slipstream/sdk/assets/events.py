@@ -104,7 +104,7 @@ class TriggeringAssetEventsAccessor(_ByAsset[list["AssetEvent"]]):
         return repr(dict(self))
 
 
-class _TriggeringDatasetEvents(TriggeringAssetEventsAccessor):
+class TriggeringDatasetEvents(TriggeringAssetEventsAccessor):
     """Airflow 2's view, whose keys are URIs."""
 
     def _subjects(self, event: "AssetEvent") -> Sequence[KeyedAsset]:
@@ -174,19 +174,7 @@ class OutletEventAccessors(_ByAsset[OutletEventAccessor]):
         return repr(self._accessors)
 
 
-def triggering_asset_events(run: "DagRun", ti: "TaskInstance | None") -> TriggeringAssetEventsAccessor:
-    return TriggeringAssetEventsAccessor(run)
-
-
-def triggering_dataset_events(run: "DagRun", ti: "TaskInstance | None") -> TriggeringAssetEventsAccessor:
-    return _TriggeringDatasetEvents(run)
-
-
-def inlet_events(run: "DagRun", ti: "TaskInstance | None") -> InletEventsAccessors:
-    return InletEventsAccessors(run, ti.task.inlets if ti else ())
-
-
-def outlet_events(run: "DagRun", ti: "TaskInstance | None") -> OutletEventAccessors:
+def outlet_events(ti: "TaskInstance | None") -> OutletEventAccessors:
     if ti is None:
         return OutletEventAccessors(())
     # The accessors are stored on the task instance, so that all copies of its context share them.
@@ -211,7 +199,7 @@ def take_yielded(value: object, context: Mapping[str, Any]) -> bool:
 
 def updates(ti: "TaskInstance") -> tuple[AssetUpdate, ...]:
     """The events of a successful try. One asset and extra under several aliases is one event."""
-    accessors = outlet_events(ti.dag_run, ti)
+    accessors = outlet_events(ti)
     direct = []
     aliased: dict[tuple[Asset, str], dict[str, None]] = {}
     for outlet in {each.key: each for each in assets_among(ti.task.outlets)}.values():

@@ -9,10 +9,10 @@ from typing import Any, Self
 from slipstream.common import values
 from slipstream.core.dag import assets
 from slipstream.protocol.jobs import FindAssetEvents, FindAssets
+from slipstream.sdk import scope
 from slipstream.sdk.assets.definitions import Asset, AssetAlias, KeyedAsset, assets_among
 from slipstream.sdk.assets.scheduling import awaited
-from slipstream.sdk.authoring import scope
-from slipstream.sdk.authoring.dates import aware
+from slipstream.sdk.dates import aware
 from slipstream.sdk.models import queries
 from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.runtime.instances import DagRun

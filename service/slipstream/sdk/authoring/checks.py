@@ -35,6 +35,10 @@ def identifier(value: object, name: str, longest: int = limits.ID_LENGTH) -> str
     return str.__str__(value)  # the text itself, if it is a member of an enum
 
 
+def validate_key(k: str, max_length: int = limits.ID_LENGTH) -> None:
+    identifier(k, "the key", max_length)
+
+
 def suggestion(given: object, known: Iterable[str]) -> str:
     """A "did you mean" hint.
 

@@ -10,13 +10,13 @@ from slipstream.common import limits
 from slipstream.core.dag.assets import Condition
 from slipstream.core.dag.dialects import Choice, Dialect
 from slipstream.core.timetables.schedules import Schedule
-from slipstream.sdk.authoring import checks, dates, scope
+from slipstream.sdk import dates, scope
+from slipstream.sdk.authoring import checks
 from slipstream.sdk.authoring.groups import TaskGroup
-from slipstream.sdk.authoring.timetables import Timetable, as_schedule, neighbours, timetable_of
 from slipstream.sdk.basics import NOTSET, Callbacks, LoggingMixin
 from slipstream.sdk.exceptions import AirflowException, DuplicateTaskIdFound, TaskNotFound
 from slipstream.sdk.params import DagParam, ParamsDict
-from slipstream.sdk.parsing.ignored_arguments import IGNORED_ARGUMENTS
+from slipstream.sdk.timetables import Timetable, as_schedule, neighbours, timetable_of
 from slipstream.sdk.unsupported import UnsupportedError, refusal
 
 if TYPE_CHECKING:
@@ -27,6 +27,19 @@ if TYPE_CHECKING:
     from slipstream.sdk.runtime.instances import DagRun
 
 _Error = TypeVar("_Error", bound=BaseException)
+
+# Airflow's arguments that have no effect here. For each: the version of Airflow that alone has it, if any,
+# and whether ignoring it could change a result.
+_IGNORED_ARGUMENTS: dict[str, tuple[Dialect | None, bool]] = {
+    "access_control": (None, False),
+    "owner_links": (None, False),
+    "default_view": (Dialect.AIRFLOW2, False),
+    "orientation": (Dialect.AIRFLOW2, False),
+    "full_filepath": (Dialect.AIRFLOW2, False),
+    "disable_bundle_versioning": (Dialect.AIRFLOW3, False),
+    "rerun_with_latest_version": (Dialect.AIRFLOW3, False),
+    "allowed_run_types": (Dialect.AIRFLOW3, True),
+}
 
 
 class DAG(LoggingMixin):
@@ -162,10 +175,10 @@ class DAG(LoggingMixin):
         return dates.aware(value, name, self.timezone) if isinstance(value, str) else value
 
     def _read_ignored(self, name: str, value: object) -> None:
-        if name not in IGNORED_ARGUMENTS:
-            known = [*IGNORED_ARGUMENTS, *(DAG.__init__.__kwdefaults__ or ()), "schedule", "description"]
+        if name not in _IGNORED_ARGUMENTS:
+            known = [*_IGNORED_ARGUMENTS, *(DAG.__init__.__kwdefaults__ or ()), "schedule", "description"]
             raise TypeError(f"DAG takes no argument {name!r}{checks.suggestion(name, known)}")
-        version, matters = IGNORED_ARGUMENTS[name]
+        version, matters = _IGNORED_ARGUMENTS[name]
         if value and matters:
             raise UnsupportedError(f"DAG({name}=...)")
         if value:
@@ -288,7 +301,7 @@ class DAG(LoggingMixin):
     @property
     def task(self) -> Any:
         """`@dag.task` is `@task(dag=dag)`."""
-        from slipstream.sdk.authoring.decorators import task
+        from slipstream.sdk.decorators import task
 
         return partial(task, dag=self)
 

@@ -1,10 +1,12 @@
 """The base of the operators behind `@task` and its variants, ours and the providers'."""
 
+import ast
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from slipstream.sdk.authoring import scope
+from slipstream.sdk import scope
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.runtime import context as contexts
 from slipstream.sdk.runtime.signatures import signature_info
@@ -73,10 +75,15 @@ class DecoratedOperator(BaseOperator):
         super().__init__(task_id=task_id, **passed, **kwargs)
 
     def get_python_source(self) -> str:
-        """The function without its decorators, for a container to run."""
-        from slipstream.sdk.providers.containers import source_of
-
-        return source_of(self.python_callable)
+        """The function's unindented source for a container, without the decorators that made it a task."""
+        text = inspect.getsource(self.python_callable)
+        nodes = ast.walk(ast.parse(f"if True:\n{text}" if text[0].isspace() else text))
+        definition = next(node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+        ours = ("task.", "setup", "teardown")
+        definition.decorator_list = [
+            d for d in definition.decorator_list if not ast.unparse(d).startswith(ours)
+        ]
+        return ast.unparse(definition)
 
     def render_template_fields(
         self, context: Mapping[str, Any], jinja_env: "Environment | None" = None

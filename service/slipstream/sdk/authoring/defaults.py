@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
 
-from slipstream.sdk.authoring import scope
+from slipstream.sdk import scope
 from slipstream.sdk.runtime.signatures import signature_info
 
 

@@ -2,14 +2,17 @@
 
 import heapq
 from collections.abc import Mapping, Set
+from typing import TYPE_CHECKING
 
-from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.exceptions import AirflowDagCycleException
+
+if TYPE_CHECKING:
+    from slipstream.sdk.authoring.operator import BaseOperator
 
 _MAX_NAMED = 20
 
 
-def in_order(tasks: Mapping[str, BaseOperator]) -> list[BaseOperator]:
+def in_order(tasks: Mapping[str, "BaseOperator"]) -> list["BaseOperator"]:
     """Upstream before downstream, and otherwise by id, so that the order of creation does not matter."""
     waiting = dict.fromkeys(tasks, 0)
     for task in tasks.values():
@@ -33,7 +36,7 @@ def in_order(tasks: Mapping[str, BaseOperator]) -> list[BaseOperator]:
     return ordered
 
 
-def _find_cycle(tasks: Mapping[str, BaseOperator], stuck: Set[str]) -> list[str]:
+def _find_cycle(tasks: Mapping[str, "BaseOperator"], stuck: Set[str]) -> list[str]:
     """Find one cycle. Every stuck task has a stuck upstream task, so walking upstream must revisit one."""
     steps: dict[str, int] = {}
     name = min(stuck)

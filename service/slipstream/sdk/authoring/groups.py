@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from slipstream.common import limits
-from slipstream.sdk.authoring import checks, scope
+from slipstream.sdk import scope
+from slipstream.sdk.authoring import checks
 from slipstream.sdk.authoring.wiring import Linkable
 from slipstream.sdk.exceptions import AirflowException, TaskNotFound
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from slipstream.sdk.authoring import checks, scope
+from slipstream.sdk import scope
+from slipstream.sdk.authoring import checks
 from slipstream.sdk.authoring.defaults import arguments_of
 from slipstream.sdk.authoring.expansion import CrossProduct, ExpandInput, KwargsList
 from slipstream.sdk.authoring.groups import TaskGroup

@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, cast
 
 from slipstream.core.dag.dialects import Choice, Dialect
 from slipstream.core.states import TriggerRule, WeightRule
-from slipstream.sdk.authoring import checks, scope
-from slipstream.sdk.authoring.dates import DateAttribute
+from slipstream.sdk import scope
+from slipstream.sdk.authoring import checks
 from slipstream.sdk.authoring.defaults import arguments_of, with_defaults
 from slipstream.sdk.authoring.node import Node
 from slipstream.sdk.authoring.xcom_arg import Reference, XComArg
 from slipstream.sdk.basics import XCOM_RETURN_KEY, Callbacks, LoggingMixin
+from slipstream.sdk.dates import DateAttribute
+from slipstream.sdk.exceptions import TaskDeferralError, TaskDeferralTimeout, TaskDeferred
 from slipstream.sdk.params import ParamsDict
-from slipstream.sdk.runtime import waiting
+from slipstream.sdk.runtime.signatures import signature_info
+from slipstream.sdk.runtime.waiting import FAILED, TIMED_OUT
 from slipstream.sdk.templating.rendering import Templater, field_values
 from slipstream.sdk.unsupported import UnsupportedError
 
@@ -256,12 +259,22 @@ class BaseOperator(Node, Templater, LoggingMixin):
         self, *, trigger: Any, method_name: str, kwargs: dict[str, Any] | None = None, timeout: Any = None
     ) -> NoReturn:
         """End the process until the trigger fires, and then resume in the named method."""
-        waiting.defer(self, trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
+        if not callable(getattr(self, method_name, None)):
+            raise AttributeError(f"{type(self).__name__} has no method {method_name!r} to resume in")
+        raise TaskDeferred(trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
 
     def resume_execution(
         self, next_method: str, next_kwargs: dict[str, Any] | None, context: "Context"
     ) -> Any:
-        return waiting.resume_execution(self, next_method, next_kwargs, context)
+        """Call the method that a deferral named, or raise the failure of its trigger."""
+        kwargs = next_kwargs or {}
+        if next_method == FAILED:
+            error = kwargs["error"]
+            raise (TaskDeferralTimeout if error == TIMED_OUT else TaskDeferralError)(error)
+        method = getattr(self, next_method)
+        if signature_info(method).positional:
+            return method(context, **kwargs)
+        return method(context=context, **kwargs)
 
     # XComs.
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from slipstream.core.states import TriggerRule
-from slipstream.sdk.authoring import scope
+from slipstream.sdk import scope
 from slipstream.sdk.authoring.wiring import Linkable, Linkables, cross_downstream
 from slipstream.sdk.exceptions import AirflowException
 

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 from slipstream.core.dag.mapping import Combined, Length, measure
 from slipstream.protocol.jobs import PullItem
 from slipstream.sdk.authoring.setup_teardown import SetupTeardownMixin
-from slipstream.sdk.basics import NOTSET, XCOM_RETURN_KEY
+from slipstream.sdk.basics import NOTSET, XCOM_RETURN_KEY, Resolvable
 from slipstream.sdk.exceptions import XComNotFound
 from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.runtime.instances import TaskInstance
 from slipstream.sdk.runtime.pulling import pull_instances
-from slipstream.sdk.templating.rendering import Resolvable
 
 if TYPE_CHECKING:
     from slipstream.sdk.authoring.operator import BaseOperator

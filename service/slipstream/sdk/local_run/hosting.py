@@ -30,13 +30,15 @@ from slipstream.protocol.jobs import (
     TaskJob,
     TimetableJob,
 )
+from slipstream.sdk import execution
 from slipstream.sdk.authoring.dag import DAG
-from slipstream.sdk.authoring.timetables import as_core
 from slipstream.sdk.exceptions import AirflowException, AirflowTaskTerminated
-from slipstream.sdk.local_run.offline import Offline
 from slipstream.sdk.parsing.describe import describe
-from slipstream.sdk.runtime import channel, context, execution, masking
+from slipstream.sdk.runtime import channel, masking
+from slipstream.sdk.runtime.instances import active_contexts
+from slipstream.sdk.runtime.offline import Offline
 from slipstream.sdk.runtime.reporting import report
+from slipstream.sdk.timetables import as_core
 
 _READ_BYTES = 1 << 20
 _ENGINE = sys.executable, "-P", "-m", "slipstream.devtools.local_run"
@@ -80,7 +82,7 @@ class LocalRunHost(Offline):
                 return self._serve()
             finally:
                 channel.connect(before)
-                context.active.clear()
+                active_contexts.clear()
                 with contextlib.suppress(OSError):
                     self._connection.shutdown(socket.SHUT_RDWR)  # a task's fork may hold a copy
                 engine.wait()

@@ -8,8 +8,8 @@ from slipstream.core.states import RunState, RunType, TaskState
 from slipstream.core.timetables.schedules import Interval
 from slipstream.protocol.jobs import RunInfo, TryInfo, XComValue
 from slipstream.sdk.authoring.dag import DAG
-from slipstream.sdk.authoring.dates import to_pendulum
 from slipstream.sdk.authoring.operator import BaseOperator
+from slipstream.sdk.dates import to_pendulum
 from slipstream.sdk.local_run import dag_test
 from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.runtime.instances import DagRun, TaskInstance, encode_xcom

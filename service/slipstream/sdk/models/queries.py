@@ -8,12 +8,11 @@ from slipstream.core.dag.dialects import Dialect
 from slipstream.core.states import RunType, TaskState
 from slipstream.core.waits import StateQuery
 from slipstream.protocol.jobs import FindDag, FindRuns, FindStates, RunInfo, StateRow, TryInfo
-from slipstream.sdk.authoring.dates import aware, in_utc
+from slipstream.sdk.dates import aware, in_utc
 from slipstream.sdk.exceptions import DagNotFound, DagRunNotFound
 from slipstream.sdk.models.orm import Table
-from slipstream.sdk.runtime import context
 from slipstream.sdk.runtime.channel import ask
-from slipstream.sdk.runtime.instances import DagRun, TaskInstance
+from slipstream.sdk.runtime.instances import DagRun, TaskInstance, active_contexts
 from slipstream.sdk.unsupported import refusal, unsupported
 
 Texts = str | Iterable[str | None] | None
@@ -44,7 +43,7 @@ def _dates(given: _Dates) -> tuple[datetime, ...] | None:
 
 
 def _run(info: RunInfo) -> DagRun:
-    dag = context.active[-1].get("dag") if context.active else None
+    dag = active_contexts[-1].get("dag") if active_contexts else None
     return DagRun(dag if dag and dag.dag_id == info.dag_id else None, info)
 
 
@@ -232,15 +231,13 @@ def _static(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda _holder, *args, **kwargs: function(*args, **kwargs)
 
 
-DAG_RUN_METHODS: dict[str, Callable[..., Any]] = {
-    "get_task_instances": instances_of,
-    "get_task_instance": instance_of,
-}
-TASK_INSTANCE_METHODS: dict[str, Callable[..., Any]] = {
-    "get_previous_ti": _previous_instance,
-    "get_ti_count": _static(get_ti_count),
-    "get_dr_count": _static(get_dr_count),
-    "get_dagrun_state": _static(get_dagrun_state),
+METHODS: dict[str, Callable[..., Any]] = {
+    "dag_run.get_task_instances": instances_of,
+    "dag_run.get_task_instance": instance_of,
+    "ti.get_previous_ti": _previous_instance,
+    "ti.get_ti_count": _static(get_ti_count),
+    "ti.get_dr_count": _static(get_dr_count),
+    "ti.get_dagrun_state": _static(get_dagrun_state),
 }
 
 

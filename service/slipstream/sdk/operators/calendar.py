@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import Any
 
 from slipstream.core.dag.dialects import Dialect
-from slipstream.sdk.authoring.dates import aware
+from slipstream.sdk.dates import aware
 from slipstream.sdk.exceptions import AirflowException
 from slipstream.sdk.operators.branch import BaseBranchOperator, Branches
 from slipstream.sdk.runtime.context import Context

@@ -12,8 +12,8 @@ from slipstream.common.conf import TOO_DEEP
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.states import RunState
 from slipstream.protocol.jobs import DagFacts, FindDag, RunInfo, TriggerRun
-from slipstream.sdk.authoring.dates import aware, in_utc
 from slipstream.sdk.basics import NOTSET, ArgNotSet
+from slipstream.sdk.dates import aware, in_utc
 from slipstream.sdk.exceptions import (
     AirflowException,
     AirflowFailException,
@@ -24,8 +24,8 @@ from slipstream.sdk.exceptions import (
 )
 from slipstream.sdk.runtime import waiting
 from slipstream.sdk.runtime.channel import ask
-from slipstream.sdk.runtime.context import Context, active
-from slipstream.sdk.runtime.instances import DagRun
+from slipstream.sdk.runtime.context import Context
+from slipstream.sdk.runtime.instances import DagRun, active_dialect_defaults
 from slipstream.sdk.runtime.reporting import say
 from slipstream.sdk.sensors.standard import SuspendingOperator
 from slipstream.sdk.triggers.external_task import DagStateTrigger
@@ -53,7 +53,7 @@ def trigger_dag(
     """Start a run from a task or a callback. The server itself records who did so."""
     _find(dag_id)
     date = logical_date or execution_date
-    if date is None and not (active and active[-1]["dag_run"].dialect_defaults.undated_runs):
+    if date is None and not ((defaults := active_dialect_defaults()) and defaults.undated_runs):
         date = waiting.now()
     if date and replace_microseconds:
         date = date.replace(microsecond=0)

@@ -16,8 +16,8 @@ from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
-from slipstream.sdk.authoring.dates import in_utc
 from slipstream.sdk.configuration import conf
+from slipstream.sdk.dates import in_utc
 from slipstream.sdk.exceptions import AirflowException
 from slipstream.sdk.runtime import channel
 from slipstream.sdk.runtime.context import PENDULUM_KEYS

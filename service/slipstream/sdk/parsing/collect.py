@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from types import ModuleType
 
-from slipstream.sdk.authoring import scope
+from slipstream.sdk import scope
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.exceptions import AirflowDagDuplicatedIdException
 

@@ -14,6 +14,7 @@ from slipstream.core.slot_groups import executor_named
 from slipstream.core.states import TriggerRule, WeightRule
 from slipstream.core.timetables.schedules import Continuous, Cron, Custom, Every, Never, Schedule
 from slipstream.sdk.alerts import dispatch
+from slipstream.sdk.alerts.callbacks import callbacks_of
 from slipstream.sdk.assets.events import outlet_keys
 from slipstream.sdk.assets.uses import asset_uses
 from slipstream.sdk.authoring import checks
@@ -22,14 +23,13 @@ from slipstream.sdk.authoring.graph import in_order
 from slipstream.sdk.authoring.groups import TaskGroup
 from slipstream.sdk.authoring.mapped import MappedOperator
 from slipstream.sdk.authoring.operator import BaseOperator
-from slipstream.sdk.authoring.timetables import Timetable
 from slipstream.sdk.exceptions import ParamValidationError
 from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.parsing import executor_config
 from slipstream.sdk.parsing.notices import grouped, warnings_for
 from slipstream.sdk.parsing.usage import reads_interval
-from slipstream.sdk.runtime.callbacks import callbacks_of
 from slipstream.sdk.templating.rendering import field_names
+from slipstream.sdk.timetables import Timetable
 
 _COMMON_DEFAULTS = (
     *("owner", "retries", "retry_delay", "retry_exponential_backoff", "max_retry_delay", "execution_timeout"),

@@ -8,18 +8,18 @@ from importlib import import_module
 
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.operator import BaseOperator
-from slipstream.sdk.authoring.timetables import CronTimetable
 from slipstream.sdk.basics import listed
 from slipstream.sdk.operators.bash import BashOperator
 from slipstream.sdk.operators.latest_only import LatestOnlyOperator
 from slipstream.sdk.parsing.usage import WORD, functions_of, names_in, params_to_check, templates_of
 from slipstream.sdk.runtime import context
 from slipstream.sdk.runtime.signatures import signature_info
+from slipstream.sdk.timetables import CronTimetable
 
 _MAX_PRECOMPILED = 500  # each costs the fork server time and memory, and saves only one task a compilation
 _MODULES_BY_WORD = {
     **dict.fromkeys([*context.PENDULUM_KEYS, "timezone"], "pendulum"),
-    "macros": "slipstream.sdk.templating.macros",
+    "macros": "slipstream.sdk.macros",
     "var": "slipstream.sdk.variables",
     "conn": "slipstream.sdk.connections",
     "conf": "slipstream.sdk.configuration",

@@ -1,8 +1,6 @@
 """What `@task.docker` and `@task.kubernetes` need to run a function in a container."""
 
-import ast
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -37,16 +35,6 @@ with open(sys.argv[1], "rb") as _file:
     _given = _file.read()
 _call({python_callable}, {pickling_library}.loads(_given) if _given else dict(args=(), kwargs=dict()))
 """
-
-
-def source_of(function: Callable[..., Any]) -> str:
-    """A function's unindented source, without the decorators that made it a task."""
-    text = inspect.getsource(function)
-    nodes = ast.walk(ast.parse(f"if True:\n{text}" if text[0].isspace() else text))
-    definition = next(node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
-    ours = ("task.", "setup", "teardown")
-    definition.decorator_list = [d for d in definition.decorator_list if not ast.unparse(d).startswith(ours)]
-    return ast.unparse(definition)
 
 
 def write_python_script(jinja_context: Mapping[str, Any], filename: str, **_: Any) -> None:

@@ -1,1 +1,1 @@
-"""Running a try: the context, XComs, callbacks and waits."""
+"""What a running task works with: its context, XComs, waits, log and channel to the server."""

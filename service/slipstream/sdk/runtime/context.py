@@ -9,11 +9,11 @@ from typing import Any
 
 from slipstream.core.settings import TEST_MODE_VARIABLE
 from slipstream.sdk.assets import events
-from slipstream.sdk.authoring.dates import to_pendulum
+from slipstream.sdk.dates import to_pendulum
 from slipstream.sdk.exceptions import AirflowException
 from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.runtime import waiting
-from slipstream.sdk.runtime.instances import DagRun, TaskInstance
+from slipstream.sdk.runtime.instances import DagRun, TaskInstance, active_contexts
 
 # A factory computes one value of the context. It gets the run and the task instance, which is None in a
 # callback of a DAG without tasks.
@@ -87,13 +87,10 @@ class Context(MutableMapping[str, Any]):
         return repr(dict(self))
 
 
-active: list[Context] = []  # holds the context while a task runs
-
-
 def get_current_context() -> Context:
-    if not active:
+    if not active_contexts:
         raise AirflowException("get_current_context() works only while a task runs")
-    return active[-1]
+    return active_contexts[-1]
 
 
 DATE_FORMATS: dict[str, Callable[[Any], str]] = {
@@ -160,13 +157,13 @@ _OF_RUN: dict[str, _Factory] = {
     "dag_run": lambda run, _: run,
     "run_id": lambda run, _: run.run_id,
     "params": lambda run, ti: params_of(run, ti).dump(),
-    "macros": lambda *_: _module("templating.macros"),
+    "macros": lambda *_: _module("macros"),
     "test_mode": lambda *_: os.environ.get(TEST_MODE_VARIABLE) == "True",
-    "triggering_asset_events": events.triggering_asset_events,
+    "triggering_asset_events": lambda run, _: events.TriggeringAssetEventsAccessor(run),
     "prev_start_date_success": _as_pendulum(_last_success("start_date")),
     "prev_end_date_success": _as_pendulum(_last_success("end_date")),
-    "inlet_events": events.inlet_events,
-    "outlet_events": events.outlet_events,
+    "inlet_events": lambda run, ti: events.InletEventsAccessors(run, ti.task.inlets if ti else ()),
+    "outlet_events": lambda _, ti: events.outlet_events(ti),
     "var": lambda *_: _module("variables").var_accessor(),
     "conn": lambda *_: _module("connections").conn_accessor(),
 }
@@ -198,7 +195,7 @@ _NEAR_DAYS = {
 }
 _OLD_NAMES: dict[str, _Factory] = {
     "conf": lambda *_: _module("configuration").conf,
-    "triggering_dataset_events": events.triggering_dataset_events,
+    "triggering_dataset_events": lambda run, _: events.TriggeringDatasetEvents(run),
     "execution_date": _as_pendulum(_own("logical_date")),
     "prev_execution_date": _as_pendulum(_neighbour(0)),
     "next_execution_date": _as_pendulum(_neighbour(1)),

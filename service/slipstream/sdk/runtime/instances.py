@@ -4,11 +4,10 @@ import json
 import os
 from datetime import datetime
 from functools import cached_property, partial
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from slipstream.common import limits, values
-from slipstream.core.dag.dialects import DIALECT_DEFAULTS
+from slipstream.core.dag.dialects import DIALECT_DEFAULTS, DialectDefaults
 from slipstream.core.states import RunState, RunType, TaskState
 from slipstream.protocol.jobs import FindPreviousRun, FindRuns, PushXCom, RunInfo, TryInfo
 from slipstream.sdk.basics import LoggingMixin
@@ -16,7 +15,7 @@ from slipstream.sdk.exceptions import AirflowException
 from slipstream.sdk.models.orm import Table
 from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.runtime import pulling
-from slipstream.sdk.runtime.channel import ask as ask
+from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.unsupported import refusal
 
 if TYPE_CHECKING:
@@ -24,6 +23,14 @@ if TYPE_CHECKING:
     from slipstream.sdk.authoring.mapped import MappedOperator
     from slipstream.sdk.authoring.operator import BaseOperator
     from slipstream.sdk.runtime.context import Context
+
+
+active_contexts: list["Context"] = []  # holds the context while a task or a callback runs
+
+
+def active_dialect_defaults() -> DialectDefaults | None:
+    """Those of the current run. The dialect is certain only within a run."""
+    return active_contexts[-1]["dag_run"].dialect_defaults if active_contexts else None
 
 
 def encode_xcom(key: object, value: object) -> str:
@@ -88,7 +95,7 @@ class DagRun(metaclass=Table):
         return self.state
 
     def __getattr__(self, name: str) -> Any:
-        return _query(self, "DAG_RUN_METHODS", name, "dag_run")
+        return _query(self, "dag_run", name)
 
     def __repr__(self) -> str:
         return f"<DagRun {self.dag_id} {self.run_id} [{self.state}]>"
@@ -205,18 +212,20 @@ class TaskInstance(LoggingMixin, metaclass=Table):
     def __getattr__(self, name: str) -> Any:
         if name in ("pool", "pool_slots", "queue", "priority_weight", "operator_name", "task_display_name"):
             return getattr(self.task, name)
-        return _query(self, "TASK_INSTANCE_METHODS", name, "ti")
+        return _query(self, "ti", name)
 
     def __repr__(self) -> str:
         return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"
 
 
-def _query(holder: object, table: str, name: str, known_as: str) -> Any:
+def _query(holder: object, known_as: str, name: str) -> Any:
     """Look up a query method of Airflow's models. They are imported only for a task that uses one."""
-    methods = {} if name.startswith("_") else getattr(import_module("slipstream.sdk.models.queries"), table)
-    if name not in methods:
-        raise AttributeError(refusal(f"{known_as}.{name}"))
-    return partial(methods[name], holder)
+    if not name.startswith("_"):
+        from slipstream.sdk.models.queries import METHODS
+
+        if method := METHODS.get(f"{known_as}.{name}"):
+            return partial(method, holder)
+    raise AttributeError(refusal(f"{known_as}.{name}"))
 
 
 def page_url(ti: TaskInstance, base_url: str | None = None) -> str:

@@ -7,19 +7,21 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
 from slipstream.sdk.runtime import channel
 from slipstream.sdk.runtime.instances import TaskInstance
 from slipstream.sdk.runtime.reporting import report
 
+if TYPE_CHECKING:
+    from slipstream.sdk.authoring.operator import BaseOperator
+
 was_interrupted = False  # whether a stop or a timeout has interrupted this process's task
 _postponed_signals: list[int] | None = None  # the signals that arrived inside `unstoppable`
 
 
-def _call_on_kill(task: BaseOperator) -> None:
+def _call_on_kill(task: "BaseOperator") -> None:
     global was_interrupted
     was_interrupted = True
     try:
@@ -71,7 +73,7 @@ def unstoppable() -> Iterator[None]:
 
 
 @contextmanager
-def time_limited(task: BaseOperator, seconds: float) -> Iterator[None]:
+def time_limited(task: "BaseOperator", seconds: float) -> Iterator[None]:
     def expire(*_: object) -> NoReturn:
         raise AirflowTaskTimeout(f"the task ran for longer than its execution_timeout of {seconds:g} s")
 

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from slipstream.core.timetables import build, neighbours
 from slipstream.core.timetables.schedules import Custom, Tick
-from slipstream.sdk.authoring.timetables import as_core
 from slipstream.sdk.runtime.instances import DagRun
+from slipstream.sdk.timetables import as_core
 
 
 def following_tick(run: DagRun) -> Tick | None:

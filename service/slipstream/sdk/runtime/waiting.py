@@ -1,12 +1,9 @@
-"""Suspends a try, and resumes it in a later process.
-
-Every task imports this module, so the code for triggers is imported only when a task has one.
-"""
+"""What a try stores when it ends its process to wait, for the later process that resumes it."""
 
 import signal
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, NoReturn
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, json
 from msgspec.structs import replace
@@ -14,50 +11,18 @@ from msgspec.structs import replace
 from slipstream.common.words import storable
 from slipstream.core.waits import ForTime, Wait
 from slipstream.protocol.jobs import FetchResume, FindFirstWait, Outcome
-from slipstream.sdk.authoring.dates import aware, in_utc
 from slipstream.sdk.exceptions import (
-    AirflowException,
     AirflowTaskTimeout,
-    TaskDeferralError,
-    TaskDeferralTimeout,
 )
 from slipstream.sdk.runtime.channel import ask
-from slipstream.sdk.runtime.signatures import signature_info
 
 if TYPE_CHECKING:
     from slipstream.sdk.authoring.operator import BaseOperator
     from slipstream.sdk.runtime.instances import TaskInstance
-    from slipstream.sdk.triggers.base import BaseTrigger
 
 # How Airflow tells `resume_execution` of a failure. Operators that override it look for these words.
 FAILED = "__fail__"
 TIMED_OUT = "Trigger timeout"
-
-
-class TaskDeferred(BaseException):
-    """Ends the process. When the trigger fires, the try resumes in the named method."""
-
-    def __init__(
-        self,
-        *,
-        trigger: "BaseTrigger",
-        method_name: str,
-        kwargs: dict[str, Any] | None = None,
-        timeout: timedelta | float | None = None,
-    ) -> None:
-        super().__init__()
-        self.trigger = trigger
-        self.method_name = method_name
-        self.kwargs = kwargs
-        self.timeout = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
-
-
-class AirflowRescheduleException(AirflowException):
-    """Ends the process. At that date the try starts over, from `execute`."""
-
-    def __init__(self, reschedule_date: datetime) -> None:
-        super().__init__()
-        self.reschedule_date = in_utc(aware(reschedule_date, "reschedule_date"))
 
 
 class SavedTrigger(Struct, frozen=True):
@@ -95,9 +60,6 @@ class Suspended(BaseException):
         super().__init__()
         self.wait = wait
         self.progress = progress
-
-
-SUSPENSIONS = (TaskDeferred, AirflowRescheduleException, Suspended)
 
 
 def now() -> datetime:
@@ -145,33 +107,6 @@ def may_suspend(task: "BaseOperator", context: Mapping[str, Any]) -> bool:
     return all(getattr(step, "__module__", "").startswith("slipstream.") for step in steps)
 
 
-def defer(
-    task: "BaseOperator",
-    *,
-    trigger: "BaseTrigger",
-    method_name: str,
-    kwargs: dict[str, Any] | None = None,
-    timeout: timedelta | float | None = None,
-) -> NoReturn:
-    if not callable(getattr(task, method_name, None)):
-        raise AttributeError(f"{type(task).__name__} has no method {method_name!r} to resume in")
-    raise TaskDeferred(trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
-
-
-def suspended(error: BaseException, ti: "TaskInstance") -> Outcome:
-    """The outcome for one of the `SUSPENSIONS`. Raises if the state to resume from cannot be stored."""
-    if isinstance(error, AirflowRescheduleException):
-        before = progress_of(ti)
-        wait = ForTime(until=error.reschedule_date, about="its next poke")
-        error = Suspended(wait, Progress(began=before.began, reschedules=before.reschedules + 1))
-    elif isinstance(error, TaskDeferred):
-        from slipstream.sdk.triggers import deferral
-
-        error = deferral.begin(error, ti)
-    assert isinstance(error, Suspended)
-    return waiting_outcome(error.wait, error.progress, ti)
-
-
 def waiting_outcome(wait: Wait, progress: Progress, ti: "TaskInstance") -> Outcome:
     until = earliest(wait.until, progress.deadline, execution_deadline(ti) if progress.timed else None)
     return Outcome(
@@ -181,36 +116,16 @@ def waiting_outcome(wait: Wait, progress: Progress, ti: "TaskInstance") -> Outco
     )
 
 
-def resume(ti: "TaskInstance") -> Any:
-    """Called instead of `execute` in a try that has waited. The try's original time limit still applies."""
-    progress = progress_of(ti)
+def rescheduled(until: datetime, ti: "TaskInstance") -> Suspended:
+    before = progress_of(ti)
+    wait = ForTime(until=until, about="its next poke")
+    return Suspended(wait, Progress(began=before.began, reschedules=before.reschedules + 1))
+
+
+def restore_time_limit(ti: "TaskInstance", progress: Progress) -> None:
+    """In a try that has waited, the original time limit still applies."""
     if progress.timed and (deadline := execution_deadline(ti)):
         left = (deadline - now()).total_seconds()
         if left <= 0:
             raise AirflowTaskTimeout(f"its execution_timeout of {ti.task.execution_timeout} passed in a wait")
         signal.setitimer(signal.ITIMER_REAL, left)
-    if progress.method is None:
-        return ti.task.execute(context=ti.context)
-    from slipstream.sdk.triggers import deferral
-
-    return deferral.resume_deferred(ti, progress)
-
-
-def resume_execution(
-    task: "BaseOperator", next_method: str, next_kwargs: dict[str, Any] | None, context: Mapping[str, Any]
-) -> Any:
-    """Call the method that a deferral named, or raise the failure of its trigger."""
-    kwargs = next_kwargs or {}
-    if next_method == FAILED:
-        raise (TaskDeferralTimeout if kwargs["error"] == TIMED_OUT else TaskDeferralError)(kwargs["error"])
-    method = getattr(task, next_method)
-    return (
-        method(context, **kwargs) if signature_info(method).positional else method(context=context, **kwargs)
-    )
-
-
-def watch(ti: "TaskInstance") -> Outcome:
-    """Run the trigger that the task has deferred to."""
-    from slipstream.sdk.triggers import watching
-
-    return watching.watch(ti)

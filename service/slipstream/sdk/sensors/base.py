@@ -10,6 +10,7 @@ from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.exceptions import (
     AirflowException,
     AirflowFailException,
+    AirflowRescheduleException,
     AirflowSensorTimeout,
     AirflowSkipException,
     AirflowTaskTimeout,
@@ -102,7 +103,7 @@ class BaseSensorOperator(BaseOperator):
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
             return super().resume_execution(next_method, next_kwargs, context)
-        except (AirflowSkipException, waiting.AirflowRescheduleException):
+        except (AirflowSkipException, AirflowRescheduleException):
             raise
         except AirflowException as error:
             self._skip_if(self.soft_fail or self.never_fail, error)
@@ -118,13 +119,13 @@ class BaseSensorOperator(BaseOperator):
 
     def _pause(self, context: Context, seconds: float) -> None:
         if self.reschedule:
-            raise waiting.AirflowRescheduleException(waiting.now() + timedelta(seconds=seconds))
+            raise AirflowRescheduleException(waiting.now() + timedelta(seconds=seconds))
         time.sleep(seconds)
 
     def _guarded_poke(self, context: Context) -> bool | PokeReturnValue:
         try:
             return self.poke(context)
-        except (AirflowSkipException, waiting.AirflowRescheduleException):
+        except (AirflowSkipException, AirflowRescheduleException):
             raise
         except (AirflowSensorTimeout, AirflowTaskTimeout, AirflowFailException) as error:
             self._skip_if(self.soft_fail or self.never_fail, error)

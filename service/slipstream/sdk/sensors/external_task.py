@@ -10,7 +10,7 @@ from slipstream.core.dag.dialects import Dialect
 from slipstream.core.waits import Wait
 from slipstream.protocol.jobs import FindDag
 from slipstream.sdk.authoring import checks
-from slipstream.sdk.authoring.dates import to_pendulum
+from slipstream.sdk.dates import to_pendulum
 from slipstream.sdk.exceptions import (
     AirflowException,
     AirflowSkipException,

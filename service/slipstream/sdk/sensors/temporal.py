@@ -7,7 +7,8 @@ from typing import Any
 
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.waits import ForTime, Wait
-from slipstream.sdk.authoring.dates import aware, in_utc
+from slipstream.sdk.dates import aware, in_utc
+from slipstream.sdk.exceptions import TaskDeferred
 from slipstream.sdk.operators.calendar import WeekDay
 from slipstream.sdk.runtime import waiting
 from slipstream.sdk.runtime.context import Context
@@ -129,9 +130,7 @@ class WaitSensor(SuspendingOperator, BaseSensorOperator):
     def execute(self, context: Context) -> None:
         delta = _duration(self.time_to_wait)
         if self.deferrable or waiting.may_suspend(self, context):
-            raise waiting.TaskDeferred(
-                trigger=TimeDeltaTrigger(delta, end_from_trigger=True), method_name="execute"
-            )
+            raise TaskDeferred(trigger=TimeDeltaTrigger(delta, end_from_trigger=True), method_name="execute")
         sleep(delta.total_seconds())
 
 

@@ -1,6 +1,8 @@
-"""A DAG's Jinja environment."""
+"""A DAG's Jinja environment, with its filters."""
 
 import os
+import re
+import shlex
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
@@ -17,16 +19,17 @@ from slipstream.sdk.runtime import channel
 from slipstream.sdk.runtime.context import DATE_FORMATS, Context
 from slipstream.sdk.runtime.reporting import say
 from slipstream.sdk.templating.guard import check  # noqa: F401  (so that the fork server imports it)
-from slipstream.sdk.templating.guard.quoting import shell_quote, sql_quote
 
 if TYPE_CHECKING:
     from slipstream.sdk.authoring.dag import DAG
+
+_AMBIGUOUS_BACKSLASH = re.compile(r"\\(?:'|\Z)")
 
 
 class _WithPlugins(Environment):
     def getattr(self, obj: Any, attribute: str) -> Any:
         found = super().getattr(obj, attribute)
-        if isinstance(found, Undefined) and obj is sys.modules.get("slipstream.sdk.templating.macros", self):
+        if isinstance(found, Undefined) and obj is sys.modules.get("slipstream.sdk.macros", self):
             from slipstream.sdk.templating.plugins import macros_of
 
             return macros_of(attribute) or found
@@ -64,6 +67,29 @@ def _say_if_changed(path: str, pinned: bytes) -> None:
     with suppress(OSError), open(path, "rb") as file:
         if file.read() != pinned:
             say(f"{path} has changed since this run began. The task renders it as it was then.")
+
+
+def shell_quote(value: object) -> str:
+    """One word for Bash, or one for each item of a list."""
+    if isinstance(value, list | tuple):
+        return " ".join(map(shell_quote, value))
+    return shlex.quote(str(value))
+
+
+def sql_quote(value: object) -> str:
+    """A literal of standard SQL, or one for each item of a list."""
+    if isinstance(value, list | tuple):
+        return ", ".join(map(sql_quote, value))
+    if value is None:
+        return "NULL"
+    if isinstance(value, int | float):
+        return str(value).upper() if value >= 0 else f"({value})"  # after a minus it would begin a comment
+    if _AMBIGUOUS_BACKSLASH.search(text := str(value)):
+        raise ValueError(
+            "sql_quote cannot quote a backslash before a quote or at the end, as databases disagree on it; "
+            "pass the value with parameters="
+        )
+    return "'" + text.replace("'", "''") + "'"
 
 
 def _skipping_none(format_date: Callable[[Any], str]) -> Callable[[Any], str | None]:

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from slipstream.common import limits
 from slipstream.common.words import storable
-from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.runtime.instances import TaskInstance
 from slipstream.sdk.runtime.masking import mask
 from slipstream.sdk.templating.rendering import field_names
+
+if TYPE_CHECKING:
+    from slipstream.sdk.authoring.operator import BaseOperator
 
 LONGEST_LABEL = 250
 _DEEPEST = 20
@@ -55,7 +57,7 @@ def _as_text(value: object) -> str:
         return f"<{type(value).__name__}>"
 
 
-def capture(task: BaseOperator) -> dict[str, Any]:
+def capture(task: "BaseOperator") -> dict[str, Any]:
     """Copy the template fields now, since `execute` may change them. The result is empty if they all are."""
     fields = {name: getattr(task, name, None) for name in field_names(task.template_fields)}
     for value in fields.values():

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from slipstream.common.conf import TRUST_VARIABLE
+from slipstream.sdk.basics import Resolvable
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -22,13 +23,6 @@ _overwritten: list[tuple[object, str, object]] = []
 def undo_nested_rendering() -> None:
     while _overwritten:
         setattr(*_overwritten.pop())
-
-
-class Resolvable:
-    """A placeholder in a template field. What it resolves to is never rendered as a template."""
-
-    def resolve(self, context: Mapping[str, Any]) -> Any:
-        raise NotImplementedError
 
 
 class LiteralValue(Resolvable):

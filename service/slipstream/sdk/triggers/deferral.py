@@ -9,7 +9,7 @@ from slipstream.common import values
 from slipstream.core.states import TaskState
 from slipstream.core.waits import ForTime, ForTrigger, Wait
 from slipstream.sdk.basics import XCOM_RETURN_KEY
-from slipstream.sdk.exceptions import AirflowFailException, AirflowSkipException
+from slipstream.sdk.exceptions import AirflowFailException, AirflowSkipException, TaskDeferred
 from slipstream.sdk.runtime.waiting import (
     FAILED,
     TIMED_OUT,
@@ -17,7 +17,6 @@ from slipstream.sdk.runtime.waiting import (
     Progress,
     SavedTrigger,
     Suspended,
-    TaskDeferred,
     now,
     progress_of,
 )

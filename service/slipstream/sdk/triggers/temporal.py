@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import ClassVar
 
 from slipstream.core.waits import ForTime, Wait
-from slipstream.sdk.authoring.dates import aware, in_utc, to_pendulum
+from slipstream.sdk.dates import aware, in_utc, to_pendulum
 from slipstream.sdk.runtime.waiting import now
 from slipstream.sdk.triggers.base import StandardTrigger, TaskSuccessEvent, TriggerEvent
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from slipstream.core.dag.dialects import DIALECT_DEFAULTS, Dialect
 from slipstream.core.timetables import schedules
 from slipstream.core.timetables.schedules import Delta, Interval, Schedule, Tick
-from slipstream.sdk.authoring.dates import aware, in_utc, pendulum_zone, to_pendulum, zone_name
-from slipstream.sdk.runtime import context
+from slipstream.sdk.dates import aware, in_utc, pendulum_zone, to_pendulum, zone_name
+from slipstream.sdk.runtime.instances import active_dialect_defaults
 from slipstream.sdk.unsupported import UnsupportedError
 
 if TYPE_CHECKING:
@@ -266,12 +266,7 @@ def _overrides(timetable: Timetable, method: str) -> bool:
 def timetable_of(dag: "DAG") -> Timetable:
     if isinstance(dag.time_schedule, Timetable):
         return dag.time_schedule
-    # The dialect is certain only within a run.
-    dialect_defaults = (
-        context.active[-1]["dag_run"].dialect_defaults
-        if context.active
-        else DIALECT_DEFAULTS[dag.dialect or Dialect.NATIVE]
-    )
+    dialect_defaults = active_dialect_defaults() or DIALECT_DEFAULTS[dag.dialect or Dialect.NATIVE]
     omitted = (
         schedules.Every(_delta(timedelta(days=1))) if dialect_defaults.daily_by_default else schedules.Never()
     )

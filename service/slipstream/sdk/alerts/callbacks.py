@@ -2,36 +2,44 @@
 
 from functools import partial
 
-from slipstream.sdk.alerts import dispatch
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.basics import Callback, listed
-from slipstream.sdk.runtime import context as contexts
+from slipstream.sdk.runtime.context import Context
+from slipstream.sdk.runtime.instances import active_contexts
 from slipstream.sdk.runtime.reporting import report, say
 
 
 def callbacks_of(holder: DAG | BaseOperator, kind: str) -> list[Callback]:
     """The callbacks of one kind, including the alert email if the task sends one."""
     callbacks = listed(getattr(holder, f"on_{kind}_callback", None))
-    if isinstance(holder, BaseOperator) and dispatch.mails_on(holder, kind):
-        callbacks.append(partial(dispatch.mail, kind))
+    may_mail = kind in ("failure", "retry") and isinstance(holder, BaseOperator) and holder.email
+    if may_mail and getattr(holder, f"email_on_{kind}"):
+        callbacks.append(partial(_mail, kind))
     return callbacks
+
+
+def _mail(kind: str, context: Context) -> None:
+    """Email the addresses in a task's `email` about a failed try."""
+    from slipstream.sdk.alerts.alert_mail import mail_failure
+
+    mail_failure(kind, context)
 
 
 def call_each(
     holder: DAG | BaseOperator,
     kind: str,
-    context: contexts.Context,
+    context: Context,
     tolerated: type[BaseException] = BaseException,
 ) -> list[str]:
     """A callback that fails is logged, and affects neither the others nor the outcome."""
     problems = []
-    contexts.active.append(context)
+    active_contexts.append(context)
     for callback in callbacks_of(holder, kind):
         try:
             callback(context)
         except tolerated as error:
             say(f"on_{kind}_callback failed:")
             problems.append(report(error))
-    contexts.active.pop()
+    active_contexts.pop()
     return problems

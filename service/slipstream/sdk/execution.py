@@ -1,4 +1,7 @@
-"""Running one try of a task, or a set of callbacks, in the process that the runner has made for it."""
+"""Running one try of a task, or a set of callbacks, in the process that the runner has made for it.
+
+Every task imports this module, so the code for triggers is imported only when a task has one.
+"""
 
 import os
 from collections.abc import Callable, Mapping
@@ -16,6 +19,7 @@ from slipstream.core.dag.spec import CallbackKind
 from slipstream.core.states import TaskState
 from slipstream.protocol.jobs import CallbackJob, Outcome, TaskJob, TryInfo
 from slipstream.sdk.alerts import dispatch
+from slipstream.sdk.alerts.callbacks import call_each, callbacks_of
 from slipstream.sdk.assets import events as asset_events
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.operator import BaseOperator
@@ -23,25 +27,22 @@ from slipstream.sdk.basics import XCOM_RETURN_KEY
 from slipstream.sdk.exceptions import (
     AirflowException,
     AirflowFailException,
+    AirflowRescheduleException,
     AirflowSensorTimeout,
     AirflowSkipException,
+    TaskDeferred,
     TaskNotFound,
     UnmappableXComLengthPushed,
     UnmappableXComTypePushed,
 )
 from slipstream.sdk.parsing.usage import params_to_check
-from slipstream.sdk.parsing.warming import warm
 from slipstream.sdk.runtime import channel, sharing, waiting
-from slipstream.sdk.runtime import context as contexts
-from slipstream.sdk.runtime.callbacks import call_each, callbacks_of
 from slipstream.sdk.runtime.context import Context, params_of
-from slipstream.sdk.runtime.instances import DagRun, TaskInstance, encode_xcom
+from slipstream.sdk.runtime.instances import DagRun, TaskInstance, active_contexts, encode_xcom
 from slipstream.sdk.runtime.interruptions import stoppable, time_limited
 from slipstream.sdk.runtime.reporting import report, say
 from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.templating import rendered
-
-__all__ = ["execute", "run_callbacks", "warm"]
 
 _STATES: dict[CallbackKind, TaskState] = {
     "success": TaskState.SUCCESS,
@@ -64,12 +65,12 @@ def execute(
         return Outcome(state="failed", error=report(error)), None
     if job.task.shares_process:
         sharing.watch([value for name, value in vars(ti.task).items() if name not in _OF_ALL_INSTANCES])
-    contexts.active[:] = [ti.context]
+    active_contexts[:] = [ti.context]
     fields: dict[str, Any] = {}
     kind: CallbackKind | None
     try:
         with stoppable(ti):
-            outcome = waiting.watch(ti) if ti.info.watching else _attempt(ti, fields)
+            outcome = _watch(ti) if ti.info.watching else _attempt(ti, fields)
         kind = "success" if outcome.state == "success" else None
     except AirflowSkipException as skip:
         say(f"Skipped: {skip}")
@@ -86,7 +87,7 @@ def execute(
             outcome = replace(outcome, map_label=rendered.map_label(ti))
     if fields:
         outcome = replace(outcome, rendered=rendered.shown(fields))
-    contexts.active.clear()
+    active_contexts.clear()
     if kind is None or not callbacks_of(ti.task, kind):
         return outcome, None
     ti.state, ti.end_date = _STATES[kind], datetime.now(UTC)
@@ -143,8 +144,8 @@ def _attempt(ti: TaskInstance, fields: dict[str, Any]) -> Outcome:
         params_of(ti.dag_run, ti).validate(own_params)
     try:
         xcoms, items = _run(ti)
-    except waiting.SUSPENSIONS as suspension:
-        return waiting.suspended(suspension, ti)
+    except (TaskDeferred, AirflowRescheduleException, waiting.Suspended) as request:
+        return _suspend(request, ti)
     return Outcome(
         state="success",
         xcoms=xcoms,
@@ -205,7 +206,7 @@ def _call_method(method: Callable[..., object], context: Context, **offered: Any
 
 def _call_execute(ti: TaskInstance) -> Any:
     task = ti.task
-    call = partial(waiting.resume, ti) if ti.info.resumed else partial(task.execute, context=ti.context)
+    call = partial(_resume, ti) if ti.info.resumed else partial(task.execute, context=ti.context)
     try:
         if not task.execution_timeout:
             return call()
@@ -215,6 +216,37 @@ def _call_execute(ti: TaskInstance) -> Any:
         if exit_request.code in (None, 0) and ti.dag_run.dialect_defaults.exit_zero_succeeds:
             return None
         raise
+
+
+def _suspend(
+    request: TaskDeferred | AirflowRescheduleException | waiting.Suspended, ti: TaskInstance
+) -> Outcome:
+    """The outcome of a try that waits. Raises if the state to resume from cannot be stored."""
+    if isinstance(request, AirflowRescheduleException):
+        request = waiting.rescheduled(request.reschedule_date, ti)
+    elif isinstance(request, TaskDeferred):
+        from slipstream.sdk.triggers import deferral
+
+        request = deferral.begin(request, ti)
+    return waiting.waiting_outcome(request.wait, request.progress, ti)
+
+
+def _watch(ti: TaskInstance) -> Outcome:
+    """Run the trigger that the task has deferred to."""
+    from slipstream.sdk.triggers import watching
+
+    return watching.watch(ti)
+
+
+def _resume(ti: TaskInstance) -> Any:
+    """Called instead of `execute` in a try that has waited."""
+    progress = waiting.progress_of(ti)
+    waiting.restore_time_limit(ti, progress)
+    if progress.method is None:
+        return ti.task.execute(context=ti.context)
+    from slipstream.sdk.triggers import deferral
+
+    return deferral.resume_deferred(ti, progress)
 
 
 def _outputs(task: BaseOperator, result: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`@dag`, `@task` and the decorators that go with it."""
+"""`@dag`, `@task`, `@task_group` and the decorators that go with it."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial, update_wrapper, wraps
@@ -6,10 +6,12 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, Self, cast, get_origin, get_type_hints
 
+from slipstream.sdk import scope
 from slipstream.sdk.authoring import checks
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.decorated import DecoratedOperator, get_unique_task_id
-from slipstream.sdk.authoring.expansion import CrossProduct, ExpandInput, KwargsList
+from slipstream.sdk.authoring.expansion import CrossProduct, ExpandInput, KwargsList, MappedArgument
+from slipstream.sdk.authoring.groups import TaskGroup
 from slipstream.sdk.authoring.mapped import OperatorPartial, refuse_nested_mapping
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.authoring.xcom_arg import XComArg
@@ -167,7 +169,7 @@ def task_decorator_factory(
 
 
 _VARIANTS = {
-    "python": "authoring.decorators._PythonDecoratedOperator",
+    "python": "decorators._PythonDecoratedOperator",
     "bash": "operators.bash_task.BashTask",
     "branch": "operators.branch_task.BranchTask",
     "short_circuit": "operators.branch_task.ShortCircuitTask",
@@ -250,7 +252,7 @@ task = _TaskDecorators()
 
 
 def _as_task(function: Callable[..., Any]) -> TaskFunction:
-    if hasattr(function, "group_options"):
+    if isinstance(function, GroupFunction):
         raise AirflowException("a task group cannot be a setup or a teardown")
     return function.override() if isinstance(function, TaskFunction) else cast(TaskFunction, task(function))
 
@@ -267,3 +269,67 @@ def teardown(function: Callable[..., Any] | None = None, *, on_failure_fail_dagr
     marked = _as_task(function)
     marked.is_teardown, marked.on_failure_fail_dagrun = True, on_failure_fail_dagrun
     return marked
+
+
+class GroupFunction:
+    """A function decorated with `@task_group`.
+
+    Each call makes a group of the tasks that the function creates, and returns the function's result or else
+    the group.
+    """
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any], fixed: dict[str, Any]) -> None:
+        update_wrapper(self, function, updated=())
+        self.function = function
+        self.group_options: dict[str, Any] = {"group_id": function.__name__, "add_suffix_on_collision": True}
+        self.group_options |= options
+        self.fixed = fixed
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._fill(None, args, kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else partial(self, instance)
+
+    def override(self, **options: Any) -> "GroupFunction":
+        return GroupFunction(self.function, self.group_options | options, self.fixed)
+
+    def partial(self, /, **fixed: Any) -> "GroupFunction":
+        check_argument_names(self.function, fixed, self.fixed)
+        return GroupFunction(self.function, self.group_options, self.fixed | fixed)
+
+    def expand(self, /, **mapped: Any) -> Any:
+        self._refuse_nesting()
+        check_argument_names(self.function, mapped, ())
+        return self._mapped(CrossProduct(mapped, self.fixed), mapped)
+
+    def expand_kwargs(self, kwargs: Any) -> Any:
+        self._refuse_nesting()
+        callee = signature_info(self.function)
+        if len(callee.keywords) < len(callee.signature.parameters):
+            raise TypeError("expand_kwargs() needs a group function without *args or **kwargs")
+        return self._mapped(KwargsList(kwargs), [name for name in callee.keywords if name not in self.fixed])
+
+    def _refuse_nesting(self) -> None:
+        _, parent = scope.place(self.group_options.get("dag"), self.group_options.get("parent_group"))
+        refuse_nested_mapping(parent)
+
+    def _mapped(self, expand_input: ExpandInput, names: Iterable[str]) -> Any:
+        return self._fill(expand_input, (), {name: MappedArgument(expand_input, name) for name in names})
+
+    def _fill(self, expand_input: ExpandInput | None, args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
+        with TaskGroup(**self.group_options) as group:
+            group.expand_input = expand_input
+            group.tooltip = group.tooltip or self.function.__doc__ or ""
+            result = self.function(*args, **self.fixed | kwargs)
+        if expand_input:
+            group.set_upstream(expand_input.producers)
+        return group if result is None else result
+
+
+def task_group(python_callable: Callable[..., Any] | str | None = None, **options: Any) -> Any:
+    """Takes the arguments of TaskGroup. The group's id is the function's name, unless one is given."""
+    if callable(python_callable):
+        return GroupFunction(python_callable, options, {})
+    # As in Airflow, a group id that is given as a positional argument is ignored.
+    return partial(task_group, **options)
