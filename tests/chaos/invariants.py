@@ -10,7 +10,7 @@ from tests.chaos.dags import TICK_SECONDS
 from tests.support.server import run_path
 
 NEAR_SECONDS = 10  # how far a kill may be from the start of a try that it ended
-KILLED = "^lost: |killed by SIGKILL|together with its parent"
+KILLED = "^lost: |killed by SIGKILL|together with its fork server"
 LEASE_ENDED = "lease|was silent"
 
 

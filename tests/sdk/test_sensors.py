@@ -159,17 +159,17 @@ def test_pre_execute_is_called_once_for_a_sensor_that_pokes(waits, capsys, senso
 
 @pytest.mark.parametrize(("mode", "state"), [("poke", "success"), ("reschedule", "waiting")])
 def test_only_a_rescheduled_sensor_renders_its_target_again_for_each_poke(waits, mode, state):
-    waits.settings["go"] = (NOW + timedelta(hours=1)).isoformat()
+    waits.secrets["go"] = (NOW + timedelta(hours=1)).isoformat()
     first = waits.begin(
         load(waits, f"DateTimeSensor(target_time='{{{{ var.value.go }}}}', mode='{mode}', **T)")
     )
     assert first.wait.until == NOW + timedelta(seconds=60 if mode == "reschedule" else 3600)
-    waits.settings["go"] = (NOW + timedelta(hours=2)).isoformat()
+    waits.secrets["go"] = (NOW + timedelta(hours=2)).isoformat()
     assert waits.wake(3600).state == state
 
 
 def test_file_sensor_looks_below_its_connections_path_and_ignores_empty_folders(waits):
-    waits.settings["drop"] = f'{{"conn_type": "fs", "extra": "{{\\"path\\": \\"{waits.folder}\\"}}"}}'
+    waits.secrets["drop"] = f'{{"conn_type": "fs", "extra": "{{\\"path\\": \\"{waits.folder}\\"}}"}}'
     (waits.folder / "in_20240310" / "part").mkdir(parents=True)
     wait = waits.begin(load(waits, "FileSensor(filepath='in_{{ ds_nodash }}*', fs_conn_id='drop', **T)")).wait
     assert isinstance(wait, ForFile) and wait.pattern == f"{waits.folder}/in_20240310*"

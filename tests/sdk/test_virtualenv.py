@@ -65,7 +65,7 @@ def test_an_isolated_environment_has_its_requirements_and_plain_context_values(w
 def test_an_environment_with_system_site_packages_has_our_packages_and_can_read_variables(
     waits, load, serializer
 ):
-    waits.settings["colour"] = "red"
+    waits.secrets["colour"] = "red"
     dag = load(f"""
             def f(double, logical_date):
                 from airflow.models import Variable

@@ -39,7 +39,7 @@ class WaitingRig(Rig):
     def __init__(self, folder):
         super().__init__(folder)
         self.now = NOW
-        self.rows, self.other_dag, self.answer, self.settings = [], None, None, {}
+        self.rows, self.other_dag, self.answer, self.secrets = [], None, None, {}
         self._dag = self._last = None
 
     def call(self, call):
@@ -55,7 +55,7 @@ class WaitingRig(Rig):
                 self.calls.append(call)
                 return Reply(answer=self.answer)
             case GetSetting(key=key):
-                return Reply(text=self.settings.get(key))
+                return Reply(text=self.secrets.get(key))
         return super().call(call)
 
     def begin(self, dag, task_id="t", **run):

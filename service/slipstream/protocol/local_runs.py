@@ -42,7 +42,7 @@ class Secret(NamedTuple):
         return PREFIXES[self.kind] + self.key.upper()
 
 
-def settings_in(kind: Kind, name: str, data: bytes) -> Iterator[Secret]:
+def secrets_in(kind: Kind, name: str, data: bytes) -> Iterator[Secret]:
     """The variables or connections in an export file."""
     from slipstream.common import exports
 
@@ -56,7 +56,7 @@ class Request(Message, frozen=True, kw_only=True):
     dag_id: str | None = None  # with None, the file's only DAG
     hosted: bool = False
     import_path: tuple[str, ...] = ()  # further folders for the runner's processes to import from
-    settings: tuple[Secret, ...] = ()
+    settings: tuple[Secret, ...] = ()  # variables and connections
     run_id: str | None = None
     interval: Interval | None = None
     conf: str = "{}"

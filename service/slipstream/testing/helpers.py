@@ -18,4 +18,4 @@ def resetdb(*_args: object, **_kwargs: object) -> None:
     """Forget the variables that have been set."""
     from slipstream.sdk.local_run.dag_test import outside_a_run
 
-    outside_a_run("resetdb").settings.clear()
+    outside_a_run("resetdb").secrets.clear()

@@ -69,11 +69,11 @@ class Setup(NamedTuple):
         from slipstream.devtools.local_run.session import LocalRun, run_locally
         from slipstream.protocol.local_runs import Request
 
-        settings = (*_read("variable", self.variables), *_read("connection", self.connections))
-        for each in settings:
+        secrets = (*_read("variable", self.variables), *_read("connection", self.connections))
+        for each in secrets:
             os.environ.pop(each.overriding_variable, None)
         folder, file = (place, None) if place and place.is_dir() else (self.dags, place)
-        asked = Request(file=os.path.abspath(file) if file else None, settings=settings, **request)
+        asked = Request(file=os.path.abspath(file) if file else None, settings=secrets, **request)
         say = functools.partial(click.echo, err=output.wants_json())
         report = run_locally(LocalRun(asked, self.loading, folder, self.parallelism, self.retry_delay, say))
 
@@ -110,6 +110,6 @@ def conf_text(conf: Any) -> str:
 
 
 def _read(kind: "Kind", path: Path | None) -> list["Secret"]:
-    from slipstream.protocol.local_runs import settings_in
+    from slipstream.protocol.local_runs import secrets_in
 
-    return list(settings_in(kind, str(path), path.read_bytes())) if path else []
+    return list(secrets_in(kind, str(path), path.read_bytes())) if path else []

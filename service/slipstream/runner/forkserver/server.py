@@ -119,8 +119,10 @@ def _keep_if_still_cacheable(workspace: Workspace, file: str) -> list[DAG]:
     with Observation(workspace) as seen:
         dags = seen.collect(file)
     if not seen.is_repeatable:
-        raise RuntimeError("with its present settings the file must be executed for each job")
-    return workspace.keep(dags, seen.settings)
+        raise RuntimeError(
+            "with its present variables and connections the file must be executed for each job"
+        )
+    return workspace.keep(dags, seen.secrets)
 
 
 def _get_ready_to_fork(workspace: Workspace) -> memory.HotPages:

@@ -16,11 +16,11 @@ class RunnerChannel:
         self.sources = Sources(folder, cache, connection.call)
         # Called with None for a call to the server, and with the path for a read of a file.
         self.on_use: Callable[[str | None], None] = lambda path: None
-        self.get_setting: Callable[[GetSetting], Reply] = connection.call
+        self.get_secret: Callable[[GetSetting], Reply] = connection.call
 
     def call(self, call: Call) -> Reply:
         if isinstance(call, GetSetting):
-            return self.get_setting(call)
+            return self.get_secret(call)
         self.on_use(None)
         return self.connection.call(call)
 

@@ -29,7 +29,7 @@ class Workspace:
         self.sources = channel.sources
         self.dags: list[DAG] | None = None  # those of a cacheable file, once it has been executed
         # The variables and connections that were read to build those DAGs.
-        self._settings: Collection[tuple[GetSetting, Reply]] = ()
+        self._secrets: Collection[tuple[GetSetting, Reply]] = ()
         self._importer = Importer(self.sources)
         self._importer.install()
         self.import_log = ImportLog()
@@ -38,8 +38,8 @@ class Workspace:
     def collect(self, file: str) -> "list[DAG]":
         return collect(lambda: self._importer.run_file(file))
 
-    def keep(self, dags: "list[DAG]", settings: Collection[tuple[GetSetting, Reply]] = ()) -> "list[DAG]":
-        self.dags, self._settings = dags, settings
+    def keep(self, dags: "list[DAG]", secrets: Collection[tuple[GetSetting, Reply]] = ()) -> "list[DAG]":
+        self.dags, self._secrets = dags, secrets
         self.sources.modules.clear()
         return dags
 
@@ -51,7 +51,7 @@ class Workspace:
 
         Fetching the variables and connections again also has their secrets masked for this job.
         """
-        if any(self.channel.call(call) != reply for call, reply in self._settings):
+        if any(self.channel.call(call) != reply for call, reply in self._secrets):
             return Outdated(
                 reason="A variable or connection that the DAG file reads has changed", is_stale=True
             )

@@ -63,8 +63,8 @@ def _with_hints(
     changes_import_settings = workspace.import_log.settings_changed()
     return replace(
         program,
-        cacheable=is_repeatable and not seen.settings,
-        cacheable_given_settings=is_repeatable and bool(seen.settings),
+        cacheable=is_repeatable and not seen.secrets,
+        cacheable_given_settings=is_repeatable and bool(seen.secrets),
         preload=preload,
         changes_import_settings=changes_import_settings,
         preloads_late_imports=not changes_import_settings and late_imports.may_preload(trees.values()),

@@ -23,7 +23,7 @@ class Observation:
     def __init__(self, workspace: Workspace) -> None:
         self.purity = Purity(workspace.sources)
         self.opened: set[str] = set()
-        self.settings: set[tuple[GetSetting, Reply]] = set()
+        self.secrets: set[tuple[GetSetting, Reply]] = set()  # the variables and connections that it read
         self.inherited_imports: list[str] = []  # asked for through importlib, and already preloaded
         self._workspace = workspace
         self._find_and_load: Callable[[str, object], ModuleType] = _bootstrap._find_and_load
@@ -31,9 +31,9 @@ class Observation:
 
     def __enter__(self) -> "Observation":
         sources, channel = self._workspace.sources, self._workspace.channel
-        self._hooks = sources.on_load, channel.on_use, channel.get_setting
+        self._hooks = sources.on_load, channel.on_use, channel.get_secret
         sources.on_load, channel.on_use = self.purity.resume, self._on_use
-        channel.get_setting = self._get_setting
+        channel.get_secret = self._get_secret
         self._is_on = True
         sys.addaudithook(self._on_audit)  # there is no way to take it off again
         _bootstrap._find_and_load = self._import
@@ -43,7 +43,7 @@ class Observation:
         sources, channel = self._workspace.sources, self._workspace.channel
         _bootstrap._find_and_load = self._find_and_load
         self._is_on = False
-        sources.on_load, channel.on_use, channel.get_setting = self._hooks
+        sources.on_load, channel.on_use, channel.get_secret = self._hooks
 
     def collect(self, file: str) -> list[DAG]:
         try:
@@ -53,7 +53,7 @@ class Observation:
 
     @property
     def is_repeatable(self) -> bool:
-        """Given the same `settings`, executing the file again could give nothing new."""
+        """Given the same `secrets`, executing the file again could give nothing new."""
         is_pinned = all(self._workspace.sources.loaded.values())
         unsafe = self._workspace.import_log.unsafe_modules()
         return self.purity.conclude() and is_pinned and all(map(libraries.is_local, unsafe))
@@ -81,10 +81,10 @@ class Observation:
         if path:
             self.opened.add(path)
 
-    def _get_setting(self, call: GetSetting) -> Reply:
+    def _get_secret(self, call: GetSetting) -> Reply:
         was_watching = self.purity.pause()
         reply = self._workspace.channel.connection.call(call)
-        self.settings.add((call, reply))
+        self.secrets.add((call, reply))
         if was_watching:
             self.purity.resume()
         return reply

@@ -41,7 +41,7 @@ def _open_counter(memberships: str, mount: str) -> int | None:
 def describe_exit(exit_info: Exited | None) -> str:
     """Returns the rest of a sentence that begins with "the process"."""
     if exit_info is None:
-        return "ended together with its parent"
+        return "ended together with its fork server"
     if exit_info.code >= 0:
         how = f"exited with code {exit_info.code}"
     elif -exit_info.code in set(signal.Signals):

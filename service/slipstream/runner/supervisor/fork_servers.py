@@ -322,7 +322,7 @@ class ForkServer:
         # server had reaped and not yet reported.
         for pid in [pid for pid in self._children if not processes.exists(pid)]:
             self._pool.reaper.notify_exit(pid, None)
-        self.process_unavailable(f"its parent {describe_exit(exit_info)}\n{self._tail.text()}".strip())
+        self.process_unavailable(f"its fork server {describe_exit(exit_info)}\n{self._tail.text()}".strip())
 
     def _register_child(self, pid: int, connection: Connection) -> None:
         if len(connection.descriptors) < 2:  # the supervisor has reached its limit of open files

@@ -78,7 +78,7 @@ def _rule(kind: type[_Rule], value: Any, name: str) -> _Rule:
 
 
 def check_task(task: "BaseOperator") -> None:
-    """Bring a task's settings to their proper types, or say which one is wrong."""
+    """Bring a task's arguments to their proper types, or say which one is wrong."""
     task.retries = _count(task.retries or 0, "retries")
     task.retry_delay = _duration(task.retry_delay, "retry_delay")
     task.trigger_rule = _rule(TriggerRule, task.trigger_rule, "trigger_rule")

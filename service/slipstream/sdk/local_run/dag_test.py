@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from slipstream.common.errors import SlipstreamError
 from slipstream.core.settings import TEST_MODE_VARIABLE
 from slipstream.core.states import TaskState
-from slipstream.protocol.local_runs import Kind, Request, Secret, settings_in
+from slipstream.protocol.local_runs import Kind, Request, Secret, secrets_in
 from slipstream.sdk.authoring.checks import suggestion
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.operator import BaseOperator
@@ -46,8 +46,8 @@ def test(dag: DAG, *positional: Any, **named: Any) -> DagRun:
     hosted, date = not given.get("use_executor"), given.get("logical_date", NOTSET)
     if not (hosted or os.path.isfile(dag.fileloc)):
         raise AirflowException("use_executor=True needs a DAG that a file defines")
-    settings = (
-        *_settings_of(offline),
+    secrets = (
+        *_secrets_of(offline),
         *_read("variable", given.get("variable_file_path")),
         *_read("connection", given.get("conn_file_path")),
     )
@@ -56,7 +56,7 @@ def test(dag: DAG, *positional: Any, **named: Any) -> DagRun:
         dag_id=dag.dag_id,
         hosted=hosted,
         import_path=tuple(map(str, sys.path)),
-        settings=settings,
+        settings=secrets,
         conf=conf_text(given.get("run_conf")),
         logical_date=utc("the logical date", given.get("execution_date") or date),
         undated=date is None,
@@ -92,7 +92,7 @@ def run_alone(
         file=os.path.abspath(task.dag.fileloc),
         dag_id=task.dag_id,
         hosted=True,
-        settings=_settings_of(offline),
+        settings=_secrets_of(offline),
         only_task=task.task_id,
         mark_success=".*" if mark_success else None,
         **of_run,
@@ -134,10 +134,10 @@ def _bound(positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]
     return given
 
 
-def _settings_of(offline: Offline) -> tuple[Secret, ...]:
+def _secrets_of(offline: Offline) -> tuple[Secret, ...]:
     """The variables and connections stored in memory, without those that the environment overrides."""
-    stored = (Secret(kind, key, text) for (kind, key), text in offline.settings.items())
-    return tuple(setting for setting in stored if setting.overriding_variable not in os.environ)
+    stored = (Secret(kind, key, text) for (kind, key), text in offline.secrets.items())
+    return tuple(secret for secret in stored if secret.overriding_variable not in os.environ)
 
 
 def _read(kind: Kind, path: str | os.PathLike[str] | None) -> list[Secret]:
@@ -145,7 +145,7 @@ def _read(kind: Kind, path: str | os.PathLike[str] | None) -> list[Secret]:
         return []
     with open(path, "rb") as file:
         try:
-            return list(settings_in(kind, os.fspath(path), file.read()))
+            return list(secrets_in(kind, os.fspath(path), file.read()))
         except SlipstreamError as error:
             raise AirflowException(str(error)) from None
 

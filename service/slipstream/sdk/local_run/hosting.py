@@ -64,8 +64,8 @@ class LocalRunHost(Offline):
         self._connection, theirs = socket.socketpair()
         with _environment_restored(), self._connection:
             os.environ.update(environment)
-            for setting in request.settings:
-                os.environ.pop(setting.overriding_variable, None)
+            for secret in request.settings:
+                os.environ.pop(secret.overriding_variable, None)
             with theirs:
                 # The engine gets its own session, so it learns of Ctrl-C only when the connection closes.
                 engine = subprocess.Popen(

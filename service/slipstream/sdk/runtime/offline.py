@@ -20,7 +20,7 @@ from slipstream.protocol.local_runs import Kind, Report
 
 class Offline:
     def __init__(self) -> None:
-        self.settings: dict[tuple[Kind, str], str] = {}
+        self.secrets: dict[tuple[Kind, str], str] = {}
         # By DAG id and run id.
         self._instances: dict[tuple[str, str], list[StateRow]] = {}
         self._xcoms: dict[tuple[str, str], list[XComValue]] = {}  # newest first
@@ -43,11 +43,11 @@ class Offline:
     def call(self, call: Call) -> Reply:
         match call:
             case GetSetting():
-                return Reply(text=self.settings.get((call.kind, call.key)))
+                return Reply(text=self.secrets.get((call.kind, call.key)))
             case SetVariable():
-                existed = self.settings.pop(("variable", call.key), None) is not None
+                existed = self.secrets.pop(("variable", call.key), None) is not None
                 if call.value is not None:
-                    self.settings["variable", call.key] = call.value
+                    self.secrets["variable", call.key] = call.value
                 return Reply(text=call.key if existed else None)
             case PullXComs():
                 xcoms = (

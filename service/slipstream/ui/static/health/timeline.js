@@ -46,10 +46,10 @@ export function timeline({ beats, gaps, period, now }, pointer) {
 
   /**
    * @param {string} name
-   * @param {string} remark
+   * @param {string} hint
    * @param {(beat: Beat) => number} share of the lane's height
    */
-  function lane(name, remark, share, look = "") {
+  function lane(name, hint, share, look = "") {
     const bars = beats.map((beat) => {
       const from = stepStart(Date.parse(beat.at));
       return box(x(from), x(from + step), HEIGHT * share(beat));
@@ -58,12 +58,12 @@ export function timeline({ beats, gaps, period, now }, pointer) {
       viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
       preserveAspectRatio: "none",
       role: "img",
-      "aria-label": `${name}: ${remark}`,
+      "aria-label": `${name}: ${hint}`,
     };
     return h(
       ".health-lane",
       { class: look },
-      h(".row.spread", { "aria-hidden": true }, h("span.strong", null, name), h("span.hint", null, remark)),
+      h(".row.spread", { "aria-hidden": true }, h("span.strong", null, name), h("span.hint", null, hint)),
       h(
         "svg",
         drawing,

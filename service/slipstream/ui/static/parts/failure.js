@@ -27,7 +27,7 @@ export const Failure = component(
 
     return () => {
       const { task, others } = self.props;
-      const remarks = [
+      const circumstances = [
         try_number > 1 && ` after ${try_number} tries`,
         ", ",
         time(task.end_date, "relative"),
@@ -48,7 +48,7 @@ export const Failure = component(
               null,
               h("a", { href: linkOf(task) }, taskName(task)),
               " failed",
-              h("span.remark", null, remarks),
+              h("span.circumstances", null, circumstances),
             ),
           ),
           h(
