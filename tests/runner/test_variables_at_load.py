@@ -40,7 +40,7 @@ async def variables(rig):
 
 async def code_of(rig):
     code = await rig.code(dag_file(BODY, top=TOP))
-    assert (code.program.cacheable, code.program.cacheable_given_settings) == (False, True)
+    assert (code.program.cacheable, code.program.cacheable_given_secrets) == (False, True)
     return code
 
 
@@ -72,7 +72,7 @@ async def test_a_value_that_makes_the_file_read_the_clock_has_it_executed_for_ea
 async def test_a_file_that_reads_a_secret_unknown_to_the_server_is_executed_for_each_task(rig, variables):
     variables["password"] = "open-sesame"
     code = await rig.code(dag_file("print(WORD)", top=SECRET_TOP))
-    assert not code.program.cacheable_given_settings
+    assert not code.program.cacheable_given_secrets
     assert "open-sesame" not in (await rig.run(code))[1]
 
 
@@ -80,7 +80,7 @@ async def test_a_secret_that_the_fork_server_has_read_is_masked_for_each_task(ri
     variables["password"] = "open-sesame"
     rig.executor._find_secrets = lambda data: ["open-sesame"] * (b"open-sesame" in data)
     code = await rig.code(dag_file("print('it is', WORD)", top=SECRET_TOP))
-    assert code.program.cacheable_given_settings
+    assert code.program.cacheable_given_secrets
     for _ in range(3):
         assert "it is ***" in (await rig.run(code))[1]
 

@@ -24,7 +24,7 @@ def fingerprint(spec: DagSpec, program: Program) -> str:
     identity = (
         program.file,
         program.sources,
-        "given settings" if program.cacheable_given_settings else program.cacheable,
+        "given settings" if program.cacheable_given_secrets else program.cacheable,
         spec.run_timeout,
         spec.callbacks,
         spec.fail_fast,

@@ -259,7 +259,7 @@ class DagProcessor:
             used.changed = False
         paths = [name, *result.program.sources, *result.reads] if isinstance(result, Parsed) else [name]
         is_cacheable = isinstance(result, Parsed) and (
-            result.program.cacheable or result.program.cacheable_given_settings
+            result.program.cacheable or result.program.cacheable_given_secrets
         )
         interval = max(
             REPARSE_SECONDS - RESCAN_SECONDS, seconds / REPARSE_SHARE

@@ -64,7 +64,7 @@ def _with_hints(
     return replace(
         program,
         cacheable=is_repeatable and not seen.secrets,
-        cacheable_given_settings=is_repeatable and bool(seen.secrets),
+        cacheable_given_secrets=is_repeatable and bool(seen.secrets),
         preload=preload,
         changes_import_settings=changes_import_settings,
         preloads_late_imports=not changes_import_settings and late_imports.may_preload(trees.values()),

@@ -159,7 +159,7 @@ class ForkServerPool:
                 fork_server.retire()
 
     def _warm_fork_server(self, program: Program) -> "ForkServer | None":
-        is_kept = program.cacheable or program.cacheable_given_settings
+        is_kept = program.cacheable or program.cacheable_given_secrets
         preload = self.preloadable(program.preload)
         if not is_kept and not preload:
             return None
@@ -174,7 +174,7 @@ class ForkServerPool:
         ):
             # The file evicts another file's fork server only if it is needed again soon.
             self._recent_misses.append(key)
-            return self._warm_fork_server(replace(program, cacheable=False, cacheable_given_settings=False))
+            return self._warm_fork_server(replace(program, cacheable=False, cacheable_given_secrets=False))
         if not (fork_server := self._warm.pop(key, None)):
             if len(self._warm) >= _MOST_FORK_SERVERS:
                 # The fork server for parses is never evicted: it would be started again at once, over the
