@@ -1,4 +1,4 @@
-"""The SDK's modules form layers, with no import circles but those that Airflow's API asks for.
+"""The SDK's modules form layers, and the package has no import circles but those that Airflow's API makes.
 
 Imports inside functions count. Those under TYPE_CHECKING do not, which import-linter can only be told for
 all of its contracts at once.
@@ -40,35 +40,29 @@ AIRFLOW_API = (
 
 @pytest.fixture(scope="module")
 def imports():
-    """Module -> the SDK's modules that it imports, apart from those in AIRFLOW_API."""
+    """Module -> the modules that it imports, apart from those in AIRFLOW_API."""
     graph = grimp.build_graph("slipstream", exclude_type_checking_imports=True, cache_dir=None)
-    found = {
-        module.removeprefix(SDK): {
-            imported.removeprefix(SDK)
-            for imported in graph.find_modules_directly_imported_by(module)
-            if imported.startswith(SDK)
-        }
-        for module in graph.find_descendants("slipstream.sdk")
-    }
+    found = {module: set(graph.find_modules_directly_imported_by(module)) for module in graph.modules}
     for importer, imported in AIRFLOW_API:
-        found[importer].remove(imported)  # raises for an entry that is no longer needed
+        found[SDK + importer].remove(SDK + imported)  # raises for an entry that is no longer needed
     return found
 
 
 def depth_of(module):
+    module = module.removeprefix(SDK)
     depths = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
     return depths[module if module in depths else module.partition(".")[0]]
 
 
-def test_no_module_imports_from_a_layer_above_its_own(imports):
+def test_no_module_of_the_sdk_imports_from_a_layer_above_its_own(imports):
     upwards = [
         f"{importer} -> {imported}"
         for importer, modules in imports.items()
         for imported in modules
-        if depth_of(imported) < depth_of(importer)
+        if importer.startswith(SDK) and imported.startswith(SDK) and depth_of(imported) < depth_of(importer)
     ]
     assert upwards == []
 
 
-def test_the_modules_of_a_layer_form_no_circle(imports):
+def test_the_package_has_no_other_circle(imports):
     TopologicalSorter(imports).prepare()  # raises a CycleError, which lists the circle

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.support import output, remote, words
-from slipstream.cli.support.remote import Json, with_client
+from slipstream.cli.support.output import Json
+from slipstream.cli.support.remote import with_client
 from slipstream.cli.support.triggering import follow_option, report_triggered
 from slipstream.common.errors import NotFoundError, SlipstreamError, did_you_mean
 

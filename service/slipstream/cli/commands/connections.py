@@ -10,8 +10,8 @@ import click
 import msgspec
 
 from slipstream.cli.support import editing, names, output, remote, transfer
-from slipstream.cli.support.output import say
-from slipstream.cli.support.remote import Json, named_path, with_client
+from slipstream.cli.support.output import Json, say
+from slipstream.cli.support.remote import named_path, with_client
 from slipstream.common import documents, exports
 from slipstream.common.connections import FIELDS, uri_of
 from slipstream.common.errors import SlipstreamError

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.support import names, output, remote, transfer, words
-from slipstream.cli.support.output import say
-from slipstream.cli.support.remote import Json, named_path, with_client
+from slipstream.cli.support.output import Json, say
+from slipstream.cli.support.remote import named_path, with_client
 from slipstream.common import exports
 from slipstream.common.errors import SlipstreamError
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.support import output, remote
-from slipstream.cli.support.output import say
-from slipstream.cli.support.remote import Json, task_path, with_client
+from slipstream.cli.support.output import Json, say
+from slipstream.cli.support.remote import task_path, with_client
 from slipstream.common.errors import SlipstreamError
 
 if TYPE_CHECKING:

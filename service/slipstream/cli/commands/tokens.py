@@ -10,8 +10,8 @@ import click
 
 from slipstream.cli.commands.users import RoleName
 from slipstream.cli.support import output, words
-from slipstream.cli.support.output import note, say
-from slipstream.cli.support.remote import Json, with_client
+from slipstream.cli.support.output import Json, note, say
+from slipstream.cli.support.remote import with_client
 
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.support import options, output, remote, words
-from slipstream.cli.support.output import say
-from slipstream.cli.support.remote import Json, with_client
+from slipstream.cli.support.output import Json, say
+from slipstream.cli.support.remote import with_client
 from slipstream.common.errors import SlipstreamError
 from slipstream.core.access import Role
 

@@ -94,7 +94,7 @@ def set_variable(
     say(f"Set the variable {key}.")
 
 
-def _body(key: str, variable: exports.Variable, verbatim: bool) -> remote.Json:
+def _body(key: str, variable: exports.Variable, verbatim: bool) -> output.Json:
     described = {} if variable.description is None else {"description": variable.description}
     return transfer.marked({"key": key, "value": variable.value, **described}, verbatim=verbatim)
 

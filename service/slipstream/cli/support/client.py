@@ -15,7 +15,7 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
-from slipstream.cli.support.remote import Json
+from slipstream.cli.support.output import Json
 from slipstream.common.errors import NotFoundError, SlipstreamError
 from slipstream.common.tls import accepting_older_certificates
 from slipstream.server.access import ACCESS_FILE, Access, read_access

@@ -16,9 +16,9 @@ import click
 
 from slipstream.cli.support import output, words
 from slipstream.cli.support.client import UnavailableError
-from slipstream.cli.support.output import note, say
+from slipstream.cli.support.output import Json, note, say
 from slipstream.cli.support.progress import Progress
-from slipstream.cli.support.remote import Json, command_line, run_path, task_path, triggered_record
+from slipstream.cli.support.remote import command_line, run_path, task_path, triggered_record
 from slipstream.cli.support.watch import INTERRUPTED, OUTAGE_SECONDS
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.tls import accepting_older_certificates

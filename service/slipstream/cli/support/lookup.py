@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.support import names
-from slipstream.cli.support.remote import Json, dag_path, matching, run_path
+from slipstream.cli.support.output import Json
+from slipstream.cli.support.remote import dag_path, matching, run_path
 from slipstream.common.dates import parse_when
 from slipstream.common.errors import NotFoundError, SlipstreamError
 

@@ -5,10 +5,13 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import click
 
 from slipstream.common.errors import SlipstreamError, did_you_mean
+
+Json = dict[str, Any]
 
 # Control characters but the tab, line separators, and the marks that reorder text.
 _ACTIVE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

@@ -12,12 +12,11 @@ import click
 from click.core import ParameterSource
 
 from slipstream.cli.support import names, options, output
+from slipstream.cli.support.output import Json
 from slipstream.common.errors import NotFoundError, SlipstreamError
 
 if TYPE_CHECKING:
     from msgspec import Raw
-
-Json = dict[str, Any]
 
 
 def with_client(command: Callable[..., None]) -> Callable[..., None]:

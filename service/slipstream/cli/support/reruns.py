@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.support import output
-from slipstream.cli.support.output import say
-from slipstream.cli.support.remote import Json, command_line, dag_path, task_path
+from slipstream.cli.support.output import Json, say
+from slipstream.cli.support.remote import command_line, dag_path, task_path
 from slipstream.cli.support.triggering import note_if_paused
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.words import counted, instance_name

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.support import options, output, words
-from slipstream.cli.support.remote import Json
+from slipstream.cli.support.output import Json
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.words import counted
 from slipstream.store.disk import write_privately

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.support import output, remote
-from slipstream.cli.support.output import note, say
-from slipstream.cli.support.remote import Json, command_line, dag_path
+from slipstream.cli.support.output import Json, note, say
+from slipstream.cli.support.remote import command_line, dag_path
 
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client

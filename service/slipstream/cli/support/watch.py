@@ -8,9 +8,9 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from slipstream.cli.support import output, words
-from slipstream.cli.support.output import note, say
+from slipstream.cli.support.output import Json, note, say
 from slipstream.cli.support.progress import Progress
-from slipstream.cli.support.remote import Json, command_line, dag_path
+from slipstream.cli.support.remote import command_line, dag_path
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.words import counted
 

@@ -13,7 +13,8 @@ import click
 from slipstream.common.errors import SlipstreamError
 from slipstream.devtools.local_run.command import engine_options
 from slipstream.devtools.local_run.host import Host
-from slipstream.devtools.local_run.session import LocalRun, run_locally
+from slipstream.devtools.local_run.inputs import LocalRun
+from slipstream.devtools.local_run.session import run_locally
 from slipstream.protocol.local_runs import Refusal, Say
 
 

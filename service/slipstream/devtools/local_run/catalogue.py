@@ -21,8 +21,8 @@ from slipstream.dag_processing.publish import Finding, Publisher
 from slipstream.dag_processing.publish_rules import id_taken
 from slipstream.dag_processing.snapshots import store_snapshot
 from slipstream.devtools.local_run import spec_overrides
+from slipstream.devtools.local_run.inputs import LocalRun
 from slipstream.devtools.local_run.reporter import Reporter
-from slipstream.devtools.local_run.session import LocalRun
 from slipstream.devtools.target import Target
 from slipstream.protocol.jobs import Parsed, Problem, Program
 from slipstream.services.context import Context

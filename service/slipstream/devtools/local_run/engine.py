@@ -20,9 +20,9 @@ from slipstream.core.dag.dag import Dag
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.settings import IMPORT_PATH_VARIABLE
 from slipstream.devtools.local_run.catalogue import ACTOR, Catalogue
+from slipstream.devtools.local_run.inputs import LocalRun
 from slipstream.devtools.local_run.reporter import Reporter
 from slipstream.devtools.local_run.runner import LocalRunRunner
-from slipstream.devtools.local_run.session import LocalRun
 from slipstream.devtools.target import USUAL_FOLDER, Target
 from slipstream.protocol.events import Event
 from slipstream.protocol.jobs import PullXComs

@@ -16,7 +16,7 @@ from slipstream.common.words import counted, instance_name
 from slipstream.core.dag.dag import Dag
 from slipstream.core.states import ENDED, TaskState
 from slipstream.core.waits import ForAnswer, ForStates
-from slipstream.devtools.local_run.session import LocalRun
+from slipstream.devtools.local_run.inputs import LocalRun
 from slipstream.protocol.events import Event
 from slipstream.protocol.jobs import CallbackJob, Outcome, RunInfo, StateRow, TaskJob
 from slipstream.protocol.local_runs import Account, Instance, Report

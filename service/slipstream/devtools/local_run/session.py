@@ -7,33 +7,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 import uvloop
 
-from slipstream.cli.support.options import Loading
-from slipstream.protocol.local_runs import Report, Request
+from slipstream.devtools.local_run.inputs import LocalRun
+from slipstream.protocol.local_runs import Report
 from slipstream.runner import processes
 from slipstream.store.cluster.scratch import scratch_cluster
 
-if TYPE_CHECKING:
-    from slipstream.devtools.local_run.host import Host
-
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _POLL_SECONDS = 0.002
-
-
-class LocalRun(NamedTuple):
-    request: Request
-    loading: Loading
-    dags: Path | None  # the DAG folder, if one was named
-    parallelism: int
-    retry_delay: float
-    say: Callable[[str], None]
-    host: "Host | None" = None
 
 
 def run_locally(local_run: LocalRun) -> Report:

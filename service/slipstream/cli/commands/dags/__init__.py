@@ -10,8 +10,8 @@ import click
 from slipstream.cli.commands.dags import runs, schedule
 from slipstream.cli.support import output, remote, words
 from slipstream.cli.support.lazy import LazyGroup, Listed
-from slipstream.cli.support.output import note, say
-from slipstream.cli.support.remote import Json, dag_path, with_client
+from slipstream.cli.support.output import Json, note, say
+from slipstream.cli.support.remote import dag_path, with_client
 from slipstream.common.words import counted
 
 if TYPE_CHECKING:

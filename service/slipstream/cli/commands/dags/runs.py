@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from slipstream.cli.support import lookup, names, output, remote, words
-from slipstream.cli.support.output import note, say
-from slipstream.cli.support.remote import Json, dag_path, with_client
+from slipstream.cli.support.output import Json, note, say
+from slipstream.cli.support.remote import dag_path, with_client
 from slipstream.cli.support.triggering import follow_option, report_triggered
 from slipstream.common.dates import parse_when
 from slipstream.common.errors import SlipstreamError

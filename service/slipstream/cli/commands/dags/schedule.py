@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.support import lookup, output, remote, words
-from slipstream.cli.support.output import note, say
-from slipstream.cli.support.remote import Json, dag_path, with_client
+from slipstream.cli.support.output import Json, note, say
+from slipstream.cli.support.remote import dag_path, with_client
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.words import counted
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.support import output, remote, words
-from slipstream.cli.support.remote import Json, with_client
+from slipstream.cli.support.output import Json
+from slipstream.cli.support.remote import with_client
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.words import counted
 
