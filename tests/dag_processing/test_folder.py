@@ -1,6 +1,8 @@
 """The DAG folder: edits, mistakes, and which dialect a file gets."""
 
+import json
 import sysconfig
+from textwrap import dedent
 
 import pytest
 
@@ -158,6 +160,29 @@ def test_a_factory_follows_the_file_that_it_reads(shared):
     shared.define("kr", source)
     shared.write("markets.json", '["de"]')
     until(lambda: shared.dag("de") and shared.dag("kr")["is_stale"], seconds=20)
+
+
+def test_a_file_that_stops_being_cacheable_keeps_its_version(server):
+    def hints():
+        programs = (json.loads(program) for (program,) in server.sql("SELECT program FROM dag_version"))
+        return [program.get("plain_given_settings", False) for program in programs]
+
+    source = """
+    import time
+    from airflow.sdk import DAG, Variable, task
+    def clock():
+        return time.time_ns()
+    AT = clock() if Variable.get("clock", default=None) else 0
+    with DAG("timed"):
+        task(lambda: AT, task_id="one")() >> task(lambda: AT, task_id="two")()
+    """
+    server.start().write("timed.py", dedent(source))
+    assert until(hints) == [True]
+    server.call("POST", "/variables", {"key": "clock", "value": "on"}, 201)
+    until(lambda: False in hints())
+    assert hints() == [False]
+    assert server.run("timed") == "success"
+    assert 0 < server.xcom("timed", "one") < server.xcom("timed", "two")
 
 
 def test_a_file_that_shows_no_version_follows_the_folder_however_late_that_shows(server):

@@ -69,6 +69,21 @@ async def test_a_value_that_makes_the_file_read_the_clock_has_it_executed_for_ea
     assert len({(await seen_by_task(rig, code))[0][-1] for _ in range(4)} - {None}) == 4
 
 
+@pytest.mark.parametrize("shares_process", [False, True])
+@pytest.mark.parametrize("parsed_with", [None, (1.0, 0.0)], ids=["the first release", "other packages"])
+async def test_a_file_that_was_cacheable_with_other_packages_is_checked_again(
+    rig, parsed_with, shares_process
+):
+    code = await rig.code(dag_file("return AT", top="AT = time.time_ns()"))
+    outdated = replace(code, program=replace(code.program, cacheable=True, packages_changed_at=parsed_with))
+    first, seen = task_job(outdated), set()
+    for _ in range(3):
+        job = replace(first, id=new_id(), task=replace(first.task, shares_process=shares_process))
+        rig.executor.submit(job)
+        seen.add((await rig.server.outcome(job)).xcoms["return_value"])
+    assert len(seen) == 3
+
+
 async def test_a_file_that_reads_a_secret_unknown_to_the_server_is_executed_for_each_task(rig, variables):
     variables["password"] = "open-sesame"
     code = await rig.code(dag_file("print(WORD)", top=SECRET_TOP))

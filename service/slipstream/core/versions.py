@@ -18,13 +18,12 @@ def fingerprint(spec: DagSpec, program: Program) -> str:
     """Hashes a DAG's source and structure.
 
     Tasks' dates and docs are left out, because they may contain the time of parsing, which must not make a
-    new version.
+    new version. So are the program's hints, such as whether the file is cacheable.
     """
     tasks = [replace(task, start_date=None, end_date=None, doc_md=None) for task in spec.tasks]
     identity = (
         program.file,
         program.sources,
-        "given settings" if program.cacheable_given_secrets else program.cacheable,
         spec.run_timeout,
         spec.callbacks,
         spec.fail_fast,

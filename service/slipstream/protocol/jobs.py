@@ -30,6 +30,8 @@ class Program(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cacheable: bool = field(name="plain", default=False)
     # The same, unless a variable or connection that it reads has changed.
     cacheable_given_secrets: bool = field(name="plain_given_settings", default=False)
+    # The installed packages, which the two above depend on: see `common.packages.Stamp.changed_at`.
+    packages_changed_at: tuple[float, ...] | None = None
     preload: tuple[str, ...] = ()  # installed modules that a warm fork server should import
     changes_import_settings: bool | None = None  # `sys.path`, or a variable that libraries read at import
     # Its fork server may also preload the fork-safe libraries that the tasks import.

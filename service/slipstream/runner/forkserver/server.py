@@ -22,7 +22,7 @@ from slipstream.runner.job import shutdown
 from slipstream.runner.job.channel import RunnerChannel
 from slipstream.runner.job.child import run_job
 from slipstream.runner.job.connection import Connection
-from slipstream.runner.job.workspace import Workspace
+from slipstream.runner.job.workspace import Workspace, is_surely_cacheable
 from slipstream.runner.parse.observation import Observation
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.parsing.warming import warm
@@ -89,7 +89,8 @@ def _warm(workspace: Workspace, message: wire.Warm) -> None:
     if message.program:
         workspace.import_log.start()
         workspace.pin(message.program, None)
-        keep = Workspace.keep_cacheable_file if message.program.cacheable else _keep_if_still_cacheable
+        is_sure = is_surely_cacheable(message.program)
+        keep = Workspace.keep_cacheable_file if is_sure else _keep_if_still_cacheable
         for dag in keep(workspace, message.program.file):
             warm(dag)
         unsafe = workspace.import_log.unsafe_modules()
@@ -113,8 +114,8 @@ def _preload(workspace: Workspace, modules: Sequence[str]) -> None:
 def _keep_if_still_cacheable(workspace: Workspace, file: str) -> list[DAG]:
     """Execute the file, and check again that it is cacheable.
 
-    The variables and connections that it reads may have changed since the parse, and lead it down another
-    path.
+    The installed packages, or the variables and connections that it reads, may have changed since the parse
+    and lead it down another path.
     """
     with Observation(workspace) as seen:
         dags = seen.collect(file)

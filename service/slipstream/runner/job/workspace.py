@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING
 
+from slipstream.common import packages
 from slipstream.protocol.jobs import Code, GetSetting, Program, Reply, RunInfo
 from slipstream.protocol.wire import Outdated
 from slipstream.runner.forkserver.import_log import ImportLog
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
 
 class PreloadedTooEarlyError(BaseException):
     """The file has changed how libraries are imported, in a process that had already imported some."""
+
+
+def is_surely_cacheable(program: Program) -> bool:
+    """Whether the parse found the file cacheable, with the very packages that are installed here and now.
+
+    A run may be pinned to a version that was parsed long ago, or on another host.
+    """
+    return program.cacheable and program.packages_changed_at == packages.stamp().changed_at
 
 
 class Workspace:
@@ -98,7 +107,8 @@ class Workspace:
 
     def _execute(self, program: Program) -> "list[DAG]":
         try:
-            return self.keep_cacheable_file(program.file) if program.cacheable else self.collect(program.file)
+            execute = self.keep_cacheable_file if is_surely_cacheable(program) else self.collect
+            return execute(program.file)
         finally:
             if program.changes_import_settings is False:
                 self.check_import_settings()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from slipstream.common import packages
 from slipstream.compat.evidence import shown
 from slipstream.core.dag.spec import DagSpec
 from slipstream.protocol.jobs import Parsed, ParseJob, Program
@@ -21,7 +22,7 @@ from slipstream.sdk.runtime.masking import known, mask
 
 
 def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
-    sources = workspace.sources
+    sources, installed = workspace.sources, packages.stamp()
     sources.pin({}, job.snapshot)
     if job.source:
         sources.pin_file(job.file, *job.source)
@@ -40,7 +41,7 @@ def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
             warm(dag, compiles=False)  # only to learn what it imports
     program = Program(file=job.file, sources=pinned)
     if not job.inspects:
-        program = _with_hints(program, workspace, seen, texts)
+        program = _with_hints(program, workspace, seen, texts, installed)
     if warnings := _preload_warnings(workspace.import_log):
         specs = tuple(replace(spec, warnings=(*spec.warnings, *warnings)) for spec in specs)
     reads = {name for path in seen.opened.copy() if (name := sources.name_of(path))} - pinned.keys()
@@ -48,7 +49,11 @@ def load(workspace: Workspace, job: ParseJob) -> tuple[Parsed, list[DAG]]:
 
 
 def _with_hints(
-    program: Program, workspace: Workspace, seen: Observation, texts: dict[str, bytes]
+    program: Program,
+    workspace: Workspace,
+    seen: Observation,
+    texts: dict[str, bytes],
+    installed: packages.Stamp,
 ) -> Program:
     """Says how much of a task's work a fork server may do in advance."""
     trees = {name: ast.parse(text) for name, text in texts.items()}
@@ -65,6 +70,7 @@ def _with_hints(
         program,
         cacheable=is_repeatable and not seen.secrets,
         cacheable_given_secrets=is_repeatable and bool(seen.secrets),
+        packages_changed_at=None if installed.is_recent else installed.changed_at,
         preload=preload,
         changes_import_settings=changes_import_settings,
         preloads_late_imports=not changes_import_settings and late_imports.may_preload(trees.values()),

@@ -77,7 +77,11 @@ class Versions:
         return found
 
     async def update_hints(self, db: Db, key: int, program: Program) -> None:
-        """Another server may keep using the old hints, which can only cost it speed."""
+        """Other servers and active runs may keep using the old hints.
+
+        That can only cost speed, since a runner checks again that a file is cacheable if the packages,
+        variables or connections may have changed.
+        """
         await db.execute("UPDATE dag_version SET program = $2 WHERE id = $1", key, to_json(program))
         if key in self._cache:
             self._cache[key] = self._cache[key]._replace(program=program)
