@@ -28,6 +28,6 @@ def fingerprint(spec: DagSpec, program: Program) -> str:
         spec.callbacks,
         spec.fail_fast,
         tasks,
-        *(["reuse_process"] if spec.reuse_process else []),  # so that other DAGs keep their versions
+        spec.reuse_process,
     )
     return hashlib.sha256(msgspec.json.encode(identity, order="sorted")).hexdigest()
