@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 
+from slipstream.core.scheduling.transitions import TASK_MOVES, WAITING, Cause
 from tests.chaos.dags import TICK_SECONDS
 from tests.support.server import run_path
 
@@ -42,6 +43,7 @@ class InvariantChecker:
         yield from self._of_acknowledgements()
         yield from self._of_schedules()
         yield from self._of_outcomes()
+        yield from self._of_moves()
         for key, run in self.runs.items():
             if run["state"] != "success" and key not in self._users.cancelled:
                 yield f"{key} ended as {run['state']}"
@@ -77,6 +79,25 @@ class InvariantChecker:
         for one in self._all("/dags/~/dagRuns/~/taskInstances", "task_instances"):
             if one["state"] not in ("success", "failed", "skipped"):
                 yield f"{one['task_id']} in the ended run {one['dag_run_id']} is left {one['state']}"
+
+    def _of_moves(self):
+        """Checks each stored change of a task instance's state against the table of transitions."""
+        by_people = {(was, state) for cause, was, state in TASK_MOVES if cause is Cause.PERSON}
+        by_others = {(was, state) for cause, was, state in TASK_MOVES if cause is not Cause.PERSON}
+        # One write may take an instance through no state and `scheduled`.
+        from_none = {state for was, state in by_others if was is None} | {"queued", "running"}
+        by_others |= set(itertools.product({None, "scheduled", *WAITING}, from_none))
+        moves = self._server.sql(
+            """
+            SELECT * FROM (
+                SELECT run_id, task_id, actor, state, lag(state) OVER own AS was, row_number() OVER own AS place
+                FROM event WHERE type = 'task' WINDOW own AS (PARTITION BY run, task_id, map_index ORDER BY id)
+            ) moves WHERE place > 1
+            """
+        )
+        for move in moves:
+            if (move["was"], move["state"]) not in (by_others if move["actor"] == "scheduler" else by_people):
+                yield f"a move is not in the table: {dict(move)}"
 
     def _of_schedules(self):
         ticking = [run for run in self.runs.values() if run["dag_id"] == "ticking"]

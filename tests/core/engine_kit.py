@@ -3,13 +3,16 @@
 import itertools
 from datetime import UTC, datetime, timedelta
 
+from msgspec.structs import replace
+
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.dag.graph import Graph
 from slipstream.core.dag.spec import DagSpec, TaskSpec
 from slipstream.core.scheduling.engine import Engine
-from slipstream.core.scheduling.instances import Ending, Instance
+from slipstream.core.scheduling.instances import Instance
 from slipstream.core.scheduling.run import Run
-from slipstream.core.states import RunState, RunType
+from slipstream.core.states import ENDED, RunState, RunType
+from slipstream.protocol.events import AttemptResult
 from slipstream.protocol.jobs import Code, Program, RunInfo
 
 NOON = datetime(2024, 3, 10, 12, tzinfo=UTC)
@@ -70,8 +73,9 @@ def reloaded(run, clear=()):
         )
         for i in run.all_instances()
     ]
-    parts = {name: getattr(run, name) for name in ("key", "info", "spec", "graph", "code")}
-    return Run(**parts, revision=run.revision + 1, instances=instances)
+    parts = {name: getattr(run, name) for name in ("key", "spec", "graph", "code")}
+    info = replace(run.info, state=RunState.QUEUED) if run.info.state in ENDED and clear else run.info
+    return Run(**parts, info=info, revision=run.revision + 1, instances=instances)
 
 
 class EngineHarness:
@@ -79,7 +83,10 @@ class EngineHarness:
         self.engine = Engine(slots, lambda: f"attempt-{next(_keys)}", executors)
         self.live = []  # (run, job), oldest first
         for run in runs:
-            self.engine.start(run, NOON)
+            if run.info.state is RunState.QUEUED:
+                self.engine.start(run, NOON)
+            else:
+                self.engine.adopt(run)
 
     def step(self, now=NOON):
         """The ids of the tasks that start."""
@@ -100,6 +107,6 @@ class EngineHarness:
         """`which` is a task id, or a place in `live`."""
         if isinstance(which, str):
             which = [name_of(job.task.task_id, job.task.map_index) for _, job in self.live].index(which)
-        run, job = self.live.pop(which)
-        self.engine.attempt_ended(run.key, job.id, Ending(state, **facts))
+        _, job = self.live.pop(which)
+        self.engine.attempt_ended(job.id, AttemptResult(state, **facts))
         return job

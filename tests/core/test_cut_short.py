@@ -109,13 +109,13 @@ class Simulation:
         """Store the edit and read the run back, as the server does. Stopped tasks end at once."""
         changes = {change.instance: change for change in edit.instances}
         self.edited = {pair for pair in self.edited if pair[0] not in changes}
-        self.edited |= {(key, change.state) for key, change in changes.items() if change.state}
+        self.edited |= {(key, change.state) for key, change in changes.items() if not change.is_clear}
         self.edited_at |= dict.fromkeys(changes, next(self.clock))
         instances = []
         for old in self.run.all_instances():
             new = Instance(old.key, old.task, old.map_index, try_number=old.try_number)
             if change := changes.get(old.key):
-                new.state, new.cut_short = change.state, change.cut_short
+                new.state, new.cut_short = None if change.is_clear else change.state, change.cut_short
             elif not old.attempt:  # A task that was left running simply starts again.
                 new.state, new.cut_short, new.length = old.state, old.cut_short, old.length
             instances.append(new)

@@ -10,10 +10,9 @@ from slipstream.core.dag.dialects import Dialect
 from slipstream.core.dag.graph import Graph
 from slipstream.core.scheduling import trigger_rules
 from slipstream.core.scheduling.admission import Candidate, admit
-from slipstream.core.scheduling.instances import Ending
-from slipstream.core.scheduling.retries import LONGEST_BACKOFF, retry_delay
 from slipstream.core.states import RunState, TaskState, TriggerRule, WeightRule
 from slipstream.core.waits import ForTime
+from slipstream.protocol.events import AttemptResult
 from tests.core.engine_kit import NOON, EngineHarness, make_run, states, task
 
 SUCCESS, FAILED, SKIPPED = TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED
@@ -119,30 +118,17 @@ def test_a_task_that_keeps_its_pool_while_deferred_frees_its_slot_and_goes_first
     assert harness.step(later) == ["rival"]
 
 
-def test_a_retry_waits_for_its_time_and_the_last_try_has_no_delay():
+def test_a_retry_waits_for_its_time():
     harness, later = (
         EngineHarness(make_run(task("load", retries=1, retry_delay=60))),
         NOON + timedelta(minutes=1),
     )
     harness.step()
-    assert harness.decisions[0].write.moves[0].retry_delay == 60
     harness.end("load", TaskState.UP_FOR_RETRY, retry_at=later)
     assert harness.step() == [] and harness.engine.next_alarm() == later
     assert harness.step(later) == ["load"]
     (move,) = harness.decisions[0].write.moves
-    assert (move.was, move.try_number, move.retry_delay) == ("up_for_retry", 2, None)
-
-
-@given(st.floats(0, 600), st.integers(1, 5000), st.none() | st.floats(1, 3600), st.text(max_size=8))
-def test_a_back_off_doubles_within_its_bounds(delay, try_number, most, seed):
-    waited = retry_delay(
-        task("t", retry_delay=delay, retry_backoff=2, max_retry_delay=most), try_number, seed
-    )
-    ceiling = min(most or LONGEST_BACKOFF, LONGEST_BACKOFF)
-    grown = delay * 2.0 ** (try_number - 1) if try_number < 900 else None
-    assert waited <= ceiling
-    if grown is not None:
-        assert min(grown, ceiling) <= waited <= 2 * grown + 2
+    assert (move.was, move.try_number) == ("up_for_retry", 2)
 
 
 def test_an_outcome_that_is_reported_twice_counts_once():
@@ -150,7 +136,7 @@ def test_an_outcome_that_is_reported_twice_counts_once():
     harness = EngineHarness(run)
     harness.step()
     job = harness.end("a", SUCCESS)
-    harness.engine.attempt_ended(run.key, job.id, Ending(SUCCESS))
+    harness.engine.attempt_ended(job.id, AttemptResult(SUCCESS))
     assert harness.step() == [] and harness.engine.dispatcher.used == 1
 
 

@@ -11,10 +11,13 @@ import pytest
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.ids import job_id
 from slipstream.core.dag.dialects import Dialect
+from slipstream.core.dag.graph import Graph
 from slipstream.core.dag.spec import DagSpec
+from slipstream.core.scheduling.clearing import Clearing, clear_instances, mark_instances
+from slipstream.core.scheduling.edits import Picked, Selection
 from slipstream.core.scheduling.engine import Move, RunWrite, Success
 from slipstream.core.states import RunState, RunType, TaskState
-from slipstream.protocol.events import Change
+from slipstream.protocol.events import AttemptResult, Change
 from slipstream.protocol.jobs import Outcome, Program, PushXCom
 from slipstream.store.engine import attempts, decisions, edits, runs
 from slipstream.store.postgres import events
@@ -58,17 +61,27 @@ def new_run(run_id, tasks):
     return runs.NewRun(run_id=run_id, run_after=NOON, created_by="admin", tasks=tasks, **dates, **fixed)
 
 
-async def launch(db, *, revision=0, was=None, try_number=1, retry_delay=None):
+async def launch(db, *, revision=0, was=None, try_number=1):
     attempt = job_id(NOON, os.urandom(10))
-    move = Move(1, was, TaskState.RUNNING, try_number, attempt, retry_delay)
+    move = Move(1, was, TaskState.RUNNING, try_number, attempt)
     write = RunWrite(1, revision, [move], repeats=try_number > 1, started=True, state=RunState.RUNNING)
     return attempt if await decisions.write_decisions(db, [write], NOON, "home", "supervisor") else None
 
 
-async def clear(db, state=None):
+async def end(db, attempt, state, xcoms=None):
+    outcome = Outcome(state="success" if state == "success" else "failed", xcoms=xcoms or {})
+    result = AttemptResult(TaskState(state), NOON if state == "up_for_retry" else None)
+    await attempts.write_outcomes(db, [attempts.EndedAttempt(attempt, outcome, NOON, result)])
+
+
+async def clear(db, mark=None):
     async with db.transaction():
         (run,) = await edits.lock_runs(db, [1])
-        edit = edits.RunEdit(run=run, instances=[edits.InstanceEdit(1, state)], only_tasks=None)
+        rows, graph = (await edits.instances_of(db, [1]))[1], Graph([task("t")])
+        if mark:
+            edit = mark_instances(run, rows[:1], graph, Selection(dag_id="dag"), mark)
+        else:
+            edit = clear_instances(run, rows[:1], graph, Picked(None, {}), Clearing())
         await edits.apply_edits(db, [edit], actor="admin", reason="cleared")
 
 
@@ -95,16 +108,16 @@ async def test_servers_that_start_together_migrate_once(database):
 
 
 async def test_a_late_outcome_changes_neither_a_success_nor_the_next_try(db):
-    first = await launch(db, retry_delay=0)
-    await attempts.write_outcomes(db, [(first, Outcome(state="failed"))], NOON)
+    first = await launch(db)
+    await end(db, first, "up_for_retry")
     second = await launch(db, was=TaskState.UP_FOR_RETRY, try_number=2)
-    await attempts.write_outcomes(db, [(first, Outcome(state="success", xcoms={"k": "1"}))], NOON)
+    await end(db, first, "success", {"k": "1"})
     assert not await xcoms.push_xcom(db, first, PushXCom(key="k", value="1"))
     assert await stored(db) == ("running", None)
 
-    await attempts.write_outcomes(db, [(second, Outcome(state="success", xcoms={"k": "2"}))], NOON)
+    await end(db, second, "success", {"k": "2"})
     newest = await events.last_event_id(db)
-    await attempts.write_outcomes(db, [(second, Outcome(state="failed", error="lost"))], NOON)
+    await end(db, second, "failed")
     assert await stored(db) == ("success", ["2"])
     assert await events.last_event_id(db) == newest
 
@@ -121,17 +134,17 @@ async def test_a_cleared_task_cannot_start_again_until_its_attempt_has_ended(db)
     await clear(db)
     with pytest.raises(decisions.OutOfStepError):
         await launch(db, revision=1, was=TaskState.RESTARTING, try_number=2)
-    await attempts.write_outcomes(db, [(attempt, Outcome(state="success", xcoms={"k": "1"}))], NOON)
+    await end(db, attempt, "success", {"k": "1"})
     assert await stored(db) == (None, None)
     assert await launch(db, revision=1, try_number=2)
 
 
 @pytest.mark.parametrize("mark", [None, TaskState.FAILED])
 async def test_an_outcome_that_had_to_wait_for_a_clear_or_a_mark_ends_its_attempt(database, db, mark):
-    attempt, success = await launch(db), Outcome(state="success", xcoms={"k": "1"})
+    attempt = await launch(db)
     async with db.transaction():
         await clear(db, mark)
-        writing = asyncio.create_task(attempts.write_outcomes(database.work, [(attempt, success)], NOON))
+        writing = asyncio.create_task(end(database.work, attempt, "success", {"k": "1"}))
         await until_it_blocks_another(db)
     await writing
     assert await stored(db) == (mark, None)
@@ -146,7 +159,7 @@ async def test_a_success_and_what_follows_from_it_land_together_or_not_at_all(db
     if meanwhile == "cleared":
         await clear(db)
     elif meanwhile == "lost":
-        await attempts.write_outcomes(db, [(attempt, Outcome(state="failed", error="lost"))], NOON)
+        await end(db, attempt, "failed")
     before = await events.last_event_id(db)
     success = Success(1, attempt, NOON, {"k": "1"}, (), None, None, None)
     write = RunWrite(1, 0, [Move(2, None, TaskState.RUNNING, 1, job_id(NOON, os.urandom(10)))], [success])
@@ -224,10 +237,17 @@ def rows_read(plan):
 async def test_the_hot_writes_read_only_their_own_rows_of_a_large_history(db):
     attempt = await launch(db)
     await runs.create_runs(db, [new_run(f"old{n}", {f"t{m}": 0 for m in range(50)}) for n in range(400)])
-    outcome = {"id": attempt, "state": "success", "xcoms": {"k": 1}, "skips": [], "ended_at": NOON}
+    outcome = {
+        "id": attempt,
+        "state": "success",
+        "try_state": "success",
+        "xcoms": {"k": 1},
+        "skips": [],
+        "ended_at": NOON,
+    }
     write = RunWrite(2, 0, [Move(2, None, TaskState.RUNNING, 2, job_id(NOON, os.urandom(10)))])
     for statement, arguments in [
-        (attempts.WRITE_OUTCOMES, [to_json([outcome]), ["1"]]),
+        (attempts.WRITE_OUTCOMES, [to_json([outcome]), ["1"], []]),
         (
             decisions.statement(successes=False, xcoms=False, repeats=True, run_states=True),
             [to_json([write]), NOON, "home", "supervisor"],

@@ -77,7 +77,7 @@ async def clear(
             )
             await log_changes(connection, changes)
     return Cleared(
-        [i.instance for edit in planned for i in edit.instances if i.state is None],
+        [i.instance for edit in planned for i in edit.instances if i.is_clear],
         [(edit.run.run_id, task_id) for edit in planned for task_id in edit.added],
         [i.instance for edit in planned for i in edit.instances if i.state is TaskState.REMOVED],
         sum(edit.left_cut_short for edit in planned),
@@ -129,7 +129,7 @@ async def mark_tasks(
             )
     return Marked(
         [i.instance for edit in planned for i in edit.instances if i.state is state],
-        [i.instance for edit in planned for i in edit.instances if i.state is None],
+        [i.instance for edit in planned for i in edit.instances if i.is_clear],
         sum(edit.left_cut_short for edit in planned),
     )
 

@@ -40,18 +40,6 @@ class TaskState(StrEnum):
 FAILURES = frozenset({TaskState.FAILED, TaskState.UPSTREAM_FAILED})
 FINISHED = FAILURES | {TaskState.SUCCESS, TaskState.SKIPPED, TaskState.REMOVED}
 
-# The moves that the state machine may make. It never moves a running or a finished task instance. An
-# attempt's outcome moves a running one, and a person's clear or mark can move either.
-_UNRUN_ENDS = frozenset({TaskState.SKIPPED, TaskState.UPSTREAM_FAILED, TaskState.SUCCESS})
-MOVES: dict[TaskState | None, frozenset[TaskState | None]] = {
-    # FAILED is for a mapped task that would have too many instances.
-    None: _UNRUN_ENDS | {TaskState.SCHEDULED, TaskState.FAILED},
-    TaskState.SCHEDULED: frozenset({None, TaskState.RUNNING}),
-    TaskState.UP_FOR_RETRY: frozenset({None}),
-    TaskState.UP_FOR_RESCHEDULE: frozenset({None}),
-    TaskState.DEFERRED: frozenset({None}),
-}
-
 
 class TriggerRule(StrEnum):
     ALL_SUCCESS = "all_success"

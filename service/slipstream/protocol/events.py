@@ -1,11 +1,13 @@
 """The rows of the event log. Every change of state is recorded as one."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
+from slipstream.core.states import TaskState
 from slipstream.core.waits import Wait
 
 PUBLIC_TYPES = ("run", "task", "dag", "alert")
@@ -41,16 +43,24 @@ SCHEDULER = "scheduler"
 
 
 class Detail(Struct, frozen=True, omit_defaults=True):
-    """What the state machine needs to know, beyond the public fields."""
+    """An event's `detail` column, which is JSON. `decode_event` turns it into an event of the right class."""
 
     revision: int | None = None  # an action has changed the run
-    attempt: str | None = None  # this attempt has ended
+    claimed: str | None = None  # a worker has claimed this attempt
+    attempt: str | None = None  # this attempt has ended, and the next four fields belong to its result
     retry_at: datetime | None = None
     skips: tuple[str, ...] = ()
     length: int | None = None
     wait: Wait | None = None
-    callback: bool = False  # a callback is now pending
-    subject: str | None = None  # the name of what was changed, if that is no DAG, run or task
+    callback: bool = False
+    subject: str | None = None
+
+
+_DETAIL, _NO_DETAIL = msgspec.json.Decoder(Detail), Detail()
+
+
+def decode_detail(text: str | None) -> Detail:
+    return _DETAIL.decode(text) if text else _NO_DETAIL
 
 
 class Change(NamedTuple):
@@ -85,8 +95,46 @@ class Event(Struct, frozen=True):
     task_id: str | None
     map_index: int | None
     try_number: int | None
-    detail: str | None
+    subject: str | None  # the name of what was changed, if that is no DAG, run or task
+    queued_callback: bool
 
-    @property
-    def subject(self) -> str | None:
-        return self.detail and msgspec.json.decode(self.detail, type=Detail).subject
+
+class RunEdited(Event, frozen=True):
+    """An action has cleared, marked, ended or deleted something in the run."""
+
+    run: int
+    revision: int
+
+
+class AttemptClaimed(Event, frozen=True):
+    run: int
+    attempt: str
+
+
+class AttemptResult(NamedTuple):
+    """What the end of an attempt makes of its task instance."""
+
+    state: TaskState | None
+    retry_at: datetime | None = None  # when its retry is due, or its wait ends
+    skips: Sequence[str] = ()
+    length: int | None = None
+    wait: Wait | None = None
+
+
+class AttemptEnded(Event, frozen=True):
+    run: int
+    attempt: str
+    result: AttemptResult
+
+
+def decode_event(fields: dict[str, Any]) -> Event:
+    """`fields` are a row of the log: its id and time, and the fields of a `Change`."""
+    detail = decode_detail(fields.pop("detail"))
+    fields |= {"subject": detail.subject, "queued_callback": detail.callback}
+    if detail.attempt:
+        state = TaskState(fields["state"]) if fields["state"] else None
+        result = AttemptResult(state, detail.retry_at, detail.skips, detail.length, detail.wait)
+        return AttemptEnded(**fields, attempt=detail.attempt, result=result)
+    if detail.claimed:
+        return AttemptClaimed(**fields, attempt=detail.claimed)
+    return RunEdited(**fields, revision=detail.revision) if detail.revision else Event(**fields)

@@ -14,9 +14,9 @@ from slipstream.core.waits import ForFile
 from slipstream.protocol.jobs import Outcome, Reply
 from slipstream.protocol.wire import AnyCall
 from slipstream.scheduler import calls
+from slipstream.scheduler.outcomes import record_outcomes
 from slipstream.scheduler.success_fast_path import SuccessFastPath
 from slipstream.services.context import Context
-from slipstream.store.engine import attempts
 from slipstream.store.postgres.db import retry_on_outage
 
 log = structlog.get_logger()
@@ -66,7 +66,7 @@ class Completions:
                 size += sum(map(len, batch[-1].outcome.xcoms.values()))
                 batch.append(self._pending.get_nowait())
             try:
-                await self._write([(item.job_id, item.outcome) for item in batch])
+                await self._write({item.job_id: item.outcome for item in batch})
             except _REFUSALS:
                 for item in batch:
                     await self._write_alone(item.job_id, item.outcome)
@@ -74,18 +74,16 @@ class Completions:
                 if not item.committed.done():
                     item.committed.set_result(None)
 
-    async def _write(self, outcomes: list[tuple[str, Outcome]]) -> None:
-        await retry_on_outage(
-            "record outcomes", lambda: attempts.write_outcomes(self._pool, outcomes, self._context.now())
-        )
+    async def _write(self, outcomes: dict[str, Outcome]) -> None:
+        await retry_on_outage("record outcomes", lambda: record_outcomes(self._context, self._pool, outcomes))
 
     async def _write_alone(self, job_id: str, outcome: Outcome) -> None:
         try:
-            await self._write([(job_id, outcome)])
+            await self._write({job_id: outcome})
         except _REFUSALS as error:
             log.warning("the database refused an outcome", job=job_id, error=str(error))
             refused = Outcome(state="failed", error=f"its result could not be stored: {error.args[0]}")
-            await self._write([(job_id, refused)])
+            await self._write({job_id: refused})
 
     async def answer(self, job_id: str, call: AnyCall) -> Reply:
         try:

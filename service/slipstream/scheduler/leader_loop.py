@@ -12,18 +12,16 @@ from datetime import datetime
 from typing import NoReturn
 
 import asyncpg
-import msgspec
 import structlog
 from msgspec.structs import replace
 
 from slipstream.actions import run_endings
 from slipstream.core.reasons import Reason
 from slipstream.core.scheduling.engine import Decision, Engine
-from slipstream.core.scheduling.instances import Ending
 from slipstream.core.scheduling.run import Run
-from slipstream.core.states import RunState, TaskState
+from slipstream.core.states import RunState
 from slipstream.executors.base import SupervisorSnapshot
-from slipstream.protocol.events import Detail, Event
+from slipstream.protocol.events import AttemptClaimed, AttemptEnded, Event, RunEdited
 from slipstream.scheduler.history import History
 from slipstream.scheduler.keepalive import Keepalive
 from slipstream.scheduler.recovery import reconcile
@@ -46,7 +44,6 @@ SWEEP_SECONDS = 5
 # This timeout is well within the time for which the leader's database session may be idle.
 SUPERVISOR_SNAPSHOT_SECONDS = 1
 SUPERVISOR_LOST_SECONDS = 15
-_DETAIL = msgspec.json.Decoder(Detail)
 
 
 class LeaderLoop:
@@ -218,30 +215,28 @@ class LeaderLoop:
     def _handle_event(self, event: Event) -> None:
         self._history.notice(event)
         self._waits.notice(event)
-        if event.type == "dag":
-            self._stale_dags.add(event.dag_id)
-        elif event.type == "backfill":
-            self._backfills_due = True
-        elif event.type == "callback":
-            self._callbacks_due = True
-        elif event.type == "pool":
-            self._pools_due = True
-        elif event.type == "worker":
-            self._remote_attempts.request_reconcile()
-        elif event.type == "asset" or (event.type == "run" and event.state == RunState.QUEUED):
-            self._run_admission.request_check(event.dag_id)
-        if event.detail is None or event.run is None:
-            return
-        detail = _DETAIL.decode(event.detail)
-        self._callbacks_due |= detail.callback
-        if detail.attempt:
-            state = TaskState(event.state) if event.state else None
-            ending = Ending(state, detail.retry_at, detail.skips, detail.length, detail.wait)
-            self._engine.attempt_ended(event.run, detail.attempt, ending)
-        elif detail.revision:
-            self._run_admission.request_check(event.dag_id)
-            if (run := self._engine.runs.get(event.run)) and run.revision < detail.revision:
-                self._stale_runs.add(run.key)
+        self._callbacks_due |= event.queued_callback
+        match event:
+            case AttemptEnded():
+                self._engine.attempt_ended(event.attempt, event.result)
+            case AttemptClaimed():
+                self._engine.attempt_claimed(event.attempt)
+            case RunEdited():
+                self._run_admission.request_check(event.dag_id)
+                if (run := self._engine.runs.get(event.run)) and run.revision < event.revision:
+                    self._stale_runs.add(run.key)
+            case Event(type="asset") | Event(type="run", state=RunState.QUEUED):
+                self._run_admission.request_check(event.dag_id)
+            case Event(type="dag"):
+                self._stale_dags.add(event.dag_id)
+            case Event(type="backfill"):
+                self._backfills_due = True
+            case Event(type="callback"):
+                self._callbacks_due = True
+            case Event(type="pool"):
+                self._pools_due = True
+            case Event(type="worker"):
+                self._remote_attempts.request_reconcile()
 
     async def _refresh(self) -> None:
         if self._sweep_due:

@@ -4,19 +4,17 @@ from datetime import datetime
 from typing import Annotated, TypedDict
 
 import asyncpg
-import msgspec
 
 from slipstream.api.framework.http import Int64, dump
 from slipstream.api.framework.paging import Page, Paginated
 from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import NotFoundError
 from slipstream.core.access import Action
-from slipstream.protocol.events import Detail
+from slipstream.protocol.events import decode_detail
 from slipstream.services.context import Context
 from slipstream.store.reads.audit import EVENTS
 
 routes = Routes()
-_DETAIL = msgspec.json.Decoder(Detail)
 
 
 class EventLog(TypedDict):
@@ -37,7 +35,7 @@ class EventLog(TypedDict):
 
 
 def _show(row: asyncpg.Record) -> EventLog:
-    subject = row["detail"] and _DETAIL.decode(row["detail"]).subject
+    subject = decode_detail(row["detail"]).subject
     return {
         "event_log_id": row["id"],
         "when": row["at"],

@@ -64,7 +64,7 @@ def clear_instances(
     return RunEdit(
         run=run,
         instances=[
-            _clear(i, graph) if i in cleared else InstanceEdit(i.key, TaskState.REMOVED)
+            _clear(i, graph) if i in cleared else InstanceEdit(i.key, i.state, TaskState.REMOVED)
             for i in instances
             if i in cleared or (i not in kept and i.state != TaskState.REMOVED)
         ],
@@ -118,7 +118,7 @@ def mark_instances(
     left_cut_short = sum(i.cut_short and i not in settled for i in current)
     return RunEdit(
         run=run,
-        instances=[InstanceEdit(i.key, state, cut_short=i.cut_short and fails) for i in marked]
+        instances=[InstanceEdit(i.key, i.state, state, cut_short=i.cut_short and fails) for i in marked]
         + [_clear(i, graph) for i in current if i in resumed],
         # Queueing a run that has nothing to run would only fail it again, and lose its end reason.
         state=_reopened(run) if resumed or not left_cut_short else None,
@@ -128,7 +128,10 @@ def mark_instances(
 
 
 def _clear(instance: InstanceRow, graph: Graph) -> InstanceEdit:
-    return InstanceEdit(instance.key, None, graph.tasks[instance.task_id].retries)
+    """An instance is `restarting` until the processes of its live attempt are gone."""
+    state = TaskState.RESTARTING if instance.attempt else None
+    max_tries = instance.try_number + graph.tasks[instance.task_id].retries
+    return InstanceEdit(instance.key, instance.state, state, max_tries)
 
 
 def _reopened(run: RunRow) -> RunState | None:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.dag.graph import Graph
+from slipstream.core.scheduling.transitions import Cause, check_run_move, check_task_move
 from slipstream.core.states import RunState, TaskState
 
 
@@ -40,14 +41,20 @@ class InstanceRow(NamedTuple):
 
 class InstanceEdit(Struct):
     instance: int
-    state: TaskState | None  # None clears it
-    retries: int = 0  # the retries that a clear grants anew
+    was: str | None
+    state: TaskState | None
+    max_tries: int | None = None  # set by a clear, which grants the task's retries anew
     cut_short: bool = False
+
+    @property
+    def is_clear(self) -> bool:
+        return self.max_tries is not None
 
 
 class RunEdit(Struct, kw_only=True):
     """Everything that one action does to one run."""
 
+    cause: Cause = Cause.PERSON
     run: RunRow
     instances: list[InstanceEdit]
     added: dict[str, int] = {}  # task id -> max_tries
@@ -59,6 +66,12 @@ class RunEdit(Struct, kw_only=True):
     failure_callback: str | None = None  # if the DAG's failure callback is due, the reason to pass to it
     # How many instances are still cut short after a clear or a mark. They keep the run failed.
     left_cut_short: int = 0
+
+    def __post_init__(self) -> None:
+        if self.state:
+            check_run_move(self.cause, self.run.state, self.state)
+        for edit in self.instances:
+            check_task_move(self.cause, edit.was, edit.state)
 
 
 class Selection(Struct, kw_only=True):

@@ -15,12 +15,13 @@ from msgspec.structs import replace
 from slipstream.core.dag.spec import CallbackKind
 from slipstream.core.reasons import Reason
 from slipstream.core.scheduling.dispatch import Dispatcher, Usage, usage_while_deferred
-from slipstream.core.scheduling.instances import Ending, Instance, LiveAttemptState, Scope
-from slipstream.core.scheduling.retries import retry_delay
+from slipstream.core.scheduling.instances import Instance, LiveAttemptState, Scope
+from slipstream.core.scheduling.outcomes import Attempt, result_of
 from slipstream.core.scheduling.run import Run
 from slipstream.core.slot_groups import LOCAL, ExecutorName, SlotGroup
 from slipstream.core.states import RunState, TaskState
 from slipstream.core.waits import ForTrigger
+from slipstream.protocol.events import AttemptResult
 from slipstream.protocol.jobs import Outcome, RunInfo, TaskJob, TryInfo
 
 TRIGGERS_AT_ONCE, TRIGGERS_PER_DAG = 512, 256  # each running trigger is a process
@@ -38,8 +39,6 @@ class Move(Struct, omit_defaults=True):
     state: TaskState | None
     try_number: int
     attempt: str | None = None
-    retry_delay: float | None = None  # applies if this attempt fails; None on the last try
-    callbacks: tuple[CallbackKind, ...] = ()
     error: str | None = None
     executor: ExecutorName | None = None  # None if the attempt runs on this host
     brief: str | None = None  # for a remote attempt, the `TryInfo` as JSON, for the worker that claims it
@@ -52,7 +51,7 @@ class Success(Struct):
     attempt: str
     ended_at: datetime
     xcoms: dict[str, str]
-    skips: tuple[str, ...]
+    skips: Sequence[str]
     told_length: int | None
     rendered: str | None
     map_label: str | None
@@ -125,11 +124,11 @@ class Engine:
                 self._keep_limits(run, instance)
 
     def start(self, run: Run, now: datetime) -> None:
-        run.info = replace(run.info, state=RunState.RUNNING, start_date=now, end_date=None)
+        run.move_to(RunState.RUNNING, now)
         self.adopt(run)
 
     def requeue(self, run: Run) -> None:
-        run.info = replace(run.info, state=RunState.QUEUED)
+        run.move_to(RunState.QUEUED)
         self._touched[run] = None
 
     def suspend(self, run: Run) -> None:
@@ -174,13 +173,16 @@ class Engine:
         else:
             self.dispatcher.release(run, live.instance.task if live.instance else None)
 
-    def attempt_ended(self, key: int, attempt: str, ending: Ending) -> None:
+    def attempt_claimed(self, attempt: str) -> None:
+        if run := self._by_attempt.get(attempt):
+            run.attempt_claimed(attempt)
+
+    def attempt_ended(self, attempt: str, result: AttemptResult) -> None:
         """Applies an attempt's committed outcome. It does nothing if the run was loaded after that commit."""
-        run = self.runs.get(key)
-        if run and attempt in run.attempts:
+        if run := self._by_attempt.get(attempt):
             instance = run.attempts[attempt].instance
             self._release(run, attempt)
-            run.attempt_ended(attempt, ending)
+            run.attempt_ended(attempt, result)
             if instance and run.info.state is RunState.RUNNING:
                 self._release_limits(run, instance)  # it still has them if that attempt ran its trigger
                 self._keep_limits(run, instance)
@@ -195,19 +197,20 @@ class Engine:
         if not run or run.forgotten or run.info.state is not RunState.RUNNING:
             return None
         instance = run.attempts[attempt].instance
-        if not (instance and instance.state in (TaskState.RUNNING, TaskState.QUEUED) and outcome.ended_at):
+        if not (instance and instance.state is TaskState.RUNNING and outcome.ended_at):
             return None
-        length = 1 if "return_value" in outcome.xcoms else None
+        live = Attempt(attempt, instance.task, instance.state, instance.try_number, instance.max_tries)
+        result = result_of(live, outcome, outcome.ended_at)
         # The task may have pushed its value itself, which only the database knows.
-        if not is_fast_path_success(outcome) or (length is None and run.is_mapped_over(instance)):
+        if not is_fast_path_success(outcome) or (result.length is None and run.is_mapped_over(instance)):
             return None
         self._successes.setdefault(run, []).append(
             Success(
-                *(instance.key, attempt, outcome.ended_at, outcome.xcoms, outcome.skips, length),
+                *(instance.key, attempt, outcome.ended_at, outcome.xcoms, result.skips, result.length),
                 *(outcome.rendered, outcome.map_label),
             )
         )
-        self.attempt_ended(run.key, attempt, Ending(TaskState.SUCCESS, skips=outcome.skips, length=length))
+        self.attempt_ended(attempt, result)
         return run
 
     def wake(self, run: Run, instance: Instance) -> None:
@@ -263,7 +266,8 @@ class Engine:
             run.became_ready.clear()
         while may_launch and (taken := self.dispatcher.take() or self._take_trigger()):
             run, instance = taken
-            run.launch(instance, attempt := self._new_attempt_id(), now)
+            is_remote = self.dispatcher.slot_group_of(instance.task) != LOCAL
+            run.launch(instance, attempt := self._new_attempt_id(), now, is_remote=is_remote)
             self._by_attempt[attempt] = run
             self._touched[run] = None
         touched, self._touched = self._touched, {run: None for run in self._touched if run.to_resize}
@@ -300,19 +304,17 @@ class Engine:
             write.moves.append(move)
             write.repeats |= instance.resuming or instance.try_number > bool(instance.attempt)
             if instance.attempt:
-                move.attempt, move.callbacks = instance.attempt, instance.task.callbacks
-                if instance.try_number <= instance.max_tries:
-                    move.retry_delay = retry_delay(instance.task, instance.try_number, instance.attempt)
+                move.attempt = instance.attempt
                 jobs.append(job := task_job(run, instance, instance.attempt))
-                if (slot_group := self.slot_group_of(run, job.id)) != LOCAL:
-                    move.state, move.executor = TaskState.QUEUED, slot_group.executor
+                if instance.state is TaskState.QUEUED:
+                    move.executor = self.dispatcher.slot_group_of(instance.task).executor
                     move.brief = json.encode(job.task).decode()
         run.moved.clear()
         waiting, run.began_to_wait = run.began_to_wait, []
 
         write.started = run.info.state is RunState.RUNNING and run.stored_state is RunState.QUEUED
         if run.info.state is RunState.RUNNING and (state := run.conclusion()):
-            run.info = replace(run.info, state=state, end_date=now)
+            run.move_to(state, now)
             kind: CallbackKind = "success" if state is RunState.SUCCESS else "failure"
             write.callback = kind if kind in run.spec.callbacks else None
         if run.info.state is not run.stored_state:

@@ -17,16 +17,6 @@ def new_tallies() -> list[Tally]:
     return [Tally() for _ in Link]
 
 
-class Ending(NamedTuple):
-    """What was committed when an attempt ended."""
-
-    state: TaskState | None
-    retry_at: datetime | None = None
-    skips: Sequence[str] = ()
-    length: int | None = None
-    wait: Wait | None = None
-
-
 @dataclass(slots=True, eq=False)
 class Instance:
     key: int

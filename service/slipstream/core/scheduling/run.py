@@ -9,16 +9,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import InitVar, dataclass, field
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from slipstream.common import limits
 from slipstream.core.dag import mapping
 from slipstream.core.dag.graph import Graph, Link, deciding
 from slipstream.core.dag.spec import DagSpec
-from slipstream.core.scheduling.instances import Ending, Instance, LiveAttemptState, Node, Scope, new_tallies
+from slipstream.core.scheduling.instances import Instance, LiveAttemptState, Node, Scope, new_tallies
+from slipstream.core.scheduling.transitions import WAITING, Cause, check_run_move, check_task_move
 from slipstream.core.scheduling.trigger_rules import Ruling, Verdict, evaluate_trigger_rule
-from slipstream.core.states import FAILURES, FINISHED, MOVES, RunState, RunType, TaskState, TriggerRule
+from slipstream.core.states import FAILURES, FINISHED, RunState, RunType, TaskState, TriggerRule
+from slipstream.protocol.events import AttemptResult
 from slipstream.protocol.jobs import Code, RunInfo
 
-_WAITING = (TaskState.UP_FOR_RETRY, TaskState.UP_FOR_RESCHEDULE, TaskState.DEFERRED)
 ENDS = {Verdict.SKIP: TaskState.SKIPPED, Verdict.UPSTREAM_FAILED: TaskState.UPSTREAM_FAILED}
 _NOTHING_TO_MAP = Verdict.SKIP, Link.SOURCE
 
@@ -111,24 +114,37 @@ class Run:
                     self._affected.append(node)
         self._propagate()
 
-    def launch(self, instance: Instance, attempt: str, now: datetime) -> None:
+    def move_to(self, state: RunState, now: datetime | None = None) -> None:
+        check_run_move(Cause.SCHEDULER, self.info.state, state)
+        if state is RunState.RUNNING:
+            self.info = replace(self.info, state=state, start_date=now, end_date=None)
+        else:
+            self.info = replace(self.info, state=state, end_date=now)
+
+    def launch(self, instance: Instance, attempt: str, now: datetime, *, is_remote: bool) -> None:
         watching = instance.state is TaskState.DEFERRED
         if watching:
             self.moved.setdefault(instance, instance.state)
         else:
-            self._move(instance, TaskState.RUNNING)
+            self._move(instance, TaskState.QUEUED if is_remote else TaskState.RUNNING)
         if not instance.resuming:
             instance.try_number += 1
             instance.log, instance.started_at = attempt, now
         instance.attempt = attempt
         self.attempts[attempt] = LiveAttemptState(instance, watching)
 
-    def attempt_ended(self, attempt: str, ending: Ending) -> None:
+    def attempt_claimed(self, attempt: str) -> None:
+        instance = self.attempts[attempt].instance
+        if instance and instance.state is TaskState.QUEUED:
+            check_task_move(Cause.CLAIM, instance.state, TaskState.RUNNING)
+            instance.state = TaskState.RUNNING
+
+    def attempt_ended(self, attempt: str, result: AttemptResult) -> None:
         instance = self.attempts.pop(attempt).instance
         if instance is None or not self._begun:
             return
-        instance.state, instance.retry_at, instance.skips, instance.length, instance.wait = ending
-        instance.attempt, instance.resuming = None, ending.wait is not None
+        instance.state, instance.retry_at, instance.skips, instance.length, instance.wait = result
+        instance.attempt, instance.resuming = None, result.wait is not None
         self._busy.discard(instance)
         self._check_fail_fast([instance])
         if self.nodes[instance.task.task_id].is_open:
@@ -137,7 +153,7 @@ class Run:
 
     def wake(self, instance: Instance) -> None:
         """Reconsiders a waiting instance, because its retry is due or its wait may be over."""
-        if instance.state in _WAITING and instance.attempt is None:
+        if instance.state in WAITING and instance.attempt is None:
             self._busy.discard(instance)
             self._move(instance, None)
             instance.wait = instance.retry_at = None
@@ -218,8 +234,7 @@ class Run:
                 yield downstream, link
 
     def _move(self, instance: Instance, state: TaskState | None) -> None:
-        if state not in MOVES.get(instance.state, ()):
-            raise AssertionError(f"{self.info.run_id}/{instance.task.task_id}: {instance.state} -> {state}")
+        check_task_move(Cause.SCHEDULER, instance.state, state)
         self.moved.setdefault(instance, instance.state)
         instance.state = state
 
@@ -242,7 +257,7 @@ class Run:
     def _track(self, instance: Instance) -> None:
         if instance.finished:
             self._uncounted.append(instance)
-        elif instance.state in _WAITING and instance.attempt is None:
+        elif instance.state in WAITING and instance.attempt is None:
             self._busy.add(instance)
             self.began_to_wait.append(instance)
         else:
@@ -359,7 +374,7 @@ class Run:
     def _end_scope(self, scope: Scope, state: TaskState, error: str | None = None) -> None:
         scope.count = 0
         for instance in (i for node in scope.nodes for i in node.instances.values() if i.attempt is None):
-            if instance.state in _WAITING:
+            if instance.state in WAITING:
                 self._move(instance, None)
             if instance.state is None:
                 self._move(instance, state)

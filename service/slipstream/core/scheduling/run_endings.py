@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from slipstream.core.dag.graph import Graph
 from slipstream.core.scheduling.edits import InstanceEdit, InstanceRow, RunEdit, RunRow
+from slipstream.core.scheduling.transitions import Cause
 from slipstream.core.states import FINISHED, RunState, TaskState
 
 
@@ -31,6 +32,7 @@ def end_at_once(run: RunRow, instances: Sequence[InstanceRow], state: RunState) 
 def time_out(run: RunRow, instances: Sequence[InstanceRow], *, has_failure_callback: bool) -> RunEdit:
     """As in Airflow, all the tasks that had not finished become skipped."""
     return RunEdit(
+        cause=Cause.TIMEOUT,
         run=run,
         instances=_ended(instances, RunState.FAILED, running_become=TaskState.SKIPPED),
         state=RunState.FAILED,
@@ -42,7 +44,7 @@ def time_out(run: RunRow, instances: Sequence[InstanceRow], *, has_failure_callb
 def fail_fast(run: RunRow, instances: Sequence[InstanceRow], graph: Graph) -> RunEdit:
     """Stops all tasks but the teardowns. The run ends when the teardowns have ended."""
     stopped = _ended(_without_teardowns(instances, graph), RunState.FAILED)
-    return RunEdit(run=run, instances=stopped, only_tasks=run.only_tasks)
+    return RunEdit(cause=Cause.FAIL_FAST, run=run, instances=stopped, only_tasks=run.only_tasks)
 
 
 def _without_teardowns(instances: Sequence[InstanceRow], graph: Graph) -> list[InstanceRow]:
@@ -55,11 +57,12 @@ def _ended(
 ) -> list[InstanceEdit]:
     if state is RunState.SUCCESS:
         done = (TaskState.SUCCESS, TaskState.REMOVED)
-        return [InstanceEdit(i.key, TaskState.SUCCESS) for i in instances if i.state not in done]
+        return [InstanceEdit(i.key, i.state, TaskState.SUCCESS) for i in instances if i.state not in done]
     if state is RunState.FAILED:
         return [
             InstanceEdit(
                 i.key,
+                i.state,
                 running_become if i.attempt and i.state != TaskState.QUEUED else TaskState.SKIPPED,
                 cut_short=True,
             )

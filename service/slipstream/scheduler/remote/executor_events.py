@@ -8,9 +8,9 @@ import structlog
 
 from slipstream.core.slot_groups import ExecutorName
 from slipstream.executors.remote_executor import RemoteExecutor, lacking
-from slipstream.protocol.jobs import Outcome
+from slipstream.scheduler.outcomes import record_lost
 from slipstream.services.context import Context
-from slipstream.store.engine import attempts, workers
+from slipstream.store.engine import workers
 from slipstream.store.postgres.db import retry_on_outage
 
 log = structlog.get_logger()
@@ -63,9 +63,8 @@ class ExecutorEvents:
         )
 
     async def attempt_failed(self, attempt: str, cause: str) -> None:
-        ended = [(attempt, Outcome(state="failed", error=self._context.secrets.mask(cause)))]
         await retry_on_outage(
-            "end an attempt", lambda: attempts.write_outcomes(self._pool, ended, self._context.now())
+            "end an attempt", lambda: record_lost(self._context, self._pool, {attempt: cause})
         )
 
     async def attempt_disrupted(self, attempt: str, cause: str) -> None:

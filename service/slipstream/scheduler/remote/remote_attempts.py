@@ -1,12 +1,9 @@
-"""The leader's handling of remote attempts: it sends them, counts workers' slots, and expires leases."""
+"""The leader's handling of remote attempts: it sends them until they are claimed, and counts slots."""
 
 import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
-from datetime import datetime
-
-import structlog
 
 from slipstream.core.dag.spec import TaskSpec
 from slipstream.core.scheduling.engine import Engine, task_job
@@ -17,14 +14,14 @@ from slipstream.executors.remote_executor import LaunchRequest
 from slipstream.protocol.events import SCHEDULER, about
 from slipstream.protocol.jobs import Outcome, TaskJob
 from slipstream.protocol.pods import PodConfig
+from slipstream.scheduler.outcomes import record_outcomes
 from slipstream.scheduler.remote.attempt_tokens import token_for
 from slipstream.scheduler.remote.executor_events import ExecutorEvents
+from slipstream.scheduler.remote.worker_leases import WorkerLeases
 from slipstream.services.context import Context
-from slipstream.store.engine import attempts, workers
+from slipstream.store.engine import workers
 from slipstream.store.postgres.db import Session, to_json
 from slipstream.store.postgres.events import log_changes
-
-log = structlog.get_logger()
 
 RESEND_SECONDS, RESEND_SECONDS_AT_MOST = 5, 120
 _UNDER_ANOTHER_KEY = to_json(
@@ -38,12 +35,9 @@ _UNDER_ANOTHER_KEY = to_json(
 class RemoteAttempts:
     def __init__(self, context: Context, session: Session, engine: Engine, wake: Callable[[], None]) -> None:
         self._context, self._session, self._engine = context, session, engine
-        self._lease = context.settings.remote.lease_seconds
+        self._leases = WorkerLeases(context, session)
         # For each unclaimed attempt, this has the time of its next resend and the current backoff.
         self._resends: dict[str, tuple[float, float]] = {}
-        # How long a worker has been silent is measured on this process's monotonic clock, so that neither a
-        # clock jump nor an outage of the servers shortens a lease.
-        self._last_seen: dict[str, tuple[datetime | None, float]] = {}
         self._has_any = True  # whether any remote attempts or workers may exist
         self.is_due = True
         self.slots: dict[SlotGroup, int] = {}
@@ -103,17 +97,15 @@ class RemoteAttempts:
         began, live = time.monotonic(), await workers.remote_attempts(self._session)
         known = {worker.id: worker for worker in await workers.all_workers(self._session)}
         self._has_any = bool(live or known)
-        expired = self._expired_workers(began, {one.worker: None for one in live if one.worker} | dict(known))
-        await self._end(
-            [one for one in live if one.worker in expired or (one.overruled and not one.worker)], known
-        )
-        for key in expired & known.keys():
-            await self._forget(known.pop(key))
+        present = await self._leases.expire(live, known, began)
+        # No worker can claim an attempt that was cleared or marked, so none would report its end.
+        if withdrawn := {one.id: Outcome(state="failed") for one in live if one.overruled and not one.worker}:
+            await record_outcomes(self._context, self._session, withdrawn)
         await self._resend([one for one in live if not (one.worker or one.overruled)], supervisor_snapshot)
         for executor_events in self.executors.values():
             if executor_events.remote_executor:
                 executor_events.remote_executor.keep_only({one.id for one in live})
-        self._count_slots(list(known.values()))
+        self._count_slots(present)
 
     async def announce_troubles(self, before: Collection[ExecutorName]) -> None:
         changes = [
@@ -121,39 +113,6 @@ class RemoteAttempts:
             for name in self.troubles.keys() ^ set(before)
         ]
         await log_changes(self._session, changes)
-
-    def _expired_workers(self, now: float, candidates: dict[str, workers.Worker | None]) -> set[str]:
-        before, self._last_seen = self._last_seen, {}
-        for key, worker in candidates.items():
-            seen_at = worker.seen_at if worker else None
-            is_same = key in before and before[key][0] == seen_at
-            self._last_seen[key] = before[key] if is_same else (seen_at, time.monotonic())
-        return {key for key, (_, since) in self._last_seen.items() if now - since > self._lease}
-
-    async def _end(self, ended: list[workers.RemoteAttempt], known: dict[str, workers.Worker]) -> None:
-        if not ended:
-            return
-        async with self._session.transaction():
-            # With the rows locked, a worker that comes back now either keeps its attempts, or learns that
-            # they have ended when its renewal goes through.
-            seen = await workers.lock_workers(self._session, {one.worker for one in ended})
-            outcomes = [
-                (one.id, self._lost_outcome(one, known.get(one.worker)))
-                for one in ended
-                if not one.worker or seen.get(one.worker) == self._last_seen[one.worker][0]
-            ]
-            await attempts.write_outcomes(self._session, outcomes, self._context.now())
-
-    def _lost_outcome(self, attempt: workers.RemoteAttempt, worker: workers.Worker | None) -> Outcome:
-        error = f"lost: its worker{f' {worker.name}' if worker else ''} was silent for {self._lease:g} s"
-        return Outcome(
-            state="failed", error=f"{error} ({attempt.status_message})" if attempt.status_message else error
-        )
-
-    async def _forget(self, worker: workers.Worker) -> None:
-        if await workers.forget_worker(self._session, worker.id, worker.seen_at) and worker.queues:
-            log.warning("a worker is lost", worker=worker.name)
-            await log_changes(self._session, [about("worker", SCHEDULER, "lost", worker.name)])
 
     async def _resend(
         self, unclaimed: list[workers.RemoteAttempt], supervisor_snapshot: SupervisorSnapshot | None

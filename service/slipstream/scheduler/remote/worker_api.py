@@ -22,7 +22,7 @@ from slipstream.common.masking import searchable, searchable_message
 from slipstream.core.slot_groups import ExecutorName
 from slipstream.executors.base import Server
 from slipstream.protocol import remote
-from slipstream.protocol.events import SCHEDULER, Event, about
+from slipstream.protocol.events import SCHEDULER, Event, RunEdited, about
 from slipstream.protocol.jobs import Code, Reply, TaskJob, TryInfo
 from slipstream.services.context import Context
 from slipstream.store.engine import runs, workers
@@ -74,7 +74,7 @@ class WorkerApi:
                         woken.set()
 
     def _on_events(self, events: Sequence[Event]) -> None:
-        if self._waiting and any('"revision"' in (event.detail or "") for event in events):
+        if self._waiting and any(isinstance(event, RunEdited) for event in events):
             self._edited.set()
 
     async def is_live(self, attempt: str) -> bool:

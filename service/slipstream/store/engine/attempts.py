@@ -1,18 +1,19 @@
-"""Attempts and their outcomes, which are written in one fenced statement.
+"""Reads live attempts, and stores their outcomes in one fenced statement.
 
 Every writer locks the runs that it touches first, in order of id, and the event counter last.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import count
 from typing import NamedTuple
 
 from slipstream.common.words import storable
+from slipstream.core.dag.spec import CallbackKind
 from slipstream.core.scheduling.instances import Scope
 from slipstream.core.scheduling.run import Run
 from slipstream.core.states import TaskState
-from slipstream.core.waits import ForTrigger
+from slipstream.protocol.events import AttemptResult
 from slipstream.protocol.jobs import Outcome
 from slipstream.store.postgres.db import Connection, Db, to_json
 from slipstream.store.tables import assets
@@ -32,36 +33,29 @@ _RETURNED_BY_POSITION = _RETURNED.format("($2::text[])[value::integer]")
 
 _WRITE_OUTCOMES = """
 WITH locked AS MATERIALIZED (
-    SELECT told.*, instance, attempt.run, retry_delay, callbacks, dag_id, run_id,
-        CASE WHEN told.state = 'failed' AND NOT final AND retry_delay IS NOT NULL
-            THEN 'up_for_retry' ELSE told.state END AS next
+    SELECT told.*, instance, attempt.run, dag_id, run_id
     FROM json_to_recordset($1) told(
-        id uuid, state text, error text, final boolean, xcoms json, skips text[], told_length integer,
-        wait json, wake_at timestamptz, resume text, rendered text, map_label text, items json, assets json,
-        callbacks_done boolean, ended_at timestamptz
+        id uuid, state text, try_state text, error text, xcoms json, skips text[], told_length integer,
+        wait json, retry_at timestamptz, resume text, rendered text, map_label text, items json, assets json,
+        callback text, ended_at timestamptz
     )
     JOIN attempt ON attempt.id = told.id
     JOIN run ON run.id = attempt.run
     ORDER BY run.id FOR NO KEY UPDATE OF run
 ), accepted AS (
     UPDATE task_instance ti SET
-        attempt = NULL, state = next, error = locked.error, skips = locked.skips,
+        attempt = NULL, state = locked.state, error = locked.error, skips = locked.skips,
         length = {length},
         wait = locked.wait,
         resume = CASE WHEN locked.wait IS NOT NULL THEN coalesce(locked.resume, ti.resume) END,
         rendered = coalesce(locked.rendered, ti.rendered),
         map_label = coalesce(locked.map_label, ti.map_label),
-        retry_at = CASE
-            WHEN next = 'up_for_retry' THEN locked.ended_at + make_interval(secs => retry_delay) ELSE wake_at
-        END,
+        retry_at = locked.retry_at,
         ended_at = CASE WHEN locked.wait IS NULL THEN locked.ended_at END
     FROM locked WHERE ti.id = locked.instance AND ti.attempt = locked.id AND overruled IS NULL
-    RETURNING locked.*, task_id, map_index, try_number, retry_at, length, (
-        SELECT kind FROM unnest(callbacks) kind
-        WHERE NOT callbacks_done
-            AND kind = CASE next WHEN 'failed' THEN 'failure' WHEN 'up_for_retry' THEN 'retry' ELSE next END
-    ) AS callback
+    RETURNING locked.*, task_id, map_index, try_number, length
 ), ignored AS (
+    -- The instance was cleared or marked, so the outcome only releases it from its attempt.
     -- An action for whose lock this statement waited is not in its snapshot. So the row as it was before
     -- must match, and pass the table's checks; only then does Postgres go on to the row as it is.
     UPDATE task_instance ti SET
@@ -73,20 +67,18 @@ WITH locked AS MATERIALIZED (
 ), ended AS (
     UPDATE attempt SET state = told.state, error = told.error, ended_at = told.ended_at, brief = NULL
     FROM (
-        SELECT id, state, error, ended_at FROM accepted
+        SELECT id, try_state AS state, error, ended_at FROM accepted
         UNION ALL SELECT id, coalesce(state, 'failed'), overruled, ended_at FROM ignored
     ) told WHERE attempt.id = told.id
 ), {returned}, new_callbacks AS (
     INSERT INTO callback (run, attempt, kind, reason)
     SELECT run, id, callback, coalesce(error, '') FROM accepted WHERE callback IS NOT NULL
 ), done_callbacks AS (
-    DELETE FROM callback USING run
-    WHERE job = ANY(ARRAY(SELECT id FROM json_to_recordset($1) told(id uuid))) AND run.id = callback.run
-    RETURNING dag_id
+    DELETE FROM callback USING run WHERE job = ANY($3::uuid[]) AND run.id = callback.run RETURNING dag_id
 ){more_writes}
 SELECT log_changes(ARRAY(
     SELECT (
-        'task', 'scheduler', dag_id, next, run, run_id, task_id, map_index, try_number,
+        'task', 'scheduler', dag_id, state, run, run_id, task_id, map_index, try_number,
         json_build_object(
             'attempt', id, 'retry_at', retry_at, 'skips', skips, 'length', length, 'wait', wait,
             'callback', callback IS NOT NULL
@@ -120,42 +112,67 @@ WRITE_OUTCOMES_IN_FULL = _WRITE_OUTCOMES.format(
 )
 
 
-async def write_outcomes(db: Db, outcomes: Sequence[tuple[str, Outcome]], now: datetime) -> None:
+class AttemptRow(NamedTuple):
+    id: str
+    log: str
+    version: int
+    task_id: str
+    state: TaskState | None  # of its task instance
+    try_number: int
+    max_tries: int
+    overruled: str | None  # why it has to stop, if its task instance was cleared or marked
+
+
+async def find_live(db: Db, ids: Collection[str]) -> dict[str, AttemptRow]:
+    rows = await db.fetch(
+        """
+        SELECT attempt.id::text, log::text, version, task_id, ti.state, ti.try_number, max_tries, overruled
+        FROM attempt JOIN task_instance ti ON ti.id = instance
+        WHERE attempt.id = ANY($1) AND ti.attempt = attempt.id
+        """,
+        list(ids),
+    )
+    return {row[0]: AttemptRow(*row)._replace(state=row["state"] and TaskState(row["state"])) for row in rows}
+
+
+class EndedAttempt(NamedTuple):
+    id: str
+    outcome: Outcome
+    ended_at: datetime
+    result: AttemptResult
+    callback: CallbackKind | None = None
+
+
+async def write_outcomes(db: Db, ended: Sequence[EndedAttempt], callback_jobs: Collection[str] = ()) -> None:
     """End attempts and callback jobs. One that has ended already is left as it is."""
     numbers = count(1)
-    rows = [_outcome_row(job_id, outcome, now, numbers) for job_id, outcome in outcomes]
-    in_full = any(outcome.items or outcome.assets for _, outcome in outcomes)
-    values = [value for _, outcome in outcomes for value in outcome.xcoms.values()]
-    await db.execute(WRITE_OUTCOMES_IN_FULL if in_full else WRITE_OUTCOMES, to_json(rows), values)
+    rows = [_outcome_row(attempt, numbers) for attempt in ended]
+    in_full = any(attempt.outcome.items or attempt.outcome.assets for attempt in ended)
+    values = [value for attempt in ended for value in attempt.outcome.xcoms.values()]
+    statement = WRITE_OUTCOMES_IN_FULL if in_full else WRITE_OUTCOMES
+    await db.execute(statement, to_json(rows), values, list(callback_jobs))
 
 
-def _outcome_row(job_id: str, outcome: Outcome, now: datetime, numbers: Iterator[int]) -> dict[str, object]:
-    row: dict[str, object] = {
-        "id": job_id,
-        "state": outcome.state,
+def _outcome_row(attempt: EndedAttempt, numbers: Iterator[int]) -> dict[str, object]:
+    outcome, result = attempt.outcome, attempt.result
+    return {
+        "id": attempt.id,
+        "state": result.state,
+        "try_state": result.state if result.wait else outcome.state,
         "error": outcome.error and storable(outcome.error),
-        "final": outcome.final,
         "xcoms": {key: next(numbers) for key in outcome.xcoms},
-        "skips": outcome.skips,
+        "skips": result.skips,
+        "told_length": result.length,
+        "wait": result.wait,
+        "retry_at": result.retry_at,
+        "resume": outcome.resume,
         "rendered": outcome.rendered,
         "map_label": outcome.map_label and storable(outcome.map_label),
-        "callbacks_done": outcome.callbacks_done,
-        "ended_at": outcome.ended_at or now,
+        "items": outcome.items,
+        "assets": assets.as_rows(outcome.assets) if outcome.assets else None,
+        "callback": attempt.callback,
+        "ended_at": attempt.ended_at,
     }
-    if outcome.items is not None:
-        row |= {"items": outcome.items, "told_length": len(outcome.items)}
-    elif "return_value" in outcome.xcoms:
-        row["told_length"] = 1  # one element of a mapped task's output
-    if outcome.assets:
-        row["assets"] = assets.as_rows(outcome.assets)
-    if wait := outcome.wait:
-        state = (
-            TaskState.DEFERRED
-            if wait.deferred or isinstance(wait, ForTrigger)
-            else TaskState.UP_FOR_RESCHEDULE
-        )
-        row |= {"state": state, "wait": wait, "wake_at": wait.until, "resume": outcome.resume}
-    return row
 
 
 async def resize(
@@ -194,7 +211,8 @@ async def resize(
                 AND stand_in.map_index = -1 AND stand_in.state = missing.state
             ON CONFLICT (run, task_id, map_index) DO UPDATE
             SET state = excluded.state, max_tries = ti.try_number + excluded.max_tries, skips = '{}',
-                cut_short = excluded.cut_short, overruled = excluded.overruled, ended_at = excluded.ended_at
+                cut_short = excluded.cut_short, ended_at = excluded.ended_at,
+                overruled = CASE WHEN ti.attempt IS NULL THEN excluded.overruled ELSE ti.overruled END
             RETURNING task_id, map_index, id, try_number
             """,
             *(run.key, [instance.key for instance in scope.surplus()], to_json(missing)),

@@ -55,19 +55,18 @@ _MOVED = """moved AS (
         ended_at = CASE WHEN move.state <> 'scheduled' AND move.attempt IS NULL THEN $2::timestamptz END
     FROM fenced, ROWS FROM (json_to_recordset(fenced.moves) AS (
         instance bigint, was text, state text, try_number integer,
-        attempt uuid, retry_delay double precision, callbacks text[], error text, executor text, brief text
+        attempt uuid, error text, executor text, brief text
     )) WITH ORDINALITY move
     WHERE task_instance.id = move.instance
         AND task_instance.state IS NOT DISTINCT FROM move.was AND task_instance.attempt IS NULL
     RETURNING move.*, fenced.run, dag_id, run_id, version, task_id, map_index, resume IS NOT NULL AS resumed
 ), launched AS (
     INSERT INTO attempt (
-        id, log, instance, run, try_number, version, home, supervisor, retry_delay, callbacks, started_at,
-        executor, brief
+        id, log, instance, run, try_number, version, home, supervisor, started_at, executor, brief
     )
     SELECT attempt, attempt, instance, run, try_number, version,
         CASE WHEN executor IS NULL THEN $3 ELSE '' END, CASE WHEN executor IS NULL THEN $4 ELSE '' END,
-        retry_delay, callbacks, $2, executor, brief
+        $2, executor, brief
     FROM moved WHERE attempt IS NOT NULL
     {on_conflict}
 )"""

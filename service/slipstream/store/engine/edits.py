@@ -177,17 +177,16 @@ async def _edit_instances(
     return await connection.fetch(
         """
         WITH edit AS (
-            SELECT * FROM json_to_recordset($1)
-                edit(instance bigint, state text, retries integer, cut_short boolean)
+            SELECT *, max_tries IS NOT NULL AS is_clear FROM json_to_recordset($1)
+                edit(instance bigint, state text, max_tries integer, cut_short boolean)
         ), deleted_xcoms AS (  -- an earlier try's values would pass for this one's
             DELETE FROM xcom USING edit
             WHERE xcom.instance = edit.instance AND cut_short AND state = 'skipped'
         )
         UPDATE task_instance ti SET
-            state = coalesce(edit.state, CASE WHEN attempt IS NOT NULL THEN 'restarting' END),
-            max_tries = CASE WHEN edit.state IS NULL THEN try_number + retries ELSE max_tries END,
-            started_at = CASE WHEN edit.state IS NOT NULL THEN coalesce(started_at, now()) END,
-            ended_at = CASE WHEN edit.state IS NOT NULL THEN coalesce(ended_at, now()) END,
+            state = edit.state, max_tries = coalesce(edit.max_tries, ti.max_tries),
+            started_at = CASE WHEN NOT is_clear THEN coalesce(started_at, now()) END,
+            ended_at = CASE WHEN NOT is_clear THEN coalesce(ended_at, now()) END,
             overruled = $2, cut_short = edit.cut_short, retry_at = NULL, skips = '{}', error = NULL,
             wait = NULL, resume = NULL, length = CASE WHEN edit.state = 'success' THEN length END,
             note = coalesce($3, note)

@@ -141,7 +141,8 @@ async def claim(
         )
         SELECT EXISTS (SELECT FROM begun), log_changes(ARRAY(
             SELECT (
-                'task', 'scheduler', dag_id, 'running', run, run_id, task_id, map_index, try_number, NULL
+                'task', 'scheduler', dag_id, 'running', run, run_id, task_id, map_index, try_number,
+                json_build_object('claimed', $1::uuid)::text
             )::change FROM begun
         ))
         """,

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from slipstream.common.errors import SlipstreamError
-from slipstream.protocol.events import Change, Event
+from slipstream.protocol.events import Change, Event, decode_event
 from slipstream.store.postgres.db import Database, Db, Session, retry_on_outage
 
 CHANNEL = "slipstream_events"
@@ -41,7 +41,7 @@ async def events_after(db: Db, after: int) -> list[Event]:
         """,
         after,
     )
-    return [Event(*row) for row in rows]
+    return [decode_event(dict(row)) for row in rows]
 
 
 class Feed:
