@@ -9,8 +9,8 @@ UI := service/slipstream/ui
 PROVIDERS := sql postgres mysql sqlite http smtp slack amazon
 LARGE_PROVIDERS := mysql trino presto 'spark[pyspark]' google snowflake docker kubernetes ssh
 PROVIDER_TABLE := service/slipstream/common/providers.py
-# Two processes a core, since tests of faults mostly wait.
-IN_PARALLEL := -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8
+# Two processes a core, since many tests wait. A file stays in one process, so its servers start only once.
+IN_PARALLEL := -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 # The manual's examples, the README's among them, and tests that between them use every part and every dependency.
 CROSS_SECTION := $(addprefix tests/, \
 	api/test_api.py api/test_events.py api/test_logs.py api/test_metrics.py api/test_render_pool.py \

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import itertools
 import shutil
 import signal
@@ -22,6 +23,29 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the test files import stays until the end, so the garbage collector need not walk it again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
+
+
+def execute(url, *statements):
+    async def run():
+        connection = await asyncpg.connect(url)
+        for statement in statements:
+            await connection.execute(statement)
+        await connection.close()
+
+    with ThreadPoolExecutor(1) as thread:  # the caller may have a running loop
+        thread.submit(asyncio.run, run()).result()
+
+
 @pytest.fixture(scope="session")
 def new_database():
     """Makes empty databases in one real cluster, and returns their URLs."""
@@ -29,17 +53,18 @@ def new_database():
     folder.chmod(0o711)  # as root, Postgres runs under another account
     numbers = itertools.count()
 
-    async def create(url, name):
-        connection = await asyncpg.connect(url)
-        await connection.execute(f"CREATE DATABASE {name}")
-        await connection.close()
-
     with private_cluster(folder) as url:
+        # No test cuts this cluster's power, and autovacuum would keep visiting the databases of finished tests.
+        execute(
+            url,
+            "ALTER SYSTEM SET fsync = off",
+            "ALTER SYSTEM SET autovacuum = off",
+            "SELECT pg_reload_conf()",
+        )
 
         def make():
             name = f"test_{next(numbers)}"
-            with ThreadPoolExecutor(1) as thread:  # the caller may have a running loop
-                thread.submit(asyncio.run, create(url, name)).result()
+            execute(url, f"CREATE DATABASE {name}")
             return urlsplit(url)._replace(path=f"/{name}").geturl()
 
         yield make

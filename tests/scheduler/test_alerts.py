@@ -104,7 +104,7 @@ def test_a_deadlines_callback_is_told_when_it_fell_due_however_late_it_is_called
 
 
 def test_only_a_missed_deadline_calls_back_and_only_once(server):
-    server.start().define(
+    server.start("--grace-seconds=0").define(
         "due",
         """
         async def tell(what, context):
