@@ -254,6 +254,8 @@ def test_files_as_people_save_them_give_the_same_findings(tmp_path):
 
 
 def test_its_parses_share_a_fork_server(tmp_path):
-    text = "import sys\nfrom airflow import DAG\nd = DAG(str('slipstream.runner.inspection.warm_up' in sys.modules))"
+    text = (
+        "import sys\nfrom airflow import DAG\nd = DAG(str('slipstream.runner.parse.warm_up' in sys.modules))"
+    )
     found = report(write(tmp_path, {f"f{n}.py": text for n in range(8)}))
     assert "True" in by_id(found)

@@ -3,12 +3,11 @@
 import faulthandler
 import gc
 import io
+import logging
 import os
 import resource
 import sys
 from contextlib import suppress
-
-from slipstream.runner.forkserver.forking import import_lock_users
 
 _LINK_FD = 3
 
@@ -34,10 +33,6 @@ def main(home: str, dags: str, cwd: str, open_files: str, role: str = "root") ->
         )
     faulthandler.enable()
     del sys.argv[1:]
-    import_lock_users()
-
-    import logging
-
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
 
     from slipstream.runner import processes

@@ -11,8 +11,6 @@ from contextlib import suppress
 
 _libc = ctypes.CDLL(None)
 _madvise = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(("madvise", _libc))
-_madvise_many = getattr(ctypes.PyDLL(None), "process_madvise", lambda *_: -1)
-_PIDFD_SELF = -10000
 _MADV_POPULATE_WRITE, _MADV_COLLAPSE = 23, 25
 _MOST_PAGES = 2000
 _LARGEST_REGION = 1 << 18  # in pages; a larger one is an allocator's reserve
@@ -82,10 +80,8 @@ class HotPages:
             if self._connection_poll.poll(0):
                 return
             spans = table[at : min(at + 2 * _SPANS_AT_ONCE, table[0])]
-            # One call for all takes Linux 6.15, and in a container the capability SYS_PTRACE.
-            if _madvise_many(_PIDFD_SELF, spans.tobytes(), len(spans) // 2, _MADV_POPULATE_WRITE, 0) < 0:
-                for start, length in zip(spans[::2], spans[1::2], strict=True):
-                    _madvise(start, length, _MADV_POPULATE_WRITE)
+            for start, length in zip(spans[::2], spans[1::2], strict=True):
+                _madvise(start, length, _MADV_POPULATE_WRITE)
 
     def learn(self) -> None:
         """The first child to finish a task notes which pages it has had to copy."""

@@ -16,8 +16,6 @@ from slipstream.protocol import wire
 from slipstream.protocol.jobs import Job, TaskJob
 from slipstream.runner import processes
 from slipstream.runner.forkserver import libraries, memory
-from slipstream.runner.forkserver.forking import fork_single_thread
-from slipstream.runner.forkserver.task_warm_up import run_sample_task
 from slipstream.runner.job import shutdown
 from slipstream.runner.job.channel import RunnerChannel
 from slipstream.runner.job.child import run_job
@@ -84,7 +82,6 @@ def _warm(workspace: Workspace, message: wire.Warm) -> None:
     If that fails, the process exits and the root fork server takes its jobs, each of which then shows the
     error.
     """
-    run_sample_task()  # first, since a file or a library may put code of its own into every task
     _preload(workspace, message.preload)
     if message.program:
         workspace.import_log.start()
@@ -162,7 +159,7 @@ def _fork_on_request(workspace: Workspace) -> tuple[wire.Fork, memory.HotPages]:
             assert isinstance(request, wire.Fork)
             ours, theirs = _socket.socketpair()
             output, their_output = os.pipe()
-            if not (pid := fork_single_thread()):
+            if not (pid := os.fork()):
                 _signal.set_wakeup_fd(-1)
                 _signal.signal(_signal.SIGCHLD, on_child_exit)
                 os.setsid()

@@ -4,21 +4,17 @@ It goes through a sample file a few times. That compiles patterns, fills the cac
 and lets the interpreter adapt its bytecode and index it for a profiler. A fork would copy each page for that.
 """
 
-from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
 from slipstream.compat.evidence import shown
-from slipstream.core.dag.spec import DagSpec
 from slipstream.runner.job.sources import Sources
 from slipstream.runner.parse.purity import Purity
 from slipstream.sdk import scope
-from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.parsing.describe import describe
 from slipstream.sdk.runtime import channel
 
-FILE = "sample.py"
-SOURCES = Sources("/nowhere", "/nowhere", channel.ask)
+_FILE = "sample.py"
 _ROUNDS = 10
 _USUAL_MODULES = ("decorators", "models", "operators.bash", "operators.empty", "operators.python", "sdk")
 # The sample avoids Airflow's module names. Those are resolved only once, and a real parse must see the
@@ -42,21 +38,18 @@ with DAG("sample", schedule="0 6 * * *", start_date=datetime(2024, 1, 1), defaul
 """
 
 
-def samples() -> Iterator[tuple[DAG, DagSpec]]:
-    for _ in range(_ROUNDS):
-        names: dict[str, Any] = {"__name__": "sample", "__file__": SOURCES.path_of(FILE)}
-        code, purity = compile(_SAMPLE, FILE, "exec"), Purity(SOURCES)
-        purity.resume()
-        exec(code, names)
-        purity.conclude()
-        yield names["dag"], describe(names["dag"], FILE, shown([b"import airflow.sdk\nairflow.sdk.DAG()"]))
-    scope.reset()
-
-
 def _warm_up() -> None:
     for name in _USUAL_MODULES:
         import_module(f"airflow.{name}")
-    list(samples())
+    sources = Sources("/nowhere", "/nowhere", channel.ask)
+    for _ in range(_ROUNDS):
+        names: dict[str, Any] = {"__name__": "sample", "__file__": sources.path_of(_FILE)}
+        code, purity = compile(_SAMPLE, _FILE, "exec"), Purity(sources)
+        purity.resume()
+        exec(code, names)
+        purity.conclude()
+        describe(names["dag"], _FILE, shown([b"import airflow.sdk\nairflow.sdk.DAG()"]))
+    scope.reset()
 
 
 _warm_up()

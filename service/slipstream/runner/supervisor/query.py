@@ -33,7 +33,7 @@ class Query(RunningJob):
         self._tail = Tail(MaskedStream(pool.masker, self.masker))
         self._call_sent_at = 0.0
         if isinstance(job, ParseJob) and job.inspects:
-            pool.note_parse(("slipstream.runner.inspection.warm_up",))
+            pool.note_parse(("slipstream.runner.inspection",))
 
     def process_assigned(self, process: Process) -> None:
         super().process_assigned(process)
