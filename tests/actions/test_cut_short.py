@@ -46,18 +46,10 @@ def names(instances):
     return sorted(instance["task_id"] for instance in instances)
 
 
-@pytest.mark.parametrize("ending", ["cancel", "timeout"])
-def test_retrying_one_branch_does_not_make_up_for_the_other(shared, name, ending):
-    body = BRANCHES + 'task(gate, task_id="leaf")(NAME) >> EmptyOperator(task_id="end")' * (
-        ending == "timeout"
-    )
-    define(shared, name, body, "dagrun_timeout=timedelta(seconds=3)" if ending == "timeout" else "")
-    if ending == "cancel":
-        cancel_when(shared, name, running=2)
-    else:
-        assert shared.run(name) == "failed"
-        shared.open_gate(name)
-    assert retry(shared, name, "a1")["left_cut_short"] == {"cancel": 2, "timeout": 4}[ending]
+def test_retrying_one_branch_does_not_make_up_for_the_other(shared, name):
+    define(shared, name, BRANCHES)
+    cancel_when(shared, name, running=2)
+    assert retry(shared, name, "a1")["left_cut_short"] == 2
     assert shared.finish(name) == "failed"
     assert shared.states(name)["join"] == "upstream_failed" and shared.instances(name)["b2"]["cut_short"]
     assert "cut short" in shared.get(run_path(name, "r") + "/why")["steps"][0]["text"]

@@ -1,5 +1,6 @@
 """Mapping, skips, teardowns, waits and pools in the state machine."""
 
+import itertools
 import random
 from datetime import timedelta
 
@@ -137,6 +138,35 @@ def test_each_index_of_a_mapped_group_follows_its_own_branch():
     for index, unchosen, chosen in [(2, "b", "a"), (1, "a", "b"), (0, "b", "a")]:
         harness.end(f"pick[{index}]", SUCCESS, skips=[unchosen])
         assert harness.step() == [f"{chosen}[{index}]"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "verdicts"),
+    [
+        ("all_success", [SUCCESS, TaskState.UPSTREAM_FAILED, SKIPPED]),
+        ("all_failed", [SKIPPED, SUCCESS, SKIPPED]),
+        ("all_done", [SUCCESS, SUCCESS, SUCCESS]),
+        ("all_skipped", [SKIPPED, SKIPPED, SUCCESS]),
+        ("one_success", [SUCCESS, TaskState.UPSTREAM_FAILED, SKIPPED]),
+        ("one_failed", [SKIPPED, SUCCESS, SKIPPED]),
+        ("one_done", [SUCCESS, SUCCESS, SKIPPED]),
+        ("none_failed", [SUCCESS, TaskState.UPSTREAM_FAILED, SUCCESS]),
+        ("none_skipped", [SUCCESS, SUCCESS, SKIPPED]),
+        ("none_failed_min_one_success", [SUCCESS, TaskState.UPSTREAM_FAILED, SKIPPED]),
+    ],
+)
+def test_a_rule_in_a_mapped_group_sees_only_its_own_index_in_any_order(rule, verdicts):
+    group = {"expansion": Expansion("group", 3, of_group=True)}
+    for order in itertools.permutations(enumerate([SUCCESS, FAILED, SKIPPED])):
+        run = make_run(task("act", "next", **group), task("next", trigger_rule=TriggerRule(rule), **group))
+        harness = EngineHarness(run)
+        harness.step()
+        for index, state in order:
+            harness.end(f"act[{index}]", state)
+            for started in harness.step():
+                harness.end(started, SUCCESS)
+            assert states(run)[f"next[{index}]"] == verdicts[index]
+        assert [states(run)[f"next[{index}]"] for index in range(3)] == verdicts
 
 
 def test_a_teardown_waits_for_all_the_work_and_does_not_hide_its_failure():

@@ -1,7 +1,6 @@
 """Rules, branches and empty inputs around mapped tasks, through a real server."""
 
 import json
-import random
 
 import pytest
 
@@ -10,19 +9,8 @@ from tests.support.server import run_path, until
 IMPORTS = "from slipstream import DAG, AirflowSkipException, EmptyOperator, TaskGroup, task, task_group\n"
 S, F, K, U = "success", "failed", "skipped", "upstream_failed"
 
-# What each rule makes of one upstream that has succeeded, failed or been skipped.
-VERDICTS = {
-    "all_success": [S, U, K],
-    "all_failed": [K, S, K],
-    "all_done": [S, S, S],
-    "all_skipped": [K, K, S],
-    "one_success": [S, U, K],
-    "one_failed": [K, S, K],
-    "one_done": [S, S, K],
-    "none_failed": [S, U, S],
-    "none_skipped": [S, S, K],
-    "none_failed_min_one_success": [S, U, K],
-}
+# What two rules make of one upstream that has succeeded, failed or been skipped.
+VERDICTS = {"all_success": [S, U, K], "one_failed": [K, S, K]}
 
 
 def states(server, dag_id, run_id="r"):
@@ -40,16 +28,14 @@ def clear_and_finish(server, dag_id, run_id="r"):
     return server.finish(dag_id, run_id)
 
 
-def test_rules_in_a_mapped_group_see_only_their_index_in_any_order_and_after_a_clear(server):
-    server.start("--parallelism=4")
+def test_rules_in_a_mapped_group_see_only_their_index_also_after_a_clear(shared):
     source = f"""
     @task
     def ends():
         return ["succeed", "fail", "skip"]
 
     @task
-    def act(end, run_id):
-        gate(run_id + end)
+    def act(end):
         if end != "succeed":
             raise ValueError() if end == "fail" else AirflowSkipException()
 
@@ -64,19 +50,13 @@ def test_rules_in_a_mapped_group_see_only_their_index_in_any_order_and_after_a_c
     with DAG("rules"):
         each.expand(end=ends())
     """
-    server.define("rules", source, IMPORTS)
+    shared.define("rules", source, IMPORTS)
     expected = {"ends": [S], "act": [S, F, K], **VERDICTS}
     expected |= {f"in_{rule}.nested": verdicts for rule, verdicts in VERDICTS.items()}
-    shuffler = random.Random(1)
-    for run_id in ("a", "b", "c"):
-        server.trigger("rules", run_id)
-        for index, end in shuffler.sample(list(enumerate(["succeed", "fail", "skip"])), 3):
-            server.open_gate(run_id + end)
-            until(lambda r=run_id, i=index: states(server, "rules", r)["act"][i : i + 1] == [[S, F, K][i]])
-        server.finish("rules", run_id)
-        assert states(server, "rules", run_id) == expected
-    clear_and_finish(server, "rules", "c")
-    assert states(server, "rules", "c") == expected
+    shared.run("rules")
+    assert states(shared, "rules") == expected
+    clear_and_finish(shared, "rules")
+    assert states(shared, "rules") == expected
 
 
 @pytest.mark.parametrize("dialect", ["airflow2", "airflow3"])

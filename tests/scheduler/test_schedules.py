@@ -260,16 +260,19 @@ def test_once_runs_once_and_continuous_again_and_again(shared):
     assert dates(shared.finish_runs("once", 1)) == ["01-01T00:00"]
 
 
-def test_only_the_latest_run_passes_latest_only(server):
+def test_only_the_latest_run_passes_latest_only(shared):
     source = f"""
     from slipstream import LatestOnlyOperator
-    with DAG("d", schedule="@daily", start_date=datetime.combine(datetime.utcnow().date(), datetime.min.time())
+    with DAG("latest", schedule="@daily", start_date=datetime.combine(datetime.utcnow().date(), datetime.min.time())
              - timedelta(days=2), catchup=True, {ON}):
         LatestOnlyOperator(task_id="latest") >> EmptyOperator(task_id="publish")
     """
-    server.start().define("d", source)
-    runs = server.finish_runs("d", 2)
-    assert [server.states("d", run["dag_run_id"])["publish"] for run in runs[:2]] == ["skipped", "success"]
+    shared.define("latest", source)
+    runs = shared.finish_runs("latest", 2)
+    assert [shared.states("latest", run["dag_run_id"])["publish"] for run in runs[:2]] == [
+        "skipped",
+        "success",
+    ]
 
 
 def test_a_dag_is_paused_after_too_many_failed_runs(shared):
