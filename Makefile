@@ -26,7 +26,7 @@ run: .venv/.runtime $(if $(SLIPSTREAM_DATABASE_URL),,postgres)
 	exec $(BIN)/slipstream serve --dags dags $(ARGS)
 
 # Tests start hundreds of servers, which need bytecode even where Python is told to write none.
-test: .venv/.providers postgres test-tools
+test: .venv/.providers .venv/kubernetes postgres test-tools
 	@$(BIN)/python -m compileall -q service
 	$(BIN)/pytest $(IN_PARALLEL) $(ARGS)
 
@@ -35,7 +35,7 @@ test-newest test-lowest: test-%: .venv/%/.installed postgres test-tools
 	$(<D)/bin/python --version
 	$(<D)/bin/pytest $(IN_PARALLEL) $(CROSS_SECTION) $(ARGS)
 
-test-large: $(LARGE)/.providers $(LARGE)/trino $(LARGE)/kubernetes postgres test-tools
+test-large: $(LARGE)/.providers $(LARGE)/trino .venv/kubernetes postgres test-tools
 	@$(BIN)/python -m compileall -q service
 	$(LARGE)/bin/pytest -m large tests/providers/large tests/remote tests/chaos $(ARGS)
 
@@ -113,5 +113,5 @@ $(LARGE)/trino: | $(LARGE)/.providers micromamba
 	micromamba create --yes --quiet --prefix $(abspath $@) --platform linux-64 --channel conda-forge \
 		--no-deps trino-server=434
 
-$(LARGE)/kubernetes: | $(LARGE)/.providers micromamba
+.venv/kubernetes: | .venv/.runtime micromamba
 	@sh scripts/install_kubernetes.sh $(abspath $@)

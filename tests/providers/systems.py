@@ -65,7 +65,7 @@ def serving(command, is_ready, folder, **options):
             return is_ready()
 
     try:
-        until(ready, f"{command[0]} to start", 150)
+        until(ready, f"{command[0]} to start", 300)
         yield
     finally:
         process.terminate()

@@ -14,6 +14,7 @@ import threading
 import urllib.request
 from pathlib import Path
 
+import trustme
 import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -24,7 +25,7 @@ from tests.support.server import free_port
 
 ROOT = Path(__file__).parents[3]
 MANIFESTS = ROOT / "deploy/kubernetes"
-PROGRAMS = ROOT / ".venv/large/kubernetes/bin"
+PROGRAMS = ROOT / ".venv/kubernetes/bin"
 IS_X86 = platform.machine() == "x86_64"
 EMULATOR = [] if IS_X86 else ["qemu-x86_64", "-L", "/usr/x86_64-linux-gnu"]
 
@@ -32,17 +33,24 @@ EMULATOR = [] if IS_X86 else ["qemu-x86_64", "-L", "/usr/x86_64-linux-gnu"]
 class ControlPlane:
     def __init__(self, folder):
         self.folder, self.port, self.token = folder, free_port(), secrets.token_hex()
-        self.authority = folder / "certs/apiserver.crt"
+        self.authority = folder / "authority.pem"
         self._etcd = f"http://127.0.0.1:{free_port()}"
 
     @contextlib.contextmanager
     def running(self):
+        assert (PROGRAMS / "kube-apiserver").exists(), "install it with `make .venv/kubernetes`"
         key = rsa.generate_private_key(65537, 2048).private_bytes(
             serialization.Encoding.PEM,
             serialization.PrivateFormat.TraditionalOpenSSL,
             serialization.NoEncryption(),
         )
         (self.folder / "accounts.key").write_bytes(key)
+        # The API server would make an RSA certificate, whose handshakes are slow under the emulator.
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(self.authority)
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+            self.folder / "tls.pem"
+        )
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,1,system:masters\n")
         (self.folder / "etcd").mkdir()
         peer = f"http://127.0.0.1:{free_port()}"
@@ -55,15 +63,22 @@ class ControlPlane:
             *(*EMULATOR, PROGRAMS / "kube-apiserver", f"--etcd-servers={self._etcd}"),
             *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", f"--secure-port={self.port}"),
             *("--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/24"),
-            *("--cert-dir=certs", "--token-auth-file=tokens.csv", "--authorization-mode=RBAC"),
+            *("--tls-cert-file=tls.pem", "--tls-private-key-file=tls.pem"),
+            *("--token-auth-file=tokens.csv", "--authorization-mode=RBAC"),
             *("--service-account-issuer=https://localhost", "--service-account-key-file=accounts.key"),
             "--service-account-signing-key-file=accounts.key",
             "--watch-cache=false",  # so that a watch expires when etcd is compacted
         ]
         environment = os.environ | ({} if IS_X86 else {"ETCD_UNSUPPORTED_ARCH": "arm64"})
+        seldom_collecting = os.environ | {"GOGC": "400"}
         with (
             serving(etcd, self._revision, self.folder / "etcd", env=environment),
-            serving(api_server, lambda: self.request("GET", "/readyz")[0] == 200, self.folder),
+            serving(
+                api_server,
+                lambda: self.request("GET", "/readyz")[0] == 200,
+                self.folder,
+                env=seldom_collecting,
+            ),
         ):
             yield self
 

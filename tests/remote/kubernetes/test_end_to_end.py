@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.server import Server, free_port, is_alive, run_path, until
 
-pytestmark = [pytest.mark.large, pytest.mark.timeout(400)]
+pytestmark = pytest.mark.timeout(400)
 
 GATED = """
     with DAG("d"):
@@ -95,6 +95,26 @@ def test_tasks_run_in_pods_with_logs_and_xcoms_and_light_ones_stay_local(start, 
     assert asked == [("other:1", "3Gi"), ("slipstream:test", "2Gi"), ("slipstream:test", "2Gi")]
 
 
+def test_a_task_that_raises_is_retried_in_a_new_pod_and_fails_with_its_own_error(start, namespace, kubelet):
+    server = start()
+    server.define(
+        "d",
+        """
+        with DAG("d"):
+            @task(retries=1, retry_delay=0)
+            def t(ti):
+                raise ValueError(f"no rows in try {ti.try_number}")
+            t() >> EmptyOperator(task_id="after")
+        """,
+    )
+    assert server.run("d") == "failed"
+    assert server.states("d") == {"t": "failed", "after": "upstream_failed"}
+    assert "ValueError: no rows in try 2" in server.instances("d")["t"]["reason"]
+    assert "no rows in try 1" in server.log("d", "t", try_number=1)
+    until(lambda: not namespace.pods(), "the Pods to be deleted")
+    assert len(kubelet.started) == 2
+
+
 def test_a_quota_a_missing_node_and_a_missing_image_each_show_while_the_task_waits(start, namespace, kubelet):
     server = start()
     server.open_gate("go")
@@ -116,7 +136,11 @@ def test_a_quota_a_missing_node_and_a_missing_image_each_show_while_the_task_wai
     ("failure", "reason"),
     [
         ("run_out_of_memory", "ran out of memory (OOMKilled)"),
-        ("evict_for_pressure", "was evicted (Evicted): The node was low on resource: memory."),
+        pytest.param(
+            "evict_for_pressure",
+            "was evicted (Evicted): The node was low on resource: memory.",
+            marks=pytest.mark.large,
+        ),
         ("drain", "was evicted (EvictionByEvictionAPI)"),
     ],
 )
@@ -142,6 +166,7 @@ def test_a_pod_that_is_deleted_before_it_starts_costs_no_try(start, namespace, k
     assert server.xcom("d", "t") == 1
 
 
+@pytest.mark.large
 def test_a_force_deleted_pod_is_left_to_its_lease(start, namespace, kubelet):
     server = start("--lease-seconds=8")
     begin(server, retries=1)
@@ -154,12 +179,14 @@ def test_a_force_deleted_pod_is_left_to_its_lease(start, namespace, kubelet):
     assert len(server.journal()) == 1
 
 
+@pytest.mark.large
 def test_a_pod_that_is_refused_as_invalid_fails_its_try(start):
     server = start()
     begin(server, {"resources": {"requests": {"memory": "2Gi"}, "limits": {"memory": "1Gi"}}})
     shows(server, "failed", "must be less than or equal to memory limit")
 
 
+@pytest.mark.large
 def test_tasks_wait_while_a_permission_is_missing(start, namespace):
     namespace.allow("list", "watch")
     server = start()
@@ -182,6 +209,7 @@ def test_clearing_stops_the_task_in_its_pod_before_the_next_begins(start, namesp
     assert server.finish("d") == "success"
 
 
+@pytest.mark.large
 def test_a_pod_is_adopted_after_the_server_is_killed(start, namespace, kubelet):
     server = start()
     begin(server, retries=1)
@@ -194,6 +222,7 @@ def test_a_pod_is_adopted_after_the_server_is_killed(start, namespace, kubelet):
     assert (len(server.journal()), len(kubelet.started)) == (1, 1)
 
 
+@pytest.mark.large
 def test_a_standby_that_shares_only_the_logs_takes_over_the_pods(start, server, namespace, kubelet, tmp_path):
     """The homes are laid out as in the manifests. Pods reach the standby, as they may through the Service."""
     (tmp_path / "leader/home").mkdir(parents=True)
