@@ -22,6 +22,13 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
+SLOW_FOLDERS = [Path(__file__).with_name(name) for name in ("chaos", "providers", "remote", "ui")]
+
+
+def pytest_itemcollected(item):
+    if any(map(item.path.is_relative_to, SLOW_FOLDERS)):
+        item.add_marker(pytest.mark.slow)
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():

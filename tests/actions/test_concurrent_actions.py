@@ -3,7 +3,11 @@
 import random
 import signal
 
+import pytest
+
 from tests.support.server import run_path, until
+
+pytestmark = pytest.mark.slow
 
 SOURCE = """
 import fcntl, random

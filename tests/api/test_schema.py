@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.server import PASSWORD, until
 
+pytestmark = pytest.mark.slow
+
 # For a longer search: SCHEMA_OPTIONS="--phases coverage,fuzzing --max-examples 100"
 OPTIONS = os.environ.get("SCHEMA_OPTIONS", "--phases fuzzing --max-examples 3 --seed 1").split()
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"

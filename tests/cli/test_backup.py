@@ -28,6 +28,8 @@ from tests.support import released
 from tests.support.server import Server, run_path, until
 from tests.support.visitors import add_user
 
+pytestmark = pytest.mark.slow
+
 KEY = Fernet.generate_key().decode()
 SECRET = "correct horse battery"
 AWKWARD = 'tab\t line\n \\. \\N "한글" 😀'

@@ -10,6 +10,8 @@ from tests.cli.kit import refusal
 from tests.devtools.kit import states
 from tests.support.server import SLIPSTREAM, until
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_dag_runs_once_with_the_files_beside_it(project):
     project.write("dags/common.py", "UNIT = 'kg'")

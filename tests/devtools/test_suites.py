@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 DAGBAG_SUITE = """
 import os
 from unittest import mock

@@ -1,3 +1,6 @@
+import pytest
+
+pytestmark = pytest.mark.slow
 """`run` and `check` take --trust-trigger-text, as the server does."""
 
 DAG = """

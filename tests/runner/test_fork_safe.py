@@ -9,6 +9,8 @@ import pytest
 from slipstream.runner.forkserver.fork_safe import LIBRARIES
 from tests.runner.rig import dag_file
 
+pytestmark = pytest.mark.slow
+
 # By distribution: what to import, and an expression that uses it and is true.
 USES = {
     "attrs": ("attrs", "attrs.make_class('P', ['x'])(1).x == 1"),

@@ -12,6 +12,8 @@ from tests.runner.rig import dag_file, is_alive, until
 from tests.support import disks
 from tests.support.server import until as wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def small_disk(home):

@@ -13,6 +13,8 @@ from slipstream.executors.local import LocalExecutor
 from slipstream.protocol.jobs import Parsed
 from tests.runner.rig import children_of, dag_file, is_alive, parent_of, until
 
+pytestmark = pytest.mark.slow
+
 WAITS = "tell('pid', os.getpid())\nwait_for('go')"
 
 

@@ -24,6 +24,8 @@ from tests.support.clocks import WallClock
 from tests.support.server import NATIVE, PRELUDE, Server, is_alive, process_tree, until
 from tests.support.wire import Wire
 
+pytestmark = pytest.mark.slow
+
 DAY = 86_400
 
 

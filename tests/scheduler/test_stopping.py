@@ -10,6 +10,8 @@ import pytest
 from tests.support import server as support
 from tests.support.server import is_alive, process_tree, run_path, until
 
+pytestmark = pytest.mark.slow
+
 HYDRA = """
 import ctypes, subprocess
 from slipstream import BaseOperator

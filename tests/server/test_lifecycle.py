@@ -15,6 +15,8 @@ import pytest
 from slipstream.store.cluster.private import data_folder
 from tests.support.server import NATIVE, PRELUDE, SLIPSTREAM, Server, free_port, is_alive, process_tree, until
 
+pytestmark = pytest.mark.slow
+
 LONG = """
 with DAG("long", default_args={"retries": 1, "retry_delay": 0}):
     @task

@@ -12,6 +12,8 @@ from slipstream.common import conf, limits
 from slipstream.common.limits import MB
 from tests.support.server import NATIVE, run_path, until
 
+pytestmark = pytest.mark.slow
+
 IMPORTS = NATIVE + (
     "from slipstream import Asset, TaskGroup, Variable, cross_downstream, task_group\n"
     "from airflow.operators.trigger_dagrun import TriggerDagRunOperator\n"

@@ -22,6 +22,8 @@ from slipstream.store.cluster import move, private, programs
 from slipstream.store.cluster.private import data_folder, existing_cluster, private_cluster
 from slipstream.store.cluster.programs import Account, installed_versions
 
+pytestmark = pytest.mark.slow
+
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 ORDINARY_UID = 1  # daemon, on every Unix
 NAMELESS_UID = 54321

@@ -16,6 +16,8 @@ from slipstream.store.postgres.migrate import FOLDER
 from tests.support.postgres import PASSWORD
 from tests.support.server import NATIVE, PRELUDE, Server, until
 
+pytestmark = pytest.mark.slow
+
 # For each setting, a default that would do harm, and what a session must have instead.
 DEFAULTS = {
     "default_transaction_isolation": ("serializable", "read committed"),
