@@ -59,7 +59,7 @@ with DAG("d", schedule="@daily", start_date=datetime(2024, 1, 1)):
 )
 def test_a_task_imports_nothing_after_warming(tmp_path, task, needed, unneeded):
     command = [sys.executable, "-c", PROBE, str(tmp_path), FILE.format(task)]
-    output = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    output = subprocess.check_output(command, cwd=Path(__file__).parents[3], text=True)
     heavy, imported_late = json.loads(output.splitlines()[-1])
     assert set(needed.split()) <= set(heavy)
     assert not set(unneeded.split()) & set(heavy)
