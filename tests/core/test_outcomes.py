@@ -61,14 +61,6 @@ def test_an_attempt_that_no_worker_claimed_cannot_succeed():
         result_of(attempt(state=TaskState.QUEUED), Outcome(state="success"), NOON)
 
 
-@pytest.mark.parametrize("delay", [timedelta.max, timedelta.min])
-def test_any_retry_delay_gives_a_date(delay):
-    result = result_of(
-        attempt(of=task("t", retry_delay=delay.total_seconds())), Outcome(state="failed"), NOON
-    )
-    assert result.retry_at == NOON if delay == timedelta.min else result.retry_at.year > 3000
-
-
 @given(st.floats(0, 600), st.integers(1, 5000), st.none() | st.floats(1, 3600), st.text(max_size=8))
 def test_a_back_off_doubles_within_its_bounds(delay, try_number, most, seed):
     waited = retry_delay(

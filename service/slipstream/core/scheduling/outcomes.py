@@ -13,8 +13,6 @@ from slipstream.protocol.events import AttemptResult
 from slipstream.protocol.jobs import Outcome
 
 LONGEST_BACKOFF = 24 * 60 * 60
-# `timedelta.max` is a valid retry_delay, but no date lies that far ahead.
-_LONGEST_DELAY = 1000 * 365 * LONGEST_BACKOFF
 _CALLBACKS: dict[TaskState | None, CallbackKind] = {
     TaskState.SUCCESS: "success",
     TaskState.SKIPPED: "skipped",
@@ -70,7 +68,7 @@ def retry_delay(task: TaskSpec, try_number: int, seed: str) -> float:
     in that range.
     """
     if task.retry_backoff <= 0 or task.retry_backoff == 1:
-        return min(max(0, task.retry_delay), _LONGEST_DELAY)
+        return task.retry_delay
     try:
         least = max(1, math.ceil(task.retry_delay * task.retry_backoff ** (try_number - 1)))
     except OverflowError:
