@@ -20,15 +20,19 @@ CROSS_SECTION := $(addprefix tests/, \
 	runner/test_parsing.py runner/test_processes.py runner/test_versions.py scheduler/test_running.py sdk \
 	store/test_urls.py upgrade)
 
-.PHONY: run test test-newest test-lowest test-large lint lint-ui postgres test-tools micromamba
+.PHONY: run test test-slow test-newest test-lowest test-large lint lint-ui postgres test-tools micromamba
 
 run: .venv/.runtime $(if $(SLIPSTREAM_DATABASE_URL),,postgres)
 	exec $(BIN)/slipstream serve --dags dags $(ARGS)
 
 # Tests start hundreds of servers, which need bytecode even where Python is told to write none.
-test: .venv/.providers .venv/kubernetes postgres test-tools
+test: .venv/.providers postgres test-tools
 	@$(BIN)/python -m compileall -q service
-	$(BIN)/pytest $(IN_PARALLEL) $(ARGS)
+	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow and not large' $(ARGS)
+
+test-slow: .venv/.providers .venv/kubernetes postgres test-tools
+	@$(BIN)/python -m compileall -q service
+	$(BIN)/pytest $(IN_PARALLEL) -m 'slow and not large' $(ARGS)
 
 test-newest test-lowest: test-%: .venv/%/.installed postgres test-tools
 	@$(<D)/bin/python -m compileall -q service
