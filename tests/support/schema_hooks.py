@@ -37,6 +37,8 @@ def before_call(context, case, kwargs):
         path["dag_id"] = "spare"  # what is read stays whole
     if case.path.endswith("/connections/test") and isinstance(body, dict):
         body["conn_type"] = "fs"  # which reaches no host
+    if case.path.endswith("/events") and case.headers:
+        case.headers.pop("Accept", None)  # lines of events never end
     if "wait" in query:
         query["wait"] = 0.05
     if "try_number" in path and case.path.endswith("/follow"):

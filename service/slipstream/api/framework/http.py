@@ -27,6 +27,7 @@ CONTEXT = web.AppKey("context", Context)
 USER = web.RequestKey("user", User)
 
 JSON, LINES, TEXT = "application/json", "application/x-ndjson", "text/plain"
+LAST_LINE = "application/vnd.slipstream.last-line+json"  # of a stream of lines, for clients that read JSON
 _QUICK_BYTES = 1 << 16
 
 WITHOUT_NUL = r"^[^\x00]*$"

@@ -1,16 +1,18 @@
 """The OpenAPI document, made from the routes' signatures, and the version."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from types import NoneType, UnionType
-from typing import Any, TypedDict, Union, get_args, get_origin
+from typing import Annotated, Any, TypedDict, Union, get_args, get_origin
 
 import msgspec
 from aiohttp import web
 
 from slipstream.api.framework import http
 from slipstream.api.framework.routing import VARIABLE, Route, Routes, route_behind
+from slipstream.api.framework.sockets import Sends
 from slipstream.core.access import LOWEST_ROLE, Action
 
 routes = Routes()
@@ -65,8 +67,11 @@ class _Schemas:
         self._wanted.append((kind, {}))
         return self._wanted[-1][1]
 
-    def as_json(self, kind: Any) -> dict[str, Any]:
-        return {http.JSON: {"schema": self.of(kind)}}
+    def any_of(self, kinds: Sequence[Any]) -> dict[str, Any]:
+        return {"anyOf": [*map(self.of, kinds)]} if kinds[1:] else self.of(*kinds)
+
+    def as_json(self, *kinds: Any) -> dict[str, Any]:
+        return {http.JSON: {"schema": self.any_of(kinds)}}
 
     def fill(self) -> dict[str, Any]:
         made, components = msgspec.json.schema_components(
@@ -74,7 +79,27 @@ class _Schemas:
         )
         for (_, empty), schema in zip(self._wanted, made, strict=True):
             empty |= schema
+        _spell_out([components, *(schema for _, schema in self._wanted)])
+        # Generators name their classes by title, and drop a schema whose title is taken.
+        titles = Counter(schema["title"] for schema in components.values())
+        if shared := [name for name, schema in components.items() if titles[schema["title"]] > 1]:
+            raise TypeError(f"types of the API share a name, so rename one: {', '.join(shared)}")
         return components
+
+
+def _spell_out(node: object) -> None:
+    """Adds what JSON Schema implies, but generators of clients need to be told."""
+    if isinstance(node, dict):
+        if node.get("type") == "array" and "prefixItems" not in node:
+            node.setdefault("items", {})
+        if isinstance(choices := node.get("enum"), list):
+            if all(isinstance(choice, str) for choice in choices):
+                node["type"] = "string"
+            elif choices in ([True], [False]) and isinstance(choices[0], bool):
+                node |= {"type": "boolean", "const": node.pop("enum")[0]}
+        node = list(node.values())
+    for child in node if isinstance(node, list) else ():
+        _spell_out(child)
 
 
 @cache
@@ -87,7 +112,11 @@ def document(described: Sequence[Route]) -> dict[str, Any]:
     for route in described:
         if route.path.startswith(("/api/", "/auth/", "/health", "/metrics")):
             names.append(name := route.function.__name__)
-            operation = {"operationId": name + "_" * (names.count(name) - 1), **_operation(route, schemas)}
+            count = names.count(name)  # a function may serve several paths
+            operation = {
+                "operationId": name if count == 1 else f"{name}_{count}",
+                **_operation(route, schemas),
+            }
             paths.setdefault(VARIABLE.sub(r"{\1}", route.path), {})[route.method.lower()] = operation
     logins = {"bearer": {"type": "http", "scheme": "bearer"}}
     return {
@@ -116,10 +145,16 @@ def _operation(route: Route, schemas: _Schemas) -> dict[str, Any]:
             for name, parameter in route.parameters.items()
         ],
         "responses": {
-            **_success(route, schemas),
+            **_successes(route, schemas),
             "4XX": {"description": "Refused", "content": schemas.as_json(Refusal)},
         },
     }
+    if route.action:
+        operation["responses"]["503"] = {"description": "Try again", "content": schemas.as_json(Refusal)}
+    if len(offered := [*operation["responses"].get("200", {}).get("content", ())]) > 1:
+        # Some generators parse the first media type without asking for it, unless it is a parameter.
+        choice = {"type": "string", "enum": offered, "default": offered[0]}
+        operation["parameters"].append({"name": "Accept", "in": "header", "required": True, "schema": choice})
     if route.is_conditional:
         about = "The ETag of an earlier answer. If that is out of date, the answer is 412."
         operation["parameters"].append(
@@ -134,17 +169,26 @@ def _needs(action: Action | None) -> str:
     return f"It needs the role {LOWEST_ROLE[action]}." if action else "It needs no login."
 
 
-def _success(route: Route, schemas: _Schemas) -> dict[str, Any]:
+def _successes(route: Route, schemas: _Schemas) -> dict[str, Any]:
     returned = route.hints["return"]
-    choices: Sequence[Any] = get_args(returned) if get_origin(returned) in (Union, UnionType) else [returned]
     if returned is NoneType:
         return {"204": {"description": "Done"}}
-    if returned is web.WebSocketResponse:
-        return {"101": {"description": "A websocket"}}
-    content: dict[str, Any] = {media: {} for media in route.media}
-    shapes = [one for one in choices if not (isinstance(one, type) and issubclass(one, web.StreamResponse))]
-    if shapes:
-        content[http.JSON] = {
-            "schema": {"anyOf": [*map(schemas.of, shapes)]} if shapes[1:] else schemas.of(*shapes)
-        }
-    return {str(route.status): {"description": "Done", "content": content}}
+    sends: Sends | None = get_args(returned)[1] if get_origin(returned) is Annotated else None
+    content: dict[str, Any] = {}
+    if not sends:
+        choices = get_args(returned) if get_origin(returned) in (Union, UnionType) else [returned]
+        if kinds := [one for one in choices if not _is_response(one)]:
+            content = schemas.as_json(*kinds)
+    for media in route.media:
+        if media == http.TEXT:
+            content[media] = {"schema": schemas.of(str)}
+        else:  # the schema of lines of JSON is that of one line
+            content[media] = {"schema": schemas.any_of(sends.kinds)} if sends else {}
+    responses = {str(route.status): {"description": "Done", "content": content}}
+    if sends and sends.by_websocket:
+        responses["101"] = {"description": "A websocket, with the same messages as the lines"}
+    return responses
+
+
+def _is_response(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, web.StreamResponse)

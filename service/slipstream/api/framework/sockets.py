@@ -6,22 +6,30 @@ import resource
 import struct
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from aiohttp import WSCloseCode, web
 from msgspec import Meta
 
 from slipstream.api.auth import guard
-from slipstream.api.framework.http import LINES
+from slipstream.api.framework.http import LAST_LINE, LINES, TEXT
 
 CLIENTS_AT_MOST = 2_000
 PING_SECONDS = 30
 SEND_SECONDS = 30
 CLOSE_SECONDS = 1
+LINES_KEEPALIVE_SECONDS = 15
 
 KeepAlive = Annotated[
     int, Meta(ge=1, le=300, description="Send a `keepalive` at once, and after this many silent seconds.")
 ]
+
+
+class Sends:
+    """Annotates a route's streaming response with the types of its messages, for the OpenAPI document."""
+
+    def __init__(self, *kinds: Any, by_websocket: bool = False) -> None:
+        self.kinds, self.by_websocket = kinds, by_websocket
 
 
 class CloseStatus(NamedTuple):
@@ -116,6 +124,10 @@ def frame(message: bytes) -> bytes:
     return struct.pack("!BBQ", 0x81, 127, size) + message
 
 
+def line(message: bytes) -> bytes:
+    return message + b"\n"
+
+
 async def serve_websocket(request: web.Request, frames: AsyncGenerator[bytes]) -> web.WebSocketResponse:
     with request.app[CLIENTS].one_more():
         socket = web.WebSocketResponse(
@@ -147,14 +159,27 @@ async def serve_websocket(request: web.Request, frames: AsyncGenerator[bytes]) -
 
 async def serve_lines(request: web.Request, lines: AsyncGenerator[bytes]) -> web.StreamResponse:
     """Only a write shows that the client has left, so `lines` must not stay silent for long."""
+    media_type = accept if (accept := request.headers.get("Accept")) in (TEXT, LAST_LINE) else LINES
+    if media_type == LAST_LINE:
+        lines = _only_the_last(lines)
     with request.app[CLIENTS].one_more():
-        response = web.StreamResponse(headers={"Content-Type": LINES, "X-Accel-Buffering": "no"})
+        response = web.StreamResponse(headers={"Content-Type": media_type, "X-Accel-Buffering": "no"})
         await response.prepare(request)
         if request.method != "HEAD":
             status = await _first_close_status(request, _Sender(lines, response.write))
             if status is not _DONE and request.transport:
                 request.transport.abort()  # so that the response does not look complete
     return response
+
+
+async def _only_the_last(lines: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+    """Sends a space for each line, which keeps the connection alive and the whole answer valid JSON."""
+    last = b""
+    async with contextlib.aclosing(lines):
+        async for newer in lines:
+            last = newer
+            yield b" "
+    yield last
 
 
 class _Sender:

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator, Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Annotated, NamedTuple, TypedDict
+from typing import Annotated, Literal, NamedTuple, TypedDict
 from urllib.parse import quote
 
 from aiohttp import web
@@ -43,7 +43,6 @@ LOG = INSTANCE + "/logs/{try_number}"
 RANGE_BYTES_AT_MOST = 1 << 20
 SEARCH_SECONDS = 2
 SEARCHES_AT_ONCE = 2
-HTTP_KEEPALIVE_SECONDS = 15
 
 WATCH = web.AppKey("log_watch", LogWatch)
 SEARCH_SLOTS = web.AppKey("search_slots", asyncio.Semaphore)
@@ -235,7 +234,23 @@ async def download_log(context: Context, which: WhichTry) -> web.StreamResponse:
     return web.Response(headers=headers)
 
 
-@routes.get(LOG + "/follow", Action.READ_DAGS, media=[LINES])
+class NewLogLines(TypedDict):
+    type: Literal["lines"]
+    start: int
+    end: int
+    content: list[LogLine]
+
+
+class LogKeepAlive(TypedDict):
+    type: Literal["keepalive"]
+
+
+class LogEnd(TypedDict):
+    type: Literal["end"]
+    state: str | None
+
+
+@routes.get(LOG + "/follow", Action.READ_DAGS, media=[TEXT, LINES])
 async def follow_log(
     request: web.Request,
     context: Context,
@@ -243,7 +258,7 @@ async def follow_log(
     offset: Int64 = 0,
     tail_bytes: Int64 | None = None,
     keepalive: sockets.KeepAlive | None = None,
-) -> web.StreamResponse:
+) -> Annotated[web.StreamResponse, sockets.Sends(NewLogLines, LogKeepAlive, LogEnd, by_websocket=True)]:
     """A try's lines as they are written, until it ends: over a websocket, or else as lines of JSON."""
     if which.try_number < 1:
         raise InvalidError("try_number", "tries are numbered from 1")
@@ -252,8 +267,8 @@ async def follow_log(
     tail = partial(_tail, context, request.app[WATCH], which, start)
     if sockets.is_websocket(request):
         return await sockets.serve_websocket(request, tail(sockets.KeepAliveTimer(keepalive), sockets.frame))
-    timer = sockets.KeepAliveTimer(keepalive or HTTP_KEEPALIVE_SECONDS)
-    return await sockets.serve_lines(request, tail(timer, lambda message: message + b"\n"))
+    timer = sockets.KeepAliveTimer(keepalive or sockets.LINES_KEEPALIVE_SECONDS)
+    return await sockets.serve_lines(request, tail(timer, sockets.line))
 
 
 def _start(path: Path | None, offset: int, tail_bytes: int | None) -> int:
@@ -265,9 +280,7 @@ def _next_lines(path: Path, position: int) -> tuple[bytes, int] | None:
     with log_files.opened(path) as log:
         if not (piece := log.after(position)).data:
             return None
-    return dump(
-        {"type": "lines", "start": piece.start, "end": piece.end, "content": piece.lines()}
-    ), piece.end
+    return dump(NewLogLines(type="lines", start=piece.start, end=piece.end, content=piece.lines())), piece.end
 
 
 async def _tail(
@@ -283,7 +296,7 @@ async def _tail(
         while True:
             follower.woken.clear()
             if timer.is_due():
-                yield wrap(dump({"type": "keepalive"}))
+                yield wrap(dump(LogKeepAlive(type="keepalive")))
                 timer.reset()
             if follower.task_changed:  # checked before the file is read, so that the last lines are in it
                 follower.task_changed = False
@@ -298,7 +311,7 @@ async def _tail(
                 yield wrap(message)
                 timer.reset()
             if found.is_over:
-                yield wrap(dump({"type": "end", "state": found.state}))
+                yield wrap(dump(LogEnd(type="end", state=found.state)))
                 return
             await timer.wait(follower.woken)
 

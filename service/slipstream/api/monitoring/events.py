@@ -1,20 +1,21 @@
-"""The events websocket. Each client has only a position in the log, so a slow one costs no memory."""
+"""The stream of events. Each client has only a position in the log, so a slow one costs no memory."""
 
 import asyncio
 import contextlib
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
+from datetime import datetime
 from functools import cached_property
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from aiohttp import web
 from msgspec import field
 
 from slipstream.api.framework import sockets
-from slipstream.api.framework.http import CONTEXT, Int64, Model, dump, follow_events
+from slipstream.api.framework.http import CONTEXT, LINES, TEXT, Int64, Model, dump, follow_events
 from slipstream.api.framework.routing import ALL, Routes
-from slipstream.api.monitoring.health_stream import HealthStream
+from slipstream.api.monitoring.health_stream import HealthMessage, HealthStream
 from slipstream.common.errors import ForbiddenError, InvalidError
 from slipstream.core.access import LOWEST_ROLE, Action, User, may
 from slipstream.protocol.events import PUBLIC_TYPES, Event
@@ -37,6 +38,24 @@ _NEEDED_TO_READ = {
 _Type: Any = Literal[*_NEEDED_TO_READ]
 
 
+class EventMessage(TypedDict):
+    id: int
+    at: datetime
+    type: _Type
+    dag_id: str | None
+    run_id: str | None
+    task_id: str | None
+    map_index: int | None
+    try_number: int | None
+    state: str | None
+    subject: NotRequired[str | None]
+
+
+class KeepAliveMessage(TypedDict):
+    type: Literal["keepalive"]
+    id: int
+
+
 class Message:
     """An event, which is encoded when the first client wants it."""
 
@@ -44,15 +63,16 @@ class Message:
         self.event, self._mask = event, mask
 
     @cached_property
-    def frame(self) -> bytes:
+    def encoded(self) -> bytes:
         fields = {name: getattr(self.event, name) for name in _FIELDS}
         if self.event.type not in PUBLIC_TYPES:
             subject = self.event.subject  # a task may put anything in an asset's URI
             fields |= {"dag_id": self.event.dag_id or None, "subject": subject and self._mask(subject)}
-        return sockets.frame(dump(fields))
+        return dump(fields)
 
 
 class EventFilter(NamedTuple):
+    wrap: Callable[[bytes], bytes]  # makes a websocket's frame or a line of a message
     types: frozenset[str]
     states: frozenset[str]
     dag_id: str | None
@@ -75,8 +95,8 @@ class Batch(NamedTuple):
 
     @classmethod
     def of(cls, messages: Sequence[Message], event_filter: EventFilter) -> "Batch":
-        frames = b"".join(message.frame for message in messages if event_filter.covers(message.event))
-        return cls(frames, messages[-1].event.id)
+        covered = (message.encoded for message in messages if event_filter.covers(message.event))
+        return cls(b"".join(map(event_filter.wrap, covered)), messages[-1].event.id)
 
 
 class EventHub:
@@ -110,10 +130,10 @@ class EventHub:
                 leaving.enter_context(self._health_stream.waking(woken))
             while True:
                 if timer.is_due():
-                    yield sockets.frame(dump({"type": "keepalive", "id": position}))
+                    yield event_filter.wrap(dump(KeepAliveMessage(type="keepalive", id=position)))
                     timer.reset()
-                if with_health and (latest := self._health_stream.frame) and latest is not health:
-                    yield (health := latest)
+                if with_health and (latest := self._health_stream.message) and latest is not health:
+                    yield event_filter.wrap(health := latest)
                 if self._context.feed.position <= position:
                     woken.clear()
                     await timer.wait(woken)
@@ -169,11 +189,13 @@ class Wanted(Model):
     health: bool = False
 
 
-@routes.get("/api/v2/events", Action.READ_DAGS)
+@routes.get("/api/v2/events", Action.READ_DAGS, media=[TEXT, LINES])
 async def stream_events(
     request: web.Request, context: Context, user: User, wanted: Wanted
-) -> web.WebSocketResponse:
-    """A websocket that sends each change as one JSON message."""
+) -> Annotated[
+    web.StreamResponse, sockets.Sends(EventMessage, KeepAliveMessage, HealthMessage, by_websocket=True)
+]:
+    """Each change as one JSON message: over a websocket, or as lines if `Accept` asks for them."""
     for kind in wanted.type:
         if not may(user, action := _NEEDED_TO_READ[kind], None):
             raise ForbiddenError(f"events of the type {kind} need the role {LOWEST_ROLE[action]}")
@@ -184,7 +206,12 @@ async def stream_events(
     if position < newest and not await events.has_event(context.database.api, position + 1):
         raise web.HTTPGone(text=_no_longer_kept(position))
     ids = (None if name in ("", ALL) else name for name in (wanted.dag_id, wanted.run_id, wanted.task_id))
-    event_filter = EventFilter(frozenset(wanted.type or PUBLIC_TYPES), frozenset(wanted.state), *ids)
-    timer = sockets.KeepAliveTimer(wanted.keepalive)
+    # A browser fetches this URL to learn why a handshake failed, and must not get an endless answer.
+    as_lines = request.headers.get("Accept") in (LINES, TEXT) and not sockets.is_websocket(request)
+    wrap = sockets.line if as_lines else sockets.frame
+    event_filter = EventFilter(wrap, frozenset(wanted.type or PUBLIC_TYPES), frozenset(wanted.state), *ids)
+    timer = sockets.KeepAliveTimer(
+        wanted.keepalive or (sockets.LINES_KEEPALIVE_SECONDS if as_lines else None)
+    )
     frames = request.app[HUB].frames(event_filter, position, timer, with_health=wanted.health)
-    return await sockets.serve_websocket(request, frames)
+    return await (sockets.serve_lines if as_lines else sockets.serve_websocket)(request, frames)

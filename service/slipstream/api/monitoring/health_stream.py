@@ -7,15 +7,21 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import NoReturn
+from typing import Literal, NoReturn, TypedDict
 
 from aiohttp import web
 
-from slipstream.api.framework import sockets
 from slipstream.api.framework.http import dump
 from slipstream.api.monitoring import monitor
 
 POLL_SECONDS = 1
+
+
+class HealthMessage(TypedDict):
+    type: Literal["health"]
+    at: datetime
+    condition: monitor.Condition
+    heartbeat: monitor.Heartbeat | None
 
 
 class HealthStream:
@@ -23,11 +29,11 @@ class HealthStream:
         self._app = app
         self._watchers: set[asyncio.Event] = set()
         self._polling: asyncio.Task[NoReturn]
-        self.frame: bytes | None = None
+        self.message: bytes | None = None
 
     @contextlib.contextmanager
     def waking(self, woken: asyncio.Event) -> Iterator[None]:
-        """Sets the event at each new `frame`. While there are no clients, the database is not polled."""
+        """Sets the event at each new `message`. While there are no clients, the database is not polled."""
         if not self._watchers:
             self._polling = asyncio.create_task(self._keep_polling())
         self._watchers.add(woken)
@@ -37,18 +43,18 @@ class HealthStream:
             self._watchers.remove(woken)
             if not self._watchers:
                 self._polling.cancel()
-                self.frame = None
+                self.message = None
 
     async def _keep_polling(self) -> NoReturn:
         while True:
             condition, beat, silence, _ = await monitor.probe(self._app)
-            message = {
+            message: HealthMessage = {
                 "type": "health",
                 "at": beat.at + silence if beat else datetime.now(UTC),
                 "condition": condition,
-                "heartbeat": beat and monitor.show_beat(beat),
+                "heartbeat": monitor.show_beat(beat) if beat else None,
             }
-            self.frame = sockets.frame(dump(message))
+            self.message = dump(message)
             for woken in self._watchers:
                 woken.set()
             await asyncio.sleep(POLL_SECONDS)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Sequence
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, NotRequired, TypedDict
 
 import asyncpg
 from aiohttp import web
@@ -26,7 +26,7 @@ from slipstream.api.runs.waiting import RUN_WATCH
 from slipstream.api.runs.xcoms import returned_by
 from slipstream.common.errors import InvalidError, NotFoundError
 from slipstream.core.access import Action, User
-from slipstream.core.states import ENDED
+from slipstream.core.states import ENDED, RunState
 from slipstream.core.timetables.schedules import Interval
 from slipstream.services.context import Context
 from slipstream.store.reads import listings
@@ -135,14 +135,19 @@ async def _follow(request: web.Request, key: int, seconds: float) -> AsyncGenera
                 await asyncio.wait_for(changed.wait(), seconds)
 
 
-@routes.get(RUN + "/wait", Action.READ_DAGS, media=[http.LINES])
+class RunReport(TypedDict):
+    state: RunState
+    results: NotRequired[dict[str, JsonValue]]
+
+
+@routes.get(RUN + "/wait", Action.READ_DAGS, media=[http.LAST_LINE, http.LINES])
 async def wait_for_run(
     request: web.Request,
     context: Context,
     path: RunPath,
     interval: Seconds = POLL_SECONDS,
     result: list[Name] | None = None,
-) -> web.StreamResponse:
+) -> Annotated[web.StreamResponse, sockets.Sends(RunReport)]:
     """A line with the run's `state` at each change and each interval. The last has the `results`."""
     run = await find_run(context.database.api, path.dag_id, path.dag_run_id)
     await _check_tasks(context, run.dag_id, run.version, result or ())
@@ -152,10 +157,10 @@ async def wait_for_run(
         with contextlib.suppress(NotFoundError):
             async with contextlib.aclosing(_follow(request, run.key, seconds)) as rows:
                 async for row in rows:
-                    line = {"state": row["state"]}
+                    line: RunReport = {"state": row["state"]}
                     if result and row["state"] in ENDED:
                         line["results"] = await returned_by(context, run.key, result)
-                    yield http.dump(line) + b"\n"
+                    yield sockets.line(http.dump(line))
 
     return await sockets.serve_lines(request, lines())
 
