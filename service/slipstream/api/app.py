@@ -8,12 +8,13 @@ from aiohttp.typedefs import Handler
 from slipstream.api import v1
 from slipstream.api.admin import connections, pools, retention, variables, workers
 from slipstream.api.assets import assets
-from slipstream.api.auth import guard, logins, tokens, users
+from slipstream.api.auth import cors, guard, logins, tokens, users
 from slipstream.api.dags import backfills, calendar, dags, definitions, markdown, reading
 from slipstream.api.framework import openapi, sockets
 from slipstream.api.framework.http import CONTEXT, respond
 from slipstream.api.framework.proxies import link, prefix_of
 from slipstream.api.framework.routing import Routes, route_behind
+from slipstream.api.framework.shutdown import DONE_SO_FAR, SHUTDOWN, Shutdown
 from slipstream.api.logs import logs
 from slipstream.api.monitoring import audit, events, metrics, monitor, overview
 from slipstream.api.runs import (
@@ -75,10 +76,14 @@ ROUTES = [route for module in _MODULES for route in module.routes]
 
 
 def make_app(context: Context, scheduler: Scheduler, pages: Routes) -> web.Application:
-    app = web.Application(middlewares=[_explain_errors, guard.require_login], client_max_size=REQUEST_BYTES)
-    app[CONTEXT] = context
+    shutdown = Shutdown()
+    app = web.Application(
+        middlewares=[shutdown.middleware, _explain_errors, guard.require_login], client_max_size=REQUEST_BYTES
+    )
+    app[CONTEXT], app[SHUTDOWN] = context, shutdown
     app[monitor.SCHEDULER_READY] = scheduler.ready
     app[workers.WORKER_API] = scheduler.worker_api
+    cors.set_up(app)
     guard.set_up(app)
     app.add_routes([*ROUTES, *pages])
     for module in (sockets, waiting, events, logs, metrics, retention):
@@ -135,6 +140,7 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
         return respond({"detail": "the query took too long; narrow it"}, 503)
     except Exception as error:
         if is_outage(error):
-            return respond({"detail": "the database is not answering; try again"}, 503)
+            advice = request.get(DONE_SO_FAR, "try again")
+            return respond({"detail": f"the database is not answering; {advice}"}, 503)
         log.exception("a request failed", method=request.method, path=request.path)
         return respond({"detail": "an internal error; the server's log has the cause"}, 500)

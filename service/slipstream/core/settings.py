@@ -50,13 +50,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     plugins: Path | None = None
     base_url: str = ""  # at which people reach the server
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()
+    cors_origins: frozenset[str] = frozenset()
     ignore_syntax: Literal["regexp", "glob"] | None = None  # None: detected for each .airflowignore
     dialect: Dialect | None = None
     use_job_schedule: bool = True
     catchup_by_default: bool | None = None  # None: the dialect decides
     create_cron_data_intervals: bool | None = None
     parse_seconds: float = 30
-    grace_seconds: float = 8
+    grace_seconds: float = 5
     keep_runs_days: int | None = None  # None: for ever
     keep_logs_days: int | None = None
     keep_events_days: int | None = None

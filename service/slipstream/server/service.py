@@ -15,6 +15,7 @@ import structlog
 from aiohttp import web
 
 from slipstream.api.app import make_app
+from slipstream.api.framework.shutdown import ANSWER_SECONDS, SHUTDOWN, Shutdown
 from slipstream.core.settings import Settings
 from slipstream.dag_processing.folder import DagFolder
 from slipstream.executors.launcher import stop_tasks_in_our_container
@@ -30,8 +31,12 @@ from slipstream.ui import pages
 log = structlog.get_logger()
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-REQUEST_GRACE_SECONDS = 1
-_ON_KILL_SECONDS = 1.5  # with the default grace period, within the 10 s that Docker allows
+_ON_KILL_SECONDS = 1.5
+_ARRIVAL_SECONDS = 0.05  # for the request of a client that has only just connected
+_CANCEL_SECONDS = 0.1  # for a request that has been cancelled; aiohttp waits this long twice
+# The longest that a stop waits after the grace period. The two together, and then the stop of the private
+# cluster, must fit in the 10 s that Docker allows.
+SECONDS_AFTER_GRACE = _ON_KILL_SECONDS + _ARRIVAL_SECONDS + ANSWER_SECONDS + 2 * _CANCEL_SECONDS
 # These init programs run one command and exit when it does.
 _INITS = ("tini", "tini-static", "docker-init", "dumb-init", "catatonit", "podman-init")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -51,16 +56,21 @@ def stop_signals_as_interrupts() -> Iterator[None]:
 @contextlib.asynccontextmanager
 async def serving_http(
     context: Context, scheduler: Scheduler, listener: socket.socket
-) -> AsyncIterator[None]:
-    runner = web.AppRunner(
-        make_app(context, scheduler, pages.routes),
-        access_log=None,
-        shutdown_timeout=REQUEST_GRACE_SECONDS,
-    )
+) -> AsyncIterator[Shutdown]:
+    app = make_app(context, scheduler, pages.routes)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_CANCEL_SECONDS)
     await runner.setup()
     try:
-        await web.SockSite(runner, listener, backlog=1024).start()
-        yield
+        site = web.SockSite(runner, listener, backlog=1024)
+        await site.start()
+        yield app[SHUTDOWN]
+        # aiohttp's own shutdown stops reading from clients, so it could finish neither a request's body
+        # nor a websocket's closing handshake.
+        await site.stop()
+        await asyncio.sleep(_ARRIVAL_SECONDS)
+        scheduler.worker_api.end_long_polls()
+        await runner.shutdown()
+        await app[SHUTDOWN].close()
     finally:
         await runner.cleanup()
 
@@ -89,10 +99,11 @@ async def run_until_signalled(
         how_to_log_in = await retry_on_outage(
             "set up the admin", lambda: login.set_up_admin(context, password)
         )
-        async with login.local_access(context, url), serving_http(context, scheduler, listener):
+        async with login.local_access(context, url), serving_http(context, scheduler, listener) as shutdown:
             gc.freeze()  # what is loaded by now stays, so collections need not walk it
             _announce(url, how_to_log_in, settings, private_data)
             await signals.get()
+            shutdown.is_stopping = True
             log.info("stopping; running tasks get a grace period", seconds=settings.grace_seconds)
             waits = [asyncio.create_task(scheduler.drain()), asyncio.create_task(signals.get())]
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

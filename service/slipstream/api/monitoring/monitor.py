@@ -15,6 +15,7 @@ from slipstream.api.framework.http import CONTEXT, respond
 from slipstream.api.framework.paging import Limit
 from slipstream.api.framework.proxies import link
 from slipstream.api.framework.routing import Routes
+from slipstream.api.framework.shutdown import SHUTDOWN, STOPPING
 from slipstream.core.access import Action
 from slipstream.services.context import Context
 from slipstream.store.engine import leadership
@@ -33,7 +34,7 @@ _EARLIEST = datetime.min.replace(tzinfo=UTC) + timedelta(days=1)
 _Seconds = Annotated[int, Meta(ge=1, le=86_400)]
 
 Status = Literal["healthy", "unhealthy"]
-Condition = Literal["healthy", "starting", "silent", "no_database", "no_supervisor", "disk_full"]
+Condition = Literal["healthy", "starting", "stopping", "silent", "no_database", "no_supervisor", "disk_full"]
 
 
 class Welcome(TypedDict):
@@ -61,7 +62,7 @@ class Alive(TypedDict):
 
 @routes.get("/health/live", None)
 async def live() -> Alive:
-    """200 for as long as the process serves."""
+    """200 for as long as the process serves, also while it is stopping."""
     return {"status": "alive"}
 
 
@@ -107,6 +108,8 @@ async def probe(app: web.Application) -> HealthCheck:
     # The check is not cancelled on a timeout, since cancelling waits for a connection that may be dead.
     await asyncio.wait([checking], timeout=PROBE_SECONDS)
     check = checking.result() if checking.done() else HealthCheck("no_database")
+    if app[SHUTDOWN].is_stopping:
+        return check._replace(condition="stopping")
     with contextlib.suppress(OSError):
         if shutil.disk_usage(app[CONTEXT].settings.home).free < FULL_BELOW_BYTES:
             return check._replace(condition="disk_full")
@@ -146,6 +149,7 @@ async def health(request: web.Request) -> Health | web.Response:
     reason = {
         "healthy": None,
         "starting": "the scheduler is starting",
+        "stopping": STOPPING,
         "silent": f"the scheduler's last heartbeat was {silence.total_seconds():.0f} s ago",
         "no_database": "the database is not answering",
         "no_supervisor": "the task supervisor is not answering, so no task can start; see the server's log",

@@ -13,6 +13,7 @@ import click
 from slipstream.cli.support import options
 from slipstream.cli.support.options import Loading, setting
 from slipstream.common.errors import SlipstreamError
+from slipstream.core.origins import read_origin
 
 
 def _read_executors(context: click.Context, option: click.Parameter, text: str) -> list[str]:
@@ -27,6 +28,13 @@ def _read_networks(
         return tuple(ip_network(each, strict=False) for each in (text or "").replace(",", " ").split())
     except ValueError as error:
         raise click.BadParameter(f"{error}; write it like 127.0.0.1,10.0.0.0/8") from None
+
+
+def _read_origins(_context: click.Context, _option: click.Parameter, text: str | None) -> frozenset[str]:
+    try:
+        return frozenset(map(read_origin, (text or "").replace(",", " ").split()))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _keeping(flag: str, meaning: str) -> Callable[[options.F], options.F]:
@@ -49,6 +57,12 @@ def _keeping(flag: str, meaning: str) -> Callable[[options.F], options.F]:
     metavar="ADDRESSES",
     callback=_read_networks,
     help="Addresses or networks, with commas between, whose X-Forwarded-* headers are believed.",
+)
+@setting(
+    "--cors-origins",
+    metavar="ORIGINS",
+    callback=_read_origins,
+    help="Origins, with commas between, whose pages may call the API with a token.",
 )
 @options.parallelism
 @setting(
@@ -90,7 +104,7 @@ def _keeping(flag: str, meaning: str) -> Callable[[options.F], options.F]:
     help="false stops all scheduled runs.",
 )
 @setting(
-    "--grace-seconds", type=click.FloatRange(0), default=8, help="How long a stop waits for running tasks."
+    "--grace-seconds", type=click.FloatRange(0), default=5, help="How long a stop waits for running tasks."
 )
 @_keeping("--keep-runs-days", "Delete runs, with their logs, this long after they ended.")
 @_keeping("--keep-logs-days", "Delete tasks' logs this long after they were written.")

@@ -73,6 +73,10 @@ class WorkerApi:
                     if not stopping.issuperset(to_stop.get(worker, ())):
                         woken.set()
 
+    def end_long_polls(self) -> None:
+        for woken in self._waiting:
+            woken.set()
+
     def _on_events(self, events: Sequence[Event]) -> None:
         if self._waiting and any(isinstance(event, RunEdited) for event in events):
             self._edited.set()

@@ -18,7 +18,7 @@ import { may, session } from "./session.js";
 /**
  * @typedef {object} Health
  * @property {string} at
- * @property {"healthy" | "starting" | "silent" | "no_database" | "no_supervisor" | "disk_full"} condition
+ * @property {"healthy" | "starting" | "stopping" | "silent" | "no_database" | "no_supervisor" | "disk_full"} condition
  * @property {Api["Heartbeat"] | null} heartbeat
  */
 /** @typedef {import("./dom.js").Self<any>} Owner */

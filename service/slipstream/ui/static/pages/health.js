@@ -49,6 +49,12 @@ function verdict(report) {
   if (!report) return;
   const silence = span(silenceOf(report) / 1000);
   switch (report.condition) {
+    case "stopping":
+      return [
+        "up_for_retry",
+        "The server is stopping",
+        "It starts nothing new. Runs go on once a server is back.",
+      ];
     case "disk_full":
       return [
         "failed",
