@@ -31,6 +31,8 @@ def upgraded(request, tmp_path_factory, new_database):
 def as_far_as(old, new):
     """`new`, without the fields that have been added since."""
     if isinstance(old, dict) and isinstance(new, dict):
+        if new.get("ending") and old.get("reason") is None:  # a failed run had no reason
+            new = new | {"reason": None}
         return {name: as_far_as(old[name], new[name]) for name in old.keys() & new.keys()}
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         return [as_far_as(*pair) for pair in zip(old, new, strict=True)]
@@ -42,6 +44,15 @@ def test_the_history_reads_as_it_did(upgraded):
     assert len(answers) > 50
     for path, old in answers.items():
         assert as_far_as(old, upgraded.get(path)) == old, path
+
+
+def test_old_runs_and_their_events_say_how_they_ended(upgraded):
+    run = upgraded.get(run_path("failing", "r"))
+    (failed,) = (task for task in upgraded.instances("failing").values() if task["state"] == "failed")
+    root = {"task_id": failed["task_id"], "map_index": -1, "error": failed["reason"]}
+    assert run["ending"] == {"cause": "failed", **root, "failed_tasks": [root], "failed_task_count": 1}
+    assert upgraded.get(run_path("sales", "r"))["ending"]["cause"] == "succeeded"
+    assert upgraded.get(run_path("waits", "r"))["ending"] is None
 
 
 def test_secrets_passwords_and_tokens_work(upgraded):

@@ -104,7 +104,7 @@ async def _give_up_some(
     ]
     ticks = await backfills.ticks_covered_by(connection, [run.key for run in waiting])
     failing = [run for run in waiting if run.key not in ticks]
-    changes = await run_endings.end_runs(connection, failing, RunState.FAILED, actor, runs.CANCEL_REASON)
+    changes = await run_endings.cancel_runs(connection, failing, actor, runs.CANCEL_REASON)
     if replaced := [run for run in waiting if run.key in ticks and run.key not in stalled]:
         changes += await _delete_runs(connection, replaced, actor)
     to_schedule = [ticks[run.key] for run in replaced]

@@ -10,6 +10,7 @@ from slipstream.core.scheduling import run_endings
 from slipstream.core.scheduling.edits import InstanceRow, RunEdit, RunRow
 from slipstream.core.scheduling.run import Run
 from slipstream.core.states import ENDED, RunState
+from slipstream.protocol.endings import EndCause
 from slipstream.protocol.events import SCHEDULER, Change
 from slipstream.services.context import Context
 from slipstream.store.engine import edits
@@ -22,7 +23,7 @@ async def mark_run(
 ) -> RunEdit:
     authorize(user, Action.MARK, dag_id)
     reason = f"the run was marked {state} by {user.name}"
-    return await _change_run(context, dag_id, run_id, user.name, state, reason, dry_run=dry_run)
+    return await _change_run(context, dag_id, run_id, user.name, state, "marked", reason, dry_run=dry_run)
 
 
 async def cancel_run(
@@ -36,7 +37,7 @@ async def cancel_run(
 
     reason = f"cancelled by {user.name}"
     return await _change_run(
-        context, dag_id, run_id, user.name, RunState.FAILED, reason, check, dry_run=dry_run
+        context, dag_id, run_id, user.name, RunState.FAILED, "cancelled", reason, check, dry_run=dry_run
     )
 
 
@@ -46,6 +47,7 @@ async def _change_run(
     run_id: str,
     actor: str,
     state: RunState,
+    cause: EndCause,
     reason: str,
     check: Callable[[RunRow], None] = lambda run: None,
     *,
@@ -59,24 +61,23 @@ async def _change_run(
         if (edit := run_endings.mark_run(run, instances, graph, state)) is None:
             return RunEdit(run=run, instances=[], only_tasks=run.only_tasks)
         if not dry_run:
-            await log_changes(
-                connection, await edits.apply_edits(connection, [edit], actor=actor, reason=reason)
-            )
+            changes = await edits.apply_edits(connection, [edit], actor=actor, reason=reason, cause=cause)
+            await log_changes(connection, changes)
     return edit
 
 
-async def end_runs(
-    connection: Connection, runs: Sequence[RunRow], state: RunState, actor: str, reason: str
+async def cancel_runs(
+    connection: Connection, runs: Sequence[RunRow], actor: str, reason: str
 ) -> list[Change]:
     instances = await edits.instances_of(connection, [run.key for run in runs])
-    planned = [run_endings.end_at_once(run, instances[run.key], state) for run in runs]
-    return await edits.apply_edits(connection, planned, actor=actor, reason=reason)
+    planned = [run_endings.end_at_once(run, instances[run.key], RunState.FAILED) for run in runs]
+    return await edits.apply_edits(connection, planned, actor=actor, reason=reason, cause="cancelled")
 
 
 async def time_out(connection: Connection, overdue: Run) -> None:
     edit = partial(run_endings.time_out, has_failure_callback="failure" in overdue.spec.callbacks)
     reason = f"the run took longer than its dagrun_timeout of {overdue.spec.run_timeout:g} s"
-    await _edit_unless_changed(connection, overdue, edit, reason)
+    await _edit_unless_changed(connection, overdue, edit, reason, "timed_out")
 
 
 async def fail_fast(connection: Connection, failing: Run) -> None:
@@ -85,7 +86,11 @@ async def fail_fast(connection: Connection, failing: Run) -> None:
 
 
 async def _edit_unless_changed(
-    connection: Connection, known: Run, edit: Callable[[RunRow, list[InstanceRow]], RunEdit], reason: str
+    connection: Connection,
+    known: Run,
+    edit: Callable[[RunRow, list[InstanceRow]], RunEdit],
+    reason: str,
+    cause: EndCause | None = None,
 ) -> None:
     async with connection.transaction():
         planned = [
@@ -93,6 +98,5 @@ async def _edit_unless_changed(
             for run in await edits.lock_runs(connection, [known.key])
             if run.revision == known.revision
         ]
-        await log_changes(
-            connection, await edits.apply_edits(connection, planned, actor=SCHEDULER, reason=reason)
-        )
+        changes = await edits.apply_edits(connection, planned, actor=SCHEDULER, reason=reason, cause=cause)
+        await log_changes(connection, changes)

@@ -19,7 +19,7 @@ from slipstream.api.framework.routing import Routes
 from slipstream.api.logs import logs
 from slipstream.api.monitoring import monitor
 from slipstream.api.runs import instances, marking, reruns, runs, xcoms
-from slipstream.api.runs.schemas import InstanceResponse, RunResponse
+from slipstream.api.runs.schemas import InstanceResponse, RunFields, RunResponse
 from slipstream.common.errors import InvalidError
 from slipstream.core.access import Action, User
 from slipstream.core.states import RunType
@@ -105,14 +105,15 @@ async def patch_dag_v1(
     return _dag(await dags.patch_dag(context, user, dag_id, body, update_mask))
 
 
-class RunV1(RunResponse):
+class RunV1(RunFields):
     execution_date: datetime
     external_trigger: bool
 
 
 def _run(shown: RunResponse) -> RunV1:
     date = shown["logical_date"] or shown["run_after"]
-    return {**shown, "execution_date": date, "external_trigger": shown["run_type"] == RunType.MANUAL}
+    fields = cast(RunFields, {name: value for name, value in shown.items() if name != "ending"})
+    return {**fields, "execution_date": date, "external_trigger": shown["run_type"] == RunType.MANUAL}
 
 
 class TriggerBodyV1(runs.TriggerBody):

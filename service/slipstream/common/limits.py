@@ -38,4 +38,5 @@ LOG_BYTES = 4096 * MB
 LOG_LINE_BYTES = 64 * 1024
 RENDERED_LENGTH = 4096
 ERROR_LENGTH = 2000
+LISTED_FAILURES = 20  # in a run's ending
 LISTED_PARAMS_BYTES = 64 * MB  # the list of a DAG's tasks repeats its params with each

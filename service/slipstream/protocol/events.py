@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from slipstream.core.states import TaskState
 from slipstream.core.waits import Wait
+from slipstream.protocol.endings import Ending, plain_ending
 
 PUBLIC_TYPES = ("run", "task", "dag", "alert")
 SETTING_TYPES = ("variable", "connection")
@@ -54,6 +55,7 @@ class Detail(Struct, frozen=True, omit_defaults=True):
     wait: Wait | None = None
     callback: bool = False
     subject: str | None = None
+    ending: Ending | None = None
 
 
 _DETAIL, _NO_DETAIL = msgspec.json.Decoder(Detail), Detail()
@@ -97,6 +99,7 @@ class Event(Struct, frozen=True):
     try_number: int | None
     subject: str | None  # the name of what was changed, if that is no DAG, run or task
     queued_callback: bool
+    ending: Ending | None  # set if a run has ended. Its errors are not masked yet
 
 
 class RunEdited(Event, frozen=True):
@@ -131,6 +134,7 @@ def decode_event(fields: dict[str, Any]) -> Event:
     """`fields` are a row of the log: its id and time, and the fields of a `Change`."""
     detail = decode_detail(fields.pop("detail"))
     fields |= {"subject": detail.subject, "queued_callback": detail.callback}
+    fields["ending"] = (detail.ending or plain_ending(fields["state"])) if fields["type"] == "run" else None
     if detail.attempt:
         state = TaskState(fields["state"]) if fields["state"] else None
         result = AttemptResult(state, detail.retry_at, detail.skips, detail.length, detail.wait)

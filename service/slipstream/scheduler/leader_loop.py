@@ -19,7 +19,7 @@ from slipstream.actions import run_endings
 from slipstream.core.reasons import Reason
 from slipstream.core.scheduling.engine import Decision, Engine
 from slipstream.core.scheduling.run import Run
-from slipstream.core.states import RunState
+from slipstream.core.states import ENDED, RunState
 from slipstream.executors.base import SupervisorSnapshot
 from slipstream.protocol.events import AttemptClaimed, AttemptEnded, Event, RunEdited
 from slipstream.scheduler.history import History
@@ -31,7 +31,7 @@ from slipstream.scheduler.success_fast_path import SuccessFastPath
 from slipstream.scheduler.waits import Waits
 from slipstream.services.clock import Clock
 from slipstream.services.context import Context
-from slipstream.store.engine import attempts, callbacks, leadership, runs
+from slipstream.store.engine import attempts, callbacks, endings, leadership, runs
 from slipstream.store.engine.decisions import write_decisions
 from slipstream.store.postgres.db import OUTAGES, Session
 from slipstream.store.reads import why
@@ -298,6 +298,10 @@ class LeaderLoop:
         self, decisions: list[Decision], now: datetime, snapshot: SupervisorSnapshot | None
     ) -> None:
         to_write = [d for d in decisions if d.write.moves or d.write.state or d.write.successes]
+        ended = [decision for decision in to_write if decision.write.state in ENDED]
+        found = await endings.endings_of(self._session, [decision.run for decision in ended])
+        for decision, ending in zip(ended, found, strict=True):
+            decision.write.ending = ending
         written = await self._write(to_write, now, snapshot) if to_write else set()
         for decision in to_write:
             if decision.run.key in written:

@@ -17,10 +17,12 @@ from slipstream.server.environment import ProcessEnvironment
 from slipstream.services.context import Context
 from slipstream.services.secrets import Secrets
 from slipstream.store.encryption.cipher import Cipher
+from slipstream.store.engine.endings import fill_in_endings
 from slipstream.store.postgres import misplaced
 from slipstream.store.postgres.db import OUTAGES, Database, retry_on_outage
 from slipstream.store.postgres.events import Feed, last_event_id
 from slipstream.store.postgres.migrate import applied_migrations, migrate
+from slipstream.store.tables.code import Versions
 
 log = structlog.get_logger()
 
@@ -72,6 +74,7 @@ async def _set_up(
         await migrate(session)
         feed = Feed(database, await last_event_id(session))
         cipher, secrets = await keys.unlock(database, session, key, lost, process_environment.secrets)
+        await fill_in_endings(session, Versions())
         feed.prepare = secrets.load_secrets_for_events
         return feed, cipher, secrets
     except (asyncpg.PostgresError, *OUTAGES) as error:

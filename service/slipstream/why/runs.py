@@ -116,9 +116,4 @@ async def _explain_ended(
         f", which kept {stopped:,} from running" if stopped else ""
     )
     ctx.add_step(Reason.FAILED, subject, f"{subject} failed. Of its tasks, {tally}.", act.clear_run(subject))
-    path = await in_thread(
-        lambda: next((blockers.path_to_ending(run, each) for each in run.failures()), None)
-    )
-    if not path:
-        return first_failed
-    return subject_of(run, path[-1] if path[-1].state is TaskState.FAILED else path[0])
+    return first_failed or next((subject_of(run, each) for each in run.failures()), None)

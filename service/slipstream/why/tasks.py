@@ -13,6 +13,7 @@ from slipstream.core.scheduling.instances import Instance
 from slipstream.core.scheduling.run import Run
 from slipstream.core.scheduling.trigger_rules import Verdict
 from slipstream.core.states import FAILURES, RunState, TaskState
+from slipstream.store.engine.endings import endings_of
 from slipstream.store.reads import why
 from slipstream.why import actions as act
 from slipstream.why import limits, waits
@@ -31,8 +32,11 @@ class _Hop(NamedTuple):
 
 
 async def first_failure(ctx: ExplainContext, run: Run) -> Subject | None:
-    first = await why.first_failure(ctx.db, run.key)
-    return first and Subject(run.info.dag_id, run.info.run_id, *first)
+    """The task that the run's ending would name first, by the states that its tasks have now."""
+    (ending,) = await endings_of(ctx.db, [run])
+    for task in ending["failed_tasks"] if ending else ():
+        return Subject(run.info.dag_id, run.info.run_id, task["task_id"], task["map_index"])
+    return None
 
 
 def subject_of(run: Run, instance: Instance) -> Subject:

@@ -13,7 +13,7 @@ from slipstream.api.dags.schemas import DagName, DagResponse, dag_name, show_dag
 from slipstream.api.framework.paging import Counted, Page
 from slipstream.api.framework.routing import Routes
 from slipstream.api.monitoring.monitor import STALE_AFTER
-from slipstream.api.runs.schemas import Times, times_of
+from slipstream.api.runs.schemas import Times, show_end, times_of
 from slipstream.core.access import Action
 from slipstream.core.states import RunState
 from slipstream.protocol.jobs import AskPerson
@@ -83,13 +83,15 @@ async def get_overview(context: Context, limit: Annotated[int, Meta(ge=1, le=100
     late_before = context.now() - LATE_AFTER
 
     def failed(row: asyncpg.Record) -> FailedRun:
+        end = show_end(context, row)
+        assert end["ending"]
         return {
             **dag_name(row),
             "dag_run_id": row["run_id"],
             "end_date": row["ended_at"],
-            "task_id": row["task_id"],
-            "map_index": row["map_index"],
-            "reason": row["reason"] and mask(row["reason"]),
+            "task_id": end["ending"]["task_id"],
+            "map_index": end["ending"]["map_index"],
+            "reason": end["ending"]["error"] or end["reason"],
         }
 
     def question(row: asyncpg.Record) -> OpenQuestion:

@@ -12,6 +12,7 @@ from slipstream.api.dags.schemas import DagName, DagVersion, show_version
 from slipstream.api.framework.http import JsonObject
 from slipstream.core.dag.spec import TaskSpec
 from slipstream.core.states import RunState, RunType, TaskState
+from slipstream.protocol.endings import Ending, in_words, masked, stored_ending
 from slipstream.protocol.events import SCHEDULER
 from slipstream.services.context import Context
 from slipstream.store.engine.runs import WAIT
@@ -54,7 +55,9 @@ def of_run(row: asyncpg.Record) -> OfRun:
     }
 
 
-class RunResponse(OfRun, Times):
+class RunFields(OfRun, Times):
+    """What a run has in both versions of the API."""
+
     state: RunState
     run_type: RunType
     data_interval_start: datetime | None
@@ -72,9 +75,26 @@ class RunResponse(OfRun, Times):
     reason: str | None
 
 
+class RunEnd(TypedDict):
+    reason: str | None
+    ending: Ending | None
+
+
+class RunResponse(RunFields):
+    ending: Ending | None
+
+
+def show_end(context: Context, row: asyncpg.Record) -> RunEnd:
+    """Says how the run of a row has ended, or why it waits."""
+    if ending := stored_ending(row["state"], row["ending"]):
+        ending = masked(ending, context.secrets.mask)
+        return {"reason": row["end_reason"] or in_words(ending), "ending": ending}
+    is_held = row["is_paused"] and not (row["backfill"] or row["run_type"] == RunType.BACKFILL)
+    return {"reason": _PAUSED if is_held else row["end_reason"], "ending": None}
+
+
 def show_run(context: Context, row: asyncpg.Record) -> RunResponse:
     """Converts a row of `listings.RUNS` to a response."""
-    ignores_pause = row["ended_at"] or row["backfill"] or row["run_type"] == RunType.BACKFILL
     return {
         **of_run(row),
         "state": row["state"],
@@ -92,7 +112,7 @@ def show_run(context: Context, row: asyncpg.Record) -> RunResponse:
         "bundle_version": None,
         "partition_key": None,
         "partition_date": None,
-        "reason": _PAUSED if row["is_paused"] and not ignores_pause else row["end_reason"],
+        **show_end(context, row),
     }
 
 

@@ -93,11 +93,14 @@ def follow(client: Client, run: Json) -> None:
     except UnavailableError as error:
         raise SlipstreamError(f"{error} The run is kept; see it with: {look}") from None
     failed = client.get_all(f"{path}/taskInstances", "task_instances", state="failed", order_by="end_date")
+    root = run["ending"]["task_id"], run["ending"]["map_index"]
+    failed.sort(key=lambda instance: (instance["task_id"], instance["map_index"]) != root)
     output.result(run | {"failed_tasks": failed})
     output.records([triggered_record(run)])
     took = f" after {words.duration(run['duration'])}" if run["duration"] is not None else ""
     outcome = "succeeded" if run["state"] == "success" else "failed"
-    say(f"{run_id} of {dag_id} {outcome}{took}" + (f": {run['reason']}" if run["reason"] else "."))
+    reason = None if run["ending"]["task_id"] else run["reason"]  # the root task's error follows
+    say(f"{run_id} of {dag_id} {outcome}{took}" + (f": {reason}" if reason else "."))
     for instance in failed[:_FAILURES_SHOWN] if output.is_for_people() else ():
         _explain(client, instance)
     if len(failed) > _FAILURES_SHOWN:
@@ -162,10 +165,7 @@ async def _listen(client: Client, run: Json, task_states: _TaskStates) -> Json |
 
 
 def _explain(client: Client, instance: Json) -> None:
-    """Prints a failed task's error and the end of its log.
-
-    It is a root cause, since the tasks that it stopped are upstream_failed.
-    """
+    """Prints a failed task's error and the end of its log."""
     ids, index = (instance["dag_id"], instance["dag_run_id"], instance["task_id"]), instance["map_index"]
     name, tries = instance_name(instance["task_id"], index), instance["try_number"]
     heading = f"{name} failed" + (f" on try {tries}" if tries > 1 else "")

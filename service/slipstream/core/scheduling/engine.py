@@ -21,6 +21,7 @@ from slipstream.core.scheduling.run import Run
 from slipstream.core.slot_groups import LOCAL, ExecutorName, SlotGroup
 from slipstream.core.states import RunState, TaskState
 from slipstream.core.waits import ForTrigger
+from slipstream.protocol.endings import Ending
 from slipstream.protocol.events import AttemptResult
 from slipstream.protocol.jobs import Outcome, RunInfo, TaskJob, TryInfo
 
@@ -68,6 +69,7 @@ class RunWrite(Struct, omit_defaults=True):
     started: bool = False
     state: RunState | None = None
     callback: CallbackKind | None = None
+    ending: Ending | None = None  # added by the leader loop, since the errors are only in the database
 
 
 class Decision(Struct):

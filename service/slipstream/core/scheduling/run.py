@@ -19,6 +19,7 @@ from slipstream.core.scheduling.instances import Instance, LiveAttemptState, Nod
 from slipstream.core.scheduling.transitions import WAITING, Cause, check_run_move, check_task_move
 from slipstream.core.scheduling.trigger_rules import Ruling, Verdict, evaluate_trigger_rule
 from slipstream.core.states import FAILURES, FINISHED, RunState, RunType, TaskState, TriggerRule
+from slipstream.protocol.endings import EndCause
 from slipstream.protocol.events import AttemptResult
 from slipstream.protocol.jobs import Code, RunInfo
 
@@ -36,6 +37,7 @@ class Run:
     code: Code
     backfill: int | None = None
     ends_as: RunState | None = None  # set when a person has ended the run and only teardowns still run
+    end_cause: EndCause | None = None  # set when something other than its tasks has ended it
     instances: InitVar[Iterable[Instance]]
     attempts: dict[str, LiveAttemptState] = field(default_factory=dict)
 

@@ -15,7 +15,8 @@ from slipstream.store.postgres.db import Db, to_json
 _LOCKED = """locked AS MATERIALIZED (
     SELECT wanted.*, dag_id, run_id, version
     FROM json_to_recordset($1) wanted(
-        run bigint, revision integer, moves json, successes json, started boolean, state text, callback text
+        run bigint, revision integer, moves json, successes json, started boolean, state text, callback text,
+        ending json
     )
     JOIN run ON run.id = wanted.run AND run.revision = wanted.revision
     ORDER BY run.id FOR NO KEY UPDATE OF run
@@ -89,7 +90,7 @@ _DELETED_XCOMS = """deleted_xcoms AS (
 
 _CHANGED = """changed AS (
     UPDATE run SET
-        state = fenced.state,
+        state = fenced.state, ending = fenced.ending,
         started_at = CASE WHEN fenced.started THEN $2 ELSE started_at END,
         ended_at = CASE WHEN fenced.state IN ('success', 'failed') THEN $2 END
     FROM fenced WHERE run.id = fenced.run AND fenced.state IS NOT NULL
@@ -104,7 +105,8 @@ FROM fenced WHERE started
 UNION ALL
 SELECT NULL, (
     'run', 'scheduler', dag_id, state, run, run_id, NULL, NULL, NULL,
-    CASE WHEN callback IS NOT NULL THEN '{"callback": true}' END
+    CASE WHEN callback IS NOT NULL OR ending IS NOT NULL
+        THEN json_build_object('callback', callback IS NOT NULL, 'ending', ending)::text END
 )::change
 FROM fenced WHERE state <> 'running'"""
 

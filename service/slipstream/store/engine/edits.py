@@ -6,7 +6,11 @@ from datetime import datetime
 import asyncpg
 
 from slipstream.core.scheduling.edits import InstanceEdit, InstanceRow, RunEdit, RunRow
+from slipstream.core.scheduling.failures import ending_by
+from slipstream.core.states import ENDED
+from slipstream.protocol.endings import EndCause, Ending
 from slipstream.protocol.events import Change, Detail, EventType
+from slipstream.store.engine.endings import failures_of
 from slipstream.store.postgres.db import Connection, Db, to_json
 from slipstream.store.postgres.events import log_changes
 
@@ -98,15 +102,24 @@ async def instances_of(db: Db, runs: Collection[int]) -> dict[int, list[Instance
 
 
 async def apply_edits(
-    connection: Connection, edits: Sequence[RunEdit], *, actor: str, reason: str, note: str | None = None
+    connection: Connection,
+    edits: Sequence[RunEdit],
+    *,
+    actor: str,
+    reason: str,
+    note: str | None = None,
+    cause: EndCause | None = None,
 ) -> list[Change]:
     """Write the edits and raise each run's revision, which invalidates any write that the scheduler was about
-    to make.
+    to make. Edits that end their runs need a `cause`.
     """
     if not edits:
         return []
-    await _edit_runs(connection, edits, reason)
     edited = await _edit_instances(connection, [i for edit in edits for i in edit.instances], reason, note)
+    ended = [edit.run.key for edit in edits if edit.state in ENDED]
+    failures = await failures_of(connection, ended)
+    endings = {key: ending_by(cause, failures[key]) for key in ended} if cause else {}
+    await _edit_runs(connection, edits, reason, cause, endings)
     changes = []
     by_run: dict[int, list[asyncpg.Record]] = {}
     for row in edited:
@@ -115,13 +128,22 @@ async def apply_edits(
         run = edit.run
         for _, state, *which in by_run.get(run.key, ()):
             changes.append(Change("task", actor, run.dag_id, state, run.key, run.run_id, *which))
-        detail = to_json(Detail(revision=run.revision + 1, callback=edit.failure_callback is not None))
+        has_callback = edit.failure_callback is not None
+        detail = to_json(
+            Detail(revision=run.revision + 1, callback=has_callback, ending=endings.get(run.key))
+        )
         kind: EventType = "run" if edit.state else "edit"
         changes.append(Change(kind, actor, run.dag_id, edit.state, run.key, run.run_id, detail=detail))
     return changes
 
 
-async def _edit_runs(connection: Connection, edits: Sequence[RunEdit], reason: str) -> None:
+async def _edit_runs(
+    connection: Connection,
+    edits: Sequence[RunEdit],
+    reason: str,
+    cause: EndCause | None,
+    endings: dict[int, Ending],
+) -> None:
     rows = [
         {
             "id": edit.run.key,
@@ -132,6 +154,7 @@ async def _edit_runs(connection: Connection, edits: Sequence[RunEdit], reason: s
             "only_tasks": edit.only_tasks,
             "added": edit.added,
             "callback": edit.failure_callback,
+            "ending": endings.get(edit.run.key),
         }
         for edit in edits
     ]
@@ -140,7 +163,7 @@ async def _edit_runs(connection: Connection, edits: Sequence[RunEdit], reason: s
         WITH edit AS (
             SELECT * FROM json_to_recordset($1) edit(
                 id bigint, state text, version bigint, dialect text, only_tasks text[], added json,
-                callback text, ends_as text
+                callback text, ends_as text, ending json
             )
         ), added AS (
             INSERT INTO task_instance (run, task_id, max_tries)
@@ -163,10 +186,15 @@ async def _edit_runs(connection: Connection, edits: Sequence[RunEdit], reason: s
             end_reason = CASE
                 WHEN coalesce(edit.ends_as, edit.state) <> 'queued' THEN $2
                 WHEN edit.state IS NULL AND ended_at IS NOT NULL THEN end_reason
-            END
+            END,
+            end_cause = CASE
+                WHEN coalesce(edit.ends_as, edit.state) <> 'queued' THEN $3
+                WHEN edit.state IS NULL AND ended_at IS NOT NULL THEN end_cause
+            END,
+            ending = CASE WHEN edit.state IS NULL THEN run.ending ELSE edit.ending::text END
         FROM edit WHERE run.id = edit.id
         """,
-        *(to_json(rows), reason),
+        *(to_json(rows), reason, cause),
     )
 
 

@@ -236,6 +236,7 @@ def run_from(row: asyncpg.Record, version: Version) -> Run:
         code=Code(version.program, row["snapshot"]),
         backfill=row["backfill"],
         ends_as=row["ends_as"] and RunState(row["ends_as"]),
+        end_cause=row["end_cause"],
         instances=instances,
         attempts=attempts,
     )

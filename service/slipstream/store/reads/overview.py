@@ -37,22 +37,16 @@ async def recent_runs(db: Db, dag_ids: list[str]) -> list[asyncpg.Record]:
 
 
 async def failing(db: Db, recent: timedelta, most: int) -> list[asyncpg.Record]:
-    """Each DAG's last failed run, if that is recent or no run has succeeded since, with its first failure."""
+    """Each DAG's last failed run, if that is recent or no run has succeeded since."""
     return await db.fetch(
         f"""
-        SELECT failed.*, task_id, map_index, coalesce(error, overruled, end_reason) AS reason FROM (
-            SELECT dag_id, display_name, last.*, {_TOTAL}
-            FROM dag, LATERAL (SELECT id, run_id, ended_at, end_reason {_LAST("failed")}) last
-            WHERE NOT is_stale AND (
-                last.ended_at > now() - $1::interval
-                OR last.ended_at > coalesce((SELECT ended_at {_LAST("success")}), '-infinity')
-            )
-            ORDER BY last.ended_at DESC LIMIT $2
-        ) failed LEFT JOIN LATERAL (
-            SELECT * FROM task_instance WHERE run = failed.id AND state = 'failed'
-            ORDER BY ended_at, id LIMIT 1
-        ) first ON true
-        ORDER BY failed.ended_at DESC
+        SELECT dag_id, display_name, last.*, {_TOTAL}
+        FROM dag, LATERAL (SELECT run_id, state, ended_at, end_reason, ending {_LAST("failed")}) last
+        WHERE NOT is_stale AND (
+            last.ended_at > now() - $1::interval
+            OR last.ended_at > coalesce((SELECT ended_at {_LAST("success")}), '-infinity')
+        )
+        ORDER BY last.ended_at DESC LIMIT $2
         """,
         *(recent, most),
     )

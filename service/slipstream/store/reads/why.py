@@ -237,20 +237,6 @@ async def instance_facts(db: Db, run: int, task_id: str, map_index: int | None) 
     return InstanceFacts(*row) if row else None
 
 
-async def first_failure(db: Db, run: int) -> tuple[str, int] | None:
-    """Return the task id and map index of the first task instance that failed by itself, without being
-    interrupted.
-    """
-    row = await db.fetchrow(
-        """
-        SELECT task_id, map_index FROM task_instance WHERE run = $1 AND state = 'failed' AND NOT cut_short
-        ORDER BY ended_at LIMIT 1
-        """,
-        run,
-    )
-    return (row["task_id"], row["map_index"]) if row else None
-
-
 async def open_question(db: Db, instance: int, try_number: int) -> AskPerson | None:
     asked = await db.fetchval(
         "SELECT asked FROM question WHERE instance = $1 AND try_number = $2 AND answer IS NULL",

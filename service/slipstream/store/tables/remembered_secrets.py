@@ -17,7 +17,7 @@ _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1000, 1 << 20
 _HISTORY = {
     "xcom": ("instance, key", "key, value"),
     "xcom_item": ("instance, position", "value"),
-    "run": ("id", "conf, note"),
+    "run": ("id", "conf, note, ending"),
     "task_instance": ("id", "note, error"),
     "attempt": ("id", "error"),
     "backfill": ("id", "conf"),

@@ -1,4 +1,4 @@
-// One run. If it has failed, it opens on the task that failed first.
+// One run. If it has failed, it opens on the task that made it fail.
 
 import { runOffers } from "../actions/offered.js";
 import { RUN } from "../lib/api.js";
@@ -57,6 +57,15 @@ function details(run) {
 }
 
 /**
+ * A reason that begins with a task's id keeps that id's case.
+ * @param {Api["RunResponse"]} run
+ */
+function reasonOf({ reason, ending }) {
+  const task = ending?.failed_tasks[0];
+  return task && reason?.startsWith(task.task_id) ? reason : sentence(reason ?? "");
+}
+
+/**
  * @param {RunRef} ref
  * @param {Api["RunResponse"]} run
  */
@@ -85,7 +94,16 @@ export const RunPage = component(
     const failed = watch(
       self,
       `${RUN}/taskInstances`,
-      () => ({ ...ref, state: "failed", order_by: "end_date", limit: 1 }),
+      () => {
+        const { task_id, map_index } = watched.data?.ending ?? {};
+        return {
+          ...ref,
+          state: "failed",
+          order_by: "end_date",
+          limit: 1,
+          ...(task_id && { task_id, map_index }),
+        };
+      },
       about(ref, "task", "run"),
     );
 
@@ -107,10 +125,8 @@ export const RunPage = component(
           h("span.muted", null, "No task failed: the run was ended before its tasks were done."),
           retryButton(runOffers(run).retry),
         );
-      return (
-        task &&
-        Failure({ key: `${task.id}/${task.try_number}`, task, others: (failed.data?.total_entries ?? 1) - 1 })
-      );
+      const count = run.ending?.task_id ? run.ending.failed_task_count : failed.data?.total_entries;
+      return task && Failure({ key: `${task.id}/${task.try_number}`, task, others: (count ?? 1) - 1 });
     }
 
     return () => {
@@ -142,7 +158,7 @@ export const RunPage = component(
           run.note && notice("info", h("span.note", null, run.note)),
           run.state === "queued"
             ? Why({ subject: ref })
-            : run.reason && notice("warning", sentence(run.reason)),
+            : run.reason && !(run.ending?.task_id && !tab) && notice("warning", reasonOf(run)),
           !run.end_date && Questions({ of: ref }),
           !tab && failure(run),
         ),
