@@ -79,10 +79,8 @@ def test_an_operators_day(shared, client):
     with pytest.raises(ConflictException):
         runs.trigger_dag_run("sales", order)
     waited = runs.wait_dag_run_until_finished_without_preload_content("sales", "r", 5, result=["extract"])
-    assert json.loads(waited.read().splitlines()[-1]) == {
-        "state": "failed",
-        "results": {"extract": {"region": "apac", "rows": 3}},
-    }
+    last = json.loads(waited.read().splitlines()[-1])
+    assert (last["state"], last["results"]) == ("failed", {"extract": {"region": "apac", "rows": 3}})
     assert [run.dag_run_id for run in runs.get_dag_runs("~", state=["failed"]).dag_runs] == ["r"]
     assert dags.get_dags(dag_run_state=["failed"], dag_run_start_date_gte=day(1)).total_entries == 1
     (failed,) = instances.get_task_instances("sales", "r", state=["failed"]).task_instances

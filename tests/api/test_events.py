@@ -85,7 +85,8 @@ def test_filters_narrow_the_stream_and_other_types_come_only_when_asked_for(api)
         api.trigger("pair", "filtered")
         everything = plain.read_until(run_ended)
         assert [event["type"] for event in everything] == ["run", "run", "task", "task", "run"]
-        assert all(list(event) == RELEASED_FIELDS for event in everything)
+        assert all(list(event) == RELEASED_FIELDS for event in everything[:-1])
+        assert list(everything[-1]) == [*RELEASED_FIELDS, "ending"]
         assert one_task.read() == everything[3]
         pool, run = chosen.read_until(run_ended)
     assert (pool["type"], pool["subject"], pool["dag_id"], run) == ("pool", "작은", None, everything[-1])

@@ -9,6 +9,7 @@ from slipstream.store.encryption.cipher import Cipher
 from tests.support import released
 from tests.support.backups import readable_in
 from tests.support.server import PASSWORD, Server, run_path, until
+from tests.support.streams import Socket
 from tests.support.visitors import Visitor, bearer
 
 
@@ -51,6 +52,8 @@ def test_old_runs_and_their_events_say_how_they_ended(upgraded):
     (failed,) = (task for task in upgraded.instances("failing").values() if task["state"] == "failed")
     root = {"task_id": failed["task_id"], "map_index": -1, "error": failed["reason"]}
     assert run["ending"] == {"cause": "failed", **root, "failed_tasks": [root], "failed_task_count": 1}
+    with Socket(upgraded, "/events?after=0&dag_id=failing&type=run&state=failed") as events:
+        assert events.read()["ending"] == run["ending"]
     assert upgraded.get(run_path("sales", "r"))["ending"]["cause"] == "succeeded"
     assert upgraded.get(run_path("waits", "r"))["ending"] is None
 

@@ -5,7 +5,6 @@ import contextlib
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from datetime import datetime
-from functools import cached_property
 from itertools import islice
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
@@ -18,6 +17,7 @@ from slipstream.api.framework.routing import ALL, Routes
 from slipstream.api.monitoring.health_stream import HealthMessage, HealthStream
 from slipstream.common.errors import ForbiddenError, InvalidError
 from slipstream.core.access import LOWEST_ROLE, Action, User, may
+from slipstream.protocol.endings import Ending, masked
 from slipstream.protocol.events import PUBLIC_TYPES, Event
 from slipstream.services.context import Context
 from slipstream.store.postgres import events
@@ -49,6 +49,7 @@ class EventMessage(TypedDict):
     try_number: int | None
     state: str | None
     subject: NotRequired[str | None]
+    ending: NotRequired[Ending]
 
 
 class KeepAliveMessage(TypedDict):
@@ -61,10 +62,20 @@ class Message:
 
     def __init__(self, event: Event, mask: Callable[[str], str]) -> None:
         self.event, self._mask = event, mask
+        self._encoded: bytes | None = None
 
-    @cached_property
+    @property
     def encoded(self) -> bytes:
+        """Text from tasks is masked anew each time, since a secret in it may have become known since."""
+        ending = self.event.ending
+        if self._encoded is None or self.event.subject or (ending and ending["failed_tasks"]):
+            self._encoded = self._encode()
+        return self._encoded
+
+    def _encode(self) -> bytes:
         fields = {name: getattr(self.event, name) for name in _FIELDS}
+        if self.event.ending:
+            fields["ending"] = masked(self.event.ending, self._mask)
         if self.event.type not in PUBLIC_TYPES:
             subject = self.event.subject  # a task may put anything in an asset's URI
             fields |= {"dag_id": self.event.dag_id or None, "subject": subject and self._mask(subject)}

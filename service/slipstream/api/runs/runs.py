@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Sequence
 from datetime import datetime
-from typing import Annotated, NotRequired, TypedDict
+from typing import Annotated, NotRequired
 
 import asyncpg
 from aiohttp import web
@@ -21,7 +21,7 @@ from slipstream.api.framework.paging import Page, Paginated
 from slipstream.api.framework.paths import DAG, RUN, RunPath, check_exists
 from slipstream.api.framework.routing import Routes
 from slipstream.api.runs import batches
-from slipstream.api.runs.schemas import RunResponse, show_run
+from slipstream.api.runs.schemas import RunEnd, RunResponse, show_end, show_run
 from slipstream.api.runs.waiting import RUN_WATCH
 from slipstream.api.runs.xcoms import returned_by
 from slipstream.common.errors import InvalidError, NotFoundError
@@ -135,8 +135,10 @@ async def _follow(request: web.Request, key: int, seconds: float) -> AsyncGenera
                 await asyncio.wait_for(changed.wait(), seconds)
 
 
-class RunReport(TypedDict):
-    state: RunState
+class RunReport(RunEnd):
+    """`state` is null if the run has been deleted."""
+
+    state: RunState | None
     results: NotRequired[dict[str, JsonValue]]
 
 
@@ -148,19 +150,22 @@ async def wait_for_run(
     interval: Seconds = POLL_SECONDS,
     result: list[Name] | None = None,
 ) -> Annotated[web.StreamResponse, sockets.Sends(RunReport)]:
-    """A line with the run's `state` at each change and each interval. The last has the `results`."""
+    """A line with the run's `state` at each change and interval. The last has `ending` and `results`."""
     run = await find_run(context.database.api, path.dag_id, path.dag_run_id)
     await _check_tasks(context, run.dag_id, run.version, result or ())
 
     async def lines() -> AsyncGenerator[bytes]:
         seconds = min(max(interval, QUICKEST_REPORTS), SLOWEST_REPORTS)
-        with contextlib.suppress(NotFoundError):
+        try:
             async with contextlib.aclosing(_follow(request, run.key, seconds)) as rows:
                 async for row in rows:
-                    line: RunReport = {"state": row["state"]}
+                    end = show_end(context, row)
+                    line = RunReport(state=row["state"], reason=end["reason"], ending=end["ending"])
                     if result and row["state"] in ENDED:
                         line["results"] = await returned_by(context, run.key, result)
                     yield sockets.line(http.dump(line))
+        except NotFoundError as deleted:
+            yield sockets.line(http.dump(RunReport(state=None, reason=str(deleted), ending=None)))
 
     return await sockets.serve_lines(request, lines())
 

@@ -109,4 +109,5 @@ def _run_row(run: Json, zone: str) -> list[str]:
     times = [
         words.when(run[field], zone) for field in ("data_interval_start", "data_interval_end", "start_date")
     ]
-    return [run["dag_run_id"], run["state"], *times, words.duration(run["duration"]), run["reason"]]
+    reason = " ".join((run["reason"] or "").split())
+    return [run["dag_run_id"], run["state"], *times, words.duration(run["duration"]), reason]
