@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.dag.graph import Graph
+from slipstream.core.dag.mapping import Expansion
 from slipstream.core.scheduling import trigger_rules
 from slipstream.core.scheduling.admission import Candidate, admit
 from slipstream.core.states import RunState, TaskState, TriggerRule, WeightRule
@@ -229,3 +230,16 @@ def test_a_run_that_waits_for_the_past_yields_only_to_an_earlier_one():
     harness.engine.requeue(waiting)
     harness.step()
     assert harness.decisions[0].write.state is RunState.QUEUED and not harness.engine.runs
+
+
+def test_a_run_keeps_its_place_while_a_mapped_task_is_yet_to_be_expanded():
+    mapped = task("mapped", expansion=Expansion("mapped", "source"))
+    waiting = make_run(task("t", depends_on_past=True), task("source", "mapped"), mapped, day=1)
+    harness, earlier = EngineHarness(waiting), Candidate(101, NOON)
+    harness.engine.past_looked_up(waiting, waiting.nodes["t"].instances[-1], met=False)
+    assert harness.step() == ["source"]
+    harness.end("source", SUCCESS, length=1)
+    assert admit([earlier], [waiting], 1) == ([], [])
+    assert harness.step() == ["mapped[0]"]
+    harness.end("mapped[0]", SUCCESS)
+    assert admit([earlier], [waiting], 1) == ([earlier], [waiting])

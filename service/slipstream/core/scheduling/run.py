@@ -88,7 +88,8 @@ class Run:
     @property
     def stalled(self) -> bool:
         """Whether nothing in this run can progress until an earlier run does."""
-        return bool(self.awaiting_past) and not (self._busy or self.attempts or self.past_unchecked)
+        may_progress = self._busy or self.attempts or self.past_unchecked or self.to_resize
+        return bool(self.awaiting_past) and not may_progress
 
     def all_instances(self) -> Iterator[Instance]:
         return (instance for node in self.nodes.values() for instance in node.instances.values())
