@@ -260,7 +260,8 @@ def test_the_model_makes_the_moves_of_the_table(monkeypatch):
         "its map has become shorter",
         "its map has become longer",
         "the map of a finished task has become longer",
-        "its processes are gone",  # It is made, but by the store, as it ignores the outcome.
+        "a worker takes it",  # This move and the next are the store's, and need no decision.
+        "its processes are gone",
         "clear onto code without it",
         "it makes way for a run that it depends on",
     ]

@@ -96,7 +96,7 @@ async def _edit_unless_changed(
         planned = [
             edit(run, (await edits.instances_of(connection, [run.key]))[run.key])
             for run in await edits.lock_runs(connection, [known.key])
-            if run.revision == known.revision
+            if (run.revision, run.state) == (known.revision, known.stored_state)
         ]
         changes = await edits.apply_edits(connection, planned, actor=SCHEDULER, reason=reason, cause=cause)
         await log_changes(connection, changes)

@@ -139,7 +139,6 @@ class Run:
     def attempt_claimed(self, attempt: str) -> None:
         instance = self.attempts[attempt].instance
         if instance and instance.state is TaskState.QUEUED:
-            check_task_move(Cause.CLAIM, instance.state, TaskState.RUNNING)
             instance.state = TaskState.RUNNING
 
     def attempt_ended(self, attempt: str, result: AttemptResult) -> None:

@@ -2,12 +2,13 @@
 
 The functions beside this module decide which move to make, and each checks its choice against the table:
 
-- `run.py` and `engine.py`, for what the scheduler does and for a worker's claim;
+- `run.py` and `engine.py`, for what the scheduler does;
 - `outcomes.py`, for the end of an attempt, which includes whether to retry;
 - `clearing.py` and `run_endings.py`, for a clear, a mark, a cancel, a timeout and `fail_fast`.
 
-The store writes what they return, provided that the rows have not changed meanwhile. The diagrams in
-docs/architecture.md are drawn from these tables.
+The store writes what they return, provided that the rows have not changed meanwhile. A few moves leave
+nothing to decide, and are one fenced write: a worker's claim, the end of `restarting`, and the resizing of a
+map. The chaos test checks the event log against these tables, and docs/architecture.md has diagrams of them.
 """
 
 from collections.abc import Collection

@@ -117,9 +117,7 @@ def _keep_if_still_cacheable(workspace: Workspace, file: str) -> list[DAG]:
     with Observation(workspace) as seen:
         dags = seen.collect(file)
     if not seen.is_repeatable:
-        raise RuntimeError(
-            "with its present variables and connections the file must be executed for each job"
-        )
+        raise RuntimeError("the file is no longer cacheable, and must be executed for each job")
     return workspace.keep(dags, seen.secrets)
 
 
