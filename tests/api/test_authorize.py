@@ -127,7 +127,7 @@ async def test_a_route_is_refused_for_the_dag_in_its_path(refused, monkeypatch):
 
 
 def test_a_route_that_changes_something_names_an_action_that_does():
-    reading = {None, *(action for action in Action if action.name.startswith("READ_"))}
+    reading = {None, Action.FOLLOW_RUN, *(action for action in Action if action.name.startswith("READ_"))}
     assert {
         route.function.__name__ for route in ROUTES if route.method != "GET" and route.action in reading
     } == {

@@ -78,6 +78,7 @@ TABLE = {
         GET /api/v2/RUN/taskInstances
         POST /api/v2/RUN/taskInstances/list
         GET /api/v2/RUN/upstreamAssetEvents
+        POST /api/v2/RUN/tokens
         GET /api/v2/RUN/wait
         GET /api/v2/RUN/why
         GET /api/v2/TASK

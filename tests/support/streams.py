@@ -43,6 +43,7 @@ class Socket:
                 messages.append(json.loads(message.data))
                 if is_last(messages[-1]):
                     return messages
+            self.close_reason = message.extra
             return [*messages, self._socket.close_code]
 
         return self._runner.run(read())

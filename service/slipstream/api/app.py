@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler
 from slipstream.api import v1
 from slipstream.api.admin import connections, pools, retention, variables, workers
 from slipstream.api.assets import assets
-from slipstream.api.auth import cors, guard, logins, tokens, users
+from slipstream.api.auth import cors, guard, logins, run_tokens, tokens, users
 from slipstream.api.dags import backfills, calendar, dags, definitions, markdown, reading
 from slipstream.api.framework import openapi, sockets
 from slipstream.api.framework.http import CONTEXT, respond
@@ -42,6 +42,7 @@ _MODULES = (
     logins,
     users,
     tokens,
+    run_tokens,
     monitor,
     metrics,
     events,

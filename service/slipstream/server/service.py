@@ -58,6 +58,7 @@ async def serving_http(
     context: Context, scheduler: Scheduler, listener: socket.socket
 ) -> AsyncIterator[Shutdown]:
     app = make_app(context, scheduler, pages.routes)
+    app[SHUTDOWN].on_close.append(scheduler.worker_api.end_long_polls)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_CANCEL_SECONDS)
     await runner.setup()
     try:
@@ -68,8 +69,6 @@ async def serving_http(
         # nor a websocket's closing handshake.
         await site.stop()
         await asyncio.sleep(_ARRIVAL_SECONDS)
-        scheduler.worker_api.end_long_polls()
-        await runner.shutdown()
         await app[SHUTDOWN].close()
     finally:
         await runner.cleanup()

@@ -33,7 +33,7 @@ def refuse_other_sites(request: web.Request) -> None:
     if is_foreign:
         raise web.HTTPForbidden(
             text="this request comes from another site's page; if that is how this server is reached, "
-            "start it with that --base-url"
+            "start it with that --base-url. Another origin needs --cors-origins, and a token"
         )
 
 

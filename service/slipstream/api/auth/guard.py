@@ -5,19 +5,20 @@ import base64
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from slipstream.api.auth import browsers
+from slipstream.api.auth import browsers, cors, run_tokens
 from slipstream.api.auth.hashing import digest_of
 from slipstream.api.auth.login_throttle import LOGIN_THROTTLE, LoginThrottle
 from slipstream.api.auth.revocations import REVOCATIONS, Revocations
 from slipstream.api.framework import proxies
-from slipstream.api.framework.http import CONTEXT, USER, context_of
+from slipstream.api.framework.http import CONTEXT, LOGIN, USER, context_of
 from slipstream.api.framework.routing import ALL, Route, route_of
 from slipstream.core.access import Action, authorize
 from slipstream.store.tables import tokens
 from slipstream.store.tables.tokens import Login
 
-LOGIN = web.RequestKey("login", Login)
 SESSION_COOKIE = "slipstream_session"
+# A browser can set no header on a websocket but the subprotocols, so it offers this one and then its token.
+TOKEN_PROTOCOL = "bearer"
 LOGIN_BYTES = 64 << 10
 _TAKES_BASIC = "/api/v1/"
 
@@ -38,26 +39,48 @@ async def until_revoked(request: web.Request) -> None:
 async def require_login(request: web.Request, handler: Handler) -> web.StreamResponse:
     if request.match_info.http_exception:  # no such route or method
         return await handler(request)
-    if "websocket" in request.headers.get("Upgrade", "").lower():
+    # CORS does not cover websockets, and a browser sends its cookie with each. With a token it is not used.
+    if _is_websocket(request) and not (cors.is_from_listed_origin(request) and _bearer_token(request)):
         browsers.refuse_other_sites(request)
     route = route_of(request)
     if route and route.path.startswith("/auth/"):
         request = request.clone(client_max_size=LOGIN_BYTES)  # an anonymous request may wait in a queue
         await request.read()
     if action := route.action if route else Action.MANAGE_USERS:  # an undeclared route needs an admin
-        if not (login := await identify(request)):
+        if not (login := await _identify_also_run_token(request)):
             raise _not_logged_in(request)
         # This comes before the body is read. A DAG that only the handler can find is checked again there.
         dag_id = request.match_info.get("dag_id", ALL)
         authorize(login.user, action, None if dag_id == ALL else dag_id)
+        if (scope := login.user.only_run) and "dag_run_id" in request.match_info:
+            scope.check_ids(dag_id, request.match_info["dag_run_id"])
         request[LOGIN], request[USER] = login, login.user
     return await handler(request)
 
 
-async def identify(request: web.Request) -> Login | None:
+def _is_websocket(request: web.Request) -> bool:
+    return "websocket" in request.headers.get("Upgrade", "").lower()
+
+
+def _bearer_token(request: web.Request) -> str | None:
     scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
-        return await _login_of(request, credentials.strip())
+        return credentials.strip()
+    protocol, _, token = request.headers.get("Sec-WebSocket-Protocol", "").partition(",")
+    return token.strip() if protocol == TOKEN_PROTOCOL and _is_websocket(request) else None
+
+
+async def _identify_also_run_token(request: web.Request) -> Login | None:
+    if (token := _bearer_token(request)) and token.startswith(run_tokens.MARK):
+        return await run_tokens.login_of(context_of(request), token)
+    return await identify(request)
+
+
+async def identify(request: web.Request) -> Login | None:
+    """A run token is no login here, since routes that need none call this without asking `authorize`."""
+    if (token := _bearer_token(request)) is not None:
+        return await _login_of(request, token)
+    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
     # Elsewhere a Basic header is left alone: it may be meant for a proxy.
     if scheme.lower() == "basic" and _takes_basic(route_of(request)):
         browsers.refuse_other_sites(request)  # browsers remember such a password, and send it from any page

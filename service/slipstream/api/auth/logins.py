@@ -8,7 +8,7 @@ from aiohttp import web
 from slipstream.api.auth import browsers, guard
 from slipstream.api.auth.hashing import hash_password
 from slipstream.api.auth.login_throttle import BROWSER_COOKIE, LIFETIMES, LOGIN_THROTTLE, LoginResult
-from slipstream.api.framework.http import Model, Name, respond
+from slipstream.api.framework.http import LOGIN, Model, Name, respond
 from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import InvalidError
 from slipstream.core.access import Action, Role, User
@@ -98,6 +98,4 @@ async def change_my_password(
         raise InvalidError("current_password", "it is wrong")
     new = await hash_password(body.new_password)
     async with accounts.changing(context.database.api) as connection:
-        await accounts.change_password(
-            connection, user.name, old, new, kept_token=request[guard.LOGIN].token_id
-        )
+        await accounts.change_password(connection, user.name, old, new, kept_token=request[LOGIN].token_id)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime
 from typing import NoReturn
 
 from aiohttp import web
@@ -30,8 +31,13 @@ class Revocations:
     async def wait_for(self, login: Login) -> None:
         ended = asyncio.Event()
         self._waiting[ended] = login
+        # A run token is not stored, so no query would show that it has expired.
+        end = login.expires_at if login.user.only_run else None
         try:
-            await ended.wait()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(
+                    ended.wait(), (end - datetime.now(UTC)).total_seconds() if end else None
+                )
         finally:
             del self._waiting[ended]
 

@@ -10,9 +10,8 @@ import asyncpg
 from aiohttp import web
 from msgspec import Meta
 
-from slipstream.api.auth.guard import LOGIN
 from slipstream.api.auth.hashing import digest_of, new_token
-from slipstream.api.framework.http import WITHOUT_NUL, Int64, Model, Name, read_date
+from slipstream.api.framework.http import LOGIN, WITHOUT_NUL, Int64, Model, Name, read_date
 from slipstream.api.framework.paging import Counted, Page
 from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import ForbiddenError, InvalidError

@@ -21,10 +21,12 @@ from slipstream.common.errors import InvalidError
 from slipstream.core.access import User
 from slipstream.protocol.events import Event
 from slipstream.services.context import Context
+from slipstream.store.tables.tokens import Login
 
 T = TypeVar("T")
 CONTEXT = web.AppKey("context", Context)
 USER = web.RequestKey("user", User)
+LOGIN = web.RequestKey("login", Login)
 
 JSON, LINES, TEXT = "application/json", "application/x-ndjson", "text/plain"
 LAST_LINE = "application/vnd.slipstream.last-line+json"  # of a stream of lines, for clients that read JSON

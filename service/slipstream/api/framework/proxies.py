@@ -2,9 +2,10 @@
 
 import re
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from aiohttp import web
+from yarl import URL
 
 from slipstream.api.framework.http import context_of
 from slipstream.core.settings import Settings
@@ -19,6 +20,13 @@ def prefix_of(settings: Settings) -> str:
 def link(request: web.Request, path: str) -> str:
     """Adds the base URL's prefix to one of our paths, for use in a redirect or a page."""
     return prefix_of(context_of(request).settings) + path
+
+
+def url_of(request: web.Request, path: str, **variables: object) -> URL:
+    """The link to a route. The request's own path gives each variable that `variables` lacks."""
+    values = {**request.match_info, **variables}
+    filled = path.format_map({name: quote(str(value), safe="") for name, value in values.items()})
+    return URL(link(request, filled), encoded=True)
 
 
 def source_of(request: web.Request) -> str:

@@ -6,10 +6,12 @@ In its last moments it is *closing*: it refuses new requests, and answers those 
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from typing import TypedDict
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from yarl import URL
 
 from slipstream.api.framework.http import respond
 
@@ -26,8 +28,8 @@ class Interruption(TypedDict):
     resume: str
 
 
-def interruption(subject: str, resume: str) -> Interruption:
-    return {"detail": f"{STOPPING}; to go on following {subject}, GET {resume}", "resume": resume}
+def interruption(subject: str, resume: URL) -> Interruption:
+    return {"detail": f"{STOPPING}; to go on following {subject}, GET {resume}", "resume": str(resume)}
 
 
 class Shutdown:
@@ -36,10 +38,13 @@ class Shutdown:
         self.closing = asyncio.Event()
         self._deadlines: set[asyncio.Timeout] = set()  # one for each request that is under way
         self._all_answered = asyncio.Event()
+        self.on_close: list[Callable[[], None]] = []
 
     async def close(self) -> None:
         """Returns once each request has been answered, or else after `ANSWER_SECONDS`."""
         self.closing.set()
+        for notify in self.on_close:
+            notify()
         if self._deadlines:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._all_answered.wait(), ANSWER_SECONDS)

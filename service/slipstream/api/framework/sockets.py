@@ -5,19 +5,25 @@ import contextlib
 import resource
 import struct
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
-from typing import Annotated, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple
 
 from aiohttp import WSCloseCode, web
 from msgspec import Meta
+from yarl import URL
 
 from slipstream.api.auth import guard
-from slipstream.api.framework.http import LAST_LINE, LINES, TEXT
+from slipstream.api.framework.http import LAST_LINE, LINES, TEXT, USER, dump
+from slipstream.api.framework.shutdown import SHUTDOWN, STOPPING, Interruption, interruption
 
 CLIENTS_AT_MOST = 2_000
+FOLLOWERS_AT_MOST = 50  # with tokens for one run, so that one page cannot use up the other limit
 PING_SECONDS = 30
 SEND_SECONDS = 30
 CLOSE_SECONDS = 1
+_REASON_BYTES = 123  # what a close frame can hold
 LINES_KEEPALIVE_SECONDS = 15
 
 KeepAlive = Annotated[
@@ -39,8 +45,31 @@ class CloseStatus(NamedTuple):
 
 _DONE = CloseStatus(WSCloseCode.OK)
 _LOST = CloseStatus(WSCloseCode.ABNORMAL_CLOSURE)
-_STOPPING = CloseStatus(WSCloseCode.GOING_AWAY, "the server is stopping")
 _REVOKED = CloseStatus(4401, "the login has ended")
+
+
+class Interrupted(Interruption):
+    """The last line when the server stops. A websocket is closed with 1001 instead."""
+
+    type: Literal["interrupted"]
+
+
+@dataclass
+class Position:
+    """How far a stream's client has come: to go on, it asks for `url` with `parameter` set to `value`."""
+
+    subject: str
+    url: URL
+    parameter: str
+    value: int
+
+    def close_status(self) -> CloseStatus:
+        reason = f"{STOPPING}; resume with {self.parameter}={self.value} to follow {self.subject}"
+        return CloseStatus(WSCloseCode.GOING_AWAY, reason.encode()[:_REASON_BYTES].decode(errors="ignore"))
+
+    def last_line(self) -> bytes:
+        resume = self.url.update_query({self.parameter: self.value})
+        return line(dump(Interrupted(type="interrupted", **interruption(self.subject, resume))))
 
 
 class GoneError(Exception):
@@ -79,33 +108,37 @@ class Clients:
     def __init__(self) -> None:
         self.count = 0
         self.dropped = 0
-        self.stopping = asyncio.Event()
+        self._followers = Counter[int | None]()  # by the run that their token is for
         # Each client takes a file descriptor, and the scheduler needs some too.
         self.at_most = min(CLIENTS_AT_MOST, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4)
 
     @contextlib.contextmanager
-    def one_more(self) -> Iterator[None]:
+    def one_more(self, request: web.Request) -> Iterator[None]:
+        run = scope.key if (scope := request[USER].only_run) else None
+        if scope and self._followers[run] >= FOLLOWERS_AT_MOST:
+            raise web.HTTPTooManyRequests(
+                text=f"this run has its limit of {FOLLOWERS_AT_MOST} clients that follow it with run tokens"
+            )
         if self.count >= self.at_most:
             raise web.HTTPServiceUnavailable(
                 text=f"this server has its limit of {self.at_most:,} clients that follow events or logs"
             )
         self.count += 1
+        self._followers[run] += 1
         try:
             yield
         finally:
             self.count -= 1
+            self._followers[run] -= 1
+            if not self._followers[run]:
+                del self._followers[run]
 
 
 CLIENTS = web.AppKey("clients", Clients)
 
 
 def set_up(app: web.Application) -> None:
-    clients = app[CLIENTS] = Clients()
-
-    async def stop_clients(_: web.Application) -> None:
-        clients.stopping.set()
-
-    app.on_shutdown.append(stop_clients)
+    app[CLIENTS] = Clients()
 
 
 def is_websocket(request: web.Request) -> bool:
@@ -128,10 +161,16 @@ def line(message: bytes) -> bytes:
     return message + b"\n"
 
 
-async def serve_websocket(request: web.Request, frames: AsyncGenerator[bytes]) -> web.WebSocketResponse:
-    with request.app[CLIENTS].one_more():
+async def serve_websocket(
+    request: web.Request, frames: AsyncGenerator[bytes], position: Position
+) -> web.WebSocketResponse:
+    with request.app[CLIENTS].one_more(request):
         socket = web.WebSocketResponse(
-            heartbeat=PING_SECONDS, timeout=SEND_SECONDS, max_msg_size=4096, compress=False
+            heartbeat=PING_SECONDS,
+            timeout=SEND_SECONDS,
+            max_msg_size=4096,
+            compress=False,
+            protocols=[guard.TOKEN_PROTOCOL],
         )
         writer, transport = await socket.prepare(request), request.transport
 
@@ -146,7 +185,7 @@ async def serve_websocket(request: web.Request, frames: AsyncGenerator[bytes]) -
 
         status = CloseStatus(WSCloseCode.INTERNAL_ERROR)
         try:
-            status = await _first_close_status(request, _Sender(frames, write), listen())
+            status = await _first_close_status(request, _Sender(frames, write), position, listen())
         finally:
             if status is not _LOST:
                 with contextlib.suppress(TimeoutError):
@@ -157,17 +196,25 @@ async def serve_websocket(request: web.Request, frames: AsyncGenerator[bytes]) -
     return socket
 
 
-async def serve_lines(request: web.Request, lines: AsyncGenerator[bytes]) -> web.StreamResponse:
-    """Only a write shows that the client has left, so `lines` must not stay silent for long."""
+async def serve_lines(
+    request: web.Request, lines: AsyncGenerator[bytes], position: Position | None
+) -> web.StreamResponse:
+    """Only a write shows that the client has left, so `lines` must not stay silent for long.
+
+    Without a `position`, `lines` must end by itself when the server closes.
+    """
     media_type = accept if (accept := request.headers.get("Accept")) in (TEXT, LAST_LINE) else LINES
     if media_type == LAST_LINE:
         lines = _only_the_last(lines)
-    with request.app[CLIENTS].one_more():
+    with request.app[CLIENTS].one_more(request):
         response = web.StreamResponse(headers={"Content-Type": media_type, "X-Accel-Buffering": "no"})
         await response.prepare(request)
         if request.method != "HEAD":
-            status = await _first_close_status(request, _Sender(lines, response.write))
-            if status is not _DONE and request.transport:
+            status = await _first_close_status(request, _Sender(lines, response.write), position)
+            if position and status.code == WSCloseCode.GOING_AWAY:
+                with contextlib.suppress(ConnectionError):
+                    await response.write(position.last_line())
+            elif status is not _DONE and request.transport:
                 request.transport.abort()  # so that the response does not look complete
     return response
 
@@ -213,7 +260,10 @@ class _Sender:
 
 
 async def _first_close_status(
-    request: web.Request, sender: _Sender, *others: Coroutine[None, None, CloseStatus]
+    request: web.Request,
+    sender: _Sender,
+    position: Position | None,
+    *others: Coroutine[None, None, CloseStatus],
 ) -> CloseStatus:
     async def stuck() -> CloseStatus:
         await sender.until_stuck()
@@ -224,15 +274,18 @@ async def _first_close_status(
         await guard.until_revoked(request)
         return _REVOKED
 
-    async def stopping() -> CloseStatus:
-        await request.app[CLIENTS].stopping.wait()
-        return _STOPPING
+    async def closing(position: Position) -> CloseStatus:
+        await request.app[SHUTDOWN].closing.wait()
+        sending.cancel()  # so that the position moves no further
+        return position.close_status()
 
-    tasks = [asyncio.create_task(part) for part in (sender.send(), *others, stuck(), revoked(), stopping())]
+    sending = asyncio.create_task(sender.send())
+    parts = (*others, stuck(), revoked(), *([closing(position)] if position else []))
+    tasks = [sending, *map(asyncio.create_task, parts)]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-    return next(task for task in tasks if task in done).result()
+    return next(task for task in tasks if task in done and not task.cancelled()).result()

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 from msgspec import Meta
+from msgspec.structs import asdict
 
 from slipstream.api.framework import sockets
 from slipstream.api.framework.http import (
@@ -24,7 +25,7 @@ from slipstream.api.framework.http import (
     preferred,
 )
 from slipstream.api.framework.paths import INSTANCE, InstancePath, find_instance
-from slipstream.api.framework.proxies import link
+from slipstream.api.framework.proxies import url_of
 from slipstream.api.framework.routing import Routes
 from slipstream.api.logs import log_files
 from slipstream.api.logs.log_files import LogLine
@@ -258,17 +259,24 @@ async def follow_log(
     offset: Int64 = 0,
     tail_bytes: Int64 | None = None,
     keepalive: sockets.KeepAlive | None = None,
-) -> Annotated[web.StreamResponse, sockets.Sends(NewLogLines, LogKeepAlive, LogEnd, by_websocket=True)]:
+) -> Annotated[
+    web.StreamResponse,
+    sockets.Sends(NewLogLines, LogKeepAlive, LogEnd, sockets.Interrupted, by_websocket=True),
+]:
     """A try's lines as they are written, until it ends: over a websocket, or else as lines of JSON."""
     if which.try_number < 1:
         raise InvalidError("try_number", "tries are numbered from 1")
     found = await _look_up(context, which)
     start = await asyncio.to_thread(_start, found.path, offset, tail_bytes)
-    tail = partial(_tail, context, request.app[WATCH], which, start)
+    url = url_of(request, LOG + "/follow").with_query(request.query).without_query_params("tail_bytes")
+    position = sockets.Position(f"a log of the run {which.dag_run_id}", url, "offset", start)
+    tail = partial(_tail, context, request.app[WATCH], which, position)
     if sockets.is_websocket(request):
-        return await sockets.serve_websocket(request, tail(sockets.KeepAliveTimer(keepalive), sockets.frame))
+        return await sockets.serve_websocket(
+            request, tail(sockets.KeepAliveTimer(keepalive), sockets.frame), position
+        )
     timer = sockets.KeepAliveTimer(keepalive or sockets.LINES_KEEPALIVE_SECONDS)
-    return await sockets.serve_lines(request, tail(timer, sockets.line))
+    return await sockets.serve_lines(request, tail(timer, sockets.line), position)
 
 
 def _start(path: Path | None, offset: int, tail_bytes: int | None) -> int:
@@ -287,7 +295,7 @@ async def _tail(
     context: Context,
     watch: LogWatch,
     which: WhichTry,
-    position: int,
+    position: sockets.Position,
     timer: sockets.KeepAliveTimer,
     wrap: Callable[[bytes], bytes],
 ) -> AsyncGenerator[bytes]:
@@ -306,8 +314,8 @@ async def _tail(
                     found = Try(None, True, None, 0)
                 if found.path and not found.is_over and not follower.path:
                     watch.watch_file(follower, found.path)
-            while found.path and (more := await asyncio.to_thread(_next_lines, found.path, position)):
-                message, position = more
+            while found.path and (more := await asyncio.to_thread(_next_lines, found.path, position.value)):
+                message, position.value = more
                 yield wrap(message)
                 timer.reset()
             if found.is_over:
@@ -317,9 +325,5 @@ async def _tail(
 
 
 def redirect_to_log(request: web.Request, which: WhichTry) -> web.Response:
-    path = LOG.format_map(
-        {name: quote(str(getattr(which, name)), safe="") for name in which.__struct_fields__}
-    )
-    return web.Response(
-        status=302, headers={"Location": link(request, f"{path}?map_index={which.map_index}")}
-    )
+    url = url_of(request, LOG, **asdict(which)).with_query(map_index=which.map_index)
+    return web.Response(status=302, headers={"Location": str(url)})

@@ -13,10 +13,11 @@ from msgspec import field
 
 from slipstream.api.framework import sockets
 from slipstream.api.framework.http import CONTEXT, LINES, TEXT, Int64, Model, dump, follow_events
+from slipstream.api.framework.proxies import url_of
 from slipstream.api.framework.routing import ALL, Routes
 from slipstream.api.monitoring.health_stream import HealthMessage, HealthStream
 from slipstream.common.errors import ForbiddenError, InvalidError
-from slipstream.core.access import LOWEST_ROLE, Action, User, may
+from slipstream.core.access import LOWEST_ROLE, Action, User, authorize, may
 from slipstream.protocol.endings import Ending, masked
 from slipstream.protocol.events import PUBLIC_TYPES, Event
 from slipstream.services.context import Context
@@ -25,10 +26,11 @@ from slipstream.store.postgres.db import retry_on_outage
 
 routes = Routes()
 
+PATH = "/api/v2/events"
 RECENT = 5_000  # events kept in memory; a client further behind reads from the database
 _FIELDS = ("id", "at", "type", "dag_id", "run_id", "task_id", "map_index", "try_number", "state")
 _NEEDED_TO_READ = {
-    **dict.fromkeys(PUBLIC_TYPES, Action.READ_DAGS),
+    **dict.fromkeys(PUBLIC_TYPES, Action.FOLLOW_RUN),
     **dict.fromkeys(("backfill", "asset", "answer", "import_error", "note", "xcom"), Action.READ_DAGS),
     **dict.fromkeys(("pool", "worker"), Action.READ_SERVER),
     "variable": Action.READ_VARIABLES,
@@ -89,6 +91,7 @@ class EventFilter(NamedTuple):
     dag_id: str | None
     run_id: str | None
     task_id: str | None
+    run: int | None  # the key of a run, which unlike its id does not pass to a later run
 
     def covers(self, event: Event) -> bool:
         return (
@@ -97,6 +100,7 @@ class EventFilter(NamedTuple):
             and self.dag_id in (None, event.dag_id)
             and self.run_id in (None, event.run_id)
             and self.task_id in (None, event.task_id)
+            and self.run in (None, event.run)
         )
 
 
@@ -131,7 +135,12 @@ class EventHub:
             woken.set()
 
     async def frames(
-        self, event_filter: EventFilter, position: int, timer: sockets.KeepAliveTimer, *, with_health: bool
+        self,
+        event_filter: EventFilter,
+        position: sockets.Position,
+        timer: sockets.KeepAliveTimer,
+        *,
+        with_health: bool,
     ) -> AsyncGenerator[bytes]:
         woken, health = asyncio.Event(), None
         with contextlib.ExitStack() as leaving:
@@ -141,19 +150,19 @@ class EventHub:
                 leaving.enter_context(self._health_stream.waking(woken))
             while True:
                 if timer.is_due():
-                    yield event_filter.wrap(dump(KeepAliveMessage(type="keepalive", id=position)))
+                    yield event_filter.wrap(dump(KeepAliveMessage(type="keepalive", id=position.value)))
                     timer.reset()
                 if with_health and (latest := self._health_stream.message) and latest is not health:
                     yield event_filter.wrap(health := latest)
-                if self._context.feed.position <= position:
+                if self._context.feed.position <= position.value:
                     woken.clear()
                     await timer.wait(woken)
                     continue
-                frames, position = await self._after(position, event_filter)
+                frames, position.value = await self._after(position.value, event_filter)
                 if frames:
                     yield frames
                     timer.reset()
-                if self._context.feed.position > position:
+                if self._context.feed.position > position.value:
                     await asyncio.sleep(0)  # lets other clients run
 
     async def _after(self, position: int, event_filter: EventFilter) -> Batch:
@@ -200,13 +209,22 @@ class Wanted(Model):
     health: bool = False
 
 
-@routes.get("/api/v2/events", Action.READ_DAGS, media=[TEXT, LINES])
+@routes.get(PATH, Action.FOLLOW_RUN, media=[TEXT, LINES])
 async def stream_events(
     request: web.Request, context: Context, user: User, wanted: Wanted
 ) -> Annotated[
-    web.StreamResponse, sockets.Sends(EventMessage, KeepAliveMessage, HealthMessage, by_websocket=True)
+    web.StreamResponse,
+    sockets.Sends(EventMessage, KeepAliveMessage, HealthMessage, sockets.Interrupted, by_websocket=True),
 ]:
     """Each change as one JSON message: over a websocket, or as lines if `Accept` asks for them."""
+    if wanted.health:
+        authorize(user, Action.READ_SERVER, None)
+    dag_id, run_id, task_id = (
+        None if name in ("", ALL) else name for name in (wanted.dag_id, wanted.run_id, wanted.task_id)
+    )
+    if scope := user.only_run:
+        dag_id, run_id = dag_id or scope.dag_id, run_id or scope.run_id
+        scope.check_ids(dag_id, run_id)
     for kind in wanted.type:
         if not may(user, action := _NEEDED_TO_READ[kind], None):
             raise ForbiddenError(f"events of the type {kind} need the role {LOWEST_ROLE[action]}")
@@ -216,7 +234,7 @@ async def stream_events(
         raise InvalidError("after", f"there is no such event yet; the newest is {newest}")
     if position < newest and not await events.has_event(context.database.api, position + 1):
         raise web.HTTPGone(text=_no_longer_kept(position))
-    ids = (None if name in ("", ALL) else name for name in (wanted.dag_id, wanted.run_id, wanted.task_id))
+    ids = (dag_id, run_id, task_id, scope.key if scope else None)
     # A browser fetches this URL to learn why a handshake failed, and must not get an endless answer.
     as_lines = request.headers.get("Accept") in (LINES, TEXT) and not sockets.is_websocket(request)
     wrap = sockets.line if as_lines else sockets.frame
@@ -224,5 +242,7 @@ async def stream_events(
     timer = sockets.KeepAliveTimer(
         wanted.keepalive or (sockets.LINES_KEEPALIVE_SECONDS if as_lines else None)
     )
-    frames = request.app[HUB].frames(event_filter, position, timer, with_health=wanted.health)
-    return await (sockets.serve_lines if as_lines else sockets.serve_websocket)(request, frames)
+    subject = f"the run {run_id}" if run_id else "the events"
+    reached = sockets.Position(subject, url_of(request, PATH).with_query(request.query), "after", position)
+    frames = request.app[HUB].frames(event_filter, reached, timer, with_health=wanted.health)
+    return await (sockets.serve_lines if as_lines else sockets.serve_websocket)(request, frames, reached)

@@ -17,7 +17,7 @@ from slipstream.api.framework.routing import Routes
 from slipstream.api.runs import batches
 from slipstream.api.runs.schemas import InstanceResponse, show_instances
 from slipstream.common.errors import NotFoundError
-from slipstream.core.access import Action
+from slipstream.core.access import Action, User
 from slipstream.services.context import Context
 from slipstream.store.reads import listings
 
@@ -29,14 +29,17 @@ class InstanceList(Paginated):
 
 
 @routes.get(INSTANCE + "/listMapped", Action.READ_DAGS)
-@routes.get(RUN + "/taskInstances", Action.READ_DAGS)
+@routes.get(RUN + "/taskInstances", Action.FOLLOW_RUN)
 async def list_instances(
-    context: Context, path: RunPath, page: Annotated[Page, listings.INSTANCES]
+    context: Context, path: RunPath, page: Annotated[Page, listings.INSTANCES], user: User | None = None
 ) -> InstanceList:
     rows, frame = await page.read_paginated()
     if not rows:
         await check_exists(context, path.dag_id, path.dag_run_id)
-    return {"task_instances": await show_instances(context, rows), **frame}
+    shown = await show_instances(context, rows)
+    if user and (scope := user.only_run):
+        shown = [scope.visible(row["run"], one) for row, one in zip(rows, shown, strict=True)]
+    return {"task_instances": shown, **frame}
 
 
 @routes.post(RUN + "/taskInstances/list", Action.READ_DAGS)

@@ -9,6 +9,7 @@ from typing import Annotated, NotRequired
 import asyncpg
 from aiohttp import web
 from msgspec import UNSET, Meta, UnsetType
+from yarl import URL
 
 from slipstream.actions import deleting
 from slipstream.actions.rerun import find_run, no_such_task
@@ -19,7 +20,9 @@ from slipstream.api.framework.etags import UNCONDITIONAL, ETag
 from slipstream.api.framework.http import NULL, JsonValue, Model, Name, Note, RawObject
 from slipstream.api.framework.paging import Page, Paginated
 from slipstream.api.framework.paths import DAG, RUN, RunPath, check_exists
+from slipstream.api.framework.proxies import url_of
 from slipstream.api.framework.routing import Routes
+from slipstream.api.framework.shutdown import DONE_SO_FAR, SHUTDOWN, Interruption, interruption
 from slipstream.api.runs import batches
 from slipstream.api.runs.schemas import RunEnd, RunResponse, show_end, show_run
 from slipstream.api.runs.waiting import RUN_WATCH
@@ -72,6 +75,7 @@ async def _as_run_request(body: TriggerBody, zone: str) -> ManualRunRequest:
 
 class TriggeredRun(RunResponse):
     results: dict[str, JsonValue] | None
+    interrupted: Interruption | None
 
 
 @routes.post(DAG + "/dagRuns", Action.TRIGGER)
@@ -90,8 +94,10 @@ async def trigger_run(
         raise InvalidError("result", "it needs wait")
     await _check_tasks(context, dag_id, dag.version, result or ())
     key = await trigger(context, user, dag, await _as_run_request(body, dag.spec.timezone))
+    request[DONE_SO_FAR] = "the run was made"
     row = await _run_row(context, key)
     if wait:
+        request[DONE_SO_FAR] = f"{_named(row)} was made; to wait for it, GET {_wait_url(request, row)}"
         with contextlib.suppress(TimeoutError):
             async with (
                 asyncio.timeout(wait),
@@ -104,7 +110,22 @@ async def trigger_run(
                 text=f"the run {row['run_id']} was made, but this login has ended since"
             )
     results = await returned_by(context, key, result) if result and row["state"] in ENDED else None
-    return {**await _shown(context, row), "results": results}
+    interrupted = _interruption(request, row) if wait else None
+    return {**await _shown(context, row), "results": results, "interrupted": interrupted}
+
+
+def _named(row: asyncpg.Record) -> str:
+    return f"the run {row['run_id']} of {row['dag_id']}"
+
+
+def _wait_url(request: web.Request, row: asyncpg.Record) -> URL:
+    url = url_of(request, RUN + "/wait", dag_run_id=row["run_id"])
+    return url.with_query(request.query).without_query_params("wait")
+
+
+def _interruption(request: web.Request, row: asyncpg.Record) -> Interruption | None:
+    is_cut_short = request.app[SHUTDOWN].closing.is_set() and row["state"] not in ENDED
+    return interruption(_named(row), _wait_url(request, row)) if is_cut_short else None
 
 
 async def _shown(context: Context, row: asyncpg.Record) -> RunResponse:
@@ -124,12 +145,16 @@ async def _run_row(context: Context, key: int) -> asyncpg.Record:
 
 
 async def _follow(request: web.Request, key: int, seconds: float) -> AsyncGenerator[asyncpg.Record]:
-    """Yields the run at each change of its state, and at least every `seconds`, until it has ended."""
+    """Yields the run at each change of its state, and at least every `seconds`.
+
+    It stops when the run has ended, or the server closes.
+    """
     with request.app[RUN_WATCH].on(key) as changed:
         while request.transport:
             changed.clear()
+            is_last = request.app[SHUTDOWN].closing.is_set()
             yield (row := await _run_row(http.context_of(request), key))
-            if row["state"] in ENDED:
+            if row["state"] in ENDED or is_last:
                 return
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), seconds)
@@ -140,18 +165,23 @@ class RunReport(RunEnd):
 
     state: RunState | None
     results: NotRequired[dict[str, JsonValue]]
+    interrupted: NotRequired[Interruption]
 
 
-@routes.get(RUN + "/wait", Action.READ_DAGS, media=[http.LAST_LINE, http.LINES])
+@routes.get(RUN + "/wait", Action.FOLLOW_RUN, media=[http.LAST_LINE, http.LINES])
 async def wait_for_run(
     request: web.Request,
     context: Context,
+    user: User,
     path: RunPath,
     interval: Seconds = POLL_SECONDS,
     result: list[Name] | None = None,
 ) -> Annotated[web.StreamResponse, sockets.Sends(RunReport)]:
     """A line with the run's `state` at each change and interval. The last has `ending` and `results`."""
     run = await find_run(context.database.api, path.dag_id, path.dag_run_id)
+    if scope := user.only_run:
+        scope.check_key(run.key)
+        scope.check_results(result or ())
     await _check_tasks(context, run.dag_id, run.version, result or ())
 
     async def lines() -> AsyncGenerator[bytes]:
@@ -163,11 +193,13 @@ async def wait_for_run(
                     line = RunReport(state=row["state"], reason=end["reason"], ending=end["ending"])
                     if result and row["state"] in ENDED:
                         line["results"] = await returned_by(context, run.key, result)
+                    if interrupted := _interruption(request, row):
+                        line["interrupted"] = interrupted
                     yield sockets.line(http.dump(line))
         except NotFoundError as deleted:
             yield sockets.line(http.dump(RunReport(state=None, reason=str(deleted), ending=None)))
 
-    return await sockets.serve_lines(request, lines())
+    return await sockets.serve_lines(request, lines(), None)
 
 
 async def _masked_matches(context: Context, page: Page) -> list[int]:
@@ -210,10 +242,14 @@ async def list_runs_by_body(context: Context, dag_id: str, body: batches.RunsBod
     return await list_runs(context, dag_id, body.page(context, listings.RUNS, dag_id=dag_id))
 
 
-@routes.get(RUN, Action.READ_DAGS)
-async def get_run(context: Context, path: RunPath, etag: ETag = UNCONDITIONAL) -> RunResponse:
+@routes.get(RUN, Action.FOLLOW_RUN)
+async def get_run(
+    context: Context, path: RunPath, etag: ETag = UNCONDITIONAL, user: User | None = None
+) -> RunResponse:
     """The ETag stands for its note alone."""
     for row in await listings.RUNS.rows(context.database.api, path.filters):
+        if user and (scope := user.only_run):
+            return scope.visible(row["id"], await _shown(context, row))
         etag.announce(row["note"])
         return await _shown(context, row)
     await check_exists(context, path.dag_id)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from aiohttp import web
 
 from slipstream.api.framework.http import follow_events
+from slipstream.api.framework.shutdown import SHUTDOWN
 from slipstream.protocol.events import Event
 
 
@@ -19,6 +20,11 @@ class RunWatch:
             if event.type == "run":
                 for changed in self._watchers.get(event.run, ()):
                     changed.set()
+
+    def wake_all(self) -> None:
+        for watchers in self._watchers.values():
+            for changed in watchers:
+                changed.set()
 
     @contextlib.contextmanager
     def on(self, run: int) -> Iterator[asyncio.Event]:
@@ -39,3 +45,4 @@ RUN_WATCH = web.AppKey("run_watch", RunWatch)
 def set_up(app: web.Application) -> None:
     watch = app[RUN_WATCH] = RunWatch()
     follow_events(app, watch.receive)
+    app[SHUTDOWN].on_close.append(watch.wake_all)

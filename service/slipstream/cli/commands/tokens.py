@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.commands.users import RoleName
-from slipstream.cli.support import output, words
+from slipstream.cli.support import output, remote, words
 from slipstream.cli.support.output import Json, note, say
-from slipstream.cli.support.remote import with_client
+from slipstream.cli.support.remote import run_path, with_client
 
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client
@@ -55,6 +55,30 @@ def create(client: Client, **fields: str | None) -> None:
     note(
         f"Token {token['id']} acts as {token['username']} ({token['role']}) and {end}. It is shown only once."
     )
+
+
+@tokens.command("for-run")
+@remote.dag_argument
+@remote.run_argument
+@click.option(
+    "--seconds", "expires_in_seconds", type=int, default=900, show_default=True, help="How long it lasts."
+)
+@click.option(
+    "--result",
+    metavar="TASK",
+    multiple=True,
+    help="A task whose result it may read. By default the last ones.",
+)
+@with_client
+def for_run(
+    client: Client, dag_id: str, dag_run_id: str, expires_in_seconds: int, result: tuple[str, ...]
+) -> None:
+    """Make a token that can only follow one run, and print it."""
+    body = {"expires_in_seconds": expires_in_seconds, "result": result or None}
+    token = client.send("POST", f"{run_path(dag_id, dag_run_id)}/tokens", body)
+    output.result(token)
+    say(token["token"])
+    note(f"It expires at {words.when(token['expires_at'], 'UTC')} UTC.")
 
 
 @tokens.command("list")

@@ -45,6 +45,7 @@ class Login(NamedTuple):
     kind: TokenKind
     user: User
     expires_at: datetime | None
+    digest: bytes
 
 
 class NewToken(NamedTuple):
@@ -74,7 +75,7 @@ async def use_token(db: Db, digest: bytes) -> Login | None:
             row["id"],
         )
     user = User(row["account"] or ADMIN, Role(row["role"]))
-    return Login(row["id"], TokenKind(row["kind"]), user, row["expires_at"])
+    return Login(row["id"], TokenKind(row["kind"]), user, row["expires_at"], digest)
 
 
 async def is_good(db: Db, digest: bytes) -> bool:
