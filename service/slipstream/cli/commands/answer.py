@@ -8,7 +8,8 @@ import click
 
 from slipstream.cli.support import output, remote
 from slipstream.cli.support.output import say
-from slipstream.cli.support.remote import task_path, with_client
+from slipstream.cli.support.remote import with_client
+from slipstream.common.api_paths import task_path
 
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client

@@ -10,9 +10,10 @@ import click
 
 from slipstream.cli.support import output, remote, words
 from slipstream.cli.support.output import Json, say
-from slipstream.cli.support.remote import command_line, dag_path, with_client
+from slipstream.cli.support.remote import command_line, with_client
 from slipstream.cli.support.reruns import check_newest_code
 from slipstream.cli.support.watch import controls, runs_done, state_of, typed_range, watch
+from slipstream.common.api_paths import dag_path
 from slipstream.common.words import counted
 
 if TYPE_CHECKING:

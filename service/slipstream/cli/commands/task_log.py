@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import json
-import time
 from typing import TYPE_CHECKING
 
 import click
 
 from slipstream.cli.support import output, remote
 from slipstream.cli.support.output import Json, say
-from slipstream.cli.support.remote import task_path, with_client
+from slipstream.cli.support.remote import with_client
+from slipstream.common.api_paths import task_path
 from slipstream.common.errors import SlipstreamError
 
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client
-
-_JSON_LINES = "application/x-ndjson"
-_RETRY_SECONDS = 1
 
 
 @click.command()
@@ -45,16 +42,15 @@ def log(
 ) -> None:
     """Print a task's log, or follow it."""
     path, index = task_path(dag_id, dag_run_id, task_id), -1 if map_index is None else map_index
-    if not try_number:
-        instance = client.get(path, map_index=index)
-        try_number = instance["try_number"] + (follow and _awaits_a_try(instance))
+    instance = client.get(path, map_index=index)
+    try_number = try_number or instance["try_number"] + (follow and _awaits_a_try(instance))
     if not try_number:
         raise SlipstreamError(f"{task_id} has not run in {dag_run_id}, so it has no log")
     path += f"/logs/{try_number}"
     if not follow:
-        for line in client.lines(f"{path}?map_index={index}", _JSON_LINES):
-            _show([json.loads(line)])
-    elif (state := _follow(client, f"{path}/follow?map_index={index}")) not in ("success", "skipped"):
+        for line in client.lines(path, map_index=index):
+            _show([line])
+    elif (state := _follow(client, f"{path}/follow", index)) not in ("success", "skipped"):
         raise SlipstreamError(
             f"try {try_number} of {task_id} " + (f"ended as {state}" if state else "was not made")
         )
@@ -74,25 +70,14 @@ def _show(lines: list[Json]) -> None:
         say(*(click.unstyle(f"{line['timestamp']} {line['event']}".removeprefix(" ")) for line in lines))
 
 
-def _follow(client: Client, path: str) -> str | None:
+def _follow(client: Client, path: str, map_index: int) -> str | None:
     """Prints the log until the try ends, resuming after a restart of the server. Returns the try's state."""
-    from slipstream.cli.support.client import UnavailableError
-
-    offset, has_connected, is_connected = 0, False, False
-    while True:
-        try:
-            for line in client.lines(f"{path}&offset={offset}", _JSON_LINES):
-                message, has_connected, is_connected = json.loads(line), True, True
-                if message["type"] == "end":
-                    state: str | None = message["state"]
-                    return state
-                if message["type"] == "lines":
-                    _show(message["content"])
-                    offset = message["end"]
-        except (UnavailableError, json.JSONDecodeError):  # a line that was cut off is invalid JSON
-            if not has_connected:
-                raise
-        if is_connected:
-            output.note("The server does not answer; waiting for it.")
-        is_connected = False
-        time.sleep(_RETRY_SECONDS)
+    client = client.retrying(lambda: output.note("The server does not answer; waiting for it."))
+    query = {"map_index": map_index, "offset": 0}
+    messages = client.follow(path, query.copy)
+    while (message := next(messages))["type"] != "end":
+        if message["type"] == "lines":
+            _show(message["content"])
+            query["offset"] = message["end"]
+    state: str | None = message["state"]
+    return state

@@ -11,7 +11,8 @@ import click
 from slipstream.cli.support import lookup, names, output, remote, reruns, words
 from slipstream.cli.support.lazy import LazyGroup, Listed
 from slipstream.cli.support.output import Json, say
-from slipstream.cli.support.remote import command_line, dag_path, run_path, task_path, with_client
+from slipstream.cli.support.remote import command_line, with_client
+from slipstream.common.api_paths import dag_path, run_path, task_path
 from slipstream.common.words import instance_name
 
 if TYPE_CHECKING:

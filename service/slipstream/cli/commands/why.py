@@ -9,14 +9,8 @@ import click
 
 from slipstream.cli.support import output
 from slipstream.cli.support.output import say
-from slipstream.cli.support.remote import (
-    command_line,
-    dag_argument,
-    dag_path,
-    run_path,
-    task_path,
-    with_client,
-)
+from slipstream.cli.support.remote import command_line, dag_argument, with_client
+from slipstream.common.api_paths import dag_path, run_path, task_path
 from slipstream.common.errors import SlipstreamError
 
 if TYPE_CHECKING:

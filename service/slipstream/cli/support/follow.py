@@ -1,36 +1,27 @@
-"""Follows a run to its end through the events websocket, and reports the result."""
+"""Follows a run to its end through its events, and reports the result."""
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
-import json
-import ssl
 import sys
-import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
-import aiohttp
 import click
 
 from slipstream.cli.support import output, words
-from slipstream.cli.support.client import UnavailableError
 from slipstream.cli.support.output import Json, note, say
 from slipstream.cli.support.progress import Progress
-from slipstream.cli.support.remote import command_line, run_path, task_path, triggered_record
-from slipstream.cli.support.watch import INTERRUPTED, OUTAGE_SECONDS
+from slipstream.cli.support.remote import command_line, triggered_record
+from slipstream.cli.support.watch import INTERRUPTED
+from slipstream.client import UnavailableError
+from slipstream.common.api_paths import run_path, task_path
 from slipstream.common.errors import SlipstreamError
-from slipstream.common.tls import accepting_older_certificates
 from slipstream.common.words import instance_name
 from slipstream.core.states import FINISHED
 
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client
 
-_RETRY_SECONDS = 0.5
-_PING_SECONDS = 20
-_CONNECT_SECONDS = 10
 _POLL_SECONDS = 2  # after this much silence the run is read again, which shows whether it is blocked
 _WAITING = ("up_for_retry", "up_for_reschedule", "deferred")
 _RUNNING_NAMED, _FAILURES_SHOWN, _LOG_LINES, _LOG_BYTES = 3, 3, 15, 16_000
@@ -85,7 +76,7 @@ def follow(client: Client, run: Json) -> None:
     path, look = run_path(dag_id, run_id), command_line("tasks", "states", dag_id, run_id)
     try:
         with Progress(steps_are_alike=False) as progress:
-            run = asyncio.run(_to_the_end(client, run, _TaskStates(progress)))
+            run = _to_the_end(client, run, _TaskStates(progress))
     except KeyboardInterrupt:
         cancel = command_line("runs", "cancel", dag_id, run_id)
         note("Stopped following. The run goes on; you can:", f"  {look}", f"  {cancel}")
@@ -110,58 +101,27 @@ def follow(client: Client, run: Json) -> None:
         sys.exit(1)
 
 
-async def _to_the_end(client: Client, run: Json, task_states: _TaskStates) -> Json:
-    path, deadline = run_path(run["dag_id"], run["dag_run_id"]), time.monotonic() + OUTAGE_SECONDS
-    while True:
-        try:
-            await asyncio.to_thread(client.get, path)
-            deadline = time.monotonic() + OUTAGE_SECONDS
-            if ended := await _listen(client, run, task_states):
-                return ended
-        except aiohttp.WSServerHandshakeError as error:
-            if error.status < 500:
-                raise SlipstreamError(
-                    f"the websocket was refused with {error.status}, perhaps by a proxy; the run goes on"
-                ) from None
-        except (UnavailableError, aiohttp.ClientError, TimeoutError) as error:
-            if time.monotonic() > deadline:
-                raise UnavailableError(str(error)) from None
-        task_states.show("waiting for the server")
-        await asyncio.sleep(_RETRY_SECONDS)
+def _to_the_end(client: Client, run: Json, task_states: _TaskStates) -> Json:
+    dag_id, run_id = run["dag_id"], run["dag_run_id"]
+    client, path = (
+        client.retrying(lambda: task_states.show("waiting for the server")),
+        run_path(dag_id, run_id),
+    )
 
+    def record_all() -> None:
+        for instance in client.get_all(f"{path}/taskInstances", "task_instances", order_by="end_date"):
+            task_states.record(instance)
 
-async def _listen(client: Client, run: Json, task_states: _TaskStates) -> Json | None:
-    """The run once it has ended, or None if the server hangs up first."""
-    path = run_path(run["dag_id"], run["dag_run_id"])
-    address = client.socket_address("/events", dag_id=run["dag_id"], run_id=run["dag_run_id"])
-    timeout = aiohttp.ClientTimeout(total=_CONNECT_SECONDS)
-    is_http = address.url.startswith("http:")  # loading the CA certificates takes time
-    tls = is_http or accepting_older_certificates(ssl.create_default_context())
-    async with (
-        aiohttp.ClientSession(proxy=address.proxy, timeout=timeout) as session,
-        session.ws_connect(address.url, headers=address.headers, heartbeat=_PING_SECONDS, ssl=tls) as socket,
-    ):
-        # From the handshake on no event is missed, so reading the present state now leaves no gap.
-        is_new = True
-        while True:
-            run = await asyncio.to_thread(client.get, path)
-            if is_new or run["end_date"]:
-                listing = (f"{path}/taskInstances", "task_instances")
-                for instance in await asyncio.to_thread(client.get_all, *listing, order_by="end_date"):
-                    task_states.record(instance)
-            if run["end_date"]:
-                return run
-            is_new, blocker = False, run["reason"] or ""
-            task_states.show(blocker)
-            with contextlib.suppress(TimeoutError):
-                while (message := await socket.receive(_POLL_SECONDS)).type is aiohttp.WSMsgType.TEXT:
-                    if (event := json.loads(message.data))["type"] == "run":
-                        break
-                    if event["type"] == "task":
-                        task_states.record(event)
-                        task_states.show()
-                else:
-                    return None
+    # From the first line of this block on no event is missed, so reading the present state leaves no gap.
+    with client.events(dag_id=dag_id, run_id=run_id, type=["run", "task"], keepalive=_POLL_SECONDS) as events:
+        record_all()
+        while not (run := client.get(path))["end_date"]:
+            task_states.show(run["reason"] or "")
+            while (message := events.receive())["type"] == "task":
+                task_states.record(message)
+                task_states.show()
+    record_all()
+    return run
 
 
 def _explain(client: Client, instance: Json) -> None:

@@ -8,7 +8,8 @@ import click
 
 from slipstream.cli.support import names
 from slipstream.cli.support.output import Json
-from slipstream.cli.support.remote import dag_path, matching, run_path
+from slipstream.cli.support.remote import matching
+from slipstream.common.api_paths import dag_path, run_path
 from slipstream.common.dates import parse_when
 from slipstream.common.errors import NotFoundError, SlipstreamError
 

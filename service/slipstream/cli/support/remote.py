@@ -117,24 +117,6 @@ def triggered_record(run: Json) -> Json:
     return {name: run[name] for name in ("conf", "dag_id", "dag_run_id", *dates, *rest)}
 
 
-def dag_path(dag_id: str) -> str:
-    return f"/dags/{_segment(dag_id)}"
-
-
-def run_path(dag_id: str, run_id: str) -> str:
-    return f"{dag_path(dag_id)}/dagRuns/{_segment(run_id)}"
-
-
-def task_path(dag_id: str, run_id: str, task_id: str) -> str:
-    return f"{run_path(dag_id, run_id)}/taskInstances/{_segment(task_id)}"
-
-
-def _segment(name: str) -> str:
-    if name in ("", "~"):  # in a path, these would mean all of them
-        raise SlipstreamError(f"{name!r} is not the id of a DAG, a run or a task")
-    return quote(name, safe="")
-
-
 def named_path(collection: str, name: str) -> str:
     if not name:
         raise SlipstreamError("the name is empty")

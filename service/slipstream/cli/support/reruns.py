@@ -8,8 +8,9 @@ import click
 
 from slipstream.cli.support import output
 from slipstream.cli.support.output import Json, say
-from slipstream.cli.support.remote import command_line, dag_path, task_path
+from slipstream.cli.support.remote import command_line
 from slipstream.cli.support.triggering import note_if_paused
+from slipstream.common.api_paths import dag_path, task_path
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.words import counted, instance_name
 

@@ -8,7 +8,8 @@ import click
 
 from slipstream.cli.support import output, remote
 from slipstream.cli.support.output import Json, note, say
-from slipstream.cli.support.remote import command_line, dag_path
+from slipstream.cli.support.remote import command_line
+from slipstream.common.api_paths import dag_path
 
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client
@@ -23,7 +24,7 @@ def report_triggered(client: Client, run: Json, *, follow: bool) -> None:
     say(f"Triggered {run['dag_run_id']} of {run['dag_id']}.")
     note_if_paused(client, run["dag_id"], "this run waits")
     if follow:
-        from slipstream.cli.support.follow import follow as follow_run  # slow to import, for its websocket
+        from slipstream.cli.support.follow import follow as follow_run  # it imports the client
 
         follow_run(client, run)
     else:

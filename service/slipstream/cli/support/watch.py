@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from slipstream.cli.support import output, words
 from slipstream.cli.support.output import Json, note, say
 from slipstream.cli.support.progress import Progress
-from slipstream.cli.support.remote import command_line, dag_path
+from slipstream.cli.support.remote import command_line
+from slipstream.common.api_paths import dag_path
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.words import counted
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 INTERRUPTED = 130  # as shells report a Ctrl-C
 _POLL_SECONDS = 0.25
-OUTAGE_SECONDS = 600
 _FAILURES_NAMED = 10
 
 
@@ -76,18 +76,15 @@ def _show(progress: Progress, backfill: Json, *, blocker: str) -> None:
 
 
 def _next_report(client: Client, progress: Progress, backfill: Json) -> Json:
-    from slipstream.cli.support.client import UnavailableError
+    from slipstream.client import UnavailableError  # imported late, to keep --help fast
 
-    deadline = time.monotonic() + OUTAGE_SECONDS
-    while True:
-        time.sleep(_POLL_SECONDS)
-        try:
-            return client.get(f"/backfills/{backfill['id']}")
-        except UnavailableError as error:
-            if time.monotonic() > deadline:
-                again = command_line("backfills", "watch", backfill["id"])
-                raise SlipstreamError(f"{error} The backfill is kept; watch it again with: {again}") from None
-            _show(progress, backfill, blocker="waiting for the server")
+    time.sleep(_POLL_SECONDS)
+    client = client.retrying(lambda: _show(progress, backfill, blocker="waiting for the server"))
+    try:
+        return client.get(f"/backfills/{backfill['id']}")
+    except UnavailableError as error:
+        again = command_line("backfills", "watch", backfill["id"])
+        raise SlipstreamError(f"{error} The backfill is kept; watch it again with: {again}") from None
 
 
 def _outcome(backfill: Json) -> str:

@@ -11,7 +11,8 @@ from slipstream.cli.commands.dags import runs, schedule
 from slipstream.cli.support import output, remote, words
 from slipstream.cli.support.lazy import LazyGroup, Listed
 from slipstream.cli.support.output import Json, note, say
-from slipstream.cli.support.remote import dag_path, with_client
+from slipstream.cli.support.remote import with_client
+from slipstream.common.api_paths import dag_path
 from slipstream.common.words import counted
 
 if TYPE_CHECKING:

@@ -9,8 +9,9 @@ import click
 
 from slipstream.cli.support import lookup, names, output, remote, words
 from slipstream.cli.support.output import Json, note, say
-from slipstream.cli.support.remote import dag_path, with_client
+from slipstream.cli.support.remote import with_client
 from slipstream.cli.support.triggering import follow_option, report_triggered
+from slipstream.common.api_paths import dag_path
 from slipstream.common.dates import parse_when
 from slipstream.common.errors import SlipstreamError
 from slipstream.core.states import RunState, RunType

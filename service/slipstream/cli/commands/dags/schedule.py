@@ -8,7 +8,8 @@ import click
 
 from slipstream.cli.support import lookup, output, remote, words
 from slipstream.cli.support.output import Json, note, say
-from slipstream.cli.support.remote import dag_path, with_client
+from slipstream.cli.support.remote import with_client
+from slipstream.common.api_paths import dag_path
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.words import counted
 
