@@ -11,7 +11,8 @@ import click
 from slipstream.cli.commands.users import RoleName
 from slipstream.cli.support import output, remote, words
 from slipstream.cli.support.output import Json, note, say
-from slipstream.cli.support.remote import run_path, with_client
+from slipstream.cli.support.remote import with_client
+from slipstream.common.api_paths import run_path
 
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client
