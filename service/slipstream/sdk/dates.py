@@ -75,11 +75,11 @@ def to_pendulum(moment: datetime | None) -> "DateTime | None":
 
 
 class DateAttribute:
-    """The descriptor for `start_date` and `end_date`, which stores a datetime in `start_utc` or `end_utc`."""
+    """The descriptor for `start_date` and `end_date`, stored in `_sdk_start_utc` and `_sdk_end_utc`."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
-        self._plain = name.replace("_date", "_utc")
+        self._plain = f"_sdk_{name.removesuffix('_date')}_utc"
 
     def __get__(self, instance: Any, owner: type | None = None) -> "DateTime | None":
         return to_pendulum(getattr(instance, self._plain, None))

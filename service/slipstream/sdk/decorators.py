@@ -319,7 +319,7 @@ class GroupFunction:
 
     def _fill(self, expand_input: ExpandInput | None, args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
         with TaskGroup(**self.group_options) as group:
-            group.expand_input = expand_input
+            group._sdk_expand_input = expand_input
             group.tooltip = group.tooltip or self.function.__doc__ or ""
             result = self.function(*args, **self.fixed | kwargs)
         if expand_input:

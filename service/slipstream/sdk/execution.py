@@ -160,8 +160,8 @@ def _run(ti: TaskInstance) -> tuple[dict[str, str], tuple[str, ...] | None]:
     task, context, dialect_defaults = ti.task, ti.context, ti.dag_run.dialect_defaults
     pre_hook = post_hook = None
     if dialect_defaults.runs_hooks_beside_overrides:
-        pre_hook, post_hook = task.pre_execute_hook, task.post_execute_hook
-        task.pre_execute_hook = task.post_execute_hook = None
+        pre_hook, post_hook = task._pre_execute_hook, task._post_execute_hook
+        task._pre_execute_hook = task._post_execute_hook = None
     if pre_hook:
         pre_hook(context)
     _call_method(task.pre_execute, context)
@@ -171,11 +171,11 @@ def _run(ti: TaskInstance) -> tuple[dict[str, str], tuple[str, ...] | None]:
     result = _call_execute(ti)
 
     if ti.skips and ti.map_index < 0 and not dialect_defaults.stores_skipping_choice:
-        return {}, () if task.is_mapped_over else None
+        return {}, () if task._sdk_is_mapped_over else None
     outputs = _outputs(task, result)
-    items = _items(task, result) if task.is_mapped_over and ti.map_index < 0 else None
+    items = _items(task, result) if task._sdk_is_mapped_over and ti.map_index < 0 else None
     if dialect_defaults.pushes_before_post_execute and (
-        task.post_execute_hook or _is_overridden(task.post_execute)
+        task._post_execute_hook or _is_overridden(task.post_execute)
     ):
         for key, value in outputs.items():
             ti.xcom_push(key, value)

@@ -82,19 +82,19 @@ class _BuiltIn(Timetable):
     """A built-in timetable. Its methods use the scheduler's own rules, for subclasses that call `super()`."""
 
     def __init__(self, schedule: Schedule, *, intervals: bool = True) -> None:
-        self.schedule_data = schedule
+        self._sdk_schedule_data = schedule
         self._intervals = intervals  # for a schedule that has no style of its own
 
     @property
     def summary(self) -> str:
         from slipstream.core.timetables import summary
 
-        return str(summary(self.schedule_data))
+        return str(summary(self._sdk_schedule_data))
 
     def _core(self) -> "CoreTimetable":
         from slipstream.core.timetables import build
 
-        return build(self.schedule_data, intervals=self._intervals)
+        return build(self._sdk_schedule_data, intervals=self._intervals)
 
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
@@ -119,10 +119,10 @@ class _BuiltIn(Timetable):
         return DataInterval(to_pendulum(interval.start), to_pendulum(interval.end))
 
     def _get_prev(self, current: datetime) -> Any:
-        return to_pendulum(neighbours(self.schedule_data, current)[0])
+        return to_pendulum(neighbours(self._sdk_schedule_data, current)[0])
 
     def _get_next(self, current: datetime) -> Any:
-        return to_pendulum(neighbours(self.schedule_data, current)[1])
+        return to_pendulum(neighbours(self._sdk_schedule_data, current)[1])
 
     def _align_to_next(self, current: datetime) -> Any:
         return self._get_next(self._get_prev(current))
@@ -255,7 +255,7 @@ def as_schedule(given: Any, zone: str) -> Schedule:
     if isinstance(given, _BuiltIn) and not any(
         _overrides(given, method) for method in ("next_dagrun_info", "infer_manual_data_interval")
     ):
-        return given.schedule_data
+        return given._sdk_schedule_data
     return schedules.Custom(str(given.summary), str(given.description))
 
 
@@ -264,13 +264,13 @@ def _overrides(timetable: Timetable, method: str) -> bool:
 
 
 def timetable_of(dag: "DAG") -> Timetable:
-    if isinstance(dag.time_schedule, Timetable):
-        return dag.time_schedule
-    dialect_defaults = active_dialect_defaults() or DIALECT_DEFAULTS[dag.dialect or Dialect.NATIVE]
+    if isinstance(dag._sdk_time_schedule, Timetable):
+        return dag._sdk_time_schedule
+    dialect_defaults = active_dialect_defaults() or DIALECT_DEFAULTS[dag._sdk_dialect or Dialect.NATIVE]
     omitted = (
         schedules.Every(_delta(timedelta(days=1))) if dialect_defaults.daily_by_default else schedules.Never()
     )
-    return _BuiltIn(dag.schedule_data() or omitted, intervals=dialect_defaults.schedules_intervals)
+    return _BuiltIn(dag._sdk_schedule_data() or omitted, intervals=dialect_defaults.schedules_intervals)
 
 
 def neighbours(schedule: Schedule | None, at: datetime) -> tuple[datetime | None, datetime | None]:

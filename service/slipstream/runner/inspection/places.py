@@ -34,21 +34,21 @@ class Places:
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Notes where each task is made. The SDK does not, since every run of a file would pay for it."""
-        admit = DAG.admit
+        admit = DAG._sdk_admit
 
         def noting(dag: DAG, task: BaseOperator) -> None:
             admit(dag, task)
             if place := self._caller(sys._getframe()):
                 self._of_tasks[id(dag), task.task_id] = place
 
-        DAG.admit = noting  # type: ignore[assignment]
+        DAG._sdk_admit = noting  # type: ignore[assignment]
         try:
             yield
         finally:
-            DAG.admit = admit  # type: ignore[method-assign]
+            DAG._sdk_admit = admit  # type: ignore[method-assign]
 
     def of_task(self, task: BaseOperator) -> Place:
-        return self._of_tasks.get((id(task.dag), task.task_id)) or Place(self.file, task.dag.line)
+        return self._of_tasks.get((id(task.dag), task.task_id)) or Place(self.file, task.dag._sdk_line)
 
     def of_text(self, text: str, near: Place) -> Place:
         """The nearest line of the same file that holds the text.

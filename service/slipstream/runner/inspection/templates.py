@@ -51,12 +51,12 @@ def inspect(subject: Subject) -> Iterator[Diagnostic]:
     seen = set()
     for task in subject.dag.tasks:
         for name, language, text in _texts(task):
-            key = (text, language, task.operator_class, task.names_template_file(text), *task.params)
+            key = (text, language, task.operator_class, task._sdk_names_template_file(text), *task.params)
             if key not in seen:
                 seen.add(key)
                 reader = _Reader(subject, _Field(task, name, language, task.get_template_env()))
                 yield from (
-                    reader.file(text) if task.names_template_file(text) else reader.read(_Template(text))
+                    reader.file(text) if task._sdk_names_template_file(text) else reader.read(_Template(text))
                 )
 
 
@@ -76,7 +76,7 @@ def _texts(task: BaseOperator) -> Iterator[tuple[str, str | None, str]]:
 
 def _templates_in(value: object, task: BaseOperator) -> list[str]:
     leaves = field_values(SimpleNamespace(template_fields=("value",), value=value))
-    return [leaf for leaf in leaves if isinstance(leaf, str) and task.needs_jinja(leaf)]
+    return [leaf for leaf in leaves if isinstance(leaf, str) and task._sdk_needs_jinja(leaf)]
 
 
 def _fields(task: BaseOperator) -> Iterator[tuple[str, object]]:

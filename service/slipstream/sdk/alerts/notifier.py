@@ -24,14 +24,14 @@ class BaseNotifier(LoggingMixin, Templater):
         self.context = context or {}
 
     def notify(self, context: Context) -> None:
-        if not self._has_own("async_notify"):
+        if not self._sdk_has_own("async_notify"):
             raise NotImplementedError(f"{type(self).__name__} has no notify or async_notify method")
         import asyncio
 
         asyncio.run(self.async_notify(context))
 
     async def async_notify(self, context: Context) -> None:
-        if not self._has_own("notify"):
+        if not self._sdk_has_own("notify"):
             raise NotImplementedError(f"{type(self).__name__} has no notify or async_notify method")
         import asyncio
 
@@ -39,22 +39,22 @@ class BaseNotifier(LoggingMixin, Templater):
 
     def __call__(self, *args: Any) -> None:
         """Takes a context, or the arguments of `sla_miss_callback`."""
-        clone, context = self._rendered(
+        clone, context = self._sdk_rendered(
             args[0] if len(args) == 1 else dict(zip(_SLA_ARGUMENTS, args, strict=True))
         )
         clone.notify(context)
 
     def __await__(self) -> Generator[Any, None, None]:
-        clone, context = self._rendered(self.context)
+        clone, context = self._sdk_rendered(self.context)
         return clone.async_notify(context).__await__()
 
-    def get_dag(self) -> "DAG | None":
+    def _sdk_dag(self) -> "DAG | None":
         return self.context.get("dag")
 
-    def _has_own(self, method: str) -> bool:
+    def _sdk_has_own(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(BaseNotifier, method)
 
-    def _rendered(self, given: Mapping[str, Any]) -> tuple[Self, Context]:
+    def _sdk_rendered(self, given: Mapping[str, Any]) -> tuple[Self, Context]:
         """Render a copy, so that a notifier which is called twice does not treat its output as a template."""
         clone = copy.copy(self)
         clone.context = context = given.copy() if isinstance(given, Context) else Context(given)

@@ -14,7 +14,7 @@ class AssetTriggeredTimetable:
     timetable: Any = None
 
     def __init__(self, assets: BaseAsset | Iterable[BaseAsset]) -> None:
-        self.asset_condition = assets if isinstance(assets, BaseAsset) else _all_of(assets)
+        self._sdk_asset_condition = assets if isinstance(assets, BaseAsset) else _all_of(assets)
 
 
 class AssetOrTimeSchedule(AssetTriggeredTimetable):
@@ -48,11 +48,11 @@ def _read(schedule: Any) -> AssetTriggeredTimetable:
 
 def awaited(schedule: Any) -> list[KeyedAsset]:
     """The assets, references and aliases in a schedule of any kind."""
-    return list(_read(schedule).asset_condition.leaves())
+    return list(_read(schedule)._sdk_asset_condition.leaves())
 
 
 def split(schedule: Any) -> tuple[Any, Condition | None, tuple[str, ...]]:
     """A schedule's time part, its condition on assets, and the keys of those that have watchers."""
     read, leaves = _read(schedule), awaited(schedule)
     watched = {each.key for each in leaves if isinstance(each, Asset) and each.watchers}
-    return read.timetable, read.asset_condition.condition() if leaves else None, tuple(sorted(watched))
+    return read.timetable, read._sdk_asset_condition.condition() if leaves else None, tuple(sorted(watched))

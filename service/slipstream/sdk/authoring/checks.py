@@ -139,7 +139,7 @@ def check_skips(tasks: Sequence["BaseOperator"]) -> None:
     The scheduler links each short circuit to all of its descendants. `tasks` lists upstream before
     downstream.
     """
-    skipping = {task.task_id for task in tasks if getattr(task, "may_skip", None) == "descendants"}
+    skipping = {task.task_id for task in tasks if getattr(task, "_sdk_may_skip", None) == "descendants"}
     if len(skipping) * len(tasks) <= limits.SKIPS:
         return
     count, below = 0, dict[str, int]()  # sets of tasks, as bits

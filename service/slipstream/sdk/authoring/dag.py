@@ -47,8 +47,8 @@ class DAG(LoggingMixin):
 
     start_date = dates.DateAttribute()
     end_date = dates.DateAttribute()
-    start_utc: datetime | None
-    end_utc: datetime | None
+    _sdk_start_utc: datetime | None
+    _sdk_end_utc: datetime | None
     is_subdag = False
 
     def __init__(
@@ -122,59 +122,61 @@ class DAG(LoggingMixin):
 
         self.task_dict: dict[str, BaseOperator] = {}
         self.task_group_dict: dict[str, TaskGroup] = {}
-        self.edge_labels: dict[str, dict[str, str]] = {}
-        self.template_envs: dict[bool, Environment] = {}  # by whether it renders natively
-        self._last_suffixes: dict[str, int] = {}
+        self._sdk_edge_labels: dict[str, dict[str, str]] = {}
+        self._sdk_template_envs: dict[bool, Environment] = {}  # by whether it renders natively
+        self._sdk_last_suffixes: dict[str, int] = {}
 
         if not isinstance(default_args, Mapping | None):
             raise TypeError(f"default_args must be a dict, not {default_args!r:.100}")
         self.default_args = dict(default_args or {})
         self.params = ParamsDict(params)
         self.params.merge(self.default_args.pop("params", None) or {})
-        self._read_dates(start_date, end_date)
+        self._sdk_read_dates(start_date, end_date)
         self.task_group = TaskGroup(None, dag=self)
 
-        self.version_shown: Choice | None = None  # set by an argument that only one version of Airflow has
-        self.ignored_arguments: list[str] = []
+        self._sdk_version_shown: Choice | None = (
+            None  # set by an argument that only one version of Airflow has
+        )
+        self._sdk_ignored_arguments: list[str] = []
         if dialect not in (None, *Dialect):
             raise ValueError(f"dialect {dialect!r} is not one of {', '.join(Dialect)}")
-        self.dialect = Dialect(dialect) if dialect else None
+        self._sdk_dialect = Dialect(dialect) if dialect else None
         for version, arguments in (
             (Dialect.AIRFLOW2, {"concurrency": concurrency, "fail_stop": fail_stop}),
             (Dialect.AIRFLOW3, {"fail_fast": fail_fast, "deadline": deadline}),
         ):
             for name in (name for name, value in arguments.items() if value is not None):
-                self._shows_version(version, name)
+                self._sdk_shows_version(version, name)
         for name, value in ignored.items():
-            self._read_ignored(name, value)
-        self._read_schedule(
+            self._sdk_read_ignored(name, value)
+        self._sdk_read_schedule(
             schedule=schedule, schedule_interval=schedule_interval, timetable=timetable or NOTSET
         )
-        self.line: int | None = None
-        self.fileloc, self.lines_by_module = scope.origin()
+        self._sdk_line: int | None = None
+        self.fileloc, self._sdk_lines_by_module = scope.origin()
 
-    def _read_dates(self, start: datetime | str | None, end: datetime | str | None) -> None:
+    def _sdk_read_dates(self, start: datetime | str | None, end: datetime | str | None) -> None:
         """Set the start and end dates, and take the DAG's time zone from the start date."""
         first = start or self.default_args.get("start_date")
         moment = dates.aware(first, "start_date") if first else None
-        self.zone_name = (
+        self._sdk_zone_name = (
             dates.zone_name(cast(tzinfo, moment.tzinfo), moment)
             if moment
             else dates.zone_name(dates.default_zone())
         )
         self.start_date = moment if start else None
-        self.end_date = self._in_own_zone(end, "end_date")
+        self.end_date = self._sdk_in_own_zone(end, "end_date")
         for name in ("start_date", "end_date"):
             if value := self.default_args.get(name):
                 self.default_args[name] = dates.aware(
-                    self._in_own_zone(value, name), f"{name} in default_args"
+                    self._sdk_in_own_zone(value, name), f"{name} in default_args"
                 )
 
-    def _in_own_zone(self, value: datetime | str | None, name: str) -> datetime | None:
+    def _sdk_in_own_zone(self, value: datetime | str | None, name: str) -> datetime | None:
         """As in Airflow, text is read in the DAG's zone, but a naive datetime in the default one."""
         return dates.aware(value, name, self.timezone) if isinstance(value, str) else value
 
-    def _read_ignored(self, name: str, value: object) -> None:
+    def _sdk_read_ignored(self, name: str, value: object) -> None:
         if name not in _IGNORED_ARGUMENTS:
             known = [*_IGNORED_ARGUMENTS, *(DAG.__init__.__kwdefaults__ or ()), "schedule", "description"]
             raise TypeError(f"DAG takes no argument {name!r}{checks.suggestion(name, known)}")
@@ -182,31 +184,35 @@ class DAG(LoggingMixin):
         if value and matters:
             raise UnsupportedError(f"DAG({name}=...)")
         if value:
-            self.ignored_arguments.append(name)
+            self._sdk_ignored_arguments.append(name)
         if version:
-            self._shows_version(version, name)
+            self._sdk_shows_version(version, name)
 
-    def _read_schedule(self, **spellings: Any) -> None:
+    def _sdk_read_schedule(self, **spellings: Any) -> None:
         given = [name for name, value in spellings.items() if value is not NOTSET]
         if len(given) > 1:
             raise ValueError(f"a DAG has one schedule, but {' and '.join(given)} are both given")
-        self.schedule = self.schedule_interval = self.time_schedule = spellings[given[0]] if given else NOTSET
-        self.asset_condition: Condition | None = None
-        self.watched_assets: tuple[str, ...] = ()
+        self.schedule = self.schedule_interval = self._sdk_time_schedule = (
+            spellings[given[0]] if given else NOTSET
+        )
+        self._sdk_asset_condition: Condition | None = None
+        self._sdk_watched_assets: tuple[str, ...] = ()
         if isinstance(self.schedule, list | tuple | set) or hasattr(self.schedule, "is_asset_schedule"):
             from slipstream.sdk.assets.scheduling import split
 
-            self.time_schedule, self.asset_condition, self.watched_assets = split(self.schedule)
+            self._sdk_time_schedule, self._sdk_asset_condition, self._sdk_watched_assets = split(
+                self.schedule
+            )
         if given and given != ["schedule"]:
-            self._shows_version(Dialect.AIRFLOW2, given[0])
-        self.schedule_data()  # refuses a wrong type while the user's line is on the stack
+            self._sdk_shows_version(Dialect.AIRFLOW2, given[0])
+        self._sdk_schedule_data()  # refuses a wrong type while the user's line is on the stack
 
-    def _shows_version(self, dialect: Dialect, argument: str) -> None:
-        self.version_shown = Choice(dialect, f"it has the argument {argument}")
+    def _sdk_shows_version(self, dialect: Dialect, argument: str) -> None:
+        self._sdk_version_shown = Choice(dialect, f"it has the argument {argument}")
 
-    def located(self, error: _Error) -> _Error:
+    def _sdk_located(self, error: _Error) -> _Error:
         """Give the DAG's line to an error that is raised after the file has been executed."""
-        error.lineno = self.line  # type: ignore[attr-defined]
+        error.lineno = self._sdk_line  # type: ignore[attr-defined]
         return error
 
     def __enter__(self) -> Self:
@@ -229,9 +235,9 @@ class DAG(LoggingMixin):
         for task in tasks:
             self.add_task(task)
 
-    def admit(self, task: "BaseOperator") -> None:
+    def _sdk_admit(self, task: "BaseOperator") -> None:
         """Register a task that is joining this DAG, and limit the task's dates to the DAG's."""
-        self.claim_id(task.task_id)
+        self._sdk_claim_id(task.task_id)
         if len(self.task_dict) >= limits.TASKS:
             raise AirflowException(
                 f"the DAG {self.dag_id!r} exceeds the limit of {limits.TASKS:,} tasks;"
@@ -239,26 +245,26 @@ class DAG(LoggingMixin):
             )
         task.task_group = task.task_group or self.task_group
         self.task_dict[task.task_id] = task.task_group.children[task.task_id] = task
-        if self.start_utc:
-            task.start_utc = max(task.start_utc or self.start_utc, self.start_utc)
-        if self.end_utc:
-            task.end_utc = min(task.end_utc or self.end_utc, self.end_utc)
+        if self._sdk_start_utc:
+            task._sdk_start_utc = max(task._sdk_start_utc or self._sdk_start_utc, self._sdk_start_utc)
+        if self._sdk_end_utc:
+            task._sdk_end_utc = min(task._sdk_end_utc or self._sdk_end_utc, self._sdk_end_utc)
 
-    def claim_id(self, node_id: str) -> None:
+    def _sdk_claim_id(self, node_id: str) -> None:
         """Raise if the id is in use, and record its suffix. Tasks and groups share one set of ids."""
         if node_id in self.task_dict or node_id in self.task_group_dict:
             kind = "task" if node_id in self.task_dict else "group"
             raise DuplicateTaskIdFound(f"the DAG {self.dag_id!r} already has a {kind} {node_id!r}")
         stem, suffix = _split_suffix(node_id)
         if suffix:
-            self._last_suffixes[stem] = max(suffix, self._last_suffixes.get(stem, 0))
+            self._sdk_last_suffixes[stem] = max(suffix, self._sdk_last_suffixes.get(stem, 0))
 
-    def unused_id(self, node_id: str) -> str:
+    def _sdk_unused_id(self, node_id: str) -> str:
         """`node_id`, or else the next of `node_id__1`, `node_id__2` and so on."""
         if node_id not in self.task_dict and node_id not in self.task_group_dict:
             return node_id
         stem, _ = _split_suffix(node_id)
-        return f"{stem}__{self._last_suffixes.get(stem, 0) + 1}"
+        return f"{stem}__{self._sdk_last_suffixes.get(stem, 0) + 1}"
 
     def get_task(self, task_id: str) -> "BaseOperator":
         if task_id not in self.task_dict:
@@ -323,22 +329,26 @@ class DAG(LoggingMixin):
 
     # The schedule.
 
-    def schedule_data(self) -> Schedule | None:
-        return None if self.time_schedule is NOTSET else as_schedule(self.time_schedule, self.zone_name)
+    def _sdk_schedule_data(self) -> Schedule | None:
+        return (
+            None
+            if self._sdk_time_schedule is NOTSET
+            else as_schedule(self._sdk_time_schedule, self._sdk_zone_name)
+        )
 
     @property
     def timezone(self) -> tzinfo:
-        return dates.pendulum_zone(self.zone_name)
+        return dates.pendulum_zone(self._sdk_zone_name)
 
     @property
     def timetable(self) -> Timetable:
         return timetable_of(self)
 
     def previous_schedule(self, dttm: datetime) -> "DateTime | None":
-        return dates.to_pendulum(neighbours(self.schedule_data(), dttm)[0])
+        return dates.to_pendulum(neighbours(self._sdk_schedule_data(), dttm)[0])
 
     def following_schedule(self, dttm: datetime) -> "DateTime | None":
-        return dates.to_pendulum(neighbours(self.schedule_data(), dttm)[1])
+        return dates.to_pendulum(neighbours(self._sdk_schedule_data(), dttm)[1])
 
     def get_last_dagrun(self, *args: Any, **kwargs: Any) -> Any:
         from slipstream.sdk.models.queries import get_last_dagrun

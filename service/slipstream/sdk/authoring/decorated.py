@@ -23,7 +23,7 @@ _FILLED_BY_FUNCTIONS = "bash_command", "sql", "queries"
 
 def get_unique_task_id(task_id: str, dag: "DAG | None" = None, task_group: "TaskGroup | None" = None) -> str:
     _, group = scope.place(dag, task_group)
-    return group.unused_name(task_id) if group else task_id
+    return group._sdk_unused_name(task_id) if group else task_id
 
 
 class DecoratedOperator(BaseOperator):
@@ -31,15 +31,15 @@ class DecoratedOperator(BaseOperator):
 
     custom_operator_name: str | None = "@task"
     template_fields: Sequence[str] = ("op_args", "op_kwargs")
-    _fields_rendered = False
-    _passed_on: Collection[str] = ()  # the arguments that later constructors in the MRO also take
+    _sdk_fields_rendered = False
+    _sdk_passed_on: Collection[str] = ()  # the arguments that later constructors in the MRO also take
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         later = cls.__mro__[cls.__mro__.index(DecoratedOperator) + 1 :]
         inits = [vars(base).get("__init__") for base in later]
         taken = {name for init in inits for name in getattr(init, "operator_arguments", ())}
-        cls._passed_on = taken & {"python_callable", "op_args", "op_kwargs"}
+        cls._sdk_passed_on = taken & {"python_callable", "op_args", "op_kwargs"}
         if cls.template_fields is DecoratedOperator.template_fields:  # ours would hide the operator's
             hidden = field_names(super(DecoratedOperator, cls).template_fields)  # noqa: UP008
             missing = [name for name in cls.template_fields if name not in hidden]
@@ -70,7 +70,7 @@ class DecoratedOperator(BaseOperator):
         self.python_callable = python_callable
         self.op_args = op_args
         self.op_kwargs: Mapping[str, Any] = {**inherited, **op_kwargs}
-        passed = {**(kwargs_to_upstream or {}), **{name: getattr(self, name) for name in self._passed_on}}
+        passed = {**(kwargs_to_upstream or {}), **{name: getattr(self, name) for name in self._sdk_passed_on}}
         task_id = get_unique_task_id(task_id, kwargs.get("dag"), kwargs.get("task_group"))
         super().__init__(task_id=task_id, **passed, **kwargs)
 
@@ -88,22 +88,22 @@ class DecoratedOperator(BaseOperator):
     def render_template_fields(
         self, context: Mapping[str, Any], jinja_env: "Environment | None" = None
     ) -> None:
-        self._fields_rendered = False
+        self._sdk_fields_rendered = False
         super().render_template_fields(context, jinja_env)
-        self._fields_rendered = True
+        self._sdk_fields_rendered = True
 
-    def _render_text(self, text: str, context: Mapping[str, Any], jinja_env: "Environment | None") -> Any:
+    def _sdk_render_text(self, text: str, context: Mapping[str, Any], jinja_env: "Environment | None") -> Any:
         """Render a string.
 
         One that is rendered after the fields is the function's return value, which may hold text from the
         conf.
         """
-        if not (self._fields_rendered and has_conf(context)):
-            return super()._render_text(text, context, jinja_env)
+        if not (self._sdk_fields_rendered and has_conf(context)):
+            return super()._sdk_render_text(text, context, jinja_env)
         from slipstream.sdk.templating.guard.check import Guard
         from slipstream.sdk.templating.guard.returned import own_text, renderer
 
-        plainly = partial(super()._render_text, context=context, jinja_env=jinja_env)
+        plainly = partial(super()._sdk_render_text, context=context, jinja_env=jinja_env)
         render = renderer(text, self.python_callable, context["dag_run"].conf, plainly)
         result = render()
         for field in _FILLED_BY_FUNCTIONS if is_guarded(context) else ():

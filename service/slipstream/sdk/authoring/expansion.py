@@ -48,7 +48,7 @@ class ExpandInput:
             )
         self.producers = [task for part in parts if isinstance(part, XComArg) for task in part.roots]
         for task in self.producers:
-            task.is_mapped_over = True
+            task._sdk_is_mapped_over = True
 
     def arguments(self, ti: TaskInstance, only: str | None = None) -> tuple[dict[str, Any], list[Any]]:
         """This instance's arguments, and those among their values that came from tasks."""
@@ -114,7 +114,7 @@ class MappedArgument(Reference):
     def resolve(self, context: Mapping[str, Any]) -> Any:
         ti = context["ti"]
         group = ti.task.get_closest_mapped_task_group()
-        if group is None or group.expand_input is not self.expand_input:
+        if group is None or group._sdk_expand_input is not self.expand_input:
             raise ValueError(f"{self!r} has a value only for the tasks in that group")
         arguments, _ = self.expand_input.arguments(ti, only=self.name)
         if self.name not in arguments:

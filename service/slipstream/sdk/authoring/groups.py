@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 class TaskGroup(Linkable):
     """Holds the tasks and groups made in its `with` block. Each DAG has a root group, with no id."""
 
-    expand_input: "ExpandInput | None" = None  # if the group is mapped
-    has_fixed_ends = False
+    _sdk_expand_input: "ExpandInput | None" = None  # if the group is mapped
+    _sdk_has_fixed_ends = False
 
     def __init__(
         self,
@@ -41,8 +41,8 @@ class TaskGroup(Linkable):
             raise AirflowException(f"the group {group_id!r} must be made in `with DAG(...)`, or given dag=")
         if not isinstance(default_args, Mapping | None):
             raise TypeError(f"default_args must be a dict, not {default_args!r:.100}")
-        self._nesting: int = parent._nesting + 1 if parent else 0
-        if self._nesting > limits.GROUP_NESTING:
+        self._sdk_nesting: int = parent._sdk_nesting + 1 if parent else 0
+        if self._sdk_nesting > limits.GROUP_NESTING:
             raise AirflowException(
                 f"the group {group_id!r} is nested over the limit of {limits.GROUP_NESTING} deep;"
                 " put some groups side by side"
@@ -64,9 +64,9 @@ class TaskGroup(Linkable):
         self.group_id = self._group_id = None
         if parent is not None:
             name = checks.identifier(group_id, "group_id")
-            self._group_id = parent.unused_name(name) if add_suffix_on_collision else name
+            self._group_id = parent._sdk_unused_name(name) if add_suffix_on_collision else name
             self.group_id = checks.identifier(parent.child_id(self._group_id), "group_id")
-            dag.claim_id(self.group_id)
+            dag._sdk_claim_id(self.group_id)
             dag.task_group_dict[self.group_id] = parent.children[self.group_id] = self
 
     def __enter__(self) -> Self:
@@ -96,10 +96,10 @@ class TaskGroup(Linkable):
     def child_id(self, label: str) -> str:
         return f"{self.group_id}.{label}" if self.prefix_group_id and self.group_id else label
 
-    def unused_name(self, label: str) -> str:
+    def _sdk_unused_name(self, label: str) -> str:
         """`label`, with a suffix if a child of that name would take an id that is in use."""
         wanted = self.child_id(label)
-        return self.dag.unused_id(wanted)[len(wanted) - len(label) :]
+        return self.dag._sdk_unused_id(wanted)[len(wanted) - len(label) :]
 
     # Members.
 
@@ -134,11 +134,11 @@ class TaskGroup(Linkable):
                 groups |= child.get_task_group_dict()
         return groups
 
-    def closest_mapped(self) -> "TaskGroup | None":
+    def _sdk_closest_mapped(self) -> "TaskGroup | None":
         """This group or the one around it that is mapped, if any."""
-        if self.expand_input is not None:
+        if self._sdk_expand_input is not None:
             return self
-        return self.parent_group.closest_mapped() if self.parent_group else None
+        return self.parent_group._sdk_closest_mapped() if self.parent_group else None
 
     # Edges.
 
@@ -172,10 +172,10 @@ class TaskGroup(Linkable):
     def get_leaves(self) -> Iterator["BaseOperator"]:
         return iter(self.leaves)
 
-    def edges_leave_from(self) -> Sequence["BaseOperator"]:
+    def _sdk_edges_leave_from(self) -> Sequence["BaseOperator"]:
         """The group's leaves. An empty group gives its upstream tasks, so that it does not break a chain."""
         return self.leaves or [self.dag.task_dict[name] for name in self.upstream_task_ids]
 
-    def edges_arrive_at(self, sources: Sequence["BaseOperator"]) -> Sequence["BaseOperator"]:
+    def _sdk_edges_arrive_at(self, sources: Sequence["BaseOperator"]) -> Sequence["BaseOperator"]:
         self.upstream_task_ids.update(task.task_id for task in sources)
         return self.roots

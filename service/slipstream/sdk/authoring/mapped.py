@@ -19,7 +19,7 @@ _OF_EVERY_TASK = arguments_of(BaseOperator)
 
 
 def refuse_nested_mapping(group: TaskGroup | None) -> None:
-    if mapped := group and group.closest_mapped():
+    if mapped := group and group._sdk_closest_mapped():
         raise UnsupportedError(f"mapping inside the mapped group {mapped.group_id!r}, as in Airflow,")
 
 
@@ -74,7 +74,7 @@ class MappedOperator(BaseOperator):
         default_args = kwargs["default_args"]
         self.partial_kwargs: dict[str, Any] = partial.kwargs | {"default_args": default_args}
         vars(self).update({name: getattr(kind, name) for name in _SHOWN})
-        self.may_skip = getattr(kind, "may_skip", None)
+        self._sdk_may_skip = getattr(kind, "_sdk_may_skip", None)
         self.python_callable = partial.kwargs.get("python_callable")
         fields = set(field_names(kind.template_fields))
         self.templated_arguments = [
@@ -103,7 +103,7 @@ class MappedOperator(BaseOperator):
         for name, value in vars(self).items():
             if name != "_as_constructed" and self._as_constructed.get(name, NOTSET) is not value:
                 vars(task)[name] = value
-        task.received = {id(value): value for value in received}
+        task._sdk_received = {id(value): value for value in received}
         return task
 
     def _merged(self, fixed: Mapping[str, Any], mapped: Mapping[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class Node(SetupTeardownMixin):
     is_teardown = False
     on_failure_fail_dagrun = False
     is_mapped = False
-    is_mapped_over = False  # other tasks are mapped over its output
+    _sdk_is_mapped_over = False  # other tasks are mapped over its output
     _dag: "DAG | None" = None
 
     @property
@@ -36,13 +36,13 @@ class Node(SetupTeardownMixin):
     def dag(self, dag: "DAG") -> None:
         if self._dag is dag:
             return
-        if not hasattr(dag, "admit"):
+        if not hasattr(dag, "_sdk_admit"):
             raise TypeError(f"dag must be a DAG, not {dag!r:.100}")
         if self._dag is not None:
             raise AirflowException(
                 f"task {self.task_id!r} is in the DAG {self.dag_id!r}, and cannot also join {dag.dag_id!r}"
             )
-        dag.admit(cast("BaseOperator", self))
+        dag._sdk_admit(cast("BaseOperator", self))
         self._dag = dag
 
     def get_dag(self) -> "DAG | None":
@@ -90,4 +90,4 @@ class Node(SetupTeardownMixin):
         return self.task_id
 
     def get_closest_mapped_task_group(self) -> "TaskGroup | None":
-        return self.task_group.closest_mapped() if self.task_group else None
+        return self.task_group._sdk_closest_mapped() if self.task_group else None

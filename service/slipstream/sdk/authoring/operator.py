@@ -49,13 +49,13 @@ class BaseOperator(Node, Templater, LoggingMixin):
     retry_policy = None
     operator_extra_links: Collection[Any] = ()
     # The mapped arguments that came from other tasks, by `id()`. They are never rendered as templates.
-    received: Mapping[int, object] = {}
-    version_shown: Choice | None = None  # set by an argument that only one version of Airflow has
+    _sdk_received: Mapping[int, object] = {}
+    _sdk_version_shown: Choice | None = None  # set by an argument that only one version of Airflow has
 
     start_date = DateAttribute()
     end_date = DateAttribute()
-    start_utc: datetime | None = None
-    end_utc: datetime | None = None
+    _sdk_start_utc: datetime | None = None
+    _sdk_end_utc: datetime | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -125,7 +125,7 @@ class BaseOperator(Node, Templater, LoggingMixin):
         **unknown: Any,
     ) -> None:
         if unknown:
-            self._refuse_unknown(unknown)
+            self._sdk_refuse_unknown(unknown)
         if retry_policy is not None:
             raise UnsupportedError("retry_policy")
         dag, group = scope.place(dag, task_group)
@@ -159,8 +159,8 @@ class BaseOperator(Node, Templater, LoggingMixin):
         self.on_failure_callback = on_failure_callback
         self.on_retry_callback = on_retry_callback
         self.on_skipped_callback = on_skipped_callback
-        self.pre_execute_hook = pre_execute
-        self.post_execute_hook = post_execute
+        self._pre_execute_hook = pre_execute
+        self._post_execute_hook = post_execute
         self.do_xcom_push = do_xcom_push
         self.multiple_outputs = multiple_outputs
         self.render_template_as_native_obj = render_template_as_native_obj
@@ -186,38 +186,38 @@ class BaseOperator(Node, Templater, LoggingMixin):
         checks.check_task(self)
 
         if task_concurrency is not None:
-            self.shows_version(Dialect.AIRFLOW2, "task_concurrency")
+            self._sdk_shows_version(Dialect.AIRFLOW2, "task_concurrency")
         if render_template_as_native_obj is not None:
-            self.shows_version(Dialect.AIRFLOW3, "render_template_as_native_obj")
+            self._sdk_shows_version(Dialect.AIRFLOW3, "render_template_as_native_obj")
         if trigger_rule in _RULES_OF_ONE_VERSION:
-            self.shows_version(_RULES_OF_ONE_VERSION[trigger_rule], f"the trigger rule {trigger_rule}")
+            self._sdk_shows_version(_RULES_OF_ONE_VERSION[trigger_rule], f"the trigger rule {trigger_rule}")
 
         self.params = ParamsDict(getattr(dag, "params", None))
         for layer in ((default_args or {}).get("params"), params):
             if layer:
                 self.params.merge(layer)
         if mapped:
-            self._take_place_of(mapped)
+            self._sdk_take_place_of(mapped)
         elif dag is not None:
             self.task_group = group
             self.dag = dag
         for block in scope.open_blocks[-1:]:
             block.add_task(self)
 
-    def _take_place_of(self, task: "BaseOperator") -> None:
+    def _sdk_take_place_of(self, task: "BaseOperator") -> None:
         self._dag, self.task_group = task.dag, task.task_group
         self.upstream_task_ids, self.downstream_task_ids = task.upstream_task_ids, task.downstream_task_ids
-        self.start_utc, self.end_utc = task.start_utc, task.end_utc
+        self._sdk_start_utc, self._sdk_end_utc = task._sdk_start_utc, task._sdk_end_utc
 
-    def _refuse_unknown(self, unknown: Mapping[str, Any]) -> None:
+    def _sdk_refuse_unknown(self, unknown: Mapping[str, Any]) -> None:
         for name in unknown:
             if name != "provide_context":  # the context is always provided
                 hint = checks.suggestion(name, arguments_of(type(self)))
                 raise TypeError(f"{type(self).__name__} takes no argument {name!r}{hint}")
-            self.shows_version(Dialect.AIRFLOW2, name)
+            self._sdk_shows_version(Dialect.AIRFLOW2, name)
 
-    def shows_version(self, dialect: Dialect, argument: str) -> None:
-        self.version_shown = Choice(dialect, f"a task uses {argument}")
+    def _sdk_shows_version(self, dialect: Dialect, argument: str) -> None:
+        self._sdk_version_shown = Choice(dialect, f"a task uses {argument}")
 
     # What subclasses override.
 
@@ -225,12 +225,12 @@ class BaseOperator(Node, Templater, LoggingMixin):
         raise NotImplementedError(f"{type(self).__name__} has no execute method")
 
     def pre_execute(self, context: "Context") -> None:
-        if self.pre_execute_hook:
-            self.pre_execute_hook(context)
+        if self._pre_execute_hook:
+            self._pre_execute_hook(context)
 
     def post_execute(self, context: "Context", result: Any = None) -> None:
-        if self.post_execute_hook:
-            self.post_execute_hook(context, result)
+        if self._post_execute_hook:
+            self._post_execute_hook(context, result)
 
     def on_kill(self) -> None:
         """Stop what `execute` has started elsewhere. Called on a timeout, or when the task is stopped."""
@@ -301,8 +301,15 @@ class BaseOperator(Node, Templater, LoggingMixin):
     ) -> Any:
         return context["ti"].xcom_pull(task_ids, dag_id, key, include_prior_dates)
 
+    def _sdk_dag(self) -> "DAG | None":
+        return self._dag
+
     def render_template(self, content: Any, *args: Any, **kwargs: Any) -> Any:
-        return content if id(content) in self.received else super().render_template(content, *args, **kwargs)
+        return (
+            content
+            if id(content) in self._sdk_received
+            else super().render_template(content, *args, **kwargs)
+        )
 
     def prepare_for_execution(self) -> Self:
         """A shallow copy for one try to render, so that the DAG keeps its templates."""

@@ -18,7 +18,7 @@ class Linkable:
     """Anything that can be an operand of `>>`. Edges arrive at its roots and leave from its leaves."""
 
     task_group: "TaskGroup | None" = None  # of a task or a group
-    has_fixed_ends = True  # whatever edges are drawn, its roots and leaves stay the same
+    _sdk_has_fixed_ends = True  # whatever edges are drawn, its roots and leaves stay the same
 
     @property
     def roots(self) -> Sequence["BaseOperator"]:
@@ -28,10 +28,10 @@ class Linkable:
     def leaves(self) -> Sequence["BaseOperator"]:
         return self.roots
 
-    def edges_leave_from(self) -> Sequence["BaseOperator"]:
+    def _sdk_edges_leave_from(self) -> Sequence["BaseOperator"]:
         return self.leaves
 
-    def edges_arrive_at(self, sources: Sequence["BaseOperator"]) -> Sequence["BaseOperator"]:
+    def _sdk_edges_arrive_at(self, sources: Sequence["BaseOperator"]) -> Sequence["BaseOperator"]:
         return self.roots
 
     def set_downstream(
@@ -67,7 +67,7 @@ Linkables = Linkable | Iterable[Linkable]
 class EdgeModifier(Linkable):
     """A label in a dependency chain. It connects all that is upstream of it to all that is downstream."""
 
-    has_fixed_ends = False
+    _sdk_has_fixed_ends = False
 
     def __init__(self, label: str | None = None) -> None:
         self.label = label
@@ -101,7 +101,7 @@ def _members(side: object) -> Sequence[Linkable]:
 
 def _connect(upstream: Linkables, downstream: Linkables, modifier: EdgeModifier | None = None) -> None:
     ups, downs = _members(upstream), _members(downstream)
-    if all(node.has_fixed_ends for node in (*ups, *downs)):
+    if all(node._sdk_has_fixed_ends for node in (*ups, *downs)):
         leaves: Sequence[BaseOperator] = [leaf for up in ups for leaf in up.leaves]
         _add_edges(leaves, [root for down in downs for root in down.roots], modifier)
         return
@@ -110,13 +110,13 @@ def _connect(upstream: Linkables, downstream: Linkables, modifier: EdgeModifier 
             up.after += downs
             _connect(up.widened(up.before), downs, up)
             continue
-        leaves = up.edges_leave_from()
+        leaves = up._sdk_edges_leave_from()
         for down in downs:
             if isinstance(down, EdgeModifier):
                 down.before.append(up)
                 _connect(up, down.widened(down.after), down)
             else:
-                _add_edges(leaves, down.edges_arrive_at(leaves), modifier)
+                _add_edges(leaves, down._sdk_edges_arrive_at(leaves), modifier)
 
 
 def _add_edges(
@@ -142,7 +142,7 @@ def _add_edges(
     for up in ups:
         up.downstream_task_ids.update(down_ids)
         if modifier and modifier.label:
-            dag.edge_labels.setdefault(up.task_id, {}).update(dict.fromkeys(down_ids, modifier.label))
+            dag._sdk_edge_labels.setdefault(up.task_id, {}).update(dict.fromkeys(down_ids, modifier.label))
     for down in downs:
         down.upstream_task_ids.update(up_ids)
 

@@ -72,7 +72,7 @@ def test(dag: DAG, *positional: Any, **named: Any) -> DagRun:
 
 def run_task(task: BaseOperator, start: datetime | None, end: datetime | None, *, mark_success: bool) -> None:
     """Raises what the task raised."""
-    date = utc("start_date", start or task.start_utc)
+    date = utc("start_date", start or task._sdk_start_utc)
     if end is None or utc("end_date", end) != date:
         raise UnsupportedError("task.run() with an end_date other than its start_date")
     _, error = run_alone(task, mark_success=mark_success, test_mode=False, logical_date=date)

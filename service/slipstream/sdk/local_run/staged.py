@@ -105,7 +105,7 @@ def create_dagrun(
         run_id=run_id or f"{RunType.MANUAL}__{date.isoformat()}",
         run_type=RunType.MANUAL,
         state=RunState(state),
-        dialect=dag.dialect or Dialect.AIRFLOW2,  # the version that has this method
+        dialect=dag._sdk_dialect or Dialect.AIRFLOW2,  # the version that has this method
         logical_date=date,
         data_interval_start=dag_test.utc("data_interval", start),
         data_interval_end=dag_test.utc("data_interval", end),

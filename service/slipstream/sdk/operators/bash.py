@@ -21,7 +21,7 @@ class BashOperator(BaseOperator):
     template_ext: Sequence[str] = (".sh", ".bash")
     code_fields: ClassVar[Mapping[str, str | None]] = {"bash_command": "shell"}
     ui_color = "#f0ede4"
-    _is_script = False
+    _sdk_is_script = False
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class BashOperator(BaseOperator):
         super().__init__(**kwargs)
         if skip_exit_code is not None:
             skip_on_exit_code = skip_exit_code
-            self.shows_version(Dialect.AIRFLOW2, "skip_exit_code")
+            self._sdk_shows_version(Dialect.AIRFLOW2, "skip_exit_code")
         self.bash_command = bash_command
         self.env = env
         self.append_env = append_env
@@ -51,7 +51,9 @@ class BashOperator(BaseOperator):
     def render_template_fields(
         self, context: Mapping[str, Any], jinja_env: "Environment | None" = None
     ) -> None:
-        self._is_script = isinstance(self.bash_command, str) and self.names_template_file(self.bash_command)
+        self._sdk_is_script = isinstance(self.bash_command, str) and self._sdk_names_template_file(
+            self.bash_command
+        )
         super().render_template_fields(context, jinja_env)
 
     def get_env(self, context: Context) -> dict[str, str]:
@@ -72,7 +74,11 @@ class BashOperator(BaseOperator):
         inherits = self.env is None and type(self).get_env is BashOperator.get_env
         env = None if inherits else self.get_env(context)
         code, last_line = shell.run(
-            self.bash_command, as_script=self._is_script, env=env, cwd=self.cwd, encoding=self.output_encoding
+            self.bash_command,
+            as_script=self._sdk_is_script,
+            env=env,
+            cwd=self.cwd,
+            encoding=self.output_encoding,
         )
         if code in self.skip_on_exit_code:
             raise AirflowSkipException(f"the command returned exit code {code}")

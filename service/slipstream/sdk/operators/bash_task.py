@@ -20,6 +20,6 @@ class BashTask(DecoratedOperator, BashOperator):
         source = function(*self.op_args, **determine_kwargs(function, self.op_args, context))
         if not isinstance(source, str) or not source.strip():
             raise TypeError(f"a @task.bash function must return a command, not {source!r:.100}")
-        self._is_script = self.names_template_file(source)
+        self._sdk_is_script = self._sdk_names_template_file(source)
         self.bash_command = self.render_template(source, context)
         return super().execute(context)

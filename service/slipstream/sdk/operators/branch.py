@@ -18,19 +18,21 @@ class SkipMixin:
     """The skips take effect when the task succeeds."""
 
     inherits_from_skipmixin = True
-    may_skip: Literal["children", "descendants"] = "descendants"
+    _sdk_may_skip: Literal["children", "descendants"] = "descendants"
 
     def skip(self, *args: Any, tasks: Iterable[BaseOperator] = (), **_: Any) -> None:
         """Takes Airflow 2's `(dag_run, execution_date, tasks)`, and Airflow 3's `(ti, tasks)`."""
         place = 1 if args and isinstance(args[0], TaskInstance) else 2
         ti = get_current_context()["ti"]
         names = {task.task_id for task in (args[place] if len(args) > place else tasks)}
-        direct = self.may_skip == "children"
+        direct = self._sdk_may_skip == "children"
         if unrelated := names - (ti.task.downstream_task_ids if direct else ti.task.get_flat_relative_ids()):
-            raise AirflowException(f"this task can skip only its {self.may_skip}, and not {min(unrelated)!r}")
+            raise AirflowException(
+                f"this task can skip only its {self._sdk_may_skip}, and not {min(unrelated)!r}"
+            )
         _skip(ti, names)
 
-    def _skip_all_but_teardowns(self, ti: TaskInstance, *, all_below: bool) -> None:
+    def _sdk_skip_downstream(self, ti: TaskInstance, *, all_below: bool) -> None:
         """Skip the direct downstream tasks, or all descendants, except teardowns."""
         after = ti.task.get_flat_relatives() if all_below else ti.task.downstream_list
         self.skip(ti=ti, tasks=[task for task in after if not task.is_teardown])
@@ -65,7 +67,7 @@ def _names(branches: object) -> Iterator[str]:
 
 
 class BranchMixIn(SkipMixin):
-    may_skip = "children"
+    _sdk_may_skip = "children"
 
     def do_branch(self, context: Context, branches_to_execute: Branches) -> Branches:
         """Follow the chosen branches. A group's id stands for the group's root tasks."""
@@ -100,10 +102,10 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
     def __init__(self, *, ignore_downstream_trigger_rules: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.ignore_downstream_trigger_rules = ignore_downstream_trigger_rules
-        self.may_skip = "descendants" if ignore_downstream_trigger_rules else "children"
+        self._sdk_may_skip = "descendants" if ignore_downstream_trigger_rules else "children"
 
     def execute(self, context: Context) -> Any:
         condition = super().execute(context)
         if not condition:
-            self._skip_all_but_teardowns(context["ti"], all_below=self.ignore_downstream_trigger_rules)
+            self._sdk_skip_downstream(context["ti"], all_below=self.ignore_downstream_trigger_rules)
         return condition

@@ -51,16 +51,16 @@ class _CalendarBranch(BaseBranchOperator):
         by_old_name = any([kwargs.pop(name) for name in old_names])  # noqa: C419 (each must be removed)
         super().__init__(**kwargs)
         for name in old_names:
-            self.shows_version(Dialect.AIRFLOW2, name)
+            self._sdk_shows_version(Dialect.AIRFLOW2, name)
         self.follow_task_ids_if_true = follow_task_ids_if_true
         self.follow_task_ids_if_false = follow_task_ids_if_false
         self.use_task_logical_date = use_task_logical_date or by_old_name
 
-    def _logical_date(self, context: Context) -> datetime | None:
+    def _sdk_logical_date(self, context: Context) -> datetime | None:
         run = context["dag_run"]
         return (run.logical_date or run.run_after) if self.use_task_logical_date else None
 
-    def _follow(self, holds: bool) -> Branches:
+    def _sdk_follow(self, holds: bool) -> Branches:
         return self.follow_task_ids_if_true if holds else self.follow_task_ids_if_false
 
 
@@ -73,8 +73,8 @@ class BranchDayOfWeekOperator(_CalendarBranch):
         self._week_day_num = WeekDay.validate_week_day(week_day)
 
     def choose_branch(self, context: Context) -> Branches:
-        moment = self._logical_date(context) or datetime.now(self.dag.timezone)
-        return self._follow(moment.isoweekday() in self._week_day_num)
+        moment = self._sdk_logical_date(context) or datetime.now(self.dag.timezone)
+        return self._sdk_follow(moment.isoweekday() in self._week_day_num)
 
 
 class BranchDateTimeOperator(_CalendarBranch):
@@ -90,14 +90,14 @@ class BranchDateTimeOperator(_CalendarBranch):
         self.target_upper = target_upper
 
     def choose_branch(self, context: Context) -> Branches:
-        moment = self._logical_date(context) or datetime.now(UTC)
-        lower, upper = self._bound(self.target_lower, moment), self._bound(self.target_upper, moment)
+        moment = self._sdk_logical_date(context) or datetime.now(UTC)
+        lower, upper = self._sdk_bound(self.target_lower, moment), self._sdk_bound(self.target_upper, moment)
         has_time = isinstance(self.target_lower, time) or isinstance(self.target_upper, time)
         if lower and upper and upper < lower and has_time:
             upper += timedelta(days=1)
-        return self._follow((lower or moment) <= moment <= (upper or moment))
+        return self._sdk_follow((lower or moment) <= moment <= (upper or moment))
 
-    def _bound(self, target: datetime | time | None, moment: datetime) -> datetime | None:
+    def _sdk_bound(self, target: datetime | time | None, moment: datetime) -> datetime | None:
         """As in Airflow, a time of day is on the moment's date in UTC."""
         if isinstance(target, time):
             target = datetime.combine(moment.date(), target)

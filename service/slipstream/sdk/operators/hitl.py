@@ -34,7 +34,7 @@ _Notifier = Callable[[Context], object]
 class HITLTrigger(StandardTrigger):
     """Fires with the answer, or at the deadline with the defaults."""
 
-    arguments: ClassVar[tuple[str, ...]] = ("question", "timeout_datetime")
+    _sdk_arguments: ClassVar[tuple[str, ...]] = ("question", "timeout_datetime")
 
     def __init__(self, question: dict[str, Any], timeout_datetime: datetime | None) -> None:
         super().__init__()
@@ -43,13 +43,13 @@ class HITLTrigger(StandardTrigger):
         self._asked = convert(question, AskPerson)
         self._answer: Answer | None = None
 
-    def pending_wait(self) -> Wait | None:
+    def _sdk_pending_wait(self) -> Wait | None:
         self._answer = ask(self._asked).answer
         if self._answer or (self.timeout_datetime and now() >= self.timeout_datetime):
             return None
         return ForAnswer(until=self.timeout_datetime, about=f"an answer to {self._asked.subject!r}")
 
-    def event(self) -> TriggerEvent:
+    def _sdk_event(self) -> TriggerEvent:
         answer = self._answer
         if not (answer or self._asked.defaults):
             return TriggerEvent(
@@ -199,7 +199,7 @@ class ApprovalOperator(HITLOperator, SkipMixin):
         if answer["chosen_options"] != [self.APPROVE]:
             if self.fail_on_reject:
                 raise HITLRejectException("the request was rejected")
-            self._skip_all_but_teardowns(context["ti"], all_below=self.ignore_downstream_trigger_rules)
+            self._sdk_skip_downstream(context["ti"], all_below=self.ignore_downstream_trigger_rules)
         return answer
 
 

@@ -135,7 +135,7 @@ class TriggerDagRunOperator(SuspendingOperator):
     ui_color = "#ffefeb"
     # Unless it is deferrable, it counts against its pool and its DAG's limits while it waits. They then limit
     # how many triggered runs are active at once.
-    limited_while_waiting = True
+    _sdk_limited_while_waiting = True
 
     def __init__(
         self,
@@ -162,9 +162,11 @@ class TriggerDagRunOperator(SuspendingOperator):
         super().__init__(**kwargs)
         if execution_date is not None:
             logical_date = execution_date
-            self.shows_version(Dialect.AIRFLOW2, "execution_date")
+            self._sdk_shows_version(Dialect.AIRFLOW2, "execution_date")
         if run_after or note or fail_when_dag_is_paused or durable is not None:
-            self.shows_version(Dialect.AIRFLOW3, "an argument that TriggerDagRunOperator gained in Airflow 3")
+            self._sdk_shows_version(
+                Dialect.AIRFLOW3, "an argument that TriggerDagRunOperator gained in Airflow 3"
+            )
         self.trigger_dag_id = trigger_dag_id
         self.trigger_run_id = trigger_run_id
         self.conf = conf
@@ -184,7 +186,7 @@ class TriggerDagRunOperator(SuspendingOperator):
         self.durable = durable
 
     def execute(self, context: Context) -> None:
-        ti, run = context["ti"], self._start(context)
+        ti, run = context["ti"], self._sdk_start(context)
         self.trigger_run_id = run.run_id
         ti.xcom_push(XCOM_RUN_ID, run.run_id)
         if run.logical_date and ti.dag_run.dialect_defaults.pushes_triggered_date:
@@ -195,9 +197,9 @@ class TriggerDagRunOperator(SuspendingOperator):
         end = DagStateTrigger(run.dag_id, self.allowed_states + self.failed_states, [run.run_id], dates)
         if self.deferrable or waiting.may_suspend(self, context):
             self.defer(trigger=end, method_name="execute_complete")
-        while end.pending_wait():
+        while end._sdk_pending_wait():
             time.sleep(self.poke_interval)
-        TriggerDagRunOperator.execute_complete(self, context, end.event().payload)
+        TriggerDagRunOperator.execute_complete(self, context, end._sdk_event().payload)
 
     def execute_complete(self, context: Context, event: tuple[str, dict[str, Any]]) -> None:
         found = event[1]
@@ -207,7 +209,7 @@ class TriggerDagRunOperator(SuspendingOperator):
             raise AirflowException(summary)
         say(f"Done: {summary}.")
 
-    def _states_to_rejoin(self, context: Context) -> tuple[RunState, ...]:
+    def _sdk_states_to_rejoin(self, context: Context) -> tuple[RunState, ...]:
         durable = (
             context["dag_run"].dialect_defaults.rejoins_triggered_run
             if self.durable is None
@@ -221,7 +223,7 @@ class TriggerDagRunOperator(SuspendingOperator):
         failed = self.failed_states if self.wait_for_completion else ()
         return tuple(state for state in RunState if state not in failed)
 
-    def _start(self, context: Context) -> RunInfo:
+    def _sdk_start(self, context: Context) -> RunInfo:
         dag_id = self.trigger_dag_id
         if _find(dag_id).is_paused:
             if self.fail_when_dag_is_paused:
@@ -234,7 +236,7 @@ class TriggerDagRunOperator(SuspendingOperator):
             self.conf,
             after=self.run_after,
             note=self.note,
-            rejoins=self._states_to_rejoin(context),
+            rejoins=self._sdk_states_to_rejoin(context),
         )
         date = self.logical_date
         is_now = (
@@ -244,7 +246,7 @@ class TriggerDagRunOperator(SuspendingOperator):
         )
         try:
             if is_now:
-                return self._start_now(start)
+                return self._sdk_start_now(start)
             return start(date=None if date is NOTSET else date, reset=self.reset_dag_run)
         except DagRunAlreadyExists as error:
             if self.skip_when_already_exists:
@@ -253,7 +255,7 @@ class TriggerDagRunOperator(SuspendingOperator):
                 raise AirflowFailException(str(error)) from None
             raise
 
-    def _start_now(self, start: Callable[..., RunInfo]) -> RunInfo:
+    def _sdk_start_now(self, start: Callable[..., RunInfo]) -> RunInfo:
         """Start a run dated now.
 
         Parallel tasks can read the same microsecond, so on a conflict the next microsecond is tried.

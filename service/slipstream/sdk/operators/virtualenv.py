@@ -60,7 +60,7 @@ class _BasePythonVirtualenvOperator(PythonOperator):
             raise ValueError(f"{type(self).__name__} cannot call a function that yields")
         super().__init__(python_callable=python_callable, **kwargs)
         if use_dill:
-            self.shows_version(Dialect.AIRFLOW2, "use_dill")
+            self._sdk_shows_version(Dialect.AIRFLOW2, "use_dill")
         self.serializer = serializer or ("dill" if use_dill else "pickle")
         if self.serializer not in _SERIALIZERS:
             raise ValueError(f"serializer must be one of {', '.join(_SERIALIZERS)}, not {serializer!r}")
@@ -82,7 +82,7 @@ class _BasePythonVirtualenvOperator(PythonOperator):
                 )
         return passed
 
-    def _call_in(self, python: str) -> Any:
+    def _sdk_call_in(self, python: str) -> Any:
         from slipstream.sdk.operators import virtualenv_call
 
         code, error, result = virtualenv_call.call(self, python)
@@ -141,7 +141,7 @@ class PythonVirtualenvOperator(_BasePythonVirtualenvOperator):
             index_urls=None if urls is None else tuple(urls),
         )
         with environment(spec, self.venv_cache_path) as python:
-            return self._call_in(python)
+            return self._sdk_call_in(python)
 
 
 def _index_url(conn_id: str) -> str:
@@ -173,7 +173,7 @@ class ExternalPythonOperator(_BasePythonVirtualenvOperator):
         python = os.fspath(self.python)
         if not (os.path.isabs(python) and os.path.isfile(python)):
             raise ValueError(f"python must be the absolute path of an interpreter, and {python!r} is not")
-        return self._call_in(python)
+        return self._sdk_call_in(python)
 
 
 class BranchPythonVirtualenvOperator(BaseBranchOperator, PythonVirtualenvOperator):

@@ -17,10 +17,10 @@ def collect(run_file: Callable[[], ModuleType]) -> list[DAG]:
     found: dict[str, DAG] = {}
     for dag in (*(entered for entered in scope.entered_dags if entered.auto_register), *exposed):
         dag.fileloc = vars(module).get("__file__") or dag.fileloc
-        dag.line = dag.lines_by_module.get(module.__name__)
+        dag._sdk_line = dag._sdk_lines_by_module.get(module.__name__)
         first = found.setdefault(dag.dag_id, dag)
         if first is not dag:
-            where = f", first on line {first.line}" if first.line else ""
+            where = f", first on line {first._sdk_line}" if first._sdk_line else ""
             error = AirflowDagDuplicatedIdException(f"this file defines the DAG {dag.dag_id!r} twice{where}")
-            raise dag.located(error)
+            raise dag._sdk_located(error)
     return list(found.values())

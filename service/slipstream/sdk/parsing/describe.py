@@ -56,7 +56,7 @@ def describe(dag: DAG, file: str, shown: Choice | None) -> DagSpec:
         return _describe(dag, shown)
     except Exception as error:
         error.add_note(f"in the DAG {dag.dag_id!r} of {file}")
-        dag.located(error)
+        dag._sdk_located(error)
         raise
 
 
@@ -80,33 +80,33 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
     choice = _dialect(dag, tasks, shown)
     dialect = choice.dialect if choice else None
     start, end = _span(dag, tasks)
-    schedule = dag.schedule_data()
+    schedule = dag._sdk_schedule_data()
     timed = dialect == Dialect.AIRFLOW2 if schedule is None else not isinstance(schedule, Never)
     params = ParamsDict(dag.params)
     pod_configs = {task.task_id: executor_config.read(task) for task in tasks}
     warnings = [
         *_check_schedule(dag, schedule, dialect, start, end),
-        *_check_params(params, scheduled=timed or dag.asset_condition is not None),
+        *_check_params(params, scheduled=timed or dag._sdk_asset_condition is not None),
         *warnings_for(dag, tasks),
         *grouped({task_id: one.warnings for task_id, one in pod_configs.items()}),
     ]
     return DagSpec(
         dag_id=dag.dag_id,
-        line=dag.line,
+        line=dag._sdk_line,
         tasks=tuple(_task_spec(task, dialect, start, end, pod_configs[task.task_id].text) for task in tasks),
         dialect=choice,
-        dialect_declared=dag.dialect is not None,
+        dialect_declared=dag._sdk_dialect is not None,
         schedule=schedule,
         reads_interval=isinstance(schedule, Cron | Every) and reads_interval(dag),
         catchup=_flag(dag.catchup),
-        assets=dag.asset_condition,
-        watched_assets=dag.watched_assets,
+        assets=dag._sdk_asset_condition,
+        watched_assets=dag._sdk_watched_assets,
         asset_uses=asset_uses(dag.schedule, tasks),
         groups=tuple(map(_group_spec, dag.task_group_dict.values())),
         fail_fast=bool(dag.fail_fast),
         reuse_process=bool(dag.reuse_process),
         deadlines=dispatch.deadlines_of(dag),
-        timezone=dag.zone_name,
+        timezone=dag._sdk_zone_name,
         start_date=start,
         end_date=end,
         paused_upon_creation=_flag(dag.is_paused_upon_creation),
@@ -139,19 +139,19 @@ def _shown_defaults(dag: DAG) -> str:
 
 
 def _dialect(dag: DAG, tasks: Sequence[BaseOperator], shown: Choice | None) -> Choice | None:
-    if dag.dialect:
-        return Choice(dag.dialect, "its dialect argument says so")
+    if dag._sdk_dialect:
+        return Choice(dag._sdk_dialect, "its dialect argument says so")
     if shown in (IMPORTS_NATIVE, IMPORTS_SDK):
         return shown
-    return next(filter(None, [dag.version_shown, *(task.version_shown for task in tasks)]), shown)
+    return next(filter(None, [dag._sdk_version_shown, *(task._sdk_version_shown for task in tasks)]), shown)
 
 
 def _span(dag: DAG, tasks: Sequence[BaseOperator]) -> tuple[datetime | None, datetime | None]:
     """The dates between which any task can run."""
-    start = min(filter(None, [dag.start_utc, *(task.start_utc for task in tasks)]), default=None)
-    if not all(task.end_utc for task in tasks):
-        return start, dag.end_utc
-    return start, max(filter(None, [dag.end_utc, *(task.end_utc for task in tasks)]), default=None)
+    start = min(filter(None, [dag._sdk_start_utc, *(task._sdk_start_utc for task in tasks)]), default=None)
+    if not all(task._sdk_end_utc for task in tasks):
+        return start, dag._sdk_end_utc
+    return start, max(filter(None, [dag._sdk_end_utc, *(task._sdk_end_utc for task in tasks)]), default=None)
 
 
 def _check_schedule(
@@ -165,9 +165,9 @@ def _check_schedule(
 
         check(schedule)
     limit = 1 if isinstance(schedule, Continuous) else None
-    if isinstance(dag.time_schedule, Timetable):
-        dag.time_schedule.validate()
-        limit = dag.time_schedule.active_runs_limit or limit
+    if isinstance(dag._sdk_time_schedule, Timetable):
+        dag._sdk_time_schedule.validate()
+        limit = dag._sdk_time_schedule.active_runs_limit or limit
     if limit and dag.max_active_runs > limit:
         raise ValueError(f"this schedule needs max_active_runs={limit}")
     if start is None:
@@ -189,10 +189,10 @@ def _task_spec(
     has_code = (
         task.on_execute_callback
         or task.on_success_callback
-        or task.pre_execute_hook
-        or task.post_execute_hook
+        or task._pre_execute_hook
+        or task._post_execute_hook
         or task.outlets
-        or task.is_mapped_over
+        or task._sdk_is_mapped_over
     )
     fields = field_names(task.operator_class.template_fields if task.is_mapped else task.template_fields)
     return TaskSpec(
@@ -202,13 +202,13 @@ def _task_spec(
         downstream=tuple(sorted(task.downstream_task_ids)),
         edge_labels={
             name: storable(label)
-            for name, label in sorted(task.dag.edge_labels.get(task.task_id, {}).items())
+            for name, label in sorted(task.dag._sdk_edge_labels.get(task.task_id, {}).items())
         },
         trigger_rule=TriggerRule(task.trigger_rule),
         empty=task.inherits_from_empty_operator and not has_code,
         group=task.task_group.group_id if task.task_group else None,
         expansion=_expansion(task),
-        may_skip=getattr(task, "may_skip", None),
+        may_skip=getattr(task, "_sdk_may_skip", None),
         role="setup" if task.is_setup else "teardown" if task.is_teardown else None,
         fails_run=bool(task.on_failure_fail_dagrun),
         sla=_seconds(task.sla),
@@ -224,8 +224,8 @@ def _task_spec(
         ignore_first_depends_on_past=_flag(task.ignore_first_depends_on_past),
         wait_for_past_depends_before_skipping=bool(task.wait_for_past_depends_before_skipping),
         wait_for_downstream=bool(task.wait_for_downstream),
-        start_date=task.start_utc if task.start_utc != start else None,
-        end_date=task.end_utc if task.end_utc != end else None,
+        start_date=task._sdk_start_utc if task._sdk_start_utc != start else None,
+        end_date=task._sdk_end_utc if task._sdk_end_utc != end else None,
         max_active_tis_per_dag=task.max_active_tis_per_dag,
         max_active_tis_per_dagrun=task.max_active_tis_per_dagrun,
         limited_while_deferred=_is_limited_while_deferred(task),
@@ -245,7 +245,7 @@ def _task_spec(
 
 
 def _is_limited_while_deferred(task: BaseOperator) -> bool:
-    if not getattr(task.operator_class, "limited_while_waiting", False):
+    if not getattr(task.operator_class, "_sdk_limited_while_waiting", False):
         return False
     if given := getattr(task, "partial_kwargs", None):
         return not (given["default_args"] | given).get("deferrable")
@@ -269,7 +269,7 @@ def _documentation(dag: DAG) -> object:
 def _expansion(task: BaseOperator) -> Expansion | None:
     group = task.get_closest_mapped_task_group()
     expand_input = (
-        group.expand_input if group else task.expand_input if isinstance(task, MappedOperator) else None
+        group._sdk_expand_input if group else task.expand_input if isinstance(task, MappedOperator) else None
     )
     if expand_input is None:
         return None

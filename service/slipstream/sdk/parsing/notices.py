@@ -21,7 +21,7 @@ _STORES = frozenset({"task_state_store", "asset_state_store"})
 
 
 def warnings_for(dag: DAG, tasks: Sequence[BaseOperator]) -> Iterator[str]:
-    for name in sorted(dag.ignored_arguments):
+    for name in sorted(dag._sdk_ignored_arguments):
         yield f"{refusal(name)}, and is ignored"
     for what, applies_to in _IGNORED.items():
         if task_ids := [task.task_id for task in tasks if applies_to(task)]:

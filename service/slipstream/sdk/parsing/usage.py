@@ -20,7 +20,9 @@ WORD = re.compile(r"\w+")
 def templates_of(task: BaseOperator) -> Iterator[str]:
     """Inline templates, and the names of template files."""
     return (
-        value for value in field_values(task, _stored) if isinstance(value, str) and task.needs_jinja(value)
+        value
+        for value in field_values(task, _stored)
+        if isinstance(value, str) and task._sdk_needs_jinja(value)
     )
 
 
@@ -72,7 +74,7 @@ def reads_interval(dag: DAG) -> bool:
     templates = {template: task for task in tasks for template in templates_of(task)}
     for template, task in templates.items():
         words.update(
-            WORD.findall(_file_text(dag, template) if task.names_template_file(template) else template)
+            WORD.findall(_file_text(dag, template) if task._sdk_names_template_file(template) else template)
         )
     return {"data_interval_start", "data_interval_end"} <= words
 

@@ -50,7 +50,7 @@ def warm(dag: DAG, *, compiles: bool = True) -> None:
             templates[task.map_index_template] = task
         for template in templates_of(task):
             modules.add("slipstream.sdk.templating.jinja")
-            if task.names_template_file(template):
+            if task._sdk_names_template_file(template):
                 modules.add("pendulum")  # the template file has not been read yet, and may use dates
             else:
                 templates[template] = task
@@ -59,9 +59,9 @@ def warm(dag: DAG, *, compiles: bool = True) -> None:
     for source in templates:
         words.update(WORD.findall(source))
     modules.update(_MODULES_BY_WORD[word] for word in words & _MODULES_BY_WORD.keys())
-    if words & context.TIMETABLE_KEYS and dag.time_schedule is not None:
+    if words & context.TIMETABLE_KEYS and dag._sdk_time_schedule is not None:
         modules.add("slipstream.sdk.runtime.run_dates")
-        if isinstance(dag.time_schedule, str) or issubclass(type(dag.time_schedule), CronTimetable):
+        if isinstance(dag._sdk_time_schedule, str) or issubclass(type(dag._sdk_time_schedule), CronTimetable):
             modules.add("croniter")
     for module in sorted(modules):
         import_module(module)
@@ -81,4 +81,4 @@ def _precompile(dag: DAG, templates: dict[str, BaseOperator]) -> None:
     for source, task in list(templates.items())[:_MAX_PRECOMPILED]:
         if own_filters.isdisjoint(WORD.findall(source)):
             with suppress(TemplateSyntaxError, RecursionError):  # its task will fail with this error
-                jinja.compiled(jinja.environment(dag, native=task.renders_natively()), source)
+                jinja.compiled(jinja.environment(dag, native=task._sdk_renders_natively()), source)

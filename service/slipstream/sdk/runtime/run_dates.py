@@ -13,7 +13,7 @@ def following_tick(run: DagRun) -> Tick | None:
     start, end = run.data_interval_start, run.data_interval_end
     if start is None or end is None:
         return None
-    schedule = run.dag.schedule_data()
+    schedule = run.dag._sdk_schedule_data()
     if isinstance(schedule, Custom):
         timetable = as_core(run.dag)
     else:
@@ -29,5 +29,5 @@ def following_tick(run: DagRun) -> Tick | None:
 def neighbours_of(run: DagRun) -> tuple[datetime | None, datetime | None]:
     """The logical dates before and after a scheduled run's."""
     following = following_tick(run)
-    previous = run.logical_date and neighbours(run.dag.schedule_data(), run.logical_date)[0]
+    previous = run.logical_date and neighbours(run.dag._sdk_schedule_data(), run.logical_date)[0]
     return previous, following.start if following else None

@@ -101,7 +101,7 @@ def may_suspend(task: "BaseOperator", context: Mapping[str, Any]) -> bool:
 
     It may not if users' code has to continue in that process, or would be called again by the next one.
     """
-    if context.get("task") is not task or task.dag.get_task(task.task_id).pre_execute_hook:
+    if context.get("task") is not task or task.dag.get_task(task.task_id)._pre_execute_hook:
         return False
     steps = filter(None, (getattr(task, name, None) for name in ("pre_execute", "execute", "poke")))
     return all(getattr(step, "__module__", "").startswith("slipstream.") for step in steps)

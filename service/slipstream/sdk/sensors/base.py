@@ -83,20 +83,20 @@ class BaseSensorOperator(BaseOperator):
         raise NotImplementedError(f"{type(self).__name__} has no poke method")
 
     def execute(self, context: Context) -> Any:
-        suspends = self._suspends_between_pokes(context)
+        suspends = self._sdk_suspends_between_pokes(context)
         progress = waiting.progress_of(context["ti"]) if suspends else waiting.Progress(began=waiting.now())
         pokes = progress.reschedules + 1
 
         def run_duration() -> float:
             return (waiting.now() - progress.began).total_seconds()
 
-        while not (found := self._guarded_poke(context)):
+        while not (found := self._sdk_guarded_poke(context)):
             if run_duration() >= self.timeout:
                 message = (
                     f"the sensor timed out after {run_duration():.1f} s; its timeout is {self.timeout:g} s"
                 )
                 raise AirflowSkipException(message) if self.soft_fail else AirflowSensorTimeout(message)
-            self._pause(context, self._get_next_poke_interval(progress.began, run_duration, pokes))
+            self._sdk_pause(context, self._get_next_poke_interval(progress.began, run_duration, pokes))
             pokes += 1
         return found.xcom_value if isinstance(found, PokeReturnValue) else None
 
@@ -106,7 +106,7 @@ class BaseSensorOperator(BaseOperator):
         except (AirflowSkipException, AirflowRescheduleException):
             raise
         except AirflowException as error:
-            self._skip_if(self.soft_fail or self.never_fail, error)
+            self._sdk_skip_if(self.soft_fail or self.never_fail, error)
             if (
                 isinstance(error, TaskDeferralTimeout)
                 and context["dag_run"].dialect_defaults.deferred_sensors_time_out
@@ -114,30 +114,30 @@ class BaseSensorOperator(BaseOperator):
                 raise AirflowSensorTimeout(*error.args) from None
             raise
 
-    def _suspends_between_pokes(self, context: Context) -> bool:
+    def _sdk_suspends_between_pokes(self, context: Context) -> bool:
         return self.reschedule
 
-    def _pause(self, context: Context, seconds: float) -> None:
+    def _sdk_pause(self, context: Context, seconds: float) -> None:
         if self.reschedule:
             raise AirflowRescheduleException(waiting.now() + timedelta(seconds=seconds))
         time.sleep(seconds)
 
-    def _guarded_poke(self, context: Context) -> bool | PokeReturnValue:
+    def _sdk_guarded_poke(self, context: Context) -> bool | PokeReturnValue:
         try:
             return self.poke(context)
         except (AirflowSkipException, AirflowRescheduleException):
             raise
         except (AirflowSensorTimeout, AirflowTaskTimeout, AirflowFailException) as error:
-            self._skip_if(self.soft_fail or self.never_fail, error)
+            self._sdk_skip_if(self.soft_fail or self.never_fail, error)
             raise
         except Exception as error:
             if self.silent_fail:
                 report(error)
                 return False
-            self._skip_if(self.never_fail, error)
+            self._sdk_skip_if(self.never_fail, error)
             raise
 
-    def _skip_if(self, wanted: bool, error: BaseException) -> None:
+    def _sdk_skip_if(self, wanted: bool, error: BaseException) -> None:
         if wanted:
             setting = "soft_fail" if self.soft_fail else "never_fail"
             raise AirflowSkipException(f"{setting} is set, and the sensor met {report(error)}") from error

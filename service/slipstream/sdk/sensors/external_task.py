@@ -92,9 +92,9 @@ class ExternalTaskSensor(StandardSensor):
         self.check_existence = check_existence
         self.poll_interval = self.poke_interval
         self.deferrable = deferrable
-        self._check_states()
+        self._sdk_check_states()
 
-    def _check_states(self) -> None:
+    def _sdk_check_states(self) -> None:
         given = [*self.allowed_states, *self.skipped_states, *self.failed_states]
         if len(set(given)) < len(given):
             raise DuplicateStateError(
@@ -126,7 +126,7 @@ class ExternalTaskSensor(StandardSensor):
             raise TypeError(f"execution_date_fn must return a datetime or a list of them, not {found!r:.100}")
         return dates
 
-    def _trigger(self, context: Context) -> WorkflowTrigger:
+    def _sdk_trigger(self, context: Context) -> WorkflowTrigger:
         if isinstance(self.external_task_ids, str):
             raise TypeError("external_task_ids must be a list; for one task use external_task_id")
         if self.check_existence:
@@ -154,20 +154,20 @@ class ExternalTaskSensor(StandardSensor):
         if group and not tasks_in_group(dag, group):
             raise ExternalTaskGroupNotFoundError(f"the DAG {dag_id!r} has no group {group!r}")
 
-    def _pending_wait(self, context: Context) -> Wait | None:
-        trigger = self._trigger(context)
-        wait = trigger.pending_wait()
+    def _sdk_pending_wait(self, context: Context) -> Wait | None:
+        trigger = self._sdk_trigger(context)
+        wait = trigger._sdk_pending_wait()
         if wait is None:
-            self._conclude(trigger.status)
+            self._sdk_conclude(trigger.status)
         elif self.execution_date_fn:  # it may give another date next time, such as that of the newest run
             again = waiting.now() + timedelta(seconds=max(self.poke_interval, 1))
             return replace(wait, until=waiting.earliest(wait.until, again))
         return wait
 
     def execute_complete(self, context: Context, event: Any = None) -> None:
-        self._conclude(event["status"])
+        self._sdk_conclude(event["status"])
 
-    def _conclude(self, status: str | None) -> None:
+    def _sdk_conclude(self, status: str | None) -> None:
         failure: type[AirflowException] = ExternalDagFailedError
         what = "the run"
         if self.external_task_group_id:
@@ -201,7 +201,7 @@ class ExternalTaskMarker(EmptyOperator):
         if recursion_depth <= 0:
             raise ValueError(f"recursion_depth must be at least 1, not {recursion_depth}")
         if execution_date:
-            self.shows_version(Dialect.AIRFLOW2, "execution_date")
+            self._sdk_shows_version(Dialect.AIRFLOW2, "execution_date")
         self.external_dag_id = external_dag_id
         self.external_task_id = external_task_id
         self.logical_date = self.execution_date = logical_date or execution_date

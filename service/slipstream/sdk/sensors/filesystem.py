@@ -69,7 +69,7 @@ class FileSensor(StandardSensor):
     def path(self) -> str:
         return os.path.join(FSHook(self.fs_conn_id).get_path(), self.filepath)
 
-    def _trigger(self, context: Context) -> FileTrigger:
+    def _sdk_trigger(self, context: Context) -> FileTrigger:
         return FileTrigger(self.path, self.recursive, self.poke_interval)
 
     def execute(self, context: Context) -> None:

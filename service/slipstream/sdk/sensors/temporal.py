@@ -34,13 +34,13 @@ class _MomentSensor(StandardSensor):
         self.start_from_trigger = start_from_trigger
         self.end_from_trigger = end_from_trigger
 
-    def _target(self, context: Context) -> datetime:
+    def _sdk_target(self, context: Context) -> datetime:
         raise NotImplementedError
 
-    def _trigger(self, context: Context) -> DateTimeTrigger:
-        return DateTimeTrigger(self._target(context), end_from_trigger=self.end_from_trigger)
+    def _sdk_trigger(self, context: Context) -> DateTimeTrigger:
+        return DateTimeTrigger(self._sdk_target(context), end_from_trigger=self.end_from_trigger)
 
-    def _deferral_timeout(self, context: Context) -> float | None:
+    def _sdk_deferral_timeout(self, context: Context) -> float | None:
         return None
 
 
@@ -51,7 +51,7 @@ class DateTimeSensor(_MomentSensor):
         super().__init__(**kwargs)
         self.target_time = target_time
 
-    def _target(self, context: Context) -> datetime:
+    def _sdk_target(self, context: Context) -> datetime:
         return aware(self.target_time, "target_time")
 
 
@@ -74,7 +74,7 @@ class TimeSensor(_MomentSensor):
         zone = self.dag.timezone
         return in_utc(datetime.combine(waiting.now().astimezone(zone).date(), self.target_time, zone))
 
-    def _target(self, context: Context) -> datetime:
+    def _sdk_target(self, context: Context) -> datetime:
         return self.target_datetime
 
 
@@ -94,17 +94,17 @@ class TimeDeltaSensor(_MomentSensor):
         self.delta = delta
         self.deferrable = deferrable
 
-    def _target(self, context: Context) -> datetime:
+    def _sdk_target(self, context: Context) -> datetime:
         run = context["dag_run"]
         delta = _duration(self.delta) if isinstance(self.delta, int | float | str) else self.delta
         end: datetime = run.data_interval_end or run.run_after
         return end + delta  # which may be a relativedelta
 
-    def _deferral_timeout(self, context: Context) -> float | None:
+    def _sdk_deferral_timeout(self, context: Context) -> float | None:
         return self.timeout if context["dag_run"].dialect_defaults.deferred_sensors_time_out else None
 
     def execute(self, context: Context) -> Any:
-        if self.deferrable and waiting.now() > self._target(context):
+        if self.deferrable and waiting.now() > self._sdk_target(context):
             return True
         return super().execute(context)
 
@@ -147,12 +147,12 @@ class DayOfWeekSensor(StandardSensor):
     ) -> None:
         super().__init__(**kwargs)
         if use_task_execution_day:
-            self.shows_version(Dialect.AIRFLOW2, "use_task_execution_day")
+            self._sdk_shows_version(Dialect.AIRFLOW2, "use_task_execution_day")
         self.week_day = week_day
         self.use_task_logical_date = use_task_logical_date or use_task_execution_day
         self._week_day_num = WeekDay.validate_week_day(week_day)
 
-    def _pending_wait(self, context: Context) -> Wait | None:
+    def _sdk_pending_wait(self, context: Context) -> Wait | None:
         if self.use_task_logical_date:
             run = context["dag_run"]
             if (run.logical_date or run.run_after).isoweekday() in self._week_day_num:
@@ -160,4 +160,4 @@ class DayOfWeekSensor(StandardSensor):
             return ForTime(about="its timeout, as the run's date is on another day of the week")
         today = waiting.now().date()
         days = min(((day - today.isoweekday()) % 7 for day in self._week_day_num), default=1)
-        return DateTimeTrigger(datetime.combine(today + timedelta(days), time(), UTC)).pending_wait()
+        return DateTimeTrigger(datetime.combine(today + timedelta(days), time(), UTC))._sdk_pending_wait()

@@ -102,14 +102,14 @@ _FILTERS = {name: _skipping_none(format_date) for name, format_date in DATE_FORM
 def environment(dag: "DAG | None", *, native: bool) -> Environment:
     if dag is None:
         return _new_environment(native, {})
-    if native not in dag.template_envs:
+    if native not in dag._sdk_template_envs:
         folders = [dag.folder, *map(os.fspath, dag.template_searchpath or ())]
         options = {"loader": _VersionLoader(folders), "undefined": dag.template_undefined or StrictUndefined}
         env = _new_environment(native, options | (dag.jinja_environment_kwargs or {}))
         env.globals.update(dag.user_defined_macros or {})
         env.filters.update(dag.user_defined_filters or {})
-        dag.template_envs[native] = env
-    return dag.template_envs[native]
+        dag._sdk_template_envs[native] = env
+    return dag._sdk_template_envs[native]
 
 
 def _new_environment(native: bool, options: dict[str, Any]) -> Environment:

@@ -121,30 +121,36 @@ class Templater:
     render_template_as_native_obj: bool | None = None
     code_fields: ClassVar[Mapping[str, str | None]] = {}  # field -> "shell", "arguments", "sql" or None
     # Rendered strings that may hold text from the conf, by `id()`. They are never rendered again.
-    _from_conf: Mapping[int, object] = {}
+    _sdk_from_conf: Mapping[int, object] = {}
 
-    def get_dag(self) -> "DAG | None":
+    def _sdk_dag(self) -> "DAG | None":
         raise NotImplementedError
 
-    def renders_natively(self) -> bool:
+    def _sdk_renders_natively(self) -> bool:
         if self.render_template_as_native_obj is not None:
             return self.render_template_as_native_obj
-        dag = self.get_dag()
+        dag = self._sdk_dag()
         return bool(dag and dag.render_template_as_native_obj)
 
-    def names_template_file(self, text: str) -> bool:
+    def _sdk_names_template_file(self, text: str) -> bool:
         return text.endswith(tuple(field_names(self.template_ext)))
 
-    def needs_jinja(self, text: str) -> bool:
-        if "{{" in text or "{%" in text or "{#" in text or "\r" in text or self.names_template_file(text):
+    def _sdk_needs_jinja(self, text: str) -> bool:
+        if (
+            "{{" in text
+            or "{%" in text
+            or "{#" in text
+            or "\r" in text
+            or self._sdk_names_template_file(text)
+        ):
             return True
-        dag = self.get_dag()
-        return self.renders_natively() or bool(dag and dag.jinja_environment_kwargs)
+        dag = self._sdk_dag()
+        return self._sdk_renders_natively() or bool(dag and dag.jinja_environment_kwargs)
 
     def get_template_env(self, dag: "DAG | None" = None) -> "Environment":
         from slipstream.sdk.templating.jinja import environment
 
-        return environment(dag or self.get_dag(), native=self.renders_natively())
+        return environment(dag or self._sdk_dag(), native=self._sdk_renders_natively())
 
     def prepare_template(self) -> None:
         """Called before the fields are rendered."""
@@ -162,7 +168,7 @@ class Templater:
         seen_oids: set[int] | None = None,
     ) -> Any:
         if isinstance(content, str):
-            return self._render_text(content, context, jinja_env)
+            return self._sdk_render_text(content, context, jinja_env)
         if isinstance(content, Resolvable):
             return content.resolve(context)
         seen = set() if seen_oids is None else seen_oids
@@ -179,15 +185,17 @@ class Templater:
             self._render_nested_template_fields(content, context, jinja_env, seen)
         return content
 
-    def _render_text(self, text: str, context: Mapping[str, Any], jinja_env: "Environment | None") -> Any:
-        if id(text) in self._from_conf:
+    def _sdk_render_text(self, text: str, context: Mapping[str, Any], jinja_env: "Environment | None") -> Any:
+        if id(text) in self._sdk_from_conf:
             return text
-        if jinja_env is None and not self.needs_jinja(text):
+        if jinja_env is None and not self._sdk_needs_jinja(text):
             return text[:-1] if text.endswith("\n") else text  # all that Jinja would do to it
         from slipstream.sdk.templating import jinja
 
         env = jinja_env or self.get_template_env()
-        template = jinja.from_file(env, text) if self.names_template_file(text) else jinja.compiled(env, text)
+        template = (
+            jinja.from_file(env, text) if self._sdk_names_template_file(text) else jinja.compiled(env, text)
+        )
         return jinja.render(template, context)
 
     def _render_nested_template_fields(
@@ -212,7 +220,7 @@ class Templater:
                 value = getattr(parent, name)
                 rendered = self.render_template(value, context, jinja_env, seen_oids)
                 if was_sent_text:
-                    self._keep_as_text(parent, name, value, rendered, context, jinja_env)
+                    self._sdk_keep_as_text(parent, name, value, rendered, context, jinja_env)
                 if rendered is not value:
                     setattr(parent, name, rendered)
                     if parent is not self:
@@ -221,7 +229,7 @@ class Templater:
                 error.add_note(f"while rendering the template field {name!r}")
                 raise
 
-    def _keep_as_text(
+    def _sdk_keep_as_text(
         self,
         parent: object,
         name: str,
@@ -233,27 +241,27 @@ class Templater:
         """Raises if the conf has become code in a field, and keeps it from being rendered a second time."""
         for keys, language in code_in(parent, name) if is_guarded(context) else ():
             template, result = _part(source, keys), _part(rendered, keys)
-            if result and not self._is_own_text(template):
+            if result and not self._sdk_is_own_text(template):
                 from slipstream.sdk.templating.guard.check import Guard
 
                 again = partial(self.render_template, template, context, jinja_env)
                 is_template = any(isinstance(leaf, str) for leaf in _leaves([template]))
-                guard = Guard(name, language, context, "\0".join(self._sources(template, jinja_env)))
+                guard = Guard(name, language, context, "\0".join(self._sdk_sources(template, jinja_env)))
                 guard.check(result, again if is_template else None)
         texts = {id(leaf): leaf for leaf in _leaves([rendered]) if isinstance(leaf, str)}
         if texts and _MAY_HOLD_TAG.search(context["dag_run"].conf_text):
-            self._from_conf = {**self._from_conf, **texts}
+            self._sdk_from_conf = {**self._sdk_from_conf, **texts}
 
-    def _sources(self, template: Any, jinja_env: "Environment | None") -> Iterator[str]:
+    def _sdk_sources(self, template: Any, jinja_env: "Environment | None") -> Iterator[str]:
         """The DAG's own texts in a field, with a template file's content in place of its name."""
         for text in _leaves([template]):
-            if isinstance(text, str) and id(text) not in getattr(self, "received", ()):
-                if self.names_template_file(text) and id(text) not in self._from_conf:
+            if isinstance(text, str) and id(text) not in getattr(self, "_sdk_received", ()):
+                if self._sdk_names_template_file(text) and id(text) not in self._sdk_from_conf:
                     env = jinja_env or self.get_template_env()
                     assert env.loader
                     text = env.loader.get_source(env, text)[0]
                 yield text
 
-    def _is_own_text(self, source: Any) -> bool:
-        received = getattr(self, "received", ())
-        return isinstance(source, str) and not self.needs_jinja(source) and id(source) not in received
+    def _sdk_is_own_text(self, source: Any) -> bool:
+        received = getattr(self, "_sdk_received", ())
+        return isinstance(source, str) and not self._sdk_needs_jinja(source) and id(source) not in received

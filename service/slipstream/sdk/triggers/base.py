@@ -90,31 +90,33 @@ class BaseEventTrigger(BaseTrigger):
 class StandardTrigger(BaseTrigger):
     """A built-in trigger. The server waits for it without a process, unless a subclass overrides `run`."""
 
-    arguments: ClassVar[tuple[str, ...]]
+    _sdk_arguments: ClassVar[tuple[str, ...]]
     poke_interval: float = 1
 
-    def pending_wait(self) -> Wait | None:
+    def _sdk_pending_wait(self) -> Wait | None:
         """Check the condition once.
 
         Returns what is still to be waited for, or None if the trigger has fired.
         """
         raise NotImplementedError
 
-    def event(self) -> TriggerEvent:
-        """The event, once `pending_wait` has returned None."""
+    def _sdk_event(self) -> TriggerEvent:
+        """The event, once `_sdk_pending_wait` has returned None."""
         raise NotImplementedError
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        owner = next(base for base in type(self).__mro__ if "arguments" in vars(base))
-        return f"{owner.__module__}.{owner.__name__}", {name: getattr(self, name) for name in self.arguments}
+        owner = next(base for base in type(self).__mro__ if "_sdk_arguments" in vars(base))
+        return f"{owner.__module__}.{owner.__name__}", {
+            name: getattr(self, name) for name in self._sdk_arguments
+        }
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         import asyncio
 
-        while wait := await asyncio.to_thread(self.pending_wait):
+        while wait := await asyncio.to_thread(self._sdk_pending_wait):
             left = (wait.until - now()).total_seconds() if wait.until else self.poke_interval
             await asyncio.sleep(min(left, self.poke_interval))
-        yield self.event()
+        yield self._sdk_event()
 
 
 @asynccontextmanager

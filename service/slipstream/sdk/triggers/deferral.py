@@ -89,8 +89,8 @@ def _check_trigger(progress: Progress) -> Ending | Wait:
     trigger = restore(progress.trigger)
     if not _needs_no_process(type(trigger)):
         return for_trigger(progress)
-    wait: Wait | None = trigger.pending_wait()
-    return replace(wait, deferred=True) if wait else ending_of(trigger.event())
+    wait: Wait | None = trigger._sdk_pending_wait()
+    return replace(wait, deferred=True) if wait else ending_of(trigger._sdk_event())
 
 
 def resume_deferred(ti: "TaskInstance", progress: Progress) -> Any:

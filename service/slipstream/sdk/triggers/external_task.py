@@ -54,7 +54,7 @@ class WorkflowTrigger(StandardTrigger):
     "success" when all are in allowed states.
     """
 
-    arguments: ClassVar[tuple[str, ...]] = (
+    _sdk_arguments: ClassVar[tuple[str, ...]] = (
         "external_dag_id",
         "run_ids",
         "logical_dates",
@@ -95,7 +95,7 @@ class WorkflowTrigger(StandardTrigger):
         self.soft_fail = soft_fail
         self.status: str | None = None
 
-    def pending_wait(self) -> Wait | None:
+    def _sdk_pending_wait(self) -> Wait | None:
         query = _runs(self.external_dag_id, self.run_ids, self.logical_dates)
         group, task_ids = self.external_task_group_id, tuple(self.external_task_ids)
         if group and not task_ids:
@@ -106,7 +106,7 @@ class WorkflowTrigger(StandardTrigger):
                 return ForStates(query=query, seen=runs, until=now() + _RECHECK, about=about)
         query = replace(query, task_ids=task_ids or None)
         rows = ask(FindStates(query=query)).states
-        self.status = self._status(query, rows)
+        self.status = self._sdk_status(query, rows)
         if self.status:
             return None
         counted = [*self.allowed_states, *self.failed_states, *self.skipped_states]
@@ -115,7 +115,7 @@ class WorkflowTrigger(StandardTrigger):
         what = f"the group {group}" if group else ", ".join(task_ids)
         return _for_change(query, rows, [*counted, TaskState.REMOVED], what)
 
-    def _status(self, query: StateQuery, rows: Sequence[StateRow]) -> str | None:
+    def _sdk_status(self, query: StateQuery, rows: Sequence[StateRow]) -> str | None:
         for status, states in (("failed", self.failed_states), ("skipped", self.skipped_states)):
             if any(row.state in states for row in rows):
                 return status
@@ -130,7 +130,7 @@ class WorkflowTrigger(StandardTrigger):
         done = sum(tasks >= named for tasks in tasks_by_run.values())
         return "success" if done == len(_keys(query)) else None
 
-    def event(self) -> TriggerEvent:
+    def _sdk_event(self) -> TriggerEvent:
         return TriggerEvent({"status": self.status})
 
 
@@ -140,7 +140,13 @@ class DagStateTrigger(StandardTrigger):
     Its event is its own serialized form, with the state of each run added.
     """
 
-    arguments: ClassVar[tuple[str, ...]] = ("dag_id", "states", "run_ids", "execution_dates", "poll_interval")
+    _sdk_arguments: ClassVar[tuple[str, ...]] = (
+        "dag_id",
+        "states",
+        "run_ids",
+        "execution_dates",
+        "poll_interval",
+    )
 
     def __init__(
         self,
@@ -158,13 +164,13 @@ class DagStateTrigger(StandardTrigger):
         self.poll_interval = self.poke_interval = poll_interval
         self.rows: Sequence[StateRow] = ()
 
-    def pending_wait(self) -> Wait | None:
+    def _sdk_pending_wait(self) -> Wait | None:
         query = _runs(self.dag_id, self.run_ids, self.execution_dates)
         self.rows = ask(FindStates(query=query)).states
         if sum(row.state in self.states for row in self.rows) == len(_keys(query)):
             return None
         return _for_change(query, self.rows, self.states, "the run")
 
-    def event(self) -> TriggerEvent:
+    def _sdk_event(self) -> TriggerEvent:
         path, kwargs = self.serialize()
         return TriggerEvent((path, kwargs | {row.run_id: row.state for row in self.rows}))

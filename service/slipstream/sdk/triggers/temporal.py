@@ -12,7 +12,7 @@ from slipstream.sdk.triggers.base import StandardTrigger, TaskSuccessEvent, Trig
 class DateTimeTrigger(StandardTrigger):
     """Its event is the moment."""
 
-    arguments: ClassVar[tuple[str, ...]] = ("moment", "end_from_trigger")
+    _sdk_arguments: ClassVar[tuple[str, ...]] = ("moment", "end_from_trigger")
 
     def __init__(
         self,
@@ -33,12 +33,12 @@ class DateTimeTrigger(StandardTrigger):
         self.moment = in_utc(moment)
         self.end_from_trigger = end_from_trigger
 
-    def pending_wait(self) -> Wait | None:
+    def _sdk_pending_wait(self) -> Wait | None:
         if now() >= self.moment:
             return None
         return ForTime(until=self.moment, about=f"the time {self.moment.isoformat(timespec='seconds')}")
 
-    def event(self) -> TriggerEvent:
+    def _sdk_event(self) -> TriggerEvent:
         return TaskSuccessEvent() if self.end_from_trigger else TriggerEvent(to_pendulum(self.moment))
 
 

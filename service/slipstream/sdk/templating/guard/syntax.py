@@ -237,7 +237,7 @@ class _Shell:
                 inner._expanded(until=None)
                 self._shape += inner._shape
                 self._include(inner.parsed)
-            self._passed_on(pipeline, [body])
+            self._sdk_passed_on(pipeline, [body])
 
     def _end(self, pipeline: list[list[str]], fed: list[str]) -> None:
         for words in pipeline:
@@ -245,9 +245,9 @@ class _Shell:
             self.parsed.code.append(" ".join(word.replace(" ", "_") for word in words[: ahead + 2]))
             if any(_TAKES_SCRIPT.fullmatch(word.rpartition("/")[2]) for word in words):
                 self._shape += _SHELL_SPECIAL.findall(" ".join(words))
-        self._passed_on(pipeline, [*fed, *(word for words in pipeline for word in words)])
+        self._sdk_passed_on(pipeline, [*fed, *(word for words in pipeline for word in words)])
 
-    def _passed_on(self, pipeline: list[list[str]], texts: list[str]) -> None:
+    def _sdk_passed_on(self, pipeline: list[list[str]], texts: list[str]) -> None:
         """Read the texts as code if a program in the pipeline runs them, since this shell's quotes do not
         help then.
         """
