@@ -13,6 +13,7 @@ from aiohttp import test_utils, web
 
 from slipstream.api.framework import shutdown
 from slipstream.cli.commands.serve import serve
+from slipstream.client import Client
 from slipstream.server.service import SECONDS_AFTER_GRACE
 from tests.cli.kit import Session
 from tests.support.server import run_path, until
@@ -141,6 +142,21 @@ async def test_a_request_that_is_stuck_or_too_late_gets_a_refusal_that_says_what
         for answer, words in ((await under_way, "r was made"), (await client.post("/"), "nothing was done")):
             assert (answer.status, answer.headers["Retry-After"]) == (503, "1")
             assert words in (await answer.json())["detail"]
+
+
+@pytest.mark.slow
+def test_the_python_client_goes_on_across_a_stop_and_a_start(server):
+    server.start("--grace-seconds=0").define("gated", GATED)
+    client = Client(f"http://127.0.0.1:{server.port}", token=server.token)
+    with client.events(dag_id="gated") as events, ThreadPoolExecutor(1) as thread:
+        server.trigger("gated")
+        waiting = thread.submit(client.wait, "gated", "r", results=["work"], timeout=60)
+        until(server.journal)
+        assert server.stop() == 0
+        server.start(port=server.port).open_gate("r")
+        assert waiting.result().results == {"work": "done"}
+        states = [event.state for event in itertools.islice(events, 5)]
+    assert states == ["queued", "running", "running", "success", "success"]
 
 
 @pytest.mark.slow

@@ -65,7 +65,8 @@ class Session(NamedTuple):
                 async with contextlib.aclosing(self.lines(resume(), deadline)) as lines:
                     async for line in lines:
                         outage.end()
-                        yield line
+                        if line.get("type") != "interrupted":
+                            yield line
                 raise UnavailableError("the server has ended the stream")
             except UnavailableError as error:
                 await outage.pause_or_raise(error)
