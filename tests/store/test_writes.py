@@ -250,7 +250,7 @@ async def test_the_hot_writes_read_only_their_own_rows_of_a_large_history(db):
         (attempts.WRITE_OUTCOMES, [to_json([outcome]), ["1"], []]),
         (
             decisions.statement(successes=False, xcoms=False, repeats=True, run_states=True),
-            [to_json([write]), NOON, "home", "supervisor"],
+            [to_json([write]), NOON, "home", "supervisor", "local", "host", "user"],
         ),
     ]:
         (explained,) = json.loads(

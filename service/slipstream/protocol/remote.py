@@ -7,6 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from slipstream.common.host import Host
 from slipstream.common.ids import JOB_ID_PATTERN
 from slipstream.protocol.jobs import Message, Outcome, Reply, TaskJob
 from slipstream.protocol.wire import AnyCall
@@ -66,6 +67,7 @@ class Claim(OfAttempt, frozen=True, kw_only=True):
     """Claims an attempt. The answer is None if another worker has it, or it is no longer wanted."""
 
     supervisor: str
+    host: Host | None = None
 
 
 class Grant(Struct, frozen=True):

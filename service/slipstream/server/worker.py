@@ -63,7 +63,11 @@ async def work(
             from slipstream.worker.celery import CeleryIntake
 
             log.info(
-                "working", queues=",".join(settings.queues), slots=settings.slots, home=str(settings.home)
+                "working",
+                name=settings.name,
+                queues=",".join(settings.queues),
+                slots=settings.slots,
+                home=str(settings.home),
             )
             await Worker(settings, uplink).serve(CeleryIntake(broker_url, settings.queues), signals)
     log.info("stopped")

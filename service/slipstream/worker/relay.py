@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from slipstream.common.host import this_host
 from slipstream.executors.local import LocalExecutor
 from slipstream.protocol import remote
 from slipstream.protocol.jobs import Outcome, Reply, TaskJob
@@ -31,6 +32,7 @@ RETRY_SECONDS = 0.3
 class WorkerSettings(NamedTuple):
     """What a worker was started with."""
 
+    name: str
     home: Path
     slots: int
     queues: tuple[str, ...]
@@ -173,7 +175,7 @@ class Relay:
 
     async def _begin(self, attempt: str) -> None:
         active, lapses = self.attempts[attempt], self._lease_lapses
-        claim = remote.Claim(worker=self._id, attempt=attempt, supervisor=self._supervisor)
+        claim = remote.Claim(worker=self._id, attempt=attempt, supervisor=self._supervisor, host=this_host())
         if not (grant := await self._uplink.ask(claim, remote.Grant | None)):
             self._release(attempt)
             return
@@ -181,7 +183,7 @@ class Relay:
             job = await self._with_code(active, grant.job)
         except (OSError, LookupError) as error:
             await self._fail(
-                attempt, f"its code could not be put on the worker {socket.gethostname()}: {error}"
+                attempt, f"its code could not be put on the worker {self._settings.name}: {error}"
             )
             return
         if active.stop:
@@ -238,7 +240,7 @@ class Relay:
     def _request(self, *, waits: bool) -> remote.Renew:
         return remote.Renew(
             worker=self._id,
-            name=socket.gethostname(),
+            name=self._settings.name,
             queues=self._settings.queues,
             slots=len(self.attempts) if self._is_draining else self._settings.slots,
             is_draining=self._is_draining,

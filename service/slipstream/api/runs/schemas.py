@@ -15,6 +15,7 @@ from slipstream.core.states import RunState, RunType, TaskState
 from slipstream.protocol.endings import Ending, in_words, masked, stored_ending
 from slipstream.protocol.events import SCHEDULER
 from slipstream.services.context import Context
+from slipstream.store.engine.attempts import Placement, placements
 from slipstream.store.engine.runs import WAIT
 from slipstream.store.tables.code import Version
 
@@ -126,9 +127,9 @@ class InstanceResponse(OfRun, Times):
     max_tries: int
     queued_when: datetime | None
     scheduled_when: None
-    hostname: None
-    unixname: None
-    pid: None
+    hostname: str | None
+    unixname: str | None
+    pid: int | None
     pool: str
     pool_slots: int
     queue: str
@@ -146,15 +147,23 @@ class InstanceResponse(OfRun, Times):
     reason: str | None
     retry_at: datetime | None
     cut_short: bool
+    worker: str | None
 
 
 async def show_instances(context: Context, rows: Sequence[asyncpg.Record]) -> list[InstanceResponse]:
     """Converts rows of `listings.INSTANCES` or `listings.TRIES` to responses."""
     versions = await context.versions.get_many(context.database.api, (row["version"] for row in rows))
-    return [_show_instance(context, row, versions[row["version"]]) for row in rows]
+    tries = [(row["id"], row["try_number"]) for row in rows]
+    placed = await placements(context.database.api, tries)
+    return [
+        _show_instance(context, row, versions[row["version"]], placed.get(its_try, Placement()))
+        for row, its_try in zip(rows, tries, strict=True)
+    ]
 
 
-def _show_instance(context: Context, row: asyncpg.Record, version: Version) -> InstanceResponse:
+def _show_instance(
+    context: Context, row: asyncpg.Record, version: Version, placement: Placement
+) -> InstanceResponse:
     """A task that the version lacks shows with default settings."""
     task_id = row["task_id"]
     spec = version.graph.tasks.get(task_id) or TaskSpec(task_id=task_id, operator="", class_path="")
@@ -174,9 +183,9 @@ def _show_instance(context: Context, row: asyncpg.Record, version: Version) -> I
         **times_of(row),
         "queued_when": row["started_at"],
         "scheduled_when": None,
-        "hostname": None,
-        "unixname": None,
-        "pid": None,
+        "hostname": placement.hostname,
+        "unixname": placement.unixname,
+        "pid": placement.pid,
         "pool": spec.pool,
         "pool_slots": spec.pool_slots,
         "queue": spec.queue,
@@ -194,4 +203,5 @@ def _show_instance(context: Context, row: asyncpg.Record, version: Version) -> I
         "reason": context.secrets.mask_if_any(reason),
         "retry_at": row["retry_at"],
         "cut_short": row["cut_short"],
+        "worker": placement.worker,
     }

@@ -63,6 +63,24 @@ def state(client: Client, dag_id: str, task_id: str, run_or_date: str, map_index
 
 @tasks.command()
 @remote.dag_argument
+@remote.run_argument
+@remote.task_argument
+@click.option("--map-index", type=click.IntRange(-1), default=-1, help="Which instance of a mapped task.")
+@with_client
+def tries(client: Client, dag_id: str, dag_run_id: str, task_id: str, map_index: int) -> None:
+    """List a task's tries, each with its worker, host and pid."""
+    zone = client.get(dag_path(dag_id))["timezone"]
+    found = client.get(f"{task_path(dag_id, dag_run_id, task_id)}/tries", map_index=map_index)[
+        "task_instances"
+    ]
+    output.result(found)
+    _print_instances(found, zone, "Try")
+    if not found:
+        say(f"{task_id} has made no try in {dag_run_id}.")
+
+
+@tasks.command()
+@remote.dag_argument
 @click.option("--run", "dag_run_id", metavar="RUN", shell_complete=names.of_runs, help="Only in this run.")
 @click.option("--from", "--start-date", "-s", "start_date", metavar="DATE", help="In runs from this date on.")
 @click.option(
@@ -152,15 +170,20 @@ def states(client: Client, dag_id: str, run_or_date: str) -> None:
     listed = ("dag_id", "logical_date", "task_id", "state", "start_date", "end_date", "map_index")
     output.records({name: instance[name] for name in listed} for instance in instances)
     say(f"{dag_run_id} of {dag_id}: {run['state']}" + (f" ({run['reason']})" if run["reason"] else ""), "")
-    output.table(
-        ["Task", "State", "Tries", f"Started ({zone})", "Took", "Retries at", "Reason"],
-        (_instance_row(instance, zone) for instance in instances),
-    )
+    _print_instances(instances, zone, "Tries")
     if failed := next((i["task_id"] for i in instances if i["state"] == "failed" and i["try_number"]), None):
         say("", f"See a log with: {command_line('tasks', 'log', dag_id, dag_run_id, failed)}")
 
 
 tasks.add_command(states, "states-for-dag-run")
+
+
+def _print_instances(instances: list[Json], zone: str, try_heading: str) -> None:
+    times, places = [f"Started ({zone})", "Took"], ["Worker", "Host", "Pid"]
+    output.table(
+        ["Task", "State", try_heading, *times, *places, "Retries at", "Reason"],
+        (_instance_row(instance, zone) for instance in instances),
+    )
 
 
 def _instance_row(instance: Json, zone: str) -> list[object]:
@@ -171,6 +194,7 @@ def _instance_row(instance: Json, zone: str) -> list[object]:
         instance["try_number"],
         words.when(instance["start_date"], zone) if has_run else None,
         words.duration(instance["duration"]) if has_run else None,
+        *(instance[name] for name in ("worker", "hostname", "pid")),
         words.when(instance["retry_at"], zone),
         " ".join((instance["reason"] or "").split()),
     ]

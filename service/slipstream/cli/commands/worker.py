@@ -8,9 +8,25 @@ import click
 from slipstream.cli.support import options
 from slipstream.cli.support.options import setting
 from slipstream.common.errors import SlipstreamError
+from slipstream.common.host import this_host
+
+_NAME_LENGTH = 255
+
+
+def _check_name(_context: click.Context, _option: click.Parameter, name: str) -> str:
+    if not (name.strip() and name.isprintable() and len(name) <= _NAME_LENGTH):
+        raise click.BadParameter(f"it needs 1 to {_NAME_LENGTH} printable characters")
+    return name.strip()
 
 
 @click.command()
+@setting(
+    "--name",
+    default=lambda: this_host().hostname,
+    show_default="the host's name",
+    callback=_check_name,
+    help="What the list of workers, and each try that it runs, call it.",
+)
 @setting(
     "--home",
     type=options.FOLDER,
@@ -26,6 +42,7 @@ from slipstream.common.errors import SlipstreamError
 @click.option("--attempt", type=click.UUID, help="Run this one attempt and exit, as a Pod does.")
 def worker(
     *,
+    name: str,
     home: Path,
     parallelism: int,
     start_method: str | None,
@@ -52,6 +69,7 @@ def worker(
     process_environment = ProcessEnvironment(None)
     process_environment.start_method = start_method
     settings = WorkerSettings(
+        name=name,
         home=home.expanduser().absolute(),
         slots=1 if attempt else parallelism,
         queues=served,

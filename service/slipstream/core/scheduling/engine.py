@@ -56,6 +56,7 @@ class Success(Struct):
     told_length: int | None
     rendered: str | None
     map_label: str | None
+    pid: int | None = None
 
 
 class RunWrite(Struct, omit_defaults=True):

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection
 
+from slipstream.common.host import this_host
 from slipstream.core.dag.spec import TaskSpec
 from slipstream.core.scheduling.engine import Engine, task_job
 from slipstream.core.scheduling.run import Run
@@ -135,6 +136,7 @@ class RemoteAttempts:
                     attempt.id,
                     supervisor_snapshot.home,
                     supervisor_snapshot.supervisor,
+                    this_host(),
                     None,
                     self._context.now(),
                 )

@@ -146,7 +146,7 @@ class WorkerApi:
         task, now = _TRY_INFO.decode(row["brief"]), context.now()
         if (row["home"], row["supervisor"]) != claimant:
             log_start = await asyncio.to_thread(_size, self._log_file(row["log"])) if task.resumed else 0
-            if not await workers.claim(self._pool, claim.attempt, *claimant, log_start, now):
+            if not await workers.claim(self._pool, claim.attempt, *claimant, claim.host, log_start, now):
                 return None
         version = await context.versions.get(self._pool, row["own_version"])
         job = TaskJob(

@@ -37,7 +37,7 @@ WITH locked AS MATERIALIZED (
     FROM json_to_recordset($1) told(
         id uuid, state text, try_state text, error text, xcoms json, skips text[], told_length integer,
         wait json, retry_at timestamptz, resume text, rendered text, map_label text, items json, assets json,
-        callback text, ended_at timestamptz
+        callback text, ended_at timestamptz, pid integer
     )
     JOIN attempt ON attempt.id = told.id
     JOIN run ON run.id = attempt.run
@@ -63,12 +63,13 @@ WITH locked AS MATERIALIZED (
     FROM locked WHERE ti.id = locked.instance AND ti.attempt = locked.id
         AND locked.id NOT IN (SELECT id FROM accepted)
     RETURNING locked.id, locked.ended_at, locked.run, dag_id, run_id, task_id, map_index, try_number,
-        ti.state, overruled
+        ti.state, overruled, pid
 ), ended AS (
-    UPDATE attempt SET state = told.state, error = told.error, ended_at = told.ended_at, brief = NULL
+    UPDATE attempt SET state = told.state, error = told.error, ended_at = told.ended_at, brief = NULL,
+        pid = coalesce(told.pid, attempt.pid)
     FROM (
-        SELECT id, try_state AS state, error, ended_at FROM accepted
-        UNION ALL SELECT id, coalesce(state, 'failed'), overruled, ended_at FROM ignored
+        SELECT id, try_state AS state, error, ended_at, pid FROM accepted
+        UNION ALL SELECT id, coalesce(state, 'failed'), overruled, ended_at, pid FROM ignored
     ) told WHERE attempt.id = told.id
 ), {returned}, new_callbacks AS (
     INSERT INTO callback (run, attempt, kind, reason)
@@ -173,6 +174,37 @@ def _outcome_row(attempt: EndedAttempt, numbers: Iterator[int]) -> dict[str, obj
         "callback": attempt.callback,
         "ended_at": attempt.ended_at,
     }
+
+
+async def note_pid(db: Db, attempt: str, pid: int) -> None:
+    """It locks one row and no other, so it need not lock the run first."""
+    await db.execute(
+        "UPDATE attempt SET pid = $2 WHERE id = $1 AND state IS NULL AND pid IS DISTINCT FROM $2",
+        attempt,
+        pid,
+    )
+
+
+class Placement(NamedTuple):
+    """Where a try runs or ran. If it has waited, this is about its latest process."""
+
+    worker: str | None = None
+    hostname: str | None = None
+    unixname: str | None = None
+    pid: int | None = None
+
+
+async def placements(db: Db, tries: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Placement]:
+    """Each try is a task instance's key and a try number."""
+    rows = await db.fetch(
+        """
+        SELECT instance, try_number, worker, hostname, unixname, pid
+        FROM unnest($1::bigint[], $2::integer[]) wanted(instance, try_number)
+        JOIN attempt USING (instance, try_number)
+        """,
+        *([key for key, _ in tries], [number for _, number in tries]),
+    )
+    return {(key, number): Placement(*rest) for key, number, *rest in rows}
 
 
 async def resize(

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 
+from slipstream.common.host import LOCAL_WORKER, this_host
 from slipstream.core.scheduling.engine import RunWrite
 from slipstream.store.engine.attempts import LENGTH, RETURNED
 from slipstream.store.postgres.db import Db, to_json
@@ -29,13 +30,14 @@ _ACCEPTED = f"""accepted AS (
         rendered = coalesce(told.rendered, ti.rendered), map_label = coalesce(told.map_label, ti.map_label)
     FROM locked, json_to_recordset(locked.successes) told(
         instance bigint, attempt uuid, ended_at timestamptz, xcoms json, skips text[], told_length integer,
-        rendered text, map_label text
+        rendered text, map_label text, pid integer
     )
     WHERE ti.id = told.instance AND ti.attempt = told.attempt AND overruled IS NULL
     RETURNING instance, told.attempt, told.ended_at, xcoms, locked.run, dag_id, run_id,
-        task_id, map_index, try_number
+        task_id, map_index, try_number, pid
 ), ended AS (
-    UPDATE attempt SET state = 'success', error = NULL, ended_at = accepted.ended_at, brief = NULL
+    UPDATE attempt SET state = 'success', error = NULL, ended_at = accepted.ended_at, brief = NULL,
+        pid = coalesce(accepted.pid, attempt.pid)
     FROM accepted WHERE attempt.id = accepted.attempt
 )"""
 # If another writer has already ended one of those attempts, the decisions that followed from its success are
@@ -63,11 +65,13 @@ _MOVED = """moved AS (
     RETURNING move.*, fenced.run, dag_id, run_id, version, task_id, map_index, resume IS NOT NULL AS resumed
 ), launched AS (
     INSERT INTO attempt (
-        id, log, instance, run, try_number, version, home, supervisor, started_at, executor, brief
+        id, log, instance, run, try_number, version, home, supervisor, started_at, executor, brief,
+        worker, hostname, unixname
     )
     SELECT attempt, attempt, instance, run, try_number, version,
         CASE WHEN executor IS NULL THEN $3 ELSE '' END, CASE WHEN executor IS NULL THEN $4 ELSE '' END,
-        $2, executor, brief
+        $2, executor, brief, CASE WHEN executor IS NULL THEN $5 END,
+        CASE WHEN executor IS NULL THEN $6 END, CASE WHEN executor IS NULL THEN $7 END
     FROM moved WHERE attempt IS NOT NULL
     {on_conflict}
 )"""
@@ -81,6 +85,7 @@ FROM moved WHERE state IS DISTINCT FROM was"""
 _RELAUNCHED = """ON CONFLICT (instance, try_number) DO UPDATE
     SET id = excluded.id, home = excluded.home, supervisor = excluded.supervisor, state = NULL,
         ended_at = NULL, executor = excluded.executor, brief = excluded.brief,
+        worker = excluded.worker, hostname = excluded.hostname, unixname = excluded.unixname, pid = NULL,
         suspended_at = coalesce(attempt.suspended_at, attempt.ended_at), resumed_at = excluded.started_at"""
 _DELETED_XCOMS = """deleted_xcoms AS (
     DELETE FROM xcom USING moved
@@ -152,7 +157,7 @@ async def write_decisions(
         repeats=any(write.repeats for write in writes),
         run_states=any(write.state for write in writes),
     )
-    (row,) = await db.fetch(text, to_json(writes), now, home, supervisor)
+    (row,) = await db.fetch(text, to_json(writes), now, home, supervisor, LOCAL_WORKER, *this_host())
     applied = set(row["runs"])
     if row["moves"] != sum(len(write.moves) for write in writes if write.run in applied):
         raise OutOfStepError

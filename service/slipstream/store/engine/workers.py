@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import asyncpg
 
+from slipstream.common.host import LOCAL_WORKER, Host
 from slipstream.common.words import storable
 from slipstream.core.scheduling.engine import CARRIED_CONF
 from slipstream.core.slot_groups import ExecutorName
@@ -37,7 +38,7 @@ async def renew(db: Db, worker: str, executor: ExecutorName, renewal: Renew) -> 
             INSERT INTO worker (id, name, executor, queues, slots, is_draining)
             VALUES ($1, $2, $3, $4, $5, $6)
             ON CONFLICT (id) DO UPDATE
-            SET queues = $4, slots = $5, is_draining = $6, seen_at = excluded.seen_at
+            SET name = $2, queues = $4, slots = $5, is_draining = $6, seen_at = excluded.seen_at
         )
         SELECT NOT EXISTS (SELECT FROM worker WHERE id = $1 AND is_draining = $6)
         """,
@@ -117,7 +118,7 @@ async def read_try_info(db: Db, attempt: str) -> asyncpg.Record | None:
 
 
 async def claim(
-    db: Db, attempt: str, home: str, supervisor: str, log_start: int | None, now: datetime
+    db: Db, attempt: str, home: str, supervisor: str, host: Host | None, log_start: int | None, now: datetime
 ) -> bool:
     """Assign an attempt to a worker.
 
@@ -136,7 +137,9 @@ async def claim(
             RETURNING locked.*, task_id, map_index, try_number, started_at
         ), claimed AS (
             UPDATE attempt SET home = $2, supervisor = $3, log_start = $4, error = NULL,
-                started_at = begun.started_at, executor = CASE WHEN $4::bigint IS NOT NULL THEN executor END
+                started_at = begun.started_at, executor = CASE WHEN $4::bigint IS NOT NULL THEN executor END,
+                worker = coalesce((SELECT name FROM worker WHERE worker.id = $2), $6),
+                hostname = $7, unixname = $8
             FROM begun WHERE attempt.id = $1
         )
         SELECT EXISTS (SELECT FROM begun), log_changes(ARRAY(
@@ -147,6 +150,7 @@ async def claim(
         ))
         """,
         *(attempt, home, supervisor, log_start, now),
+        *(LOCAL_WORKER if log_start is None else None, *(host or (None, None))),
     )
     return has_won
 

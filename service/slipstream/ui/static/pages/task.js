@@ -35,6 +35,7 @@ import { XComs } from "../views/xcoms.js";
 /** @typedef {Api["InstanceResponse"]} Instance */
 
 const SELF_EVIDENT = ["running", "success", "failed"];
+const PID_POLL_MS = 2000;
 
 /** @param {Instance} task */
 function rendered({ rendered_fields }) {
@@ -105,6 +106,12 @@ export const TaskPage = component(
     const found = watch(self, `${RUN}/taskInstances`, () => which, about(ref));
     const isSingle = () => found.data?.task_instances[0]?.map_index === map_index;
     const tries = watch(self, `${TASK}/tries`, () => (isSingle() ? ref : null), about(ref, "task"));
+    // No event tells when a running task's pid has been stored.
+    const polling = setInterval(() => {
+      const task = found.data?.task_instances[0];
+      if (isSingle() && task?.state === "running" && !task.pid) found.reload();
+    }, PID_POLL_MS);
+    self.onRemove(() => clearInterval(polling));
 
     /**
      * @param {Instance} any
@@ -161,6 +168,9 @@ export const TaskPage = component(
           ["Try", hasRun && `${shown.try_number} of ${Math.max(task.max_tries + 1, task.try_number)}`],
           ["Started", hasRun && time(shown.start_date, "second")],
           ["Duration", hasRun && took(shown)],
+          ["Worker", shown.worker],
+          ["Host", shown.hostname],
+          ["Pid", shown.pid],
         ]),
         h(
           ".stack.optional",
