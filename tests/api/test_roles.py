@@ -173,6 +173,13 @@ TABLE = {
         GET /api/v2/variables/*
     """,
     "admin": """
+        GET POST /api/v2/webhooks
+        DELETE GET PATCH /api/v2/webhooks/*
+        GET /api/v2/webhooks/*/deliveries
+        GET /api/v2/webhooks/*/deliveries/*
+        POST /api/v2/webhooks/*/deliveries/*/redeliver
+        POST /api/v2/webhooks/*/redeliver
+        POST /api/v2/webhooks/*/rotateSecret
         DELETE /api/v2/DAG
         POST /api/v2/TASK/xcomEntries
         PATCH DELETE /api/v2/TASK/xcomEntries/*

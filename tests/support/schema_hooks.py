@@ -17,7 +17,7 @@ EXISTING = {
     "file_token": "ZnVsbC5weQ==",
     "map_index": -1,
     **dict.fromkeys(["try_number", "version_number", "backfill_id", "event_log_id", "import_error_id"], 1),
-    **dict.fromkeys(["asset_id", "asset_alias_id"], 1),
+    **dict.fromkeys(["asset_id", "asset_alias_id", "webhook_id", "delivery_id"], 1),
 }
 DATES = {"from_date": "2024-01-02", "to_date": "2024-01-03"}
 turns = itertools.count()
@@ -39,6 +39,8 @@ def before_call(context, case, kwargs):
         body["conn_type"] = "fs"  # which reaches no host
     if case.path.endswith("/events") and case.headers:
         case.headers.pop("Accept", None)  # lines of events never end
+    if "/webhooks" in case.path and isinstance(body, dict) and "url" in body:
+        body["url"] = f"{case.operation.base_url.rstrip('/.')}/health"  # so that no other host is called
     if "wait" in query:
         query["wait"] = 0.05
     if "try_number" in path and case.path.endswith("/follow"):

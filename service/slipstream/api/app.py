@@ -29,6 +29,7 @@ from slipstream.api.runs import (
     why,
     xcoms,
 )
+from slipstream.api.webhooks import deliveries, webhooks
 from slipstream.common.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from slipstream.common.limits import REQUEST_BYTES
 from slipstream.common.words import storable
@@ -72,6 +73,8 @@ _MODULES = (
     progress,
     retention,
     workers,
+    webhooks,
+    deliveries,
 )
 ROUTES = [route for module in _MODULES for route in module.routes]
 

@@ -95,6 +95,7 @@ class Action(Enum):
     CLEAN_HISTORY = auto()
     MANAGE_SECRETS = auto()  # change or export variables, and do anything with connections
     MANAGE_USERS = auto()  # and their tokens
+    MANAGE_WEBHOOKS = auto()  # they send any run's results to any address that the server can reach
     READ_AUDIT_LOG = auto()
 
 
@@ -122,6 +123,7 @@ LOWEST_ROLE = {
     Action.CLEAN_HISTORY: Role.ADMIN,
     Action.MANAGE_SECRETS: Role.ADMIN,
     Action.MANAGE_USERS: Role.ADMIN,
+    Action.MANAGE_WEBHOOKS: Role.ADMIN,
     Action.READ_AUDIT_LOG: Role.ADMIN,
 }
 

@@ -37,6 +37,7 @@ EventType = Literal[
     "parse",
     "history",
     "worker",
+    "webhook",
 ]
 
 # The actor of changes that no person asked for. No user may have this name.

@@ -23,6 +23,7 @@ from slipstream.services import home_files
 from slipstream.services.context import Context
 from slipstream.store.maintenance import retention, sizes, unused_code
 from slipstream.store.postgres.db import retry_on_outage
+from slipstream.store.tables import deliveries
 
 log = structlog.get_logger()
 
@@ -30,6 +31,7 @@ FIRST_AFTER_SECONDS = 5
 _SCHEDULER = User(SCHEDULER, Role.ADMIN)
 PAUSE_FACTOR = 3  # after each batch, pause for this many times as long as the batch took
 VERSION_DAYS = 30
+DELIVERIES_KEPT = timedelta(days=30)
 CALLBACK_LOGS_KEPT = HOMES_KEPT = timedelta(days=30)
 CACHED_CODE_KEPT = timedelta(days=7)
 UNUSED_CODE_KEPT = timedelta(hours=12)
@@ -85,8 +87,15 @@ class Housekeeping:
                 async with pause_afterwards(PAUSE_FACTOR):
                     place = await clean_some(self._context, _SCHEDULER, cleaning, place, counts)
         await retention.forget_homes(self._pool, HOMES_KEPT)
+        await self._prune_deliveries()
         if deleted := {str(item): count for item, count in counts.items() if count}:
             log.info("pruned old history", **deleted)
+
+    async def _prune_deliveries(self) -> None:
+        while True:
+            async with pause_afterwards(PAUSE_FACTOR):
+                if not await deliveries.prune(self._pool, self._now() - DELIVERIES_KEPT):
+                    return
 
     async def tidy(self) -> None:
         await remove_discarded_logs(self._context)

@@ -4,10 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from datetime import timedelta
 
+import msgspec
+
 from slipstream.actions.cleaning import pause_afterwards
 from slipstream.common.masking import Masker, searchable
+from slipstream.core.webhooks import Endpoint
 from slipstream.services.context import Context
-from slipstream.store.encryption.sealed import settings_and_waits
+from slipstream.store.encryption.sealed import sealed_webhooks, settings_and_waits
 from slipstream.store.tables import files, remembered_secrets
 from slipstream.store.tables.secrets import lock_for_writing
 
@@ -47,3 +50,6 @@ async def _stored_texts(context: Context) -> AsyncIterator[str]:
             yield content.decode(errors="replace")
     for one in await settings_and_waits(pool):
         yield context.cipher.unseal(one.text) or ""
+    for one in await sealed_webhooks(pool):
+        if endpoint := context.cipher.unseal(one.text):
+            yield " ".join(msgspec.json.decode(endpoint, type=Endpoint).secrets())

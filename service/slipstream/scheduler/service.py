@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from datetime import timedelta
 from typing import NamedTuple, NoReturn
 
@@ -35,6 +35,7 @@ class Mode(NamedTuple):
     has_rivals: bool  # other servers may use the database, and take over from a leader that is frozen
     does_housekeeping: bool  # it deletes old data
     before_leading: Callable[[], Awaitable[None]] | None = None  # may use the runner, which has started
+    while_leading: Callable[[Context], Coroutine[None, None, None]] | None = None
 
 
 class Scheduler:
@@ -112,6 +113,8 @@ class Scheduler:
                 tasks.create_task(DagProcessor(self._context, source, session, clock, tasks).run())
             if self._mode.does_housekeeping:
                 tasks.create_task(Housekeeping(self._context).run())
+            if self._mode.while_leading:
+                tasks.create_task(self._mode.while_leading(self._context))
             self._cpu_at_heartbeat = time.process_time()
             await self._leader_loop.run(on_heartbeat=self._on_heartbeat)
 

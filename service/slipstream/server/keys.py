@@ -28,8 +28,8 @@ log = structlog.get_logger()
 
 KEY_FILE = "secret-key"
 FORGETTING = (
-    "which deletes such variables and connections, fails such tasks when they wake, and no longer masks such "
-    "secrets in old XComs and conf"
+    "which deletes such variables, connections and webhooks, fails such tasks when they wake, and no longer "
+    "masks such secrets in old XComs and conf"
 )
 
 

@@ -27,6 +27,7 @@ from slipstream.server.wiring import connected, scheduling
 from slipstream.services.context import Context
 from slipstream.store.postgres.db import retry_on_outage
 from slipstream.ui import pages
+from slipstream.webhooks.service import send_webhooks
 
 log = structlog.get_logger()
 
@@ -90,7 +91,9 @@ async def run_until_signalled(
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
     url = url_of(listener)
     process_environment.announce()
-    mode = Mode(source=DagFolder(settings), has_rivals=True, does_housekeeping=True)
+    mode = Mode(
+        source=DagFolder(settings), has_rivals=True, does_housekeeping=True, while_leading=send_webhooks
+    )
     async with (
         connected(settings, database_url, key, process_environment) as context,
         scheduling(context, mode) as scheduler,

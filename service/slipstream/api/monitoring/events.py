@@ -35,6 +35,7 @@ _NEEDED_TO_READ = {
     **dict.fromkeys(("pool", "worker"), Action.READ_SERVER),
     "variable": Action.READ_VARIABLES,
     "connection": Action.MANAGE_SECRETS,
+    "webhook": Action.MANAGE_WEBHOOKS,
     **dict.fromkeys(("user", "token"), Action.MANAGE_USERS),
 }
 _Type: Any = Literal[*_NEEDED_TO_READ]

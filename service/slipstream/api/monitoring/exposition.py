@@ -21,6 +21,7 @@ from slipstream.store.engine import leadership
 from slipstream.store.maintenance import sizes
 from slipstream.store.reads import metrics, why
 from slipstream.store.tables.pools import POOLS
+from slipstream.store.tables.webhooks import WEBHOOKS
 
 LAG_OVER = timedelta(minutes=1)
 _UNFINISHED = ["none", *(state for state in TaskState if state not in FINISHED)]
@@ -41,6 +42,7 @@ async def respond(context: Context, totals: Totals, clients: Clients) -> web.Res
         await _scheduling(context),
         await _pools(context),
         await _slot_groups(context),
+        await _webhooks(context),
         _endings(totals),
         _of_this_server(clients),
     )
@@ -141,6 +143,29 @@ async def _slot_groups(context: Context) -> list[Metric]:
         _gauges("queue_slots", "The slots of the workers that serve a Celery queue.", "queue", slots),
         _gauge("workers", "Celery workers that hold a lease.", leader_status.workers),
     ]
+
+
+async def _webhooks(context: Context) -> list[Metric]:
+    rows = {str(row["id"]): row for row in await WEBHOOKS.rows(context.database.api, {})}
+    if not rows:
+        return []
+    enabled = {key: float(row["disabled_reason"] is None) for key, row in rows.items()}
+    pending = {key: row["pending"] for key, row in rows.items()}
+    families = [
+        _gauges("webhook_enabled", "Whether it is sent.", "webhook", enabled),
+        _gauges("webhook_pending", "Deliveries that wait for an attempt.", "webhook", pending),
+    ]
+    for column, meaning in (
+        ("successes", "Attempts that the receiver accepted."),
+        ("failed_attempts", "Attempts that failed."),
+        ("failures", "Deliveries that were given up."),
+    ):
+        families.append(
+            counter := CounterMetricFamily(f"slipstream_webhook_{column}", meaning, labels=["webhook"])
+        )
+        for key, row in rows.items():
+            counter.add_metric([key], row[column])
+    return families
 
 
 def _endings(totals: Totals) -> Iterator[Metric]:

@@ -15,6 +15,7 @@ _FORGOTTEN = "forgotten"
 
 _SETTINGS = "SELECT kind, id, key, sealed FROM setting"
 _REMEMBERED = "SELECT 'masked secret', id, id::text, sealed FROM remembered_secret"
+_WEBHOOKS = "SELECT 'webhook', id, id::text, sealed FROM webhook"
 # Each branch has a partial index, so that a long history is not read.
 _WAITS = f"""
 SELECT 'waiting task', ti.id, concat_ws('/', dag_id, run_id, task_id), resume FROM (
@@ -28,12 +29,13 @@ SELECT 'waiting task', ti.id, concat_ws('/', dag_id, run_id, task_id), resume FR
 _FORGETTING = {
     **dict.fromkeys(("variable", "connection"), "DELETE FROM setting WHERE id = $1 AND sealed = $2"),
     "waiting task": f"UPDATE task_instance SET resume = '{_FORGOTTEN}' WHERE id = $1 AND resume = $2",
+    "webhook": "DELETE FROM webhook WHERE id = $1 AND sealed = $2",
     "masked secret": "DELETE FROM remembered_secret WHERE id = $1 AND sealed = $2",
 }
 
 
 class Sealed(NamedTuple):
-    kind: Literal["variable", "connection", "waiting task", "masked secret"]
+    kind: Literal["variable", "connection", "waiting task", "masked secret", "webhook"]
     id: int
     name: str
     text: str
@@ -43,12 +45,18 @@ async def settings_and_waits(db: Db) -> list[Sealed]:
     return [Sealed(*row) for row in await db.fetch(f"{_SETTINGS} UNION ALL {_WAITS}")]
 
 
+async def sealed_webhooks(db: Db) -> list[Sealed]:
+    return [Sealed(*row) for row in await db.fetch(_WEBHOOKS)]
+
+
 async def all_sealed(connection: Connection) -> list[Sealed]:
     if not await applied_migrations(connection):
         return []
     found = await settings_and_waits(connection)
     if await has_table(connection, "remembered_secret"):
         found += (Sealed(*row) for row in await connection.fetch(_REMEMBERED))
+    if await has_table(connection, "webhook"):
+        found += await sealed_webhooks(connection)
     return found
 
 

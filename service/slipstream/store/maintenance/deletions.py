@@ -37,6 +37,8 @@ async def delete_runs(connection: Connection, runs: Collection[int]) -> None:
         """,
         runs,
     )
+    # Their payloads hold the runs' conf and results. What is pending is still sent.
+    await connection.execute("DELETE FROM webhook_delivery WHERE run = ANY($1) AND state <> 'pending'", runs)
     # Task instances are deleted in one statement, since a cascade would run one statement for each run.
     await connection.execute("DELETE FROM task_instance WHERE run = ANY($1)", runs)
     await connection.execute("DELETE FROM run WHERE id = ANY($1)", runs)

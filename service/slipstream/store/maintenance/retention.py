@@ -212,7 +212,7 @@ async def prune_events(db: Db, cleaning: Cleaning, after: int, read_up_to: int) 
     gap.
 
     The last minute's events are kept for other servers' feeds. `read_up_to` is the position of this server's
-    feed.
+    feed. The events that a webhook has yet to turn into deliveries are kept too.
     """
     expired = "SELECT id FROM page WHERE id < ALL(SELECT id FROM page WHERE stays ORDER BY id LIMIT 1)"
     if not cleaning.dry_run:
@@ -220,7 +220,8 @@ async def prune_events(db: Db, cleaning: Cleaning, after: int, read_up_to: int) 
     (row,) = await db.fetch(
         f"""
         WITH page AS (
-            SELECT id, id >= $3 OR at >= least($1, now() - interval '1 minute') AS stays
+            SELECT id, id >= $3 OR at >= least($1, now() - interval '1 minute')
+                OR id > ANY(ARRAY(SELECT position FROM webhook WHERE disabled_reason IS NULL)) AS stays
             FROM event WHERE id > $2 ORDER BY id LIMIT {EVENTS_AT_ONCE}
         ), expired AS ({expired})
         SELECT count(*), max(id) FROM expired

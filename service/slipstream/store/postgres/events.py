@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from slipstream.common.errors import SlipstreamError
+from slipstream.core.states import ENDED
 from slipstream.protocol.events import Change, Event, decode_event
 from slipstream.store.postgres.db import Database, Db, Session, retry_on_outage
 
@@ -16,6 +17,9 @@ CHANNEL = "slipstream_events"
 PAGE = 1000
 POLL_SECONDS = 2
 THROTTLE_SECONDS = 0.01  # the shortest time between two reads of the leader's own events
+_EVENTS = """
+    SELECT id, at, type, actor, dag_id, state, run, run_id, task_id, map_index, try_number, detail FROM event
+"""
 
 
 async def log_changes(db: Db, changes: Sequence[Change]) -> None:
@@ -34,12 +38,14 @@ async def has_event(db: Db, event_id: int) -> bool:
 
 
 async def events_after(db: Db, after: int) -> list[Event]:
+    rows = await db.fetch(f"{_EVENTS} WHERE id > $1 ORDER BY id LIMIT {PAGE}", after)
+    return [decode_event(dict(row)) for row in rows]
+
+
+async def run_ends_between(db: Db, after: int, until: int) -> list[Event]:
     rows = await db.fetch(
-        f"""
-        SELECT id, at, type, actor, dag_id, state, run, run_id, task_id, map_index, try_number, detail
-        FROM event WHERE id > $1 ORDER BY id LIMIT {PAGE}
-        """,
-        after,
+        f"{_EVENTS} WHERE id > $1 AND id <= $2 AND type = 'run' AND state = ANY($3) ORDER BY id",
+        *(after, until, ENDED),
     )
     return [decode_event(dict(row)) for row in rows]
 

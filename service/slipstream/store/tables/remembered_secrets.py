@@ -26,6 +26,7 @@ _HISTORY = {
     "asset_event": ("id", "name, uri, extra"),
     "dag_version": ("id", "spec"),
     "event": ("id", "detail"),
+    "webhook_delivery": ("id", "payload"),
 }
 
 

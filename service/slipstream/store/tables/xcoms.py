@@ -5,6 +5,11 @@ from collections.abc import Sequence
 from slipstream.protocol.jobs import PullItem, PullXComs, PushXCom, XComValue
 from slipstream.store.postgres.db import Db
 
+_RETURNED = """
+    FROM task_instance JOIN xcom ON instance = id AND key = 'return_value'
+    WHERE run = $1 AND task_id = ANY($2) AND state IS DISTINCT FROM 'removed'
+"""
+
 
 async def push_xcom(db: Db, attempt: str, push: PushXCom) -> bool:
     """Returns False if the attempt is no longer its task instance's current one, or is being stopped."""
@@ -139,13 +144,18 @@ async def delete_xcom(db: Db, instance: int, key: str) -> bool:
     )
 
 
+async def returned_bytes(db: Db, run: int, task_ids: Sequence[str]) -> int:
+    """The stored size of what `return_values` would read."""
+    size: int = await db.fetchval(f"SELECT coalesce(sum(octet_length(value)), 0) {_RETURNED}", run, task_ids)
+    return size
+
+
 async def return_values(db: Db, run: int, task_ids: Sequence[str]) -> dict[str, str]:
     """Return the tasks' return values by task id. A mapped task's values are joined into a list."""
     rows = await db.fetch(
-        """
+        f"""
         SELECT task_id, min(map_index) >= 0 AS is_mapped, string_agg(value, ',' ORDER BY map_index) AS joined
-        FROM task_instance JOIN xcom ON instance = id AND key = 'return_value'
-        WHERE run = $1 AND task_id = ANY($2) AND state IS DISTINCT FROM 'removed' GROUP BY task_id
+        {_RETURNED} GROUP BY task_id
         """,
         *(run, task_ids),
     )

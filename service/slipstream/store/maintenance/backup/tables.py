@@ -56,6 +56,7 @@ SELECT pg_sequence_last_value('run_id_seq') IS NOT NULL -- though retention may 
     OR EXISTS (SELECT FROM setting) OR EXISTS (SELECT FROM asset_event)
     OR EXISTS (SELECT FROM account OFFSET 1) OR EXISTS (SELECT FROM pool OFFSET 1)
     OR EXISTS (SELECT FROM token WHERE kind = 'api')
+    OR pg_sequence_last_value(to_regclass('webhook_id_seq')) IS NOT NULL -- an earlier schema lacks it
 """
 
 

@@ -1,0 +1,1 @@
+"""Webhooks: their routes, and the payload that they send."""
