@@ -29,6 +29,7 @@ COMMANDS = [
     Listed("users", "cli.commands.users", "Manage who may log in, and their roles."),
     Listed("variables", "cli.commands.variables", "Read, set, import and export variables."),
     Listed("version", "cli.commands.version", "Print Slipstream's version."),
+    Listed("webhooks", "cli.commands.webhooks", "Have the ends of runs posted to other programs."),
     Listed("why", "cli.commands.why", "Say why something is not running, and what would free it."),
     Listed("worker", "cli.commands.worker", "Run tasks for a server that uses Celery."),
 ]
