@@ -4,6 +4,7 @@ import json
 
 from playwright.sync_api import expect
 
+from tests.support.receiver import Answer, Receiver
 from tests.support.server import PASSWORD
 from tests.ui.kit import MARKUP, PHONE
 
@@ -210,3 +211,37 @@ def test_the_audit_log_is_live_in_words_filtered_and_paged(visit, shared):
     page.get_by_label("Search variables").fill("")
     page.get_by_role("link", name="Next").click()
     expect(page.locator("tbody .strong").first).to_have_text(f"{MARKUP} 50")
+
+
+def test_a_webhook_is_added_followed_redelivered_and_deleted(visit, shared):
+    shared.define("hooked", "with DAG('hooked'): EmptyOperator(task_id='t')")
+    admin = visit(shared)
+    page = admin.open("/webhooks")
+    with Receiver(lambda request: Answer(503, {"Retry-After": "0"}, MARKUP.encode())) as receiver:
+        press(page, "Add a webhook")
+        page.get_by_label("Success").check()
+        admin.check()
+        submit(page, "Add", URL=receiver.url + "?sig=abcd", DAG="hooked", Description=MARKUP)
+        secret = page.get_by_label("Secret", exact=True).input_value()
+        save(page, "Close")
+        shared.run("hooked")
+        assert receiver.wait_for(1)[0].verified(secret)
+
+        page.get_by_role("link", name=receiver.url + "?sig=***").click()
+        expect(page.get_by_role("row").filter(has_text="503")).to_contain_text("pending")
+        admin.check()
+        press(page, "Details of delivery 1")
+        expect(page.get_by_role("dialog")).to_contain_text(MARKUP)
+        receiver.answer = lambda request: Answer()
+        save(page, "Redeliver")
+        expect(page.get_by_role("row").filter(has_text="200").last).to_contain_text("success")
+
+        press(page, "Edit webhook 1")
+        page.get_by_label("Enabled").uncheck()
+        save(page, "Save", DAG="")
+        expect(page.get_by_text("Admin disabled it")).to_be_visible()
+        changed = shared.get("/webhooks/1")
+        assert (changed["dag_id"], changed["states"], changed["description"]) == (None, ["success"], MARKUP)
+        press(page, "Delete webhook 1")
+        save(page, "Delete")
+        expect(page.get_by_text("No webhooks.")).to_be_visible()

@@ -22,7 +22,7 @@ from slipstream.store.postgres.events import last_event_id
 
 routes = Routes()
 HTML = "text/html"
-_SECTIONS = "assets|audit|connections|pools|status|tokens|users|variables"
+_SECTIONS = "assets|audit|connections|pools|status|tokens|users|variables|webhooks"
 _TASK = "/dags/{dag_id}/runs/{dag_run_id}/tasks/{task_id}"
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "

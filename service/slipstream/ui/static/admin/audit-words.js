@@ -40,6 +40,9 @@ const PHRASES = new Map(
     worker_lost: "The worker * was lost",
     worker_troubled: "No task can be sent to *",
     worker_mended: "Tasks can be sent to * again",
+    webhook_secret_rotated: "Rotated the secret of the webhook *",
+    webhook_redelivered: "Redelivered for the webhook *",
+    webhook_gone: "The receiver of the webhook * answered 410 Gone",
     user_logged_in: "Logged in as *",
     user_logged_out: "Logged out as *",
     user_login_failed: "Failed to log in as *",
@@ -60,7 +63,7 @@ const NOUNS = new Map(
   }),
 );
 const KINDS =
-  /^(run|task|dag|backfill|attempt|callback|pool|asset|variable|connection|user|token|xcom)(?:_(.+))?$/;
+  /^(run|task|dag|backfill|attempt|callback|pool|asset|variable|connection|user|token|webhook|xcom)(?:_(.+))?$/;
 /** @type {Record<string, string>} */
 const LISTS = {
   variable: "variables",

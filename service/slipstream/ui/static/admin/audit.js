@@ -21,6 +21,7 @@ const KINDS = [
   ["pool", "Pools"],
   ["user", "Users and logins"],
   ["token", "Tokens"],
+  ["webhook", "Webhooks"],
 ];
 
 /** The end of the day in the address, in the zone that is shown. */

@@ -3,9 +3,10 @@
 import { MASK } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { queried } from "../lib/router.js";
-import { card, empty, iconButton, loaded, pager, titleCount } from "../parts/basics.js";
+import { button, card, empty, iconButton, loaded, notice, pager, titleCount } from "../parts/basics.js";
+import { copy } from "../parts/copy.js";
 import { openDialog } from "../parts/dialogs.js";
-import { toggle } from "../parts/forms.js";
+import { field, toggle } from "../parts/forms.js";
 import { toast } from "../parts/toasts.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */
@@ -55,6 +56,35 @@ export function confirmRemoval({ verb = "Delete", kind, name, effect, act }) {
     confirm: () => verb,
     isDangerous: true,
     submit: () => act().then(() => toast(`${verb}d ${name}.`)),
+  }));
+}
+
+/**
+ * @param {string} title
+ * @param {string} label
+ * @param {string} secret
+ * @param {Child} hint how to use it
+ */
+export function showOnce(title, label, secret, hint) {
+  let isCopied = false;
+  async function onclick() {
+    isCopied = await copy(secret);
+  }
+  openDialog(title, () => ({
+    body: () => [
+      notice("warning", "Copy it now. It cannot be shown again."),
+      h(
+        ".row.admin-token",
+        null,
+        field(label, h("input", { value: secret, readonly: true })),
+        button(isCopied ? "Copied" : "Copy", {
+          icon: isCopied ? "check" : "copy",
+          class: "primary",
+          onclick,
+        }),
+      ),
+      h("p.hint", null, hint),
+    ],
   }));
 }
 

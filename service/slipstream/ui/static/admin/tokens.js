@@ -5,13 +5,12 @@ import { component, h } from "../lib/dom.js";
 import { ofType, watch } from "../lib/live.js";
 import { queried } from "../lib/router.js";
 import { may, session } from "../lib/session.js";
-import { button, card, notice, paging, table, time } from "../parts/basics.js";
-import { copy } from "../parts/copy.js";
+import { button, card, paging, table, time } from "../parts/basics.js";
 import { openDialog } from "../parts/dialogs.js";
 import { segmentFilter } from "../parts/filters.js";
 import { bound, field, select } from "../parts/forms.js";
 import { toast } from "../parts/toasts.js";
-import { confirmRemoval, LITERAL, listCard } from "./list.js";
+import { confirmRemoval, LITERAL, listCard, showOnce } from "./list.js";
 import { NEW_PASSWORD, PASSWORD_RULE, ROLES, roleField } from "./users.js";
 
 const ALL = "/api/v2/tokens";
@@ -28,36 +27,14 @@ const LIFETIMES = [
 const KINDS = { session: "Browser session", login: "API login" };
 
 /** @param {Api["CreatedToken"]} made */
-function showOnce({ name, token }) {
-  let isCopied = false;
-  async function onclick() {
-    isCopied = await copy(token);
-  }
-  openDialog(`The token ${name}`, () => ({
-    body: () => [
-      notice("warning", "Copy it now. It is not stored, and cannot be shown again."),
-      h(
-        ".row.admin-token",
-        null,
-        field("Token", h("input", { value: token, readonly: true })),
-        button(isCopied ? "Copied" : "Copy", {
-          icon: isCopied ? "check" : "copy",
-          class: "primary",
-          onclick,
-        }),
-      ),
-      h(
-        "p.hint",
-        null,
-        "Send it as ",
-        h("code", null, "Authorization: Bearer …"),
-        ", or set ",
-        h("code", null, "SLIPSTREAM_TOKEN"),
-        ".",
-      ),
-    ],
-  }));
-}
+const showToken = ({ name, token }) =>
+  showOnce(`The token ${name}`, "Token", token, [
+    "Send it as ",
+    h("code", null, "Authorization: Bearer …"),
+    ", or set ",
+    h("code", null, "SLIPSTREAM_TOKEN"),
+    ".",
+  ]);
 
 /** @param {() => void} done */
 function create(done) {
@@ -78,7 +55,7 @@ function create(done) {
     async submit() {
       const { days, ...rest } = form;
       const expires_at = days ? new Date(Date.now() + Number(days) * DAY_MS).toISOString() : null;
-      showOnce(await call("post", ALL, {}, { ...rest, expires_at }));
+      showToken(await call("post", ALL, {}, { ...rest, expires_at }));
       done();
     },
   }));

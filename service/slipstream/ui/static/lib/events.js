@@ -37,7 +37,7 @@ function typesAllowed() {
     ...["run", "task", "dag", "alert", "backfill", "pool", "asset", "answer", "note", "xcom", "import_error"],
     "worker",
     ...(may("operator") ? ["variable"] : []),
-    ...(may("admin") ? ["connection", "user", "token"] : []),
+    ...(may("admin") ? ["connection", "user", "token", "webhook"] : []),
   ];
 }
 

@@ -6,6 +6,7 @@ import { pools } from "../admin/pools.js";
 import { Tokens } from "../admin/tokens.js";
 import { Users } from "../admin/users.js";
 import { Variables } from "../admin/variables.js";
+import { Webhooks } from "../admin/webhooks.js";
 import { h } from "../lib/dom.js";
 import { linkTo, setTitle } from "../lib/router.js";
 import { may, session } from "../lib/session.js";
@@ -16,6 +17,7 @@ export const ADMIN_PAGES = [
   { path: "variables", label: "Variables", role: "operator", show: () => Variables({}) },
   { path: "connections", label: "Connections", role: "admin", show: () => Connections({}) },
   { path: "pools", label: "Pools", role: "viewer", show: pools },
+  { path: "webhooks", label: "Webhooks", role: "admin", show: () => Webhooks({}) },
   { path: "users", label: "Users", role: "admin", show: () => Users({}) },
   { path: "tokens", label: "Tokens", role: "viewer", show: () => Tokens({}) },
   { path: "audit", label: "Audit log", role: "admin", show: () => Audit({}) },
