@@ -88,7 +88,7 @@ many >> EmptyOperator(task_id="refund", trigger_rule="one_failed")
     assert "and 20 more failed, which did not fail the run" in run["reason"]
 
 
-def test_a_handled_failure_is_not_the_root_here_or_in_the_overview(shared, name):
+def test_a_handled_failure_is_not_the_root_wherever_one_is_named(shared, name):
     body = 'fails("a", "handled") >> EmptyOperator(task_id="h", trigger_rule="one_failed") >> fails("b")'
     define(shared, name, body)
     shared.trigger(name)
@@ -97,6 +97,7 @@ def test_a_handled_failure_is_not_the_root_here_or_in_the_overview(shared, name)
     (shown,) = (run for run in shared.get("/overview?limit=100")["failing"]["first"] if run["dag_id"] == name)
     assert (shown["task_id"], shown["reason"]) == ("b", DECLINED)
     assert shared.get(run_path(name, "r") + "/why")["steps"][-1]["text"].endswith(f"{DECLINED}.")
+    assert "Root failure: b: " in shared.command("run", shared.dags / f"{name}.py").stdout
 
 
 def test_the_tasks_that_fail_fast_stops_have_not_failed(shared, name):
@@ -126,6 +127,15 @@ def test_a_killed_task_and_a_marked_task_are_roots(shared, name):
     shared.call("PATCH", run_path(name, "r") + "/taskInstances/t", {"new_state": "success"})
     first, second = ends(shared, name, 2)
     assert first == told and second["task_id"] == "dies" and "SIGABRT" in second["error"]
+
+
+def test_a_lost_task_is_the_root(server):
+    define(server.start(), "d", 'task(gate, task_id="t")(NAME)')
+    server.trigger("d")
+    wait_until_running(server, "d", "t")
+    server.kill_everything()
+    lost = failure("t", "lost: its supervisor or host died")
+    assert ended(server.start(), "d")["ending"] == ending("failed", lost)
 
 
 def test_a_cancel_is_still_the_cause_after_a_teardown_has_failed(shared, name):

@@ -58,6 +58,32 @@ def test_old_runs_and_their_events_say_how_they_ended(upgraded):
     assert upgraded.get(run_path("waits", "r"))["ending"] is None
 
 
+def test_the_cause_of_an_old_ending_is_read_from_its_reason(server):
+    causes = {
+        "cancelled by admin": "cancelled",
+        "its backfill was cancelled": "cancelled",
+        "the run took longer than its dagrun_timeout of 3 s": "timed_out",
+        "the run was marked failed by admin": "marked",
+    }
+    server.home.mkdir()
+    (server.home / "secret-key").write_text(released.secret_key())
+    released.load_database(server.database_url)
+    server.sql(
+        """
+        INSERT INTO run (
+            dag_id, run_id, run_type, state, version, snapshot, dialect, run_after, conf, created_by, ended_at,
+            end_reason
+        )
+        SELECT dag_id, md5(reason), run_type, state, version, snapshot, dialect, run_after, conf, created_by,
+            ended_at, reason
+        FROM run, unnest($1::text[]) reason WHERE dag_id = 'failing'
+        """,
+        list(causes),
+    )
+    runs = server.start().runs("failing")
+    assert {run["reason"]: run["ending"]["cause"] for run in runs if run["dag_run_id"] != "r"} == causes
+
+
 def test_secrets_passwords_and_tokens_work(upgraded):
     (variable,) = upgraded.call("POST", "/exports/variables", {})["variables"]
     (connection,) = upgraded.call("POST", "/exports/connections", {})["connections"]

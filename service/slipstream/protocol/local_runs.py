@@ -17,6 +17,7 @@ from slipstream.core.dag.dialects import Choice
 from slipstream.core.dag.spec import DagSpec
 from slipstream.core.timetables.schedules import Interval
 from slipstream.protocol import wire
+from slipstream.protocol.endings import Ending
 from slipstream.protocol.jobs import (
     CallbackJob,
     Message,
@@ -85,11 +86,14 @@ class Account(Struct, frozen=True):
     run: RunInfo
     end_reason: str | None
     instances: tuple[Instance, ...]  # in the order in which they ended
+    ending: Ending | None
 
     @property
     def failures(self) -> list[Instance]:
-        """The failed instances, the root cause first. Its downstream tasks are `upstream_failed`."""
-        return [instance for instance in self.instances if instance.row.state == "failed"]
+        """The failed instances, the root task first."""
+        root = self.ending and (self.ending["task_id"], self.ending["map_index"])
+        failed = (instance for instance in self.instances if instance.row.state == "failed")
+        return sorted(failed, key=lambda instance: (instance.row.task_id, instance.row.map_index) != root)
 
 
 class Report(Message, frozen=True, kw_only=True):

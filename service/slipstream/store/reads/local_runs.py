@@ -1,5 +1,6 @@
 """The queries that a local run (`slipstream run`) makes on its own temporary database."""
 
+from slipstream.protocol.endings import stored_ending
 from slipstream.protocol.events import SCHEDULER, Change
 from slipstream.protocol.jobs import StateRow
 from slipstream.protocol.local_runs import Account, Instance
@@ -48,5 +49,6 @@ async def accounts(db: Db) -> list[Account]:
             Instance(StateRow(**of_run, **dict(zip(names, fields, strict=True))), error)
             for *fields, error in row["instances"]
         )
-        found.append(Account(run_info(row), row["end_reason"], instances))
+        ending = stored_ending(row["state"], row["ending"])
+        found.append(Account(run_info(row), row["end_reason"], instances, ending))
     return found
