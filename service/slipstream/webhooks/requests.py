@@ -3,19 +3,15 @@
 import asyncio
 import contextlib
 import os
-import ssl
 import time
 from datetime import timedelta
-from functools import cache
 from urllib.parse import parse_qsl, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
 from slipstream.api.framework.openapi import own_version
-from slipstream.common.hosts import is_loopback
+from slipstream.client.transport import default_tls, proxy_for
 from slipstream.common.masking import Masker
-from slipstream.common.tls import accepting_older_certificates
 from slipstream.common.words import storable
 from slipstream.core.webhooks import Attempt, Endpoint, basic_login, read_retry_after, without_login
 from slipstream.services.context import Context
@@ -25,26 +21,14 @@ CONNECT_SECONDS, ANSWER_SECONDS = 5, 15
 READ_BYTES, KEPT_LENGTH = 8192, 500
 
 
-@cache
-def _tls() -> ssl.SSLContext:
-    return accepting_older_certificates(ssl.create_default_context())
-
-
 def new_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=_tls()),
+        connector=aiohttp.TCPConnector(ssl=default_tls()),
         timeout=aiohttp.ClientTimeout(total=ANSWER_SECONDS, connect=CONNECT_SECONDS),
         headers={"User-Agent": f"Slipstream/{own_version()}", "Accept-Encoding": "identity"},
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
     )
-
-
-@cache
-def _proxy_for(url: str) -> str | None:
-    """aiohttp's own `trust_env` would also send the logins of ~/.netrc, and use a thread for each request."""
-    parts = urlsplit(url)
-    return None if is_loopback(url) or proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
 
 
 async def post(
@@ -58,7 +42,7 @@ async def post(
     status, error, start, retry_after = None, None, b"", timedelta()
     try:
         async with session.post(
-            url, data=body, headers=headers, allow_redirects=False, proxy=_proxy_for(url)
+            url, data=body, headers=headers, allow_redirects=False, proxy=proxy_for(url)
         ) as response:
             status = response.status
             retry_after = read_retry_after(response.headers.get("Retry-After", ""), context.now())
