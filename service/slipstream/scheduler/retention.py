@@ -93,8 +93,8 @@ class Housekeeping:
 
     async def _prune_deliveries(self) -> None:
         while True:
-            async with pause_afterwards(PAUSE_FACTOR):
-                if not await deliveries.prune(self._pool, self._now() - DELIVERIES_KEPT):
+            async with pause_afterwards(PAUSE_FACTOR), retention.batch(self._pool) as db:
+                if not await deliveries.prune(db, self._now() - DELIVERIES_KEPT):
                     return
 
     async def tidy(self) -> None:

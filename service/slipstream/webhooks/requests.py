@@ -22,6 +22,7 @@ READ_BYTES, KEPT_LENGTH = 8192, 500
 
 
 def new_session() -> aiohttp.ClientSession:
+    """It has no `trust_env`, which would also send the logins of ~/.netrc."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=default_tls()),
         timeout=aiohttp.ClientTimeout(total=ANSWER_SECONDS, connect=CONNECT_SECONDS),

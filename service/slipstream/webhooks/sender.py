@@ -19,6 +19,7 @@ from slipstream.core import webhooks as rules
 from slipstream.core.webhooks import Attempt, DeliveryState, Endpoint
 from slipstream.protocol.events import SCHEDULER, about
 from slipstream.services.context import Context
+from slipstream.store.maintenance.retention import batch
 from slipstream.store.postgres.db import Connection, retry_on_outage
 from slipstream.store.postgres.events import log_changes
 from slipstream.store.tables import deliveries, webhooks
@@ -71,23 +72,24 @@ class Sender:
 
     async def _step(self) -> tuple[list[Pending], float | None]:
         """Records what has been sent. Returns what to send now, and the seconds until more is due."""
-        async with self._database_turn, self._context.database.api.acquire() as connection:
-            await self._record(connection)
+        async with self._database_turn:
+            await self._record()
             if (pause := self._paused_until - time.monotonic()) > 0:
                 return [], pause
             if self._gone_url or (room := self._slots - self._slots_used) <= 0:
                 return [], None
             now = self._context.now()
-            pending = await deliveries.next_pending(connection, self._key, list(self._unrecorded), now, room)
+            async with batch(self._context.database.api) as db:  # or Postgres may sort the whole backlog
+                pending = await deliveries.next_pending(db, self._key, list(self._unrecorded), now, room)
         waits = [(one.due_at - now).total_seconds() for one in pending if one.payload is None]
         return [one for one in pending if one.payload], min(*waits, LONGEST_SLEEP_SECONDS) if waits else None
 
-    async def _record(self, connection: Connection) -> None:
+    async def _record(self) -> None:
         if not (outcomes := self._outcomes.copy()):
             return
         if gone_url := self._gone_url:
             self._slots = 0  # until the service has read the event, and stops or updates this sender
-        async with connection.transaction():
+        async with self._context.database.api.acquire() as connection, connection.transaction():
             await deliveries.record_outcomes(connection, self._key, outcomes)
             if gone_url:
                 await self._disable(connection, gone_url)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import resource
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import structlog
 
@@ -18,7 +18,9 @@ from slipstream.store.postgres.events import run_ends_between
 from slipstream.store.tables import deliveries, webhooks
 from slipstream.store.tables.deliveries import NewDelivery
 from slipstream.store.tables.webhooks import Webhook
-from slipstream.webhooks.sender import Sender
+
+if TYPE_CHECKING:
+    from slipstream.webhooks.sender import Sender
 
 log = structlog.get_logger()
 
@@ -98,6 +100,8 @@ class _Webhooks:
                 log.error("a webhook is not sent, as it was encrypted with another key", webhook=key)
                 continue
             if key not in self._senders:
+                from slipstream.webhooks.sender import Sender  # only a server that has a webhook loads it
+
                 sender = Sender(self._context, key, endpoint, self._database_turn)
                 self._senders[key] = sender, tasks.create_task(sender.run())
             slots = min(max(sockets // len(self._webhooks), 1), REQUESTS_AT_ONCE)
