@@ -124,6 +124,13 @@ CASES = {
     "misspelt_name": bash(
         "error undefined-name 'dss' is undefined in bash_command; did you mean 'ds'", "{{ dss }}"
     ),
+    "templated_pool": case(
+        "error bad-template pool is never rendered",
+        "BashOperator(task_id='t', bash_command='true', pool='{{ ds }}')  # here",
+    ),
+    "templated_queue": case(
+        "warning bad-template queue is never rendered", "EmptyOperator(task_id='t', queue='{{ ds }}')  # here"
+    ),
     "name_out_of_scope": bash("error undefined-name 'n'", "{% for n in [1] %}{% endfor %}{{ n }}"),
     "own_names": bash(None, "{% set a = 1 %}{% for b in range(a) %}{{ b }}{{ loop.index }}{% endfor %}"),
     "allowed_for": bash(None, "{{ a | default(1) }}{% if b is defined %}{{ b }}{% endif %}"),

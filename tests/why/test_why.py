@@ -218,6 +218,12 @@ def test_a_run_in_the_future(shared):
     until(lambda: shared.runs("future")[0]["state"] == "success")
 
 
+def test_a_templated_pool_is_named_as_the_cause(shared):
+    shared.define("templated", quick("templated", "", 'pool="{{ params.customer }}"'))
+    shared.trigger("templated")
+    assert "`pool` is never rendered" in why(shared, "pool_missing", "templated", "r", "t").text
+
+
 def test_max_active_runs_leads_to_the_run_that_holds_it_and_to_its_cause(shared):
     arguments = f"{DAILY}, end_date=datetime(2024, 3, 2), catchup=True, max_active_runs=1"
     shared.define("single", quick("single", f"{arguments}, is_paused_upon_creation=False", 'pool="none"'))

@@ -12,6 +12,10 @@ def first_line(text: str) -> str:
     return text.partition("\n")[0]
 
 
+def looks_like_template(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

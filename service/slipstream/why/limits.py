@@ -1,6 +1,7 @@
 """Explains which limit blocks a task that is ready, what uses up that limit, or why a sent task waits."""
 
 from slipstream.common.errors import did_you_mean
+from slipstream.common.words import looks_like_template
 from slipstream.core.dag.dag import Dag
 from slipstream.core.dag.spec import TaskSpec
 from slipstream.core.reasons import Reason
@@ -41,6 +42,12 @@ async def explain_limit(
         await report_paused(ctx, dag)
         return None
     slot_group_of = load.capacity.dispatcher.slot_group_of
+    fixed = {Reason.POOL_MISSING: ("pool", task.pool), Reason.UNSERVED: ("queue", slot_group_of(task).queue)}
+    if reason in fixed and looks_like_template(fixed[reason][1]):
+        argument, text = fixed[reason]
+        problem = f"{ready} its {argument} {text!r} is a template, and `{argument}` is never rendered."
+        ctx.add_step(reason, subject, problem, act.edit_file(dag.file, f"Name one {argument} in {dag.file}."))
+        return None
     if reason is Reason.UNSERVED:
         _report_unserved(ctx, subject, slot_group_of(task))
         return None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined, TemplateNotFound, TemplateSyntaxError, meta, nodes
 
+from slipstream.common.words import looks_like_template
 from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
 from slipstream.runner.inspection import trigger_text
 from slipstream.runner.inspection.places import Place, Subject
@@ -32,6 +33,10 @@ _QUOTING = {
     "shell": ("command", 'Quote it with | shell_quote, or pass it in env= and write "$NAME"'),
     "sql": ("statement", "Quote it with | sql_quote, or pass it in parameters="),
 }
+_UNRENDERED = {
+    "pool": (Severity.ERROR, "the task waits for ever for a pool"),
+    "queue": (Severity.WARNING, "under Celery the task waits for ever for a worker of a queue"),
+}
 
 
 class _Field(NamedTuple):
@@ -48,6 +53,7 @@ class _Template(NamedTuple):
 
 
 def inspect(subject: Subject) -> Iterator[Diagnostic]:
+    yield from _never_rendered(subject)
     seen = set()
     for task in subject.dag.tasks:
         for name, language, text in _texts(task):
@@ -57,6 +63,26 @@ def inspect(subject: Subject) -> Iterator[Diagnostic]:
                 reader = _Reader(subject, _Field(task, name, language, task.get_template_env()))
                 yield from (
                     reader.file(text) if task._sdk_names_template_file(text) else reader.read(_Template(text))
+                )
+
+
+def _never_rendered(subject: Subject) -> Iterator[Diagnostic]:
+    """The scheduler reads these arguments before the task starts. Those that are numbers fail the parse."""
+    seen = set()
+    for spec in subject.spec.tasks:
+        for name, text in (("pool", spec.pool), ("queue", spec.queue)):
+            # An operator that renders `queue` means a queue of another system.
+            is_own_field = name == "queue" and name in spec.template_fields
+            if looks_like_template(text) and not is_own_field and (name, text) not in seen:
+                seen.add((name, text))
+                severity, effect = _UNRENDERED[name]
+                yield subject.diagnostic(
+                    severity,
+                    Kind.BAD_TEMPLATE,
+                    f"{name} is never rendered, so {effect} named {text!r}",
+                    f"Name one {name}. To limit each caller, trigger with a concurrency_key "
+                    "and set the DAG's max_active_runs_per_key.",
+                    task=subject.dag.task_dict[spec.task_id],
                 )
 
 
