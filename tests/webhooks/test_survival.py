@@ -129,6 +129,17 @@ def test_old_deliveries_are_pruned_unless_they_are_still_being_tried(server, rec
     ]
 
 
+def test_a_secret_stays_masked_for_as_long_as_its_webhook_exists(server, receiver):
+    server.start().define("order", ORDER)
+    kept = create(server, receiver.url.replace("//", "//ada:p%40ss-91x@"))
+    server.call("DELETE", path_of(create(server, receiver.url)), status=204)
+    before = len(server.sql("UPDATE remembered_secret SET seen_at = now() - interval '8 days' RETURNING id"))
+    server.stop()
+    server.start()
+    until(lambda: len(server.sql("SELECT FROM remembered_secret")) == before - 1)
+    assert server.trigger("order", note=f"{kept['secret']} p@ss-91x")["note"] == "whsec_*** ***"
+
+
 def test_a_backup_holds_webhooks_and_what_is_pending(server, receiver, new_database, tmp_path):
     receiver.answer = lambda request: Answer(500)
     server.start(SLIPSTREAM_SECRET_KEY="the key").define("order", ORDER)
