@@ -25,8 +25,10 @@ from cryptography.fernet import Fernet
 from slipstream.store.maintenance.backup import tables
 from slipstream.store.postgres.migrate import known_migrations
 from tests.support import released
+from tests.support.receiver import Receiver
 from tests.support.server import Server, run_path, until
 from tests.support.visitors import add_user
+from tests.webhooks.kit import create, settled
 
 pytestmark = pytest.mark.slow
 
@@ -196,9 +198,13 @@ def original(tmp_path_factory, new_database):
         server.write("broken.py", "from slipstream import DAG\n1 / 0\n")
         server.define("busy", BUSY, IMPORTS)
         server.define("rich", RICH % 1, IMPORTS)
-        server.trigger("rich", conf={"text": AWKWARD}, note=AWKWARD)
-        answer(server, "rich")
-        assert server.finish("rich") == "success"
+        with Receiver() as receiver:
+            webhook = create(server, receiver.url, dag_id="rich")
+            server.trigger("rich", conf={"text": AWKWARD}, note=AWKWARD)
+            answer(server, "rich")
+            assert server.finish("rich") == "success"
+            settled(server, webhook)
+            server.call("PATCH", "/webhooks/1", {"is_enabled": False})  # as its receiver goes away
         server.set_paused("daily", False)
         server.finish_runs("daily", 3)
         server.call(
