@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from functools import partial
 
 from slipstream.cli import main
-from slipstream.server import service
+from slipstream.server import wiring
 
 offset = datetime.fromisoformat(os.environ["TEST_CLOCK"]) - datetime.now(UTC)
-service.connected = partial(service.connected, now=lambda: datetime.now(UTC) + offset)
+wiring.Context = partial(wiring.Context, now=lambda: datetime.now(UTC) + offset)
 main.main()
