@@ -3,13 +3,14 @@ import math
 import sys
 import types
 from collections import namedtuple
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import attrs
 import msgspec
 import pendulum
 import pytest
@@ -180,3 +181,47 @@ def test_an_object_of_a_dag_files_class_is_read_under_another_python(monkeypatch
     monkeypatch.delitem(sys.modules, "unusual_prefix_0a_sales")
     expected = load("unusual_prefix_1b_sales").Row(3)
     assert decode(stored) == expected
+
+
+@dataclass
+class Upload:
+    key: str
+
+    def __post_init__(self):
+        self.uri = f"s3://{self.key}"
+
+
+@dataclass
+class Scaled:
+    size: int
+    factor: InitVar[int]
+
+    def __post_init__(self, factor):
+        self.size *= factor
+
+
+@attrs.define(slots=False)
+class Tagged:
+    _name: str
+    tags: frozenset = attrs.field(converter=frozenset)
+
+    def __attrs_post_init__(self):
+        self.title = self._name.title()
+
+
+def test_an_instance_comes_back_through_its_constructor():
+    upload, tagged, scaled = decode(encode([Upload("k"), Tagged("ab", ["x"]), Scaled(2, 3)]))
+    assert (upload.uri, tagged.title, tagged.tags, scaled.size) == ("s3://k", "Ab", {"x"}, 6)
+
+
+def test_an_instance_that_the_last_release_stored_is_unchanged():
+    stored = json.dumps({"__slipstream__": "record", "args": [{"key": "k"}, __name__, "Upload", 0]})
+    assert vars(decode(stored)) == {"key": "k"}
+
+
+@pytest.mark.parametrize(
+    "zone", [UTC, ZoneInfo("Asia/Seoul"), pendulum.timezone("Asia/Seoul"), pendulum.timezone(60)]
+)
+def test_a_time_zone_comes_back(zone):
+    back, moment = decode(encode(zone)), datetime(2024, 1, 1)
+    assert (type(back), back.utcoffset(moment)) == (type(zone), zone.utcoffset(moment))

@@ -7,7 +7,7 @@ import sys
 from binascii import a2b_base64, b2a_base64
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from enum import Enum
 from importlib import import_module
 from io import BytesIO
@@ -199,9 +199,9 @@ class _Flattener:
             kind, data = "model", value.model_dump(mode="json", by_alias=True)
         elif hasattr(cls, "__dataclass_fields__"):
             fields = import_module("dataclasses").fields(value)
-            kind, data = "record", {field.name: getattr(value, field.name) for field in fields}
+            kind, data = "instance", {field.name: getattr(value, field.name) for field in fields}
         elif hasattr(cls, "__attrs_attrs__"):
-            kind, data = "record", {field.name: getattr(value, field.name) for field in cls.__attrs_attrs__}
+            kind, data = "instance", {field.name: getattr(value, field.name) for field in cls.__attrs_attrs__}
         else:
             name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
             raise UnstorableError(f"a value of type {name} cannot be stored")
@@ -221,6 +221,11 @@ def _flatten_scalar(value: Any) -> object:
         # Added to a plain timedelta, because pendulum's subclass redefines the three attributes.
         exact = timedelta.__add__(timedelta(), value)
         return _tagged("timedelta", exact.days, exact.seconds, exact.microseconds)
+    if isinstance(value, tzinfo):
+        name, offset = getattr(value, "key", None) or getattr(value, "zone", None), value.utcoffset(None)
+        if name or offset is not None:
+            library = type(value).__module__.partition(".")[0]
+            return _tagged("zone", name or int((offset or timedelta()).total_seconds()), library)
     if isinstance(value, bytes | bytearray):
         return _tagged("bytes", _base64(value))
     if _is(value, "decimal", "Decimal"):
@@ -277,6 +282,26 @@ def _read_record(fields: dict[str, object], module: str, qualname: str, _version
     return record
 
 
+def _read_instance(fields: dict[str, object], module: str, qualname: str, version: int) -> object:
+    """Call the constructor, as Airflow does, so that what `__post_init__` sets is there."""
+    cls = _find_class(module, qualname)
+    declared = getattr(cls, "__attrs_attrs__", None) or getattr(cls, "__dataclass_fields__", {}).values()
+    keywords = {each.name: getattr(each, "alias", each.name) for each in declared if each.init}
+    try:
+        instance = cls(**{keywords[name]: value for name, value in fields.items() if name in keywords})
+    except Exception:  # it needs more than the fields, such as an InitVar, or does not accept its own results
+        return _read_record(fields, module, qualname, version)
+    for name in fields.keys() - keywords:
+        object.__setattr__(instance, name, fields[name])
+    return instance
+
+
+def _read_zone(name: str | int, library: str) -> object:
+    if library == "pendulum":
+        return import_module("pendulum").timezone(name)
+    return import_module("zoneinfo").ZoneInfo(name) if isinstance(name, str) else timezone(timedelta(0, name))
+
+
 _READERS: dict[str, Callable[..., object]] = {
     "text": _read_text,
     "int": lambda digits: int(digits, 16),
@@ -289,6 +314,7 @@ _READERS: dict[str, Callable[..., object]] = {
     "date": date.fromisoformat,
     "time": time.fromisoformat,
     "timedelta": timedelta,
+    "zone": _read_zone,
     "bytes": a2b_base64,
     "decimal": lambda text: import_module("decimal").Decimal(text),
     "uuid": lambda text: import_module("uuid").UUID(text),
@@ -296,7 +322,8 @@ _READERS: dict[str, Callable[..., object]] = {
     "frame": lambda _shape, data: import_module("pandas").read_parquet(BytesIO(a2b_base64(data))),
     "serialized": lambda data, module, name, version: _find_class(module, name).deserialize(data, version),
     "model": lambda data, module, name, _version: _find_class(module, name).model_validate(data),
-    "record": _read_record,
+    "instance": _read_instance,
+    "record": _read_record,  # an instance that an earlier release stored
 }
 
 # Most kinds are shown as their first argument.

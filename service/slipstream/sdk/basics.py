@@ -1,9 +1,12 @@
 """Small classes and constants that DAG files and operators import from Airflow."""
 
-import logging
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
+from itertools import repeat
 from typing import Any, Final, NamedTuple, TypeVar
+
+from slipstream.common.task_logger import TaskLogger, task_logger
 
 XCOM_RETURN_KEY = "return_value"
 
@@ -23,15 +26,16 @@ SET_DURING_EXECUTION = "DYNAMIC (set during execution)"  # what a field shows un
 
 
 class LoggingMixin:
+    _log: TaskLogger | None = None  # a subclass may put its own logger here
     _logger_name: str | None = None
 
     @classmethod
-    def logger(cls) -> logging.Logger:
-        return logging.getLogger(f"airflow.task.{cls.__name__}")
+    def logger(cls) -> TaskLogger:
+        return cls._log or task_logger(f"airflow.task.{cls.__name__}")
 
     @property
-    def log(self) -> logging.Logger:
-        return logging.getLogger(f"airflow.task.{self._logger_name or type(self).__name__}")
+    def log(self) -> TaskLogger:
+        return self._log or task_logger(f"airflow.task.{self._logger_name or type(self).__name__}")
 
 
 class Resolvable:
@@ -63,6 +67,16 @@ class AirflowParsingContext(NamedTuple):
 def apply_defaults(init: _F) -> _F:
     """Every operator's constructor gets its `default_args` with or without this decorator."""
     return init
+
+
+def assign(task: object, /, **values: Any) -> None:
+    """Set attributes that are no template fields, without a call of our `__setattr__` for each.
+
+    Calls are slow under the profiler that a file is parsed with. A subclass's own `__setattr__` is called.
+    """
+    setter = type(task).__setattr__
+    is_ours = getattr(setter, "__module__", "").startswith("slipstream.")
+    deque(map(object.__setattr__ if is_ours else setter, repeat(task), values, values.values()), maxlen=0)
 
 
 def listed(callbacks: Callbacks) -> list[Callback]:

@@ -85,4 +85,4 @@ class DateAttribute:
         return to_pendulum(getattr(instance, self._plain, None))
 
     def __set__(self, instance: Any, value: datetime | str | None) -> None:
-        setattr(instance, self._plain, in_utc(aware(value, self._name)) if value else None)
+        instance.__dict__[self._plain] = in_utc(aware(value, self._name)) if value else None

@@ -15,6 +15,7 @@ from slipstream.sdk.authoring.groups import TaskGroup
 from slipstream.sdk.authoring.mapped import OperatorPartial, refuse_nested_mapping
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.authoring.xcom_arg import XComArg
+from slipstream.sdk.basics import NOTSET
 from slipstream.sdk.exceptions import AirflowException, AirflowSkipException
 from slipstream.sdk.helpers import import_string
 from slipstream.sdk.operators.python import PythonOperator
@@ -315,7 +316,10 @@ class GroupFunction:
         refuse_nested_mapping(parent)
 
     def _mapped(self, expand_input: ExpandInput, names: Iterable[str]) -> Any:
-        return self._fill(expand_input, (), {name: MappedArgument(expand_input, name) for name in names})
+        parameters = signature_info(self.function).signature.parameters
+        defaults = {name: each.default for name, each in parameters.items() if each.default is not each.empty}
+        arguments = {name: MappedArgument(expand_input, name, defaults.get(name, NOTSET)) for name in names}
+        return self._fill(expand_input, (), arguments)
 
     def _fill(self, expand_input: ExpandInput | None, args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
         with TaskGroup(**self.group_options) as group:

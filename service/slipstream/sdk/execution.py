@@ -30,13 +30,14 @@ from slipstream.sdk.exceptions import (
     AirflowRescheduleException,
     AirflowSensorTimeout,
     AirflowSkipException,
+    AirflowTaskTerminated,
     TaskDeferred,
     TaskNotFound,
     UnmappableXComLengthPushed,
     UnmappableXComTypePushed,
 )
 from slipstream.sdk.parsing.usage import params_to_check
-from slipstream.sdk.runtime import channel, sharing, waiting
+from slipstream.sdk.runtime import channel, interruptions, sharing, waiting
 from slipstream.sdk.runtime.context import Context, params_of
 from slipstream.sdk.runtime.instances import DagRun, TaskInstance, active_contexts, encode_xcom
 from slipstream.sdk.runtime.interruptions import stoppable, time_limited
@@ -65,6 +66,7 @@ def execute(
         return Outcome(state="failed", error=report(error)), None
     if job.task.shares_process:
         sharing.watch([value for name, value in vars(ti.task).items() if name not in _OF_ALL_INSTANCES])
+        sharing.watch([dag.params])
     active_contexts[:] = [ti.context]
     fields: dict[str, Any] = {}
     kind: CallbackKind | None
@@ -78,13 +80,16 @@ def execute(
     except BaseException as error:
         if on_error:
             on_error(error)
-        final = isinstance(error, AirflowFailException | AirflowSensorTimeout)
+        final = _is_final(error, ti)
+        ti.try_number, ti.max_tries = ti.info.try_number, ti.info.max_tries  # as the server has them
         kind = "retry" if not final and ti.is_eligible_to_retry() else "failure"
         outcome = Outcome(state="failed", error=report(error), final=final)
         ti.context["exception"] = error
     if kind != "success" and not ti.info.watching:
         with suppress(Exception):  # the task may have ended before it set what the label shows
             outcome = replace(outcome, map_label=rendered.map_label(ti))
+    if ti.task.overwrite_rtif_after_execution and not ti.info.watching:
+        fields = rendered.capture(ti.task)
     if fields:
         outcome = replace(outcome, rendered=rendered.shown(fields))
     active_contexts.clear()
@@ -96,6 +101,18 @@ def execute(
         call_each(ti.task, kind, ti.context)
 
     return outcome, call_back
+
+
+def _is_final(error: BaseException, ti: TaskInstance) -> bool:
+    """Whether a failure is not to be retried, although the task may have tries left."""
+    dialect_defaults = ti.dag_run.dialect_defaults
+    raised_termination = isinstance(error, AirflowTaskTerminated) and not interruptions.was_interrupted
+    gave_up_retries = not ti.task.retries and bool(ti.dag_run.dag.get_task(ti.info.task_id).retries)
+    return (
+        isinstance(error, AirflowFailException | AirflowSensorTimeout)
+        or (raised_termination and dialect_defaults.termination_is_final)
+        or (gave_up_retries and dialect_defaults.task_can_cancel_retries)
+    )
 
 
 def run_callbacks(dag: DAG, job: CallbackJob) -> Outcome:
@@ -158,12 +175,16 @@ def _attempt(ti: TaskInstance, fields: dict[str, Any]) -> Outcome:
 
 def _run(ti: TaskInstance) -> tuple[dict[str, str], tuple[str, ...] | None]:
     task, context, dialect_defaults = ti.task, ti.context, ti.dag_run.dialect_defaults
+    if task.start_from_trigger and task.start_trigger_args and not ti.info.resumed:
+        from slipstream.sdk.triggers import deferral
+
+        raise deferral.at_start(ti)
     pre_hook = post_hook = None
     if dialect_defaults.runs_hooks_beside_overrides:
         pre_hook, post_hook = task._pre_execute_hook, task._post_execute_hook
         task._pre_execute_hook = task._post_execute_hook = None
     if pre_hook:
-        pre_hook(context)
+        asset_events.run_yielding(pre_hook(context), context)
     _call_method(task.pre_execute, context)
     if task.on_execute_callback:
         call_each(task, "execute", context, tolerated=Exception)  # a SIGTERM must still get through
@@ -181,7 +202,7 @@ def _run(ti: TaskInstance) -> tuple[dict[str, str], tuple[str, ...] | None]:
             ti.xcom_push(key, value)
         outputs = {}
     if post_hook:
-        post_hook(context, result)
+        asset_events.run_yielding(post_hook(context, result), context)
     _call_method(task.post_execute, context, result=result)
     return {str(key): encode_xcom(key, value) for key, value in outputs.items()}, items
 
@@ -198,10 +219,8 @@ def _call_method(method: Callable[..., object], context: Context, **offered: Any
     callee = signature_info(method)
     if not callee.takes_any_keyword:
         offered = {name: value for name, value in offered.items() if name in callee.keywords}
-    if callee.positional:
-        method(context, **offered)
-    else:
-        method(context=context, **offered)
+    result = method(context, **offered) if callee.positional else method(context=context, **offered)
+    asset_events.run_yielding(result, context)
 
 
 def _call_execute(ti: TaskInstance) -> Any:

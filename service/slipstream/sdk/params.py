@@ -1,10 +1,12 @@
 """A DAG's parameters: defaults that a run's conf overrides."""
 
+import copy
 import json
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from slipstream.common import values
+from slipstream.common.copying import IMMUTABLE, snapshot
 from slipstream.common.words import storable
 from slipstream.core.dag.param_types import holds_whole_float, with_integers
 from slipstream.core.dag.params import MISSING, constrains, problem_with
@@ -15,10 +17,30 @@ from slipstream.sdk.exceptions import ParamValidationError
 class Param:
     """A default value, with a description and JSON Schema keywords."""
 
+    inherited_from: "Param | None" = None  # the DAG's param, if this is a task's copy of it
+    _is_shared = False  # several tasks hold this copy, so its value is copied again before it is handed out
+    _for_tasks: "Param | None" = None
+
     def __init__(self, default: Any = NOTSET, description: str | None = None, **schema: Any) -> None:
         self.value = default
         self.description = description
         self.schema: dict[str, Any] = schema.get("schema", schema)
+
+    def _copy(self, *, shared: bool) -> "Param":
+        clone = copy.copy(self)
+        clone.value, clone.inherited_from = snapshot(self.value), self.inherited_from or self
+        clone._is_shared, clone._for_tasks = shared, None
+        return clone
+
+    def _as_it_is_now(self) -> "Param":
+        """A copy for a new task. Tasks share it until the value changes, so that many cost little memory."""
+        try:
+            if (last := self._for_tasks) and (last.value is self.value or last.value == self.value):
+                return last
+        except (ValueError, TypeError):
+            pass  # an array, for one, cannot be compared
+        self._for_tasks = self._copy(shared=True)
+        return self._for_tasks
 
     @property
     def has_value(self) -> bool:
@@ -71,8 +93,21 @@ class ParamsDict(MutableMapping[str, Any]):
         for name, value in (other.declared if isinstance(other, ParamsDict) else other).items():
             self[name] = value
 
+    @classmethod
+    def inherited(cls, of_dag: Mapping[str, Any] | None) -> "ParamsDict":
+        """A DAG's params as they are now, for a task. A later change on one side does not reach the other."""
+        params = cls()
+        for name, param in (of_dag if type(of_dag) is ParamsDict else cls(of_dag)).declared.items():
+            params.declared[name] = param._as_it_is_now()
+        return params
+
     def get_param(self, key: str) -> Param:
+        if self.declared[key]._is_shared:
+            self.declared[key] = self.declared[key]._copy(shared=False)
         return self.declared[key]
+
+    def __copy__(self) -> "ParamsDict":
+        return ParamsDict(self)
 
     def dump(self) -> dict[str, Any]:
         return self.typed(self)
@@ -106,11 +141,13 @@ class ParamsDict(MutableMapping[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         value = self.declared[key].value
+        if type(value) not in IMMUTABLE:
+            value = self.get_param(key).value
         return None if value is NOTSET else value
 
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(value, Param):
-            # A new Param, since a DAG shares its own with its tasks.
+            # A new Param, since other DAGs or tasks may hold the old one.
             old = self.declared.get(key)
             value = Param(value, old.description, schema=old.schema) if old else Param(value)
         self.declared[key] = value

@@ -34,6 +34,59 @@ def place(dag: Any = None, group: "TaskGroup | None" = None) -> tuple["DAG | Non
     return dag, getattr(dag, "task_group", None)
 
 
+class DagContext:
+    """Airflow's view of the open `with DAG` blocks, which task factories use."""
+
+    @staticmethod
+    def get_current() -> "DAG | None":
+        return open_dags[-1] if open_dags else None
+
+    @staticmethod
+    def push(dag: "DAG") -> None:
+        open_dags.append(dag)
+        entered_dags.append(dag)
+
+    @staticmethod
+    def pop() -> "DAG":
+        return open_dags.pop()
+
+    get_current_dag, push_context_managed_dag, pop_context_managed_dag = get_current, push, pop
+
+
+class TaskGroupContext:
+    """The same for groups. Outside any group, the current one is the DAG's root group."""
+
+    @staticmethod
+    def get_current(dag: "DAG | None" = None) -> "TaskGroup | None":
+        return place(dag)[1]
+
+    @staticmethod
+    def push(task_group: "TaskGroup") -> None:
+        open_groups.append(task_group)
+
+    @staticmethod
+    def pop() -> "TaskGroup":
+        return open_groups.pop()
+
+    get_current_task_group = get_current
+    push_context_managed_task_group, pop_context_managed_task_group = push, pop
+
+
+def imports_airflow_sdk() -> bool:
+    """Whether a user's module on the stack imports `airflow.sdk`.
+
+    A DAG's dialect is chosen only after its file has run. This is what can be known of it before then.
+    """
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if not frame.f_globals.get("__name__", "").startswith("slipstream.") and any(
+            f"{name}.".startswith("airflow.sdk.") for name in frame.f_code.co_names
+        ):
+            return True
+        frame = frame.f_back
+    return False
+
+
 def origin() -> tuple[str, dict[str, int]]:
     """The caller's file, and the current line of each module on the stack.
 

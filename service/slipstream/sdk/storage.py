@@ -1,5 +1,6 @@
 """`ObjectStoragePath`: universal-pathlib's paths, with their credentials in a connection."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any, Self
@@ -133,6 +134,11 @@ class ObjectStoragePath(ProxyUPath):
     @classmethod
     def deserialize(cls, data: dict[str, Any], version: int) -> Self:
         return cls(data["path"], conn_id=data["conn_id"], **data["kwargs"])
+
+    def _sdk_rendered(self, render: Callable[[str], str]) -> Self:
+        """The path with its templates rendered, for a template field."""
+        data = self.serialize()
+        return self.deserialize(data | {"path": render(data["path"])}, 1) if "{" in data["path"] else self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.deserialize, (self.serialize(), self.__version__)

@@ -27,6 +27,9 @@ class DialectDefaults(Struct, frozen=True, kw_only=True):
     # The context lists execution_date and the related names. Otherwise they are given only on request.
     lists_old_context_names: bool
     date_variable: str  # the environment variable that holds the logical date
+    task_params_hold_conf: bool  # a running operator's `params` are those of its context
+    task_can_cancel_retries: bool  # by setting its operator's `retries` to 0 while it runs
+    termination_is_final: bool  # a task that raises AirflowTaskTerminated is not retried
     exit_zero_succeeds: bool  # sys.exit(0) in a task
     runs_hooks_beside_overrides: bool  # pre_execute= and post_execute=, when a subclass has its own
     pushes_before_post_execute: bool
@@ -53,6 +56,9 @@ def _like_airflow2(*, eager: bool) -> DialectDefaults:
         gathers_nothing_as_list=False,
         lists_old_context_names=True,
         date_variable="AIRFLOW_CTX_EXECUTION_DATE",
+        task_params_hold_conf=True,
+        task_can_cancel_retries=True,
+        termination_is_final=False,
         exit_zero_succeeds=True,
         runs_hooks_beside_overrides=False,
         pushes_before_post_execute=True,
@@ -82,6 +88,9 @@ DIALECT_DEFAULTS = {
         gathers_nothing_as_list=True,
         lists_old_context_names=False,
         date_variable="AIRFLOW_CTX_LOGICAL_DATE",
+        task_params_hold_conf=False,
+        task_can_cancel_retries=False,
+        termination_is_final=True,
         exit_zero_succeeds=False,
         runs_hooks_beside_overrides=True,
         pushes_before_post_execute=False,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from slipstream.common import limits, values
@@ -195,6 +196,13 @@ def take_yielded(value: object, context: Mapping[str, Any]) -> bool:
     if value.alias:
         outlets[value.alias].add(value.asset, value.extra)
     return True
+
+
+def run_yielding(result: object, context: Mapping[str, Any]) -> None:
+    """Takes what a hook or a callback returned. If that is a generator, its code has yet to run."""
+    if isinstance(result, GeneratorType):
+        for value in result:
+            take_yielded(value, context)
 
 
 def updates(ti: "TaskInstance") -> tuple[AssetUpdate, ...]:

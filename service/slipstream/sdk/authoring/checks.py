@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from slipstream.common import limits
 from slipstream.core.states import TriggerRule, WeightRule
-from slipstream.sdk.basics import listed
+from slipstream.sdk.basics import assign, listed
 from slipstream.sdk.unsupported import UnsupportedError
 
 if TYPE_CHECKING:
@@ -79,12 +79,15 @@ def _rule(kind: type[_Rule], value: Any, name: str) -> _Rule:
 
 def check_task(task: "BaseOperator") -> None:
     """Bring a task's arguments to their proper types, or say which one is wrong."""
-    task.retries = _count(task.retries or 0, "retries")
-    task.retry_delay = _duration(task.retry_delay, "retry_delay")
-    task.trigger_rule = _rule(TriggerRule, task.trigger_rule, "trigger_rule")
-    task.weight_rule = _rule(WeightRule, task.weight_rule, "weight_rule")
-    task.priority_weight = _count(task.priority_weight, "priority_weight", -MAX_INTEGER)
-    task.pool_slots = _count(task.pool_slots, "pool_slots", 1)
+    assign(
+        task,
+        retries=_count(task.retries or 0, "retries"),
+        retry_delay=_duration(task.retry_delay, "retry_delay"),
+        trigger_rule=_rule(TriggerRule, task.trigger_rule, "trigger_rule"),
+        weight_rule=_rule(WeightRule, task.weight_rule, "weight_rule"),
+        priority_weight=_count(task.priority_weight, "priority_weight", -MAX_INTEGER),
+        pool_slots=_count(task.pool_slots, "pool_slots", 1),
+    )
     for name in ("max_retry_delay", "execution_timeout"):
         if (value := getattr(task, name)) is not None:
             setattr(task, name, _duration(value, name))

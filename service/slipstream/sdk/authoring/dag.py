@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
 
 from slipstream.common import limits
+from slipstream.common.copying import deep_copy, snapshot
 from slipstream.core.dag.assets import Condition
 from slipstream.core.dag.dialects import Choice, Dialect
 from slipstream.core.timetables.schedules import Schedule
@@ -129,6 +130,8 @@ class DAG(LoggingMixin):
         if not isinstance(default_args, Mapping | None):
             raise TypeError(f"default_args must be a dict, not {default_args!r:.100}")
         self.default_args = dict(default_args or {})
+        if default_args and not (dialect == Dialect.AIRFLOW3 if dialect else scope.imports_airflow_sdk()):
+            self.default_args = snapshot(self.default_args)  # Airflow 3 copies only the dict itself
         self.params = ParamsDict(params)
         self.params.merge(self.default_args.pop("params", None) or {})
         self._sdk_read_dates(start_date, end_date)
@@ -216,12 +219,17 @@ class DAG(LoggingMixin):
         return error
 
     def __enter__(self) -> Self:
-        scope.open_dags.append(self)
-        scope.entered_dags.append(self)
+        scope.DagContext.push(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        scope.open_dags.pop()
+        scope.DagContext.pop()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_sdk_template_envs": {}}  # compiled templates cannot be pickled
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return deep_copy(self, self.__getstate__(), memo, ("user_defined_macros", "user_defined_filters"))
 
     def __repr__(self) -> str:
         return f"<DAG: {self.dag_id}>"
@@ -321,6 +329,10 @@ class DAG(LoggingMixin):
     @property
     def folder(self) -> str:
         return os.path.dirname(self.fileloc)
+
+    def resolve_template_files(self) -> None:
+        for task in self.task_dict.values():
+            task.resolve_template_files()
 
     def get_template_env(self, *, force_sandboxed: bool = False) -> "Environment":
         from slipstream.sdk.templating.jinja import environment

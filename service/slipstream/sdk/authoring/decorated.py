@@ -31,6 +31,7 @@ class DecoratedOperator(BaseOperator):
 
     custom_operator_name: str | None = "@task"
     template_fields: Sequence[str] = ("op_args", "op_kwargs")
+    shallow_copy_attrs: Collection[str] = ("python_callable",)
     _sdk_fields_rendered = False
     _sdk_passed_on: Collection[str] = ()  # the arguments that later constructors in the MRO also take
 
@@ -104,7 +105,7 @@ class DecoratedOperator(BaseOperator):
         from slipstream.sdk.templating.guard.returned import own_text, renderer
 
         plainly = partial(super()._sdk_render_text, context=context, jinja_env=jinja_env)
-        render = renderer(text, self.python_callable, context["dag_run"].conf, plainly)
+        render = renderer(text, own_text(self.python_callable), context["dag_run"].conf, plainly)
         result = render()
         for field in _FILLED_BY_FUNCTIONS if is_guarded(context) else ():
             for _, language in code_in(self, field) if field in self.template_fields else ():

@@ -41,6 +41,7 @@ def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
         # alone, since it already has the dependencies of its mapped task.
         if type(self).__init__ is construct and not scope.unmapping:
             self.set_xcomargs_dependencies()
+            vars(self)["_sdk_draws_edges"] = True
 
     vars(construct)["operator_arguments"] = keywords
     return construct

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from slipstream.common import limits
 from slipstream.core.dag.mapping import IN_BATCHES, Combined, Length, measure, sources
 from slipstream.sdk.authoring.xcom_arg import Reference, XComArg, elements_of
+from slipstream.sdk.basics import NOTSET, Resolvable
 from slipstream.sdk.runtime import sharing
 from slipstream.sdk.runtime.instances import TaskInstance
 
@@ -103,13 +104,17 @@ def _check_kwargs(element: object) -> None:
 class MappedArgument(Reference):
     """An argument of a mapped group's function. A task that is given it gets the value for its index."""
 
-    def __init__(self, expand_input: ExpandInput, name: str) -> None:
+    def __init__(self, expand_input: ExpandInput, name: str, default: Any = NOTSET) -> None:
         self.expand_input = expand_input
         self.name = name
+        self.default = default  # for an element of `expand_kwargs` that leaves the argument out
 
     @property
     def roots(self) -> Sequence["BaseOperator"]:
-        return self.expand_input.producers
+        return [
+            *self.expand_input.producers,
+            *(self.default.roots if isinstance(self.default, Reference) else ()),
+        ]
 
     def resolve(self, context: Mapping[str, Any]) -> Any:
         ti = context["ti"]
@@ -117,9 +122,13 @@ class MappedArgument(Reference):
         if group is None or group._sdk_expand_input is not self.expand_input:
             raise ValueError(f"{self!r} has a value only for the tasks in that group")
         arguments, _ = self.expand_input.arguments(ti, only=self.name)
-        if self.name not in arguments:
+        if self.name in arguments:
+            return arguments[self.name]
+        if self.default is NOTSET:
             raise TypeError(f"element {ti.map_index} of expand_kwargs() lacks the argument {self.name!r}")
-        return arguments[self.name]
+        if ti.info.shares_process:
+            sharing.watch([self.default])
+        return self.default.resolve(context) if isinstance(self.default, Resolvable) else self.default
 
     def __repr__(self) -> str:
         return f"<the argument {self.name!r} of a mapped group>"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from slipstream.common import limits
+from slipstream.common.copying import snapshot
 from slipstream.sdk import scope
 from slipstream.sdk.authoring import checks
 from slipstream.sdk.authoring.wiring import Linkable
@@ -52,7 +53,7 @@ class TaskGroup(Linkable):
         self.prefix_group_id = prefix_group_id
         self.default_args: dict[str, Any] = {
             **(parent.default_args if parent else {}),
-            **(default_args or {}),
+            **(snapshot(dict(default_args)) if default_args else {}),
         }
         self.tooltip = tooltip
         self.doc_md = doc_md

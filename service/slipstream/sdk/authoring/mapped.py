@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from slipstream.common.copying import ById
 from slipstream.sdk import scope
 from slipstream.sdk.authoring import checks
 from slipstream.sdk.authoring.defaults import arguments_of
@@ -103,7 +104,8 @@ class MappedOperator(BaseOperator):
         for name, value in vars(self).items():
             if name != "_as_constructed" and self._as_constructed.get(name, NOTSET) is not value:
                 vars(task)[name] = value
-        task._sdk_received = {id(value): value for value in received}
+        task._sdk_received = ById(received)
+        task._sdk_is_prepared = True  # Airflow calls no `prepare_template` for a mapped task
         return task
 
     def _merged(self, fixed: Mapping[str, Any], mapped: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, cast
 
+from slipstream.common.copying import deep_copy
 from slipstream.core.dag.dialects import Choice, Dialect
 from slipstream.core.states import TriggerRule, WeightRule
 from slipstream.sdk import scope
+from slipstream.sdk.assets.events import run_yielding
 from slipstream.sdk.authoring import checks
 from slipstream.sdk.authoring.defaults import arguments_of, with_defaults
 from slipstream.sdk.authoring.node import Node
 from slipstream.sdk.authoring.xcom_arg import Reference, XComArg
-from slipstream.sdk.basics import XCOM_RETURN_KEY, Callbacks, LoggingMixin
+from slipstream.sdk.basics import XCOM_RETURN_KEY, Callbacks, LoggingMixin, assign
 from slipstream.sdk.dates import DateAttribute
 from slipstream.sdk.exceptions import TaskDeferralError, TaskDeferralTimeout, TaskDeferred
 from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.runtime.waiting import FAILED, TIMED_OUT
-from slipstream.sdk.templating.rendering import Templater, field_values
+from slipstream.sdk.templating.rendering import Templater, field_names, field_values
 from slipstream.sdk.unsupported import UnsupportedError
 
 if TYPE_CHECKING:
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
     from slipstream.sdk.authoring.groups import TaskGroup
     from slipstream.sdk.authoring.mapped import OperatorPartial
     from slipstream.sdk.runtime.context import Context
+    from slipstream.sdk.triggers.base import StartTriggerArgs
 
 _RULES_OF_ONE_VERSION = {
     "dummy": Dialect.AIRFLOW2,
@@ -46,11 +50,64 @@ class BaseOperator(Node, Templater, LoggingMixin):
     custom_operator_name: str | None = None
     inherits_from_empty_operator = False
     start_from_trigger = False
+    start_trigger_args: "StartTriggerArgs | None" = None
+    overwrite_rtif_after_execution = False
+    shallow_copy_attrs: Collection[str] = ()
     retry_policy = None
     operator_extra_links: Collection[Any] = ()
     # The mapped arguments that came from other tasks, by `id()`. They are never rendered as templates.
     _sdk_received: Mapping[int, object] = {}
     _sdk_version_shown: Choice | None = None  # set by an argument that only one version of Airflow has
+    _sdk_draws_edges = False  # from the end of its construction, but not in the copy that a try runs
+    _sdk_is_prepared = False  # its template files have been resolved
+    # In a try whose `params` hold the conf: the context that has them, and the params that they replaced.
+    _sdk_context: Mapping[str, Any] | None = None
+    _sdk_replaced_params: Mapping[str, Any] | None = None
+
+    trigger_rule: str
+    retries: int
+    retry_delay: timedelta
+    retry_exponential_backoff: float
+    max_retry_delay: timedelta | None
+    execution_timeout: timedelta | None
+    depends_on_past: bool
+    ignore_first_depends_on_past: bool | None
+    wait_for_past_depends_before_skipping: bool
+    wait_for_downstream: bool
+    priority_weight: int
+    weight_rule: str
+    queue: str
+    pool: str
+    pool_slots: int
+    max_active_tis_per_dag: int | None
+    max_active_tis_per_dagrun: int | None
+    on_execute_callback: Callbacks
+    on_success_callback: Callbacks
+    on_failure_callback: Callbacks
+    on_retry_callback: Callbacks
+    on_skipped_callback: Callbacks
+    _pre_execute_hook: Callable[..., object] | None
+    _post_execute_hook: Callable[..., object] | None
+    do_xcom_push: bool
+    multiple_outputs: bool
+    task_display_name: str
+    doc: str | None
+    doc_md: str | None
+    doc_json: str | None
+    doc_yaml: str | None
+    doc_rst: str | None
+    email: str | Iterable[str] | None
+    email_on_retry: bool
+    email_on_failure: bool
+    sla: timedelta | None
+    inlets: list[Any]
+    outlets: list[Any]
+    resources: Any
+    executor: str | None
+    executor_config: Any
+    run_as_user: str | None
+    map_index_template: str | None
+    allow_nested_operators: bool
 
     start_date = DateAttribute()
     end_date = DateAttribute()
@@ -132,57 +189,60 @@ class BaseOperator(Node, Templater, LoggingMixin):
         mapped = next((each for each in scope.unmapping if each.operator_class is type(self)), None)
         task_id = checks.identifier(task_id, "task_id")
         self.task_id = mapped.task_id if mapped else group.child_id(task_id) if group else task_id
-        self.upstream_task_ids = set()
-        self.downstream_task_ids = set()
-        self.owner = owner
-        self.start_date = start_date
-        self.end_date = end_date
-        self.trigger_rule = trigger_rule
-        self.retries = retries
-        self.retry_delay = retry_delay
-        self.retry_exponential_backoff = retry_exponential_backoff
-        self.max_retry_delay = max_retry_delay
-        self.execution_timeout = execution_timeout
-        self.depends_on_past = depends_on_past or wait_for_downstream
-        self.ignore_first_depends_on_past = ignore_first_depends_on_past
-        self.wait_for_past_depends_before_skipping = wait_for_past_depends_before_skipping
-        self.wait_for_downstream = wait_for_downstream
-        self.priority_weight = priority_weight
-        self.weight_rule = weight_rule
-        self.queue = queue
-        self.pool = pool or "default_pool"
-        self.pool_slots = pool_slots
-        self.max_active_tis_per_dag = max_active_tis_per_dag if task_concurrency is None else task_concurrency
-        self.max_active_tis_per_dagrun = max_active_tis_per_dagrun
-        self.on_execute_callback = on_execute_callback
-        self.on_success_callback = on_success_callback
-        self.on_failure_callback = on_failure_callback
-        self.on_retry_callback = on_retry_callback
-        self.on_skipped_callback = on_skipped_callback
-        self._pre_execute_hook = pre_execute
-        self._post_execute_hook = post_execute
-        self.do_xcom_push = do_xcom_push
-        self.multiple_outputs = multiple_outputs
-        self.render_template_as_native_obj = render_template_as_native_obj
-        self.task_display_name = task_display_name or self.task_id
-        self.doc = doc
-        self.doc_md = doc_md
-        self.doc_json = doc_json
-        self.doc_yaml = doc_yaml
-        self.doc_rst = doc_rst
-        self._logger_name = logger_name
-        self.email = email
-        self.email_on_retry = email_on_retry
-        self.email_on_failure = email_on_failure
-        self.sla = sla
-        self.inlets = _as_list(inlets)
-        self.outlets = _as_list(outlets)
-        self.resources = resources
-        self.executor = executor
-        self.executor_config = executor_config or {}
-        self.run_as_user = run_as_user
-        self.map_index_template = map_index_template
-        self.allow_nested_operators = allow_nested_operators
+        assign(
+            self,
+            upstream_task_ids=set(),
+            downstream_task_ids=set(),
+            owner=owner,
+            start_date=start_date,
+            end_date=end_date,
+            trigger_rule=trigger_rule,
+            retries=retries,
+            retry_delay=retry_delay,
+            retry_exponential_backoff=retry_exponential_backoff,
+            max_retry_delay=max_retry_delay,
+            execution_timeout=execution_timeout,
+            depends_on_past=depends_on_past or wait_for_downstream,
+            ignore_first_depends_on_past=ignore_first_depends_on_past,
+            wait_for_past_depends_before_skipping=wait_for_past_depends_before_skipping,
+            wait_for_downstream=wait_for_downstream,
+            priority_weight=priority_weight,
+            weight_rule=weight_rule,
+            queue=queue,
+            pool=pool or "default_pool",
+            pool_slots=pool_slots,
+            max_active_tis_per_dag=max_active_tis_per_dag if task_concurrency is None else task_concurrency,
+            max_active_tis_per_dagrun=max_active_tis_per_dagrun,
+            on_execute_callback=on_execute_callback,
+            on_success_callback=on_success_callback,
+            on_failure_callback=on_failure_callback,
+            on_retry_callback=on_retry_callback,
+            on_skipped_callback=on_skipped_callback,
+            _pre_execute_hook=pre_execute,
+            _post_execute_hook=post_execute,
+            do_xcom_push=do_xcom_push,
+            multiple_outputs=multiple_outputs,
+            render_template_as_native_obj=render_template_as_native_obj,
+            task_display_name=task_display_name or self.task_id,
+            doc=doc,
+            doc_md=doc_md,
+            doc_json=doc_json,
+            doc_yaml=doc_yaml,
+            doc_rst=doc_rst,
+            _logger_name=logger_name,
+            email=email,
+            email_on_retry=email_on_retry,
+            email_on_failure=email_on_failure,
+            sla=sla,
+            inlets=_as_list(inlets),
+            outlets=_as_list(outlets),
+            resources=resources,
+            executor=executor,
+            executor_config=executor_config or {},
+            run_as_user=run_as_user,
+            map_index_template=map_index_template,
+            allow_nested_operators=allow_nested_operators,
+        )
         checks.check_task(self)
 
         if task_concurrency is not None:
@@ -192,7 +252,7 @@ class BaseOperator(Node, Templater, LoggingMixin):
         if trigger_rule in _RULES_OF_ONE_VERSION:
             self._sdk_shows_version(_RULES_OF_ONE_VERSION[trigger_rule], f"the trigger rule {trigger_rule}")
 
-        self.params = ParamsDict(getattr(dag, "params", None))
+        self.params = ParamsDict.inherited(getattr(dag, "params", None))
         for layer in ((default_args or {}).get("params"), params):
             if layer:
                 self.params.merge(layer)
@@ -219,6 +279,81 @@ class BaseOperator(Node, Templater, LoggingMixin):
     def _sdk_shows_version(self, dialect: Dialect, argument: str) -> None:
         self._sdk_version_shown = Choice(dialect, f"a task uses {argument}")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Assigning another task's output to a template field makes that task an upstream at once."""
+        super().__setattr__(name, value)
+        if self._sdk_draws_edges and name in field_names(self.template_fields):
+            self.set_xcomargs_dependencies()
+
+    # Copies.
+
+    def __getstate__(self) -> dict[str, Any]:
+        # With the DAG first, its tasks are copied in order, and a long chain of outputs needs no deep stack.
+        state = {"_dag": self._dag} | vars(self)
+        if state.pop("_sdk_context", None) is not None:
+            state["params"] = self.params
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        shallow = ("params", *field_names(self.shallow_copy_attrs))
+        return deep_copy(self, BaseOperator.__getstate__(self), memo, shallow)
+
+    def prepare_for_execution(self) -> Self:
+        """A shallow copy for one try to render, so that the DAG keeps its templates."""
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self), _sdk_draws_edges=False)
+        return clone
+
+    # Params and templates in a try.
+
+    @cached_property
+    def params(self) -> Any:
+        """Reached only after `_sdk_take_params_of`. A large conf is fetched only if a task reads it."""
+        if self._sdk_context is None:
+            raise AttributeError("an operator has no params until BaseOperator.__init__ has been called")
+        return self._sdk_context["params"]
+
+    @property
+    def _sdk_declared_params(self) -> Mapping[str, Any]:
+        """The task's params without the conf. A subclass may have used the name for something else."""
+        params = self.params if self._sdk_replaced_params is None else self._sdk_replaced_params
+        return params if type(params) is ParamsDict or isinstance(params, Mapping) else {}
+
+    def _sdk_take_params_of(self, context: Mapping[str, Any]) -> None:
+        if self.params is not self._sdk_declared_params:
+            return
+        vars(self).update(_sdk_replaced_params=self.params, _sdk_context=context)
+        if type(self).params is BaseOperator.params:
+            del vars(self)["params"]
+        else:
+            self.params = context["params"]
+
+    def _sdk_render(self, context: Mapping[str, Any], *, takes_params: bool) -> None:
+        """Take the template fields through Airflow's steps, from a file's name to the rendered value."""
+        if not self._sdk_is_prepared and self._sdk_sees_unrendered_fields():
+            self.resolve_template_files()
+        with self._sdk_watching_fields(context, self._sdk_declared_params):
+            if takes_params:
+                self._sdk_take_params_of(context)
+            self.render_template_fields(context)
+
+    def _sdk_rendered_as_fields(
+        self, values: Mapping[str, Any], context: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The values, with those that are named like a template field rendered and guarded as that field."""
+        names = [name for name in field_names(self.template_fields) if name in values]
+        clone = self.prepare_for_execution()
+        vars(clone).update({name: values[name] for name in names})
+        clone._do_render_template_fields(clone, names, context, None, set())
+        return {**values, **{name: getattr(clone, name) for name in names}}
+
+    def resolve_template_files(self) -> None:
+        super().resolve_template_files()
+        self._sdk_is_prepared = True
+
     # What subclasses override.
 
     def execute(self, context: "Context") -> Any:
@@ -226,11 +361,11 @@ class BaseOperator(Node, Templater, LoggingMixin):
 
     def pre_execute(self, context: "Context") -> None:
         if self._pre_execute_hook:
-            self._pre_execute_hook(context)
+            run_yielding(self._pre_execute_hook(context), context)
 
     def post_execute(self, context: "Context", result: Any = None) -> None:
         if self._post_execute_hook:
-            self._post_execute_hook(context, result)
+            run_yielding(self._post_execute_hook(context, result), context)
 
     def on_kill(self) -> None:
         """Stop what `execute` has started elsewhere. Called on a timeout, or when the task is stopped."""
@@ -310,12 +445,6 @@ class BaseOperator(Node, Templater, LoggingMixin):
             if id(content) in self._sdk_received
             else super().render_template(content, *args, **kwargs)
         )
-
-    def prepare_for_execution(self) -> Self:
-        """A shallow copy for one try to render, so that the DAG keeps its templates."""
-        clone = object.__new__(type(self))
-        vars(clone).update(vars(self))
-        return clone
 
     def run(
         self,

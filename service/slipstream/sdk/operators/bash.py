@@ -48,12 +48,18 @@ class BashOperator(BaseOperator):
         self.cwd = cwd
         self.output_processor = output_processor
 
+    def _sdk_note_script(self) -> None:
+        if isinstance(self.bash_command, str) and self._sdk_names_template_file(self.bash_command):
+            self._sdk_is_script = True
+
+    def resolve_template_files(self) -> None:
+        self._sdk_note_script()
+        super().resolve_template_files()
+
     def render_template_fields(
         self, context: Mapping[str, Any], jinja_env: "Environment | None" = None
     ) -> None:
-        self._sdk_is_script = isinstance(self.bash_command, str) and self._sdk_names_template_file(
-            self.bash_command
-        )
+        self._sdk_note_script()
         super().render_template_fields(context, jinja_env)
 
     def get_env(self, context: Context) -> dict[str, str]:

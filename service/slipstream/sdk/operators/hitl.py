@@ -102,6 +102,9 @@ class HITLOperator(BaseOperator):
         self.validate_options()
         self.validate_defaults()
 
+    def _sdk_take_params_of(self, context: Mapping[str, Any]) -> None:
+        """The params are the fields of the form, which the conf does not fill in."""
+
     def validate_options(self) -> None:
         options = self.options
         if not options or isinstance(options, str) or not all(isinstance(each, str) for each in options):

@@ -47,6 +47,7 @@ class PythonOperator(BaseOperator):
     """Calls `python_callable` with `op_args`, `op_kwargs` and the values of the context that it names."""
 
     template_fields: Sequence[str] = ("templates_dict", "op_args", "op_kwargs")
+    shallow_copy_attrs: Collection[str] = ("python_callable", "op_kwargs")
     ui_color = "#ffefeb"
 
     def __init__(

@@ -48,8 +48,12 @@ def functions_of(task: BaseOperator) -> Iterator[object]:
 def params_to_check(task: BaseOperator) -> list[str]:
     """The params that the task declares or overrides. The DAG's own were checked when the run was created."""
     of_dag = getattr(task.dag.params, "declared", {})
-    own = getattr(task.params, "declared", {})
-    return [name for name, param in own.items() if param is not of_dag.get(name) and param.needs_check]
+    own = getattr(task._sdk_declared_params, "declared", {})
+    return [
+        name
+        for name, param in own.items()
+        if (param.inherited_from or param) is not of_dag.get(name) and param.needs_check
+    ]
 
 
 def names_in(function: object) -> Iterator[str]:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from datetime import datetime, timedelta
 from functools import lru_cache
 from importlib import import_module
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from slipstream.core.settings import TEST_MODE_VARIABLE
 from slipstream.sdk.assets import events
@@ -20,71 +21,118 @@ from slipstream.sdk.runtime.instances import DagRun, TaskInstance, active_contex
 _Factory = Callable[[Any, Any], Any]
 
 
-class Context(MutableMapping[str, Any]):
+if TYPE_CHECKING:
+    _OverridableDict = dict[str, Any]
+else:
+
+    class _OverridableDict(MutableMapping, dict):
+        """A dict whose methods, such as `get` and `items`, go through those that a subclass overrides."""
+
+        __getitem__, __setitem__ = dict.__getitem__, dict.__setitem__
+
+
+class Context(_OverridableDict):
     """A task's context.
 
+    It is a dict, as in Airflow 3, but the dict itself holds only the values that have been computed or set.
     Airflow 2's older keys can always be read, but iteration lists them only in the airflow2 dialect.
     """
 
-    def __init__(self, values: Mapping[str, Any] | None = None, **more: Any) -> None:
-        self._values = {**(values or {}), **more}
-        self._factories: Mapping[str, _Factory] = {}
-        self._unlisted: Mapping[str, _Factory] = {}
-        self._sources: tuple[Any, Any] = None, None
+    _listed: Mapping[str, None] = {}  # the keys that have a factory, in order
+    _unlisted: Mapping[str, None] = {}
+    _sources: tuple[Any, Any] = None, None
 
     @classmethod
     def of(cls, run: DagRun, ti: TaskInstance | None) -> "Context":
-        context = cls()
+        context = cls(run_id=run.run_id)  # `json` writes an empty dict without asking for its items
         context._sources = run, ti
-        context._factories, context._unlisted = _FACTORIES[
+        context._listed, context._unlisted = _NAMES[
             ti is not None, run.logical_date is not None, run.dialect_defaults.lists_old_context_names
         ]
         if ti is not None:
             ti.context = context
         return context
 
-    def listed(self) -> "Context":
+    def listed(self) -> Mapping[str, Any]:
         """A view of this context without the unlisted names."""
-        view = Context()
-        view._values, view._factories, view._sources = self._values, self._factories, self._sources
-        return view
+        return _Listed(self)
+
+    def forget(self, key: str) -> None:
+        """Have a value computed again when it is next read."""
+        dict.pop(self, key, None)
 
     def copy(self) -> "Context":
-        clone = self.listed()
-        clone._values, clone._unlisted = dict(self._values), self._unlisted
+        clone = Context(dict.items(self))
+        vars(clone).update(vars(self))
         return clone
 
     __copy__ = copy
 
-    def __getitem__(self, key: str) -> Any:
-        if key in self._values:
-            return self._values[key]
-        if key in self._factories:
-            self._values[key] = value = self._factories[key](*self._sources)
-            return value
-        return self._unlisted[key](*self._sources)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a deep copy is as lazy as the original. A module, such as `macros`, is left out."""
+        kept = [(key, value) for key, value in dict.items(self) if not isinstance(value, ModuleType)]
+        return Context, (), vars(self), None, iter(kept)
 
-    def __setitem__(self, key: str, value: Any) -> None:
-        self._values[key] = value
+    def __missing__(self, key: str) -> Any:
+        if key not in self:
+            raise KeyError(key)
+        value = _FACTORIES[key](*self._sources)
+        if key in self._listed:
+            self[key] = value
+        return value
 
     def __delitem__(self, key: str) -> None:
         if key not in self:
             raise KeyError(key)
-        self._values.pop(key, None)
-        self._factories = {name: make for name, make in self._factories.items() if name != key}
-        self._unlisted = {name: make for name, make in self._unlisted.items() if name != key}
+        self.forget(key)
+        self._listed = {name: None for name in self._listed if name != key}
+        self._unlisted = {name: None for name in self._unlisted if name != key}
 
     def __contains__(self, key: object) -> bool:
-        return key in self._values or key in self._factories or key in self._unlisted
+        return dict.__contains__(self, key) or key in self._listed or key in self._unlisted
 
     def __iter__(self) -> Iterator[str]:
-        return iter({**self._factories, **self._values})
+        return iter({**self._listed, **dict.fromkeys(dict.keys(self))})
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(list(self))
 
     def __len__(self) -> int:
-        return len(self._factories.keys() | self._values.keys())
+        return len(self._listed.keys() | dict.keys(self))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __or__(self, other: Any) -> Any:
+        merged = self.copy()
+        merged.update(other)
+        return merged
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+class _Listed(Mapping[str, Any]):
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._context._listed or dict.__contains__(self._context, key)
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self:
+            raise KeyError(key)
+        return self._context[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._context)
+
+    def __len__(self) -> int:
+        return len(self._context)
+
+    def copy(self) -> Context:
+        """Jinja copies a template's names when it reports an error."""
+        return self._context.copy()
 
 
 def get_current_context() -> Context:
@@ -138,7 +186,7 @@ def _neighbours(run: DagRun) -> tuple[datetime | None, datetime | None]:
 def params_of(run: DagRun, ti: TaskInstance | None) -> ParamsDict:
     params = ParamsDict(run.dag.params)
     if ti is not None:
-        params.merge(ti.task.params or {})
+        params.merge(ti.task._sdk_declared_params)
     params.merge(run.conf)
     return params
 
@@ -208,18 +256,17 @@ _OLD_NAMES: dict[str, _Factory] = {
 }
 
 
-def _factories(
-    has_task: bool, dated: bool, lists_old: bool
-) -> tuple[dict[str, _Factory], dict[str, _Factory]]:
-    factories = _OF_RUN | (_OF_TASK if has_task else {}) | (_OF_DATED_RUN if dated else {})
-    old = _OLD_NAMES if dated else {}
-    return (factories | old, {}) if lists_old else (factories, old)
+def _names(has_task: bool, dated: bool, lists_old: bool) -> tuple[dict[str, None], dict[str, None]]:
+    names = dict.fromkeys(_OF_RUN | (_OF_TASK if has_task else {}) | (_OF_DATED_RUN if dated else {}))
+    old = dict.fromkeys(_OLD_NAMES if dated else {})
+    return (names | old, {}) if lists_old else (names, old)
 
 
 _EITHER = (False, True)
-_FACTORIES = {(a, b, c): _factories(a, b, c) for a in _EITHER for b in _EITHER for c in _EITHER}
+_NAMES = {(a, b, c): _names(a, b, c) for a in _EITHER for b in _EITHER for c in _EITHER}
+_FACTORIES = _OF_RUN | _OF_TASK | _OF_DATED_RUN | _OLD_NAMES
 
-KEYS = frozenset({*_OF_RUN, *_OF_TASK, *_OF_DATED_RUN, *_OLD_NAMES, "templates_dict"})
+KEYS = frozenset({*_FACTORIES, "templates_dict"})
 DATED_KEYS = frozenset({*_OF_DATED_RUN, *_OLD_NAMES})
 PENDULUM_KEYS = frozenset(key for key in KEYS if "_date" in key or "data_interval" in key)
 TIMETABLE_KEYS = frozenset(key for key in _OLD_NAMES if key.startswith(("prev_", "next_"))) - {

@@ -173,7 +173,8 @@ class TaskInstance(LoggingMixin, metaclass=Table):
         return {name: str(value) for name, value in variables.items() if value}
 
     def is_eligible_to_retry(self) -> bool:
-        return self.try_number <= self.max_tries
+        """It goes by what the server knows, which a task cannot change by assigning to `max_tries`."""
+        return self.info.try_number <= self.info.max_tries
 
     def current_state(self) -> TaskState | None:
         return self.state
@@ -191,8 +192,11 @@ class TaskInstance(LoggingMixin, metaclass=Table):
         self.pulled = []
         if self.task.is_mapped:
             self.context["task"] = self.task = cast("MappedOperator", self.task).unmap(self)
-        self.task.prepare_template()
-        self.task.render_template_fields(self.context if context is None else context)
+            self.context.forget("params")  # they may be among the mapped arguments
+        self.task._sdk_render(
+            self.context if context is None else context,
+            takes_params=self.dag_run.dialect_defaults.task_params_hold_conf,
+        )
         self.pulled = None
         return self.task
 

@@ -3,11 +3,17 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
+from operator import is_not
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from slipstream.common.conf import TRUST_VARIABLE
+from slipstream.common.copying import ById
 from slipstream.sdk.basics import Resolvable
+from slipstream.sdk.runtime.context import Context
+from slipstream.sdk.runtime.signatures import signature_info
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -15,6 +21,13 @@ if TYPE_CHECKING:
     from slipstream.sdk.authoring.dag import DAG
 
 _MAY_HOLD_TAG = re.compile(r"\{[{%#]|\\u00")  # in JSON
+_BEFORE_RENDERING = (
+    "prepare_template",
+    "resolve_template_files",
+    "render_template_fields",
+    "_do_render_template_fields",
+    "render_template",
+)
 
 # The templates that rendering has overwritten in objects that tasks may share, as (holder, field, template).
 _overwritten: list[tuple[object, str, object]] = []
@@ -110,6 +123,19 @@ def _part(value: Any, keys: list[str]) -> Any:
     return value
 
 
+def _texts(value: Any) -> set[str]:
+    return {leaf for leaf in _leaves([value]) if isinstance(leaf, str)}
+
+
+def _renders_itself(value: object) -> bool:
+    """Whether a field holds a function that gives its value from `context` and `jinja_env`."""
+    if not callable(value):
+        return False
+    with suppress(TypeError):
+        return bool(signature_info(value).signature.bind(context=None, jinja_env=None))
+    return False
+
+
 class Templater:
     """The base class that renders template fields.
 
@@ -122,6 +148,10 @@ class Templater:
     code_fields: ClassVar[Mapping[str, str | None]] = {}  # field -> "shell", "arguments", "sql" or None
     # Rendered strings that may hold text from the conf, by `id()`. They are never rendered again.
     _sdk_from_conf: Mapping[int, object] = {}
+    # While the fields of a guarded try are rendered: the texts that the DAG gave them, and how to render each
+    # text that Python code has put into them since.
+    _sdk_written: set[str] | None = None
+    _sdk_built: Mapping[str, Callable[[], Any]] = {}
 
     def _sdk_dag(self) -> "DAG | None":
         raise NotImplementedError
@@ -153,7 +183,44 @@ class Templater:
         return environment(dag or self._sdk_dag(), native=self._sdk_renders_natively())
 
     def prepare_template(self) -> None:
-        """Called before the fields are rendered."""
+        """Called once the names of template files have been replaced by their contents."""
+
+    def resolve_template_files(self) -> None:
+        for name in field_names(self.template_fields):
+            value = getattr(self, name, None)
+            items = value if isinstance(value, list) else [value]
+            contents = [self._sdk_content_of(item) for item in items]
+            if any(map(is_not, contents, items)):
+                setattr(self, name, contents if items is value else contents[0])
+        self.prepare_template()
+
+    def _sdk_content_of(self, item: Any) -> Any:
+        if isinstance(item, str) and self._sdk_names_template_file(item):
+            from jinja2 import TemplateNotFound
+
+            env = self.get_template_env()
+            with suppress(TemplateNotFound):  # rendering reports it, unless a subclass deals with the name
+                return env.loader.get_source(env, item)[0] if env.loader else item
+        return item
+
+    def _sdk_sees_unrendered_fields(self) -> bool:
+        """If no code but ours does, files are left for rendering to load, whose errors then name the file."""
+        methods = (getattr(self, name) for name in _BEFORE_RENDERING)
+        return not all(getattr(each, "__module__", "").startswith("slipstream.") for each in methods)
+
+    @contextmanager
+    def _sdk_watching_fields(self, context: Mapping[str, Any], params: Mapping[str, Any]) -> Iterator[None]:
+        """Whatever text reaches a field within the block may come from the conf."""
+        if not is_guarded(context):
+            yield
+            return
+        self._sdk_written = _texts([*_own_fields(self, getattr)])
+        if "params" in field_names(self.template_fields):
+            self._sdk_written |= _texts([dict(params), dict(getattr(self._sdk_dag(), "params", {}))])
+        try:
+            yield
+        finally:
+            self._sdk_written, self._sdk_built = None, {}
 
     def render_template_fields(
         self, context: Mapping[str, Any], jinja_env: "Environment | None" = None
@@ -172,6 +239,8 @@ class Templater:
         if isinstance(content, Resolvable):
             return content.resolve(context)
         seen = set() if seen_oids is None else seen_oids
+        if isinstance(content, Context):  # it holds the conf
+            return content
         if isinstance(content, dict):
             return {
                 key: self.render_template(item, context, jinja_env, seen) for key, item in content.items()
@@ -181,6 +250,8 @@ class Templater:
             if isinstance(content, tuple):
                 return type(content)(*items) if hasattr(content, "_fields") else tuple(items)
             return items if isinstance(content, list) else set(items)
+        if render := getattr(type(content), "_sdk_rendered", None):
+            return render(content, partial(self.render_template, context=context, jinja_env=jinja_env))
         if content is not None:
             self._render_nested_template_fields(content, context, jinja_env, seen)
         return content
@@ -188,6 +259,13 @@ class Templater:
     def _sdk_render_text(self, text: str, context: Mapping[str, Any], jinja_env: "Environment | None") -> Any:
         if id(text) in self._sdk_from_conf:
             return text
+        if text in self._sdk_built:
+            return self._sdk_built[text]()
+        return self._sdk_render_plainly(text, context, jinja_env)
+
+    def _sdk_render_plainly(
+        self, text: str, context: Mapping[str, Any], jinja_env: "Environment | None"
+    ) -> Any:
         if jinja_env is None and not self._sdk_needs_jinja(text):
             return text[:-1] if text.endswith("\n") else text  # all that Jinja would do to it
         from slipstream.sdk.templating import jinja
@@ -218,7 +296,12 @@ class Templater:
         for name in field_names(template_fields):
             try:
                 value = getattr(parent, name)
-                rendered = self.render_template(value, context, jinja_env, seen_oids)
+                if parent is self and self._sdk_written is not None:
+                    self._sdk_find_built(name, value, context, jinja_env)
+                if _renders_itself(value):
+                    rendered = value(context=context, jinja_env=jinja_env or self.get_template_env())
+                else:
+                    rendered = self.render_template(value, context, jinja_env, seen_oids)
                 if was_sent_text:
                     self._sdk_keep_as_text(parent, name, value, rendered, context, jinja_env)
                 if rendered is not value:
@@ -228,6 +311,32 @@ class Templater:
             except Exception as error:
                 error.add_note(f"while rendering the template field {name!r}")
                 raise
+
+    def _sdk_find_built(
+        self, name: str, value: Any, context: Mapping[str, Any], jinja_env: "Environment | None"
+    ) -> None:
+        """Find a field's texts that the DAG did not give it, in which the conf's part is no template."""
+        if not (texts := _texts(value).difference(self._sdk_written or ())):
+            return
+        from slipstream.sdk.templating.guard.returned import renderer
+
+        plainly = partial(self._sdk_render_plainly, context=context, jinja_env=jinja_env)
+        own, conf = self._sdk_own_code(), context["dag_run"].conf
+        self._sdk_built = {
+            **self._sdk_built,
+            **{
+                text: partial(str, text) if name == "params" else renderer(text, own, conf, plainly)
+                for text in texts
+            },
+        }
+
+    def _sdk_own_code(self) -> str:
+        """The DAG's text from which a subclass may build a field: what the fields held, and its literals."""
+        from slipstream.sdk.templating.guard.returned import own_text
+
+        bases = [base for base in type(self).__mro__ if not base.__module__.startswith("slipstream.")]
+        members = [member for base in bases for member in vars(base).values() if type(member) is FunctionType]
+        return "\0".join([*(self._sdk_written or ()), *map(own_text, members)])
 
     def _sdk_keep_as_text(
         self,
@@ -241,16 +350,20 @@ class Templater:
         """Raises if the conf has become code in a field, and keeps it from being rendered a second time."""
         for keys, language in code_in(parent, name) if is_guarded(context) else ():
             template, result = _part(source, keys), _part(rendered, keys)
-            if result and not self._sdk_is_own_text(template):
+            is_built = not _texts(template).isdisjoint(self._sdk_built)
+            if result and (is_built or not self._sdk_is_own_text(template)):
                 from slipstream.sdk.templating.guard.check import Guard
+                from slipstream.sdk.templating.guard.returned import own_text
 
                 again = partial(self.render_template, template, context, jinja_env)
-                is_template = any(isinstance(leaf, str) for leaf in _leaves([template]))
-                guard = Guard(name, language, context, "\0".join(self._sdk_sources(template, jinja_env)))
-                guard.check(result, again if is_template else None)
-        texts = {id(leaf): leaf for leaf in _leaves([rendered]) if isinstance(leaf, str)}
+                own = [*self._sdk_sources(template, jinja_env), self._sdk_own_code() if is_built else ""]
+                if is_computed := _renders_itself(source):
+                    own.append(own_text(source))
+                guard = Guard(name, language, context, "\0".join(own))
+                guard.check(result, again if _texts(template) else None, from_python=is_built or is_computed)
+        texts = [leaf for leaf in _leaves([rendered]) if isinstance(leaf, str)]
         if texts and _MAY_HOLD_TAG.search(context["dag_run"].conf_text):
-            self._sdk_from_conf = {**self._sdk_from_conf, **texts}
+            self._sdk_from_conf = ById([*self._sdk_from_conf.values(), *texts])
 
     def _sdk_sources(self, template: Any, jinja_env: "Environment | None") -> Iterator[str]:
         """The DAG's own texts in a field, with a template file's content in place of its name."""
@@ -260,7 +373,8 @@ class Templater:
                     env = jinja_env or self.get_template_env()
                     assert env.loader
                     text = env.loader.get_source(env, text)[0]
-                yield text
+                if text not in self._sdk_built:
+                    yield text
 
     def _sdk_is_own_text(self, source: Any) -> bool:
         received = getattr(self, "_sdk_received", ())

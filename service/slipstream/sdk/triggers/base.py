@@ -2,10 +2,9 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar
-
-from msgspec import Struct
 
 from slipstream.core.states import TaskState
 from slipstream.core.waits import Wait
@@ -47,11 +46,9 @@ class TaskSkippedEvent(BaseTaskEndEvent):
     task_instance_state = TaskState.SKIPPED
 
 
-class StartTriggerArgs(Struct):
-    """Airflow's arguments for deferring without starting a process.
-
-    Slipstream calls `execute`, which defers.
-    """
+@dataclass
+class StartTriggerArgs:
+    """The deferral with which an operator that has `start_from_trigger` begins, in place of `execute`."""
 
     trigger_cls: str
     next_method: str

@@ -10,6 +10,7 @@ from slipstream.core.states import TaskState
 from slipstream.core.waits import ForTime, ForTrigger, Wait
 from slipstream.sdk.basics import XCOM_RETURN_KEY
 from slipstream.sdk.exceptions import AirflowFailException, AirflowSkipException, TaskDeferred
+from slipstream.sdk.helpers import import_string
 from slipstream.sdk.runtime.waiting import (
     FAILED,
     TIMED_OUT,
@@ -52,6 +53,17 @@ def ending_of(event: TriggerEvent) -> Ending:
         xcoms = values.encode_as("the XComs of the trigger's event", event.xcoms or {})
         return Ending(payload=xcoms, task_state=event.task_instance_state)
     return Ending(payload=values.encode_as("the trigger's event", event.payload))
+
+
+def at_start(ti: "TaskInstance") -> TaskDeferred:
+    """The deferral with which a task that has `start_from_trigger` begins."""
+    start = ti.task.start_trigger_args
+    assert start
+    kwargs = ti.task._sdk_rendered_as_fields(start.trigger_kwargs or {}, ti.context)
+    trigger = import_string(start.trigger_cls)(**kwargs)
+    return TaskDeferred(
+        trigger=trigger, method_name=start.next_method, kwargs=start.next_kwargs, timeout=start.timeout
+    )
 
 
 def begin(deferral: TaskDeferred, ti: "TaskInstance") -> Suspended:

@@ -10,9 +10,11 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from itertools import chain
 from typing import Any
 
+from slipstream.common.copying import ById
 from slipstream.sdk.exceptions import AirflowFailException
 from slipstream.sdk.templating.guard.added_options import Options, Texts
 from slipstream.sdk.templating.guard.options import option_names
@@ -149,8 +151,9 @@ class Guard:
 
         A param's name, default and choices count as the DAG's own text, whoever sends them.
         """
-        holders = (self._context.get("dag"), self._context.get("task"))
-        declared = (getattr(getattr(holder, "params", None), "declared", {}) for holder in holders)
+        of_dag = getattr(self._context.get("dag"), "params", None)
+        of_task = getattr(self._context.get("task"), "_sdk_declared_params", None)
+        declared = (getattr(each, "declared", {}) for each in (of_dag, of_task))
         params = [each[name] for each in declared if name in each]
         own = set(texts_in([[name, param.value] for param in params]))
         untrusted: dict[str, list[range]] = {}
@@ -200,7 +203,9 @@ class Guard:
         conf.
         """
         untrusted = {name: self._untrusted[name] for name in names}
-        holders = [(holder, dict(holder)) for holder in (self._conf, self._context["params"])]
+        of_task = getattr(self._context.get("task"), "params", None)  # a copy, if it is a template field
+        dicts = ById([self._conf, self._context["params"], *([of_task] if type(of_task) is dict else [])])
+        holders: list[tuple[Any, Any]] = [(holder, copy(holder)) for holder in dicts.values()]
         try:
             for holder, real in holders:
                 holder.clear()

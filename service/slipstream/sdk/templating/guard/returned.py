@@ -1,4 +1,4 @@
-"""Renders the text that a task's function returned, without treating the conf's part in it as a template."""
+"""Renders text that Python code made during a try, without treating the conf's part in it as a template."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -13,10 +13,10 @@ _BRACE = "\U0010fffe"  # a Unicode noncharacter, which replaces "{" while Jinja 
 
 
 def renderer(
-    source: str, function: Any, conf: Mapping[str, Any], render: Callable[[str], Any]
+    source: str, own: str, conf: Mapping[str, Any], render: Callable[[str], Any]
 ) -> Callable[[], Any]:
-    """A callable that renders `source`, the function's return value. The guard calls it a second time."""
-    template = _escape_conf_tags(source, function, conf)
+    """A callable that renders `source`, given the code's `own` text. The guard calls it a second time."""
+    template = _escape_conf_tags(source, own, conf)
 
     def rendered() -> Any:
         result = render(template)
@@ -30,12 +30,11 @@ def own_text(function: Any) -> str:
     return "\0".join(_literals(getattr(unwrap(function), "__code__", None)))
 
 
-def _escape_conf_tags(source: str, function: Any, conf: Mapping[str, Any]) -> str:
+def _escape_conf_tags(source: str, own: str, conf: Mapping[str, Any]) -> str:
     braced = [text for text in texts_in(conf) if "{" in text]
     if not braced:
         return source
     copied = from_conf(source, braced)
-    own = own_text(function)
     sent = "\n".join(braced).lower()
 
     def escape(start: re.Match[str]) -> str:

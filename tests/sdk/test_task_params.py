@@ -1,0 +1,95 @@
+"""An operator's `params` while it runs, and what keeps the conf's text in them from becoming code."""
+
+import pytest
+
+from slipstream.protocol.jobs import FindRuns
+
+SOURCE = """
+    from airflow import DAG
+    from airflow.models import BaseOperator
+    from airflow.models.param import Param
+
+    class Report(BaseOperator):
+        def execute(self, context):
+            return [dict(self.params), self.params is context["params"]]
+
+    class Templated(Report):
+        template_fields = ("params",)
+
+    class Query(BaseOperator):
+        template_fields = ("params", "sql", "label")
+        template_ext = (".sql",)
+
+        def __init__(self, sql="", label="", **kwargs):
+            super().__init__(**kwargs)
+            self.sql, self.label = sql, label
+
+        def execute(self, context):
+            return self.sql or self.label
+
+    class Builder(Query):
+        def render_template_fields(self, context, jinja_env=None):
+            self.sql = self.sql.replace("REGION", self.params["region"])
+            self.label = self.label.replace("REGION", self.params["region"])
+            super().render_template_fields(context, jinja_env)
+
+    def computed(context, jinja_env):
+        return f"select '{context['task'].params['region']}', " + jinja_env.from_string("{{ 1 + 1 }}").render()
+
+    with DAG("d", schedule=None, params={"region": "north", "day": "{{ ds }}"}):
+        Report(task_id="report", params={"size": 1})
+        Templated(task_id="templated")
+        Query(task_id="through_task", sql="select '{{ task.params.region }}'")
+        Query(task_id="chosen", sql="select {{ params.by }}", params={"by": Param("a", enum=["a", "b; c"])})
+        Query(task_id="computed", sql=computed)
+        Builder(task_id="built_sql", sql="select 'REGION', '{{ ds }}'")
+        Builder(task_id="built_label", label="REGION on {{ ds }}")
+"""
+DEFAULTS = {"region": "north", "day": "{{ ds }}"}
+
+
+@pytest.fixture
+def dag(rig):
+    return rig.load(SOURCE)[0]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "region", "shared"),
+    [("airflow2", "south", True), ("native", "south", True), ("airflow3", "north", False)],
+)
+def test_the_dialect_decides_whether_params_hold_the_conf(rig, dag, dialect, region, shared):
+    result = rig.result(dag, "report", dialect=dialect, conf={"region": "south"})
+    assert result == [DEFAULTS | {"region": region, "size": 1}, shared]
+    assert dag.get_task("report").params["region"] == "north"
+
+
+def test_params_that_are_a_template_field_render_the_dags_text_only(rig, dag):
+    (rig.folder / "private.sql").write_text("not for triggers")
+    conf = {"region": "{{ 6 * 7 }}", "nested": ["{{ run_id }}"], "day": "{{ ds }}"}
+    assert rig.result(dag, "templated", conf=conf)[0] == conf | {"day": "2024-03-10"}
+    assert rig.result(dag, "through_task", conf={"region": "private.sql"}) == "select 'private.sql'"
+
+
+@pytest.mark.parametrize("task_id", ["through_task", "built_sql", "computed"])
+def test_the_conf_cannot_become_sql_by_way_of_params(rig, dag, task_id):
+    assert rig.result(dag, task_id, conf={"region": "south"}).startswith("select 'south'")
+    assert "would become code in sql" in rig.error(dag, task_id, conf={"region": "x'; drop table t; --"})
+
+
+def test_a_field_that_is_built_from_params_renders_only_its_own_tags(rig, dag):
+    assert rig.result(dag, "built_label", conf={"region": "{{ 6 * 7 }}"}) == "{{ 6 * 7 }} on 2024-03-10"
+
+
+def test_a_tasks_own_choices_are_still_allowed(rig, dag):
+    assert rig.result(dag, "chosen", conf={"by": "b; c"}) == "select b; c"
+
+
+def test_a_large_conf_is_not_fetched_for_a_task_that_leaves_its_params_alone(rig, monkeypatch):
+    [dag] = rig.load("""
+        from slipstream import DAG, PythonOperator
+        with DAG("d", params={"a": 1}):
+            PythonOperator(task_id="t", python_callable=lambda: 1)
+    """)
+    monkeypatch.setattr("tests.sdk.rig.json.dumps", lambda *_, **__: "")  # as the server leaves a large one
+    assert rig.attempt(dag, "t").state == "success"
+    assert not any(isinstance(call, FindRuns) for call in rig.calls)
