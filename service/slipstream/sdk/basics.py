@@ -75,7 +75,7 @@ def assign(task: object, /, **values: Any) -> None:
     Calls are slow under the profiler that a file is parsed with. A subclass's own `__setattr__` is called.
     """
     setter = type(task).__setattr__
-    is_ours = getattr(setter, "__module__", "").startswith("slipstream.")
+    is_ours = setter.__qualname__ == "BaseOperator.__setattr__"
     deque(map(object.__setattr__ if is_ours else setter, repeat(task), values, values.values()), maxlen=0)
 
 

@@ -31,7 +31,10 @@ def place(dag: Any = None, group: "TaskGroup | None" = None) -> tuple["DAG | Non
     dag = dag or (open_dags[-1] if open_dags else None)
     if open_groups and dag in (None, open_groups[-1].dag):
         return open_groups[-1].dag, open_groups[-1]
-    return dag, getattr(dag, "task_group", None)
+    try:
+        return dag, dag.task_group
+    except AttributeError:  # there is no DAG, or it is something else, which the task reports
+        return dag, None
 
 
 class DagContext:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from slipstream.common import limits
 from slipstream.core.states import TriggerRule, WeightRule
-from slipstream.sdk.basics import assign, listed
+from slipstream.sdk.basics import listed
 from slipstream.sdk.unsupported import UnsupportedError
 
 if TYPE_CHECKING:
@@ -70,8 +70,6 @@ def _duration(value: object, name: str) -> timedelta:
 
 
 def _rule(kind: type[_Rule], value: Any, name: str) -> _Rule:
-    if isinstance(value, kind):
-        return value
     if isinstance(value, str) and value.islower() and value.upper() in kind.__members__:
         return kind[value.upper()]  # looked up by member name, which also covers the older spellings
     raise ValueError(f"{name} {value!r:.100} is not one of {', '.join(kind)}{suggestion(value, kind)}")
@@ -79,21 +77,27 @@ def _rule(kind: type[_Rule], value: Any, name: str) -> _Rule:
 
 def check_task(task: "BaseOperator") -> None:
     """Bring a task's arguments to their proper types, or say which one is wrong."""
-    assign(
-        task,
-        retries=_count(task.retries or 0, "retries"),
-        retry_delay=_duration(task.retry_delay, "retry_delay"),
-        trigger_rule=_rule(TriggerRule, task.trigger_rule, "trigger_rule"),
-        weight_rule=_rule(WeightRule, task.weight_rule, "weight_rule"),
-        priority_weight=_count(task.priority_weight, "priority_weight", -MAX_INTEGER),
-        pool_slots=_count(task.pool_slots, "pool_slots", 1),
-    )
-    for name in ("max_retry_delay", "execution_timeout"):
-        if (value := getattr(task, name)) is not None:
-            setattr(task, name, _duration(value, name))
-    for name in ("max_active_tis_per_dag", "max_active_tis_per_dagrun"):
-        if (value := getattr(task, name)) is not None:
-            setattr(task, name, _count(value, name))
+    # Values that are plainly right are passed over, as each call is slow under the parse's profiler.
+    if type(task.retries) is not int or not 0 <= task.retries <= MAX_INTEGER:
+        task.retries = _count(task.retries or 0, "retries")
+    if type(task.retry_delay) is not timedelta or not _ZERO <= task.retry_delay <= MAX_DURATION:
+        task.retry_delay = _duration(task.retry_delay, "retry_delay")
+    if type(task.trigger_rule) is not TriggerRule:
+        task.trigger_rule = _rule(TriggerRule, task.trigger_rule, "trigger_rule")
+    if type(task.weight_rule) is not WeightRule:
+        task.weight_rule = _rule(WeightRule, task.weight_rule, "weight_rule")
+    if type(task.priority_weight) is not int or task.priority_weight != 1:
+        task.priority_weight = _count(task.priority_weight, "priority_weight", -MAX_INTEGER)
+    if type(task.pool_slots) is not int or task.pool_slots != 1:
+        task.pool_slots = _count(task.pool_slots, "pool_slots", 1)
+    for name, value, convert in (
+        ("max_retry_delay", task.max_retry_delay, _duration),
+        ("execution_timeout", task.execution_timeout, _duration),
+        ("max_active_tis_per_dag", task.max_active_tis_per_dag, _count),
+        ("max_active_tis_per_dagrun", task.max_active_tis_per_dagrun, _count),
+    ):
+        if value is not None:
+            setattr(task, name, convert(value, name))
     factor = task.retry_exponential_backoff
     if factor and not (isinstance(factor, int | float) and 1 <= factor <= MAX_INTEGER):
         raise ValueError(f"retry_exponential_backoff must be True or a factor of at least 1, not {factor!r}")

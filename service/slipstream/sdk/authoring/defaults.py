@@ -25,7 +25,7 @@ def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
         if group is not None and group.default_args:
             defaults = {**defaults, **group.default_args}
         if given := kwargs.pop("default_args", None):
-            if not isinstance(given, Mapping):
+            if type(given) is not dict and not isinstance(given, Mapping):
                 raise TypeError(f"default_args must be a dict, not {given!r:.100}")
             defaults = {**defaults, **given}
         for name in defaults:
@@ -41,7 +41,7 @@ def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
         # alone, since it already has the dependencies of its mapped task.
         if type(self).__init__ is construct and not scope.unmapping:
             self.set_xcomargs_dependencies()
-            vars(self)["_sdk_draws_edges"] = True
+            self.__dict__["_sdk_draws_edges"] = True
 
     vars(construct)["operator_arguments"] = keywords
     return construct

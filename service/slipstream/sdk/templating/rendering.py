@@ -80,7 +80,9 @@ def _leaves(pending: list[Any], read: _Reader = getattr, holder: object = None) 
 def _own_fields(holder: object, read: _Reader) -> list[Any]:
     fields = read(holder, "template_fields", None)
     return (
-        [read(holder, name, None) for name in field_names(fields)] if isinstance(fields, Collection) else []
+        [read(holder, name, None) for name in field_names(fields)]
+        if type(fields) is tuple or isinstance(fields, Collection)
+        else []
     )
 
 
