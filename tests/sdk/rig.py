@@ -17,11 +17,13 @@ from slipstream.core.states import RunState, RunType
 from slipstream.protocol.jobs import (
     Code,
     FindPreviousRun,
+    FindStates,
     Program,
     PullXComs,
     PushXCom,
     Reply,
     RunInfo,
+    StateRow,
     TaskJob,
     TryInfo,
     XComValue,
@@ -94,6 +96,9 @@ class Rig:
                     and call.key in (None, key)
                 ]
                 return Reply(xcoms=tuple(found))
+            case FindStates(query=query):
+                ended = {"logical_date": DATE, "state": "failed", "start_date": DATE, "end_date": DATE}
+                return Reply(states=tuple(StateRow(run_id="run", task_id=t, **ended) for t in query.task_ids))
             case FindPreviousRun(before=before, state=state):
                 runs = [r for r in self.earlier_runs if r.logical_date < before and state in (None, r.state)]
                 return Reply(run=max(runs, key=lambda run: run.logical_date, default=None))

@@ -30,11 +30,11 @@ LAYERS = (
 AIRFLOW_API = (
     ("authoring.dag", "decorators"),  # dag.task
     ("authoring.dag", "parsing.describe"),  # dag.validate()
-    ("authoring.dag", "local_run.dag_test"),  # dag.test(), dag.cli() and dag.clear()
+    ("authoring.dag", "local_run.dag_test"),  # dag.test() and dag.cli()
     ("authoring.dag", "local_run.staged"),  # dag.create_dagrun()
     ("authoring.operator", "local_run.dag_test"),  # task.run()
     ("authoring.operator", "authoring.mapped"),  # Operator.partial()
-    ("runtime.instances", "models.queries"),  # DagRun.find(), ti.get_previous_ti() and the like
+    ("runtime.instances", "models.queries"),  # TaskInstance(task, ...)
 )
 
 

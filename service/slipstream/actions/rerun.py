@@ -9,7 +9,7 @@ from slipstream.common.limits import CLEARED_INSTANCES, CLEARED_RUNS
 from slipstream.core.access import Action, User, authorize
 from slipstream.core.dag.dag import Dag
 from slipstream.core.dag.graph import Graph
-from slipstream.core.scheduling.clearing import Clearing, clear_instances, mark_instances
+from slipstream.core.scheduling.clearing import Clearing, clear_instances, mark_instances, set_states
 from slipstream.core.scheduling.edits import InstanceRow, RunEdit, RunRow, Selection
 from slipstream.core.states import TaskState
 from slipstream.services.context import Context
@@ -108,19 +108,26 @@ async def plan_clearing(
 
 
 async def mark_tasks(
-    context: Context, user: User, selection: Selection, state: TaskState, *, dry_run: bool
+    context: Context,
+    user: User,
+    selection: Selection,
+    state: TaskState,
+    *,
+    dry_run: bool,
+    alone: bool = False,
 ) -> Marked:
-    """Sets the state of task instances. Tasks that their failure had stopped are then free to run."""
+    """Sets the state of task instances.
+
+    Tasks that their failure had stopped are then free to run, unless these are marked `alone`.
+    """
     authorize(user, Action.MARK, selection.dag_id)
     async with context.database.api.acquire() as connection, connection.transaction():
         runs = await lock_selected(connection, selection, read_only=dry_run)
         versions = await context.versions.get_many(connection, [run.version for run in runs])
         instances = await edits.instances_of(connection, [run.key for run in runs])
         _check_tasks_exist(selection, [version.graph for version in versions.values()], instances.values())
-        each = (
-            mark_instances(run, instances[run.key], versions[run.version].graph, selection, state)
-            for run in runs
-        )
+        mark = set_states if alone else mark_instances
+        each = (mark(run, instances[run.key], versions[run.version].graph, selection, state) for run in runs)
         planned = list(filter(None, each))
         if not dry_run:
             reason = f"marked {state} by {user.name}"

@@ -7,9 +7,9 @@ from msgspec import Struct, field
 
 from slipstream.core.dag.assets import AssetEvent, AssetFacts, AssetUpdate
 from slipstream.core.dag.dialects import Dialect
-from slipstream.core.dag.spec import AlertKind, CallbackKind, DagSpec
-from slipstream.core.states import RunState, RunType
-from slipstream.core.timetables.schedules import Plan, Question
+from slipstream.core.dag.spec import AlertKind, CallbackKind, DagSpec, TaskSpec
+from slipstream.core.states import RunState, RunType, TaskState
+from slipstream.core.timetables.schedules import Plan, Question, Tick
 from slipstream.core.waits import StateQuery, Wait
 from slipstream.protocol.diagnostics import Diagnostic
 
@@ -61,6 +61,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     start_date: datetime | None
     end_date: datetime | None
     conf: str  # JSON, as it was sent. In a task's job a large one is left empty: `FindRuns` gives it
+    by_task: bool = False  # a task triggered it
 
 
 class TryInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -273,6 +274,38 @@ class FindDag(Message, frozen=True, kw_only=True):
     dag_id: str
 
 
+class DescribeRun(Message, frozen=True, kw_only=True):
+    """`Reply.run_details`."""
+
+    dag_id: str
+    run_id: str
+
+
+class DescribeInstance(Message, frozen=True, kw_only=True):
+    """`Reply.instance_details`."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+    try_number: int
+
+
+class EditInstances(Message, frozen=True, kw_only=True):
+    """Clears or marks task instances."""
+
+    dag_id: str
+    runs: dict[str, tuple[tuple[str, int], ...]]  # by run id: task ids with their map indexes
+    state: TaskState | None  # None clears them
+    resumes_downstream: bool = False  # a mark also clears the tasks that their failure had stopped
+
+
+class MarkRun(Message, frozen=True, kw_only=True):
+    dag_id: str
+    run_id: str
+    state: RunState
+
+
 class TriggerRun(Message, frozen=True, kw_only=True):
     """`Reply.run`. If its id or date is taken, `Reply.conflict` is set too, unless it was reset."""
 
@@ -329,6 +362,12 @@ class GetSetting(Message, frozen=True, kw_only=True):
     key: str
 
 
+class FindVariableKeys(Message, frozen=True, kw_only=True):
+    """`Reply.keys`, sorted."""
+
+    prefix: str
+
+
 class SetVariable(Message, frozen=True, kw_only=True):
     key: str
     value: str | None  # None deletes it
@@ -346,6 +385,10 @@ Call = (
     | FindRuns
     | FindStates
     | FindDag
+    | DescribeRun
+    | DescribeInstance
+    | EditInstances
+    | MarkRun
     | WasTaskRunning
     | TriggerRun
     | AskPerson
@@ -353,7 +396,14 @@ Call = (
     | FindAssetEvents
     | AddAssetEvent
     | GetSetting
+    | FindVariableKeys
     | SetVariable
+)
+# A supervisor may have run across an upgrade, and it kills a process whose message it cannot read. All
+# supervisors can read these calls. Before it sends another, a process asks: see `Reply.known_calls`.
+ALWAYS_KNOWN_CALLS = (
+    *(PushXCom, PullXComs, PullItem, FetchResume, FetchCode, FindPreviousRun, FindRuns, FindStates, FindDag),
+    *(TriggerRun, AskPerson, FindAssetEvents, AddAssetEvent, GetSetting, SetVariable),
 )
 
 
@@ -369,11 +419,44 @@ class StateRow(Struct, frozen=True, kw_only=True, omit_defaults=True):
     map_index: int = -1
     try_number: int = 0
     max_tries: int = 0
+    cut_short: bool = False
+
+
+class DagDetails(Struct, frozen=True, kw_only=True):
+    file: str
+    catchup: bool
+    description: str | None
+    owners: tuple[str, ...]
+    next_tick: Tick | None
 
 
 class DagFacts(Struct, frozen=True, kw_only=True):
     is_paused: bool
     task_groups: dict[str, tuple[str, ...]]  # each task's groups, innermost first
+    details: DagDetails | None = None  # None if an older supervisor has dropped them
+
+
+class RunDetails(Struct, frozen=True, kw_only=True):
+    id: int
+    queued_at: datetime
+    clear_number: int
+    note: str | None
+    created_by: str | None  # None if the scheduler made it
+
+
+class InstanceDetails(Struct, frozen=True, kw_only=True):
+    task: TaskSpec | None  # None if the run's DAG version no longer has it
+    priority_weight: int | None  # the total, by its weight rule
+    note: str | None
+    map_label: str | None
+    # These describe the try, and are None if it has not begun.
+    first_attempt: str | None
+    last_attempt: str | None
+    queued_at: datetime | None
+    hostname: str | None
+    unixname: str | None
+    pid: int | None
+    retry_delay: float | None  # how long the next try waits if this one fails
 
 
 class Answer(Struct, frozen=True, kw_only=True):
@@ -402,8 +485,12 @@ class Reply(Message, frozen=True, kw_only=True):
     found: bool = False
     states: tuple[StateRow, ...] = ()
     dag: DagFacts | None = None
+    run_details: RunDetails | None = None
+    instance_details: InstanceDetails | None = None
     answer: Answer | None = None
     assets: tuple[AssetFacts, ...] = ()
     events: tuple[AssetEvent, ...] = ()
+    keys: tuple[str, ...] = ()
     text: str | None = None
     content: bytes = b""
+    known_calls: tuple[str, ...] = ()  # the supervisor's own answer to a `Hide`

@@ -8,22 +8,23 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from slipstream.actions import rerun
+from slipstream.actions import rerun, run_endings
 from slipstream.actions.trigger import ManualRunRequest, runnable_dag, trigger
 from slipstream.common import conf
-from slipstream.common.errors import ConflictError, SlipstreamError
+from slipstream.common.errors import ConflictError, NotFoundError, SlipstreamError
 from slipstream.core.access import Role, User
 from slipstream.core.dag.spec import DagSpec
 from slipstream.core.scheduling.clearing import Clearing
 from slipstream.core.scheduling.edits import Selection
+from slipstream.core.scheduling.outcomes import retry_delay
 from slipstream.protocol import jobs
-from slipstream.protocol.jobs import DagFacts, Reply
+from slipstream.protocol.jobs import DagDetails, DagFacts, InstanceDetails, Reply
 from slipstream.protocol.wire import AnyCall, RememberSecrets
 from slipstream.services.context import Context
 from slipstream.store.engine import edits, history, run_outputs, runs
-from slipstream.store.tables import assets, dags, files, questions, xcoms
+from slipstream.store.tables import assets, dags, files, questions, secrets, xcoms
 
-_TASK = User("task", Role.OPERATOR)  # a task may trigger and clear any DAG
+_TASK = User(runs.TASK_ACTOR, Role.OPERATOR)  # a task may trigger, clear and mark any DAG
 _PULLED_AT_ONCE = 32 << 20  # bytes, so that the server never holds all that a wide map has returned
 
 
@@ -61,6 +62,18 @@ async def answer(context: Context, job_id: str, call: AnyCall) -> Reply:
             return Reply(found=await run_outputs.was_task_running(pool, call))
         case jobs.FindDag():
             return Reply(dag=await _dag_facts(context, call.dag_id))
+        case jobs.DescribeRun():
+            if not (details := await history.describe_run(pool, call)):
+                raise NotFoundError(f"{call.dag_id} has no run {call.run_id!r}")
+            return Reply(run_details=details)
+        case jobs.DescribeInstance():
+            return Reply(instance_details=await _instance_details(context, call))
+        case jobs.EditInstances():
+            await _edit_instances(context, call)
+            return Reply()
+        case jobs.MarkRun():
+            await run_endings.mark_run(context, _TASK, call.dag_id, call.run_id, call.state)
+            return Reply()
         case jobs.TriggerRun():
             return await _trigger_run(context, job_id, call)
         case jobs.AskPerson():
@@ -76,6 +89,8 @@ async def answer(context: Context, job_id: str, call: AnyCall) -> Reply:
         case jobs.AddAssetEvent():
             await assets.add_event(pool, call.update)
             return Reply()
+        case jobs.FindVariableKeys():
+            return Reply(keys=tuple(await secrets.variable_keys(pool, call.prefix)))
         case jobs.GetSetting() | jobs.SetVariable():
             return await context.secrets.answer(call)
         case RememberSecrets():
@@ -90,8 +105,45 @@ async def _dag_facts(context: Context, dag_id: str) -> DagFacts | None:
     for dag in await dags.dags_named(pool, [dag_id]):
         if not dag.is_stale:
             spec = (await context.versions.get(pool, dag.version)).spec
-            return DagFacts(is_paused=dag.is_paused, task_groups=_groups_by_task(spec))
+            details = DagDetails(
+                file=dag.file,
+                catchup=dag.catchup(context.settings),
+                description=spec.description,
+                owners=tuple(sorted({task.owner for task in spec.tasks})),
+                next_tick=dag.next_tick,
+            )
+            return DagFacts(is_paused=dag.is_paused, task_groups=_groups_by_task(spec), details=details)
     return None
+
+
+async def _instance_details(context: Context, call: jobs.DescribeInstance) -> InstanceDetails:
+    pool = context.database.work
+    if not (row := await history.instance_with_try(pool, call)):
+        raise NotFoundError(f"the run {call.run_id!r} of {call.dag_id} has no instance of {call.task_id!r}")
+    stored = dict(row)
+    graph = (await context.versions.get(pool, stored.pop("version"))).graph
+    task, attempt = graph.tasks.get(call.task_id), row["last_attempt"]
+    return InstanceDetails(
+        task=task,
+        priority_weight=graph.priorities[call.task_id].weight if task else None,
+        retry_delay=retry_delay(task, call.try_number, attempt) if task and attempt else None,
+        **stored,
+    )
+
+
+async def _edit_instances(context: Context, call: jobs.EditInstances) -> None:
+    for run_id, instances in call.runs.items():
+        indexes: dict[str, set[int]] = {}
+        for task_id, map_index in instances:
+            if map_index >= 0:
+                indexes.setdefault(task_id, set()).add(map_index)
+        task_ids = list({task_id for task_id, _ in instances})
+        selection = Selection(dag_id=call.dag_id, run_id=run_id, task_ids=task_ids, indexes=indexes)
+        if call.state is None:
+            await rerun.clear(context, _TASK, selection, Clearing(), dry_run=False)
+        else:
+            alone = not call.resumes_downstream
+            await rerun.mark_tasks(context, _TASK, selection, call.state, dry_run=False, alone=alone)
 
 
 def _groups_by_task(spec: DagSpec) -> dict[str, tuple[str, ...]]:

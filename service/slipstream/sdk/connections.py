@@ -14,6 +14,7 @@ from slipstream.sdk.helpers import import_string
 from slipstream.sdk.providers import manager
 from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.runtime.masking import hide
+from slipstream.sdk.unsupported import refuses
 
 # Most other types of connection have their provider's name.
 _PROVIDERS_BY_TYPE = {
@@ -28,6 +29,7 @@ _PROVIDERS_BY_TYPE = {
 }
 
 
+@refuses("debug_info id is_encrypted is_extra_encrypted on_db_load rotate_fernet_key")
 class Connection(LoggingMixin):
     EXTRA_KEY = connections.EXTRA_KEY
 
@@ -89,6 +91,18 @@ class Connection(LoggingMixin):
 
     def get_uri(self) -> str:
         return connections.uri_of(vars(self))
+
+    async def aget_uri(self) -> str:
+        return self.get_uri()
+
+    def parse_from_uri(self, uri: str) -> None:
+        vars(self).update(connections.fields_of_uri(uri))
+        hide(connections.secrets_of(vars(self)))
+
+    def log_info(self) -> str:
+        shown = f"Host: {self.host}, Port: {self.port}, Schema: {self.schema}, Login: {self.login}"
+        password, extra = ("***" if secret else None for secret in (self.password, self.extra))
+        return f"id: {self.conn_id}. {shown}, Password: {password}, extra: {extra}"
 
     def get_password(self) -> str | None:
         return self.password

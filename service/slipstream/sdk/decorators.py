@@ -61,6 +61,8 @@ class TaskFunction:
     is_setup = False
     is_teardown = False
     on_failure_fail_dagrun = False
+    returns_dag_result = False
+    decorator_name = "task"
 
     def __init__(
         self, function: Callable[..., Any], operator_class: type[BaseOperator], **options: Any
@@ -76,6 +78,14 @@ class TaskFunction:
             options["task_id"] = function.__name__
         if options.get("multiple_outputs") is None:
             options["multiple_outputs"] = _returns_mapping(function)
+
+    @property
+    def multiple_outputs(self) -> bool:
+        return bool(self.kwargs["multiple_outputs"])
+
+    @property
+    def function_signature(self) -> Any:
+        return signature_info(self.function).signature
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> XComArg:
         return self._finished(self.operator_class(**self._options(args, self.fixed | kwargs)))
@@ -325,6 +335,7 @@ class GroupFunction:
         with TaskGroup(**self.group_options) as group:
             group._sdk_expand_input = expand_input
             group.tooltip = group.tooltip or self.function.__doc__ or ""
+            group.doc_md = group.doc_md or self.function.__doc__
             result = self.function(*args, **self.fixed | kwargs)
         if expand_input:
             group.set_upstream(expand_input.producers)

@@ -78,6 +78,13 @@ class TaskNotFound(AirflowNotFoundException):
     pass
 
 
+class NodeNotFound(TaskNotFound, KeyError):
+    """Raised by `dag[...]` and `group[...]`."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would quote it
+
+
 class TaskInstanceNotFound(AirflowNotFoundException):
     pass
 

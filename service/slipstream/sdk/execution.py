@@ -96,6 +96,7 @@ def execute(
     if kind is None or not callbacks_of(ti.task, kind):
         return outcome, None
     ti.state, ti.end_date = _STATES[kind], datetime.now(UTC)
+    vars(ti)["rendered_map_index"] = outcome.map_label  # the server does not have it yet
 
     def call_back() -> None:
         call_each(ti.task, kind, ti.context)
@@ -127,17 +128,14 @@ def run_callbacks(dag: DAG, job: CallbackJob) -> Outcome:
         except TaskNotFound as error:
             return Outcome(state="failed", error=report(error))
         ti.state, ti.end_date = _STATES[job.kind], datetime.now(UTC)
+        ti.is_running_here = False
         holder, context = ti.task, ti.context
         if job.kind in ("failure", "retry"):
             context["exception"] = AirflowException(job.reason)
-    elif dag.task_dict:
-        # As in Airflow, a run's callback gets the context of its last task.
-        began = run.start_date or run.run_after
-        last = TryInfo(task_id=dag.task_ids[-1], map_index=-1, try_number=1, max_tries=0, start_date=began)
-        ti = _instance(run, last)
-        ti.state, ti.end_date, context = None, run.end_date, ti.context
     else:
-        context = Context.of(run, None)
+        from slipstream.sdk.models.queries import instance_for_callback
+
+        context = Context.of(run, instance_for_callback(run, job.kind, job.reason) if dag.task_dict else None)
     context["reason"] = job.reason
     problems = call_each(holder, job.kind, context)
     return Outcome(state="failed", error=problems[0]) if problems else Outcome(state="success")

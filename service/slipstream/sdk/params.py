@@ -12,8 +12,10 @@ from slipstream.core.dag.param_types import holds_whole_float, with_integers
 from slipstream.core.dag.params import MISSING, constrains, problem_with
 from slipstream.sdk.basics import NOTSET, Resolvable
 from slipstream.sdk.exceptions import ParamValidationError
+from slipstream.sdk.unsupported import refuses
 
 
+@refuses("CLASS_IDENTIFIER deserialize serialize source")
 class Param:
     """A default value, with a description and JSON Schema keywords."""
 
@@ -78,6 +80,7 @@ class Param:
         return {"value": value, "description": self.description, "schema": self.schema}
 
 
+@refuses("deserialize filter_params_by_source serialize suppress_exception")
 class ParamsDict(MutableMapping[str, Any]):
     """Holds Param objects, and gives their values."""
 

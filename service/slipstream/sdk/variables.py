@@ -2,15 +2,17 @@
 
 import json
 import os
+from functools import wraps
 from typing import Any
 
 from slipstream.common.airflow_config import VARIABLE_PREFIX, secrets_of_variable
-from slipstream.protocol.jobs import GetSetting, SetVariable
-from slipstream.sdk.basics import NOTSET
+from slipstream.protocol.jobs import FindVariableKeys, GetSetting, SetVariable
+from slipstream.sdk.basics import NOTSET, LoggingMixin
 from slipstream.sdk.exceptions import AirflowRuntimeError
 from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.runtime.masking import hide_variable_secrets
 from slipstream.sdk.runtime.reporting import say
+from slipstream.sdk.unsupported import refuses
 
 
 class VariableNotFound(AirflowRuntimeError, KeyError):
@@ -20,7 +22,35 @@ class VariableNotFound(AirflowRuntimeError, KeyError):
         return str(self.args[0])  # KeyError would quote it
 
 
-class Variable:
+def _in_thread(method: Any) -> Any:
+    """The async form of a class method."""
+
+    @wraps(method.__func__, assigned=(), updated=())
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        import asyncio
+
+        return await asyncio.to_thread(method.__func__, *args, **kwargs)
+
+    return classmethod(call)
+
+
+@refuses("check_for_write_conflict id is_encrypted on_db_load rotate_fernet_key")
+class Variable(LoggingMixin):
+    def __init__(
+        self, key: str, value: Any = None, description: str | None = None, *, val: Any = None
+    ) -> None:
+        """An instance is only a record, as in Airflow. `val` is Airflow 2's name for `value`."""
+        self.key, self.description = key, description
+        self.set_val(value if val is None else val)
+
+    def get_val(self) -> Any:
+        return self.value
+
+    def set_val(self, value: Any) -> None:
+        self.value = value
+
+    val = property(get_val, set_val)
+
     @classmethod
     def get(
         cls, key: str, default: Any = NOTSET, deserialize_json: bool = False, *, default_var: Any = NOTSET
@@ -46,8 +76,20 @@ class Variable:
             hide_variable_secrets(secrets_of_variable(key, text))
         return text
 
-    @staticmethod
-    def set(key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
+    @classmethod
+    def keys(cls, prefix: str | None = None) -> list[str]:
+        """Those in the database, as in Airflow, and not those in the environment."""
+        return list(ask(FindVariableKeys(prefix=prefix or "")).keys)
+
+    @classmethod
+    def set(
+        cls,
+        key: str,
+        value: Any,
+        description: str | None = None,
+        serialize_json: bool = False,
+        session: object = None,
+    ) -> None:
         text = json.dumps(value, indent=2) if serialize_json else str(value)
         hide_variable_secrets(secrets_of_variable(key, text))
         if (name := VARIABLE_PREFIX + key.upper()) in os.environ:
@@ -66,15 +108,17 @@ class Variable:
         return default
 
     @classmethod
-    def update(cls, key: str, value: Any, serialize_json: bool = False) -> None:
+    def update(cls, key: str, value: Any, serialize_json: bool = False, session: object = None) -> None:
         """Like `set`, but the variable must exist."""
         cls.get(key)
         cls.set(key, value, serialize_json=serialize_json)
 
-    @staticmethod
-    def delete(key: str) -> int:
+    @classmethod
+    def delete(cls, key: str, session: object = None) -> int:
         """How many were deleted."""
         return int(ask(SetVariable(key=str(key), value=None)).text is not None)
+
+    aget, aset, adelete, akeys = map(_in_thread, (get, set, delete, keys))
 
 
 class _Values:

@@ -24,7 +24,8 @@ AIRFLOW = tomllib.loads(Path(__file__).with_name("airflow_members.toml").read_te
 # only some of its classes have.
 ON_PURPOSE = {
     "DAG": "trusts_trigger_text reuse_process max_active_runs_per_key run_rate_limit test_cycle",
-    "BaseOperator": "code_fields custom_operator_name",
+    "BaseOperator": "code_fields custom_operator_name deps_for is_stub",
+    "TaskGroup": "_log logger",
     "BaseNotifier": "code_fields render_template_as_native_obj",
     "DateTimeSensor": "deferrable end_from_trigger execute_complete",
     "DateTimeTrigger": "poke_interval",

@@ -6,7 +6,9 @@ _TABLES = (
 _SESSIONS = "NEW_SESSION create_session=Session provide_session"
 
 NOT_NATIVE = {
-    "models.queries": "get_last_dagrun DagModel",
+    "models.dag_model": "DagModel",
+    "models.edits": "clear_task_instances",
+    "models.queries": "get_last_dagrun",
     "models.orm": f"{_TABLES} AssetEventModel AssetModel BaseJob DatasetEvent DatasetModel Job NEW_SESSION"
     " ParseImportError SerializedDagModel Session provide_session",
     "models.xcom_model": "XCom",
@@ -15,7 +17,7 @@ NOT_NATIVE = {
 OFFERS = {
     "jobs.base_job": "BaseJob",
     "jobs.job": "Job",
-    "models": f"{_TABLES} DagModel ImportError=ParseImportError XCom",
+    "models": f"{_TABLES} DagModel ImportError=ParseImportError XCom clear_task_instances",
     "models.asset": "AssetEvent=AssetEventModel AssetModel",
     "models.dag": "DagModel DagTag get_last_dagrun",
     "models.dagwarning": "DagWarning",
@@ -27,6 +29,7 @@ OFFERS = {
     "models.serialized_dag": "SerializedDagModel",
     "models.slamiss": "SlaMiss",
     "models.taskfail": "TaskFail",
+    "models.taskinstance": "clear_task_instances",
     "models.taskreschedule": "TaskReschedule",
     "models.trigger": "Trigger",
     "models.xcom": "XCom BaseXCom=XCom XComModel=XCom",

@@ -19,6 +19,8 @@ class DialectDefaults(Struct, frozen=True, kw_only=True):
     daily_by_default: bool
     catchup_by_default: bool
     names_runs_by_logical_date: bool  # otherwise by the time at which they start
+    asset_run_type: str  # `dag_run.run_type` of a run that an asset event started
+    task_run_type: str  # and of one that a task triggered
     undated_runs: bool
     task_limit_spans_runs: bool  # max_active_tasks counts all of a DAG's runs together
     counts_deferred_instances: bool  # against max_active_tis_per_dag and max_active_tis_per_dagrun
@@ -30,6 +32,8 @@ class DialectDefaults(Struct, frozen=True, kw_only=True):
     task_params_hold_conf: bool  # a running operator's `params` are those of its context
     task_can_cancel_retries: bool  # by setting its operator's `retries` to 0 while it runs
     termination_is_final: bool  # a task that raises AirflowTaskTerminated is not retried
+    # As `ti`, the instance that last failed, succeeded or was running. Otherwise the DAG's last task.
+    gives_dag_callback_its_cause: bool
     exit_zero_succeeds: bool  # sys.exit(0) in a task
     runs_hooks_beside_overrides: bool  # pre_execute= and post_execute=, when a subclass has its own
     pushes_before_post_execute: bool
@@ -49,6 +53,8 @@ def _like_airflow2(*, eager: bool) -> DialectDefaults:
         daily_by_default=eager,
         catchup_by_default=eager,
         names_runs_by_logical_date=True,
+        asset_run_type="dataset_triggered" if eager else "asset_triggered",
+        task_run_type="manual",
         undated_runs=False,
         task_limit_spans_runs=True,
         counts_deferred_instances=False,
@@ -59,6 +65,7 @@ def _like_airflow2(*, eager: bool) -> DialectDefaults:
         task_params_hold_conf=True,
         task_can_cancel_retries=True,
         termination_is_final=False,
+        gives_dag_callback_its_cause=False,
         exit_zero_succeeds=True,
         runs_hooks_beside_overrides=False,
         pushes_before_post_execute=True,
@@ -81,6 +88,8 @@ DIALECT_DEFAULTS = {
         daily_by_default=False,
         catchup_by_default=False,
         names_runs_by_logical_date=False,
+        asset_run_type="asset_triggered",
+        task_run_type="operator_triggered",
         undated_runs=True,
         task_limit_spans_runs=False,
         counts_deferred_instances=True,
@@ -91,6 +100,7 @@ DIALECT_DEFAULTS = {
         task_params_hold_conf=False,
         task_can_cancel_retries=False,
         termination_is_final=True,
+        gives_dag_callback_its_cause=True,
         exit_zero_succeeds=False,
         runs_hooks_beside_overrides=True,
         pushes_before_post_execute=False,

@@ -127,6 +127,21 @@ def mark_instances(
     )
 
 
+def set_states(
+    run: RunRow, instances: Sequence[InstanceRow], graph: Graph, selection: Selection, state: TaskState
+) -> RunEdit | None:
+    """Like `mark_instances`, but as Airflow's `ti.set_state` it changes no other instance, nor the run."""
+    chosen = selection.task_ids or ()
+    marked = [
+        InstanceEdit(i.key, i.state, state)
+        for i in instances
+        if i.task_id in chosen
+        and i.map_index in selection.indexes.get(i.task_id, (i.map_index,))
+        and i.state not in (state, TaskState.REMOVED)
+    ]
+    return RunEdit(run=run, instances=marked, only_tasks=run.only_tasks) if marked else None
+
+
 def _clear(instance: InstanceRow, graph: Graph) -> InstanceEdit:
     """An instance is `restarting` until the processes of its live attempt are gone."""
     state = TaskState.RESTARTING if instance.attempt else None

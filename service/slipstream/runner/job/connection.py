@@ -7,13 +7,17 @@ from contextlib import closing, suppress
 from typing import NoReturn
 
 from slipstream.protocol import wire
-from slipstream.protocol.jobs import Call, Message, Reply
+from slipstream.protocol.jobs import ALWAYS_KNOWN_CALLS, Call, Message, Reply
 from slipstream.runner import processes
 from slipstream.sdk.runtime import masking
 
 _READ_BYTES = 1 << 16
 _ATOMIC_BYTES = 1 << 11  # no other writer's bytes can get into a write of this size
 _DIAL = wire.frame(wire.Dial())
+_UNKNOWN_CALL = (
+    "the task supervisor was started before Slipstream was upgraded, and does not know the call {}."
+    " It is replaced at the first moment when no task runs; try again then"
+)
 
 
 class Connection:
@@ -22,6 +26,7 @@ class Connection:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self._frames = wire.Frames(wire.TO_PROCESS)
+        self._known_calls: tuple[str, ...] | None = None
 
     def receive(self) -> wire.ToProcess:
         while not (message := self.take()):
@@ -70,6 +75,11 @@ class Connection:
             wrapped.detach()
 
     def call(self, call: Call | wire.Hide) -> Reply:
+        if not isinstance(call, (ALWAYS_KNOWN_CALLS, wire.Hide)):
+            if self._known_calls is None:
+                self._known_calls = self.call(wire.Hide(secrets=())).known_calls
+            if type(call).__name__ not in self._known_calls:
+                return Reply(refused=_UNKNOWN_CALL.format(type(call).__name__))
         with closing(self._open_extra_socket()) as extra:
             with suppress(ConnectionError):  # receiving will notice
                 extra.sendall(wire.frame(call))

@@ -8,7 +8,7 @@ import signal
 import time
 from abc import ABC, abstractmethod
 from functools import partial
-from typing import Protocol
+from typing import Protocol, get_args
 
 from slipstream.common.masking import MaskedStream, Masker, is_number, searchable, searchable_message
 from slipstream.protocol.jobs import (
@@ -50,6 +50,7 @@ _MOST_PLACEMENTS = 5
 _WARM_PLACEMENTS = 3  # later placements use the root fork server
 PAST_TIMEOUT = "it ran past its execution_timeout"
 _STORED_UNMASKED = (Outcome, PushXCom, TriggerRun, AskPerson, AddAssetEvent, SetVariable)
+_KNOWN_CALLS = tuple(call.__name__ for call in get_args(Call))
 
 
 class Supervisor(Protocol):
@@ -157,7 +158,7 @@ class RunningJob(ABC):
             new = self.masker.add(message.secrets)
             if message.remember:
                 self.own_secrets += {*new, *filter(is_number, message.secrets)}
-            connection.send(Reply())
+            connection.send(Reply(known_calls=_KNOWN_CALLS))
         elif isinstance(message, Report) and (message.stays or not self._report):
             self._report = message
             if message.imported and self._fork_server:

@@ -6,7 +6,7 @@ from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.basics import Callback, listed
 from slipstream.sdk.runtime.context import Context
-from slipstream.sdk.runtime.instances import active_contexts
+from slipstream.sdk.runtime.instances import active_contexts, after_callbacks
 from slipstream.sdk.runtime.reporting import report, say
 
 
@@ -40,6 +40,12 @@ def call_each(
             callback(context)
         except tolerated as error:
             say(f"on_{kind}_callback failed:")
+            problems.append(report(error))
+    while after_callbacks:
+        try:
+            after_callbacks.pop(0)()
+        except tolerated as error:
+            say(f"What on_{kind}_callback had asked for failed:")
             problems.append(report(error))
     active_contexts.pop()
     return problems

@@ -1,9 +1,9 @@
 """The DAG: a set of tasks, with a schedule."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta, tzinfo
-from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
 
 from slipstream.common import limits
@@ -15,10 +15,12 @@ from slipstream.sdk import dates, scope
 from slipstream.sdk.authoring import checks
 from slipstream.sdk.authoring.groups import TaskGroup
 from slipstream.sdk.basics import NOTSET, Callbacks, LoggingMixin
-from slipstream.sdk.exceptions import AirflowException, DuplicateTaskIdFound, TaskNotFound
+from slipstream.sdk.exceptions import AirflowException, DuplicateTaskIdFound, NodeNotFound, TaskNotFound
+from slipstream.sdk.models import members
 from slipstream.sdk.params import DagParam, ParamsDict
+from slipstream.sdk.runtime.instances import active_contexts
 from slipstream.sdk.timetables import Timetable, as_schedule, neighbours, timetable_of
-from slipstream.sdk.unsupported import UnsupportedError, refusal
+from slipstream.sdk.unsupported import UnsupportedError
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -39,6 +41,7 @@ _IGNORED_ARGUMENTS: dict[str, tuple[Dialect | None, bool]] = {
     "full_filepath": (Dialect.AIRFLOW2, False),
     "disable_bundle_versioning": (Dialect.AIRFLOW3, False),
     "rerun_with_latest_version": (Dialect.AIRFLOW3, False),
+    "task_group": (Dialect.AIRFLOW3, True),
     "allowed_run_types": (Dialect.AIRFLOW3, True),
 }
 
@@ -51,6 +54,7 @@ class DAG(LoggingMixin):
     _sdk_start_utc: datetime | None
     _sdk_end_utc: datetime | None
     is_subdag = False
+    partial = False  # it is what `partial_subset` made of a larger DAG
 
     def __init__(
         self,
@@ -94,7 +98,7 @@ class DAG(LoggingMixin):
     ) -> None:
         self.dag_id = checks.identifier(dag_id, "dag_id")
         self.description = description
-        self.catchup = catchup
+        self._sdk_catchup = catchup
         self.max_active_runs = max_active_runs
         self.max_active_tasks = concurrency or max_active_tasks
         self.max_consecutive_failed_dag_runs = max_consecutive_failed_dag_runs
@@ -188,6 +192,7 @@ class DAG(LoggingMixin):
             raise UnsupportedError(f"DAG({name}=...)")
         if value:
             self._sdk_ignored_arguments.append(name)
+            setattr(self, name, value)
         if version:
             self._sdk_shows_version(version, name)
 
@@ -274,10 +279,36 @@ class DAG(LoggingMixin):
         stem, _ = _split_suffix(node_id)
         return f"{stem}__{self._sdk_last_suffixes.get(stem, 0) + 1}"
 
-    def get_task(self, task_id: str) -> "BaseOperator":
+    def get_task(self, task_id: str, include_subdags: bool = False) -> "BaseOperator":
         if task_id not in self.task_dict:
             raise TaskNotFound(f"the DAG {self.dag_id!r} has no task {task_id!r}")
         return self.task_dict[task_id]
+
+    def __getitem__(self, node_id: str) -> "BaseOperator | TaskGroup":
+        if (node := self.task_dict.get(node_id) or self.task_group_dict.get(node_id)) is None:
+            raise NodeNotFound(f"the DAG {self.dag_id!r} has no task or group {node_id!r}")
+        return node
+
+    def partial_subset(
+        self,
+        task_ids: Any = None,
+        include_downstream: bool = False,
+        include_upstream: bool = True,
+        include_direct_upstream: bool = False,
+        depth: int | None = None,
+        *,
+        task_ids_or_regex: Any = None,
+    ) -> "DAG":
+        from slipstream.sdk.authoring import subset
+
+        named = subset.matching(self, task_ids_or_regex if task_ids is None else task_ids)
+        tasks = subset.with_relatives(
+            named, upstream=include_upstream, downstream=include_downstream, depth=depth
+        )
+        direct = (task.upstream_task_ids for task in tasks if include_direct_upstream)
+        return subset.keeping(self, {task.task_id for task in tasks}.union(*direct))
+
+    sub_dag = partial_subset
 
     def has_task(self, task_id: str) -> bool:
         return task_id in self.task_dict
@@ -317,7 +348,7 @@ class DAG(LoggingMixin):
         """`@dag.task` is `@task(dag=dag)`."""
         from slipstream.sdk.decorators import task
 
-        return partial(task, dag=self)
+        return functools.partial(task, dag=self)
 
     def param(self, name: str, default: Any = NOTSET) -> DagParam:
         if default is not NOTSET:
@@ -349,6 +380,19 @@ class DAG(LoggingMixin):
         )
 
     @property
+    def catchup(self) -> bool | None:
+        """If it was left out, it is None until a run's dialect and the server's settings can decide it."""
+        if self._sdk_catchup is not None or not active_contexts:
+            return self._sdk_catchup
+        from slipstream.sdk.models.dag_members import default_catchup
+
+        return default_catchup(self)
+
+    @catchup.setter
+    def catchup(self, value: bool | None) -> None:
+        self._sdk_catchup = value
+
+    @property
     def timezone(self) -> tzinfo:
         return dates.pendulum_zone(self._sdk_zone_name)
 
@@ -361,11 +405,6 @@ class DAG(LoggingMixin):
 
     def following_schedule(self, dttm: datetime) -> "DateTime | None":
         return dates.to_pendulum(neighbours(self._sdk_schedule_data(), dttm)[1])
-
-    def get_last_dagrun(self, *args: Any, **kwargs: Any) -> Any:
-        from slipstream.sdk.models.queries import get_last_dagrun
-
-        return get_last_dagrun(self.dag_id, *args, **kwargs)
 
     # For tests.
 
@@ -385,20 +424,13 @@ class DAG(LoggingMixin):
 
         dag_test.cli(self)
 
-    def clear(self, *_args: Any, **_kwargs: Any) -> int:
-        """How many task instances were cleared: none, since each test has a new database."""
-        from slipstream.sdk.local_run import dag_test
-
-        dag_test.outside_a_run("dag.clear()")
-        return 0
-
     def validate(self) -> None:
         """Raises what would keep the DAG from loading."""
         from slipstream.sdk.parsing.describe import describe
 
         describe(self, self.fileloc, None)
 
-    def topological_sort(self) -> tuple["BaseOperator", ...]:
+    def topological_sort(self, include_subdag_tasks: bool = False) -> tuple["BaseOperator", ...]:
         from slipstream.sdk.authoring.graph import in_order
 
         return tuple(in_order(self.task_dict))
@@ -410,8 +442,8 @@ class DAG(LoggingMixin):
 
     if not TYPE_CHECKING:  # or a type checker would let any misspelt attribute pass
 
-        def __getattr__(self, name: str) -> NoReturn:
-            raise AttributeError(refusal(f"dag.{name}"))
+        def __getattr__(self, name: str) -> Any:
+            return members.look_up(self, "dag", name)
 
 
 class _Tags(list[str]):

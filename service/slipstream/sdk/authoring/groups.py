@@ -7,8 +7,12 @@ from slipstream.common import limits
 from slipstream.common.copying import snapshot
 from slipstream.sdk import scope
 from slipstream.sdk.authoring import checks
+from slipstream.sdk.authoring.graph import in_order
+from slipstream.sdk.authoring.relatives import Relatives
 from slipstream.sdk.authoring.wiring import Linkable
-from slipstream.sdk.exceptions import AirflowException, TaskNotFound
+from slipstream.sdk.basics import LoggingMixin
+from slipstream.sdk.exceptions import AirflowException, NodeNotFound
+from slipstream.sdk.unsupported import refuses, refuses_arguments
 
 if TYPE_CHECKING:
     from slipstream.sdk.authoring.dag import DAG
@@ -16,7 +20,8 @@ if TYPE_CHECKING:
     from slipstream.sdk.authoring.operator import BaseOperator
 
 
-class TaskGroup(Linkable):
+@refuses("as_setup as_teardown create_root serialize_for_task_group")
+class TaskGroup(Linkable, Relatives, LoggingMixin):
     """Holds the tasks and groups made in its `with` block. Each DAG has a root group, with no id."""
 
     _sdk_expand_input: "ExpandInput | None" = None  # if the group is mapped
@@ -48,7 +53,7 @@ class TaskGroup(Linkable):
                 f"the group {group_id!r} is nested over the limit of {limits.GROUP_NESTING} deep;"
                 " put some groups side by side"
             )
-        self.dag = dag
+        self.dag: DAG = dag
         self.parent_group = self.task_group = parent
         self.prefix_group_id = prefix_group_id
         self.default_args: dict[str, Any] = {
@@ -61,7 +66,10 @@ class TaskGroup(Linkable):
         self.ui_fgcolor = ui_fgcolor
         self.group_display_name = group_display_name
         self.children: dict[str, BaseOperator | TaskGroup] = {}
-        self.upstream_task_ids: set[str] = set()
+        self.add_suffix_on_collision = add_suffix_on_collision
+        self.upstream_task_ids, self.downstream_task_ids = set(), set()
+        self.upstream_group_ids: set[str | None] = set()
+        self.downstream_group_ids: set[str | None] = set()
         self.group_id = self._group_id = None
         if parent is not None:
             name = checks.identifier(group_id, "group_id")
@@ -94,6 +102,28 @@ class TaskGroup(Linkable):
     def is_root(self) -> bool:
         return self.parent_group is None
 
+    @property
+    def upstream_join_id(self) -> str:
+        return f"{self.group_id}.upstream_join_id"
+
+    @property
+    def downstream_join_id(self) -> str:
+        return f"{self.group_id}.downstream_join_id"
+
+    @property
+    def used_group_ids(self) -> set[str | None]:
+        return {None, *self.dag.task_dict, *self.dag.task_group_dict}
+
+    @property
+    def dag_id(self) -> str:
+        return self.dag.dag_id
+
+    def get_dag(self) -> "DAG":
+        return self.dag
+
+    def has_dag(self) -> bool:
+        return True
+
     def child_id(self, label: str) -> str:
         return f"{self.group_id}.{label}" if self.prefix_group_id and self.group_id else label
 
@@ -123,7 +153,7 @@ class TaskGroup(Linkable):
 
     def get_child_by_label(self, label: str) -> "BaseOperator | TaskGroup":
         if (child := self.children.get(self.child_id(label))) is None:
-            raise TaskNotFound(f"the group {self.group_id!r} has no task or group {label!r}")
+            raise NodeNotFound(f"the group {self.group_id!r} has no task or group {label!r}")
         return child
 
     __getitem__ = get_child_by_label
@@ -134,6 +164,23 @@ class TaskGroup(Linkable):
             if isinstance(child, TaskGroup):
                 groups |= child.get_task_group_dict()
         return groups
+
+    def hierarchical_alphabetical_sort(self) -> list["BaseOperator | TaskGroup"]:
+        """Its children by id, with the groups first."""
+        ordered = sorted(
+            self.children.items(), key=lambda item: (not isinstance(item[1], TaskGroup), item[0])
+        )
+        return [child for _, child in ordered]
+
+    @refuses_arguments("group_dict")
+    def topological_sort(self) -> list["BaseOperator | TaskGroup"]:
+        """Its children, each after those that it depends on."""
+        places = {task.task_id: place for place, task in enumerate(in_order(self.dag.task_dict))}
+
+        def last_place(child: "BaseOperator | TaskGroup") -> int:
+            return max((places[task.task_id] for task in child.leaves), default=-1)
+
+        return sorted(self.children.values(), key=last_place)
 
     def _sdk_closest_mapped(self) -> "TaskGroup | None":
         """This group or the one around it that is mapped, if any."""
@@ -176,6 +223,13 @@ class TaskGroup(Linkable):
     def _sdk_edges_leave_from(self) -> Sequence["BaseOperator"]:
         """The group's leaves. An empty group gives its upstream tasks, so that it does not break a chain."""
         return self.leaves or [self.dag.task_dict[name] for name in self.upstream_task_ids]
+
+    def _sdk_leads_to(self, other: Linkable) -> None:
+        if isinstance(other, TaskGroup):
+            self.downstream_group_ids.add(other.group_id)
+            other.upstream_group_ids.add(self.group_id)
+        else:
+            self.downstream_task_ids.update(task.task_id for task in other.roots)
 
     def _sdk_edges_arrive_at(self, sources: Sequence["BaseOperator"]) -> Sequence["BaseOperator"]:
         self.upstream_task_ids.update(task.task_id for task in sources)

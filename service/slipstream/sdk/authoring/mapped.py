@@ -1,6 +1,6 @@
 """Dynamic task mapping: `partial`, `expand` and `expand_kwargs`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from slipstream.common.copying import ById
@@ -61,7 +61,7 @@ class OperatorPartial:
 class MappedOperator(BaseOperator):
     """Represents a mapped task in the DAG.
 
-    `unmap` constructs the real operator in each instance's process.
+    `_sdk_unmap` constructs the real operator in each instance's process.
     """
 
     is_mapped = True
@@ -88,7 +88,10 @@ class MappedOperator(BaseOperator):
     def operator_class(self) -> type[BaseOperator]:
         return self._class
 
-    def unmap(self, ti: TaskInstance) -> BaseOperator:
+    def iter_mapped_dependencies(self) -> Iterator[BaseOperator]:
+        return iter(self.expand_input.producers)
+
+    def _sdk_unmap(self, ti: TaskInstance) -> BaseOperator:
         mapped, received = self.expand_input.arguments(ti)
         kwargs = dict(self.partial_kwargs)
         if self._calls:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
+from slipstream.sdk.authoring.relatives import Relatives
 from slipstream.sdk.authoring.setup_teardown import SetupTeardownMixin
 from slipstream.sdk.exceptions import AirflowException
 
@@ -12,13 +13,11 @@ if TYPE_CHECKING:
     from slipstream.sdk.authoring.operator import BaseOperator
 
 
-class Node(SetupTeardownMixin):
+class Node(SetupTeardownMixin, Relatives):
     """The base class that gives an operator its DAG, its group and its upstream and downstream tasks."""
 
     task_id: str
     owner: str
-    upstream_task_ids: set[str]
-    downstream_task_ids: set[str]
     is_setup = False
     is_teardown = False
     on_failure_fail_dagrun = False
@@ -58,32 +57,6 @@ class Node(SetupTeardownMixin):
     @property
     def roots(self) -> Sequence["BaseOperator"]:
         return (cast("BaseOperator", self),)
-
-    @property
-    def upstream_list(self) -> list["BaseOperator"]:
-        return self.get_direct_relatives(upstream=True)
-
-    @property
-    def downstream_list(self) -> list["BaseOperator"]:
-        return self.get_direct_relatives()
-
-    def get_direct_relative_ids(self, upstream: bool = False) -> set[str]:
-        return self.upstream_task_ids if upstream else self.downstream_task_ids
-
-    def get_direct_relatives(self, upstream: bool = False) -> list["BaseOperator"]:
-        return [self.dag.task_dict[name] for name in sorted(self.get_direct_relative_ids(upstream))]
-
-    def get_flat_relative_ids(self, upstream: bool = False) -> set[str]:
-        found: set[str] = set()
-        pending = list(self.get_direct_relative_ids(upstream))
-        while pending:
-            if (name := pending.pop()) not in found:
-                found.add(name)
-                pending.extend(self.dag.task_dict[name].get_direct_relative_ids(upstream))
-        return found
-
-    def get_flat_relatives(self, upstream: bool = False) -> list["BaseOperator"]:
-        return [self.dag.task_dict[name] for name in sorted(self.get_flat_relative_ids(upstream))]
 
     @property
     def node_id(self) -> str:

@@ -13,6 +13,7 @@ from slipstream.sdk.assets.events import run_yielding
 from slipstream.sdk.authoring import checks
 from slipstream.sdk.authoring.defaults import arguments_of, with_defaults
 from slipstream.sdk.authoring.node import Node
+from slipstream.sdk.authoring.task_members import TaskMembers
 from slipstream.sdk.authoring.xcom_arg import Reference, XComArg
 from slipstream.sdk.basics import XCOM_RETURN_KEY, Callbacks, LoggingMixin, assign
 from slipstream.sdk.dates import DateAttribute
@@ -21,7 +22,7 @@ from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.runtime.waiting import FAILED, TIMED_OUT
 from slipstream.sdk.templating.rendering import Templater, field_names, field_values
-from slipstream.sdk.unsupported import UnsupportedError
+from slipstream.sdk.unsupported import UnsupportedError, refuses_arguments
 
 if TYPE_CHECKING:
     from slipstream.sdk.authoring.dag import DAG
@@ -41,7 +42,7 @@ def _as_list(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple | set) else [given] if given else []
 
 
-class BaseOperator(Node, Templater, LoggingMixin):
+class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
     """A task. A subclass implements `execute`, and names the attributes to render in `template_fields`."""
 
     ui_color = "#fff"
@@ -423,8 +424,9 @@ class BaseOperator(Node, Templater, LoggingMixin):
                 self.set_upstream(cast(Reference, value))
 
     @staticmethod
-    def xcom_push(context: "Context", key: str, value: Any) -> None:
-        context["ti"].xcom_push(key=key, value=value)
+    def xcom_push(context: "Context", key: str, value: Any, execution_date: datetime | None = None) -> None:
+        dated = {"execution_date": execution_date} if execution_date else {}
+        context["ti"].xcom_push(key=key, value=value, **dated)
 
     @staticmethod
     def xcom_pull(
@@ -433,6 +435,7 @@ class BaseOperator(Node, Templater, LoggingMixin):
         dag_id: str | None = None,
         key: str | None = XCOM_RETURN_KEY,
         include_prior_dates: bool = False,
+        session: object = None,
     ) -> Any:
         return context["ti"].xcom_pull(task_ids, dag_id, key, include_prior_dates)
 
@@ -446,6 +449,7 @@ class BaseOperator(Node, Templater, LoggingMixin):
             else super().render_template(content, *args, **kwargs)
         )
 
+    @refuses_arguments("test_mode")
     def run(
         self,
         start_date: datetime | None = None,
@@ -454,6 +458,8 @@ class BaseOperator(Node, Templater, LoggingMixin):
         wait_for_past_depends_before_skipping: bool = False,
         ignore_ti_state: bool = False,
         mark_success: bool = False,
+        *,
+        session: object = None,
     ) -> None:
         """Run this task alone, for tests.
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from slipstream.sdk.authoring.checks import check_edges
 from slipstream.sdk.exceptions import AirflowException
+from slipstream.sdk.unsupported import refuses
 
 if TYPE_CHECKING:
     from slipstream.sdk.authoring.groups import TaskGroup
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 _Other = TypeVar("_Other", bound="Linkables")
 
 
+@refuses("update_relative")
 class Linkable:
     """Anything that can be an operand of `>>`. Edges arrive at its roots and leave from its leaves."""
 
@@ -33,6 +35,9 @@ class Linkable:
 
     def _sdk_edges_arrive_at(self, sources: Sequence["BaseOperator"]) -> Sequence["BaseOperator"]:
         return self.roots
+
+    def _sdk_leads_to(self, other: "Linkable") -> None:
+        """Called for `self >> other`, so that a group can record its own neighbours."""
 
     def set_downstream(
         self, task_or_task_list: "Linkables", edge_modifier: "EdgeModifier | None" = None
@@ -117,6 +122,7 @@ def _connect(upstream: Linkables, downstream: Linkables, modifier: EdgeModifier 
                 _connect(up, down.widened(down.after), down)
             else:
                 _add_edges(leaves, down._sdk_edges_arrive_at(leaves), modifier)
+                up._sdk_leads_to(down)
 
 
 def _add_edges(

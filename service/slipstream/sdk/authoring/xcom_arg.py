@@ -1,6 +1,6 @@
 """A task's output, as an argument of another task or as what it is mapped over."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from slipstream.sdk.exceptions import XComNotFound
 from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.runtime.instances import TaskInstance
 from slipstream.sdk.runtime.pulling import pull_instances
+from slipstream.sdk.unsupported import refuses, refuses_arguments
 
 if TYPE_CHECKING:
     from slipstream.sdk.authoring.operator import BaseOperator
@@ -28,8 +29,21 @@ def elements_of(value: object) -> Sequence[Any] | None:
     return value if isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray) else None
 
 
+def _of_operators(name: str) -> Any:
+    def assign(self: "XComArg", value: bool) -> None:
+        for task in self.roots:
+            setattr(task, name, value)
+
+    return property(lambda self: all(getattr(task, name) for task in self.roots), assign)
+
+
+@refuses("get_task_map_length")
 class XComArg(Reference):
     """What a task returns, or another of its XComs."""
+
+    is_setup = _of_operators("is_setup")
+    is_teardown = _of_operators("is_teardown")
+    on_failure_fail_dagrun = _of_operators("on_failure_fail_dagrun")
 
     def __init__(self, operator: "BaseOperator", key: str = XCOM_RETURN_KEY) -> None:
         self.operator = operator
@@ -39,7 +53,26 @@ class XComArg(Reference):
     def roots(self) -> Sequence["BaseOperator"]:
         return (self.operator,)
 
-    def resolve(self, context: Mapping[str, Any]) -> Any:
+    def iter_references(self) -> Iterator[tuple["BaseOperator", str]]:
+        yield self.operator, self.key
+
+    @staticmethod
+    def iter_xcom_references(arg: Any) -> Iterator[tuple["BaseOperator", str]]:
+        """The tasks and keys of the XComArgs in a value, at any depth."""
+        if isinstance(arg, XComArg):
+            yield from arg.iter_references()
+        elif isinstance(arg, dict | list | tuple | set):
+            for item in arg.values() if isinstance(arg, dict) else arg:
+                yield from XComArg.iter_xcom_references(item)
+        elif hasattr(arg, "template_fields"):
+            yield from XComArg.iter_xcom_references([getattr(arg, name) for name in arg.template_fields])
+
+    @staticmethod
+    def apply_upstream_relationship(op: "BaseOperator", arg: Any) -> None:
+        op.set_upstream([task for task, _ in XComArg.iter_xcom_references(arg)])
+
+    @refuses_arguments("include_xcom")
+    def resolve(self, context: Mapping[str, Any], session: object = None) -> Any:
         """The XCom's value.
 
         A mapped task gives the list of its instances' values, but within the same mapped group a task gives
@@ -127,6 +160,9 @@ class _Derived(XComArg):
     def roots(self) -> Sequence["BaseOperator"]:
         return [task for arg in self.args for task in arg.roots]
 
+    def iter_references(self) -> Iterator[tuple["BaseOperator", str]]:
+        return self.iter_xcom_references(self.args)
+
     def _wholes(self, context: Mapping[str, Any]) -> list[Sequence[Any]]:
         wholes = []
         for arg in self.args:
@@ -154,7 +190,7 @@ class MapXComArg(_Derived):
         super().__init__(arg)
         self.function = function
 
-    def resolve(self, context: Mapping[str, Any]) -> list[Any]:
+    def resolve(self, context: Mapping[str, Any], session: object = None) -> list[Any]:
         return [self.function(element) for element in self._wholes(context)[0]]
 
     def length(self) -> Length:
@@ -169,7 +205,7 @@ class ZipXComArg(_Derived):
         super().__init__(*args)
         self.fillvalue = fillvalue
 
-    def resolve(self, context: Mapping[str, Any]) -> list[Any]:
+    def resolve(self, context: Mapping[str, Any], session: object = None) -> list[Any]:
         wholes = self._wholes(context)
         if self.fillvalue is NOTSET:
             return list(zip(*wholes, strict=False))
@@ -185,7 +221,7 @@ class ZipXComArg(_Derived):
 
 
 class ConcatXComArg(_Derived):
-    def resolve(self, context: Mapping[str, Any]) -> list[Any]:
+    def resolve(self, context: Mapping[str, Any], session: object = None) -> list[Any]:
         return [element for whole in self._wholes(context) for element in whole]
 
     def length(self) -> Length:

@@ -74,7 +74,7 @@ class StagedInstance(TaskInstance):
         if error:
             raise error
 
-    def xcom_push(self, key: str, value: Any) -> None:
+    def xcom_push(self, key: str, value: Any, execution_date: Any = None, session: object = None) -> None:
         pushed = XComValue(self.task_id, self.map_index, key, encode_xcom(key, value))
         dag_test.outside_a_run("ti.xcom_push()").add_xcom(self.dag_id, self.run_id, pushed)
 

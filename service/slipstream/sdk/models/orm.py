@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import wraps
 from typing import Any, NoReturn, Self
 
+from slipstream.sdk.models import members
 from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.unsupported import UnsupportedError
 
@@ -44,9 +45,9 @@ class Column:
 
 
 class Table(type):
-    def __getattr__(cls, name: str) -> Column:
+    def __getattr__(cls, name: str) -> Any:
         _raise_if_special(name)
-        return Column(f"{cls.__name__}.{name}")
+        return members.on_class(cls.__name__, name) or Column(f"{cls.__name__}.{name}")
 
 
 class _Absent(metaclass=Table):

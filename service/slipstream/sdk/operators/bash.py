@@ -9,11 +9,13 @@ from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.exceptions import AirflowException, AirflowSkipException
 from slipstream.sdk.operators.arguments import exit_codes
 from slipstream.sdk.runtime.context import Context
+from slipstream.sdk.unsupported import refuses
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 
+@refuses("refresh_bash_command subprocess_hook")
 class BashOperator(BaseOperator):
     """Runs a command, or a script file that is a template, and returns the last line of its output."""
 

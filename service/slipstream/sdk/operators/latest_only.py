@@ -14,7 +14,7 @@ class LatestOnlyOperator(BaseBranchOperator):
 
     def choose_branch(self, context: Context) -> list[str]:
         run: DagRun = context["dag_run"]
-        if run.external_trigger or _is_latest(run):
+        if run.run_type == "manual" or _is_latest(run):
             return sorted(self.downstream_task_ids)
         self.log.info("A later run is due, so the downstream tasks are skipped")
         return []

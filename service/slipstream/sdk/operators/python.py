@@ -6,10 +6,12 @@ from typing import Any
 
 from slipstream.sdk.assets.events import take_yielded
 from slipstream.sdk.authoring.operator import BaseOperator
+from slipstream.sdk.authoring.task_members import computed
 from slipstream.sdk.runtime.context import Context, get_current_context
 from slipstream.sdk.runtime.masking import known
 from slipstream.sdk.runtime.reporting import say
-from slipstream.sdk.runtime.signatures import signature_info
+from slipstream.sdk.runtime.signatures import is_async_callable, signature_info
+from slipstream.sdk.unsupported import refuses
 
 
 def determine_kwargs(
@@ -43,12 +45,14 @@ def awaited(result: Any) -> Any:
     return result
 
 
+@refuses("aexecute aexecute_callable resume_with_input")
 class PythonOperator(BaseOperator):
     """Calls `python_callable` with `op_args`, `op_kwargs` and the values of the context that it names."""
 
     template_fields: Sequence[str] = ("templates_dict", "op_args", "op_kwargs")
     shallow_copy_attrs: Collection[str] = ("python_callable", "op_kwargs")
-    ui_color = "#ffefeb"
+    ui_color = BLUE = "#ffefeb"
+    is_async = computed(lambda task: is_async_callable(task.python_callable))
 
     def __init__(
         self,

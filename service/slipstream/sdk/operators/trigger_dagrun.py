@@ -29,6 +29,7 @@ from slipstream.sdk.runtime.instances import DagRun, active_dialect_defaults
 from slipstream.sdk.runtime.reporting import say
 from slipstream.sdk.sensors.standard import SuspendingOperator
 from slipstream.sdk.triggers.external_task import DagStateTrigger
+from slipstream.sdk.unsupported import refuses
 
 XCOM_LOGICAL_DATE_ISO = "trigger_logical_date_iso"
 XCOM_RUN_ID = "trigger_run_id"
@@ -121,6 +122,11 @@ def _start(
     return reply.run
 
 
+@refuses(
+    "attributes_not_supported_in_airflow_2 execute_resumable external_id_key get_job_result get_job_status"
+    " get_resume_decision is_job_active is_job_succeeded persist_job_id poll_until_complete submit_job"
+    " openlineage_inject_parent_info"
+)
 class TriggerDagRunOperator(SuspendingOperator):
     """Starts a run. With `wait_for_completion` it ends as that run does, and has no slot meanwhile."""
 
@@ -201,7 +207,9 @@ class TriggerDagRunOperator(SuspendingOperator):
             time.sleep(self.poke_interval)
         TriggerDagRunOperator.execute_complete(self, context, end._sdk_event().payload)
 
-    def execute_complete(self, context: Context, event: tuple[str, dict[str, Any]]) -> None:
+    def execute_complete(
+        self, context: Context, event: tuple[str, dict[str, Any]], session: object = None
+    ) -> None:
         found = event[1]
         self.trigger_run_id = run_id = found["run_ids"][0]
         summary = f"the run {run_id} of {found['dag_id']} is in the state {found[run_id]}"

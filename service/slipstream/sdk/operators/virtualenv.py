@@ -16,6 +16,7 @@ from slipstream.sdk.operators.python import PythonOperator
 from slipstream.sdk.runtime.context import KEYS, Context
 from slipstream.sdk.runtime.instances import DagRun
 from slipstream.sdk.runtime.signatures import signature_info
+from slipstream.sdk.unsupported import refuses
 
 _SERIALIZERS = ("pickle", "cloudpickle", "dill")
 _RUN_FIELDS = ("dag_id", "run_id", "conf", "logical_date", "execution_date", "run_after", "start_date")
@@ -36,6 +37,10 @@ def _portable(value: object) -> object:
     return value
 
 
+@refuses(
+    "AIRFLOW_SERIALIZABLE_CONTEXT_KEYS BASE_SERIALIZABLE_CONTEXT_KEYS PENDULUM_SERIALIZABLE_CONTEXT_KEYS"
+    " get_python_source pickling_library"
+)
 class _BasePythonVirtualenvOperator(PythonOperator):
     """The function's source is run in the other Python, so the function must import all that it uses."""
 

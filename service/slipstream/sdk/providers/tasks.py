@@ -1,6 +1,5 @@
 """What providers' operators and hooks use to work with a task's function and context."""
 
-import inspect
 from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any, Self
 
@@ -17,8 +16,6 @@ AIRFLOW_VAR_NAME_FORMAT_MAPPING = {
     }
     for name in ["dag_id", "task_id", "logical_date", "try_number", "dag_run_id", "dag_owner", "dag_email"]
 }
-
-is_async_callable = inspect.iscoroutinefunction
 
 
 def context_to_airflow_vars(context: Mapping[str, Any], in_env_var_format: bool = False) -> dict[str, str]:

@@ -15,6 +15,7 @@ from slipstream.sdk.exceptions import AirflowException
 from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.runtime import waiting
 from slipstream.sdk.runtime.instances import DagRun, TaskInstance, active_contexts
+from slipstream.sdk.unsupported import refusal
 
 # A factory computes one value of the context. It gets the run and the task instance, which is None in a
 # callback of a DAG without tasks.
@@ -75,8 +76,8 @@ class Context(_OverridableDict):
 
     def __missing__(self, key: str) -> Any:
         if key not in self:
-            raise KeyError(key)
-        value = _FACTORIES[key](*self._sources)
+            raise KeyError(refusal(f"the context's {key}") if key in _REFUSED else key)
+        value = _FACTORIES[key](*self._sources) if key not in _OF_PARTITIONS else None
         if key in self._listed:
             self[key] = value
         return value
@@ -254,12 +255,17 @@ _OLD_NAMES: dict[str, _Factory] = {
         for form in ("ds", "ds_nodash")
     },
 }
+_OF_PARTITIONS = (
+    "partition_key",
+    "partition_date",
+)  # always None, since a DAG that has partitions is refused
+_REFUSED = ("task_state_store", "asset_state_store", "loop")
 
 
 def _names(has_task: bool, dated: bool, lists_old: bool) -> tuple[dict[str, None], dict[str, None]]:
     names = dict.fromkeys(_OF_RUN | (_OF_TASK if has_task else {}) | (_OF_DATED_RUN if dated else {}))
     old = dict.fromkeys(_OLD_NAMES if dated else {})
-    return (names | old, {}) if lists_old else (names, old)
+    return (names | old, {}) if lists_old else (names, old | dict.fromkeys(_OF_PARTITIONS))
 
 
 _EITHER = (False, True)

@@ -2,8 +2,9 @@
 
 import json
 import os
+from collections.abc import Callable
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from slipstream.common import limits, values
@@ -12,11 +13,13 @@ from slipstream.core.states import RunState, RunType, TaskState
 from slipstream.protocol.jobs import FindPreviousRun, FindRuns, PushXCom, RunInfo, TryInfo
 from slipstream.sdk.basics import LoggingMixin
 from slipstream.sdk.exceptions import AirflowException
+from slipstream.sdk.models import members
 from slipstream.sdk.models.orm import Table
 from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.runtime import pulling
 from slipstream.sdk.runtime.channel import ask
-from slipstream.sdk.unsupported import refusal
+from slipstream.sdk.states import DagRunType
+from slipstream.sdk.unsupported import UnsupportedError, refuses_arguments
 
 if TYPE_CHECKING:
     from slipstream.sdk.authoring.dag import DAG
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 
 
 active_contexts: list["Context"] = []  # holds the context while a task or a callback runs
+after_callbacks: list[Callable[[], object]] = []  # requests that would stop the try whose callbacks made them
 
 
 def active_dialect_defaults() -> DialectDefaults | None:
@@ -41,14 +45,13 @@ def encode_xcom(key: object, value: object) -> str:
     return values.encode_as(f"the XCom {key!r}", value)
 
 
-class DagRun(metaclass=Table):
+class DagRun(LoggingMixin, metaclass=Table):
     def __init__(self, dag: "DAG | None", info: RunInfo) -> None:
         self.dag: Any = dag  # None for a run of another DAG
         self.info = info
         self.dialect_defaults = DIALECT_DEFAULTS[info.dialect]
         self.dag_id = info.dag_id
         self.run_id = info.run_id
-        self.run_type = info.run_type
         self.state = info.state
         self.external_trigger = info.run_type == RunType.MANUAL
         self.logical_date = self.execution_date = info.logical_date
@@ -57,6 +60,12 @@ class DagRun(metaclass=Table):
         self.run_after = info.run_after
         self.start_date = info.start_date
         self.end_date = info.end_date
+
+    @cached_property
+    def run_type(self) -> DagRunType:
+        if self.info.run_type == RunType.ASSET_TRIGGERED:
+            return DagRunType(self.dialect_defaults.asset_run_type)
+        return DagRunType(self.dialect_defaults.task_run_type if self.info.by_task else self.info.run_type)
 
     @cached_property
     def conf(self) -> dict[str, Any]:
@@ -75,18 +84,16 @@ class DagRun(metaclass=Table):
     def previous_success(self) -> "DagRun | None":
         return self.get_previous_dagrun(RunState.SUCCESS)
 
-    def get_previous_dagrun(self, state: str | None = None) -> "DagRun | None":
+    def get_previous_dagrun(self, *given: Any, state: str | None = None, **named: Any) -> "DagRun | None":
+        """Since Airflow 2.8 this is a static method, which takes the run before the state and the session."""
+        if isinstance(run := named.get("dag_run", given[0] if given else None), DagRun):
+            return run.get_previous_dagrun(*given[1:], state=state)
+        state = state or (given[0] if given else None)
         if self.logical_date is None:
             return None
         wanted = RunState(state) if state else None
         found = ask(FindPreviousRun(dag_id=self.dag_id, before=self.logical_date, state=wanted)).run
         return DagRun(self.dag, found) if found else None
-
-    @staticmethod
-    def find(*args: Any, **filters: Any) -> "list[DagRun]":
-        from slipstream.sdk.models.queries import find_runs
-
-        return find_runs(*args, **filters)
 
     def get_dag(self) -> "DAG | None":
         return cast("DAG | None", self.dag)
@@ -95,7 +102,7 @@ class DagRun(metaclass=Table):
         return self.state
 
     def __getattr__(self, name: str) -> Any:
-        return _query(self, "dag_run", name)
+        return members.look_up(self, "dag_run", name)
 
     def __repr__(self) -> str:
         return f"<DagRun {self.dag_id} {self.run_id} [{self.state}]>"
@@ -112,6 +119,16 @@ class TaskInstanceKey(NamedTuple):
 class TaskInstance(LoggingMixin, metaclass=Table):
     context: "Context"
     pulled: list[Any] | None = None  # the values pulled from other tasks, kept only while fields are rendered
+
+    is_running_here = True  # this process runs the try, rather than reads of it
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "TaskInstance":
+        """Users' code calls this class with Airflow's arguments, and copying calls it with none."""
+        if cls is TaskInstance and (args or kwargs) and not (len(args) > 1 and isinstance(args[1], DagRun)):
+            from slipstream.sdk.models.queries import NamedInstance
+
+            return super().__new__(NamedInstance)
+        return super().__new__(cls)
 
     def __init__(self, task: "BaseOperator", dag_run: DagRun, info: TryInfo) -> None:
         self.task = task
@@ -131,17 +148,9 @@ class TaskInstance(LoggingMixin, metaclass=Table):
 
     @property
     def duration(self) -> float | None:
-        return (self.end_date - self.start_date).total_seconds() if self.end_date else None
-
-    @property
-    def operator(self) -> str:
-        return self.task.task_type
-
-    @property
-    def hostname(self) -> str:
-        import socket
-
-        return socket.gethostname()
+        return (
+            (self.end_date - self.start_date).total_seconds() if self.end_date and self.start_date else None
+        )
 
     @property
     def log_url(self) -> str:
@@ -150,13 +159,6 @@ class TaskInstance(LoggingMixin, metaclass=Table):
     @property
     def key(self) -> TaskInstanceKey:
         return TaskInstanceKey(self.dag_id, self.task_id, self.run_id, self.try_number, self.map_index)
-
-    @staticmethod
-    def get_task_states(*args: Any, **filters: Any) -> dict[str, dict[str, str | None]]:
-        """This is a static method because providers' triggers call it on the class."""
-        from slipstream.sdk.models.queries import get_task_states
-
-        return get_task_states(*args, **filters)
 
     def variables(self) -> dict[str, str]:
         """The environment variables that tell a task's processes which try they belong to."""
@@ -176,22 +178,17 @@ class TaskInstance(LoggingMixin, metaclass=Table):
         """It goes by what the server knows, which a task cannot change by assigning to `max_tries`."""
         return self.info.try_number <= self.info.max_tries
 
-    def current_state(self) -> TaskState | None:
-        return self.state
-
-    def get_dagrun(self) -> DagRun:
+    def get_dagrun(self, session: object = None) -> DagRun:
         return self.dag_run
 
-    def get_previous_dagrun(self, state: str | None = None) -> DagRun | None:
-        return self.dag_run.get_previous_dagrun(state)
-
-    def get_template_context(self) -> "Context":
+    def get_template_context(self, session: object = None, ignore_param_exceptions: bool = True) -> "Context":
         return self.context
 
+    @refuses_arguments("jinja_env")
     def render_templates(self, context: "Context | None" = None) -> "BaseOperator":
         self.pulled = []
         if self.task.is_mapped:
-            self.context["task"] = self.task = cast("MappedOperator", self.task).unmap(self)
+            self.context["task"] = self.task = cast("MappedOperator", self.task)._sdk_unmap(self)
             self.context.forget("params")  # they may be among the mapped arguments
         self.task._sdk_render(
             self.context if context is None else context,
@@ -206,30 +203,20 @@ class TaskInstance(LoggingMixin, metaclass=Table):
             self.pulled.append(value)
         return value
 
-    def xcom_push(self, key: str, value: Any) -> None:
+    def xcom_push(self, key: str, value: Any, execution_date: Any = None, session: object = None) -> None:
         """Store a value at once. It stays even if this try fails, until the next one starts."""
+        if execution_date is not None and execution_date != self.logical_date:
+            raise UnsupportedError("xcom_push() with the execution_date of another run")
         encoded = encode_xcom(key, value)
         ask(PushXCom(key=str(key), value=encoded))
 
     xcom_pull = pulling.xcom_pull
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("pool", "pool_slots", "queue", "priority_weight", "operator_name", "task_display_name"):
-            return getattr(self.task, name)
-        return _query(self, "ti", name)
+        return members.look_up(self, "ti", name)
 
     def __repr__(self) -> str:
         return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"
-
-
-def _query(holder: object, known_as: str, name: str) -> Any:
-    """Look up a query method of Airflow's models. They are imported only for a task that uses one."""
-    if not name.startswith("_"):
-        from slipstream.sdk.models.queries import METHODS
-
-        if method := METHODS.get(f"{known_as}.{name}"):
-            return partial(method, holder)
-    raise AttributeError(refusal(f"{known_as}.{name}"))
 
 
 def page_url(ti: TaskInstance, base_url: str | None = None) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from slipstream.protocol.jobs import (
     Call,
     FindStates,
+    FindVariableKeys,
     GetSetting,
     PullXComs,
     Reply,
@@ -44,6 +45,9 @@ class Offline:
         match call:
             case GetSetting():
                 return Reply(text=self.secrets.get((call.kind, call.key)))
+            case FindVariableKeys():
+                keys = (key for kind, key in self.secrets if kind == "variable")
+                return Reply(keys=tuple(sorted(key for key in keys if key.startswith(call.prefix))))
             case SetVariable():
                 existed = self.secrets.pop(("variable", call.key), None) is not None
                 if call.value is not None:

@@ -20,6 +20,7 @@ def xcom_pull(
     dag_id: str | None = None,
     key: str | None = XCOM_RETURN_KEY,
     include_prior_dates: bool = False,
+    session: object = None,
     *,
     map_indexes: int | Iterable[int] | ArgNotSet | None = NOTSET,
     default: Any = None,

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -60,3 +61,13 @@ def _inspect(function: Callable[..., Any]) -> SignatureInfo:
         takes_any_keyword=any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values()),
         is_generator=inspect.isgeneratorfunction(function),
     )
+
+
+def is_async_callable(func: Any) -> bool:
+    """Whether calling it gives a coroutine, behind any partials and wrappers, or through `__call__`."""
+    while not inspect.iscoroutinefunction(func):
+        inner = func.func if isinstance(func, partial) else getattr(func, "__wrapped__", None)
+        if inner is None:
+            return not inspect.isroutine(func) and callable(func) and is_async_callable(type(func).__call__)
+        func = inner
+    return True

@@ -19,6 +19,7 @@ from slipstream.sdk.exceptions import (
 from slipstream.sdk.runtime import waiting
 from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.runtime.reporting import report
+from slipstream.sdk.unsupported import refuses
 
 DEFAULT_TIMEOUT = timedelta(days=7)
 _Sensor = TypeVar("_Sensor", bound=type)
@@ -42,6 +43,7 @@ def _seconds(value: object, name: str) -> float:
     return float(min(seconds, checks.MAX_DURATION.total_seconds()))  # sys.maxsize often stands for never
 
 
+@refuses("skip skip_all_except")
 class BaseSensorOperator(BaseOperator):
     """Calls `poke` until it returns a true value. With mode="reschedule" it frees its slot between pokes."""
 

@@ -27,6 +27,7 @@ from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.sensors.standard import StandardSensor
 from slipstream.sdk.states import State
 from slipstream.sdk.triggers.external_task import WorkflowTrigger, tasks_in_group
+from slipstream.sdk.unsupported import refuses
 
 
 class ExternalTaskGroupFailedError(AirflowException):
@@ -41,6 +42,7 @@ class DuplicateStateError(AirflowException):
     pass
 
 
+@refuses("external_dates_filter get_count get_external_task_group_task_ids")
 class ExternalTaskSensor(StandardSensor):
     """Waits on the run with this run's logical date, or the one from `execution_delta` or
     `execution_date_fn`.

@@ -64,7 +64,7 @@ class StandardSensor(SuspendingOperator, BaseSensorOperator):
     def _sdk_deferral_timeout(self, context: Context) -> float | None:
         return self.timeout
 
-    def poke(self, context: Context) -> bool:
+    def poke(self, context: Context, session: object = None) -> bool:
         self._sdk_wait = self._sdk_pending_wait(context)
         return self._sdk_wait is None
 

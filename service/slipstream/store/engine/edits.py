@@ -179,6 +179,8 @@ async def _edit_runs(
             dialect = coalesce(edit.dialect, run.dialect),
             snapshot = CASE WHEN edit.version IS NULL THEN snapshot ELSE (SELECT snapshot FROM folder) END,
             only_tasks = edit.only_tasks,
+            clear_number = clear_number
+                + CASE WHEN edit.state = 'queued' AND ended_at IS NOT NULL THEN 1 ELSE 0 END,
             queued_at = CASE WHEN edit.state = 'queued' THEN now() ELSE queued_at END,
             started_at = CASE WHEN edit.state = 'queued' THEN NULL ELSE started_at END,
             ended_at = CASE WHEN edit.state IS NULL THEN ended_at WHEN edit.state <> 'queued' THEN now() END,

@@ -10,7 +10,8 @@ from slipstream.core.scheduling.depends_on_past import Past, ignores_first
 from slipstream.core.scheduling.run import Run
 from slipstream.core.states import RunState, TaskState
 from slipstream.core.waits import StateQuery
-from slipstream.protocol.jobs import FindRuns, RunInfo, StateRow
+from slipstream.protocol.events import SCHEDULER
+from slipstream.protocol.jobs import DescribeInstance, DescribeRun, FindRuns, RunDetails, RunInfo, StateRow
 from slipstream.store.engine.runs import CANCEL_REASON, run_info
 from slipstream.store.postgres.db import Db, to_json
 
@@ -161,7 +162,7 @@ async def find_states(db: Db, query: StateQuery) -> list[StateRow]:
         """
     subject, columns, join = "run", "", "WHERE $4::text[] IS NULL"
     if query.task_ids is not None:
-        subject, columns = "ti", ", task_id, map_index, try_number, max_tries"
+        subject, columns = "ti", ", task_id, map_index, try_number, max_tries, cut_short"
         join = "JOIN task_instance ti ON ti.run = run.id WHERE task_id = ANY($4)"
     rows = await db.fetch(
         f"""
@@ -173,6 +174,30 @@ async def find_states(db: Db, query: StateQuery) -> list[StateRow]:
         *(query.dag_id, query.run_ids, query.logical_dates, query.task_ids, query.states),
     )
     return [StateRow(**row) for row in rows]
+
+
+async def describe_run(db: Db, call: DescribeRun) -> RunDetails | None:
+    row = await db.fetchrow(
+        """
+        SELECT id, queued_at, clear_number, note, nullif(created_by, $3) AS created_by
+        FROM run WHERE dag_id = $1 AND run_id = $2
+        """,
+        *(call.dag_id, call.run_id, SCHEDULER),
+    )
+    return RunDetails(**row) if row else None
+
+
+async def instance_with_try(db: Db, call: DescribeInstance) -> asyncpg.Record | None:
+    return await db.fetchrow(
+        """
+        SELECT run.version, ti.note, map_label, attempt.log::text AS first_attempt,
+            attempt.id::text AS last_attempt, attempt.started_at AS queued_at, hostname, unixname, pid
+        FROM run JOIN task_instance ti ON ti.run = run.id
+        LEFT JOIN attempt ON attempt.instance = ti.id AND attempt.try_number = $5
+        WHERE dag_id = $1 AND run_id = $2 AND task_id = $3 AND map_index = $4
+        """,
+        *(call.dag_id, call.run_id, call.task_id, call.map_index, call.try_number),
+    )
 
 
 async def first_wait(db: Db, attempt: str, from_try: int) -> datetime | None:

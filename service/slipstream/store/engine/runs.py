@@ -25,6 +25,7 @@ from slipstream.store.tables.code import Version, Versions
 
 WAIT: msgspec.json.Decoder[Wait] = msgspec.json.Decoder(Wait)
 # Stored on each run and task instance that a backfill's cancel gives up.
+TASK_ACTOR = "task"  # the name that is recorded for what tasks do
 CANCEL_REASON = "its backfill was cancelled"
 # The run was ended before it began, or by a backfill's cancel while it only waited for an earlier run.
 IS_GIVEN_UP = (
@@ -191,6 +192,7 @@ def run_info(row: asyncpg.Record) -> RunInfo:
         start_date=row["started_at"],
         end_date=row["ended_at"],
         conf=row["conf"],
+        by_task=row["made_by_job"] is not None and row["created_by"] == TASK_ACTOR,
     )
 
 

@@ -106,7 +106,7 @@ async def read_try_info(db: Db, attempt: str) -> asyncpg.Record | None:
     return await db.fetchrow(
         """
         SELECT dag_id, run_id, run_type, run.state, dialect, logical_date, interval_start, interval_end,
-            run_after, run.started_at, run.ended_at, snapshot,
+            run_after, run.started_at, run.ended_at, snapshot, created_by, made_by_job,
             CASE WHEN octet_length(conf) <= $2 THEN conf ELSE '' END AS conf,
             attempt.version AS own_version, ti.started_at AS try_started_at,
             brief, log::text, home, supervisor

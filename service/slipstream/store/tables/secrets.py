@@ -53,6 +53,11 @@ async def setting_keys(db: Db, kind: str, beginning: str, limit: int) -> list[st
     return [row["key"] for row in await db.fetch(query, kind, beginning, limit)]
 
 
+async def variable_keys(db: Db, prefix: str) -> list[str]:
+    query = "SELECT key FROM setting WHERE kind = 'variable' AND key ^@ $1 ORDER BY key"
+    return [row["key"] for row in await db.fetch(query, prefix)]
+
+
 async def settings_named(db: Db, keys: Collection[str]) -> list[Row]:
     return [Row(*row) for row in await db.fetch(f"SELECT {_COLUMNS} FROM setting WHERE key = ANY($1)", keys)]
 
