@@ -106,6 +106,9 @@ class Rig:
     def read_file(self, path):
         return self.pinned_files.get(path) or (Path(path).read_bytes() if Path(path).is_file() else None)
 
+    def report_callbacks(self, results):
+        pass
+
     def set_deadline(self, seconds):
         self.deadlines.append(seconds)
 

@@ -87,6 +87,8 @@ class TaskJob(Message, frozen=True, kw_only=True):
     run: RunInfo
     task: TryInfo
     log: str | None = None  # the job whose log it adds to, if its try began in another
+    # Set by a supervisor that takes `ReportCallbacks`. One that has run across an upgrade does not.
+    reports_callbacks: bool = False
 
 
 class CallbackJob(Message, frozen=True, kw_only=True):
@@ -99,6 +101,7 @@ class CallbackJob(Message, frozen=True, kw_only=True):
     kind: CallbackKind | AlertKind
     reason: str  # of an alert: the late task's id, or the deadline's place in `DagSpec.deadlines`
     due_at: datetime | None = None  # of an alert
+    reports_callbacks: bool = False  # as in `TaskJob`
 
 
 class ParseJob(Message, frozen=True, kw_only=True):
@@ -149,6 +152,21 @@ def file_of(job: QueryJob) -> str | None:
 
 # Results.
 
+AnyCallbackKind = Literal["execute", CallbackKind, AlertKind]
+CallbackState = Literal["pending", "running", "success", "failed"]
+
+
+class CallbackResult(Struct, frozen=True, kw_only=True):
+    """One function of a set of callbacks, and how far it has come."""
+
+    kind: AnyCallbackKind
+    position: int
+    name: str
+    state: CallbackState = "pending"
+    error: str | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+
 
 class Outcome(Message, frozen=True, kw_only=True):
     """How a task or callback job ended."""
@@ -165,6 +183,7 @@ class Outcome(Message, frozen=True, kw_only=True):
     rendered: str | None = None  # a JSON object of its template fields, masked and shortened, to show
     map_label: str | None = None  # from map_index_template
     callbacks_done: bool = False
+    callbacks: tuple[CallbackResult, ...] = ()  # added by the supervisor
     ended_at: datetime | None = None  # set by the supervisor
 
 
@@ -195,6 +214,12 @@ Result = Outcome | QueryResult
 
 
 # Calls from a job to the server. Each waits for its reply, through an outage if need be.
+
+
+class ReportCallbacks(Message, frozen=True, kw_only=True):
+    """The supervisor answers this itself, so that no callback waits for the server, and passes it on."""
+
+    results: tuple[CallbackResult, ...]
 
 
 class PushXCom(Message, frozen=True, kw_only=True):
@@ -375,7 +400,8 @@ class SetVariable(Message, frozen=True, kw_only=True):
 
 
 Call = (
-    PushXCom
+    ReportCallbacks
+    | PushXCom
     | PullXComs
     | PullItem
     | FetchResume

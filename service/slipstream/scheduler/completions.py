@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from slipstream.common.errors import SlipstreamError
 from slipstream.core.scheduling.engine import is_fast_path_success
 from slipstream.core.waits import ForFile
-from slipstream.protocol.jobs import Outcome, Reply
+from slipstream.protocol.jobs import Outcome, Reply, ReportCallbacks
 from slipstream.protocol.wire import AnyCall
 from slipstream.scheduler import calls
 from slipstream.scheduler.outcomes import record_outcomes
@@ -43,6 +43,8 @@ class Completions:
         self._reconnected()
 
     async def finish(self, job_id: str, outcome: Outcome) -> None:
+        if outcome.callbacks:  # first, since they are taken only from a job that has not ended
+            await self.answer(job_id, ReportCallbacks(results=outcome.callbacks))
         if self.successes and is_fast_path_success(outcome):
             # Read the latest events first, so that a pause that came before this success blocks the next
             # task.

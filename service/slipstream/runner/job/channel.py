@@ -1,8 +1,8 @@
 """The channel that the runner supplies to the SDK."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from slipstream.protocol.jobs import Call, GetSetting, Reply
+from slipstream.protocol.jobs import Call, CallbackResult, GetSetting, Reply, ReportCallbacks
 from slipstream.protocol.wire import Deadline, Hide
 from slipstream.runner.job.connection import Connection
 from slipstream.runner.job.sources import Sources
@@ -17,6 +17,7 @@ class RunnerChannel:
         # Called with None for a call to the server, and with the path for a read of a file.
         self.on_use: Callable[[str | None], None] = lambda path: None
         self.get_secret: Callable[[GetSetting], Reply] = connection.call
+        self.reports_callbacks = False
 
     def call(self, call: Call) -> Reply:
         if isinstance(call, GetSetting):
@@ -34,3 +35,7 @@ class RunnerChannel:
 
     def set_deadline(self, seconds: float) -> None:
         self.connection.send(Deadline(seconds=seconds))
+
+    def report_callbacks(self, results: Sequence[CallbackResult]) -> None:
+        if self.reports_callbacks:
+            self.connection.call(ReportCallbacks(results=tuple(results)))

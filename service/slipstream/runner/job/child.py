@@ -83,6 +83,7 @@ def _attempt(workspace: Workspace, job: TaskJob | CallbackJob, baseline: Baselin
     Returns True if the process stays for another task, which requires a baseline to restore.
     """
     pid, connection = os.getpid(), workspace.channel.connection
+    workspace.channel.reports_callbacks = job.reports_callbacks
     outcome, callbacks = _execute(workspace, job)
     if os.getpid() != pid:  # the user's code forked, and its child has returned here
         shutdown.flush_output()

@@ -2,12 +2,13 @@
 
 from functools import partial
 
+from slipstream.protocol.jobs import AnyCallbackKind
+from slipstream.sdk.alerts.calling import call_in_turn, prepared
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.basics import Callback, listed
 from slipstream.sdk.runtime.context import Context
-from slipstream.sdk.runtime.instances import active_contexts, after_callbacks
-from slipstream.sdk.runtime.reporting import report, say
+from slipstream.sdk.runtime.instances import active_contexts
 
 
 def callbacks_of(holder: DAG | BaseOperator, kind: str) -> list[Callback]:
@@ -15,11 +16,11 @@ def callbacks_of(holder: DAG | BaseOperator, kind: str) -> list[Callback]:
     callbacks = listed(getattr(holder, f"on_{kind}_callback", None))
     may_mail = kind in ("failure", "retry") and isinstance(holder, BaseOperator) and holder.email
     if may_mail and getattr(holder, f"email_on_{kind}"):
-        callbacks.append(partial(_mail, kind))
+        callbacks.append(partial(email_alert, kind))
     return callbacks
 
 
-def _mail(kind: str, context: Context) -> None:
+def email_alert(kind: str, context: Context) -> None:
     """Email the addresses in a task's `email` about a failed try."""
     from slipstream.sdk.alerts.alert_mail import mail_failure
 
@@ -28,24 +29,12 @@ def _mail(kind: str, context: Context) -> None:
 
 def call_each(
     holder: DAG | BaseOperator,
-    kind: str,
+    kind: AnyCallbackKind,
     context: Context,
     tolerated: type[BaseException] = BaseException,
 ) -> list[str]:
-    """A callback that fails is logged, and affects neither the others nor the outcome."""
-    problems = []
+    """Returns the errors of the callbacks that failed."""
     active_contexts.append(context)
-    for callback in callbacks_of(holder, kind):
-        try:
-            callback(context)
-        except tolerated as error:
-            say(f"on_{kind}_callback failed:")
-            problems.append(report(error))
-    while after_callbacks:
-        try:
-            after_callbacks.pop(0)()
-        except tolerated as error:
-            say(f"What on_{kind}_callback had asked for failed:")
-            problems.append(report(error))
+    problems = call_in_turn(kind, [prepared(each, context) for each in callbacks_of(holder, kind)], tolerated)
     active_contexts.pop()
     return problems

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from slipstream.core.dag.spec import Deadline
 from slipstream.protocol.jobs import CallbackJob, Outcome
+from slipstream.sdk.alerts.calling import Prepared, call_in_turn, prepared
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.basics import listed
 from slipstream.sdk.runtime.instances import DagRun
-from slipstream.sdk.runtime.reporting import report, say
+from slipstream.sdk.runtime.reporting import say
 
 if TYPE_CHECKING:
     from slipstream.sdk.alerts.deadlines import DeadlineAlert
@@ -33,17 +34,12 @@ def deadlines_of(dag: DAG) -> tuple[Deadline, ...]:
 def raise_alert(dag: DAG, job: CallbackJob) -> Outcome:
     """Act on a missed SLA or deadline. An action that fails is logged, and does not stop the others."""
     run = DagRun(dag, job.run)
-    problems = []
-    for action in _on_sla_miss(dag, run, job.reason) if job.kind == "sla" else _on_deadline(dag, run, job):
-        try:
-            action()
-        except Exception as error:
-            say(f"The {job.kind} alert failed:")
-            problems.append(report(error))
+    actions = _on_sla_miss(dag, run, job.reason) if job.kind == "sla" else _on_deadline(dag, run, job)
+    problems = call_in_turn(job.kind, actions, Exception)
     return Outcome(state="failed", error=problems[0]) if problems else Outcome(state="success")
 
 
-def _on_sla_miss(dag: DAG, run: DagRun, task_id: str) -> list[Callable[[], object]]:
+def _on_sla_miss(dag: DAG, run: DagRun, task_id: str) -> list[Prepared]:
     from slipstream.sdk.alerts.alert_mail import mail_sla_miss
     from slipstream.sdk.models.orm import SlaMiss
     from slipstream.sdk.models.queries import instances_of
@@ -55,13 +51,13 @@ def _on_sla_miss(dag: DAG, run: DagRun, task_id: str) -> list[Callable[[], objec
     say(f"The task {task_id} has missed its SLA in the run {run.run_id}")
     arguments = dag, late_text, blocking_text, [SlaMiss(dag.dag_id, task_id, date)], blocking
     callbacks: list[Callable[..., object]] = listed(dag.sla_miss_callback)
-    actions: list[Callable[[], object]] = [partial(callback, *arguments) for callback in callbacks]
+    actions = [prepared(callback, *arguments) for callback in callbacks]
     if recipients := dag.get_task(task_id).email:
-        actions.append(partial(mail_sla_miss, recipients, dag.dag_id, late_text, blocking_text))
+        actions.append(prepared(mail_sla_miss, recipients, dag.dag_id, late_text, blocking_text))
     return actions
 
 
-def _on_deadline(dag: DAG, run: DagRun, job: CallbackJob) -> list[Callable[[], object]]:
+def _on_deadline(dag: DAG, run: DagRun, job: CallbackJob) -> list[Prepared]:
     alert = _deadline_alerts(dag)[int(job.reason)]
     say(f"The run {run.run_id} has missed its deadline {alert.name or ''}".rstrip())
     dates = "logical_date", "data_interval_start", "data_interval_end", "run_after", "start_date", "end_date"
@@ -75,4 +71,5 @@ def _on_deadline(dag: DAG, run: DagRun, job: CallbackJob) -> list[Callable[[], o
         "conf": run.conf,
     }
     deadline = {"id": job.id, "deadline_time": job.due_at}
-    return [partial(alert.callback.run, {"dag_run": facts, "deadline": deadline})]
+    call = partial(alert.callback.run, {"dag_run": facts, "deadline": deadline})
+    return [Prepared(alert.callback.callback_callable, call)]

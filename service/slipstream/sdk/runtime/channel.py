@@ -1,8 +1,9 @@
 """The channel through which the SDK reaches the server and the supervisor. The runner supplies it."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
-from slipstream.protocol.jobs import Call, Reply
+from slipstream.protocol.jobs import Call, CallbackResult, Reply
 from slipstream.sdk.exceptions import AirflowException
 
 
@@ -18,6 +19,9 @@ class Channel(Protocol):
 
     def set_deadline(self, seconds: float) -> None:
         """Have the supervisor end this process if it overruns and ignores its own timeout."""
+
+    def report_callbacks(self, results: Sequence[CallbackResult]) -> None:
+        """Tell the supervisor how far a set of callbacks has come."""
 
 
 _channel: Channel | None = None

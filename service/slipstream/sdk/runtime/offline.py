@@ -3,10 +3,11 @@
 It keeps variables in memory, and remembers the runs that `dag.test()` has made.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from slipstream.protocol.jobs import (
     Call,
+    CallbackResult,
     FindStates,
     FindVariableKeys,
     GetSetting,
@@ -81,6 +82,9 @@ class Offline:
 
     def set_deadline(self, seconds: float) -> None:
         """Does nothing, since there is no supervisor to enforce a deadline."""
+
+    def report_callbacks(self, results: Sequence[CallbackResult]) -> None:
+        """Does nothing, since their errors are printed where the caller sees them."""
 
 
 def _among(value: object, wanted: Collection[object] | None) -> bool:

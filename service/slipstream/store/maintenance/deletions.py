@@ -33,7 +33,9 @@ async def delete_runs(connection: Connection, runs: Collection[int]) -> None:
         INSERT INTO discarded_log
         SELECT log FROM task_instance ti,
             LATERAL (SELECT log FROM attempt WHERE instance = ti.id OFFSET 0) tries
-        WHERE ti.run = ANY($1) ON CONFLICT DO NOTHING
+        WHERE ti.run = ANY($1)
+        UNION ALL SELECT log FROM callback_result WHERE run = ANY($1)
+        ON CONFLICT DO NOTHING
         """,
         runs,
     )
