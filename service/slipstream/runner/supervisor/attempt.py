@@ -3,21 +3,25 @@
 import math
 import os
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec.structs import replace
 
 from slipstream.common.ids import log_path
 from slipstream.common.masking import MaskedStream
 from slipstream.common.words import instance_name
-from slipstream.protocol.jobs import CallbackJob, Outcome, Result, TaskJob
-from slipstream.protocol.wire import Report
-from slipstream.runner.supervisor.exit_status import OOM_EVIDENCE, explain
+from slipstream.protocol.jobs import CallbackJob, Outcome, Reply, ReportCallbacks, Result, TaskJob
+from slipstream.protocol.wire import FromProcess, Report
+from slipstream.runner.supervisor.callbacks import CallbackResults
+from slipstream.runner.supervisor.exit_status import OOM_EVIDENCE, describe_exit, explain
 from slipstream.runner.supervisor.fork_servers import ForkServerPool
 from slipstream.runner.supervisor.jobs import OVERTIME_SECONDS, PAST_TIMEOUT, RunningJob, Supervisor
 from slipstream.runner.supervisor.output import LogFile
-from slipstream.runner.supervisor.process import Process
+from slipstream.runner.supervisor.process import Connection, Process
 
 _CALLBACK_SECONDS = 600
+# Callbacks that end their job sooner than this are stored only once, with its outcome.
+_PROGRESS_SECONDS = 0.5
 _LOADING_SECONDS = 10  # added to a task's timeout, since Airflow does not count the time of imports
 
 
@@ -29,7 +33,8 @@ class Attempt(RunningJob):
     def __init__(
         self, supervisor: Supervisor, pool: ForkServerPool, job: TaskJob | CallbackJob, logs: str
     ) -> None:
-        super().__init__(supervisor, pool, job)
+        super().__init__(supervisor, pool, replace(job, reports_callbacks=True))
+        self._callbacks: CallbackResults | None = None
         log = job.log or job.id if isinstance(job, TaskJob) else job.id
         self._masking = MaskedStream(pool.masker, self.masker)
         self._log = LogFile(f"{logs}/{log_path(log)}", self._masking)
@@ -85,6 +90,18 @@ class Attempt(RunningJob):
                 self._timeout + _LOADING_SECONDS, f"{PAST_TIMEOUT} while its file loaded"
             )
 
+    def receive(self, connection: Connection, message: FromProcess) -> None:
+        if not isinstance(message, ReportCallbacks):
+            super().receive(connection, message)
+            return
+        self._callbacks = callbacks = self._callbacks or CallbackResults()
+        callbacks.update(replace(one, error=one.error and self._mask(one.error)) for one in message.results)
+        connection.send(Reply())
+        progress = ReportCallbacks(results=callbacks.so_far())
+        self._loop.set_timer(
+            callbacks, _PROGRESS_SECONDS, partial(self._supervisor.forward, self, None, progress)
+        )
+
     def write(self, output: bytes) -> None:
         self._log.write(output)
 
@@ -117,8 +134,19 @@ class Attempt(RunningJob):
         else:
             self._log_message(f"Ended: {result.state}: {error}" if error else f"Ended: {result.state}")
         self._supervisor.close_log(self._log)
+        if self._callbacks:
+            self._loop.cancel_timer(self._callbacks)
+            self._callbacks.fail_unfinished(self._why_callbacks_ended(result), datetime.now(UTC))
+            result = replace(result, callbacks=self._callbacks.so_far())
         done = result.callbacks_done or bool(self._report and self._report.callbacks_follow)
         return replace(result, callbacks_done=done, ended_at=datetime.now(UTC))
+
+    def _why_callbacks_ended(self, outcome: Outcome) -> str:
+        """The outcome's error tells it, unless the process lived on after its outcome to call them."""
+        if outcome.error and not (self._report and self._report.callbacks_follow):
+            return outcome.error
+        how = f"the process {describe_exit(self._exit_info)}"
+        return f"stopped ({self._stop_reason}): {how}" if self._stop_reason else how
 
     def _with_reason(self, outcome: Outcome) -> Outcome:
         if self._stop_reason and outcome.state == "failed":

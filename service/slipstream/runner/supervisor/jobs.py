@@ -60,7 +60,8 @@ class Supervisor(Protocol):
 
     def close_log(self, log: LogFile) -> None: ...
 
-    def forward(self, job: "RunningJob", connection: Connection, call: Call) -> None: ...
+    def forward(self, job: "RunningJob", connection: Connection | None, call: Call) -> None:
+        """Send a call to the server. With no connection, nobody waits for the reply."""
 
     def save_outcome(self, job: "RunningJob", outcome: Outcome) -> None:
         """Save an outcome for the next supervisor, in case this one dies before the job has ended."""

@@ -40,7 +40,7 @@ class Identity(NamedTuple):
 
 class _OpenCall(NamedTuple):
     job: RunningJob
-    connection: Connection
+    connection: Connection | None
     asked: wire.Asked
 
 
@@ -83,7 +83,7 @@ class ServerConnection:
         ):
             self._loop.run_once()
 
-    def forward(self, job: ProcessOwner, connection: Connection, call: Call) -> None:
+    def forward(self, job: ProcessOwner, connection: Connection | None, call: Call) -> None:
         assert isinstance(job, RunningJob)
         asked = wire.Asked(
             serial=next(self._serials), job_id=job.request.id, call=call, secrets=job.secrets_in(call)
@@ -114,7 +114,8 @@ class ServerConnection:
             del self._jobs[job.request.id]
         self._query_servers.pop(job, None)
         for serial in [serial for serial, call in self._calls.items() if call.job is job]:
-            self._calls.pop(serial).connection.close()
+            if connection := self._calls.pop(serial).connection:
+                connection.close()
 
     def _record(self, entry: wire.Ended | wire.Committed) -> None:
         self._results.record(entry)
@@ -175,7 +176,7 @@ class ServerConnection:
                 if len(self._committed) > _REMEMBERED_JOBS:
                     del self._committed[next(iter(self._committed))]
             case wire.Answered():
-                if call := self._calls.pop(message.serial, None):
+                if (call := self._calls.pop(message.serial, None)) and call.connection:
                     if secrets := call.job.masker.add(message.secrets):
                         call.connection.send(wire.Hide(secrets=tuple(secrets)))
                     call.connection.send(message.reply)
@@ -254,5 +255,5 @@ class ServerConnection:
                 if job_id not in self._jobs:
                     servers[0].send(ended)
             for call in self._calls.values():
-                if isinstance(call.job, Attempt) and not call.connection.closed:
+                if isinstance(call.job, Attempt) and not (call.connection and call.connection.closed):
                     servers[0].send(call.asked)
