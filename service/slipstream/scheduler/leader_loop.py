@@ -231,7 +231,7 @@ class LeaderLoop:
                 self._stale_dags.add(event.dag_id)
             case Event(type="backfill"):
                 self._backfills_due = True
-            case Event(type="callback"):
+            case Event(type="callback", state="done"):
                 self._callbacks_due = True
             case Event(type="pool"):
                 self._pools_due = True

@@ -10,7 +10,7 @@ from slipstream.protocol.events import AttemptResult
 from slipstream.protocol.jobs import Outcome
 from slipstream.services import home_files
 from slipstream.services.context import Context
-from slipstream.store.engine import attempts
+from slipstream.store.engine import attempts, callback_results
 from slipstream.store.engine.attempts import AttemptRow, EndedAttempt
 from slipstream.store.postgres.db import Db
 
@@ -21,7 +21,10 @@ async def record_outcomes(context: Context, db: Db, outcomes: Mapping[str, Outco
     """`outcomes` is by job id. A job that is no live attempt has called callbacks, or has ended already."""
     live = await attempts.find_live(db, outcomes)
     ended = [await _decide(context, db, row, outcomes[row.id]) for row in live.values()]
-    await attempts.write_outcomes(db, ended, callback_jobs=outcomes.keys() - live.keys())
+    if ended:
+        await attempts.write_outcomes(db, ended)
+    if others := {job: outcome for job, outcome in outcomes.items() if job not in live}:
+        await callback_results.end_jobs(db, others)
 
 
 async def record_lost(context: Context, db: Db, causes: Mapping[str, str]) -> None:

@@ -74,8 +74,6 @@ WITH locked AS MATERIALIZED (
 ), {returned}, new_callbacks AS (
     INSERT INTO callback (run, attempt, kind, reason)
     SELECT run, id, callback, coalesce(error, '') FROM accepted WHERE callback IS NOT NULL
-), done_callbacks AS (
-    DELETE FROM callback USING run WHERE job = ANY($3::uuid[]) AND run.id = callback.run RETURNING dag_id
 ){more_writes}
 SELECT log_changes(ARRAY(
     SELECT (
@@ -90,9 +88,6 @@ SELECT log_changes(ARRAY(
         CASE WHEN state IS NULL THEN 'task' ELSE 'attempt' END, 'scheduler', dag_id, state, run, run_id,
         task_id, map_index, try_number, json_build_object('attempt', id)::text
     )::change FROM ignored
-    UNION ALL
-    SELECT ('callback', 'scheduler', dag_id, 'done', NULL, NULL, NULL, NULL, NULL, NULL)::change
-    FROM done_callbacks
     {more_changes}
 ))
 """
@@ -144,14 +139,14 @@ class EndedAttempt(NamedTuple):
     callback: CallbackKind | None = None
 
 
-async def write_outcomes(db: Db, ended: Sequence[EndedAttempt], callback_jobs: Collection[str] = ()) -> None:
-    """End attempts and callback jobs. One that has ended already is left as it is."""
+async def write_outcomes(db: Db, ended: Sequence[EndedAttempt]) -> None:
+    """End attempts. One that has ended already is left as it is."""
     numbers = count(1)
     rows = [_outcome_row(attempt, numbers) for attempt in ended]
     in_full = any(attempt.outcome.items or attempt.outcome.assets for attempt in ended)
     values = [value for attempt in ended for value in attempt.outcome.xcoms.values()]
     statement = WRITE_OUTCOMES_IN_FULL if in_full else WRITE_OUTCOMES
-    await db.execute(statement, to_json(rows), values, list(callback_jobs))
+    await db.execute(statement, to_json(rows), values)
 
 
 def _outcome_row(attempt: EndedAttempt, numbers: Iterator[int]) -> dict[str, object]:
