@@ -62,7 +62,9 @@ def log_files(server):
 
 
 def named_logs(server):
-    return {str(row["log"]) for row in server.sql("SELECT log FROM attempt")}
+    return {
+        str(row["log"]) for row in server.sql("SELECT log FROM attempt UNION SELECT log FROM callback_result")
+    }
 
 
 def age(path, days):

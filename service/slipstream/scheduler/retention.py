@@ -32,7 +32,7 @@ _SCHEDULER = User(SCHEDULER, Role.ADMIN)
 PAUSE_FACTOR = 3  # after each batch, pause for this many times as long as the batch took
 VERSION_DAYS = 30
 DELIVERIES_KEPT = timedelta(days=30)
-CALLBACK_LOGS_KEPT = HOMES_KEPT = timedelta(days=30)
+HOMES_KEPT = timedelta(days=30)
 CACHED_CODE_KEPT = timedelta(days=7)
 UNUSED_CODE_KEPT = timedelta(hours=12)
 _LOGS_SETTLE = timedelta(days=2)
@@ -104,26 +104,23 @@ class Housekeeping:
         await self._measure_logs()
 
     async def _measure_logs(self) -> None:
-        """Measures the log folders that have changed, and removes old callback logs and empty folders."""
+        """Measures the log folders that have changed, and removes empty folders."""
         known, today = await sizes.log_days(self._pool), self._now().astimezone(UTC).date()
         present = await asyncio.to_thread(home_files.log_days, self._home)
         await sizes.forget_log_days(self._pool, known.keys() - present.keys())
         for day, stamp in present.items():
             last, folder = known.get(day), home_files.day_folder(self._home, day)
-            has_callbacks, is_settled = last is None or last.has_callbacks, today - day >= _LOGS_SETTLE
-            removing = has_callbacks and today - day > CALLBACK_LOGS_KEPT
-            if last and last.stamp == stamp and last.bytes and is_settled and not removing:
+            is_settled = today - day >= _LOGS_SETTLE
+            if last and last.stamp == stamp and last.bytes and is_settled:
                 continue
-            total, each = 0, home_files.log_sizes(folder, remove_callbacks=removing)
+            total, each = 0, home_files.log_sizes(folder)
             take = partial(lambda found: list(islice(found, home_files.FILES_AT_ONCE)), each)
             while True:
                 async with pause_afterwards(PAUSE_FACTOR):
                     if not (batch := await asyncio.to_thread(take)):
                         break
                 total += sum(batch)
-            await sizes.save_log_day(
-                self._pool, sizes.LogDay(day, stamp, total, has_callbacks and not removing)
-            )
+            await sizes.save_log_day(self._pool, sizes.LogDay(day, stamp, total))
             if is_settled:
                 await asyncio.to_thread(home_files.remove_if_empty, folder)
 

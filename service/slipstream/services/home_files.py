@@ -21,8 +21,6 @@ FILES_AT_ONCE = 2_000
 PROCESS_LOG_BYTES, PROCESS_LOG_BYTES_KEPT = 10 << 20, 1 << 20
 _LOG_NAME = re.compile(r"[0-9a-f-]{36}\.log")
 _CACHE_NAME = re.compile(r"[0-9a-f]{64}")
-# No row refers to a callback's log, so it is recognised by the first line that the supervisor writes.
-_OF_CALLBACKS = re.compile(rb"\S+ Starting the \w+ callbacks of ")
 
 
 def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
@@ -93,21 +91,10 @@ def prune_logs(
     return sizes, page[-1] if len(page) == FILES_AT_ONCE else None
 
 
-def log_sizes(folder: Path, *, remove_callbacks: bool) -> Iterator[int]:
-    """Yield the size of each file in the folder, or 0 for a callback's log that this deletes."""
+def log_sizes(folder: Path) -> Iterator[int]:
     for entry in _entries(folder):
-        size = 0
         with suppress(OSError):
-            if not (remove_callbacks and _is_of_callbacks(entry) and _remove(entry.path)):
-                size = entry.stat().st_size
-        yield size
-
-
-def _is_of_callbacks(entry: os.DirEntry[str]) -> bool:
-    if not _LOG_NAME.fullmatch(entry.name):
-        return False
-    with open(entry.path, "rb", buffering=0) as file:
-        return bool(_OF_CALLBACKS.match(file.read(100)))
+            yield entry.stat().st_size
 
 
 def remove_if_empty(folder: Path) -> None:

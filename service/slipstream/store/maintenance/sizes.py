@@ -11,6 +11,7 @@ _PARTS = {
     "code": ("code", "dag_version", "version_task"),
     "runs": (
         *("run", "task_instance", "attempt", "xcom", "xcom_item", "question", "earlier_version"),
+        "callback_result",
         *("backfill", "dropped_ticks", "pruned_ticks", "asset_event", "asset_event_key", "asset_delivery"),
     ),
 }
@@ -36,19 +37,18 @@ class LogDay(NamedTuple):
     day: date
     stamp: int
     bytes: int
-    has_callbacks: bool
 
 
 async def log_days(db: Db) -> dict[date, LogDay]:
-    rows = await db.fetch("SELECT day, stamp, bytes, has_callbacks FROM log_day")
+    rows = await db.fetch("SELECT day, stamp, bytes FROM log_day")
     return {row["day"]: LogDay(*row) for row in rows}
 
 
 async def save_log_day(db: Db, measured: LogDay) -> None:
     await db.execute(
         """
-        INSERT INTO log_day VALUES ($1, $2, $3, $4)
-        ON CONFLICT (day) DO UPDATE SET stamp = $2, bytes = $3, has_callbacks = $4
+        INSERT INTO log_day VALUES ($1, $2, $3)
+        ON CONFLICT (day) DO UPDATE SET stamp = $2, bytes = $3
         """,
         *measured,
     )
