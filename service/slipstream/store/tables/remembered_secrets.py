@@ -20,6 +20,7 @@ _HISTORY = {
     "run": ("id", "conf, note, ending"),
     "task_instance": ("id", "note, error"),
     "attempt": ("id", "error"),
+    "callback_result": ("job, kind, position", "error"),
     "backfill": ("id", "conf"),
     "question": ("instance, try_number", "answer"),
     "asset": ("id", "name, uri, extra"),
