@@ -90,7 +90,7 @@ def test_filters_narrow_the_stream_and_other_types_come_only_when_asked_for(api)
         assert one_task.read() == everything[3]
         pool, run = chosen.read_until(run_ended)
     assert (pool["type"], pool["subject"], pool["dag_id"], run) == ("pool", "작은", None, everything[-1])
-    assert refusal(api, "/events?type=callback") == 422
+    assert refusal(api, "/events?type=attempt") == 422
 
 
 def test_a_role_hears_only_of_what_it_may_read(api):

@@ -74,6 +74,8 @@ TABLE = {
         GET /api/v2/DAG/tasks/*
         GET /api/v2/DAG/why
         GET /api/v2/RUN
+        GET /api/v2/RUN/callbacks
+        GET /api/v2/RUN/callbacks/logs/*
         GET /api/v2/RUN/hitlDetails
         GET /api/v2/RUN/taskInstances
         POST /api/v2/RUN/taskInstances/list

@@ -19,6 +19,7 @@ from slipstream.api.logs import logs
 from slipstream.api.monitoring import audit, events, metrics, monitor, overview
 from slipstream.api.runs import (
     approvals,
+    callbacks,
     grid,
     instances,
     marking,
@@ -56,6 +57,7 @@ _MODULES = (
     reruns,
     marking,
     instances,
+    callbacks,
     xcoms,
     logs,
     markdown,

@@ -99,12 +99,17 @@ class WholeLog(TypedDict):
 
 
 def _render(
-    found: Try, media_type: str, position: int, tail_bytes: int | None, as_one_text: bool
+    path: Path | None,
+    is_over: bool,
+    media_type: str,
+    position: int,
+    tail_bytes: int | None,
+    as_one_text: bool,
 ) -> Iterator[bytes]:
     begin, between, end = (b'"', b"", b'"') if as_one_text else (b"[", b",", b"]")
     if media_type == JSON:
         yield b'{"content":' + begin
-    with log_files.opened(found.path) as log:
+    with log_files.opened(path) as log:
         for number, piece in enumerate(log.pieces(log.start_of(position, tail_bytes))):
             position, text = piece.end, piece.data.decode(errors="replace")
             if media_type == TEXT:
@@ -114,7 +119,7 @@ def _render(
             else:
                 yield between * bool(number) + dump(text if as_one_text else _messages(piece))[1:-1]
     if media_type == JSON:
-        yield end + b',"continuation_token":' + dump(None if found.is_over else str(position)) + b"}"
+        yield end + b',"continuation_token":' + dump(None if is_over else str(position)) + b"}"
 
 
 def _messages(piece: log_files.Piece) -> list[LogMessage]:
@@ -145,9 +150,24 @@ async def stream_log(
     as_one_text: bool = False,
 ) -> web.StreamResponse:
     found = await _find(context, which)
+    return await send_log(
+        request, found.path, found.is_over, media_type, token, tail_bytes, as_one_text=as_one_text
+    )
+
+
+async def send_log(
+    request: web.Request,
+    path: Path | None,
+    is_over: bool,
+    media_type: str,
+    token: int,
+    tail_bytes: int | None,
+    *,
+    as_one_text: bool = False,
+) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": f"{media_type}; charset=utf-8"})
     await response.prepare(request)
-    body = _render(found, media_type, token, tail_bytes, as_one_text)
+    body = _render(path, is_over, media_type, token, tail_bytes, as_one_text)
     with contextlib.suppress(ConnectionError):
         while request.method != "HEAD" and (chunk := await asyncio.to_thread(next, body, b"")):
             await response.write(chunk)

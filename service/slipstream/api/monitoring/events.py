@@ -32,6 +32,7 @@ _FIELDS = ("id", "at", "type", "dag_id", "run_id", "task_id", "map_index", "try_
 _NEEDED_TO_READ = {
     **dict.fromkeys(PUBLIC_TYPES, Action.FOLLOW_RUN),
     **dict.fromkeys(("backfill", "asset", "answer", "import_error", "note", "xcom"), Action.READ_DAGS),
+    "callback": Action.READ_DAGS,
     **dict.fromkeys(("pool", "worker"), Action.READ_SERVER),
     "variable": Action.READ_VARIABLES,
     "connection": Action.MANAGE_SECRETS,
