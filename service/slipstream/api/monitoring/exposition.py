@@ -100,6 +100,12 @@ async def _scheduling(context: Context) -> list[Metric]:
             "state",
             {name: tasks[name]["count"] if name in tasks else 0 for name in _UNFINISHED},
         ),
+        _gauges(
+            "callback_jobs",
+            "Sets of callbacks that are owed, and get a process of their own.",
+            "state",
+            {"pending": state["pending_callbacks"], "running": state["running_callbacks"]},
+        ),
         _gauge("parallelism", "How many tasks this server runs at once.", context.settings.parallelism),
         _gauges(
             "dags",
@@ -174,6 +180,8 @@ def _endings(totals: Totals) -> Iterator[Metric]:
         ("run_failures", "Runs that failed.", "run", ["failed"]),
         ("task_failures", "Task instances that failed, with no retry left.", "task", ["failed"]),
         ("task_retries", "Tries that failed, and will be followed by another.", "task", ["up_for_retry"]),
+        ("callback_successes", "Callbacks that returned.", "callback", ["success"]),
+        ("callback_failures", "Callbacks that raised, or whose process ended.", "callback", ["failed"]),
         ("missed_deadlines", "SLAs and deadlines that were missed.", "alert", ["sla", "deadline"]),
     ):
         counter = CounterMetricFamily(f"slipstream_{name}", meaning, labels=["dag_id"])

@@ -16,6 +16,8 @@ async def present_state(db: Db, now: datetime, lag_over: timedelta) -> asyncpg.R
         SELECT dags.*, queue.*,
             (SELECT max(lag_seconds) FROM heartbeat WHERE at > now() - $2::interval) AS lag_seconds,
             (SELECT count(*) FROM run WHERE state = 'running') AS running_runs,
+            (SELECT count(*) FROM callback WHERE job IS NULL) AS pending_callbacks,
+            (SELECT count(job) FROM callback) AS running_callbacks,
             (SELECT count(*) FROM import_error) AS import_errors
         FROM (
             SELECT count(*) FILTER (WHERE NOT is_paused) AS active_dags,
@@ -55,7 +57,7 @@ async def live_dags(db: Db, at_most: int) -> list[str]:
 
 
 async def endings_between(db: Db, after: int, until: int, bounds: list[float]) -> list[asyncpg.Record]:
-    """Count the runs and tries that ended, and the alerts, in a range of the event log.
+    """Count the runs, tries and callbacks that ended, and the alerts, in a range of the event log.
 
     `bucket` is the index of the first of the ascending `bounds` that their durations do not exceed.
     """
@@ -79,7 +81,7 @@ async def endings_between(db: Db, after: int, until: int, bounds: list[float]) -
             FROM event WHERE id > $1 AND id <= $2 AND CASE type
                 WHEN 'run' THEN state IN ('success', 'failed')
                 WHEN 'task' THEN state IN ('success', 'failed', 'up_for_retry') AND actor = 'scheduler'
-                ELSE type = 'alert'
+                ELSE type IN ('alert', 'callback')
             END
             OFFSET 0
         ) ended GROUP BY type, dag_id, state, bucket
