@@ -22,7 +22,7 @@ COMMANDS = [
     Listed("providers", "cli.commands.providers", "Manage Apache's provider packages."),
     Listed("python", "cli.commands.python", "Run Python, with `import airflow` answered by Slipstream."),
     Listed("run", "devtools.local_run.run", "Run a DAG once, with no server set up."),
-    Listed("runs", "cli.commands.runs", "Rerun, mark or cancel a whole run."),
+    Listed("runs", "cli.commands.runs", "Rerun, mark or cancel a whole run, or see its callbacks."),
     Listed("serve", "cli.commands.serve", "Run the scheduler and the API."),
     Listed("tasks", "cli.commands.tasks", "See tasks' states and logs, rerun them, or mark them."),
     Listed("tokens", "cli.commands.tokens", "Make, list and revoke API tokens."),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.support import output, remote, reruns
+from slipstream.cli.support.lazy import LazyGroup, Listed
 from slipstream.cli.support.output import say
 from slipstream.cli.support.remote import with_client
 from slipstream.common.api_paths import run_path
@@ -15,9 +16,14 @@ if TYPE_CHECKING:
     from slipstream.cli.support.client import Client
 
 
-@click.group()
+@click.group(cls=LazyGroup)
 def runs() -> None:
-    """Rerun, mark or cancel a whole run."""
+    """Rerun, mark or cancel a whole run, or see its callbacks."""
+
+
+runs.add_command(
+    Listed("callbacks", "cli.commands.run_callbacks", "List the callbacks of a run and its tasks.")
+)
 
 
 @runs.command()

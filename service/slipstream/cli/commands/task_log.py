@@ -49,7 +49,7 @@ def log(
     path += f"/logs/{try_number}"
     if not follow:
         for line in client.lines(path, map_index=index):
-            _show([line])
+            show_lines([line])
     elif (state := _follow(client, f"{path}/follow", index)) not in ("success", "skipped"):
         raise SlipstreamError(
             f"try {try_number} of {task_id} " + (f"ended as {state}" if state else "was not made")
@@ -60,7 +60,7 @@ def _awaits_a_try(instance: Json) -> bool:
     return instance["state"] == "up_for_retry" or instance["start_date"] is None
 
 
-def _show(lines: list[Json]) -> None:
+def show_lines(lines: list[Json]) -> None:
     if output.wants_json():
         click.echo(
             "\n".join(json.dumps({name: line[name] for name in ("timestamp", "event")}) for line in lines)
@@ -77,7 +77,7 @@ def _follow(client: Client, path: str, map_index: int) -> str | None:
     messages = client.follow(path, query.copy)
     while (message := next(messages))["type"] != "end":
         if message["type"] == "lines":
-            _show(message["content"])
+            show_lines(message["content"])
             query["offset"] = message["end"]
     state: str | None = message["state"]
     return state
