@@ -35,7 +35,7 @@ const healthListeners = new Set();
 function typesAllowed() {
   return [
     ...["run", "task", "dag", "alert", "backfill", "pool", "asset", "answer", "note", "xcom", "import_error"],
-    "worker",
+    ...["worker", "callback"],
     ...(may("operator") ? ["variable"] : []),
     ...(may("admin") ? ["connection", "user", "token", "webhook"] : []),
   ];

@@ -24,6 +24,7 @@ import { menu, menuItem } from "../parts/menus.js";
 import { Questions } from "../parts/questions.js";
 import { covers, runName } from "../parts/runs.js";
 import { Why, whyButton } from "../parts/why.js";
+import { Callbacks, FailedCallbacks } from "../views/callbacks.js";
 import { Gantt } from "../views/gantt.js";
 import { Graph } from "../views/graph.js";
 import { Instances } from "../views/instances.js";
@@ -112,6 +113,7 @@ export const RunPage = component(
       "": ["Tasks", () => Instances({ of: ref })],
       graph: ["Graph", (run) => Graph({ ...ref, version_number: run.dag_versions[0].version_number })],
       gantt: ["Gantt", (run) => Gantt({ run })],
+      callbacks: ["Callbacks", () => Callbacks({ of: ref })],
       details: ["Details", details],
     };
 
@@ -161,6 +163,7 @@ export const RunPage = component(
             : run.reason && !(run.ending?.task_id && !tab) && notice("warning", reasonOf(run)),
           !run.end_date && Questions({ of: ref }),
           !tab && failure(run),
+          tab !== "callbacks" && FailedCallbacks({ of: ref }),
         ),
         tabs(
           "Views of this run",

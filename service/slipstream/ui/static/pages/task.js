@@ -26,6 +26,7 @@ import { menu, menuItem } from "../parts/menus.js";
 import { Questions } from "../parts/questions.js";
 import { runName, taskName } from "../parts/runs.js";
 import { Why } from "../parts/why.js";
+import { Callbacks, FailedCallbacks } from "../views/callbacks.js";
 import { TaskDocs } from "../views/docs.js";
 import { Instances } from "../views/instances.js";
 import { Log } from "../views/log.js";
@@ -157,6 +158,7 @@ export const TaskPage = component(
         "": ["Log", () => Log({ key: try_number, task: ref, try_number, chooser })],
         rendered: ["Rendered fields", () => rendered(task)],
         xcoms: ["XComs", () => XComs({ task: ref })],
+        callbacks: ["Callbacks", () => Callbacks({ of: ref })],
         details: ["Details", () => details(task)],
       };
       const tab = Object.hasOwn(TABS, self.props.tab) ? self.props.tab : "";
@@ -184,6 +186,7 @@ export const TaskPage = component(
             ),
           !SELF_EVIDENT.includes(task.state ?? "") && Why({ subject: ref }),
           task.state === "deferred" && Questions({ of: ref }),
+          tab !== "callbacks" && FailedCallbacks({ of: ref }),
         ),
         tabs(
           "Views of this task",
