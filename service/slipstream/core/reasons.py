@@ -63,6 +63,8 @@ class Reason(StrEnum):
     BRANCH = "branch"
     EMPTY_MAP = "empty_map"
     OVERRULED = "overruled"
+    # One of its callbacks has failed, or is not done.
+    CALLBACK = "callback"
     # These describe the chain of causes itself.
     HAS_RUN = "has_run"
     MISSING = "missing"

@@ -126,6 +126,12 @@ def read_log(task: Subject) -> Action:
     return Action(kind=ActionKind.READ_LOG, text=text, target=_target(task), command=command)
 
 
+def list_callbacks(owner: Subject) -> Action:
+    command = _command("runs callbacks", owner.dag_id, owner.run_id, task=owner.task_id)
+    text = "See the callbacks and their logs."
+    return Action(kind=ActionKind.LIST_CALLBACKS, text=text, target=_target(owner), command=command)
+
+
 def ask_why(subject: Subject) -> Action:
     names = filter(None, [subject.dag_id, subject.run_id, subject.task_id])
     date = subject.dates and subject.dates[0]

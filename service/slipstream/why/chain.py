@@ -10,6 +10,7 @@ from slipstream.store.engine import leadership
 from slipstream.store.reads import why
 from slipstream.why import actions as act
 from slipstream.why import dags, runs, tasks
+from slipstream.why.callbacks import report_callbacks
 from slipstream.why.explain_context import ExplainContext, in_thread
 from slipstream.why.explanation import Action, Explanation, Step, Subject
 
@@ -35,6 +36,8 @@ async def explain(context: Context, subject: Subject, *, stale_after: timedelta)
         ctx = ExplainContext(context, db, await why.read_leader_status(db))
         await _check_dag(ctx, subject.dag_id)
         await _follow(ctx, subject)
+        if subject.run_id is not None:
+            await report_callbacks(ctx, subject)
         if ctx.steps[0]["kind"] not in _ENDINGS:
             await _check_scheduler(ctx, Subject(subject.dag_id), stale_after)
     return _shortened(ctx)

@@ -47,6 +47,7 @@ class ActionKind(StrEnum):
     SET_POOL = "set_pool"
     ANSWER = "answer"
     READ_LOG = "read_log"
+    LIST_CALLBACKS = "list_callbacks"
     ASK_WHY = "ask_why"
     # No command can do these.
     EDIT_FILE = "edit_file"

@@ -139,6 +139,8 @@ function remedyOf(action) {
       item(h("a.button.small", { href }, kind === "answer" ? "Open the question" : "Open the log"))
     );
   }
+  if (kind === "list_callbacks")
+    return item(h("a.button.small", { href: linkOf({ dag_id, ...rest }, "callbacks") }, "Open the callbacks"));
   if (kind === "ask_why")
     return item(button("Ask why", { class: "small", onclick: () => askWhy({ dag_id, date, ...rest }) }));
   const change = changeFor(action);
