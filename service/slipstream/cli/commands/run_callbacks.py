@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import click
 
-from slipstream.cli.commands.task_log import JSON_LINES, show_lines
+from slipstream.cli.commands.task_log import show_lines
 from slipstream.cli.support import output, remote, words
 from slipstream.cli.support.output import Json, say
-from slipstream.cli.support.remote import command_line, run_path, with_client
+from slipstream.cli.support.remote import command_line, with_client
+from slipstream.common.api_paths import run_path
 from slipstream.common.words import instance_name
 
 if TYPE_CHECKING:
@@ -28,8 +28,8 @@ def callbacks(client: Client, dag_id: str, dag_run_id: str, task_id: str | None,
     """List the callbacks of a run and its tasks, with their states and errors."""
     path = f"{run_path(dag_id, dag_run_id)}/callbacks"
     if log_id:
-        for line in client.lines(f"{path}/logs/{quote(log_id, safe='')}", JSON_LINES):
-            show_lines([json.loads(line)])
+        for line in client.lines(f"{path}/logs/{quote(log_id, safe='')}"):
+            show_lines([line])
         return
     which: Json = {"task_id": task_id} if task_id else {}
     found = client.get_all(path, "callbacks", **which)

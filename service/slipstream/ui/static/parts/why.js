@@ -140,7 +140,9 @@ function remedyOf(action) {
     );
   }
   if (kind === "list_callbacks")
-    return item(h("a.button.small", { href: linkOf({ dag_id, ...rest }, "callbacks") }, "Open the callbacks"));
+    return item(
+      h("a.button.small", { href: linkOf({ dag_id, ...rest }, "callbacks") }, "Open the callbacks"),
+    );
   if (kind === "ask_why")
     return item(button("Ask why", { class: "small", onclick: () => askWhy({ dag_id, date, ...rest }) }));
   const change = changeFor(action);
