@@ -48,6 +48,7 @@ CALLS = {
     run_endings.mark_run: (Action.MARK, "theirs", "run", None),
     run_endings.cancel_run: (Action.CANCEL, "theirs", "run"),
     trigger.trigger: (Action.TRIGGER, THEIRS, None),
+    trigger.triggered_before: (Action.TRIGGER, "theirs", None),
 }
 # These only read or tidy up, for an action or a route that has been authorized.
 HELPERS = {"check_reruns", "load_problem", "runnable_dag", "remove_discarded_logs"}

@@ -111,8 +111,11 @@ def test_a_trigger_gives_the_task_its_params_exactly_as_typed(shared, visit):
     confirm.click()
     expect(dialog.get_by_role("alert")).to_contain_text("already has a run")
     dialog.get_by_label("Run id").fill("again")
+    dialog.get_by_label("Concurrency key").fill("acme")
+    dialog.get_by_label("Priority").fill("-2")
     confirm.click()
     expect(page).to_have_url(re.compile("/runs/again$"))
+    expect(page.locator(".facts")).to_contain_text("Concurrency keyacmePriority-2")
     assert conf_of(shared, "orders", "again") == conf_of(shared, "orders", "mine")
 
 

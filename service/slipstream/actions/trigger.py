@@ -3,14 +3,16 @@
 import asyncio
 from contextlib import suppress
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from slipstream.actions.params import check_values
-from slipstream.common.errors import ConflictError, InvalidError, NotFoundError
+from slipstream.common.errors import InvalidError, NotFoundError, RunExistsError
 from slipstream.core.access import Action, User, authorize
 from slipstream.core.dag.dag import Dag, check_run_id
 from slipstream.core.dag.dialects import DIALECT_DEFAULTS
+from slipstream.core.idempotency import RequestIdentity
 from slipstream.core.states import RunType
 from slipstream.core.timetables.schedules import Interval, Manual, Never
 from slipstream.services import timetables
@@ -30,6 +32,15 @@ class ManualRunRequest(Struct, kw_only=True):
     conf: str = "{}"
     note: str | None = None
     job: str | None = None  # the attempt that asks for it
+    concurrency_key: str | None = None
+    priority: int = 0
+    identity: RequestIdentity | None = None  # if it has an Idempotency-Key
+
+
+class Triggered(NamedTuple):
+    key: int
+    version: int
+    is_replay: bool  # an earlier request with the same Idempotency-Key made the run
 
 
 async def runnable_dag(context: Context, dag_id: str) -> Dag:
@@ -47,8 +58,26 @@ async def runnable_dag(context: Context, dag_id: str) -> Dag:
     return dag
 
 
-async def trigger(context: Context, user: User, dag: Dag, request: ManualRunRequest) -> int:
-    """Queue a run, also of a paused DAG, and return its key."""
+async def triggered_before(
+    context: Context, user: User, dag_id: str, identity: RequestIdentity | None
+) -> Triggered | None:
+    """The run that an earlier request with this Idempotency-Key made. The DAG need not be runnable now."""
+    authorize(user, Action.TRIGGER, dag_id)
+    if not identity or not (
+        run := await runs.run_of_request(context.database.api, dag_id, identity.key_hash)
+    ):
+        return None
+    if run["request_digest"] != identity.digest:
+        raise InvalidError(
+            "Idempotency-Key",
+            f"this key was used with another body, for the run {run['run_id']!r};"
+            " send that body again, or use a new key",
+        )
+    return Triggered(run["id"], run["version"], is_replay=True)
+
+
+async def trigger(context: Context, user: User, dag: Dag, request: ManualRunRequest) -> Triggered:
+    """Queue a run, also of a paused DAG."""
     authorize(user, Action.TRIGGER, dag.dag_id)
     if request.run_id is not None:
         check_run_id(request.run_id)
@@ -62,12 +91,16 @@ async def trigger(context: Context, user: User, dag: Dag, request: ManualRunRequ
             changes = await runs.create_runs(connection, [run])
             await log_changes(connection, changes)
         if changes and changes[0].run:
-            return changes[0].run
-        same_id = await edits.find_run(pool, dag_id, run.run_id)
-        if same_id and (request.run_id or request.run_after):
-            raise ConflictError(f"{dag_id} already has a run {run.run_id!r}")
-        if run.logical_date and (chosen := request.logical_date or request.run_after):
-            raise ConflictError(f"{dag_id} already has a manual run dated {chosen.isoformat()}")
+            return Triggered(changes[0].run, dag.version, is_replay=False)
+        # An insert that conflicts waits for the other one's commit, so that run is visible by now.
+        if earlier := await triggered_before(context, user, dag_id, request.identity):
+            return earlier
+        if other := await edits.find_conflicting_run(pool, dag_id, run.run_id, run.logical_date):
+            if other["run_id"] == run.run_id and (request.run_id or request.run_after):
+                raise RunExistsError(f"{dag_id} already has a run {run.run_id!r}", dag_id, run.run_id)
+            if run.logical_date and (chosen := request.logical_date or request.run_after):
+                problem = f"{dag_id} already has a manual run dated {chosen.isoformat()}"
+                raise RunExistsError(problem, dag_id, other["run_id"])
         now += timedelta(microseconds=1)  # another trigger came in the same microsecond
 
 
@@ -99,6 +132,8 @@ async def _new_run(
         request.note,
         request.job,
     )
+    run.concurrency_key, run.priority = request.concurrency_key, request.priority
+    run.idempotency_key, run.request_digest = request.identity or (None, None)
     return run
 
 

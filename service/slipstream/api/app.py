@@ -12,8 +12,10 @@ from slipstream.api.auth import cors, guard, logins, run_tokens, tokens, users
 from slipstream.api.dags import backfills, calendar, dags, definitions, markdown, reading
 from slipstream.api.framework import openapi, sockets
 from slipstream.api.framework.http import CONTEXT, respond
-from slipstream.api.framework.proxies import link, prefix_of
-from slipstream.api.framework.routing import Routes, route_behind
+from slipstream.api.framework.idempotency import KEY_HEADER
+from slipstream.api.framework.paths import RUN
+from slipstream.api.framework.proxies import link, prefix_of, url_of
+from slipstream.api.framework.routing import Routes, route_behind, route_of
 from slipstream.api.framework.shutdown import DONE_SO_FAR, SHUTDOWN, Shutdown
 from slipstream.api.logs import logs
 from slipstream.api.monitoring import audit, events, metrics, monitor, overview
@@ -31,7 +33,13 @@ from slipstream.api.runs import (
     xcoms,
 )
 from slipstream.api.webhooks import deliveries, webhooks
-from slipstream.common.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
+from slipstream.common.errors import (
+    ConflictError,
+    ForbiddenError,
+    InvalidError,
+    NotFoundError,
+    RunExistsError,
+)
 from slipstream.common.limits import REQUEST_BYTES
 from slipstream.common.words import storable
 from slipstream.scheduler.service import Scheduler
@@ -126,12 +134,20 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
     except InvalidError as error:
         field = storable(error.field)
         place = "path" if field in request.match_info else "query" if field in request.query else "body"
-        where = [place] if field == "body" else [place, field]
+        where = [place] if field == "body" else ["header" if field == KEY_HEADER else place, field]
         return respond({"detail": [{"type": "value_error", "loc": where, "msg": storable(str(error))}]}, 422)
     except ForbiddenError as error:
         return respond({"detail": str(error)}, 403)
     except NotFoundError as error:
         return respond({"detail": str(error)}, 404)
+    except RunExistsError as error:
+        path = v1.RUN if route_of(request) in v1.routes else RUN
+        url = str(url_of(request, path, dag_id=error.dag_id, dag_run_id=error.run_id))
+        response = respond(
+            {"detail": str(error), "dag_id": error.dag_id, "dag_run_id": error.run_id, "url": url}, 409
+        )
+        response.headers["Location"] = url
+        return response
     except ConflictError as error:
         return respond({"detail": storable(str(error))}, 409)
     except web.HTTPError as error:

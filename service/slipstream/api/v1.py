@@ -13,6 +13,7 @@ from slipstream.api.dags.schemas import DagResponse
 from slipstream.api.framework import paths
 from slipstream.api.framework.etags import ETag
 from slipstream.api.framework.http import JSON, TEXT, Int64, Model, Name, UpdateMask, preferred
+from slipstream.api.framework.idempotency import Idempotency
 from slipstream.api.framework.paging import Counted, Page
 from slipstream.api.framework.paths import InstancePath, RunPath
 from slipstream.api.framework.routing import Routes
@@ -122,12 +123,17 @@ class TriggerBodyV1(runs.TriggerBody):
 
 @routes.post(DAG + "/dagRuns", Action.TRIGGER)
 async def trigger_run_v1(
-    request: web.Request, context: Context, user: User, dag_id: str, body: TriggerBodyV1
+    request: web.Request,
+    context: Context,
+    user: User,
+    idempotency: Idempotency,
+    dag_id: str,
+    body: TriggerBodyV1,
 ) -> RunV1:
     if body.logical_date and body.execution_date not in (None, body.logical_date):
         raise InvalidError("execution_date", "it differs from logical_date")
     dated = msgspec.structs.replace(body, logical_date=body.logical_date or body.execution_date or UNSET)
-    return _run(await runs.trigger_run(request, context, user, dag_id, dated))
+    return _run(await runs.trigger_run(request, context, user, idempotency, dag_id, dated))
 
 
 class RunListV1(TypedDict):

@@ -19,6 +19,15 @@ class ConflictError(SlipstreamError):
     """The request is well formed, but the present state rules it out."""
 
 
+class RunExistsError(ConflictError):
+    """Another run has the id or the date that a new run was to get."""
+
+    def __init__(self, message: str, dag_id: str, run_id: str) -> None:
+        super().__init__(message)
+        self.dag_id = dag_id
+        self.run_id = run_id
+
+
 class InvalidError(SlipstreamError):
     """One field of a request is wrong."""
 

@@ -7,6 +7,8 @@ REQUEST_BYTES = 8 * MB
 LIST_LENGTH = 100_000  # of the names in one field, or the entities of a bulk request
 PAGE_LENGTH = 10_000
 NOTE_LENGTH = 10_000  # also of a description
+IDEMPOTENCY_KEY_LENGTH = 255
+CONCURRENCY_KEY_LENGTH = 250
 
 # Values.
 CONF_BYTES = 8 * MB

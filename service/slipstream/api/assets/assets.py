@@ -12,6 +12,7 @@ from slipstream.actions.rerun import find_run
 from slipstream.api.assets.schemas import Asset, AssetAlias, AssetEvent, show_alias, show_assets, show_events
 from slipstream.api.framework import http
 from slipstream.api.framework.http import NULL, Int64, Model, RawObject
+from slipstream.api.framework.idempotency import Idempotency
 from slipstream.api.framework.paging import Counted, Page
 from slipstream.api.framework.paths import DAG, RUN
 from slipstream.api.framework.routing import Routes
@@ -140,7 +141,12 @@ async def list_upstream_asset_events(context: Context, dag_id: str, dag_run_id: 
 
 @routes.post(ASSET + "/materialize", Action.TRIGGER)
 async def materialize_asset(
-    request: web.Request, context: Context, user: User, asset_id: Int64, body: TriggerBody | None
+    request: web.Request,
+    context: Context,
+    user: User,
+    idempotency: Idempotency,
+    asset_id: Int64,
+    body: TriggerBody | None,
 ) -> TriggeredRun:
     """Trigger the DAG that updates an asset."""
     await _find_asset(context, asset_id)
@@ -152,7 +158,7 @@ async def materialize_asset(
         raise ConflictError(
             f"several DAGs update the asset {asset_id}; trigger one of {', '.join(producers)}"
         )
-    return await trigger_run(request, context, user, producers[0], body or TriggerBody())
+    return await trigger_run(request, context, user, idempotency, producers[0], body or TriggerBody())
 
 
 async def _queued(

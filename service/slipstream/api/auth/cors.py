@@ -14,7 +14,7 @@ _PREFLIGHT_ANSWER = {
     "Access-Control-Allow-Headers": "Authorization, Content-Type, Idempotency-Key, If-Match, *",
     "Access-Control-Max-Age": "600",
 }
-_EXPOSED = "ETag, Location, Retry-After, *"
+_EXPOSED = "ETag, Idempotent-Replayed, Location, Retry-After, *"
 
 
 def set_up(app: web.Application) -> None:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypedDict, Union, get_args, get_origin
+from typing import Annotated, Any, NotRequired, TypedDict, Union, get_args, get_origin
 
 import msgspec
 from aiohttp import web
 
 from slipstream.api.framework import http
+from slipstream.api.framework.idempotency import KEY_HEADER, REPLAYED_HEADER
 from slipstream.api.framework.routing import VARIABLE, Route, Routes, route_behind
 from slipstream.api.framework.sockets import Sends
 from slipstream.core.access import LOWEST_ROLE, Action
@@ -50,6 +51,10 @@ class Mistake(TypedDict):
 
 class Refusal(TypedDict):
     detail: str | list[Mistake]
+    # These name the run whose id or date a trigger asked for.
+    dag_id: NotRequired[str]
+    dag_run_id: NotRequired[str]
+    url: NotRequired[str]
 
 
 def routes_of(app: web.Application) -> list[Route]:
@@ -160,6 +165,15 @@ def _operation(route: Route, schemas: _Schemas) -> dict[str, Any]:
         operation["parameters"].append(
             {"name": "If-Match", "in": "header", "description": about, "schema": schemas.of(str)}
         )
+    if "idempotency" in route.hints:
+        about = "A repeat with the same key and body gets the same run. Another body gets 422."
+        operation["parameters"].append(
+            {"name": KEY_HEADER, "in": "header", "description": about, "schema": schemas.of(str)}
+        )
+        about = "It is there if an earlier request made the run."
+        operation["responses"][str(route.status)]["headers"] = {
+            REPLAYED_HEADER: {"description": about, "schema": schemas.of(bool)}
+        }
     if body := route.hints.get("body"):
         operation["requestBody"] = {"required": True, "content": schemas.as_json(body)}
     return operation

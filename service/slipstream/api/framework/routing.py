@@ -4,6 +4,7 @@
 |---|---|
 | `request`, `context`, `user` | Just that |
 | `etag` | The request's If-Match, and the answer's ETag |
+| `idempotency` | The request's Idempotency-Key, and whether the answer is a replay |
 | `body: Model` | The JSON body |
 | `page: Annotated[Page, LISTING]` | The listing's filters, order and paging, from the path and the query |
 | of a Struct type | Its fields, each as below |
@@ -22,6 +23,7 @@ from aiohttp import web
 
 from slipstream.api.framework import http
 from slipstream.api.framework.etags import CONDITIONAL_METHODS, ETag
+from slipstream.api.framework.idempotency import REPLAYED_HEADER, Idempotency
 from slipstream.api.framework.paging import Page, paging_parameters
 from slipstream.common.errors import InvalidError, did_you_mean
 from slipstream.core.access import Action
@@ -34,6 +36,7 @@ _SUPPLIED: dict[str, Callable[[web.Request], object]] = {
     "request": lambda request: request,
     "context": http.context_of,
     "user": lambda request: request[http.USER],
+    "idempotency": Idempotency,
 }
 
 
@@ -117,6 +120,8 @@ class Route(web.AbstractRouteDef):
             return answer
         response = web.Response(status=204) if answer is None else http.respond(answer, self.status)
         response.etag = etag.announced
+        if isinstance(idempotency := arguments.get("idempotency"), Idempotency) and idempotency.is_replay:
+            response.headers[REPLAYED_HEADER] = "true"
         return response
 
     def _read_parameters(self, request: web.Request) -> dict[str, Any]:

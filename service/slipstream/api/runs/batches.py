@@ -51,6 +51,7 @@ class _BatchBody(_Ranges):
 class RunsBody(_BatchBody):
     states: Several[RunState | None] | None = None
     conf_contains: Name | None = None
+    concurrency_key: Name | None = None
 
 
 class InstancesBody(_BatchBody):

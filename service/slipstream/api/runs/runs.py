@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from collections.abc import AsyncGenerator, Sequence
 from datetime import datetime
 from typing import Annotated, NotRequired
@@ -13,11 +14,12 @@ from yarl import URL
 
 from slipstream.actions import deleting
 from slipstream.actions.rerun import find_run, no_such_task
-from slipstream.actions.trigger import ManualRunRequest, runnable_dag, trigger
+from slipstream.actions.trigger import ManualRunRequest, runnable_dag, trigger, triggered_before
 from slipstream.api.auth import guard
 from slipstream.api.framework import http, sockets
 from slipstream.api.framework.etags import UNCONDITIONAL, ETag
 from slipstream.api.framework.http import NULL, JsonValue, Model, Name, Note, RawObject
+from slipstream.api.framework.idempotency import Idempotency
 from slipstream.api.framework.paging import Page, Paginated
 from slipstream.api.framework.paths import DAG, RUN, RunPath, check_exists
 from slipstream.api.framework.proxies import url_of
@@ -27,8 +29,10 @@ from slipstream.api.runs import batches
 from slipstream.api.runs.schemas import RunEnd, RunResponse, show_end, show_run
 from slipstream.api.runs.waiting import RUN_WATCH
 from slipstream.api.runs.xcoms import returned_by
+from slipstream.common import limits
 from slipstream.common.errors import InvalidError, NotFoundError
 from slipstream.core.access import Action, User
+from slipstream.core.idempotency import RequestIdentity, identify
 from slipstream.core.states import ENDED, RunState
 from slipstream.core.timetables.schedules import Interval
 from slipstream.services.context import Context
@@ -41,6 +45,11 @@ CONFS_AT_ONCE = 1000
 QUICKEST_REPORTS, SLOWEST_REPORTS = 0.1, 60
 
 
+ConcurrencyKey = Annotated[
+    str, Meta(min_length=1, max_length=limits.CONCURRENCY_KEY_LENGTH, pattern=http.WITHOUT_NUL)
+]
+
+
 class TriggerBody(Model):
     dag_run_id: Name | None = None
     logical_date: Name | UnsetType | None = UNSET
@@ -50,9 +59,20 @@ class TriggerBody(Model):
     conf: RawObject = NULL
     note: Note | None = None
     partition_key: None = None
+    concurrency_key: ConcurrencyKey | None = None
+    priority: http.Int32 | None = None
 
 
-async def _as_run_request(body: TriggerBody, zone: str) -> ManualRunRequest:
+def _identity(key: str, body: TriggerBody, conf: str) -> RequestIdentity:
+    """A field that has its default counts as left out, so a new field changes no stored digest."""
+    fields = {name: getattr(body, name) for name in TriggerBody.__struct_fields__}
+    fields |= {"conf": json.loads(conf), "undated": body.logical_date is None}
+    return identify(key, {name: value for name, value in fields.items() if value})
+
+
+def _as_run_request(
+    body: TriggerBody, conf: str, identity: RequestIdentity | None, zone: str
+) -> ManualRunRequest:
     def date(field: str) -> datetime | None:
         text = getattr(body, field)
         return http.read_date(field, text, zone) if isinstance(text, str) else None
@@ -68,8 +88,11 @@ async def _as_run_request(body: TriggerBody, zone: str) -> ManualRunRequest:
         undated=body.logical_date is None,
         interval=Interval(start, end) if start and end else None,
         run_after=date("run_after"),
-        conf=await http.read_conf("conf", body.conf) or "{}",
+        conf=conf,
         note=body.note,
+        concurrency_key=body.concurrency_key,
+        priority=body.priority or 0,
+        identity=identity,
     )
 
 
@@ -83,17 +106,27 @@ async def trigger_run(
     request: web.Request,
     context: Context,
     user: User,
+    idempotency: Idempotency,
     dag_id: str,
     body: TriggerBody,
     wait: Seconds | None = None,
     result: list[Name] | None = None,
 ) -> TriggeredRun:
     """Start a run. With `wait`, answer when it has ended or after that many seconds, whichever is first."""
-    dag = await runnable_dag(context, dag_id)
     if result and wait is None:
         raise InvalidError("result", "it needs wait")
-    await _check_tasks(context, dag_id, dag.version, result or ())
-    key = await trigger(context, user, dag, await _as_run_request(body, dag.spec.timezone))
+    conf, identity = await http.read_conf("conf", body.conf) or "{}", None
+    if given := idempotency.key:
+        identity = await http.in_thread_if_large(len(conf), lambda: _identity(given, body, conf))
+    if triggered := await triggered_before(context, user, dag_id, identity):
+        await _check_tasks(context, dag_id, triggered.version, result or ())
+    else:
+        dag = await runnable_dag(context, dag_id)
+        await _check_tasks(context, dag_id, dag.version, result or ())
+        triggered = await trigger(
+            context, user, dag, _as_run_request(body, conf, identity, dag.spec.timezone)
+        )
+    key, idempotency.is_replay = triggered.key, triggered.is_replay
     request[DONE_SO_FAR] = "the run was made"
     row = await _run_row(context, key)
     if wait:

@@ -73,6 +73,8 @@ class RunFields(OfRun, Times):
     bundle_version: None
     partition_key: None
     partition_date: None
+    concurrency_key: str | None
+    priority: int
     reason: str | None
 
 
@@ -113,6 +115,8 @@ def show_run(context: Context, row: asyncpg.Record) -> RunResponse:
         "bundle_version": None,
         "partition_key": None,
         "partition_date": None,
+        "concurrency_key": context.secrets.mask_if_any(row["concurrency_key"]),
+        "priority": row["priority"],
         **show_end(context, row),
     }
 

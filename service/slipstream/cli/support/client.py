@@ -57,8 +57,17 @@ class Client:
                 break
         return entries
 
-    def send(self, method: str, path: str, body: Json | None = None, *, if_match: str | None = None) -> Json:
-        headers = {"If-Match": if_match} if if_match else {}
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        if_match: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Json:
+        given = {"If-Match": if_match, "Idempotency-Key": idempotency_key}
+        headers = {name: value for name, value in given.items() if value is not None}
         return run_blocking(self._session.call(Request(method, path, {}, body, headers)))
 
     def read_to_edit(self, collection: str, key: str) -> tuple[Json, str]:

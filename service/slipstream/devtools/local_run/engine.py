@@ -91,9 +91,8 @@ async def _prepare(context: Context, catalogue: Catalogue, request: Request, rep
     await _store(context, "connection", request)
     dag = await catalogue.load_requested_dag()
     reporter.begin(dag)
-    await local_runs.start_now(
-        context.database.work, await trigger(context, _USER, dag, _trigger(request, dag))
-    )
+    triggered = await trigger(context, _USER, dag, _trigger(request, dag))
+    await local_runs.start_now(context.database.work, triggered.key)
 
 
 async def _store(context: Context, kind: Kind, request: Request) -> None:

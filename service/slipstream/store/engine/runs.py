@@ -58,6 +58,10 @@ class NewRun(Struct, kw_only=True):
     backfill: int | None = None
     made_by_job: str | None = None
     checks: Sequence[DueCheck] = ()
+    concurrency_key: str | None = None
+    priority: int = 0
+    idempotency_key: str | None = None
+    request_digest: str | None = None
 
 
 def new_run(
@@ -104,7 +108,7 @@ def run_for_tick(
 
 
 async def create_runs(db: Db, runs: Sequence[NewRun]) -> list[Change]:
-    """Queue the runs whose ids and dates are free, and return a change for each of them.
+    """Queue the runs whose ids, dates and idempotency keys are free, and return a change for each of them.
 
     A tick that a whole backfill run has covered needs no scheduled run.
     """
@@ -115,7 +119,8 @@ async def create_runs(db: Db, runs: Sequence[NewRun]) -> list[Change]:
                 dag_id text, run_id text, run_type text, version bigint, dialect text,
                 logical_date timestamptz, interval_start timestamptz, interval_end timestamptz,
                 run_after timestamptz, created_by text, tasks json, conf text, note text,
-                only_tasks text[], backfill bigint, made_by_job uuid, checks json
+                only_tasks text[], backfill bigint, made_by_job uuid, checks json,
+                concurrency_key text, priority integer, idempotency_key text, request_digest text
             )
         ), covered AS (
             UPDATE run SET stands_for_tick = true FROM wanted
@@ -126,11 +131,12 @@ async def create_runs(db: Db, runs: Sequence[NewRun]) -> list[Change]:
         ), made AS (
             INSERT INTO run (
                 id, dag_id, run_id, run_type, version, dialect, logical_date, interval_start, interval_end,
-                run_after, created_by, conf, note, only_tasks, backfill, made_by_job, snapshot
+                run_after, created_by, conf, note, only_tasks, backfill, made_by_job,
+                concurrency_key, priority, idempotency_key, request_digest, snapshot
             ) OVERRIDING SYSTEM VALUE
             SELECT id, dag_id, run_id, run_type, version, dialect, logical_date, interval_start, interval_end,
                 run_after, created_by, conf, note, only_tasks, backfill, made_by_job,
-                (SELECT snapshot FROM folder)
+                concurrency_key, priority, idempotency_key, request_digest, (SELECT snapshot FROM folder)
             FROM wanted WHERE id NOT IN (SELECT id FROM covered)
             ON CONFLICT DO NOTHING
             RETURNING id, dag_id, run_id, created_by
@@ -152,6 +158,13 @@ async def create_runs(db: Db, runs: Sequence[NewRun]) -> list[Change]:
     return [
         Change("run", row["created_by"], row["dag_id"], "queued", row["id"], row["run_id"]) for row in rows
     ]
+
+
+async def run_of_request(db: Db, dag_id: str, key_hash: str) -> asyncpg.Record | None:
+    return await db.fetchrow(
+        "SELECT id, run_id, version, request_digest FROM run WHERE dag_id = $1 AND idempotency_key = $2",
+        *(dag_id, key_hash),
+    )
 
 
 async def dates_taken(db: Db, dag_id: str, dates: Sequence[datetime]) -> set[datetime]:

@@ -46,6 +46,7 @@ RUNS = Listing(
     filters=_ABOUT_RUN
     | RUN_RANGES
     | ranges(datetime, updated_at=_RUN_UPDATED, date="run.date")
+    | ranges(int, priority="run.priority")
     | patterns(triggering_user_name="run.created_by")
     | bundled()
     | {
@@ -53,6 +54,7 @@ RUNS = Listing(
         "state": Filter(list[RunState], "run.state = ANY($)"),
         "run_type": Filter(list[RunType], "run.run_type = ANY($)"),
         "dag_version": _VERSION_NUMBER,
+        "concurrency_key": Filter(str, "run.concurrency_key = $"),
         "excluded_ids": Filter(list[int], "run.id <> ALL($)"),
         "conf_contains": Filter(str, "strpos(run.conf, $) > 0"),
         "consuming_asset_pattern": Filter(str, _CONSUMED.format(like("(name || ' ' || uri)").sql)),
@@ -62,6 +64,7 @@ RUNS = Listing(
         "id": "run.id",
         "state": "run.state",
         "run_type": "run.run_type",
+        "priority": "run.priority",
         "start_date": "run.started_at",
         "end_date": "run.ended_at",
         "duration": _RUN_DURATION,

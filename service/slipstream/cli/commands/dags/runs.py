@@ -39,14 +39,20 @@ def state(client: Client, dag_id: str, run_or_date: str) -> None:
 @remote.conf("conf")
 @click.option("--run-id", "-r", "dag_run_id", metavar="RUN", help="By default it is made from the time.")
 @click.option("--logical-date", "-l", "--exec-date", "-e", metavar="DATE", help="Read in the DAG's zone.")
+@click.option("--concurrency-key", metavar="KEY", help="Queued runs of different keys take turns.")
+@click.option("--priority", type=int, help="Higher goes first. By default 0.")
+@click.option("--idempotency-key", metavar="KEY", help="A repeat with the same key makes no second run.")
 # Airflow's flag; microseconds are always kept.
 @click.option("--no-replace-microseconds", is_flag=True, hidden=True, expose_value=False)
 @follow_option
 @remote.airflow_output
 @with_client
-def trigger(client: Client, dag_id: str, follow: bool, **fields: Any) -> None:
+def trigger(client: Client, dag_id: str, follow: bool, idempotency_key: str | None, **fields: Any) -> None:
     """Start a run of a DAG."""
-    report_triggered(client, client.send("POST", f"{dag_path(dag_id)}/dagRuns", fields), follow=follow)
+    if idempotency_key and not (idempotency_key.isascii() and idempotency_key.isprintable()):
+        raise SlipstreamError("--idempotency-key: use printable ASCII")
+    run = client.send("POST", f"{dag_path(dag_id)}/dagRuns", fields, idempotency_key=idempotency_key)
+    report_triggered(client, run, follow=follow)
 
 
 @click.command("list-runs")
@@ -55,6 +61,7 @@ def trigger(client: Client, dag_id: str, follow: bool, **fields: Any) -> None:
 @click.option("--state", type=click.Choice([*map(str, RunState)]), multiple=True, help="Repeatable.")
 @click.option("--from", "--start-date", "-s", "first", metavar="DATE", help="From this logical date on.")
 @click.option("--to", "--end-date", "-e", "last", metavar="DATE", help="Up to this one, inclusive.")
+@click.option("--concurrency-key", metavar="KEY", help="Only the runs with this key.")
 @click.option("--no-backfill", is_flag=True, help="Leave out the runs of backfills.")
 @click.option(
     "--limit", type=click.IntRange(0), help="By default 50, or all with --output. 0 lists them all."
@@ -70,6 +77,7 @@ def list_runs(
     first: str | None,
     last: str | None,
     no_backfill: bool,
+    concurrency_key: str | None,
     limit: int | None,
 ) -> None:
     """List the runs of a DAG, newest first."""
@@ -77,6 +85,8 @@ def list_runs(
         raise click.UsageError("Missing argument 'DAG'.")
     zone, path = client.get(dag_path(dag_id))["timezone"], f"{dag_path(dag_id)}/dagRuns"
     which: Json = {"state": state}
+    if concurrency_key is not None:
+        which["concurrency_key"] = concurrency_key
     if no_backfill:
         which["run_type"] = [kind for kind in RunType if kind is not RunType.BACKFILL]
     for flag, bound, typed in (("--from", "gte", first), ("--to", "lte", last)):

@@ -51,7 +51,7 @@ function triggerForm(self, dag, { conf, logical_date = "" }, othersWouldStart) {
   const { dag_id } = dag;
   // As in Airflow, the conf holds every param, since DAGs read them from `dag_run.conf` too.
   const form = paramsForm(dag.params, { label: "Conf", field: "conf", given: conf, withDefaults: true });
-  const texts = { logical_date, dag_run_id: "", note: "" };
+  const texts = { logical_date, dag_run_id: "", note: "", concurrency_key: "", priority: "" };
   const options = { unpause: dag.is_paused && !othersWouldStart, wait_for_next_tick: false };
   const backlog = previewOf(
     self,
@@ -98,6 +98,9 @@ function triggerForm(self, dag, { conf, logical_date = "" }, othersWouldStart) {
         dag_run_id: texts.dag_run_id.trim() || undefined,
         logical_date: texts.logical_date.trim() || undefined,
         note: texts.note || undefined,
+        concurrency_key: texts.concurrency_key.trim() || undefined,
+        // What is no number is sent as it is, so that the server says what is wrong with it.
+        priority: /** @type {number} */ (Number.isFinite(+texts.priority) ? +texts.priority : texts.priority),
       },
     );
     toast(`Triggered ${runName(run.dag_run_id)}.`);
@@ -122,6 +125,17 @@ function triggerForm(self, dag, { conf, logical_date = "" }, othersWouldStart) {
             null,
             optional("Logical date", "logical_date", "Now", `Such as 2024-03-01 14:30, in ${dag.timezone}.`),
             optional("Run id", "dag_run_id", "Made from the time"),
+          ),
+          h(
+            ".action-columns",
+            null,
+            optional(
+              "Concurrency key",
+              "concurrency_key",
+              "None",
+              "Queued runs of different keys take turns.",
+            ),
+            optional("Priority", "priority", "0", "Higher goes first."),
           ),
           optional("Note", "note", null),
         ),

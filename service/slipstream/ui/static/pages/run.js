@@ -153,6 +153,8 @@ export const RunPage = component(
             run.triggering_user_name ??
               (run.triggered_by === "timetable" ? "its schedule" : run.triggered_by),
           ],
+          ["Concurrency key", run.concurrency_key],
+          ["Priority", run.priority || null],
         ]),
         h(
           ".stack.optional",
