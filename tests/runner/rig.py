@@ -15,7 +15,17 @@ from slipstream.common.ids import job_id, log_path
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.states import RunState, RunType
 from slipstream.executors.local import LocalExecutor
-from slipstream.protocol.jobs import Code, FetchCode, Parsed, ParseJob, Reply, RunInfo, TaskJob, TryInfo
+from slipstream.protocol.jobs import (
+    Code,
+    FetchCode,
+    Parsed,
+    ParseJob,
+    Reply,
+    ReportPid,
+    RunInfo,
+    TaskJob,
+    TryInfo,
+)
 
 NOON = datetime(2027, 1, 2, 12, tzinfo=UTC)
 RUN = RunInfo(
@@ -130,6 +140,8 @@ class Server:
         if isinstance(call, FetchCode):
             known = call.digest in self._blobs
             return Reply(content=self._blobs[call.digest]) if known else Reply(refused="no such content")
+        if isinstance(call, ReportPid):  # it comes only if a job is slow
+            return Reply()
         self.calls.append((job_id, call))
         await self.answering.wait()
         return Reply()

@@ -1,10 +1,22 @@
 import signal
+import socket
 
 from playwright.sync_api import expect
 
 from tests.remote.kit import Worker, on_celery
 from tests.support.brokers import Redis
+from tests.support.server import until
 from tests.ui.kit import MARKUP, PHONE
+
+
+def test_a_running_task_shows_its_worker_host_and_pid(server, visit):
+    server.start().define("d", 'with DAG("d"): task(task_id="t")(lambda: (note(os.getpid()), gate("go")))()')
+    server.set_paused("d", True)
+    server.trigger("d")
+    page = visit(server, "viewer").open("/dags/d/runs/r/tasks/t")
+    server.set_paused("d", False)
+    (pid,) = until(server.journal)
+    expect(page.locator("dl.facts")).to_contain_text(f"WorkerlocalHost{socket.gethostname()}Pid{pid}")
 
 
 def test_workers_and_a_lost_broker_show_on_the_health_page(server, visit, tmp_path):

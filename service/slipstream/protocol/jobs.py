@@ -185,6 +185,7 @@ class Outcome(Message, frozen=True, kw_only=True):
     callbacks_done: bool = False
     callbacks: tuple[CallbackResult, ...] = ()  # added by the supervisor
     ended_at: datetime | None = None  # set by the supervisor
+    pid: int | None = None  # of the job's process; set by the supervisor
 
 
 class Problem(Message, frozen=True, kw_only=True):
@@ -399,8 +400,15 @@ class SetVariable(Message, frozen=True, kw_only=True):
     description: str | None = None
 
 
+class ReportPid(Message, frozen=True, kw_only=True):
+    """Made by the supervisor for a task that runs for a while. A quick one's pid comes with its outcome."""
+
+    pid: int
+
+
 Call = (
     ReportCallbacks
+    | ReportPid
     | PushXCom
     | PullXComs
     | PullItem

@@ -21,7 +21,7 @@ from slipstream.protocol import jobs
 from slipstream.protocol.jobs import DagDetails, DagFacts, InstanceDetails, Reply
 from slipstream.protocol.wire import AnyCall, RememberSecrets
 from slipstream.services.context import Context
-from slipstream.store.engine import callback_results, edits, history, run_outputs, runs
+from slipstream.store.engine import attempts, callback_results, edits, history, run_outputs, runs
 from slipstream.store.tables import assets, dags, files, questions, secrets, xcoms
 
 _TASK = User(runs.TASK_ACTOR, Role.OPERATOR)  # a task may trigger, clear and mark any DAG
@@ -34,6 +34,9 @@ async def answer(context: Context, job_id: str, call: AnyCall) -> Reply:
     match call:
         case jobs.ReportCallbacks():
             await callback_results.record(pool, job_id, call.results)
+            return Reply()
+        case jobs.ReportPid():
+            await attempts.note_pid(pool, job_id, call.pid)
             return Reply()
         case jobs.PushXCom():
             stored = await xcoms.push_xcom(pool, job_id, call)

@@ -1,6 +1,7 @@
 """A real server with the manifests' Role, a real API server, and real workers as the Pods' commands."""
 
 import signal
+from socket import gethostname
 
 import pytest
 
@@ -58,6 +59,17 @@ def shows(server, state, words):
 
 def why(server):
     return str(server.get(run_path("d", "r") + "/taskInstances/t/why"))
+
+
+def test_a_try_in_a_pod_shows_where_it_runs(start, kubelet):
+    begin(server := start())
+    _, pid = at_work(server, kubelet)
+    until(lambda: server.instances("d")["t"]["pid"] == pid)
+    server.open_gate("go")
+    assert server.finish("d") == "success"
+    shown = server.instances("d")["t"]
+    # A real Pod's host name is the Pod's name.
+    assert (shown["worker"], shown["hostname"], shown["pid"]) == (gethostname(), gethostname(), pid)
 
 
 def test_tasks_run_in_pods_with_logs_and_xcoms_and_light_ones_stay_local(start, namespace, kubelet):

@@ -210,7 +210,7 @@ class Engine:
         self._successes.setdefault(run, []).append(
             Success(
                 *(instance.key, attempt, outcome.ended_at, outcome.xcoms, result.skips, result.length),
-                *(outcome.rendered, outcome.map_label),
+                *(outcome.rendered, outcome.map_label, outcome.pid),
             )
         )
         self.attempt_ended(attempt, result)

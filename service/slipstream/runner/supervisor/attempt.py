@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from slipstream.common.ids import log_path
 from slipstream.common.masking import MaskedStream
 from slipstream.common.words import instance_name
-from slipstream.protocol.jobs import CallbackJob, Outcome, Reply, ReportCallbacks, Result, TaskJob
+from slipstream.protocol.jobs import CallbackJob, Outcome, Reply, ReportCallbacks, ReportPid, Result, TaskJob
 from slipstream.protocol.wire import FromProcess, Report
 from slipstream.runner.supervisor.callbacks import CallbackResults
 from slipstream.runner.supervisor.exit_status import OOM_EVIDENCE, describe_exit, explain
@@ -20,7 +20,7 @@ from slipstream.runner.supervisor.output import LogFile
 from slipstream.runner.supervisor.process import Connection, Process
 
 _CALLBACK_SECONDS = 600
-# Callbacks that end their job sooner than this are stored only once, with its outcome.
+# If a job ends sooner than this, its pid and its callbacks are stored with its outcome, and cost no commit.
 _PROGRESS_SECONDS = 0.5
 _LOADING_SECONDS = 10  # added to a task's timeout, since Airflow does not count the time of imports
 
@@ -69,14 +69,15 @@ class Attempt(RunningJob):
     def stop(self, reason: str) -> None:
         if self.would_lose_a_try and not self._stop_reason:
             error = f"stopped ({reason}): the process ended together with its supervisor"
-            self._supervisor.save_outcome(
-                self, Outcome(state="failed", error=error, ended_at=datetime.now(UTC))
-            )
+            self._supervisor.save_outcome(self, self._stamped(Outcome(state="failed", error=error)))
         super().stop(reason)
 
     def process_assigned(self, process: Process) -> None:
         super().process_assigned(process)
         self._oom_kills_before = self._supervisor.oom_kills.count()
+        if isinstance(self.request, TaskJob):
+            report_pid = partial(self._supervisor.forward, self, None, ReportPid(pid=process.pid))
+            self._loop.set_timer((self, ReportPid), _PROGRESS_SECONDS, report_pid)
         resumes = self.request.task and self.request.task.resumed and isinstance(self.request, TaskJob)
         host = f" on {os.uname().nodename}" if self.request.code.program.unpacked_in else ""
         self._log_message(
@@ -111,7 +112,7 @@ class Attempt(RunningJob):
     def _reported(self, report: Report) -> None:
         assert isinstance(report.result, Outcome)
         outcome = self._with_reason(self._masked(report.result))
-        self._supervisor.save_outcome(self, replace(outcome, ended_at=datetime.now(UTC)))
+        self._supervisor.save_outcome(self, self._stamped(outcome))
         if self._is_exiting:
             return
         seconds = min(_CALLBACK_SECONDS, max(self._timeout or math.inf, OVERTIME_SECONDS))
@@ -134,12 +135,16 @@ class Attempt(RunningJob):
         else:
             self._log_message(f"Ended: {result.state}: {error}" if error else f"Ended: {result.state}")
         self._supervisor.close_log(self._log)
+        self._loop.cancel_timer((self, ReportPid))
         if self._callbacks:
             self._loop.cancel_timer(self._callbacks)
             self._callbacks.fail_unfinished(self._why_callbacks_ended(result), datetime.now(UTC))
             result = replace(result, callbacks=self._callbacks.so_far())
         done = result.callbacks_done or bool(self._report and self._report.callbacks_follow)
-        return replace(result, callbacks_done=done, ended_at=datetime.now(UTC))
+        return self._stamped(replace(result, callbacks_done=done))
+
+    def _stamped(self, outcome: Outcome) -> Outcome:
+        return replace(outcome, ended_at=datetime.now(UTC), pid=self._process.pid if self._process else None)
 
     def _why_callbacks_ended(self, outcome: Outcome) -> str:
         """The outcome's error tells it, unless the process lived on after its outcome to call them."""

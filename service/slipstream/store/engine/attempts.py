@@ -168,6 +168,7 @@ def _outcome_row(attempt: EndedAttempt, numbers: Iterator[int]) -> dict[str, obj
         "assets": assets.as_rows(outcome.assets) if outcome.assets else None,
         "callback": attempt.callback,
         "ended_at": attempt.ended_at,
+        "pid": outcome.pid,
     }
 
 
