@@ -1,5 +1,7 @@
 """A try as a subclass sees it: template files, the context, the log, retries and its first deferral."""
 
+import asyncio
+import copy
 import json
 import logging
 import pickle
@@ -80,6 +82,14 @@ def test_a_field_may_hold_a_function_or_a_path(rig):
     assert rig.results(dag) == {"function": "2024-03-10 {{ ds }}", "path": "file:///in/2024-03-10/a"}
 
 
+def test_a_mapped_task_has_its_dags_params_as_they_were_when_it_was_made(rig):
+    tables = ["a"]
+    with DAG("d", params={"tables": tables, "size": 1}) as dag:
+        Submit.partial(task_id="t", body="{{ params }}").expand(params=[{"size": 2}])
+    tables.append("b")
+    assert at_index(dag, "t", 0) == "{'tables': ['a'], 'size': 2}"
+
+
 def test_a_mapped_groups_argument_has_its_default(rig):
     @task_group
     def group(a, b="default"):
@@ -123,6 +133,7 @@ def test_the_context_is_a_dict_whose_values_stay_lazy(rig):
             assert isinstance(context, dict)
             assert (merged["extra"], merged["ds"], "extra" in context) == (1, "2024-03-10", False)
             assert not any(isinstance(call, FindPreviousRun) for call in rig.calls)
+            assert copy.deepcopy(context)["ti"].task_id == pickle.loads(pickle.dumps(Context(a="t")))["a"]
             keys = list(context)
             assert list(json.loads(json.dumps(context, default=str))) == list(reversed(context))[::-1] == keys
             assert list({**context}) == list({} | context) == list(dict(context)) == keys
@@ -132,7 +143,6 @@ def test_the_context_is_a_dict_whose_values_stay_lazy(rig):
     with DAG("d") as dag:
         Audit(task_id="t")
     rig.result(dag, "t", dialect="airflow3")
-    assert pickle.loads(pickle.dumps(Context(a=1))) == {"a": 1}
 
 
 def test_the_log_takes_fields_and_is_a_standard_logger(caplog):
@@ -140,15 +150,30 @@ def test_the_log_takes_fields_and_is_a_standard_logger(caplog):
     with caplog.at_level(logging.INFO):
         log.info("loaded %d%%", 3, table="a%b", level=2)
         log.bind(a=1, b=2).unbind("b").warning(event="100%", password="hunter2", rest={"api_key": "k3y"})
+        asyncio.run(log.ainfo("awaited", a=1))
         log.debug("hidden", a=1)
         log.log(logging.ERROR, "%(a)s", {"a": 1}, extra={"origin": "here"})
     assert caplog.messages == [
         "loaded 3% table=a%b level=2",
         "100% a=1 password=*** rest={'api_key': '***'}",
+        "awaited a=1",
         "1",
     ]
     assert (caplog.records[-1].origin, caplog.records[0].pathname) == ("here", __file__)
     assert log is logging.getLogger(log.name)
+
+
+def test_in_airflow3_a_file_can_append_to_a_tasks_callbacks(rig):
+    called = []
+    with DAG(
+        "d", dialect="airflow3", default_args={"on_execute_callback": lambda _: called.append(1)}
+    ) as dag:
+        plain, mapped = Submit(task_id="plain"), Submit.partial(task_id="mapped").expand(body=[1])
+    plain.on_execute_callback.append(lambda _: called.append(2))
+    mapped.on_execute_callback.append(lambda _: called.append(3))
+    rig.result(dag, "plain")
+    at_index(dag, "mapped", 0)
+    assert (called, plain.on_failure_callback) == ([1, 2, 1, 3], [])
 
 
 def lower_max_tries(ti):

@@ -33,12 +33,27 @@ SOURCE = """
             self.label = self.label.replace("REGION", self.params["region"])
             super().render_template_fields(context, jinja_env)
 
+    class Late(Query):
+        def execute(self, context):
+            built = f"{self.params['region']} on " + "{{ ds }}"
+            return self.render_template([dict(self.params), built], context)
+
+    class Early(BaseOperator):
+        def __init__(self, params=None, **kwargs):
+            super().__init__(**kwargs)
+            self.seen = dict(params)
+
+        def execute(self, context):
+            return self.seen
+
     def computed(context, jinja_env):
         return f"select '{context['task'].params['region']}', " + jinja_env.from_string("{{ 1 + 1 }}").render()
 
     with DAG("d", schedule=None, params={"region": "north", "day": "{{ ds }}"}):
         Report(task_id="report", params={"size": 1})
         Templated(task_id="templated")
+        Late(task_id="late", label="{{ params.region }}")
+        Early(task_id="early", params={"size": 1})
         Query(task_id="through_task", sql="select '{{ task.params.region }}'")
         Query(task_id="chosen", sql="select {{ params.by }}", params={"by": Param("a", enum=["a", "b; c"])})
         Query(task_id="computed", sql=computed)
@@ -78,6 +93,17 @@ def test_the_conf_cannot_become_sql_by_way_of_params(rig, dag, task_id):
 
 def test_a_field_that_is_built_from_params_renders_only_its_own_tags(rig, dag):
     assert rig.result(dag, "built_label", conf={"region": "{{ 6 * 7 }}"}) == "{{ 6 * 7 }} on 2024-03-10"
+
+
+def test_params_that_execute_renders_are_templates_only_where_the_dag_wrote_them(rig, dag):
+    conf = {"region": "{{ 6 * 7 }}", "day": "{{ ds }}"}
+    assert rig.result(dag, "late", conf=conf) == [conf | {"day": "2024-03-10"}, "{{ 6 * 7 }} on 2024-03-10"]
+    dag.trusts_trigger_text = True
+    assert rig.result(dag, "late", conf=conf)[1] == "42 on 2024-03-10"
+
+
+def test_a_constructor_gets_the_dags_params_with_its_own(rig, dag):
+    assert rig.result(dag, "early") == DEFAULTS | {"size": 1}
 
 
 def test_a_tasks_own_choices_are_still_allowed(rig, dag):

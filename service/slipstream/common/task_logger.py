@@ -14,6 +14,13 @@ def _at_level(level: int, **defaults: Any) -> Callable[..., None]:
     return write
 
 
+def _awaitable(write: Callable[..., None]) -> Callable[..., Any]:
+    async def awrite(self: "TaskLogger", /, *args: Any, **fields: Any) -> None:
+        write(self, *args, **fields)
+
+    return awrite
+
+
 def _shown(name: str, value: object) -> str:
     text = str(value)
     for secret in secrets_in(value, sensitive=is_sensitive(name)):
@@ -32,6 +39,9 @@ class TaskLogger(logging.Logger):
     error = _at_level(logging.ERROR)
     exception = _at_level(logging.ERROR, exc_info=True)
     critical = fatal = _at_level(logging.CRITICAL)
+    adebug, ainfo, awarning, aerror, aexception, acritical = map(
+        _awaitable, (debug, info, warning, error, exception, critical)
+    )
     is_enabled_for = logging.Logger.isEnabledFor
     get_effective_level = logging.Logger.getEffectiveLevel
 
@@ -73,5 +83,6 @@ def _bound(name: str, fields: Mapping[str, Any]) -> TaskLogger:
 def task_logger(name: str) -> TaskLogger:
     """The logger that `logging.getLogger` gives, so that a level or a handler set through either holds."""
     logger = logging.getLogger(name)
-    logger.__class__ = TaskLogger
+    if type(logger) is logging.Logger:  # a class from `logging.setLoggerClass` keeps its own methods
+        logger.__class__ = TaskLogger
     return cast(TaskLogger, logger)

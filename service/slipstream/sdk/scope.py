@@ -82,9 +82,8 @@ def imports_airflow_sdk() -> bool:
     """
     frame: FrameType | None = sys._getframe()
     while frame:
-        if not frame.f_globals.get("__name__", "").startswith("slipstream.") and any(
-            f"{name}.".startswith("airflow.sdk.") for name in frame.f_code.co_names
-        ):
+        names = f" {'. '.join(frame.f_code.co_names)}."
+        if " airflow.sdk." in names and not frame.f_globals.get("__name__", "").startswith("slipstream."):
             return True
         frame = frame.f_back
     return False

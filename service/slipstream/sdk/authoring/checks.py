@@ -19,7 +19,7 @@ MAX_INTEGER = 2**31 - 1
 MAX_DURATION = timedelta(days=36_500)
 
 TASK_CALLBACKS = ("execute", "success", "failure", "retry", "skipped")
-_TASK_CALLBACK_NAMES = tuple(f"on_{kind}_callback" for kind in TASK_CALLBACKS)
+TASK_CALLBACK_NAMES = tuple(f"on_{kind}_callback" for kind in TASK_CALLBACKS)
 _ID = re.compile(r"\.*[\w-][\w.-]*")
 _ZERO = timedelta()
 _Rule = TypeVar("_Rule", bound=StrEnum)
@@ -168,5 +168,5 @@ def uncallable_callbacks(holder: object) -> list[str]:
     The usual cause is `on_failure_callback=alert()`. Airflow loads such a DAG, and so do we.
     """
     return [
-        name for name in _TASK_CALLBACK_NAMES if not all(map(callable, listed(getattr(holder, name, None))))
+        name for name in TASK_CALLBACK_NAMES if not all(map(callable, listed(getattr(holder, name, None))))
     ]

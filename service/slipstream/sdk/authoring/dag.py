@@ -134,7 +134,8 @@ class DAG(LoggingMixin):
         if not isinstance(default_args, Mapping | None):
             raise TypeError(f"default_args must be a dict, not {default_args!r:.100}")
         self.default_args = dict(default_args or {})
-        if default_args and not (dialect == Dialect.AIRFLOW3 if dialect else scope.imports_airflow_sdk()):
+        self._sdk_is_airflow3 = dialect == Dialect.AIRFLOW3 if dialect else scope.imports_airflow_sdk()
+        if not self._sdk_is_airflow3:
             self.default_args = snapshot(self.default_args)  # Airflow 3 copies only the dict itself
         self.params = ParamsDict(params)
         self.params.merge(self.default_args.pop("params", None) or {})

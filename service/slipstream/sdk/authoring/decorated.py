@@ -101,10 +101,12 @@ class DecoratedOperator(BaseOperator):
         """
         if not (self._sdk_fields_rendered and has_conf(context)):
             return super()._sdk_render_text(text, context, jinja_env)
+        if id(text) in self._sdk_from_conf:
+            return text
         from slipstream.sdk.templating.guard.check import Guard
         from slipstream.sdk.templating.guard.returned import own_text, renderer
 
-        plainly = partial(super()._sdk_render_text, context=context, jinja_env=jinja_env)
+        plainly = partial(self._sdk_render_plainly, context=context, jinja_env=jinja_env)
         render = renderer(text, own_text(self.python_callable), context["dag_run"].conf, plainly)
         result = render()
         for field in _FILLED_BY_FUNCTIONS if is_guarded(context) else ():

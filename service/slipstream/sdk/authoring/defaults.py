@@ -5,6 +5,7 @@ from functools import wraps
 from typing import Any
 
 from slipstream.sdk import scope
+from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.runtime.signatures import signature_info
 
 
@@ -15,6 +16,10 @@ def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
     keywords = frozenset(callee.keywords).difference(own)
     required = [name for name in callee.required if name not in own]
     passes_on = callee.takes_any_keyword or "default_args" in keywords
+    # As in Airflow, a subclass's constructor finds the DAG's params among its own.
+    sees_params = ("params" in keywords or callee.takes_any_keyword) and not getattr(
+        init, "__module__", ""
+    ).startswith("slipstream.")
 
     @wraps(init)
     def construct(self: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -34,6 +39,8 @@ def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
         for name in required:
             if name not in kwargs:
                 raise TypeError(f"{type(self).__name__} needs the argument {name!r}")
+        if sees_params and type(self).__init__ is construct and getattr(dag, "params", None):
+            kwargs["params"] = _over_dags(kwargs.get("params") or {}, dag)
         if passes_on:
             kwargs["default_args"] = dict(defaults)
         init(self, **kwargs)
@@ -45,6 +52,14 @@ def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
 
     vars(construct)["operator_arguments"] = keywords
     return construct
+
+
+def _over_dags(given: object, dag: Any) -> object:
+    if not isinstance(given, Mapping):  # the subclass uses the name for something else
+        return given
+    params = ParamsDict.inherited(dag.params)
+    params.merge(given)
+    return params
 
 
 def arguments_of(operator_class: type) -> frozenset[str]:

@@ -10,7 +10,8 @@ from slipstream.sdk.authoring.defaults import arguments_of
 from slipstream.sdk.authoring.expansion import CrossProduct, ExpandInput, KwargsList
 from slipstream.sdk.authoring.groups import TaskGroup
 from slipstream.sdk.authoring.operator import BaseOperator
-from slipstream.sdk.basics import NOTSET
+from slipstream.sdk.basics import NOTSET, listed
+from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.runtime.instances import TaskInstance
 from slipstream.sdk.templating.rendering import field_names
 from slipstream.sdk.unsupported import UnsupportedError
@@ -82,6 +83,7 @@ class MappedOperator(BaseOperator):
             [value for name, value in (default_args | partial.kwargs).items() if name in fields],
             self.expand_input.parts,
         ]
+        self._callbacks = {name: listed(getattr(self, name)) for name in checks.TASK_CALLBACK_NAMES}
         self._as_constructed = dict(vars(self))
 
     @property
@@ -98,6 +100,9 @@ class MappedOperator(BaseOperator):
             kwargs["op_kwargs"] = self._merged(kwargs["op_kwargs"], mapped)
         else:
             kwargs = self._merged(kwargs, mapped)
+        if self.dag.params and isinstance(own := kwargs.get("params") or {}, Mapping):
+            kwargs["params"] = params = ParamsDict(self.params)  # with the DAG's as they were for this task
+            params.merge(own)
         scope.unmapping.append(self)
         try:
             task = self._class(**kwargs)
@@ -107,6 +112,10 @@ class MappedOperator(BaseOperator):
         for name, value in vars(self).items():
             if name != "_as_constructed" and self._as_constructed.get(name, NOTSET) is not value:
                 vars(task)[name] = value
+        for name in checks.TASK_CALLBACK_NAMES:  # the DAG file may also have appended to these
+            added = [each for each in listed(getattr(self, name)) if each not in self._callbacks[name]]
+            if added and getattr(task, name) is not getattr(self, name):
+                setattr(task, name, [*listed(getattr(task, name)), *added])
         task._sdk_received = ById(received)
         task._sdk_is_prepared = True  # Airflow calls no `prepare_template` for a mapped task
         return task

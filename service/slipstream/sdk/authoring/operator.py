@@ -15,13 +15,13 @@ from slipstream.sdk.authoring.defaults import arguments_of, with_defaults
 from slipstream.sdk.authoring.node import Node
 from slipstream.sdk.authoring.task_members import TaskMembers
 from slipstream.sdk.authoring.xcom_arg import Reference, XComArg
-from slipstream.sdk.basics import XCOM_RETURN_KEY, Callbacks, LoggingMixin, assign
+from slipstream.sdk.basics import XCOM_RETURN_KEY, Callbacks, LoggingMixin, assign, listed
 from slipstream.sdk.dates import DateAttribute
 from slipstream.sdk.exceptions import TaskDeferralError, TaskDeferralTimeout, TaskDeferred
 from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.runtime.waiting import FAILED, TIMED_OUT
-from slipstream.sdk.templating.rendering import Templater, field_names, field_values
+from slipstream.sdk.templating.rendering import Templater, field_names, field_values, is_guarded
 from slipstream.sdk.unsupported import UnsupportedError, refuses_arguments
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _RULES_OF_ONE_VERSION = {
 
 
 def _as_list(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple | set) else [given] if given else []
+    return list(given) if isinstance(given, list | tuple | set) else [given]
 
 
 class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
@@ -235,8 +235,8 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
             email_on_retry=email_on_retry,
             email_on_failure=email_on_failure,
             sla=sla,
-            inlets=_as_list(inlets),
-            outlets=_as_list(outlets),
+            inlets=_as_list(inlets) if inlets else [],
+            outlets=_as_list(outlets) if outlets else [],
             resources=resources,
             executor=executor,
             executor_config=executor_config or {},
@@ -244,6 +244,15 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
             map_index_template=map_index_template,
             allow_nested_operators=allow_nested_operators,
         )
+        if getattr(dag, "_sdk_is_airflow3", False):  # where callbacks are always lists, which files append to
+            assign(
+                self,
+                on_execute_callback=listed(on_execute_callback) if on_execute_callback else [],
+                on_success_callback=listed(on_success_callback) if on_success_callback else [],
+                on_failure_callback=listed(on_failure_callback) if on_failure_callback else [],
+                on_retry_callback=listed(on_retry_callback) if on_retry_callback else [],
+                on_skipped_callback=listed(on_skipped_callback) if on_skipped_callback else [],
+            )
         checks.check_task(self)
 
         if task_concurrency is not None:
@@ -336,10 +345,11 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
         """Take the template fields through Airflow's steps, from a file's name to the rendered value."""
         if not self._sdk_is_prepared and self._sdk_sees_unrendered_fields():
             self.resolve_template_files()
-        with self._sdk_watching_fields(context, self._sdk_declared_params):
-            if takes_params:
-                self._sdk_take_params_of(context)
-            self.render_template_fields(context)
+        if is_guarded(context):
+            self._sdk_watch_texts([self._sdk_declared_params, getattr(self._dag, "params", None) or {}])
+        if takes_params:
+            self._sdk_take_params_of(context)
+        self.render_template_fields(context)
 
     def _sdk_rendered_as_fields(
         self, values: Mapping[str, Any], context: Mapping[str, Any]
@@ -347,7 +357,7 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
         """The values, with those that are named like a template field rendered and guarded as that field."""
         names = [name for name in field_names(self.template_fields) if name in values]
         clone = self.prepare_for_execution()
-        vars(clone).update({name: values[name] for name in names})
+        vars(clone).update({name: values[name] for name in names}, _sdk_built=None)
         clone._do_render_template_fields(clone, names, context, None, set())
         return {**values, **{name: getattr(clone, name) for name in names}}
 

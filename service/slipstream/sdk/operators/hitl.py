@@ -95,7 +95,8 @@ class HITLOperator(BaseOperator):
         self.options = options
         self.defaults = None if defaults is None else as_list(defaults)
         self.multiple = multiple
-        self.params = ParamsDict(params)  # the form does not include the DAG's params
+        given = ParamsDict(params).declared  # the form does not include the DAG's params
+        self.params = ParamsDict({name: each for name, each in given.items() if not each.inherited_from})
         self.notifiers = [notifiers] if callable(notifiers) else list(notifiers or ())
         self.assigned_users = as_list(assigned_users, dict)
         self.response_timeout = response_timeout

@@ -3,10 +3,9 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from operator import is_not
-from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from slipstream.common.conf import TRUST_VARIABLE
@@ -14,6 +13,7 @@ from slipstream.common.copying import ById
 from slipstream.sdk.basics import Resolvable
 from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.runtime.signatures import signature_info
+from slipstream.sdk.templating.guard.built import BuiltTexts
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -150,10 +150,7 @@ class Templater:
     code_fields: ClassVar[Mapping[str, str | None]] = {}  # field -> "shell", "arguments", "sql" or None
     # Rendered strings that may hold text from the conf, by `id()`. They are never rendered again.
     _sdk_from_conf: Mapping[int, object] = {}
-    # While the fields of a guarded try are rendered: the texts that the DAG gave them, and how to render each
-    # text that Python code has put into them since.
-    _sdk_written: set[str] | None = None
-    _sdk_built: Mapping[str, Callable[[], Any]] = {}
+    _sdk_built: BuiltTexts | None = None  # of a task whose run is guarded
 
     def _sdk_dag(self) -> "DAG | None":
         raise NotImplementedError
@@ -210,19 +207,12 @@ class Templater:
         methods = (getattr(self, name) for name in _BEFORE_RENDERING)
         return not all(getattr(each, "__module__", "").startswith("slipstream.") for each in methods)
 
-    @contextmanager
-    def _sdk_watching_fields(self, context: Mapping[str, Any], params: Mapping[str, Any]) -> Iterator[None]:
-        """Whatever text reaches a field within the block may come from the conf."""
-        if not is_guarded(context):
-            yield
-            return
-        self._sdk_written = _texts([*_own_fields(self, getattr)])
-        if "params" in field_names(self.template_fields):
-            self._sdk_written |= _texts([dict(params), dict(getattr(self._sdk_dag(), "params", {}))])
-        try:
-            yield
-        finally:
-            self._sdk_written, self._sdk_built = None, {}
+    def _sdk_watch_texts(self, params: Sequence[Mapping[str, Any]]) -> None:
+        """From now on, a text that the fields do not hold yet may come from the conf."""
+        if self._sdk_built is None:
+            received = _texts([*getattr(self, "_sdk_received", {}).values()])
+            self._sdk_built = BuiltTexts(type(self), _texts(_own_fields(self, getattr)) - received, params)
+            self._sdk_built.accept_results(received)
 
     def render_template_fields(
         self, context: Mapping[str, Any], jinja_env: "Environment | None" = None
@@ -261,8 +251,9 @@ class Templater:
     def _sdk_render_text(self, text: str, context: Mapping[str, Any], jinja_env: "Environment | None") -> Any:
         if id(text) in self._sdk_from_conf:
             return text
-        if text in self._sdk_built:
-            return self._sdk_built[text]()
+        if self._sdk_built:
+            plainly = partial(self._sdk_render_plainly, context=context, jinja_env=jinja_env)
+            return self._sdk_built.render(text, context, plainly)
         return self._sdk_render_plainly(text, context, jinja_env)
 
     def _sdk_render_plainly(
@@ -295,11 +286,14 @@ class Templater:
         seen_oids: set[int],
     ) -> None:
         was_sent_text = has_conf(context)
+        built = self._sdk_built if was_sent_text else None
         for name in field_names(template_fields):
             try:
                 value = getattr(parent, name)
-                if parent is self and self._sdk_written is not None:
-                    self._sdk_find_built(name, value, context, jinja_env)
+                if built and parent is self:
+                    built.find_in_field(name, _texts(value), context)
+                elif built:  # a provider may reach objects that do not list their own template fields
+                    built.accept(each for each in _texts(value) if id(each) not in self._sdk_from_conf)
                 if _renders_itself(value):
                     rendered = value(context=context, jinja_env=jinja_env or self.get_template_env())
                 else:
@@ -314,32 +308,6 @@ class Templater:
                 error.add_note(f"while rendering the template field {name!r}")
                 raise
 
-    def _sdk_find_built(
-        self, name: str, value: Any, context: Mapping[str, Any], jinja_env: "Environment | None"
-    ) -> None:
-        """Find a field's texts that the DAG did not give it, in which the conf's part is no template."""
-        if not (texts := _texts(value).difference(self._sdk_written or ())):
-            return
-        from slipstream.sdk.templating.guard.returned import renderer
-
-        plainly = partial(self._sdk_render_plainly, context=context, jinja_env=jinja_env)
-        own, conf = self._sdk_own_code(), context["dag_run"].conf
-        self._sdk_built = {
-            **self._sdk_built,
-            **{
-                text: partial(str, text) if name == "params" else renderer(text, own, conf, plainly)
-                for text in texts
-            },
-        }
-
-    def _sdk_own_code(self) -> str:
-        """The DAG's text from which a subclass may build a field: what the fields held, and its literals."""
-        from slipstream.sdk.templating.guard.returned import own_text
-
-        bases = [base for base in type(self).__mro__ if not base.__module__.startswith("slipstream.")]
-        members = [member for base in bases for member in vars(base).values() if type(member) is FunctionType]
-        return "\0".join([*(self._sdk_written or ()), *map(own_text, members)])
-
     def _sdk_keep_as_text(
         self,
         parent: object,
@@ -350,20 +318,23 @@ class Templater:
         jinja_env: "Environment | None",
     ) -> None:
         """Raises if the conf has become code in a field, and keeps it from being rendered a second time."""
+        built = self._sdk_built
         for keys, language in code_in(parent, name) if is_guarded(context) else ():
             template, result = _part(source, keys), _part(rendered, keys)
-            is_built = not _texts(template).isdisjoint(self._sdk_built)
+            is_built = bool(built and not _texts(template).isdisjoint(built.in_fields))
             if result and (is_built or not self._sdk_is_own_text(template)):
                 from slipstream.sdk.templating.guard.check import Guard
                 from slipstream.sdk.templating.guard.returned import own_text
 
                 again = partial(self.render_template, template, context, jinja_env)
-                own = [*self._sdk_sources(template, jinja_env), self._sdk_own_code() if is_built else ""]
+                own = [*self._sdk_sources(template, jinja_env), built.own_text if built and is_built else ""]
                 if is_computed := _renders_itself(source):
                     own.append(own_text(source))
                 guard = Guard(name, language, context, "\0".join(own))
                 guard.check(result, again if _texts(template) else None, from_python=is_built or is_computed)
         texts = [leaf for leaf in _leaves([rendered]) if isinstance(leaf, str)]
+        if built:
+            built.accept_results(texts)
         if texts and _MAY_HOLD_TAG.search(context["dag_run"].conf_text):
             self._sdk_from_conf = ById([*self._sdk_from_conf.values(), *texts])
 
@@ -371,11 +342,12 @@ class Templater:
         """The DAG's own texts in a field, with a template file's content in place of its name."""
         for text in _leaves([template]):
             if isinstance(text, str) and id(text) not in getattr(self, "_sdk_received", ()):
+                is_built = self._sdk_built and text in self._sdk_built.in_fields
                 if self._sdk_names_template_file(text) and id(text) not in self._sdk_from_conf:
                     env = jinja_env or self.get_template_env()
                     assert env.loader
-                    text = env.loader.get_source(env, text)[0]
-                if text not in self._sdk_built:
+                    yield env.loader.get_source(env, text)[0]
+                elif not is_built:
                     yield text
 
     def _sdk_is_own_text(self, source: Any) -> bool:

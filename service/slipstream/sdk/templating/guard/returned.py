@@ -16,13 +16,12 @@ def renderer(
     source: str, own: str, conf: Mapping[str, Any], render: Callable[[str], Any]
 ) -> Callable[[], Any]:
     """A callable that renders `source`, given the code's `own` text. The guard calls it a second time."""
-    template = _escape_conf_tags(source, own, conf)
+    template = escape_conf_tags(source, own, [text for text in texts_in(conf) if "{" in text])
+    return lambda: unescaped(render(template))
 
-    def rendered() -> Any:
-        result = render(template)
-        return result.replace(_BRACE, "{") if isinstance(result, str) else result
 
-    return rendered
+def unescaped(result: Any) -> Any:
+    return result.replace(_BRACE, "{") if isinstance(result, str) else result
 
 
 def own_text(function: Any) -> str:
@@ -30,8 +29,8 @@ def own_text(function: Any) -> str:
     return "\0".join(_literals(getattr(unwrap(function), "__code__", None)))
 
 
-def _escape_conf_tags(source: str, own: str, conf: Mapping[str, Any]) -> str:
-    braced = [text for text in texts_in(conf) if "{" in text]
+def escape_conf_tags(source: str, own: str, braced: list[str]) -> str:
+    """Keep Jinja from reading the tags that came from `braced`, the conf's texts with a brace in them."""
     if not braced:
         return source
     copied = from_conf(source, braced)
