@@ -112,10 +112,15 @@ def test_a_cron_follows_the_zone_of_the_start_date(monkeypatch, start, default_z
         ({"schedule": "@continuous", "start_date": FRIDAY}, "needs max_active_runs=1"),
         ({"schedule": "@daily", "catchup": True}, "with catchup needs a start_date"),
         ({"schedule_interval": "@daily"}, "with a schedule needs a start_date"),
+        ({"max_active_runs_per_key": 0}, "max_active_runs_per_key must be from 1"),
+        ({"run_rate_limit": 10}, "run_rate_limit must be a pair"),
+        ({"run_rate_limit": (timedelta(1), 10)}, "number of runs in run_rate_limit must be a whole number"),
+        ({"run_rate_limit": (10, "1m")}, "period of run_rate_limit must be a timedelta"),
+        ({"run_rate_limit": (10, timedelta())}, "longer than zero"),
     ],
 )
-def test_a_schedule_that_cannot_work_is_refused(arguments, message):
-    with pytest.raises(ValueError, match=message):
+def test_a_schedule_or_a_limit_that_cannot_work_is_refused(arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
         spec_of(DAG("d", **arguments))
 
 

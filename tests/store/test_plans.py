@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from slipstream.store.engine import attempts, decisions
+from slipstream.store.engine import attempts, decisions, run_queues
 from slipstream.store.postgres.db import Database
 from slipstream.store.postgres.migrate import migrate
 
 GROWING = {
     "run",
+    "run_start",
     "task_instance",
     "attempt",
     "xcom",
@@ -44,6 +45,8 @@ ANALYZE run, task_instance, attempt, xcom;
 def statements():
     """Every statement that the store spells out whole."""
     yield "outcomes", attempts.WRITE_OUTCOMES_IN_FULL
+    for name in ("HEADS", "PAGE", "AMONG", "EARLIEST"):
+        yield name, getattr(run_queues, name)
     for a, b, c, d in itertools.product((False, True), repeat=4):
         yield f"decisions {a, b, c, d}", decisions.statement(successes=a, xcoms=b, repeats=c, run_states=d)
     for path in sorted(Path(attempts.__file__).parents[1].rglob("*.py")):
@@ -61,6 +64,40 @@ def whole_scans(plan, partial_indexes):
         yield plan["Relation Name"]
     for child in plan.get("Plans", ()):
         yield from whole_scans(child, partial_indexes)
+
+
+def rows_read(plan):
+    own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]
+    return own * (plan.get("Relation Name") == "run") + sum(map(rows_read, plan.get("Plans", ())))
+
+
+@pytest.mark.parametrize("planned_on", [0, 2000], ids=["empty", "filled"])
+@pytest.mark.parametrize("key", ["NULL", "'k' || id % 500"], ids=["plain", "keyed"])
+async def test_admission_reads_only_the_front_of_a_long_queue(new_database, planned_on, key):
+    session = await Database(new_database()).session()
+    await migrate(session)
+    fill = FILL.format(runs=planned_on, tasks=0)
+    await session.execute(fill if planned_on else fill.partition("ANALYZE")[0])
+    asked = [
+        (run_queues.HEADS, "'{d}', '{false}', '{5}', now()"),
+        (run_queues.HEADS, "'{d}', '{true}', '{5}', now()"),
+        (run_queues.PAGE, "'d', 100, 5"),
+        (run_queues.AMONG, "'{100, 101}'"),
+        (run_queues.EARLIEST, "'d', now(), 5"),
+    ]
+    for number, (text, values) in enumerate(asked):
+        await session.execute(f"PREPARE s{number} AS {text}; EXECUTE s{number}({values})")
+    await session.execute(
+        f"""
+        INSERT INTO run (dag_id, run_id, run_type, version, snapshot, dialect, run_after, conf, created_by)
+        SELECT 'd', -n, 'manual', 1, 'c', 'native', now(), '{{}}', '' FROM generate_series(1, 2000) n;
+        UPDATE run SET concurrency_key = {key}
+        """
+    )
+    for number, (text, values) in enumerate(asked):
+        explained = await session.fetchval(f"EXPLAIN (ANALYZE, FORMAT JSON) EXECUTE s{number}({values})")
+        assert rows_read(json.loads(explained)[0]["Plan"]) <= 6, (text, explained)
+    await session.close()
 
 
 @pytest.mark.parametrize("size", [None, (2000, 1), (2000, 5)])

@@ -24,6 +24,9 @@ class Reason(StrEnum):
     # A run stays queued.
     FUTURE_RUN = "future_run"
     MAX_ACTIVE_RUNS = "max_active_runs"
+    MAX_ACTIVE_RUNS_PER_KEY = "max_active_runs_per_key"
+    RUN_RATE_LIMIT = "run_rate_limit"
+    TURN = "turn"  # runs of a higher priority, or of other concurrency keys, go first
     BACKFILL_PAUSED = "backfill_paused"
     BACKFILL_FULL = "backfill_full"
     # A task may not start.

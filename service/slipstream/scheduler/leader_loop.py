@@ -215,6 +215,7 @@ class LeaderLoop:
     def _handle_event(self, event: Event) -> None:
         self._history.notice(event)
         self._waits.notice(event)
+        self._run_admission.notice(event)
         self._callbacks_due |= event.queued_callback
         match event:
             case AttemptEnded():
@@ -302,6 +303,7 @@ class LeaderLoop:
         found = await endings.endings_of(self._session, [decision.run for decision in ended])
         for decision, ending in zip(ended, found, strict=True):
             decision.write.ending = ending
+        await self._run_admission.record_starts(to_write, now)
         written = await self._write(to_write, now, snapshot) if to_write else set()
         for decision in to_write:
             if decision.run.key in written:

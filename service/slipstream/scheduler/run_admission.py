@@ -1,25 +1,29 @@
-"""Starts queued runs as far as the `max_active_runs` of each DAG and of each backfill allows."""
+"""Starts queued runs as far as the limits of each DAG and of each backfill allow."""
 
 import asyncio
 import heapq
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
+from typing import Any
 
 import structlog
 
 from slipstream.actions import backfill as backfilling
 from slipstream.actions.backfill_control import continue_cancelling
 from slipstream.core.dag.dag import Dag
-from slipstream.core.scheduling.admission import Candidate, admit, backfill_blocker, date_blocker, free_places
-from slipstream.core.scheduling.engine import Engine
+from slipstream.core.scheduling.admission import Candidate, admit, backfill_blocker, free_places, is_plain
+from slipstream.core.scheduling.engine import Decision, Engine
 from slipstream.core.scheduling.run import Run
 from slipstream.core.states import RunState
-from slipstream.protocol.events import SCHEDULER
+from slipstream.protocol.events import SCHEDULER, Event
 from slipstream.scheduler import assets
 from slipstream.scheduler.keepalive import Keepalive
+from slipstream.scheduler.rate_limits import RateLimits
 from slipstream.scheduler.run_creation import RUNS_PER_TURN, RunCreation
+from slipstream.scheduler.run_queues import RunQueues
 from slipstream.services.context import Context
-from slipstream.store.engine import history, runs
+from slipstream.store.engine import history, run_queues, runs
 from slipstream.store.postgres.db import Session
 from slipstream.store.tables import backfills, dags
 from slipstream.store.tables.backfills import Backfill
@@ -42,6 +46,8 @@ class RunAdmission:
         self.dags: dict[str, Dag] = {}
         self._backfills: dict[str, list[Backfill]] = {}
         self._run_creation = RunCreation(context, session, tasks, self._check_again_at)
+        self._queues = RunQueues(session, engine)
+        self._rate_limits = RateLimits(session, self._check_again_at)
         self._watchers = assets.Watchers(context, tasks)
         self._to_check: set[str] = set()
         self._alarms: list[tuple[datetime, str]] = []
@@ -54,6 +60,7 @@ class RunAdmission:
             dag.dag_id, paused=dag.is_paused, max_active_tasks=dag.spec.max_active_tasks
         )
         self._watchers.update_dag(dag)
+        self._rate_limits.forget(dag.dag_id)
         self.request_check(dag.dag_id)
 
     async def reload_backfills(self) -> None:
@@ -65,8 +72,19 @@ class RunAdmission:
     def request_check(self, dag_id: str) -> None:
         self._to_check.add(dag_id)
 
+    def notice(self, event: Event) -> None:
+        if event.type == "run" and event.run:
+            tell = self._queues.may_be_queued if event.state == RunState.QUEUED else self._queues.not_queued
+            tell(event.dag_id, event.run)
+
+    async def record_starts(self, decisions: Iterable[Decision], now: datetime) -> None:
+        for dag_id, count in Counter(d.run.info.dag_id for d in decisions if d.write.started).items():
+            await self._rate_limits.record(self.dags[dag_id], count, now)
+
     def run_left(self, run: Run) -> None:
         self.request_check(run.info.dag_id)
+        if not run.info.end_date:
+            self._queues.may_be_queued(run.info.dag_id, run.key)
         if run.info.state is RunState.FAILED and not run.ignores_pause:
             self._failing.add(run.info.dag_id)
 
@@ -93,10 +111,15 @@ class RunAdmission:
             return
         while self._failing:
             await self._pause_if_failing(self.dags[self._failing.pop()])
-        starting, rooms = await self._admit_regular(to_check, now)
+        wanted = [(dag.dag_id, dag.is_paused, self._plain_runs_wanted(dag)) for dag in to_check]
+        heads = await run_queues.heads(self._session, wanted, now)
+        starting, rooms = [], {}
         for dag in to_check:
+            allowed = await self._rate_limits.allowed(dag, now)
+            admitted, rooms[dag.dag_id] = await self._admit_regular(dag, heads[dag.dag_id], allowed, now)
             for backfill in list(self._backfills.get(dag.dag_id, ())):
-                starting += await self._admit_backfill(backfill)
+                admitted += await self._admit_backfill(backfill, allowed - len(admitted))
+            starting += admitted
         if starting:
             await self._start(starting, now)
         for dag in to_check:
@@ -115,6 +138,7 @@ class RunAdmission:
         for run in await runs.load_runs(self._session, self._context.versions, [c.key for c in candidates]):
             if run.info.dag_id in served and keepalive.elapsed > TURN_SECONDS:
                 self.request_check(run.info.dag_id)
+                self._queues.may_be_queued(run.info.dag_id, run.key)
             elif run.info.state is RunState.QUEUED:
                 served.add(run.info.dag_id)
                 self._engine.start(run, now)
@@ -123,40 +147,44 @@ class RunAdmission:
     def _active(self, dag_id: str, backfill: int | None) -> list[Run]:
         return [run for run in self._engine.runs_of(dag_id) if run.backfill == backfill]
 
-    def _admit(self, queued: list[Candidate], active: Collection[Run], limit: int) -> list[Candidate]:
-        starting, yielding = admit([c for c in queued if c.key not in self._engine.runs], active, limit)
+    def _admit(
+        self, earliest: list[Candidate], active: Collection[Run], limit: int, **limits: Any
+    ) -> list[Candidate]:
+        earliest = [candidate for candidate in earliest if candidate.key not in self._engine.runs]
+        starting, yielding = admit(earliest, active, limit, **limits)
         for run in yielding:
             self._engine.requeue(run)
         return starting
 
-    async def _admit_regular(
-        self, to_check: list[Dag], now: datetime
-    ) -> tuple[list[Candidate], dict[str, int]]:
-        """Returns the runs outside backfills to start, and how many new runs each DAG has room for."""
-        active = {dag.dag_id: self._active(dag.dag_id, None) for dag in to_check}
-        wanted = [
-            (dag.dag_id, dag.is_paused, _startable_count(active[dag.dag_id], dag.spec.max_active_runs))
-            for dag in to_check
-        ]
-        queued = await runs.queued_runs(self._session, wanted, now)
-        starting, rooms = [], {}
-        for dag in to_check:
-            dag_id, limit = dag.dag_id, dag.spec.max_active_runs
-            due = []
-            for candidate, not_before in queued.get(dag_id, ()):
-                if date_blocker(not_before, now):
-                    self._check_again_at(dag_id, not_before)
-                else:
-                    due.append(candidate)
-            admitted = self._admit(due, active[dag_id], limit)
-            starting += admitted
-            rooms[dag_id] = free_places(limit, len(active[dag_id]) + len(due))
-            if len(admitted) >= RUNS_PER_TURN:
-                rooms[dag_id] = 0
-                self.request_check(dag_id)
-        return starting, rooms
+    def _plain_runs_wanted(self, dag: Dag) -> int:
+        """Enough to fill the free places, and to tell whether the schedule has room for another run."""
+        return _startable_count(_plain(self._active(dag.dag_id, None)), dag.spec.max_active_runs)
 
-    async def _admit_backfill(self, backfill: Backfill) -> list[Candidate]:
+    async def _admit_regular(
+        self, dag: Dag, head: run_queues.Head, allowed: int, now: datetime
+    ) -> tuple[list[Candidate], int]:
+        """Returns the runs outside backfills to start, and how many new runs the DAG has room for."""
+        dag_id, limit, per_key = dag.dag_id, dag.spec.max_active_runs, dag.spec.max_active_runs_per_key
+        active, earliest, queue = self._active(dag_id, None), head.due, None
+        if not head.has_turns:
+            self._queues.drop(dag_id)
+        elif (queue := await self._queues.up_to_date(dag_id, head, now)) is None:
+            self.request_check(dag_id)
+            return [], 0
+        else:
+            head.next_due = min(filter(None, [head.next_due, queue.advance(now)]), default=None)
+            if stalled := sum(run.stalled for run in active):
+                earliest = await run_queues.earliest(self._session, dag_id, now, stalled)
+        if head.next_due:
+            self._check_again_at(dag_id, head.next_due)
+        allowed = min(allowed, RUNS_PER_TURN)
+        admitted = self._admit(earliest, active, limit, allowed=allowed, queue=queue, per_key=per_key)
+        if len(admitted) >= RUNS_PER_TURN:
+            self.request_check(dag_id)
+        has_more = len(head.due) >= RUNS_PER_TURN
+        return admitted, 0 if has_more else free_places(limit, len(_plain(active)) + len(head.due))
+
+    async def _admit_backfill(self, backfill: Backfill, allowed: int) -> list[Candidate]:
         active = self._active(backfill.dag_id, backfill.id)
         if backfill.is_cancelled:
             stalled = [run.key for run in active if run.stalled]
@@ -168,7 +196,9 @@ class RunAdmission:
             self._backfills[backfill.dag_id].remove(backfill)
         if backfill_blocker(is_paused=backfill.is_paused, places=most):
             return []
-        starting = self._admit([candidate for candidate, _ in upcoming], active, backfill.max_active_runs)
+        starting = self._admit(
+            [candidate for candidate, _ in upcoming], active, backfill.max_active_runs, allowed=allowed
+        )
         if reruns := [
             candidate.key for candidate, is_rerun in upcoming if is_rerun and candidate in starting
         ]:
@@ -184,6 +214,10 @@ class RunAdmission:
             reason = f"its last {most} runs failed (max_consecutive_failed_dag_runs)"
             await dags.set_paused(self._session, dag.dag_id, paused=True, actor=SCHEDULER, reason=reason)
             log.warning("paused a DAG", dag=dag.dag_id, because=reason)
+
+
+def _plain(active: Iterable[Run]) -> list[Run]:
+    return [run for run in active if is_plain(run.concurrency_key, run.priority)]
 
 
 def _startable_count(active: Collection[Run], limit: int) -> int:

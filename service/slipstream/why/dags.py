@@ -8,7 +8,7 @@ from slipstream.core import timetables
 from slipstream.core.dag import assets
 from slipstream.core.dag.dag import Dag
 from slipstream.core.reasons import Reason
-from slipstream.core.scheduling.admission import free_places
+from slipstream.core.scheduling.admission import free_places, is_plain
 from slipstream.core.states import RunState
 from slipstream.core.timetables.schedules import Between, Continuous, Dropped, Never, Once, Tick
 from slipstream.services.timetables import ask
@@ -62,7 +62,8 @@ def _fix_file(error: why.FileError) -> Action:
 
 
 def _room(dag: Dag, active: Sequence[why.RunFacts]) -> int:
-    return free_places(dag.spec.max_active_runs, sum(run.backfill is None for run in active))
+    plain = (run.backfill is None and is_plain(run.concurrency_key, run.priority) for run in active)
+    return free_places(dag.spec.max_active_runs, sum(plain))
 
 
 async def report_paused(ctx: ExplainContext, dag: Dag) -> None:

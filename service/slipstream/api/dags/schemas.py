@@ -51,6 +51,11 @@ class DagTag(DagName):
     name: str
 
 
+class RunRateLimit(TypedDict):
+    starts: int
+    seconds: float
+
+
 class DagResponse(DagName):
     is_paused: bool
     is_stale: bool
@@ -73,6 +78,8 @@ class DagResponse(DagName):
     owners: list[str]
     max_active_tasks: int
     max_active_runs: int
+    max_active_runs_per_key: int | None
+    run_rate_limit: RunRateLimit | None
     max_consecutive_failed_dag_runs: int
     has_task_concurrency_limits: bool
     has_import_errors: bool
@@ -91,7 +98,7 @@ class DagResponse(DagName):
 
 def show_dag(row: asyncpg.Record, context: Context) -> DagResponse:
     stored, names, settings = dag_from(row), dag_name(row), context.settings
-    spec, upcoming = stored.spec, stored.next_tick
+    spec, upcoming, rate = stored.spec, stored.next_tick, stored.spec.run_rate_limit
     periodic = not isinstance(stored.schedule, Never | Once | Continuous)
     return {
         **names,
@@ -116,6 +123,8 @@ def show_dag(row: asyncpg.Record, context: Context) -> DagResponse:
         "owners": row["owners"],
         "max_active_tasks": spec.max_active_tasks,
         "max_active_runs": spec.max_active_runs,
+        "max_active_runs_per_key": spec.max_active_runs_per_key,
+        "run_rate_limit": {"starts": rate.starts, "seconds": rate.seconds} if rate else None,
         "max_consecutive_failed_dag_runs": spec.max_consecutive_failed_runs,
         "has_task_concurrency_limits": row["has_task_limits"],
         "has_import_errors": row["has_import_errors"],

@@ -24,6 +24,13 @@ class Deadline(Struct, frozen=True):
     fixed: datetime | None = None
 
 
+class RateLimit(Struct, frozen=True):
+    """At most this many runs start within any span of this many seconds."""
+
+    starts: int
+    seconds: float
+
+
 class GroupSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     group_id: str
     parent: str | None = None
@@ -102,6 +109,8 @@ class DagSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     end_date: datetime | None = None  # the latest of them
     paused_upon_creation: bool | None = None
     max_active_runs: int = 16
+    max_active_runs_per_key: int | None = None
+    run_rate_limit: RateLimit | None = None
     max_active_tasks: int = 16
     max_consecutive_failed_runs: int = 0
     run_timeout: float | None = None

@@ -1,8 +1,9 @@
 """Decides which ready task gets the next free slot.
 
-Within a DAG the order is Airflow's: by total priority weight, then by date. Between DAGs, only the weight
-that authors set explicitly counts. After that, the DAG with the fewest running tasks goes first, so that a
-long or backlogged DAG starves no other. Backfills come after everything else.
+Within a DAG, concurrency keys take turns. Within a key the order is by the run's priority, and then
+Airflow's: by total priority weight, then by date. Between DAGs, only the weight that authors set explicitly
+counts. After that, the DAG with the fewest running tasks goes first, so that a long or backlogged DAG starves
+no other. Backfills come after everything else.
 
 A task that is next in order but needs more pool slots than are free reserves the pool until it fits. A task
 that counted against limits while it was deferred goes first when it resumes, and so keeps its place. Each
@@ -66,11 +67,16 @@ class _Rank(IntEnum):
 
 class _Entry(NamedTuple):
     rank: _Rank
+    negative_priority: int
     negative_weight: int
     date: datetime
     arrival: int
     run: Run
     instance: Instance
+
+
+# A ready task with its rank and its concurrency key's turn, as a sort key within its DAG.
+_Next = tuple[_Rank, int, _Entry]
 
 
 class _Limits(NamedTuple):
@@ -142,12 +148,80 @@ class _Pool:
 
 
 @dataclass(slots=True)
+class _Turns:
+    """The order in which a DAG's concurrency keys get slots. The key with the smallest turn is next."""
+
+    of_key: dict[str | None, int] = field(default_factory=dict)
+    ready: Counter[str | None] = field(default_factory=Counter)
+    last_key: str | None = None
+    last_turn: int = 0
+
+    def join(self, key: str | None) -> None:
+        """A key waits behind all others, except the one that has just had a slot."""
+        self.of_key.setdefault(key, self.last_turn - (key != self.last_key))
+        self.ready[key] += 1
+
+    def leave(self, key: str | None) -> None:
+        self.ready[key] -= 1
+        if not self.ready[key]:
+            del self.ready[key], self.of_key[key]
+
+    def go_last(self, key: str | None) -> None:
+        self.last_key, self.last_turn = key, self.last_turn + 2
+        self.of_key[key] = self.last_turn
+
+
+@dataclass(slots=True)
+class _Queue:
+    """The ready tasks that have the same limits: a heap for each rank and concurrency key."""
+
+    turns: _Turns
+    heaps: dict[tuple[_Rank, str | None], list[_Entry]] = field(default_factory=dict)
+    # One item for each of those heaps. Turns only grow, so `first` corrects an item when it comes to the top.
+    order: list[tuple[_Rank, int, int, str | None]] = field(default_factory=list)
+
+    def push(self, entry: _Entry) -> None:
+        self.turns.join(key := entry.run.concurrency_key)
+        if (entry.rank, key) not in self.heaps:
+            heapq.heappush(self.order, (entry.rank, self.turns.of_key[key], entry.arrival, key))
+        heapq.heappush(self.heaps.setdefault((entry.rank, key), []), entry)
+
+    def first(self) -> _Next | None:
+        """The next task that is still ready."""
+        while self.order:
+            rank, turn, arrival, key = self.order[0]
+            entry = self.heaps[rank, key][0]
+            if turn != self.turns.of_key[key]:
+                heapq.heapreplace(self.order, (rank, self.turns.of_key[key], arrival, key))
+            elif entry.run.forgotten or entry.instance.state is not TaskState.SCHEDULED:
+                self._pop()
+            else:
+                return rank, turn, entry
+        return None
+
+    def take(self) -> _Entry:
+        """Removes the task that `first` has returned, and sends its key to the back."""
+        self.turns.go_last(self.order[0][-1])
+        return self._pop()
+
+    def _pop(self) -> _Entry:
+        rank, _, _, key = self.order[0]
+        entry = heapq.heappop(self.heaps[rank, key])
+        if not self.heaps[rank, key]:
+            del self.heaps[rank, key]
+            heapq.heappop(self.order)
+        self.turns.leave(key)
+        return entry
+
+
+@dataclass(slots=True)
 class _Dag:
     paused: bool = False
     max_active_tasks: int = 16
     last_turn: int = 0
     running: Counter[Scope] = field(default_factory=Counter)
-    queues: dict[_Limits, list[_Entry]] = field(default_factory=dict)
+    queues: dict[_Limits, _Queue] = field(default_factory=dict)
+    turns: _Turns = field(default_factory=_Turns)
 
     def refusal(self, limits: _Limits) -> tuple[Reason, Scope] | None:
         if self.paused and limits.pausable:
@@ -160,13 +234,15 @@ class _Dag:
                 return Reason.MAX_ACTIVE_TIS_PER_DAG if per_dag else Reason.MAX_ACTIVE_TIS_PER_DAGRUN, scope
         return None
 
-    def open_queues(self) -> list[_Limits]:
+    def open_queues(self) -> list[tuple[_Next, _Limits]]:
+        """The first task of each queue that the DAG's limits do not hold back."""
+        found = []
         for limits, queue in list(self.queues.items()):
-            while queue and (queue[0].run.forgotten or queue[0].instance.state is not TaskState.SCHEDULED):
-                heapq.heappop(queue)
-            if not queue:
+            if not (first := queue.first()):
                 del self.queues[limits]
-        return [limits for limits in self.queues if not self.refusal(limits)]
+            elif not self.refusal(limits):
+                found.append((first, limits))
+        return found
 
 
 @dataclass(slots=True)
@@ -240,9 +316,12 @@ class Dispatcher:
         task = instance.task
         weight = run.graph.priorities[task.task_id].weight
         rank = _Rank.FIRST if goes_first else _Rank.ORDINARY if run.backfill is None else _Rank.BACKFILL
-        entry = _Entry(rank, -weight, run.date, next(self._clock), run, instance)
+        entry = _Entry(rank, -run.priority, -weight, run.date, next(self._clock), run, instance)
         limits = _limits_of(run, task, self.slot_group_of(task))
-        heapq.heappush(self._touch(run.info.dag_id).queues.setdefault(limits, []), entry)
+        dag = self._touch(run.info.dag_id)
+        if limits not in dag.queues:
+            dag.queues[limits] = _Queue(dag.turns)
+        dag.queues[limits].push(entry)
 
     def refusal(self, run: Run, task: TaskSpec) -> Refusal | None:
         """Why `take` would not return this task, even if it were the only one that is ready."""
@@ -278,7 +357,7 @@ class Dispatcher:
                 pool.reserved_for = (dag_id, limits)
                 self._pool_changed(pool)
                 continue
-            entry = heapq.heappop(dag.queues[limits])
+            entry = dag.queues[limits].take()
             pool.reserved_for, dag.last_turn = None, next(self._clock)
             slots = self._slot_groups[limits.slot_group]
             slots.launches += 1
@@ -331,25 +410,24 @@ class Dispatcher:
         dag = self._dags[dag_id]
         ready = dag.open_queues()
         for pool in self._pools.values():
-            if pool.reserved_for and pool.reserved_for[0] == dag_id and pool.reserved_for[1] not in ready:
+            holder, wanted = pool.reserved_for or (None, None)
+            if holder == dag_id and all(limits != wanted for _, limits in ready):
                 pool.reserved_for = None
                 self._pool_changed(pool)
-        admitted = [limits for limits in ready if not self._pools[limits.pool].refusal(dag_id, limits)]
-        for slot_group in self._slot_groups.keys() | {limits.slot_group for limits in admitted}:
-            self._set_candidate(
-                self._slot_groups[slot_group],
-                dag_id,
-                [one for one in admitted if one.slot_group == slot_group],
-            )
+        admitted: dict[SlotGroup, list[tuple[_Next, _Limits]]] = {group: [] for group in self._slot_groups}
+        for first, limits in ready:
+            if not self._pools[limits.pool].refusal(dag_id, limits):
+                admitted.setdefault(limits.slot_group, []).append((first, limits))
+        for slot_group, of_group in admitted.items():
+            self._set_candidate(self._slot_groups[slot_group], dag_id, of_group)
 
-    def _set_candidate(self, slots: _Slots, dag_id: str, admitted: list[_Limits]) -> None:
+    def _set_candidate(self, slots: _Slots, dag_id: str, admitted: list[tuple[_Next, _Limits]]) -> None:
         if not admitted:
             slots.candidates.pop(dag_id, None)
             slots.waiting_since.pop(dag_id, None)
             return
         dag = self._dags[dag_id]
-        limits = min(admitted, key=lambda limits: dag.queues[limits][0])
-        best = dag.queues[limits][0]
+        (_, _, best), limits = min(admitted)
         asked = best.run.graph.priorities[best.instance.task.task_id].asked
         running = dag.running[None, None]
         if best.rank is _Rank.BACKFILL:

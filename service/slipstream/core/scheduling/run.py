@@ -36,6 +36,8 @@ class Run:
     graph: Graph
     code: Code
     backfill: int | None = None
+    concurrency_key: str | None = None
+    priority: int = 0
     ends_as: RunState | None = None  # set when a person has ended the run and only teardowns still run
     end_cause: EndCause | None = None  # set when something other than its tasks has ended it
     instances: InitVar[Iterable[Instance]]

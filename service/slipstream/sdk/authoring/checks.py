@@ -122,9 +122,22 @@ def check_flow(task: "BaseOperator") -> None:
         raise ValueError(f"a task that follows a setup needs the trigger rule all_success, not {rule}")
 
 
+def _rate_limit(value: object) -> tuple[int, timedelta]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"run_rate_limit must be a pair like (10, timedelta(minutes=1)), not {value!r:.100}")
+    starts = _count(value[0], "the number of runs in run_rate_limit", 1)
+    if not (period := _duration(value[1], "the period of run_rate_limit")):
+        raise ValueError("the period of run_rate_limit must be longer than zero")
+    return starts, period
+
+
 def check_dag(dag: "DAG") -> None:
     for name in ("max_active_tasks", "max_active_runs", "max_consecutive_failed_dag_runs"):
         setattr(dag, name, _count(getattr(dag, name), name))
+    if dag.max_active_runs_per_key is not None:
+        dag.max_active_runs_per_key = _count(dag.max_active_runs_per_key, "max_active_runs_per_key", 1)
+    if dag.run_rate_limit is not None:
+        dag.run_rate_limit = _rate_limit(dag.run_rate_limit)
     if dag.dagrun_timeout is not None:
         dag.dagrun_timeout = _duration(dag.dagrun_timeout, "dagrun_timeout")
     for tag in dag.tags:

@@ -94,12 +94,16 @@ class DAG(LoggingMixin):
         dialect: str | None = None,
         trusts_trigger_text: bool = False,
         reuse_process: bool = False,
+        max_active_runs_per_key: int | None = None,
+        run_rate_limit: tuple[int, timedelta] | None = None,
         **ignored: Any,
     ) -> None:
         self.dag_id = checks.identifier(dag_id, "dag_id")
         self.description = description
         self._sdk_catchup = catchup
         self.max_active_runs = max_active_runs
+        self.max_active_runs_per_key = max_active_runs_per_key
+        self.run_rate_limit = run_rate_limit
         self.max_active_tasks = concurrency or max_active_tasks
         self.max_consecutive_failed_dag_runs = max_consecutive_failed_dag_runs
         self.dagrun_timeout = dagrun_timeout

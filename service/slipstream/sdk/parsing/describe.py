@@ -9,7 +9,7 @@ from typing import get_args
 from slipstream.common.words import storable
 from slipstream.core.dag.dialects import Choice, Dialect
 from slipstream.core.dag.mapping import Expansion
-from slipstream.core.dag.spec import CallbackKind, DagSpec, GroupSpec, TaskSpec
+from slipstream.core.dag.spec import CallbackKind, DagSpec, GroupSpec, RateLimit, TaskSpec
 from slipstream.core.slot_groups import executor_named
 from slipstream.core.states import TriggerRule, WeightRule
 from slipstream.core.timetables.schedules import Continuous, Cron, Custom, Every, Never, Schedule
@@ -111,6 +111,8 @@ def _describe(dag: DAG, shown: Choice | None) -> DagSpec:
         end_date=end,
         paused_upon_creation=_flag(dag.is_paused_upon_creation),
         max_active_runs=dag.max_active_runs,
+        max_active_runs_per_key=dag.max_active_runs_per_key,
+        run_rate_limit=RateLimit(rate[0], rate[1].total_seconds()) if (rate := dag.run_rate_limit) else None,
         max_active_tasks=dag.max_active_tasks,
         max_consecutive_failed_runs=dag.max_consecutive_failed_dag_runs,
         run_timeout=_seconds(dag.dagrun_timeout),

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import asyncpg
 import msgspec
@@ -11,7 +11,6 @@ from msgspec import Struct
 from slipstream.core.dag.dag import Dag
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.dag.graph import Graph
-from slipstream.core.scheduling.admission import Candidate
 from slipstream.core.scheduling.alerts import DueCheck, due_checks
 from slipstream.core.scheduling.instances import Instance, LiveAttemptState
 from slipstream.core.scheduling.run import Run
@@ -250,6 +249,8 @@ def run_from(row: asyncpg.Record, version: Version) -> Run:
         graph=version.graph,
         code=Code(version.program, row["snapshot"]),
         backfill=row["backfill"],
+        concurrency_key=row["concurrency_key"],
+        priority=row["priority"],
         ends_as=row["ends_as"] and RunState(row["ends_as"]),
         end_cause=row["end_cause"],
         instances=instances,
@@ -303,42 +304,3 @@ async def dags_with_queued_runs(db: Db) -> list[str]:
         """
     )
     return [row["dag_id"] for row in rows]
-
-
-class Queued(NamedTuple):
-    candidate: Candidate
-    not_before: datetime
-
-
-async def queued_runs(
-    db: Db, wanted: Sequence[tuple[str, bool, int]], now: datetime
-) -> dict[str, list[Queued]]:
-    """For each (DAG id, is paused, limit), return its oldest queued runs that are due, and the next one that
-    will be due.
-    """
-    rows = await db.fetch(
-        """
-        SELECT wanted.dag_id, queued.*
-        FROM unnest($1::text[], $2::boolean[], $3::integer[]) wanted(dag_id, paused, most),
-        LATERAL (
-            (
-                SELECT id, date, greatest(date, run_after) AS not_before FROM run
-                WHERE run.dag_id = wanted.dag_id AND state = 'queued' AND backfill IS NULL
-                    AND date <= $4 AND run_after <= $4 AND (NOT paused OR run_type = 'backfill')
-                ORDER BY date, id LIMIT most
-            )
-            UNION ALL
-            (
-                SELECT id, date, greatest(date, run_after) FROM run
-                WHERE run.dag_id = wanted.dag_id AND state = 'queued' AND backfill IS NULL AND date > $4
-                ORDER BY date, id LIMIT 1
-            )
-        ) queued
-        """,
-        *zip(*wanted, strict=True),
-        now,
-    )
-    queued: dict[str, list[Queued]] = {}
-    for dag_id, key, date, not_before in rows:
-        queued.setdefault(dag_id, []).append(Queued(Candidate(key, date), not_before))
-    return queued

@@ -64,5 +64,5 @@ async def forget_logs(db: Db, logs: Collection[str]) -> None:
 
 
 async def delete_dag(connection: Connection, dag_id: str) -> None:
-    for table in ("asset_delivery", "import_error", "dag", "dag_version"):
+    for table in ("asset_delivery", "import_error", "run_start", "dag", "dag_version"):
         await connection.execute(f"DELETE FROM {table} WHERE dag_id = $1", dag_id)

@@ -128,6 +128,8 @@ class RunFacts(NamedTuple):
     not_before: datetime
     backfill: int | None
     awaits_rerun: bool
+    concurrency_key: str | None
+    priority: int
     end_reason: str | None
 
     @property
@@ -138,7 +140,8 @@ class RunFacts(NamedTuple):
 async def _runs(db: Db, rest: str, *values: object) -> list[RunFacts]:
     rows = await db.fetch(
         f"""
-        SELECT id, dag_id, run_id, state, date, greatest(date, run_after), backfill, awaits_rerun, end_reason
+        SELECT id, dag_id, run_id, state, date, greatest(date, run_after), backfill, awaits_rerun,
+            concurrency_key, priority, end_reason
         FROM run WHERE {rest}
         """,
         *values,

@@ -82,6 +82,12 @@ def details(client: Client, dag_id: str) -> None:
             ("Catchup", "on" if dag["catchup"] else "off"),
             ("Next run", upcoming),
             ("Active runs", f"{dag['active_runs_count']} of at most {dag['max_active_runs']}"),
+            ("Runs for each key", dag["max_active_runs_per_key"]),
+            (
+                "Run starts",
+                (rate := dag["run_rate_limit"])
+                and f"{rate['starts']} within {words.duration(rate['seconds'])}",
+            ),
             ("Tasks at once", dag["max_active_tasks"]),
             ("Params", [*(dag["params"] or ())]),
             *(("Warning", warning) for warning in dag["warnings"]),

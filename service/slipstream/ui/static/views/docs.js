@@ -55,7 +55,7 @@ function seconds(duration) {
 
 /** @param {Dag} dag */
 function settings(dag) {
-  const failures = dag.max_consecutive_failed_dag_runs;
+  const { max_consecutive_failed_dag_runs: failures, run_rate_limit: rate } = dag;
   const pairs = facts(
     [
       ["DAG id", h("code", null, dag.dag_id)],
@@ -65,6 +65,8 @@ function settings(dag) {
       ["End date", time(dag.end_date)],
       ["Catches up", dag.catchup ? "Yes" : "No"],
       ["Runs at once", dag.max_active_runs],
+      ["Runs at once for each key", dag.max_active_runs_per_key],
+      ["Runs may start", rate && `${rate.starts} within ${span(rate.seconds)}`],
       ["Tasks at once", dag.max_active_tasks],
       ["A run times out after", dag.dag_run_timeout && span(seconds(dag.dag_run_timeout))],
       ["Pauses after", failures > 0 && `${failures} failed in a row`],
