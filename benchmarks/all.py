@@ -23,6 +23,7 @@ OTHERS = [
     "sql_hop",
     "schedules",
     "flow",
+    "fairness",
     "printing",
     "remote",
     "api",
