@@ -32,6 +32,8 @@ CACHEABLE = [
     "import re, textwrap\nX = re.compile('a').sub('', textwrap.dedent(' a'))",
     "import random, sqlite3\ndef later():\n    return random.random()",
     "from airflow.decorators import dag, task\n@task\ndef f(x) -> dict: ...\ndag('e')(lambda: f(f(1)))()",
+    "from airflow.operators.empty import EmptyOperator as E\nclass Alert: ...\n"
+    "with DAG('e', default_args={'on_failure_callback': [Alert()]}, params={'a': [{1}]}): E(task_id='t')",
     "try:\n    import no_such_module\nexcept ImportError:\n    pass",
 ]
 NOT_CACHEABLE = [

@@ -1,6 +1,7 @@
 import os
 import sys
 
+import dateutil.tz  # noqa: F401  (it adds a finder to sys.meta_path that must outlast each test)
 import pytest
 
 from slipstream import compat
