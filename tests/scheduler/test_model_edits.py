@@ -6,6 +6,7 @@ from tests.support.server import until
 
 AIRFLOW2 = """
 from airflow import DAG
+from airflow.api.common import mark_tasks
 from airflow.decorators import task
 from airflow.models import DagRun, TaskInstance, clear_task_instances
 from airflow.operators.bash import BashOperator
@@ -131,6 +132,13 @@ def test_set_state_changes_one_instance_and_the_dags_method_resumes_the_rest(edi
     resumed = edit("dag.set_task_instance_state(task_id='each', run_id='r', state='success')")
     assert resumed == ("success", ["success 1"] * 4)
     assert edit("run.set_state('failed')")[0] == "failed"
+
+
+def test_the_functions_of_mark_tasks_change_nothing_without_commit(edit):
+    mark = "mark_tasks.set_state(tasks=[(dag['each'], 1)], run_id='r', downstream=True, commit=%s)"
+    assert edit(f"assert len({mark % False}) == 2")[1][1] == "failed 1"
+    assert edit(mark % True) == ("failed", ["success 1"] * 3 + ["success 0"])
+    assert edit("mark_tasks.set_dag_run_state_to_success(dag=dag, run_id='r', commit=True)")[0] == "success"
 
 
 def test_edits_that_have_no_action_are_refused_by_name(edit):

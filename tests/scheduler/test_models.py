@@ -155,6 +155,7 @@ def test_a_task_instance_can_be_made_from_its_task_and_its_run(ask):
         f"{made}.run_id == ti.run_id and isinstance({made}, TaskInstance)": True,
         f"[[it.refresh_from_db(), it.state, it.try_number] for it in [{made}]]": [[None, "running", 1]],
         "TaskInstance(task=ti.task, run_id='absent').current_state()": None,
+        f"{made}.get_template_context()['run_id'] == ti.run_id and {made}.is_eligible_to_retry()": True,
         f"{made}.xcom_pull('answer', default='nothing yet')": "nothing yet",
         "TaskInstance.get_task_instance('earlier', 'r2', 'work', -1).state": "failed",
     }
@@ -191,6 +192,22 @@ def test_a_runs_type_has_the_name_that_its_version_of_airflow_gives_it(shared):
         "typed started_airflow2 manual",
         "typed started_airflow3 operator_triggered",
     ]
+
+
+@pytest.mark.parametrize(("schedule", "previous"), [(None, "first"), ("@yearly", None)])
+def test_airflow2_passes_over_manual_runs_only_in_a_dag_that_catches_up(shared, schedule, previous):
+    name = f"previous_{previous}"
+    shared.define(
+        name,
+        f"""
+        yesterday = datetime.now() - timedelta(1)
+        with DAG("{name}", schedule={schedule!r}, start_date=yesterday, dialect="airflow2"):
+            task(lambda ti=None: [ti.previous_ti and ti.previous_ti.run_id], task_id="t")()
+        """,
+    )
+    shared.set_paused(name, False)
+    assert [shared.run(name, run_id) for run_id in ("first", "second")] == ["success"] * 2
+    assert shared.xcom(name, "t", "second") == [previous]
 
 
 def test_a_task_reads_a_runs_note_only_if_its_dag_trusts_triggers(shared):

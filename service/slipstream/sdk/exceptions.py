@@ -62,7 +62,7 @@ class DuplicateTaskIdFound(AirflowException):
     pass
 
 
-class ParamValidationError(AirflowException):
+class ParamValidationError(AirflowException, ValueError):
     pass
 
 

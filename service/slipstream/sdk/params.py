@@ -58,13 +58,14 @@ class Param:
         return problem_with(_shown(self.value), _shown(self.schema)) if self.needs_check else None
 
     def resolve(self, value: Any = NOTSET, suppress_exception: bool = False) -> Any:
-        """The value given, or else the default, if it fits the schema."""
+        """The value given, which it keeps, or else the default, if it fits the schema."""
         candidate = self if value is NOTSET else Param(value, schema=self.schema)
         if problem := candidate.problem():
             if suppress_exception:
                 return None
             raise ParamValidationError(problem)
-        return self.typed(candidate.value)
+        self.value = candidate.value
+        return self.typed(self.value)
 
     def typed(self, value: Any) -> Any:
         """The value, with an int wherever it has a float such as 5.0 and the schema asks for an integer."""

@@ -152,7 +152,7 @@ class ContinuousTimetable(_BuiltIn):
 
 class CronTimetable(_BuiltIn):
     def __init__(self, crons: tuple[str, ...], timezone: str | tzinfo, **options: Any) -> None:
-        if not crons or not all(isinstance(cron, str) for cron in crons):
+        if not crons or not all(cron and isinstance(cron, str) for cron in crons):
             raise TypeError(f"{type(self).__name__} needs cron strings, not {crons!r:.100}")
         self._expression = ", ".join(crons)
         self._timezone = pendulum_zone(timezone)
@@ -162,8 +162,11 @@ class CronTimetable(_BuiltIn):
 class CronDataIntervalTimetable(CronTimetable):
     """A run starts at each tick, and covers the time since the tick before."""
 
-    def __init__(self, cron: str, timezone: str | tzinfo) -> None:
-        super().__init__((cron,), timezone, style="interval")
+    def __init__(self, cron: str = "", timezone: str | tzinfo = "", *, expression: str = "") -> None:
+        """`expression` is what `airflow.sdk` calls `cron`."""
+        if not timezone:
+            raise TypeError(f"{type(self).__name__} needs a timezone")
+        super().__init__((cron or expression,), timezone, style="interval")
 
 
 class MultipleCronTriggerTimetable(CronTimetable):
@@ -183,8 +186,8 @@ class MultipleCronTriggerTimetable(CronTimetable):
 
 
 class CronTriggerTimetable(MultipleCronTriggerTimetable):
-    def __init__(self, cron: str, **options: Any) -> None:
-        super().__init__(cron, **options)
+    def __init__(self, cron: str = "", *, expression: str = "", **options: Any) -> None:
+        super().__init__(cron or expression, **options)
 
 
 class DeltaDataIntervalTimetable(_BuiltIn):
@@ -270,7 +273,25 @@ def timetable_of(dag: "DAG") -> Timetable:
     omitted = (
         schedules.Every(_delta(timedelta(days=1))) if dialect_defaults.daily_by_default else schedules.Never()
     )
-    return _BuiltIn(dag._sdk_schedule_data() or omitted, intervals=dialect_defaults.schedules_intervals)
+    schedule, intervals = dag._sdk_schedule_data() or omitted, dialect_defaults.schedules_intervals
+    timetable: _BuiltIn
+    match schedule:
+        case schedules.Cron(expressions=[cron]):
+            timetable = (CronDataIntervalTimetable if intervals else CronTriggerTimetable)(
+                cron, timezone=dag.timezone
+            )
+        case schedules.Every():
+            delta = timedelta(days=1) if schedule is omitted else dag._sdk_time_schedule
+            timetable = (DeltaDataIntervalTimetable if intervals else DeltaTriggerTimetable)(delta)
+        case schedules.Once():
+            return OnceTimetable()
+        case schedules.Continuous():
+            return ContinuousTimetable()
+        case _:
+            return NullTimetable()
+    # It has Airflow's class, and gives exactly the ticks that the scheduler makes of the bare schedule.
+    timetable._sdk_schedule_data, timetable._intervals = schedule, intervals
+    return timetable
 
 
 def neighbours(schedule: Schedule | None, at: datetime) -> tuple[datetime | None, datetime | None]:

@@ -1,6 +1,8 @@
 """The less common members of Airflow's authoring objects work, or raise an error that names them."""
 
 import asyncio
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -73,6 +75,33 @@ def test_the_schedule_can_be_listed():
     assert (first.logical_date, first.run_after) == (start, start + timedelta(1))
     assert dag.next_dagrun_info(first.data_interval) == dag.next_dagrun_info(start)
     assert dag.get_run_dates(start, start + timedelta(2)) == [start + timedelta(days) for days in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "dialect", "kind"),
+    [
+        (None, "airflow2", "NullTimetable"),
+        ("@once", "airflow2", "OnceTimetable"),
+        ("@daily", "airflow2", "CronDataIntervalTimetable"),
+        ("@daily", "airflow3", "CronTriggerTimetable"),
+        (timedelta(1), "airflow2", "DeltaDataIntervalTimetable"),
+    ],
+)
+def test_a_bare_schedule_has_airflows_timetable(schedule, dialect, kind):
+    timetable = DAG("d", schedule=schedule, dialect=dialect).timetable
+    assert (type(timetable).__name__, timetable.can_be_scheduled) == (kind, schedule is not None)
+
+
+def test_an_ordinary_dag_loads_none_of_the_members_that_ask_the_server():
+    source = """if True:
+        import sys
+        from slipstream import DAG, BashOperator
+        with DAG("d", on_failure_callback=print) as dag:
+            BashOperator(task_id="t", bash_command="echo {{ ds }}")
+        dag.validate()
+        assert "slipstream.sdk.models.queries" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", source], check=True)
 
 
 def test_a_refused_member_is_named_and_hides_nothing():

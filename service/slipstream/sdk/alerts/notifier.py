@@ -48,6 +48,10 @@ class BaseNotifier(LoggingMixin, Templater):
         clone, context = self._sdk_rendered(self.context)
         return clone.async_notify(context).__await__()
 
+    def render_template_fields(self, context: Mapping[str, Any], jinja_env: Any = None) -> None:
+        self.context = self.context or context  # its DAG knows where the template files are
+        super().render_template_fields(context, jinja_env)
+
     def _sdk_dag(self) -> "DAG | None":
         return self.context.get("dag")
 

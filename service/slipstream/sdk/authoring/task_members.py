@@ -12,11 +12,13 @@ from slipstream.sdk.unsupported import refuses
 class computed:
     """Like `property`, but a subclass may store a value of its own under the name."""
 
-    def __init__(self, compute: Callable[[Any], Any]) -> None:
-        self._compute = compute
+    def __init__(self, compute: Callable[[Any], Any], *, on_class: bool = False) -> None:
+        self._compute, self._on_class = compute, on_class
 
     def __get__(self, task: object, owner: type) -> Any:
-        return self if task is None else self._compute(task)
+        if task is None:
+            return self._compute(owner) if self._on_class else self
+        return self._compute(task)
 
 
 def _has(name: str) -> computed:
@@ -39,7 +41,7 @@ class TaskMembers:
     has_on_retry_callback = _has("on_retry_callback")
     has_on_skipped_callback = _has("on_skipped_callback")
     has_retry_policy = _has("retry_policy")
-    inherits_from_skipmixin = computed(lambda task: bool(getattr(task, "_sdk_may_skip", None)))
+    inherits_from_skipmixin = computed(lambda task: bool(getattr(task, "_sdk_may_skip", None)), on_class=True)
     logger_name = computed(lambda task: task._logger_name)
     task_concurrency = computed(lambda task: task.max_active_tis_per_dag)
 

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from slipstream.core.states import FAILURES, RunState, TaskState
 from slipstream.protocol.jobs import FindDag, FindRuns
 from slipstream.sdk.dates import aware, to_pendulum
-from slipstream.sdk.exceptions import DagRunNotFound
-from slipstream.sdk.models import edits, queries
+from slipstream.sdk.models import edits, marking, queries
 from slipstream.sdk.models.dag_model import DagModel
 from slipstream.sdk.models.members import Members
 from slipstream.sdk.models.queries import PastInstance, Texts, find_runs
@@ -266,19 +265,17 @@ def set_task_instance_state(
     session: object = None,
 ) -> list[PastInstance]:
     """Returns the instances that change. The tasks that their failure had stopped are cleared."""
-    if not (run := get_dagrun(dag, execution_date, run_id)):
-        raise DagRunNotFound(f"the DAG {dag.dag_id!r} has no run {run_id or execution_date}")
-    task, date, runs = dag.get_task(task_id), run.logical_date or run.run_after, [run]
-    if past or future:
-        runs = get_dagruns_between(dag, None if past else date, None if future else date)
-    task_ids = {task_id}
-    for is_upstream in [True] * upstream + [False] * downstream:
-        task_ids |= task.get_flat_relative_ids(upstream=is_upstream)
-    changed = [
-        ti
-        for ti in queries.instances_in(runs, task_ids)
-        if ti.state != state and (map_indexes is None or ti.task_id != task_id or ti.map_index in map_indexes)
-    ]
+    task = dag.get_task(task_id)
+    changed = marking.set_state(
+        tasks=[task] if map_indexes is None else [(task, index) for index in map_indexes],
+        run_id=run_id,
+        execution_date=execution_date,
+        upstream=upstream,
+        downstream=downstream,
+        future=future,
+        past=past,
+        state=state,
+    )
     if commit:
         edits.edit_instances("dag.set_task_instance_state()", changed, state, resumes_downstream=True)
     return changed

@@ -24,7 +24,7 @@ def own_instance(what: str) -> TaskInstance | None:
 
 def _send(call: Call, stops: TaskInstance | None) -> None:
     """The server stops a try that is cleared or marked, so a try's callbacks all get to finish first."""
-    if stops and stops.end_date:
+    if stops and stops.end_date and stops.state != TaskState.RUNNING:
         after_callbacks.append(partial(ask, call))
     else:
         ask(call)

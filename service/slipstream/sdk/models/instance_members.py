@@ -18,6 +18,7 @@ from slipstream.sdk.models.dag_model import DagModel
 from slipstream.sdk.models.members import Members
 from slipstream.sdk.models.queries import PastInstance, as_date, instance_of, state_rows
 from slipstream.sdk.runtime.channel import ask
+from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.runtime.instances import DagRun, TaskInstance, page_url
 
 MEMBERS = Members()
@@ -65,7 +66,6 @@ MEMBERS.update(
     executor_config=property(lambda ti: _task(ti).executor_config),
     run_as_user=property(lambda ti: _task(ti).run_as_user),
     custom_operator_name=property(lambda ti: _task(ti).custom_operator_name),
-    expanded_ti_count=property(lambda ti: ti.info.count),
     is_mapped=property(lambda ti: ti.map_index >= 0),
     priority_weight=_of_details("priority_weight"),
     note=_of_details("note"),
@@ -94,6 +94,13 @@ def task_display_name(ti: TaskInstance) -> str:
 @MEMBERS.attribute
 def dag_model(ti: TaskInstance) -> DagModel | None:
     return DagModel.get_dagmodel(ti.dag_id)
+
+
+@MEMBERS.attribute
+def context(ti: TaskInstance) -> Context:
+    """An instance that was found or made by hand gets its context only when that is asked for."""
+    _task(ti)
+    return Context.of(ti.dag_run, ti)
 
 
 @MEMBERS.attribute

@@ -11,6 +11,8 @@ from slipstream.sdk.unsupported import refusal
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _MODULES = {"ti": "instance_members", "dag_run": "run_members", "dag": "dag_members"}
+# Every parse or task asks whether an object has these or some callback, which must import nothing.
+_PROBED = ("template_fields", "resolve", "serialize", "task_group")
 _CLASSES = {"TaskInstance": "ti", "DagRun": "dag_run"}
 
 
@@ -31,7 +33,7 @@ class Members(dict[str, Any]):
 
 
 def _find(known_as: str, name: str) -> Any:
-    if name.startswith("_") or name in ("template_fields", "resolve", "serialize"):  # sought on any object
+    if name.startswith(("_", "on_")) or name in _PROBED:
         return None
     return import_module(f"slipstream.sdk.models.{_MODULES[known_as]}").MEMBERS.get(name)
 

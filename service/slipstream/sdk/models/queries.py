@@ -155,6 +155,9 @@ class PastInstance(TaskInstance):
         self.state = TaskState(row.state) if row.state else None
         self.end_date = row.end_date
 
+    def is_eligible_to_retry(self) -> bool:
+        return self.try_number <= self.max_tries
+
     xcom_push = unsupported("pushing an XCom for another task instance")
 
 
@@ -183,6 +186,13 @@ class NamedInstance(PastInstance):
                 raise DagRunNotFound(f"the DAG {task.dag_id!r} has no run dated {date.isoformat()}")
             run_id = run.run_id
         self.run_id = run_id
+        self.info = TryInfo(
+            task_id=self.task_id,
+            map_index=map_index,
+            try_number=0,
+            max_tries=task.retries,
+            start_date=self.start_date,
+        )
 
     @cached_property
     def dag_run(self) -> DagRun:  # type: ignore[override]

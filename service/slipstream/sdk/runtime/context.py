@@ -136,9 +136,13 @@ class _Listed(Mapping[str, Any]):
         return self._context.copy()
 
 
+class NoContextError(AirflowException, RuntimeError):
+    """Airflow 2 raises the first of these, and Airflow 3 the second."""
+
+
 def get_current_context() -> Context:
     if not active_contexts:
-        raise AirflowException("get_current_context() works only while a task runs")
+        raise NoContextError("get_current_context() works only while a task runs")
     return active_contexts[-1]
 
 
