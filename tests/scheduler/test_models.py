@@ -118,7 +118,7 @@ def test_a_try_and_its_run_have_what_alerts_read(ask):
         "runs_of('earlier')[0].id < runs_of('earlier')[1].id < dag_run.id": True,
         "dag_run.get_previous_scheduled_dagrun(dag_run.id)": None,
         f"[{work}.operator_name, {work}.pool, {work}.priority_weight]": ["@task", "default_pool", 1],
-        f"{work}.pid != ti.pid and {work}.hostname == ti.hostname": True,
+        f"{work}.pid not in (None, ti.pid) and {work}.hostname == ti.hostname": True,
         f"{work}.previous_ti.run_id": "r1",
         f"{work}.get_previous_execution_date('success').day": 1,
         f"({work}.end_date - {work}.get_previous_start_date()).total_seconds() > 0": True,

@@ -8,7 +8,8 @@ from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.basics import Callback, listed
 from slipstream.sdk.runtime.context import Context
-from slipstream.sdk.runtime.instances import active_contexts
+from slipstream.sdk.runtime.instances import active_contexts, after_callbacks
+from slipstream.sdk.runtime.reporting import report, say
 
 
 def callbacks_of(holder: DAG | BaseOperator, kind: str) -> list[Callback]:
@@ -36,5 +37,11 @@ def call_each(
     """Returns the errors of the callbacks that failed."""
     active_contexts.append(context)
     problems = call_in_turn(kind, [prepared(each, context) for each in callbacks_of(holder, kind)], tolerated)
+    while after_callbacks:
+        try:
+            after_callbacks.pop(0)()
+        except tolerated as error:
+            say(f"The clear or mark that on_{kind}_callback asked for failed:")
+            problems.append(report(error))
     active_contexts.pop()
     return problems

@@ -9,7 +9,8 @@ from slipstream.protocol.jobs import CallbackJob, Outcome
 from slipstream.sdk.alerts.calling import Prepared, call_in_turn, prepared
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.basics import listed
-from slipstream.sdk.runtime.instances import DagRun
+from slipstream.sdk.runtime.context import Context
+from slipstream.sdk.runtime.instances import DagRun, active_contexts
 from slipstream.sdk.runtime.reporting import say
 
 if TYPE_CHECKING:
@@ -35,7 +36,9 @@ def raise_alert(dag: DAG, job: CallbackJob) -> Outcome:
     """Act on a missed SLA or deadline. An action that fails is logged, and does not stop the others."""
     run = DagRun(dag, job.run)
     actions = _on_sla_miss(dag, run, job.reason) if job.kind == "sla" else _on_deadline(dag, run, job)
+    active_contexts.append(Context.of(run, None))  # so that they may clear and mark, as other callbacks may
     problems = call_in_turn(job.kind, actions, Exception)
+    active_contexts.pop()
     return Outcome(state="failed", error=problems[0]) if problems else Outcome(state="success")
 
 

@@ -13,7 +13,7 @@ from slipstream.sdk.dates import to_pendulum
 from slipstream.sdk.local_run import dag_test
 from slipstream.sdk.runtime.context import Context
 from slipstream.sdk.runtime.instances import DagRun, TaskInstance, encode_xcom
-from slipstream.sdk.unsupported import UnsupportedError
+from slipstream.sdk.unsupported import UnsupportedError, refuses_arguments
 
 # These flags skip checks of other tasks and of earlier states. A task that runs alone has no such checks.
 _IGNORE_FLAGS = {
@@ -79,6 +79,7 @@ class StagedInstance(TaskInstance):
         dag_test.outside_a_run("ti.xcom_push()").add_xcom(self.dag_id, self.run_id, pushed)
 
 
+@refuses_arguments("creating_job_id", "dag_hash")
 def create_dagrun(
     dag: DAG,
     state: str = RunState.RUNNING,
