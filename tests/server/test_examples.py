@@ -26,6 +26,13 @@ def test_flaky_recovers_on_its_third_try(examples):
     assert "ConnectionError: the server is busy" in examples.log("flaky", "download", try_number=2)
 
 
+def test_checkout_gives_a_receipt_and_does_not_retry_a_declined_card(examples):
+    assert examples.run("checkout", conf={"cents": 1205}) == "success"
+    assert examples.xcom("checkout", "receipt") == {"paid": "$12.05"}
+    assert examples.run("checkout", "declined", conf={"card": "0000"}) == "failed"
+    assert examples.tries("checkout", "declined") == {"charge": 1, "receipt": 0}
+
+
 def test_daily_sales_starts_paused_and_can_be_backfilled(examples):
     assert examples.dag("daily_sales")["is_paused"]
     examples.call(
