@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from slipstream.store.engine import attempts, decisions, run_queues
+from slipstream.store.engine import attempts, callback_results, decisions, run_queues
 from slipstream.store.postgres.db import Database
 from slipstream.store.postgres.migrate import migrate
 
@@ -23,6 +23,7 @@ GROWING = {
     "asset_event",
     "asset_delivery",
     "question",
+    "callback_result",
 }
 
 STATEMENT = re.compile(r"\s*(SELECT|WITH|INSERT|UPDATE|DELETE)\s.*\$1", re.DOTALL)
@@ -45,6 +46,8 @@ ANALYZE run, task_instance, attempt, xcom;
 def statements():
     """Every statement that the store spells out whole."""
     yield "outcomes", attempts.WRITE_OUTCOMES_IN_FULL
+    yield "callback results", callback_results.RECORD
+    yield "callback jobs", callback_results.END_JOBS
     for name in ("HEADS", "PAGE", "AMONG", "EARLIEST"):
         yield name, getattr(run_queues, name)
     for a, b, c, d in itertools.product((False, True), repeat=4):

@@ -247,7 +247,7 @@ async def test_the_hot_writes_read_only_their_own_rows_of_a_large_history(db):
     }
     write = RunWrite(2, 0, [Move(2, None, TaskState.RUNNING, 2, job_id(NOON, os.urandom(10)))])
     for statement, arguments in [
-        (attempts.WRITE_OUTCOMES, [to_json([outcome]), ["1"], []]),
+        (attempts.WRITE_OUTCOMES, [to_json([outcome]), ["1"]]),
         (
             decisions.statement(successes=False, xcoms=False, repeats=True, run_states=True),
             [to_json([write]), NOON, "home", "supervisor", "local", "host", "user"],
