@@ -261,7 +261,8 @@ class DAG(LoggingMixin):
                 f"the DAG {self.dag_id!r} exceeds the limit of {limits.TASKS:,} tasks;"
                 " split it, or map one task with expand()"
             )
-        task.task_group = task.task_group or self.task_group
+        if task.task_group is None:
+            task.task_group = self.task_group
         self.task_dict[task.task_id] = task.task_group.children[task.task_id] = task
         if self._sdk_start_utc:
             task._sdk_start_utc = max(task._sdk_start_utc or self._sdk_start_utc, self._sdk_start_utc)

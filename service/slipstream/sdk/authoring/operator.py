@@ -187,13 +187,17 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
         if retry_policy is not None:
             raise UnsupportedError("retry_policy")
         dag, group = scope.place(dag, task_group)
-        mapped = next((each for each in scope.unmapping if each.operator_class is type(self)), None)
+        mapped = None
+        for each in scope.unmapping:
+            mapped = each if each.operator_class is type(self) else mapped
         task_id = checks.identifier(task_id, "task_id")
-        self.task_id = mapped.task_id if mapped else group.child_id(task_id) if group else task_id
+        task_id = mapped.task_id if mapped else group.child_id(task_id) if group else task_id
         assign(
             self,
+            task_id=task_id,
             upstream_task_ids=set(),
             downstream_task_ids=set(),
+            params=ParamsDict.inherited(getattr(dag, "params", None)),
             owner=owner,
             start_date=start_date,
             end_date=end_date,
@@ -224,7 +228,7 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
             do_xcom_push=do_xcom_push,
             multiple_outputs=multiple_outputs,
             render_template_as_native_obj=render_template_as_native_obj,
-            task_display_name=task_display_name or self.task_id,
+            task_display_name=task_display_name or task_id,
             doc=doc,
             doc_md=doc_md,
             doc_json=doc_json,
@@ -262,7 +266,6 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
         if trigger_rule in _RULES_OF_ONE_VERSION:
             self._sdk_shows_version(_RULES_OF_ONE_VERSION[trigger_rule], f"the trigger rule {trigger_rule}")
 
-        self.params = ParamsDict.inherited(getattr(dag, "params", None))
         for layer in ((default_args or {}).get("params"), params):
             if layer:
                 self.params.merge(layer)
@@ -429,7 +432,7 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
         return XComArg(self)
 
     def set_xcomargs_dependencies(self) -> None:
-        for value in field_values(self):
+        for value in field_values(self, texts=False):
             if issubclass(type(value), Reference):  # isinstance would make a lazy proxy load its target
                 self.set_upstream(cast(Reference, value))
 

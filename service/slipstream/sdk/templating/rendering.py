@@ -54,9 +54,12 @@ literal = LiteralValue
 _Reader = Callable[[object, str, None], Any]
 
 
-def field_values(holder: object, read: _Reader = getattr) -> Iterator[object]:
-    """All the values in an object's template fields, at any depth."""
-    return _leaves(_own_fields(holder, read), read, holder)
+def field_values(holder: object, read: _Reader = getattr, *, texts: bool = True) -> Iterable[object]:
+    """All the values in an object's template fields, at any depth. Without `texts` it may omit strings."""
+    pending = _own_fields(holder, read)
+    if not texts and {str, type(None)} >= {*map(type, pending)}:
+        return ()
+    return _leaves(pending, read, holder)
 
 
 def _leaves(pending: list[Any], read: _Reader = getattr, holder: object = None) -> Iterator[object]:
