@@ -154,7 +154,7 @@ class CronTimetable(_BuiltIn):
     def __init__(self, crons: tuple[str, ...], timezone: str | tzinfo, **options: Any) -> None:
         if not crons or not all(cron and isinstance(cron, str) for cron in crons):
             raise TypeError(f"{type(self).__name__} needs cron strings, not {crons!r:.100}")
-        self._expression = ", ".join(crons)
+        self._expression = self.expression = ", ".join(crons)
         self._timezone = pendulum_zone(timezone)
         super().__init__(schedules.Cron(crons, zone_name(self._timezone), **options))
 

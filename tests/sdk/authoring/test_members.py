@@ -22,9 +22,9 @@ def ids(tasks):
 @pytest.fixture
 def dag():
     """start >> [create >> use >> drop] >> report, with `create` and `drop` as the group's setup and teardown."""
-    with DAG("d", default_args={"retries": 1}) as made:
+    with DAG("d") as made:
         report = EmptyOperator(task_id="report", priority_weight=5)
-        with TaskGroup("work", default_args={"pool": "p"}) as work:
+        with TaskGroup("work") as work:
             create, use, drop = (EmptyOperator(task_id=name) for name in ("create", "use", "drop"))
             create >> use >> drop.as_teardown(setups=create)
         EmptyOperator(task_id="start") >> Label("go") >> work >> report
@@ -33,7 +33,7 @@ def dag():
 
 def test_a_task_describes_itself(dag):
     use = dag["work"]["use"]
-    assert (use.label, use.default_args, use.priority_weight_total) == ("use", {"retries": 1, "pool": "p"}, 7)
+    assert (use.label, use.priority_weight_total) == ("use", 7)
     assert not use.has_on_failure_callback
     use.on_failure_callback, use.label = print, "its own"
     assert (use.has_on_failure_callback, use.label) == (True, "its own")

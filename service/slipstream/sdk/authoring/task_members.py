@@ -33,6 +33,7 @@ def _has(name: str) -> computed:
 )
 class TaskMembers:
     subdag = None
+    default_args: Any = None  # as in Airflow 3, a task does not keep them
     supports_lineage = is_async = is_stub = returns_dag_result = False
 
     has_on_execute_callback = _has("on_execute_callback")
@@ -50,11 +51,6 @@ class TaskMembers:
         if self.task_display_name != self.task_id:
             return str(self.task_display_name)
         return str(self.task_id.removeprefix(self.task_group.child_id("") if self.task_group else ""))
-
-    @computed
-    def default_args(self: Any) -> dict[str, Any]:
-        """Those that the DAG and its groups give it."""
-        return {**getattr(self.get_dag(), "default_args", {}), **getattr(self.task_group, "default_args", {})}
 
     @computed
     def priority_weight_total(self: Any) -> int:
