@@ -37,7 +37,7 @@ SECRET = "correct horse battery"
 AWKWARD = 'tab\t line\n \\. \\N "한글" 😀'
 IMPORTS = "from slipstream import DAG, ApprovalOperator, Asset, AssetAlias, Variable, task\n"
 RICH = """
-with DAG("rich", schedule=None, tags=["kept"], doc_md="Edition %d"):
+with DAG("rich", schedule=None, tags=["kept"], doc_md="Edition %d", on_success_callback=lambda _: print("well done")):
     @task(outlets=[Asset("flour"), AssetAlias("daily")], pool="narrow", retries=1, retry_delay=timedelta(0))
     def numbers(ti):
         print("counting", Variable.get("api_token"))
@@ -144,8 +144,13 @@ def answer(server, dag_id, run_id="r"):
     server.call("PATCH", path, {"chosen_options": ["Approve"]})
 
 
+def ended_callbacks(server):
+    listed = server.get(run_path("rich", "r") + "/callbacks")["callbacks"]
+    return [one for one in listed if one["state"] == "success"]
+
+
 def every_answer(server):
-    found = {}
+    found, known = {}, VALUES | {"log_id": [one["log_id"] for one in ended_callbacks(server)]}
     for route, methods in server.request("GET", "/openapi.json").body["paths"].items():
         is_websocket = route == "/api/v2/events" or route.endswith("/follow")
         if "get" in methods and route not in OF_THE_SERVER and not is_websocket:
@@ -153,7 +158,7 @@ def every_answer(server):
             query = {"search": "?text=count", "diff": "?from_version=1"}.get(route.rpartition("/")[2], "")
             paths = [
                 route.format(**dict(zip(names, values, strict=True))) + query
-                for values in itertools.product(*(VALUES.get(name, [1, 2]) for name in names))
+                for values in itertools.product(*(known.get(name, [1, 2]) for name in names))
             ]
             answers = {path: server.request("GET", path) for path in paths}
             assert any(one.status == 200 for one in answers.values()), f"the history has nothing for {route}"
@@ -200,10 +205,11 @@ def original(tmp_path_factory, new_database):
         server.define("rich", RICH % 1, IMPORTS)
         with Receiver() as receiver:
             webhook = create(server, receiver.url, dag_id="rich")
-            server.trigger("rich", conf={"text": AWKWARD}, note=AWKWARD)
+            server.trigger("rich", conf={"text": AWKWARD}, note=AWKWARD, concurrency_key="shop", priority=2)
             answer(server, "rich")
             assert server.finish("rich") == "success"
             settled(server, webhook)
+            until(lambda: ended_callbacks(server), "the callback")
             server.call("PATCH", "/webhooks/1", {"is_enabled": False})  # as its receiver goes away
         server.set_paused("daily", False)
         server.finish_runs("daily", 3)
