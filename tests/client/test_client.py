@@ -222,3 +222,19 @@ def test_importing_it_loads_nothing_of_the_server_or_the_sdk():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {name.split(".")[1] for name in loaded if name.startswith("slipstream.")} == {"client", "common"}
     assert not {"aiohttp", "asyncio"} & set(loaded)
+
+
+def test_text_is_sent_as_it_is_and_not_as_longer_escapes(shop, connect):
+    client, text = connect(), "한" * 1_500_000  # 4.5 MB, or 9 MB if it were escaped
+    run = client.trigger("order", conf={"text": text}, logical_date=datetime(2999, 1, 1, tzinfo=UTC))
+    assert run.conf == {"text": text}
+    assert client.request("GET", "/dags/order/dagRuns", conf_contains="한", limit=0)["total_entries"] == 1
+    shop.call("DELETE", f"/dags/order/dagRuns/{run.run_id}", status=204)
+
+
+def test_a_run_token_is_enough_to_follow_its_run(shop, connect):
+    run_id = connect().trigger("order", conf={"amount": 5}).run_id
+    token = shop.call("POST", f"/dags/order/dagRuns/{run_id}/tokens", {"result": ["charge"]}, 201)["token"]
+    follower = connect(token=token)
+    assert follower.wait("order", run_id, results=["charge"]).results == {"charge": {"charged": 5}}
+    assert follower.get_run("order", run_id).conf == {}

@@ -1,6 +1,7 @@
 """aiohttp's client, with a pool of connections that belongs to one event loop."""
 
 import asyncio
+import io
 import ssl
 import weakref
 from collections.abc import Callable, Mapping
@@ -59,7 +60,7 @@ class AsyncTransport:
                         url, encoded=True
                     ),  # as it is, so that an id such as ".." cannot lead to another route
                     headers=headers,
-                    data=body,
+                    data=body and io.BytesIO(body),  # aiohttp warns of bytes over 1 MB
                     allow_redirects=False,
                     proxy=proxy_for(url),
                     ssl=url.startswith("http:") or self._tls or default_tls(),

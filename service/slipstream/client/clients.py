@@ -180,7 +180,9 @@ class AsyncClient(_Connected):
 
 def _as_json(body: Json) -> msgspec.Raw:
     """Encodes once for all tries. msgspec alone would turn NaN into null, where this raises ValueError."""
-    return msgspec.Raw(json.dumps(body, allow_nan=False, default=msgspec.to_builtins))
+    return msgspec.Raw(
+        json.dumps(body, ensure_ascii=False, allow_nan=False, default=msgspec.to_builtins).encode()
+    )
 
 
 def _as_run(fields: Json) -> Run:

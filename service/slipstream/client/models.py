@@ -26,14 +26,16 @@ class Ending(Struct, frozen=True, kw_only=True):
 
 
 class Run(Struct, frozen=True, kw_only=True):
+    """The fields that a run token may not read keep their defaults."""
+
     dag_id: str
     run_id: str = field(name="dag_run_id")
     state: Literal["queued", "running", "success", "failed"]
-    conf: Json
-    logical_date: datetime | None
+    conf: Json = {}
+    logical_date: datetime | None = None
     start_date: datetime | None
     end_date: datetime | None
-    reason: str | None
+    reason: str | None = None
     ending: Ending | None
     concurrency_key: str | None = None
     priority: int = 0
