@@ -1,5 +1,6 @@
 """Who may do what. Every route and every action asks `authorize`, and no other table maps to roles."""
 
+import re
 from collections.abc import Iterable, Mapping
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple, TypeVar, cast
@@ -43,6 +44,15 @@ class RunScope(NamedTuple):
     def check_results(self, task_ids: Iterable[str]) -> None:
         if not set(task_ids).issubset(self.results):
             raise ForbiddenError(f"this token may read the result of {', '.join(self.results) or 'no task'}")
+
+    def check_query(self, names: Iterable[str]) -> None:
+        """Filters confirm guesses, and a cursor holds the values that its page is ordered by."""
+        for name in names:
+            if re.sub(r"^-|(_[gl]te?|(_prefix)?_pattern|(?<=_id)s)$", "", name) not in {
+                "id",
+                *_FOLLOWED_FIELDS,
+            }:
+                raise ForbiddenError(f"this token may not filter or order by {name}")
 
     def visible(self, key: int, shown: Shown) -> Shown:
         """The part that it may read of a run or a task instance, where `key` is the run's."""

@@ -33,11 +33,13 @@ class InstanceList(Paginated):
 async def list_instances(
     context: Context, path: RunPath, page: Annotated[Page, listings.INSTANCES], user: User | None = None
 ) -> InstanceList:
+    if scope := user.only_run if user else None:
+        scope.check_query([*page.filters, *page.order_by])
     rows, frame = await page.read_paginated()
     if not rows:
         await check_exists(context, path.dag_id, path.dag_run_id)
     shown = await show_instances(context, rows)
-    if user and (scope := user.only_run):
+    if scope:
         shown = [scope.visible(row["run"], one) for row, one in zip(rows, shown, strict=True)]
     return {"task_instances": shown, **frame}
 
