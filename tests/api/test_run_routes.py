@@ -80,3 +80,10 @@ def test_old_runs_show_from_their_own_version(shared):
         "listMapped",
     ):
         assert shared.get(f"{old}/{below}")
+
+
+def test_the_result_of_a_map_over_nothing_is_an_empty_list(shared):
+    shared.define("nothing", SUMS.replace("sums", "nothing").replace("[1, 2]", "[]"))
+    shared.open_gate("empty")
+    waited = shared.call("POST", "/dags/nothing/dagRuns?wait=50&result=double", {"dag_run_id": "empty"})
+    assert waited["results"] == {"double": []}

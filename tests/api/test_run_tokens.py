@@ -143,3 +143,28 @@ def test_it_works_on_every_server(orders, tmp_path):
     token, key = token_for(orders), (orders.home / "secret-key").read_text().strip()
     with Server(tmp_path, orders.database_url) as standby:
         assert status(standby.start(SLIPSTREAM_SECRET_KEY=key), token) == 200
+
+
+def test_it_cannot_order_or_filter_by_what_it_may_not_read(orders):
+    token, listed = token_for(orders), url() + "/taskInstances?"
+    # A cursor holds the values that its page is ordered by, and a filter confirms a guess.
+    hidden = ["cursor=&order_by=-rendered_map_index", "order_by=state,operator", "pool=default_pool"]
+    hidden += ["rendered_map_index_pattern=a", "logical_date_gte=2020-01-01"]
+    assert {status(orders, token, listed + query) for query in hidden} == {403}
+    assert {status(orders, orders.token, listed + query) for query in hidden} == {200}
+    shown = ["cursor=&order_by=-start_date,id", "state=failed&task_ids=last", "end_date_gte=2020-01-01"]
+    assert {status(orders, token, listed + query) for query in shown} == {200}
+
+
+@pytest.mark.parametrize(
+    ("cause", "date", "method", "rest", "body"),
+    [
+        ("cancelled", "2999-01-01", "POST", "/cancel", None),
+        ("marked", "2999-01-02", "PATCH", "", {"state": "failed"}),
+    ],
+)
+def test_it_is_not_told_who_ended_its_run(orders, cause, date, method, rest, body):
+    orders.trigger("order", cause, logical_date=date)
+    assert "by admin" in orders.call(method, run_path("order", cause) + rest, body)["reason"]
+    answer = Visitor(orders.port, bearer(token_for(orders, cause))).ask("GET", url(cause) + "/wait")
+    assert f'"reason":"the run was {cause}"' in answer.body and "admin" not in answer.body

@@ -250,3 +250,11 @@ def test_a_hanging_receiver_with_a_long_backlog_delays_nobody_else(shop, receive
         assert len(hanging.requests) == REQUESTS_AT_ONCE
         assert shop.get(path_of(stuck))["pending_deliveries"] == 100_002
         shop.call("DELETE", path_of(stuck), status=204)
+
+
+def test_the_result_of_a_map_over_nothing_is_an_empty_list(shop, receiver):
+    shop.define("nothing", "with DAG('nothing'): task(task_id='each')(lambda n: n).expand(n=[])")
+    webhook = create(shop, receiver.url)
+    shop.run("nothing")
+    settled(shop, webhook)
+    assert receiver.requests[0].verified(webhook["secret"])["data"]["results"] == {"each": []}

@@ -43,6 +43,7 @@ Seconds = Annotated[float, Meta(gt=0, le=24 * 3600)]
 POLL_SECONDS = 10  # how soon a client that has left is noticed
 CONFS_AT_ONCE = 1000
 QUICKEST_REPORTS, SLOWEST_REPORTS = 0.1, 60
+_BY_A_PERSON = ("cancelled", "marked")  # the reason then has a user's name, which is not for a run token
 
 
 ConcurrencyKey = Annotated[
@@ -142,7 +143,7 @@ async def trigger_run(
             raise web.HTTPUnauthorized(
                 text=f"the run {row['run_id']} was made, but this login has ended since"
             )
-    results = await returned_by(context, key, result) if result and row["state"] in ENDED else None
+    results = await returned_by(context, row, result) if result and row["state"] in ENDED else None
     interrupted = _interruption(request, row) if wait else None
     return {**await _shown(context, row), "results": results, "interrupted": interrupted}
 
@@ -224,8 +225,10 @@ async def wait_for_run(
                 async for row in rows:
                     end = show_end(context, row)
                     line = RunReport(state=row["state"], reason=end["reason"], ending=end["ending"])
+                    if scope and end["ending"] and (cause := end["ending"]["cause"]) in _BY_A_PERSON:
+                        line["reason"] = f"the run was {cause}"
                     if result and row["state"] in ENDED:
-                        line["results"] = await returned_by(context, run.key, result)
+                        line["results"] = await returned_by(context, row, result)
                     if interrupted := _interruption(request, row):
                         line["interrupted"] = interrupted
                     yield sockets.line(http.dump(line))

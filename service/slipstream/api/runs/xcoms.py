@@ -75,9 +75,11 @@ def _shown_value(context: Context, stored: str, *, stringify: bool = False) -> F
     return Fragment(json.dumps(str(json.loads(plain))) if stringify else plain)
 
 
-async def returned_by(context: Context, run: int, task_ids: Sequence[str]) -> dict[str, Fragment]:
-    """Each task's return value, or a list of them if it is mapped. Null if it has none."""
-    found = dict.fromkeys(task_ids, "null") | await xcoms.return_values(context.database.api, run, task_ids)
+async def returned_by(context: Context, run: asyncpg.Record, task_ids: Sequence[str]) -> dict[str, Fragment]:
+    """The tasks' results as they are shown, for a row of `listings.RUNS`."""
+    db = context.database.api
+    tasks = (await context.versions.get(db, run["version"])).graph.tasks
+    found = await xcoms.return_values(db, run["id"], task_ids, tasks)
     await _learn_secrets(context)
     return {name: await asyncio.to_thread(_shown_value, context, stored) for name, stored in found.items()}
 

@@ -90,14 +90,12 @@ async def _read(
                 break
             if stored_ending(row["state"], row["ending"]) != event.ending:
                 break
+            tasks = (await context.versions.get(db, row["version"])).graph.tasks
             if task_ids is None:
-                tasks = (await context.versions.get(db, row["version"])).spec.tasks
-                task_ids = sorted(deciding(tasks, fail_fast=False))
-            size = await xcoms.returned_bytes(db, row["id"], task_ids)
-            if size > WEBHOOK_PAYLOAD_BYTES:
+                task_ids = sorted(deciding(tasks.values(), fail_fast=False))
+            if await xcoms.returned_bytes(db, row["id"], task_ids) > WEBHOOK_PAYLOAD_BYTES:
                 return row, None
-            returned = await xcoms.return_values(db, row["id"], task_ids) if size else {}
-            return row, dict.fromkeys(task_ids, "null") | returned
+            return row, await xcoms.return_values(db, row["id"], task_ids, tasks)
     return None
 
 

@@ -1,7 +1,8 @@
 """XComs, as tasks push and pull them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from slipstream.core.dag.spec import TaskSpec
 from slipstream.protocol.jobs import PullItem, PullXComs, PushXCom, XComValue
 from slipstream.store.postgres.db import Db
 
@@ -150,8 +151,11 @@ async def returned_bytes(db: Db, run: int, task_ids: Sequence[str]) -> int:
     return size
 
 
-async def return_values(db: Db, run: int, task_ids: Sequence[str]) -> dict[str, str]:
-    """Return the tasks' return values by task id. A mapped task's values are joined into a list."""
+async def return_values(
+    db: Db, run: int, task_ids: Sequence[str], tasks: Mapping[str, TaskSpec]
+) -> dict[str, str]:
+    """Each task's return value as JSON, or null. A mapped task has a list, which may be empty."""
+    absent = {name: "[]" if name in tasks and tasks[name].expansion else "null" for name in task_ids}
     rows = await db.fetch(
         f"""
         SELECT task_id, min(map_index) >= 0 AS is_mapped, string_agg(value, ',' ORDER BY map_index) AS joined
@@ -159,4 +163,4 @@ async def return_values(db: Db, run: int, task_ids: Sequence[str]) -> dict[str, 
         """,
         *(run, task_ids),
     )
-    return {task_id: f"[{joined}]" if is_mapped else joined for task_id, is_mapped, joined in rows}
+    return absent | {task_id: f"[{joined}]" if is_mapped else joined for task_id, is_mapped, joined in rows}
