@@ -1,6 +1,8 @@
 """Clearing, marking, cancelling and timing out, and runs that depend on the past."""
 
 import itertools
+import os
+import signal
 
 import pytest
 
@@ -130,6 +132,53 @@ def test_clearing_a_running_task_stops_all_of_it_before_the_next_try(shared, nam
     assert shared.finish(name) == "success"
     assert shared.tries(name)["hold"] == 2 and not is_alive(child)
     assert "cleared by admin" in shared.log(name, "hold")
+
+
+def test_a_daemon_outlives_a_success_but_not_one_that_a_clear_has_overruled(shared, name):
+    """The first try handles the stop and returns, and the second succeeds undisturbed."""
+    source = f"""
+    import signal, subprocess
+    def start(ti):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        note(f"{name} {{subprocess.Popen(['sleep', '60']).pid}}")
+        if ti.try_number == 1:
+            signal.sigwait([signal.SIGTERM])
+    with DAG("{name}"):
+        PythonOperator(task_id="start", python_callable=start)
+    """
+
+    def daemons():
+        return [int(line.split()[1]) for line in shared.journal() if line.startswith(f"{name} ")]
+
+    shared.define(name, source)
+    shared.trigger(name)
+    until(daemons)
+    clear(shared, name, only_running=True)
+    assert shared.finish(name) == "success"
+    assert list(map(is_alive, daemons())) == [False, True]
+    os.kill(daemons()[1], signal.SIGKILL)
+
+
+def test_a_daemon_ends_if_its_task_succeeds_between_a_clear_and_the_stop(server):
+    source = """
+    import subprocess
+    def start():
+        if not is_open("end"):
+            note(str(subprocess.Popen(["sleep", "60"]).pid))
+        while not is_open("end"):
+            time.sleep(0.005)
+    with DAG("d"):
+        PythonOperator(task_id="start", python_callable=start)
+    """
+    server.start()
+    server.define("d", source)
+    server.trigger("d")
+    (daemon,) = until(server.journal)
+    # The row changes as in a clear, but with no event that would have the leader stop the task.
+    server.sql("UPDATE task_instance SET state = 'restarting', overruled = 'cleared by admin'")
+    server.open_gate("end")
+    until(lambda: server.sql("SELECT 1 FROM attempt WHERE state IS NOT NULL"))
+    assert not is_alive(daemon)
 
 
 def test_a_cancelled_run_stops_and_a_rerun_of_its_failures_completes_it(shared, name):

@@ -39,10 +39,11 @@ def work(seconds=0.0, fails=0.0, leaves_child=False, pooled=False, pushes=False)
     ti = get_current_context()["ti"]
     record("began")
     held = [_lock(f"{ti.dag_id} {ti.run_id} {ti.task_id} {ti.map_index}")]
+    child = None
     if not held[0]:
         record("overlapped")
     elif leaves_child:  # it holds the lock too, in a session of its own
-        subprocess.Popen(["sleep", "3600"], pass_fds=[held[0].fileno()], start_new_session=True)
+        child = subprocess.Popen(["sleep", "3600"], pass_fds=[held[0].fileno()], start_new_session=True)
     if pooled:
         # Several times round, since a slot may come free behind the search while another is taken ahead.
         held.append(
@@ -58,5 +59,9 @@ def work(seconds=0.0, fails=0.0, leaves_child=False, pooled=False, pushes=False)
     if random.random() < fails:
         record("failed")
         raise RuntimeError("as planned")
+    if child:  # A success would let it live on with the lock, so one that ends soon and has none replaces it.
+        child.kill()
+        child.wait()
+        subprocess.Popen(["sleep", "1"], start_new_session=True)
     record("done")
     return ti.try_number

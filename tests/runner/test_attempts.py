@@ -59,11 +59,11 @@ async def test_each_attempt_has_a_fresh_process_and_session(rig, top):
     assert len(set(pids)) == len(set(numbers)) == 12
 
 
-async def test_an_attempt_is_over_only_when_what_it_left_running_is_gone(rig):
-    job = await rig.start(STUBBORN)
+async def test_a_failed_attempt_is_over_only_when_what_it_left_running_is_gone(rig):
+    job = await rig.start(STUBBORN + "    1 / 0")
     outcome = await rig.server.outcome(job)
     child = await rig.told("child")
-    assert outcome.state == "success"
+    assert outcome.state == "failed"
     assert not is_alive(child)
     assert f"(pid {child})" in rig.log(job)
 
@@ -72,9 +72,10 @@ async def test_cleaning_up_after_one_attempt_spares_the_orphans_of_another(rig):
     keeper = await rig.start("""
         tell("orphan", subprocess.getoutput("setsid sleep 600 >/dev/null 2>&1 & echo $!"))
         wait_for("go")
+        1 / 0
     """)
     orphan = await rig.told("orphan")
-    await rig.server.outcome(await rig.start("os.system('sleep 600 &')"))
+    await rig.server.outcome(await rig.start("os.system('sleep 600 &'); 1 / 0"))
     assert is_alive(orphan)
     rig.release("go")
     await rig.server.outcome(keeper)

@@ -61,7 +61,7 @@ async def test_what_a_task_leaves_behind_cannot_keep_its_slot(rig):
         "thread": "import threading; threading.Thread(target=time.sleep, args=[600], name='poller').start()",
         "pool": f"import concurrent.futures as futures; futures.ThreadPoolExecutor().submit({hang})",
         "exit handler": f"import atexit; atexit.register({hang})",
-        "process": "import multiprocessing; multiprocessing.Process(target=time.sleep, args=[600]).start()",
+        "process": "import multiprocessing as mp; mp.Process(target=time.sleep, args=[600], daemon=True).start()",
     }
     jobs = {}
     for number, (name, body) in enumerate(bodies.items()):

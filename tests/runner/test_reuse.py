@@ -74,7 +74,7 @@ async def test_another_run_gets_another_process(rig):
         ("import logging; logging.disable()", "success"),
         ("import logging; logging.getLogger('etl').addHandler(logging.StreamHandler())", "success"),
         ("ti.task.lock = open(os.devnull)", "success"),
-        ("subprocess.Popen(['sleep', '100'])", "success"),
+        ("subprocess.Popen(['cat'], stdin=os.pipe()[0])", "success"),
         ("import threading; threading.Thread(target=time.sleep, args=[100], daemon=True).start()", "success"),
     ],
 )

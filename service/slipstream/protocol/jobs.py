@@ -406,8 +406,13 @@ class ReportPid(Message, frozen=True, kw_only=True):
     pid: int
 
 
+class AskToDetach(Message, frozen=True):
+    """From a task that has succeeded and left processes running. If it is refused, they are ended."""
+
+
 Call = (
     ReportCallbacks
+    | AskToDetach
     | ReportPid
     | PushXCom
     | PullXComs

@@ -175,6 +175,13 @@ class Leaving(Message, frozen=True, kw_only=True):
     was_interrupted: bool
 
 
+class Detached(Message, frozen=True):
+    """After `AskToDetach`: the process is now only the parent of what its task has left running.
+
+    The supervisor answers with one byte, which comes with a descriptor: the process's output.
+    """
+
+
 class Outdated(Message, frozen=True, kw_only=True):
     """The process has not begun its task, because what it inherited could give a wrong result."""
 
@@ -199,7 +206,9 @@ class Report(Message, frozen=True, kw_only=True):
 FromServer = Hello | Carries | Job | Stop | StopTasks | Lease | CallRoll | Committed | Answered
 ToServer = Roll | Ended | Asked
 ToProcess = Job | Warm | ImportAhead | Fork | Dismiss | Hide | Reply
-FromProcess = Forked | Exited | Dial | Deadline | Leaving | Outdated | CannotPreload | Report | Hide | Call
+FromProcess = (
+    Forked | Exited | Dial | Deadline | Leaving | Detached | Outdated | CannotPreload | Report | Hide | Call
+)
 
 M = TypeVar("M")
 

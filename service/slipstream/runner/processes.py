@@ -17,6 +17,9 @@ from slipstream.protocol.wire import Exited
 LINUX = sys.platform == "linux"
 # Every process that a home's supervisor starts has this variable. Its value, the tag, identifies the home.
 TAG_VARIABLE = "SLIPSTREAM_RUNNER"
+OWN_TAG = os.environ.get(TAG_VARIABLE, "")  # read before a task can change the environment
+# Only the parent of what a successful task has left running has this variable. Its value is the tag too.
+DETACHED_VARIABLE = "SLIPSTREAM_RUNNER_DETACHED"
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl if LINUX else None
 _MAXRSS_UNIT = 1024 if LINUX else 1
@@ -44,11 +47,16 @@ class Table:
     def children(self, pid: int) -> list[Entry]:
         return self._children.get(pid, [])
 
-    def trees(self, roots: Iterable[int]) -> list[int]:
-        """These processes and their descendants, each after its parent."""
+    def trees(self, roots: Iterable[int], *, sparing: str = "") -> list[int]:
+        """These processes and their descendants, each after its parent.
+
+        `sparing` is a tag. The detached processes of its home are left out, with their descendants.
+        """
         found = list(roots)
         for pid in found:
-            found += (child.pid for child in self.children(pid))
+            found += (
+                one.pid for one in self.children(pid) if not (sparing and is_detached(one.pid, sparing))
+            )
         return found
 
 
@@ -62,7 +70,10 @@ def copy_tag_to_rlimit() -> None:
 
 
 def with_tag(tag: str) -> list[int]:
-    """The running processes that have this tag, in their environment or in the resource limit."""
+    """The running processes that have this tag, in their environment or in the resource limit.
+
+    Those that successful tasks have left running are not among them.
+    """
     wanted = os.fsencode(f"{TAG_VARIABLE}={tag}")
     found = {pid for pid, environment in _read_for_all("environ") if wanted in environment.split(b"\0")}
     for pid, stat in _read_for_all("stat"):
@@ -70,7 +81,36 @@ def with_tag(tag: str) -> list[int]:
             is_zombie = stat.rpartition(b")")[2].startswith(b" Z")
             if not is_zombie and resource.prlimit(pid, _RLIMIT_LOCKS)[0] == _as_limit(tag):
                 found.add(pid)
-    return list(found)
+    return [pid for pid in found if _belongs_to_a_job(pid, tag)]
+
+
+def is_detached(pid: int, tag: str) -> bool:
+    """Whether this is the parent of what a successful task of this tag's home has left running."""
+    return os.fsencode(f"{DETACHED_VARIABLE}={tag}") in _read(pid, "environ").split(b"\0")
+
+
+def _belongs_to_a_job(pid: int, tag: str) -> bool:
+    """Whether the process still exists, and neither it nor an ancestor is detached."""
+    ancestor = pid
+    while not is_detached(ancestor, tag):
+        if stat := _read(ancestor, "stat"):
+            if not (ancestor := int(stat.rpartition(b")")[2].split()[1])):
+                return True
+        elif ancestor == pid:
+            return False
+        elif _is_another_users(ancestor):  # /proc may be mounted to hide those
+            return True
+        else:  # the ancestor has just ended, so the process has other ancestors now
+            ancestor = pid
+    return False
+
+
+def _is_another_users(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def _as_limit(tag: str) -> int:
@@ -85,13 +125,16 @@ def raise_oom_score() -> None:
 
 def _read_for_all(name: str) -> Iterator[tuple[int, bytes]]:
     for pid in filter(str.isdigit, os.listdir("/proc") if LINUX else ()):
-        try:
-            with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-                content = file.read()
-        except OSError:  # it has just ended, or is another user's
-            continue
-        if content:
+        if content := _read(pid, name):
             yield int(pid), content
+
+
+def _read(pid: int | str, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:  # it has just ended, or is another user's
+        return b""
 
 
 def send_signal(pid: int, number: int) -> None:
@@ -113,9 +156,9 @@ def exists(pid: int) -> bool:
     return True
 
 
-def kill_trees(roots: Iterable[int]) -> None:
+def kill_trees(roots: Iterable[int], *, sparing: str = "") -> None:
     """Kill these processes, their descendants, and the groups that any of them lead. The roots go last."""
-    for pid in reversed(Table().trees(roots)):
+    for pid in reversed(Table().trees(roots, sparing=sparing)):
         send_signal(-pid, signal.SIGKILL)
         send_signal(pid, signal.SIGKILL)
 

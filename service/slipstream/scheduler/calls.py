@@ -38,6 +38,9 @@ async def answer(context: Context, job_id: str, call: AnyCall) -> Reply:
         case jobs.ReportPid():
             await attempts.note_pid(pool, job_id, call.pid)
             return Reply()
+        case jobs.AskToDetach():
+            live = (await attempts.find_live(pool, [job_id])).get(job_id)
+            return Reply(refused=live.overruled if live else "the attempt has been given up")
         case jobs.PushXCom():
             stored = await xcoms.push_xcom(pool, job_id, call)
             return Reply(refused=None if stored else "only a task's current attempt may push an XCom")

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from slipstream.common.words import storable
 from slipstream.protocol import wire
 from slipstream.protocol.jobs import (
+    AskToDetach,
     CallbackJob,
     ConnectionJob,
     Job,
@@ -31,6 +33,7 @@ from slipstream.runner import processes
 from slipstream.runner.forkserver import libraries
 from slipstream.runner.forkserver.import_log import preload_list
 from slipstream.runner.job import shutdown
+from slipstream.runner.job.connection import Connection
 from slipstream.runner.job.reuse import Baseline
 from slipstream.runner.job.workspace import PreloadedTooEarlyError, Workspace
 from slipstream.runner.parse.load import load
@@ -39,6 +42,7 @@ from slipstream.sdk import execution
 from slipstream.sdk.runtime import interruptions, masking
 
 _DESCRIPTORS_CLOSED_EARLY = 256  # any above these close a moment later, with the process
+_DETACHED_PROGRAM = os.path.join(os.path.dirname(__file__), "detached.py")
 _NEEDS_OWN_IMPORTS = "The DAG file has changed sys.path, or a variable that a preloaded library reads"
 
 
@@ -83,6 +87,7 @@ def _attempt(workspace: Workspace, job: TaskJob | CallbackJob, baseline: Baselin
     Returns True if the process stays for another task, which requires a baseline to restore.
     """
     pid, connection = os.getpid(), workspace.channel.connection
+    connection.job_pid = pid
     workspace.channel.reports_callbacks = job.reports_callbacks
     outcome, callbacks = _execute(workspace, job)
     if os.getpid() != pid:  # the user's code forked, and its child has returned here
@@ -109,12 +114,31 @@ def _attempt(workspace: Workspace, job: TaskJob | CallbackJob, baseline: Baselin
         return True
     if may_linger:
         connection.send(wire.Leaving(was_interrupted=interruptions.was_interrupted))
-    shutdown.shut_down()
+    if may_linger and outcome.state == "success" and isinstance(job, TaskJob) and not job.task.watching:
+        shutdown.shut_down(partial(_detach_if_parent, connection))
+    else:
+        shutdown.shut_down()
     if not may_linger:
         # The rest of the exit has no visible effect, so the next task need not wait for it.
         os.closerange(connection.fd + 1, _DESCRIPTORS_CLOSED_EARLY)
         connection.send(replace(report, spent=_has_no_threads_or_children()))
     return False
+
+
+def _detach_if_parent(connection: Connection) -> None:
+    """Let the processes that a successful task has left live on. It does not return if they do.
+
+    Executing another program frees the task's memory, threads, files and locks, as an exit would.
+    """
+    if not (processes.LINUX and os.getpid() == connection.job_pid and processes.has_children()):
+        return
+    if refused := connection.call(AskToDetach()).refused:
+        os.write(2, f"What the task has left running may not live on: {refused}\n".encode())
+        return
+    os.set_inheritable(connection.fd, True)
+    arguments = [_DETACHED_PROGRAM, str(connection.fd), wire.frame(wire.Detached()).hex()]
+    environment = {**os.environ, processes.DETACHED_VARIABLE: processes.OWN_TAG}
+    os.execve(sys.executable, [sys.executable, "-I", "-S", *arguments], environment)
 
 
 def _late_imports(workspace: Workspace) -> tuple[str, ...]:

@@ -23,8 +23,9 @@ _UNKNOWN_CALL = (
 class Connection:
     """Each call gets a socket of its own, so threads, forks and signal handlers can call with no lock."""
 
-    def __init__(self, fd: int) -> None:
+    def __init__(self, fd: int, job_pid: int = 0) -> None:
         self.fd = fd
+        self.job_pid = job_pid  # the process that has the job, of which this one may be a fork
         self._frames = wire.Frames(wire.TO_PROCESS)
         self._known_calls: tuple[str, ...] | None = None
 
@@ -48,7 +49,7 @@ class Connection:
         except ConnectionError:
             data = b""
         if not data:
-            _exit_without_supervisor()
+            self._closed()
         self._frames.feed(data)
 
     def send(self, message: Message) -> None:
@@ -62,7 +63,7 @@ class Connection:
                 with closing(self._open_extra_socket()) as extra:
                     extra.sendall(frame)
         except ConnectionError:
-            _exit_without_supervisor()
+            self._closed()
 
     def send_with_descriptors(self, frame: bytes, *descriptors: int) -> None:
         wrapped = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, self.fd)
@@ -70,7 +71,7 @@ class Connection:
             wrapped.setblocking(True)  # whatever default timeout the user's code has set
             wrapped.sendmsg([frame], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, array("i", descriptors))])
         except ConnectionError:
-            _exit_without_supervisor()
+            self._closed()
         finally:
             wrapped.detach()
 
@@ -83,7 +84,7 @@ class Connection:
         with closing(self._open_extra_socket()) as extra:
             with suppress(ConnectionError):  # receiving will notice
                 extra.sendall(wire.frame(call))
-            reply = Connection(extra.fileno()).receive()
+            reply = Connection(extra.fileno(), self.job_pid).receive()
         assert isinstance(reply, Reply)
         return reply
 
@@ -94,11 +95,12 @@ class Connection:
         theirs.close()
         return ours
 
+    def _closed(self) -> NoReturn:
+        """Kill this process and its descendants, unless a successful task has left it running.
 
-def _exit_without_supervisor() -> NoReturn:
-    """Kill this process and its descendants.
-
-    Without a supervisor no result can be saved, and their jobs will be tried again.
-    """
-    processes.kill_trees([os.getpid()])
-    os._exit(1)
+        Without a supervisor no result can be saved, and their jobs will be tried again.
+        """
+        if processes.is_detached(self.job_pid, processes.OWN_TAG):
+            raise RuntimeError("the task that started this process has ended, so it cannot call the server")
+        processes.kill_trees([os.getpid()], sparing=processes.OWN_TAG)
+        os._exit(1)

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from slipstream.protocol.wire import THREAD_SECONDS
@@ -31,13 +32,18 @@ def has_exit_handlers() -> bool:
     return atexit._ncallbacks() > 0 or _LOG_HANDLERS != _OWN_LOG_HANDLERS
 
 
-def shut_down() -> None:
+def shut_down(last_step: Callable[[], None] = lambda: None) -> None:
+    """`last_step` is taken even if threads do not end in time, in which case this does not return."""
     if threading.active_count() > 1:
-        _wait_for_threads()
+        _wait_for_threads(last_step)
     run_exit_handlers()
+    last_step()
 
 
 def run_exit_handlers() -> None:
+    # The exit handler of `multiprocessing` would wait for processes that are not daemons. Airflow does not.
+    if process := sys.modules.get("multiprocessing.process"):
+        process._children -= {child for child in process._children if not child.daemon}  # type: ignore[attr-defined]
     if atexit._ncallbacks():
         atexit._run_exitfuncs()
     # These two may have been registered in the fork server, but they act only on what this process has made.
@@ -56,14 +62,14 @@ def flush_output() -> None:
             pass
 
 
-def _wait_for_threads() -> None:
-    signal.signal(signal.SIGALRM, _exit_without_threads)
+def _wait_for_threads(last_step: Callable[[], None]) -> None:
+    signal.signal(signal.SIGALRM, lambda *_: _exit_without_threads(last_step))
     signal.alarm(THREAD_SECONDS)
     threading._shutdown()  # type: ignore[attr-defined]
     signal.alarm(0)
 
 
-def _exit_without_threads(*_: object) -> NoReturn:
+def _exit_without_threads(last_step: Callable[[], None]) -> NoReturn:
     others = [one for one in threading.enumerate() if one is not threading.main_thread()]
     names = ", ".join(one.name for one in others if not one.daemon)
     try:
@@ -71,5 +77,6 @@ def _exit_without_threads(*_: object) -> NoReturn:
             f"Threads that still ran {THREAD_SECONDS} s after the task end with it: {names}", file=sys.stderr
         )
         run_exit_handlers()
+        last_step()
     finally:
         os._exit(0)

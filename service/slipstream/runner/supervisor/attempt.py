@@ -10,8 +10,18 @@ from msgspec.structs import replace
 from slipstream.common.ids import log_path
 from slipstream.common.masking import MaskedStream
 from slipstream.common.words import instance_name
-from slipstream.protocol.jobs import CallbackJob, Outcome, Reply, ReportCallbacks, ReportPid, Result, TaskJob
-from slipstream.protocol.wire import FromProcess, Report
+from slipstream.protocol.jobs import (
+    AskToDetach,
+    CallbackJob,
+    Outcome,
+    Reply,
+    ReportCallbacks,
+    ReportPid,
+    Result,
+    TaskJob,
+)
+from slipstream.protocol.wire import Detached, FromProcess, Report
+from slipstream.runner import processes
 from slipstream.runner.supervisor.callbacks import CallbackResults
 from slipstream.runner.supervisor.exit_status import OOM_EVIDENCE, describe_exit, explain
 from slipstream.runner.supervisor.fork_servers import ForkServerPool
@@ -44,6 +54,8 @@ class Attempt(RunningJob):
         if isinstance(job, CallbackJob):
             self._heading = f"the {job.kind} callbacks of {self._heading}"
         self._oom_kills_before = 0
+        self._has_asked_to_detach = False
+        self._why_not_detach: str | None = None
 
     @property
     def would_lose_a_try(self) -> bool:
@@ -72,6 +84,12 @@ class Attempt(RunningJob):
             self._supervisor.save_outcome(self, self._stamped(Outcome(state="failed", error=error)))
         super().stop(reason)
 
+    def forbid_detaching(self, reason: str) -> None:
+        """Called when the server ends for good, since the process would wait for ever for its consent."""
+        self._why_not_detach = reason
+        if self._has_asked_to_detach:
+            self.stop(reason)
+
     def process_assigned(self, process: Process) -> None:
         super().process_assigned(process)
         self._oom_kills_before = self._supervisor.oom_kills.count()
@@ -92,9 +110,37 @@ class Attempt(RunningJob):
             )
 
     def receive(self, connection: Connection, message: FromProcess) -> None:
-        if not isinstance(message, ReportCallbacks):
+        if isinstance(message, ReportCallbacks):
+            self._note_callbacks(connection, message)
+        elif isinstance(message, AskToDetach):
+            self._ask_to_detach(connection, message)
+        elif not isinstance(message, Detached):
             super().receive(connection, message)
+        elif self._stop_reason:
+            self._loop.set_timer(self, 0, self._kill_if_alive)
+        elif not self._dead:
+            # Not at once, since it closes the connection that is being read. A stop replaces the timer.
+            self._loop.set_timer(self, 0, self._detach)
+
+    def _ask_to_detach(self, connection: Connection, call: AskToDetach) -> None:
+        """Only the server knows whether the task has been cleared or marked, as a stop may be on its way."""
+        if reason := self._stop_reason or self._why_not_detach:
+            connection.send(Reply(refused=reason))
             return
+        self._has_asked_to_detach = True
+        self._loop.cancel_timer(self)  # the server may be away for any length of time
+        self._supervisor.forward(self, connection, call)
+
+    def _detach(self) -> None:
+        assert self._process
+        table = processes.Table()
+        left = [child for pid in table.trees([self._process.pid]) for child in table.children(pid)]
+        self._process.detach()
+        if left:
+            names = ", ".join(f"{one.name} (pid {one.pid})" for one in left)
+            self._log_message(f"Left running, and no longer part of the task: {names}")
+
+    def _note_callbacks(self, connection: Connection, message: ReportCallbacks) -> None:
         self._callbacks = callbacks = self._callbacks or CallbackResults()
         callbacks.update(replace(one, error=one.error and self._mask(one.error)) for one in message.results)
         connection.send(Reply())

@@ -8,6 +8,7 @@ import time
 from array import array
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 from msgspec import DecodeError, msgpack
@@ -99,6 +100,11 @@ class Link(Generic[M]):
         if self._unsent:
             self._loop.watch_writes(self._socket.fileno(), self._ready, True)
         return delivered
+
+    def send_descriptor(self, fd: int) -> None:
+        """Send it with one byte, which is no frame. So nothing may follow."""
+        with suppress(OSError):  # the peer is gone
+            socket.send_fds(self._socket, [b"\0"], [fd])
 
     def drain(self) -> None:
         """Handle all that a peer sent before it died."""

@@ -42,7 +42,7 @@ class ProcessOwner(Protocol):
     def exited(self, exit_info: Exited | None) -> None:
         """Called after the process has exited and all of its messages have been handled.
 
-        `exit_info` is None if its fork server died before reporting the exit.
+        `exit_info` is None if its fork server died before reporting the exit, or if it has detached.
         """
 
 
@@ -76,6 +76,14 @@ class Process:
     def terminate(self) -> None:
         if self.pid in self._reaper.expected:
             processes.terminate(self.pid)
+
+    def detach(self) -> None:
+        """Hand the process its own output to read, and from now on treat it as if it had exited."""
+        self._read_output(_LARGEST_PIPE)
+        if self._output is not None:
+            self.link.send_descriptor(self._output)
+        self._close_output()
+        self._reaper.notify_exit(self.pid, None)
 
     def exited(self, exit_info: Exited | None) -> None:
         while self._connections:

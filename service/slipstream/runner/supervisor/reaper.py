@@ -20,7 +20,7 @@ def kill_previous_processes(process_tag: str) -> None:
     They are found by their tag, so a reused pid cannot be mistaken for one of them.
     """
     while left := processes.with_tag(process_tag):
-        processes.kill_trees(left)
+        processes.kill_trees(left, sparing=process_tag)
         time.sleep(_PREDECESSOR_POLL_SECONDS)
 
 
@@ -35,11 +35,12 @@ class Reaper:
     """Reaps the supervisor's children.
 
     A running job is the subreaper of its own descendants, so an unexpected child must have been left by a job
-    that has ended.
+    that has ended. It is killed, unless it is the detached process of a successful task.
     """
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, process_tag: str) -> None:
         self._loop = loop
+        self._process_tag = process_tag
         self.expected: dict[int, Callable[[Exited | None], None]] = {}  # exit callbacks, by pid
         self._cleanups: dict[int, _Cleanup] = {}  # by session, which is the dead job's pid
         self._terminated: set[int] = set()
@@ -70,7 +71,11 @@ class Reaper:
 
     def _sweep(self) -> None:
         table = processes.Table()
-        orphans = [child for child in table.children(os.getpid()) if child.pid not in self.expected]
+        orphans = [
+            child
+            for child in table.children(os.getpid())
+            if child.pid not in self.expected and not processes.is_detached(child.pid, self._process_tag)
+        ]
         sessions = {*self._cleanups, *self.expected}
         terminated = set()
         for session, cleanup in list(self._cleanups.items()):

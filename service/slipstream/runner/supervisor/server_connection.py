@@ -50,7 +50,7 @@ class ServerConnection:
         self._listener = listener
         self._results = results
         self._loop = Loop()
-        self._reaper = Reaper(self._loop)
+        self._reaper = Reaper(self._loop, identity.process_tag)
         self._pools: dict[Server, ForkServerPool] = {}
         self._servers: list[Server] = []  # the first gets the results and calls of attempts
         self._leader: Server | None = None
@@ -133,7 +133,10 @@ class ServerConnection:
             self._schedule_write_retry()
 
     def _stop_tasks(self, requester: Server, reason: str) -> None:
-        tasks = [job for job in self._jobs.values() if isinstance(job, Attempt) and job.would_lose_a_try]
+        attempts = [job for job in self._jobs.values() if isinstance(job, Attempt)]
+        for attempt in attempts:
+            attempt.forbid_detaching(reason)
+        tasks = [attempt for attempt in attempts if attempt.would_lose_a_try]
         self._stop_requests[requester] = {task.request.id for task in tasks}
         for task in tasks:
             task.stop(reason)
