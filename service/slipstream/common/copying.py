@@ -8,16 +8,18 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 
 IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, date, datetime, timedelta})
+# As a key of a deep copy's memo it forbids copying a DAG or a task. No object has this id.
+_NO_TASKS = -1
 
 
 def snapshot(value: Any, memo: dict[int, Any] | None = None) -> Any:
     """A deep copy of `default_args` or a param, which later changes to the original do not reach.
 
-    DAGs, tasks and their outputs stay themselves, and so does whatever cannot be copied, such as a client
-    that holds a lock.
+    DAGs, tasks and their outputs stay themselves, as does any object that holds one. So do a bare `object()`,
+    which has only its identity, and whatever cannot be copied, such as a client that holds a lock.
     """
     kind, memo = type(value), {} if memo is None else memo
-    if kind in IMMUTABLE or issubclass(kind, date) or hasattr(kind, "roots"):
+    if kind in IMMUTABLE or kind is object or issubclass(kind, date) or hasattr(kind, "roots"):
         return value
     if id(value) in memo:
         return memo[id(value)]
@@ -30,7 +32,7 @@ def snapshot(value: Any, memo: dict[int, Any] | None = None) -> Any:
     if kind is tuple:
         return tuple(snapshot(item, memo) for item in value)
     try:
-        memo[id(value)] = copy.deepcopy(value)
+        memo[id(value)] = copy.deepcopy(value, {_NO_TASKS: True})
     except Exception:
         return value
     return memo[id(value)]
@@ -38,6 +40,8 @@ def snapshot(value: Any, memo: dict[int, Any] | None = None) -> Any:
 
 def deep_copy(original: _T, state: dict[str, Any], memo: dict[int, Any], shallow: Collection[str]) -> _T:
     """Implements `__deepcopy__` for an object whose `shallow` attributes are copied only one level deep."""
+    if _NO_TASKS in memo:
+        raise copy.Error(f"{original!r} is not to be copied")
     clone = memo[id(original)] = object.__new__(type(original))
     for name, value in state.items():
         vars(clone)[name] = copy.copy(value) if name in shallow else copy.deepcopy(value, memo)

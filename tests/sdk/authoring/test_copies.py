@@ -3,6 +3,7 @@
 import copy
 import pickle
 import threading
+from functools import partial
 
 import pytest
 
@@ -153,3 +154,31 @@ def test_a_factory_finds_and_opens_the_current_dag_and_group(rig):
         assert contextmanager.DagContext.pop().dag_id == "d"
     """)
     assert dag.task_ids == ["g.a", "b"]
+
+
+@pytest.mark.parametrize("holding", ["{output}", "OrderedDict(a=output)", "Part(output)"])
+def test_an_output_in_default_args_keeps_its_task_whatever_holds_it(rig, holding):
+    [dag] = rig.load(f"""
+        from collections import OrderedDict
+        from slipstream import DAG, PythonOperator, TaskGroup
+
+        class Part:
+            template_fields = ("value",)
+
+            def __init__(self, value):
+                self.value = value
+
+        with DAG("d"):
+            output = PythonOperator(task_id="first", python_callable=lambda: 1).output
+            with TaskGroup("g", default_args={{"op_args": [{holding}]}}):
+                PythonOperator(task_id="second", python_callable=print)
+    """)
+    assert dag.get_task("g.second").upstream_task_ids == {"first"}
+
+
+def test_a_sentinel_and_a_function_bound_to_the_dag_are_not_copied():
+    sentinel = object()
+    with DAG("d", default_args={"mode": sentinel}) as dag:
+        group = TaskGroup("g", default_args={"on_failure_callback": partial(print, dag)})
+    assert dag.default_args["mode"] is sentinel
+    assert group.default_args["on_failure_callback"].args[0] is dag
