@@ -38,6 +38,22 @@ SOURCE = """
             built = f"{self.params['region']} on " + "{{ ds }}"
             return self.render_template([dict(self.params), built], context)
 
+    class Part:
+        template_fields = ("text",)
+
+        def __init__(self, text):
+            self.text = text
+
+    class LatePart(Query):
+        def execute(self, context):
+            return self.render_template(Part(self.params["region"] + " on {{ ds }}"), context).text
+
+    class Outer(Query):
+        def execute(self, context):
+            inner = Query(task_id="inner", **{self.label: f"select '{self.params['region']}', " + "'{{ ds }}'"})
+            inner.render_template_fields(context)
+            return inner.execute(context)
+
     class Early(BaseOperator):
         def __init__(self, params=None, **kwargs):
             super().__init__(**kwargs)
@@ -53,6 +69,9 @@ SOURCE = """
         Report(task_id="report", params={"size": 1})
         Templated(task_id="templated")
         Late(task_id="late", label="{{ params.region }}")
+        LatePart(task_id="late_part")
+        Outer(task_id="inner_label", label="label")
+        Outer(task_id="inner_sql", label="sql")
         Early(task_id="early", params={"size": 1})
         Query(task_id="through_task", sql="select '{{ task.params.region }}'")
         Query(task_id="chosen", sql="select {{ params.by }}", params={"by": Param("a", enum=["a", "b; c"])})
@@ -85,7 +104,7 @@ def test_params_that_are_a_template_field_render_the_dags_text_only(rig, dag):
     assert rig.result(dag, "through_task", conf={"region": "private.sql"}) == "select 'private.sql'"
 
 
-@pytest.mark.parametrize("task_id", ["through_task", "built_sql", "computed"])
+@pytest.mark.parametrize("task_id", ["through_task", "built_sql", "computed", "inner_sql"])
 def test_the_conf_cannot_become_sql_by_way_of_params(rig, dag, task_id):
     assert rig.result(dag, task_id, conf={"region": "south"}).startswith("select 'south'")
     assert "would become code in sql" in rig.error(dag, task_id, conf={"region": "x'; drop table t; --"})
@@ -100,6 +119,32 @@ def test_params_that_execute_renders_are_templates_only_where_the_dag_wrote_them
     assert rig.result(dag, "late", conf=conf) == [conf | {"day": "2024-03-10"}, "{{ 6 * 7 }} on 2024-03-10"]
     dag.trusts_trigger_text = True
     assert rig.result(dag, "late", conf=conf)[1] == "42 on 2024-03-10"
+
+
+@pytest.mark.parametrize(
+    ("task_id", "expected"),
+    [("late_part", "{{ 6 * 7 }} on 2024-03-10"), ("inner_label", "select '{{ 6 * 7 }}', '2024-03-10'")],
+)
+def test_the_conf_stays_text_in_the_objects_and_operators_that_execute_makes(rig, dag, task_id, expected):
+    assert rig.result(dag, task_id, conf={"region": "{{ 6 * 7 }}"}) == expected
+
+
+def test_an_operator_that_a_function_makes_keeps_the_functions_own_tags_and_options(rig):
+    [dag] = rig.load("""
+        from slipstream import DAG, BashOperator, PythonOperator
+
+        def command(**context):
+            inner = BashOperator(task_id="inner", bash_command="ls --all {{ ds }} " + context["params"]["path"])
+            inner.render_template_fields(context)
+            return inner.bash_command
+
+        with DAG("d"):
+            PythonOperator(task_id="t", python_callable=command)
+    """)
+    assert (
+        rig.result(dag, "t", conf={"path": "a", "note": "{", "hint": "try --all"}) == "ls --all 2024-03-10 a"
+    )
+    assert "would become code" in rig.error(dag, "t", conf={"path": "a; reboot"})
 
 
 def test_a_constructor_gets_the_dags_params_with_its_own(rig, dag):

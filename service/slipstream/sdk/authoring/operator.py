@@ -19,6 +19,7 @@ from slipstream.sdk.basics import XCOM_RETURN_KEY, Callbacks, LoggingMixin, assi
 from slipstream.sdk.dates import DateAttribute
 from slipstream.sdk.exceptions import TaskDeferralError, TaskDeferralTimeout, TaskDeferred
 from slipstream.sdk.params import ParamsDict
+from slipstream.sdk.runtime.instances import active_contexts
 from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.runtime.waiting import FAILED, TIMED_OUT
 from slipstream.sdk.templating.rendering import Templater, field_names, field_values, is_guarded
@@ -274,6 +275,8 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
         elif dag is not None:
             self.task_group = group
             self.dag = dag
+        if active_contexts and not mapped:  # a task makes this operator, perhaps from the conf's text
+            self._sdk_built = getattr(active_contexts[-1].get("task"), "_sdk_built", None)
         for block in scope.open_blocks[-1:]:
             block.add_task(self)
 
@@ -353,6 +356,8 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
         if takes_params:
             self._sdk_take_params_of(context)
         self.render_template_fields(context)
+        if self._sdk_built:
+            self._sdk_built.has_rendered = True
 
     def _sdk_rendered_as_fields(
         self, values: Mapping[str, Any], context: Mapping[str, Any]

@@ -214,7 +214,7 @@ class Templater:
         """From now on, a text that the fields do not hold yet may come from the conf."""
         if self._sdk_built is None:
             received = _texts([*getattr(self, "_sdk_received", {}).values()])
-            self._sdk_built = BuiltTexts(type(self), _texts(_own_fields(self, getattr)) - received, params)
+            self._sdk_built = BuiltTexts(self, _texts(_own_fields(self, getattr)) - received, params)
             self._sdk_built.accept_results(received)
 
     def render_template_fields(
@@ -295,7 +295,8 @@ class Templater:
                 value = getattr(parent, name)
                 if built and parent is self:
                     built.find_in_field(name, _texts(value), context)
-                elif built:  # a provider may reach objects that do not list their own template fields
+                elif built and not built.has_rendered:
+                    # A provider may reach objects that do not list their own template fields.
                     built.accept(each for each in _texts(value) if id(each) not in self._sdk_from_conf)
                 if _renders_itself(value):
                     rendered = value(context=context, jinja_env=jinja_env or self.get_template_env())

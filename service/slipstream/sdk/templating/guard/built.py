@@ -9,12 +9,14 @@ from typing import Any
 class BuiltTexts:
     """Belongs to one try of a run that has a conf. Most tasks build nothing, so the rest is imported late."""
 
-    def __init__(self, operator_class: type, written: set[str], params: Sequence[Mapping[str, Any]]) -> None:
+    def __init__(self, operator: object, written: set[str], params: Sequence[Mapping[str, Any]]) -> None:
         """`written` is what the fields held before the conf could reach them. `params` have no conf."""
-        self._operator_class, self._written, self._params = operator_class, written, params
+        self._operator_class, self._written, self._params = type(operator), written, params
+        self._function = getattr(operator, "python_callable", None)
         self._known = set(written)
         # The built texts in the fields, each as a template. None is for one that is no template at all.
         self.in_fields: dict[str, str | None] = {}
+        self.has_rendered = False  # the task's own fields, so what is rendered now was made while it ran
 
     def accept(self, texts: Iterable[str]) -> None:
         """Count texts as not built, unless they are already known to be."""
@@ -44,14 +46,14 @@ class BuiltTexts:
 
     @cached_property
     def own_text(self) -> str:
-        """What the DAG's code may build from: the written texts, and the literals in its methods."""
+        """What the DAG's code may build from: the written texts, and the literals in its functions."""
         from slipstream.sdk.templating.guard.returned import own_text
 
         bases = [
             base for base in self._operator_class.__mro__ if not base.__module__.startswith("slipstream.")
         ]
         methods = [each for base in bases for each in vars(base).values() if type(each) is FunctionType]
-        return "\0".join([*self._written, *self._defaults, *map(own_text, methods)])
+        return "\0".join([*self._written, *self._defaults, *map(own_text, [*methods, self._function])])
 
     @cached_property
     def _defaults(self) -> set[str]:
