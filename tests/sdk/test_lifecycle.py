@@ -145,11 +145,41 @@ def test_the_context_is_a_dict_whose_values_stay_lazy(rig):
     rig.result(dag, "t", dialect="airflow3")
 
 
+def test_an_encoder_that_would_see_only_part_of_the_context_is_refused(rig):
+    class Audit(BaseOperator):
+        def execute(self, context):
+            for each in (context, context.copy(), copy.deepcopy(context)):
+                with pytest.raises(TypeError, match=r"dict\(context\)"):
+                    msgspec.json.encode(each, enc_hook=str)
+            whole = json.loads(msgspec.json.encode(dict(context), enc_hook=str))
+            assert (whole["ds"], len(whole)) == ("2024-03-10", len(context))
+            del context["run_id"]
+            assert json.loads(json.dumps(context, default=str)).keys() == whole.keys() - {"run_id"}
+
+    with DAG("d") as dag:
+        Audit(task_id="t")
+    rig.result(dag, "t")
+
+
+@pytest.mark.parametrize(
+    ("fields", "shown"),
+    [
+        ({"password": b"hunter2"}, "password=***"),
+        ({"rest": {"token": "abcde-and-more", "secret": "abcde"}}, "rest={'token': '***', 'secret': '***'}"),
+        # The server masks what it knows to be secret, and so must find it whole.
+        ({"rest": {"max_tokens": 1, "note": "known-1-value"}}, "'note': 'known-1-value'"),
+    ],
+)
+def test_a_logs_fields_show_no_piece_of_a_secret(caplog, fields, shown):
+    Submit(task_id="t").log.warning("sent", **fields)
+    assert shown in caplog.messages[0]
+
+
 def test_the_log_takes_fields_and_is_a_standard_logger(caplog):
     log = Submit(task_id="t").log
     with caplog.at_level(logging.INFO):
         log.info("loaded %d%%", 3, table="a%b", level=2)
-        log.bind(a=1, b=2).unbind("b").warning(event="100%", password="hunter2", rest={"api_key": "k3y"})
+        log.bind(a=1, b=2).unbind("b").warning(event="100%", password="hunter2", rest={"api_key": "k3y-k3y"})
         asyncio.run(log.ainfo("awaited", a=1))
         log.debug("hidden", a=1)
         log.log(logging.ERROR, "%(a)s", {"a": 1}, extra={"origin": "here"})

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any, Self, cast
 
-from slipstream.common.masking import MASK, is_sensitive, secrets_in
+from slipstream.common.masking import MASK, Masker, is_sensitive, secrets_in
 
 
 def _at_level(level: int, **defaults: Any) -> Callable[..., None]:
@@ -22,10 +22,9 @@ def _awaitable(write: Callable[..., None]) -> Callable[..., Any]:
 
 
 def _shown(name: str, value: object) -> str:
-    text = str(value)
-    for secret in secrets_in(value, sensitive=is_sensitive(name)):
-        text = text.replace(secret, MASK).replace(repr(secret)[1:-1], MASK) if secret else text
-    return f" {name}={text}"
+    if is_sensitive(name) and not isinstance(value, bool | None):
+        return f" {name}={MASK}"
+    return f" {name}={Masker(secrets_in(value)).mask(str(value))}"
 
 
 class TaskLogger(logging.Logger):

@@ -32,6 +32,23 @@ else:
         __getitem__, __setitem__ = dict.__getitem__, dict.__setitem__
 
 
+class _NotComputed:
+    """Stands in the dict itself for the values that it lacks.
+
+    Encoders such as orjson and msgspec read a dict's storage directly. They fail on this, rather than write
+    a part of the context as if it were the whole.
+    """
+
+    def __repr__(self) -> str:
+        return "<a context computes its values when they are read, so give this library dict(context)>"
+
+    def __str__(self) -> str:
+        raise TypeError(repr(self)[1:-1])
+
+
+_REST = "<the other values>"  # its key, which Python code does not see
+
+
 class Context(_OverridableDict):
     """A task's context.
 
@@ -45,7 +62,7 @@ class Context(_OverridableDict):
 
     @classmethod
     def of(cls, run: DagRun, ti: TaskInstance | None) -> "Context":
-        context = cls(run_id=run.run_id)  # `json` writes an empty dict without asking for its items
+        context = cls({_REST: _NotComputed()})
         context._sources = run, ti
         context._listed, context._unlisted = _NAMES[
             ti is not None, run.logical_date is not None, run.dialect_defaults.lists_old_context_names
@@ -93,13 +110,18 @@ class Context(_OverridableDict):
         return dict.__contains__(self, key) or key in self._listed or key in self._unlisted
 
     def __iter__(self) -> Iterator[str]:
-        return iter({**self._listed, **dict.fromkeys(dict.keys(self))})
+        return iter(self._keys())
 
     def __reversed__(self) -> Iterator[str]:
         return reversed(list(self))
 
     def __len__(self) -> int:
-        return len(self._listed.keys() | dict.keys(self))
+        return len(self._keys())
+
+    def _keys(self) -> dict[str, None]:
+        keys = {**self._listed, **dict.fromkeys(dict.keys(self))}
+        keys.pop(_REST, None)
+        return keys
 
     def __ne__(self, other: object) -> bool:
         return not self == other
