@@ -258,3 +258,22 @@ def test_the_result_of_a_map_over_nothing_is_an_empty_list(shop, receiver):
     shop.run("nothing")
     settled(shop, webhook)
     assert receiver.requests[0].verified(webhook["secret"])["data"]["results"] == {"each": []}
+
+
+def test_runs_that_are_read_together_keep_their_own_results(shop, receiver):
+    last, named = create(shop, receiver.url), create(shop, receiver.url, result=["price"])
+    times = {"one": 1, "large": 1 << 20, "two": 2, "deleted": 1, "three": 3}
+    with shop.holding("SELECT FROM webhook FOR UPDATE"):
+        shop.run("order", "first")
+        until(lambda: shop.sql("SELECT FROM pg_locks WHERE NOT granted"))
+        for run_id, count in times.items():
+            shop.run("order", run_id, conf={"result": "x", "times": count})
+        shop.call("DELETE", run_path("order", "deleted"), status=204)
+
+    def results(webhook):
+        ids = {one["message_id"] for one in settled(shop, webhook, len(times) + 1)}
+        sent = {one.data["dag_run_id"]: one.data for one in receiver.requests if one.id in ids}
+        return [sent[run_id]["results"] or sent[run_id]["omitted"]["results"] for run_id in times]
+
+    assert results(last) == [{"charge": "x"}, "too_large", {"charge": "xx"}, "changed", {"charge": "xxx"}]
+    assert results(named) == [{"price": 7}] * 3 + ["changed", {"price": 7}]

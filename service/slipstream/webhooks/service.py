@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NoReturn
 
 import structlog
 
-from slipstream.api.webhooks.payloads import payload_of
+from slipstream.api.webhooks.payloads import Wanted, payloads_of
 from slipstream.core.states import ENDED
 from slipstream.core.webhooks import is_wanted
 from slipstream.protocol.events import Event
 from slipstream.services.context import Context
 from slipstream.store.postgres.db import retry_on_outage
 from slipstream.store.postgres.events import run_ends_between
-from slipstream.store.tables import deliveries, webhooks
+from slipstream.store.tables import deliveries, webhooks, xcoms
 from slipstream.store.tables.deliveries import NewDelivery
 from slipstream.store.tables.webhooks import Webhook
 
@@ -26,7 +26,8 @@ log = structlog.get_logger()
 
 REQUESTS_AT_ONCE = 16  # to one receiver
 EVENTS_AT_ONCE = 2_000
-BYTES_AT_ONCE = 1 << 20  # of the payloads that one statement stores
+BYTES_AT_ONCE = 1 << 20  # roughly, of the payloads that are read and stored together
+PLAIN_PAYLOAD_BYTES = 2_000  # for a run with no conf and no results
 # Retention keeps the events after a webhook's position, so that moves on even if no event is for it.
 MOVE_ON_SECONDS = 60
 
@@ -108,21 +109,28 @@ class _Webhooks:
             self._senders[key][0].update(endpoint, slots)
 
     async def _queue_deliveries(self, until: int) -> None:
-        context, new, size = self._context, list[NewDelivery](), 0
-        for event in await run_ends_between(self._pool, self._position, until):
-            payloads: dict[tuple[str, ...] | None, str] = {}
+        events = [*filter(self._takers, await run_ends_between(self._pool, self._position, until))]
+        sizes = await xcoms.sizes_of_runs(self._pool, [one.run or 0 for one in events]) if events else {}
+        batch, size = list[tuple[Webhook, Wanted]](), 0
+        for event in events:
             for webhook in self._takers(event):
                 tasks = None if webhook.result is None else tuple(webhook.result)
-                if tasks not in payloads:
-                    payloads[tasks] = await payload_of(context, event, tasks)
-                # The time is part of it, since a database that is restored uses events' ids again.
-                message_id = "msg_" + context.cipher.fingerprint(f"{webhook.id} {event.id} {event.at}")
-                about_run = (event.run, event.dag_id, event.run_id, event.state)
-                new.append(NewDelivery(webhook.id, message_id, *about_run, payloads[tasks]))
-                size += len(payloads[tasks])
+                batch.append((webhook, Wanted(event.id, tasks, event)))
+                size += PLAIN_PAYLOAD_BYTES + sizes.get(event.run or 0, 0)
             if size >= BYTES_AT_ONCE:
-                until = event.id
-                break
+                await self._queue_batch(batch, event.id)
+                batch, size = [], 0
+        await self._queue_batch(batch, until)
+
+    async def _queue_batch(self, batch: Sequence[tuple[Webhook, Wanted]], until: int) -> None:
+        context, new = self._context, list[NewDelivery]()
+        payloads = await payloads_of(context, {wanted for _, wanted in batch})
+        for webhook, wanted in batch:
+            event = wanted.event
+            # The time is part of it, since a database that is restored uses events' ids again.
+            message_id = "msg_" + context.cipher.fingerprint(f"{webhook.id} {event.id} {event.at}")
+            about_run = (event.run, event.dag_id, event.run_id, event.state)
+            new.append(NewDelivery(webhook.id, message_id, *about_run, payloads[wanted]))
         await deliveries.add_deliveries(self._pool, list(self._webhooks), until, new, context.now())
         self._position = until
         for key in {delivery.webhook for delivery in new} & self._senders.keys():

@@ -79,7 +79,7 @@ async def returned_by(context: Context, run: asyncpg.Record, task_ids: Sequence[
     """The tasks' results as they are shown, for a row of `listings.RUNS`."""
     db = context.database.api
     tasks = (await context.versions.get(db, run["version"])).graph.tasks
-    found = await xcoms.return_values(db, run["id"], task_ids, tasks)
+    (found,) = (await xcoms.return_values(db, [run["id"]], task_ids, tasks)).values()
     await _learn_secrets(context)
     return {name: await asyncio.to_thread(_shown_value, context, stored) for name, stored in found.items()}
 

@@ -1,6 +1,8 @@
 """The body that a webhook posts."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from typing import Literal, TypedDict
@@ -20,9 +22,12 @@ from slipstream.protocol.endings import Ending, stored_ending
 from slipstream.protocol.events import Event
 from slipstream.services.context import Context
 from slipstream.store.reads import listings
+from slipstream.store.reads.querying import Filter
 from slipstream.store.tables import xcoms
 
 Part = Literal["run", "results"]
+_Found = tuple[asyncpg.Record, dict[str, str] | None]  # a run, and its results unless they are too large
+_RUNS = replace(listings.RUNS, filters={"ids": Filter(list[int], "run.id = ANY($)")})
 # The fields that hold users' text. Ids are left as they are, as everywhere in the API.
 _MASKED_FIELDS = ("conf", "note", "reason", "error")
 
@@ -45,8 +50,25 @@ class WebhookPayload(TypedDict):
     data: EndedRun
 
 
-async def payload_of(context: Context, event: Event, task_ids: Sequence[str] | None) -> str:
-    """The payload for the event of a run's end. Pass it through `masked_payload` each time it is used."""
+@dataclass(frozen=True)
+class Wanted:
+    """The event of a run's end, and the tasks whose results are sent if they are not the DAG's last."""
+
+    event_id: int
+    task_ids: tuple[str, ...] | None
+    event: Event = field(compare=False)
+
+
+async def payloads_of(context: Context, wanted: Collection[Wanted]) -> dict[Wanted, str]:
+    """Pass each through `masked_payload` whenever it is used.
+
+    The runs are read together, since on a busy server they end faster than they could be read one by one.
+    """
+    found = await _read(context, wanted) if wanted else {}
+    return {one: await _payload(context, one.event, found.get(one)) for one in wanted}
+
+
+async def _payload(context: Context, event: Event, found: _Found | None) -> str:
     assert event.state and event.run_id and event.ending
     data: EndedRun = {
         "dag_id": event.dag_id,
@@ -62,7 +84,7 @@ async def payload_of(context: Context, event: Event, task_ids: Sequence[str] | N
         "timestamp": event.at,
         "data": data,
     }
-    if not (found := await _read(context, event, task_ids)):
+    if not found:
         return dump(payload).decode()
     row, results = found
 
@@ -76,27 +98,31 @@ async def payload_of(context: Context, event: Event, task_ids: Sequence[str] | N
     return await in_thread_if_large(len(row["conf"]) + sum(map(len, (results or {}).values())), fill)
 
 
-async def _read(
-    context: Context, event: Event, task_ids: Sequence[str] | None
-) -> tuple[asyncpg.Record, dict[str, str] | None] | None:
-    """The run and its results, unless it has since been cleared, marked or deleted.
+async def _read(context: Context, wanted: Collection[Wanted]) -> dict[Wanted, _Found]:
+    """Leaves out the runs that have since been cleared, marked or deleted."""
+    found: dict[Wanted, _Found] = {}
+    async with (
+        context.database.api.acquire() as db,
+        db.transaction(isolation="repeatable_read", readonly=True),
+    ):
+        rows = {row["id"]: row for row in await _RUNS.rows(db, {"ids": [one.event.run for one in wanted]})}
+        alike: defaultdict[tuple[int, tuple[str, ...] | None], list[tuple[Wanted, int]]] = defaultdict(list)
+        for one in wanted:
+            if (row := rows.get(one.event.run)) and _is_unchanged(row, one.event):
+                alike[row["version"], one.task_ids].append((one, row["id"]))
+        for (version, task_ids), group in alike.items():
+            tasks = (await context.versions.get(db, version)).graph.tasks
+            names = sorted(deciding(tasks.values(), fail_fast=False)) if task_ids is None else task_ids
+            runs = {run for _, run in group}
+            runs -= await xcoms.returning_over(db, runs, names, WEBHOOK_PAYLOAD_BYTES)
+            results = await xcoms.return_values(db, runs, names, tasks)
+            found |= {one: (rows[run], results.get(run)) for one, run in group}
+    return found
 
-    Results that are too large are not read.
-    """
-    pool = context.database.api
-    async with pool.acquire() as db, db.transaction(isolation="repeatable_read", readonly=True):
-        for row in await listings.RUNS.rows(db, {"id": event.run}):
-            if row["queued_at"] > event.at or row["state"] != event.state:
-                break
-            if stored_ending(row["state"], row["ending"]) != event.ending:
-                break
-            tasks = (await context.versions.get(db, row["version"])).graph.tasks
-            if task_ids is None:
-                task_ids = sorted(deciding(tasks.values(), fail_fast=False))
-            if await xcoms.returned_bytes(db, row["id"], task_ids) > WEBHOOK_PAYLOAD_BYTES:
-                return row, None
-            return row, await xcoms.return_values(db, row["id"], task_ids, tasks)
-    return None
+
+def _is_unchanged(row: asyncpg.Record, event: Event) -> bool:
+    ending = stored_ending(row["state"], row["ending"])
+    return row["queued_at"] <= event.at and (row["state"], ending) == (event.state, event.ending)
 
 
 def _within_limit(payload: WebhookPayload) -> str:
@@ -133,5 +159,5 @@ def _masked(mask: Callable[[str], str], value: Raw, name: str = "") -> object:
         fields = msgspec.json.decode(text, type=dict[str, Raw])
         if name == "results":
             return {task_id: Raw(mask(bytes(result).decode())) for task_id, result in fields.items()}
-        return {key: _masked(mask, field, key) for key, field in fields.items()}
+        return {key: _masked(mask, part, key) for key, part in fields.items()}
     return value

@@ -1,6 +1,6 @@
 """XComs, as tasks push and pull them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from slipstream.core.dag.spec import TaskSpec
 from slipstream.protocol.jobs import PullItem, PullXComs, PushXCom, XComValue
@@ -8,7 +8,7 @@ from slipstream.store.postgres.db import Db
 
 _RETURNED = """
     FROM task_instance JOIN xcom ON instance = id AND key = 'return_value'
-    WHERE run = $1 AND task_id = ANY($2) AND state IS DISTINCT FROM 'removed'
+    WHERE run = ANY($1) AND task_id = ANY($2) AND state IS DISTINCT FROM 'removed'
 """
 
 
@@ -145,22 +145,34 @@ async def delete_xcom(db: Db, instance: int, key: str) -> bool:
     )
 
 
-async def returned_bytes(db: Db, run: int, task_ids: Sequence[str]) -> int:
-    """The stored size of what `return_values` would read."""
-    size: int = await db.fetchval(f"SELECT coalesce(sum(octet_length(value)), 0) {_RETURNED}", run, task_ids)
-    return size
+async def sizes_of_runs(db: Db, runs: Collection[int]) -> dict[int, int]:
+    """The bytes of each run's conf and of all of its return values."""
+    query = """
+        SELECT id, octet_length(conf) + (
+            SELECT coalesce(sum(octet_length(value)), 0)
+            FROM task_instance ti JOIN xcom ON instance = ti.id AND key = 'return_value' WHERE ti.run = run.id
+        )
+        FROM run WHERE id = ANY($1)
+    """
+    return dict(map(tuple, await db.fetch(query, runs)))
+
+
+async def returning_over(db: Db, runs: Collection[int], task_ids: Sequence[str], size: int) -> set[int]:
+    """The runs of which `return_values` would read more than `size` bytes."""
+    query = f"SELECT run {_RETURNED} GROUP BY run HAVING sum(octet_length(value)) > $3"
+    return {row["run"] for row in await db.fetch(query, runs, task_ids, size)}
 
 
 async def return_values(
-    db: Db, run: int, task_ids: Sequence[str], tasks: Mapping[str, TaskSpec]
-) -> dict[str, str]:
-    """Each task's return value as JSON, or null. A mapped task has a list, which may be empty."""
+    db: Db, runs: Collection[int], task_ids: Sequence[str], tasks: Mapping[str, TaskSpec]
+) -> dict[int, dict[str, str]]:
+    """By run, each task's return value as JSON, or null. A mapped task has a list, which may be empty."""
     absent = {name: "[]" if name in tasks and tasks[name].expansion else "null" for name in task_ids}
-    rows = await db.fetch(
-        f"""
-        SELECT task_id, min(map_index) >= 0 AS is_mapped, string_agg(value, ',' ORDER BY map_index) AS joined
-        {_RETURNED} GROUP BY task_id
-        """,
-        *(run, task_ids),
-    )
-    return absent | {task_id: f"[{joined}]" if is_mapped else joined for task_id, is_mapped, joined in rows}
+    found = {run: absent.copy() for run in runs}
+    query = f"""
+        SELECT run, task_id, min(map_index) >= 0, string_agg(value, ',' ORDER BY map_index)
+        {_RETURNED} GROUP BY run, task_id
+    """
+    for run, task_id, is_mapped, joined in await db.fetch(query, runs, task_ids):
+        found[run][task_id] = f"[{joined}]" if is_mapped else joined
+    return found
