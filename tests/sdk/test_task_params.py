@@ -88,12 +88,12 @@ def dag(rig):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "region", "shared"),
-    [("airflow2", "south", True), ("native", "south", True), ("airflow3", "north", False)],
+    ("dialect", "undeclared", "shared"),
+    [("airflow2", {"other": 2}, True), ("native", {"other": 2}, True), ("airflow3", {}, False)],
 )
-def test_the_dialect_decides_whether_params_hold_the_conf(rig, dag, dialect, region, shared):
-    result = rig.result(dag, "report", dialect=dialect, conf={"region": "south"})
-    assert result == [DEFAULTS | {"region": region, "size": 1}, shared]
+def test_the_dialect_decides_how_much_of_the_conf_params_hold(rig, dag, dialect, undeclared, shared):
+    result = rig.result(dag, "report", dialect=dialect, conf={"region": "south", "other": 2})
+    assert result == [DEFAULTS | {"region": "south", "size": 1} | undeclared, shared]
     assert dag.get_task("report").params["region"] == "north"
 
 
@@ -104,10 +104,30 @@ def test_params_that_are_a_template_field_render_the_dags_text_only(rig, dag):
     assert rig.result(dag, "through_task", conf={"region": "private.sql"}) == "select 'private.sql'"
 
 
+@pytest.mark.parametrize("dialect", ["airflow2", "airflow3"])
 @pytest.mark.parametrize("task_id", ["through_task", "built_sql", "computed", "inner_sql"])
-def test_the_conf_cannot_become_sql_by_way_of_params(rig, dag, task_id):
-    assert rig.result(dag, task_id, conf={"region": "south"}).startswith("select 'south'")
-    assert "would become code in sql" in rig.error(dag, task_id, conf={"region": "x'; drop table t; --"})
+def test_the_conf_cannot_become_sql_by_way_of_params(rig, dag, task_id, dialect):
+    assert rig.result(dag, task_id, dialect=dialect, conf={"region": "south"}).startswith("select 'south'")
+    for text in ("x'; drop table t; --", "'--"):
+        assert "would become code in sql" in rig.error(dag, task_id, dialect=dialect, conf={"region": text})
+
+
+def test_in_airflow3_params_keep_their_schemas_when_the_conf_has_been_checked(rig):
+    [dag] = rig.load("""
+        from airflow.sdk import DAG, BaseOperator, Param
+
+        class Query(BaseOperator):
+            template_fields = ("sql",)
+            sql = "select {{ task.params.name | sql_quote }}"
+
+            def execute(self, context):
+                return [self.sql, self.params.get_param("name").dump()]
+
+        with DAG("d", params={"name": Param("a", type="string")}):
+            Query(task_id="t")
+    """)
+    sql, param = rig.result(dag, "t", dialect="airflow3", conf={"name": "O'Brien"})
+    assert (sql, param["value"], param["schema"]) == ("select 'O''Brien'", "O'Brien", {"type": "string"})
 
 
 def test_a_field_that_is_built_from_params_renders_only_its_own_tags(rig, dag):

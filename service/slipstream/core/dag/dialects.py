@@ -29,7 +29,7 @@ class DialectDefaults(Struct, frozen=True, kw_only=True):
     # The context lists execution_date and the related names. Otherwise they are given only on request.
     lists_old_context_names: bool
     date_variable: str  # the environment variable that holds the logical date
-    task_params_hold_conf: bool  # a running operator's `params` are those of its context
+    task_params_are_contexts: bool  # else a running operator's `params` take only declared keys from the conf
     task_can_cancel_retries: bool  # by setting its operator's `retries` to 0 while it runs
     termination_is_final: bool  # a task that raises AirflowTaskTerminated is not retried
     # As `ti`, the instance that last failed, succeeded or was running. Otherwise the DAG's last task.
@@ -62,7 +62,7 @@ def _like_airflow2(*, eager: bool) -> DialectDefaults:
         gathers_nothing_as_list=False,
         lists_old_context_names=True,
         date_variable="AIRFLOW_CTX_EXECUTION_DATE",
-        task_params_hold_conf=True,
+        task_params_are_contexts=True,
         task_can_cancel_retries=True,
         termination_is_final=False,
         gives_dag_callback_its_cause=False,
@@ -97,7 +97,7 @@ DIALECT_DEFAULTS = {
         gathers_nothing_as_list=True,
         lists_old_context_names=False,
         date_variable="AIRFLOW_CTX_LOGICAL_DATE",
-        task_params_hold_conf=False,
+        task_params_are_contexts=False,
         task_can_cancel_retries=False,
         termination_is_final=True,
         gives_dag_callback_its_cause=True,

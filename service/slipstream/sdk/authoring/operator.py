@@ -22,7 +22,7 @@ from slipstream.sdk.params import ParamsDict
 from slipstream.sdk.runtime.instances import active_contexts
 from slipstream.sdk.runtime.signatures import signature_info
 from slipstream.sdk.runtime.waiting import FAILED, TIMED_OUT
-from slipstream.sdk.templating.rendering import Templater, field_names, field_values, is_guarded
+from slipstream.sdk.templating.rendering import Templater, field_names, field_values, has_conf, is_guarded
 from slipstream.sdk.unsupported import UnsupportedError, refuses_arguments
 
 if TYPE_CHECKING:
@@ -65,6 +65,7 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
     # In a try whose `params` hold the conf: the context that has them, and the params that they replaced.
     _sdk_context: Mapping[str, Any] | None = None
     _sdk_replaced_params: Mapping[str, Any] | None = None
+    _sdk_shares_params = False  # they are the context's own dict, with the conf's undeclared keys too
 
     trigger_rule: str
     retries: int
@@ -330,7 +331,14 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
         """Reached only after `_sdk_take_params_of`. A large conf is fetched only if a task reads it."""
         if self._sdk_context is None:
             raise AttributeError("an operator has no params until BaseOperator.__init__ has been called")
-        return self._sdk_context["params"]
+        return self._sdk_params_in(self._sdk_context)
+
+    def _sdk_params_in(self, context: Mapping[str, Any]) -> Any:
+        if self._sdk_shares_params:
+            return context["params"]
+        params = ParamsDict(self._sdk_declared_params)
+        params.update({name: value for name, value in context["params"].items() if name in params})
+        return params
 
     @property
     def _sdk_declared_params(self) -> Mapping[str, Any]:
@@ -341,19 +349,22 @@ class BaseOperator(Node, Templater, LoggingMixin, TaskMembers):
     def _sdk_take_params_of(self, context: Mapping[str, Any]) -> None:
         if self.params is not self._sdk_declared_params:
             return
+        if not (self._sdk_shares_params or type(self.params) is ParamsDict):
+            return
         vars(self).update(_sdk_replaced_params=self.params, _sdk_context=context)
         if type(self).params is BaseOperator.params:
             del vars(self)["params"]
         else:
-            self.params = context["params"]
+            self.params = self._sdk_params_in(context)
 
-    def _sdk_render(self, context: Mapping[str, Any], *, takes_params: bool) -> None:
+    def _sdk_render(self, context: Mapping[str, Any], *, shares_params: bool) -> None:
         """Take the template fields through Airflow's steps, from a file's name to the rendered value."""
         if not self._sdk_is_prepared and self._sdk_sees_unrendered_fields():
             self.resolve_template_files()
         if is_guarded(context):
             self._sdk_watch_texts([self._sdk_declared_params, getattr(self._dag, "params", None) or {}])
-        if takes_params:
+        if shares_params or has_conf(context):
+            vars(self)["_sdk_shares_params"] = shares_params
             self._sdk_take_params_of(context)
         self.render_template_fields(context)
         if self._sdk_built:

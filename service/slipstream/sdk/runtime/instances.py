@@ -192,7 +192,7 @@ class TaskInstance(LoggingMixin, metaclass=Table):
             self.context.forget("params")  # they may be among the mapped arguments
         self.task._sdk_render(
             self.context if context is None else context,
-            takes_params=self.dag_run.dialect_defaults.task_params_hold_conf,
+            shares_params=self.dag_run.dialect_defaults.task_params_are_contexts,
         )
         self.pulled = None
         return self.task

@@ -8,7 +8,7 @@ quoting that works.
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from copy import copy
 from itertools import chain
@@ -203,8 +203,12 @@ class Guard:
         conf.
         """
         untrusted = {name: self._untrusted[name] for name in names}
-        of_task = getattr(self._context.get("task"), "params", None)  # a copy, if it is a template field
-        dicts = ById([self._conf, self._context["params"], *([of_task] if type(of_task) is dict else [])])
+        task: Any = self._context.get("task")
+        # They are a copy in the airflow3 dialect, and where they are a template field.
+        of_task = task.params if getattr(task, "_sdk_replaced_params", None) is not None else None
+        dicts = ById(
+            [self._conf, self._context["params"], *([of_task] if isinstance(of_task, MutableMapping) else [])]
+        )
         holders: list[tuple[Any, Any]] = [(holder, copy(holder)) for holder in dicts.values()]
         try:
             for holder, real in holders:
@@ -219,7 +223,7 @@ class Guard:
         finally:
             for holder, real in holders:
                 holder.clear()
-                holder.update(real)
+                holder.update(getattr(real, "declared", real))  # a ParamsDict gets its schemas back
 
     def _without_copies(self, text: str, sanitized: dict[str, str], from_python: bool) -> str:
         """Sanitize the conf's text where it arrived by another way than the template, such as an XCom."""
