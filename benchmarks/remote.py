@@ -32,7 +32,7 @@ from suite import Options, run_alone
 from slipstream.executors.broker import queue_named
 from slipstream.protocol import remote
 from slipstream.protocol.jobs import Outcome
-from slipstream.worker.uplink import Uplink
+from slipstream.worker.server_client import Uplink
 
 WORKERS, SLOTS_EACH = 20, 100
 TASKS_A_RUN, RUNS_AT_ONCE = 500, 12

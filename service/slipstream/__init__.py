@@ -8,7 +8,7 @@ from typing import Any
 
 
 def __getattr__(name: str) -> Any:
-    homes = import_module("slipstream.compat.table").EXPORTS
+    homes = import_module("slipstream.compat.name_table").EXPORTS
     if name == "__all__":
         return list(homes)
     if name not in homes:

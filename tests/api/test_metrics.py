@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from slipstream.api.monitoring.totals import LABELS_AT_MOST
+from slipstream.api.monitoring.run_counters import LABELS_AT_MOST
 from tests.support.server import Server, until
 
 MANUAL = (Path(__file__).parents[2] / "docs/operating.md").read_text()

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slipstream.api.dags import reading
-from slipstream.api.dags.comparing import hunks, lines_of
+from slipstream.api.dags.diffs import hunks, lines_of
 from slipstream.api.dags.markdown import parse
 from slipstream.api.framework.http import dump
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipstream.cli.support import words
+from slipstream.cli.support import formatting
 from slipstream.cli.support.output import inert
 from slipstream.cli.support.progress import EtaEstimator, Progress
 from slipstream.common.dates import parse_when
@@ -19,13 +19,13 @@ def test_inert_text_has_no_control_character_but_the_tab(text):
     ("seconds", "shown"), [(0.012, "12ms"), (1.26, "1.3s"), (42, "42s"), (59.7, "1m 00s"), (3725, "1h 02m")]
 )
 def test_durations(seconds, shown):
-    assert words.duration(seconds) == shown
+    assert formatting.duration(seconds) == shown
 
 
 @pytest.mark.parametrize("hour", range(4, 9))
 def test_a_shown_time_can_be_typed_back_even_as_the_clocks_go_back(hour):
     stamp = f"2024-11-03T0{hour}:30:00+00:00"
-    assert parse_when(words.when(stamp, "America/New_York"), "America/New_York").isoformat() == stamp
+    assert parse_when(formatting.when(stamp, "America/New_York"), "America/New_York").isoformat() == stamp
 
 
 def test_time_left_follows_the_observed_rate_and_ignores_a_pause():

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipstream.common import exports
+from slipstream.common import export_files
 from slipstream.common.connections import FIELDS
-from slipstream.common.exports import ExportError, Pool, Variable, connections_in, pools_in, variables_in
+from slipstream.common.export_files import ExportError, Pool, Variable, connections_in, pools_in, variables_in
 
 EMPTY = dict.fromkeys(FIELDS)
 WAREHOUSE = EMPTY | {
@@ -168,7 +168,7 @@ names = st.from_regex(r"[a-z0-9_.-]{1,8}", fullmatch=True)
     st.sampled_from(["json", "yaml"]),
 )
 def test_variables_come_back_unchanged(variables, form):
-    assert variables_in(f"v.{form}", exports.variables_file(variables, form).encode()) == variables
+    assert variables_in(f"v.{form}", export_files.variables_file(variables, form).encode()) == variables
 
 
 @given(
@@ -187,7 +187,9 @@ def test_variables_come_back_unchanged(variables, form):
     st.sampled_from(["json", "yaml", "env"]),
 )
 def test_connections_come_back_unchanged(connections, form):
-    assert connections_in(f"c.{form}", exports.connections_file(connections, form).encode()) == connections
+    assert (
+        connections_in(f"c.{form}", export_files.connections_file(connections, form).encode()) == connections
+    )
 
 
 @given(st.text("{}[]\"':,=#&*!-\\ \nab1"), st.sampled_from(["-", "a.json", "a.yaml", "a.env"]))

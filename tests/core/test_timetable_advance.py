@@ -5,7 +5,7 @@ from itertools import pairwise, permutations
 import pytest
 
 from slipstream.core.timetables import answer, describe_gap_or_overlap
-from slipstream.core.timetables.answers import CATCHUP_OFF, OUTDATED, SKIPPED, START_MOVED
+from slipstream.core.timetables.planning import CATCHUP_OFF, OUTDATED, SKIPPED, START_MOVED
 from slipstream.core.timetables.schedules import (
     Continuous,
     Delta,

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from slipstream.compat import dropped, evidence
+from slipstream.compat import dialect_inference, removed
 from tests.providers import systems
 from tests.providers.kit import Flow, connect
 
@@ -31,7 +31,7 @@ def providers_with_dropped_names(live):
         homes()
         """,
         NAMES=[
-            (module, name) for module, names in (dropped.MODULES | dropped.NAMES).items() for name in names
+            (module, name) for module, names in (removed.MODULES | removed.NAMES).items() for name in names
         ],
     ).run()
     return set(flow.value("homes"))
@@ -170,5 +170,10 @@ def test_slack_takes_an_http_connection_and_refuses_a_token_that_it_would_not_us
 
 
 def test_an_old_path_shows_airflow_2_unless_airflow_3_has_it_too():
-    assert evidence.shown([b"from airflow.hooks.postgres_hook import PostgresHook"]).dialect == "airflow2"
-    assert evidence.shown([b"from airflow.operators.generic_transfer import GenericTransfer"]) is None
+    assert (
+        dialect_inference.shown([b"from airflow.hooks.postgres_hook import PostgresHook"]).dialect
+        == "airflow2"
+    )
+    assert (
+        dialect_inference.shown([b"from airflow.operators.generic_transfer import GenericTransfer"]) is None
+    )

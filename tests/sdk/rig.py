@@ -10,7 +10,7 @@ from types import ModuleType
 import msgspec
 
 from slipstream.common import values
-from slipstream.compat.evidence import shown
+from slipstream.compat.dialect_inference import shown
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.dag.spec import DagSpec
 from slipstream.core.states import RunState, RunType

@@ -7,8 +7,8 @@ import pytest
 
 import slipstream
 from slipstream import compat
-from slipstream.compat.evidence import shown
-from slipstream.compat.table import MIRRORS, OFFERS
+from slipstream.compat.dialect_inference import shown
+from slipstream.compat.name_table import MIRRORS, OFFERS
 
 
 def test_every_name_in_the_table_imports_and_is_the_native_object(rig):

@@ -31,7 +31,7 @@ AIRFLOW_API = (
     ("authoring.dag", "decorators"),  # dag.task
     ("authoring.dag", "parsing.describe"),  # dag.validate()
     ("authoring.dag", "local_run.dag_test"),  # dag.test() and dag.cli()
-    ("authoring.dag", "local_run.staged"),  # dag.create_dagrun()
+    ("authoring.dag", "local_run.create_dagrun"),  # dag.create_dagrun()
     ("authoring.operator", "local_run.dag_test"),  # task.run()
     ("authoring.operator", "authoring.mapped"),  # Operator.partial()
     ("runtime.instances", "models.queries"),  # TaskInstance(task, ...)

@@ -20,8 +20,8 @@ from slipstream.protocol.events import SCHEDULER, Change
 from slipstream.services import timetables
 from slipstream.services.context import Context
 from slipstream.store.engine import edits, runs
-from slipstream.store.maintenance import pruned
-from slipstream.store.maintenance.pruned import PrunedTick
+from slipstream.store.maintenance import pruned_ticks
+from slipstream.store.maintenance.pruned_ticks import PrunedTick
 from slipstream.store.postgres.db import Connection, Db
 from slipstream.store.postgres.events import log_changes
 from slipstream.store.tables import backfills, dags
@@ -151,7 +151,7 @@ async def _steps(db: Db, order: Order, ticks: Sequence[Tick]) -> list[Step]:
     existing = await backfills.existing_runs(db, order.dag_id, ticks[0].start, ticks[-1].start)
     gone = {
         one.date: one
-        for one in await pruned.pruned_between(db, order.dag_id, ticks[0].start, ticks[-1].start)
+        for one in await pruned_ticks.pruned_between(db, order.dag_id, ticks[0].start, ticks[-1].start)
     }
     return [_step(order, tick, existing.get(tick.start), gone.get(tick.start)) for tick in ticks]
 

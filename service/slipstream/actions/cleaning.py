@@ -18,7 +18,7 @@ from slipstream.core.access import Action, User, authorize
 from slipstream.core.retention import Cleaning, Item, Kind
 from slipstream.services import home_files
 from slipstream.services.context import Context
-from slipstream.store.maintenance import deletions, pruned, retention
+from slipstream.store.maintenance import deletions, pruned_ticks, retention
 from slipstream.store.tables import dags
 
 INSTANCES_AT_ONCE = 1_000
@@ -108,7 +108,7 @@ async def _delete_runs(context: Context, dag_id: str, runs: list[int], before: d
         free = await retention.lock_free_runs(connection, runs)
         for dag in await dags.dags_named(connection, [dag_id]):
             expired = await retention.expired_runs(connection, dag, free, before)
-        await pruned.remember_ticks(connection, dag_id, list(expired))
+        await pruned_ticks.remember_ticks(connection, dag_id, list(expired))
         await deletions.delete_runs(connection, list(expired))
     await remove_discarded_logs(context)
     return expired

@@ -26,7 +26,7 @@ from slipstream.core.access import Action, User
 from slipstream.core.states import RunType
 from slipstream.services.context import Context
 from slipstream.store.reads import dag_listings, listings
-from slipstream.store.reads.querying import Listing
+from slipstream.store.reads.list_queries import Listing
 
 routes = Routes()
 DAG, RUN, INSTANCE = (path.replace("/v2/", "/v1/") for path in (paths.DAG, paths.RUN, paths.INSTANCE))

@@ -1,5 +1,5 @@
 """Serves `airflow.*` imports with the SDK's objects."""
 
-from slipstream.compat.hook import install
+from slipstream.compat.import_hook import install
 
 __all__ = ["install"]

@@ -16,7 +16,7 @@ from slipstream.dag_processing.publish_rules import id_taken, is_scheduled, reas
 from slipstream.protocol.events import SCHEDULER, Change
 from slipstream.protocol.jobs import Parsed, Problem
 from slipstream.services.context import Context
-from slipstream.store.encryption.sealed_parses import sealed_problem, sealed_version
+from slipstream.store.encryption.encrypted_parses import sealed_problem, sealed_version
 from slipstream.store.engine import leadership
 from slipstream.store.postgres.db import Connection, Db, Session, is_outage
 from slipstream.store.postgres.events import log_changes

@@ -45,11 +45,13 @@ class Secret(NamedTuple):
 
 def secrets_in(kind: Kind, name: str, data: bytes) -> Iterator[Secret]:
     """The variables or connections in an export file."""
-    from slipstream.common import exports
+    from slipstream.common import export_files
 
     if kind == "variable":
-        return (Secret(kind, key, each.value) for key, each in exports.variables_in(name, data).items())
-    return (Secret(kind, key, json.dumps(each)) for key, each in exports.connections_in(name, data).items())
+        return (Secret(kind, key, each.value) for key, each in export_files.variables_in(name, data).items())
+    return (
+        Secret(kind, key, json.dumps(each)) for key, each in export_files.connections_in(name, data).items()
+    )
 
 
 class Request(Message, frozen=True, kw_only=True):

@@ -14,7 +14,7 @@ from slipstream.core.waits import ForFile
 from slipstream.protocol.jobs import Outcome, Reply, ReportCallbacks
 from slipstream.protocol.wire import AnyCall
 from slipstream.scheduler import calls
-from slipstream.scheduler.outcomes import record_outcomes
+from slipstream.scheduler.attempt_endings import record_outcomes
 from slipstream.scheduler.success_fast_path import SuccessFastPath
 from slipstream.services.context import Context
 from slipstream.store.postgres.db import retry_on_outage

@@ -22,7 +22,7 @@ from slipstream.core.scheduling.run import Run
 from slipstream.core.states import ENDED, RunState
 from slipstream.executors.base import SupervisorSnapshot
 from slipstream.protocol.events import AttemptClaimed, AttemptEnded, Event, RunEdited
-from slipstream.scheduler.history import History
+from slipstream.scheduler.depends_on_past import History
 from slipstream.scheduler.keepalive import Keepalive
 from slipstream.scheduler.recovery import reconcile
 from slipstream.scheduler.remote.remote_attempts import RemoteAttempts

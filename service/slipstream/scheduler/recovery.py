@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from slipstream.core.scheduling.engine import Engine, task_job
 from slipstream.executors.base import SupervisorSnapshot
-from slipstream.scheduler.outcomes import record_lost
+from slipstream.scheduler.attempt_endings import record_lost
 from slipstream.services.context import Context
 from slipstream.store.engine import attempts, callbacks
 from slipstream.store.postgres.db import Session

@@ -21,7 +21,7 @@ from slipstream.protocol.events import SCHEDULER
 from slipstream.protocol.jobs import Problem
 from slipstream.services.context import Context
 from slipstream.services.timetables import ask_built_in, ask_custom, is_custom
-from slipstream.store.encryption.sealed_parses import sealed_problem
+from slipstream.store.encryption.encrypted_parses import sealed_problem
 from slipstream.store.engine import runs
 from slipstream.store.postgres.db import Session
 from slipstream.store.postgres.events import log_changes

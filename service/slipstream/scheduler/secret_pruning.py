@@ -10,7 +10,7 @@ from slipstream.actions.cleaning import pause_afterwards
 from slipstream.common.masking import Masker, searchable
 from slipstream.core.webhooks import Endpoint
 from slipstream.services.context import Context
-from slipstream.store.encryption.sealed import sealed_webhooks, settings_and_waits
+from slipstream.store.encryption.encrypted_values import sealed_webhooks, settings_and_waits
 from slipstream.store.tables import files, remembered_secrets
 from slipstream.store.tables.secrets import lock_for_writing
 

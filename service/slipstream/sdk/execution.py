@@ -37,7 +37,7 @@ from slipstream.sdk.exceptions import (
     UnmappableXComTypePushed,
 )
 from slipstream.sdk.parsing.usage import params_to_check
-from slipstream.sdk.runtime import channel, interruptions, sharing, waiting
+from slipstream.sdk.runtime import channel, interruptions, shared_mutations, waiting
 from slipstream.sdk.runtime.context import Context, params_of
 from slipstream.sdk.runtime.instances import DagRun, TaskInstance, active_contexts, encode_xcom
 from slipstream.sdk.runtime.interruptions import stoppable, time_limited
@@ -65,8 +65,10 @@ def execute(
     except TaskNotFound as error:
         return Outcome(state="failed", error=report(error)), None
     if job.task.shares_process:
-        sharing.watch([value for name, value in vars(ti.task).items() if name not in _OF_ALL_INSTANCES])
-        sharing.watch([dag.params])
+        shared_mutations.watch(
+            [value for name, value in vars(ti.task).items() if name not in _OF_ALL_INSTANCES]
+        )
+        shared_mutations.watch([dag.params])
     active_contexts[:] = [ti.context]
     fields: dict[str, Any] = {}
     kind: CallbackKind | None

@@ -19,8 +19,8 @@ from slipstream.common.words import counted
 from slipstream.services.secrets import Secrets
 from slipstream.store.disk import sync_folder
 from slipstream.store.encryption.cipher import Cipher
-from slipstream.store.encryption.encrypting import encrypt_released_rows
-from slipstream.store.encryption.sealed import Sealed, all_sealed, forget
+from slipstream.store.encryption.encrypt_on_upgrade import encrypt_released_rows
+from slipstream.store.encryption.encrypted_values import Sealed, all_sealed, forget
 from slipstream.store.postgres.db import Connection, Database
 from slipstream.store.tables import files
 

@@ -18,7 +18,7 @@ from slipstream.services.context import Context
 from slipstream.services.secrets import Secrets
 from slipstream.store.encryption.cipher import Cipher
 from slipstream.store.engine.endings import fill_in_endings
-from slipstream.store.postgres import misplaced
+from slipstream.store.postgres import misplaced_tables
 from slipstream.store.postgres.db import OUTAGES, Database, retry_on_outage
 from slipstream.store.postgres.events import Feed, last_event_id
 from slipstream.store.postgres.migrate import applied_migrations, migrate
@@ -64,12 +64,12 @@ async def _set_up(
         # The checks of the schema and of the key come before any migration. If either refuses, the release
         # that last used the database can still use it.
         async with session.transaction():
-            moved_from = await misplaced.move(session)
+            moved_from = await misplaced_tables.move(session)
             await applied_migrations(session)
             lost = await keys.unreadable(session, key)
         if moved_from:
             log.info("moved the tables to the schema slipstream", was_in=moved_from)
-        for schema, _ in await misplaced.schemas_with_tables(session):
+        for schema, _ in await misplaced_tables.schemas_with_tables(session):
             log.warning("another schema holds Slipstream's tables too, which are not in use", schema=schema)
         await migrate(session)
         feed = Feed(database, await last_event_id(session))

@@ -14,8 +14,8 @@ from slipstream.common.errors import SlipstreamError
 from slipstream.executors.launcher import has_supervisor
 from slipstream.server.logging_setup import set_up_logging
 from slipstream.worker.relay import WorkerSettings
+from slipstream.worker.server_client import Uplink
 from slipstream.worker.service import Worker
-from slipstream.worker.uplink import Uplink
 
 log = structlog.get_logger()
 

@@ -17,7 +17,7 @@ from slipstream.common.conf import check_note
 from slipstream.common.errors import ConflictError, InvalidError, SlipstreamError
 from slipstream.common.masking import Masker, is_number, maskable
 from slipstream.common.words import storable
-from slipstream.core import entries
+from slipstream.core import bulk_changes
 from slipstream.protocol.events import SCHEDULER, SETTING_TYPES, Change, Event, about
 from slipstream.protocol.jobs import GetSetting, Reply, SetVariable
 from slipstream.store.encryption.cipher import Cipher
@@ -200,11 +200,11 @@ class Secrets:
         """
         found = await asyncio.to_thread(self._all_opened, await stored.read_settings(pool, kind, keys))
         subjects = ["*"] if keys is None else found
-        await log_changes(pool, [about(kind, actor, entries.EXPORTED, subject) for subject in subjects])
+        await log_changes(pool, [about(kind, actor, bulk_changes.EXPORTED, subject) for subject in subjects])
         return found
 
     async def change(
-        self, pool: Pool, kind: Kind, keys: Collection[str], actor: str, edit: entries.Edit[Secret]
+        self, pool: Pool, kind: Kind, keys: Collection[str], actor: str, edit: bulk_changes.Edit[Secret]
     ) -> tuple[dict[str, Secret], dict[str, Secret]]:
         """Returns these settings as they were, and as `edit` left them."""
         async with pool.acquire() as connection, connection.transaction():
@@ -213,14 +213,14 @@ class Secrets:
             before = await asyncio.to_thread(self._all_opened, rows)
             await asyncio.to_thread(edit, after := dict(before))
             replaced = [row for row in rows if after.get(row.key) != before[row.key]]
-            rows = await asyncio.to_thread(self._sealed, kind, entries.written(before, after))
+            rows = await asyncio.to_thread(self._sealed, kind, bulk_changes.written(before, after))
             present = await asyncio.to_thread(set, self._secrets_of(rows))
             former = await asyncio.to_thread(set, maskable(self._secrets_of(replaced))) - present
             await self._mask_also([*present, *former])
             await stored.write_settings(connection, rows)
             await stored.delete_settings(connection, kind, before.keys() - after.keys())
             noted = await self._store_remembered(connection, former)
-            await log_changes(connection, [*noted, *entries.changes(kind, actor, before, after)])
+            await log_changes(connection, [*noted, *bulk_changes.changes(kind, actor, before, after)])
         if kind == "variable":
             await self._learn_numbers([row.key for row in replaced], rows)
         return before, after
@@ -308,7 +308,9 @@ def _is(event: Event, change: Change) -> bool:
 
 def changed_settings(events: Iterable[Event]) -> set[str]:
     """The keys of the variables and connections that these events changed."""
-    changes = (event for event in events if event.type in SETTING_TYPES and event.state != entries.EXPORTED)
+    changes = (
+        event for event in events if event.type in SETTING_TYPES and event.state != bulk_changes.EXPORTED
+    )
     return {event.subject or "" for event in changes}
 
 

@@ -10,7 +10,7 @@ from time import monotonic
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
-from slipstream.compat.evidence import shown
+from slipstream.compat.dialect_inference import shown
 from slipstream.core.settings import Settings
 from slipstream.runner.job.importer import module_name_of
 from slipstream.sdk import scope

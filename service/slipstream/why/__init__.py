@@ -5,6 +5,6 @@ copy. So any server can answer, and the leader does no work for it. `dags`, `run
 what blocks one subject, and return the subject to explain next.
 """
 
-from slipstream.why.chain import explain
+from slipstream.why.cause_chain import explain
 
 __all__ = ["explain"]

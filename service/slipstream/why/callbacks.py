@@ -2,7 +2,7 @@
 
 from slipstream.core.reasons import Reason
 from slipstream.store.engine.callback_results import CALLBACKS
-from slipstream.why import actions as act
+from slipstream.why import suggested_actions as act
 from slipstream.why.explain_context import ExplainContext
 from slipstream.why.explanation import Subject
 

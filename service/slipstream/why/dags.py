@@ -12,10 +12,10 @@ from slipstream.core.scheduling.admission import free_places, is_plain
 from slipstream.core.states import RunState
 from slipstream.core.timetables.schedules import Between, Continuous, Dropped, Never, Once, Tick
 from slipstream.services.timetables import ask
-from slipstream.store.maintenance import pruned
+from slipstream.store.maintenance import pruned_ticks
 from slipstream.store.reads import why
 from slipstream.store.tables.assets import pending_events
-from slipstream.why import actions as act
+from slipstream.why import suggested_actions as act
 from slipstream.why.explain_context import NAMES_SHOWN, ExplainContext, listed
 from slipstream.why.explanation import Action, Subject
 
@@ -222,7 +222,9 @@ async def explain_dates(ctx: ExplainContext, dag: Dag, first: datetime, last: da
     dag_id, subject = dag.dag_id, Subject(dag.dag_id)
     dated = ctx.when(dag_id, first) if first == last else ctx.when(dag_id, first).partition(" ")[0]
     found = await why.runs_dated(ctx.db, dag_id, first, last, _RUNS_OF_A_DAY)
-    gone = [one for one in await pruned.pruned_between(ctx.db, dag_id, first, last) if one.date >= first]
+    gone = [
+        one for one in await pruned_ticks.pruned_between(ctx.db, dag_id, first, last) if one.date >= first
+    ]
     covered = {run.date for run in found} | {one.date for one in gone}
     for dropped in await why.dropped_between(ctx.db, dag_id, first, last):
         gap = max(first, dropped.first), min(last, dropped.last)

@@ -11,7 +11,7 @@ from slipstream.core.scheduling.run import Run
 from slipstream.core.slot_groups import CLUSTER, LOCAL, SlotGroup
 from slipstream.core.states import TaskState
 from slipstream.store.reads import why
-from slipstream.why import actions as act
+from slipstream.why import suggested_actions as act
 from slipstream.why.dags import report_paused
 from slipstream.why.explain_context import ExplainContext, Load, Slot, listed
 from slipstream.why.explanation import Action, Subject

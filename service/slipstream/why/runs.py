@@ -22,7 +22,7 @@ from slipstream.core.states import RunState, TaskState
 from slipstream.store.engine import run_queues
 from slipstream.store.reads import why
 from slipstream.store.tables import backfills
-from slipstream.why import actions as act
+from slipstream.why import suggested_actions as act
 from slipstream.why.dags import report_max_active_runs, report_paused
 from slipstream.why.explain_context import ExplainContext, in_thread, listed
 from slipstream.why.explanation import Subject

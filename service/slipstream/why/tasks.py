@@ -15,8 +15,8 @@ from slipstream.core.scheduling.trigger_rules import Verdict
 from slipstream.core.states import FAILURES, RunState, TaskState
 from slipstream.store.engine.endings import endings_of
 from slipstream.store.reads import why
-from slipstream.why import actions as act
 from slipstream.why import limits, waits
+from slipstream.why import suggested_actions as act
 from slipstream.why.explain_context import ExplainContext, in_thread
 from slipstream.why.explanation import Action, Subject
 

@@ -12,7 +12,7 @@ from slipstream.core.states import TaskState
 from slipstream.core.waits import ForStates, StateQuery
 from slipstream.store.engine import history
 from slipstream.store.reads import why
-from slipstream.why import actions as act
+from slipstream.why import suggested_actions as act
 from slipstream.why.explain_context import NAMES_SHOWN, ExplainContext, listed
 from slipstream.why.explanation import Subject
 

@@ -24,7 +24,7 @@ from celery.worker.consumer import Consumer
 
 from slipstream.common.ids import JOB_ID_PATTERN
 from slipstream.executors import broker
-from slipstream.worker.intake import AttemptSink
+from slipstream.worker.attempt_source import AttemptSink
 
 log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from slipstream.common.ids import log_path
 from slipstream.protocol import remote
-from slipstream.worker.uplink import TooLargeError, Uplink
+from slipstream.worker.server_client import TooLargeError, Uplink
 
 PIECE_BYTES = 1 << 19  # many proxies take no more than 1 MB
 LAST_PIECE_BYTES = 1 << 16

@@ -23,7 +23,7 @@ from slipstream.protocol import remote
 from slipstream.protocol.jobs import Outcome, Reply, TaskJob
 from slipstream.protocol.wire import AnyCall
 from slipstream.worker.logs import LogCopy
-from slipstream.worker.uplink import TooLargeError, Uplink
+from slipstream.worker.server_client import TooLargeError, Uplink
 from slipstream.worker.versions import Versions
 
 RETRY_SECONDS = 0.3

@@ -8,9 +8,9 @@ from collections.abc import Callable
 import structlog
 
 from slipstream.protocol import remote
-from slipstream.worker.intake import Intake
+from slipstream.worker.attempt_source import Intake
 from slipstream.worker.relay import Relay, RestartRelayError, WorkerSettings
-from slipstream.worker.uplink import Uplink
+from slipstream.worker.server_client import Uplink
 
 log = structlog.get_logger()
 

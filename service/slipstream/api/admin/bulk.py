@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Generic, Literal, TypedDict
 
-from slipstream.api.admin.resources import Body, Entry, Resource
+from slipstream.api.admin.shared import Body, Entry, Resource
 from slipstream.api.framework.http import Model, Name, UpdateMask
 from slipstream.common import limits
 from slipstream.common.errors import InvalidError

@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 from msgspec import UNSET, Meta, UnsetType
 
 from slipstream.api.admin import bulk
-from slipstream.api.admin.resources import Resource
+from slipstream.api.admin.shared import Resource
 from slipstream.api.framework import http
 from slipstream.api.framework.etags import ETag
 from slipstream.api.framework.http import WITHOUT_NUL, Model, Note, UpdateMask
@@ -15,7 +15,7 @@ from slipstream.api.framework.paging import Counted, Page
 from slipstream.api.framework.routing import Routes
 from slipstream.common.errors import InvalidError
 from slipstream.core.access import Action, User
-from slipstream.core.entries import Edit
+from slipstream.core.bulk_changes import Edit
 from slipstream.services.context import Context
 from slipstream.store.tables import pools
 from slipstream.store.tables.pools import DEFAULT_POOL, POOLS, PoolEntry

@@ -7,14 +7,14 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from slipstream.api.admin.resources import Body, Resource
+from slipstream.api.admin.shared import Body, Resource
 from slipstream.api.framework.etags import ETag
 from slipstream.api.framework.http import Model, Name, Several
 from slipstream.api.framework.paging import Page
 from slipstream.common.conf import TOO_DEEP
 from slipstream.common.errors import InvalidError
 from slipstream.core.access import User
-from slipstream.core.entries import Edit
+from slipstream.core.bulk_changes import Edit
 from slipstream.services.context import Context
 from slipstream.services.secrets import Kind, Secret, check_length
 from slipstream.store.tables.secrets import Row, setting_keys

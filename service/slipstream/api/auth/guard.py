@@ -5,7 +5,7 @@ import base64
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from slipstream.api.auth import browsers, cors, run_tokens
+from slipstream.api.auth import cors, cross_site, run_tokens
 from slipstream.api.auth.hashing import digest_of
 from slipstream.api.auth.login_throttle import LOGIN_THROTTLE, LoginThrottle
 from slipstream.api.auth.revocations import REVOCATIONS, Revocations
@@ -27,7 +27,7 @@ def set_up(app: web.Application) -> None:
     app[LOGIN_THROTTLE] = LoginThrottle(app[CONTEXT])
     revocations = app[REVOCATIONS] = Revocations(app[CONTEXT])
     app.cleanup_ctx.append(revocations.following)
-    app.on_response_prepare.append(browsers.add_safe_headers)
+    app.on_response_prepare.append(cross_site.add_safe_headers)
 
 
 async def until_revoked(request: web.Request) -> None:
@@ -41,7 +41,7 @@ async def require_login(request: web.Request, handler: Handler) -> web.StreamRes
         return await handler(request)
     # CORS does not cover websockets, and a browser sends its cookie with each. With a token it is not used.
     if _is_websocket(request) and not (cors.is_from_listed_origin(request) and _bearer_token(request)):
-        browsers.refuse_other_sites(request)
+        cross_site.refuse_other_sites(request)
     route = route_of(request)
     if route and route.path.startswith("/auth/"):
         request = request.clone(client_max_size=LOGIN_BYTES)  # an anonymous request may wait in a queue
@@ -83,13 +83,13 @@ async def identify(request: web.Request) -> Login | None:
     scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
     # Elsewhere a Basic header is left alone: it may be meant for a proxy.
     if scheme.lower() == "basic" and _takes_basic(route_of(request)):
-        browsers.refuse_other_sites(request)  # browsers remember such a password, and send it from any page
+        cross_site.refuse_other_sites(request)  # browsers remember such a password, and send it from any page
         typed = _read_basic(credentials.strip())
         return await request.app[LOGIN_THROTTLE].basic_login(request, *typed) if typed else None
     if not (token := request.cookies.get(SESSION_COOKIE)):
         return None
     if request.method not in ("GET", "HEAD"):
-        browsers.require_same_origin(request)
+        cross_site.require_same_origin(request)
     return await _login_of(request, token)
 
 

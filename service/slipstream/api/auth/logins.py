@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from aiohttp import web
 
-from slipstream.api.auth import browsers, guard
+from slipstream.api.auth import cross_site, guard
 from slipstream.api.auth.hashing import hash_password
 from slipstream.api.auth.login_throttle import BROWSER_COOKIE, LIFETIMES, LOGIN_THROTTLE, LoginResult
 from slipstream.api.framework.http import LOGIN, Model, Name, respond
@@ -56,24 +56,24 @@ async def create_login_token(request: web.Request, body: Credentials) -> AccessT
 @routes.post("/auth/login", None)
 async def log_in(request: web.Request, body: Credentials) -> Me | web.Response:
     """Log a browser in, by a cookie."""
-    browsers.refuse_other_sites(request)
+    cross_site.refuse_other_sites(request)
     login_result = await _authenticate(request, body, TokenKind.SESSION)
     response = respond(_me(login_result.user))
-    browsers.set_cookie(
+    cross_site.set_cookie(
         request, response, guard.SESSION_COOKIE, login_result.token, LIFETIMES[TokenKind.SESSION]
     )
-    browsers.set_cookie(request, response, BROWSER_COOKIE, login_result.browser_mark, BROWSER_MARK_LIFETIME)
+    cross_site.set_cookie(request, response, BROWSER_COOKIE, login_result.browser_mark, BROWSER_MARK_LIFETIME)
     return response
 
 
 @routes.post("/auth/logout", None, status=204)
 async def log_out(request: web.Request, context: Context) -> web.Response:
     """End the session of the cookie, or a token that was given for a password."""
-    browsers.refuse_other_sites(request)
+    cross_site.refuse_other_sites(request)
     if (login := await guard.identify(request)) and login.kind in LIFETIMES:
         await tokens.end_login(context.database.api, login)
     response = web.Response(status=204)
-    browsers.set_cookie(request, response, guard.SESSION_COOKIE, "", timedelta(0))
+    cross_site.set_cookie(request, response, guard.SESSION_COOKIE, "", timedelta(0))
     return response
 
 

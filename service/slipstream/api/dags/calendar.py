@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 
 from msgspec import Meta
 
-from slipstream.actions.gaps import Gaps, find_gaps
+from slipstream.actions.missing_runs import Gaps, find_gaps
 from slipstream.api.framework.paths import DAG
 from slipstream.api.framework.routing import Routes
 from slipstream.common.dates import zone_named

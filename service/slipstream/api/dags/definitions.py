@@ -10,7 +10,7 @@ import asyncpg
 from msgspec import Meta
 from orjson import Fragment
 
-from slipstream.actions.preview import preview
+from slipstream.actions.next_runs import preview
 from slipstream.actions.rerun import no_such_task
 from slipstream.api.dags.schemas import (
     ComingRun,
@@ -37,7 +37,7 @@ from slipstream.protocol.events import about
 from slipstream.services.context import Context
 from slipstream.store.postgres.events import log_changes
 from slipstream.store.reads import dag_listings
-from slipstream.store.reads.querying import BUNDLE
+from slipstream.store.reads.list_queries import BUNDLE
 from slipstream.store.tables import dags
 
 routes = Routes()

@@ -7,8 +7,8 @@ from typing import Literal, TypedDict
 
 from aiohttp import web
 
-from slipstream.api.dags.comparing import DiffLine, hunks, lines_of
 from slipstream.api.dags.definitions import find_version
+from slipstream.api.dags.diffs import DiffLine, hunks, lines_of
 from slipstream.api.dags.render_pool import run_in_render_pool
 from slipstream.api.dags.schemas import DagName, dag_name
 from slipstream.api.framework import http

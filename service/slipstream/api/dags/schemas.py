@@ -18,7 +18,7 @@ from slipstream.core.dag.spec import DagSpec, TaskSpec
 from slipstream.core.states import RunType
 from slipstream.core.timetables.schedules import Continuous, Never, Once, Tick
 from slipstream.services.context import Context
-from slipstream.store.reads.querying import BUNDLE
+from slipstream.store.reads.list_queries import BUNDLE
 from slipstream.store.tables.dags import dag_from
 
 

@@ -14,7 +14,7 @@ from slipstream.api.framework.http import Int64
 from slipstream.common import limits
 from slipstream.common.errors import InvalidError
 from slipstream.store.postgres.db import Db
-from slipstream.store.reads.querying import Listing
+from slipstream.store.reads.list_queries import Listing
 
 T = TypeVar("T")
 Limit = Annotated[int, Meta(ge=0, le=limits.PAGE_LENGTH)]

@@ -27,7 +27,7 @@ from slipstream.api.framework.idempotency import REPLAYED_HEADER, Idempotency
 from slipstream.api.framework.paging import Page, paging_parameters
 from slipstream.common.errors import InvalidError, did_you_mean
 from slipstream.core.access import Action
-from slipstream.store.reads.querying import Listing
+from slipstream.store.reads.list_queries import Listing
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
 ALL = "~"  # in place of an id in a list's path

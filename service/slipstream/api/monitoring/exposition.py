@@ -14,7 +14,7 @@ from prometheus_client.utils import floatToGoString
 from slipstream.api.admin.pools import get_pools
 from slipstream.api.framework.paging import Page
 from slipstream.api.framework.sockets import Clients
-from slipstream.api.monitoring.totals import BOUNDS, LABELS_AT_MOST, Totals
+from slipstream.api.monitoring.run_counters import BOUNDS, LABELS_AT_MOST, Totals
 from slipstream.core.states import FINISHED, TaskState
 from slipstream.services.context import Context
 from slipstream.store.engine import leadership

@@ -8,7 +8,7 @@ from aiohttp import web
 from slipstream.api.framework import sockets
 from slipstream.api.framework.http import CONTEXT
 from slipstream.api.framework.routing import Routes
-from slipstream.api.monitoring.totals import Totals
+from slipstream.api.monitoring.run_counters import Totals
 from slipstream.core.access import Action
 from slipstream.services.context import Context
 

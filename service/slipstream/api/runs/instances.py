@@ -14,7 +14,7 @@ from slipstream.api.framework.paths import (
     find_instance,
 )
 from slipstream.api.framework.routing import Routes
-from slipstream.api.runs import batches
+from slipstream.api.runs import batch_filters
 from slipstream.api.runs.schemas import InstanceResponse, show_instances
 from slipstream.common.errors import NotFoundError
 from slipstream.core.access import Action, User
@@ -46,7 +46,7 @@ async def list_instances(
 
 @routes.post(RUN + "/taskInstances/list", Action.READ_DAGS)
 async def list_instances_by_body(
-    context: Context, path: RunPath, body: batches.InstancesBody
+    context: Context, path: RunPath, body: batch_filters.InstancesBody
 ) -> InstanceList:
     """The same list, with the filters in the body."""
     return await list_instances(context, path, body.page(context, listings.INSTANCES, **path.filters))

@@ -25,7 +25,7 @@ from slipstream.api.framework.paths import DAG, RUN, RunPath, check_exists
 from slipstream.api.framework.proxies import url_of
 from slipstream.api.framework.routing import Routes
 from slipstream.api.framework.shutdown import DONE_SO_FAR, SHUTDOWN, Interruption, interruption
-from slipstream.api.runs import batches
+from slipstream.api.runs import batch_filters
 from slipstream.api.runs.schemas import RunEnd, RunResponse, show_end, show_run
 from slipstream.api.runs.waiting import RUN_WATCH
 from slipstream.api.runs.xcoms import returned_by
@@ -273,7 +273,7 @@ async def list_runs(context: Context, dag_id: str, page: Annotated[Page, listing
 
 
 @routes.post(DAG + "/dagRuns/list", Action.READ_DAGS)
-async def list_runs_by_body(context: Context, dag_id: str, body: batches.RunsBody) -> RunList:
+async def list_runs_by_body(context: Context, dag_id: str, body: batch_filters.RunsBody) -> RunList:
     """The same list, with the filters in the body."""
     return await list_runs(context, dag_id, body.page(context, listings.RUNS, dag_id=dag_id))
 

@@ -22,7 +22,7 @@ from slipstream.protocol.endings import Ending, stored_ending
 from slipstream.protocol.events import Event
 from slipstream.services.context import Context
 from slipstream.store.reads import listings
-from slipstream.store.reads.querying import Filter
+from slipstream.store.reads.list_queries import Filter
 from slipstream.store.tables import xcoms
 
 Part = Literal["run", "results"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli.support import output, remote, words
+from slipstream.cli.support import formatting, output, remote
 from slipstream.cli.support.output import Json
 from slipstream.cli.support.remote import with_client
 from slipstream.cli.support.triggering import follow_option, report_triggered
@@ -42,7 +42,7 @@ def _row(asset: Json) -> list[object]:
     makers, starts = (
         sorted({r["dag_id"] for r in asset[of]}) for of in ("producing_tasks", "scheduled_dags")
     )
-    last = words.when((asset["last_asset_event"] or {}).get("timestamp"), "UTC")
+    last = formatting.when((asset["last_asset_event"] or {}).get("timestamp"), "UTC")
     return [asset["name"], None if asset["uri"] == asset["name"] else asset["uri"], makers, starts, last]
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli.support import output, remote, words
+from slipstream.cli.support import formatting, output, remote
 from slipstream.cli.support.output import Json, say
 from slipstream.cli.support.remote import command_line, with_client
 from slipstream.cli.support.reruns import check_newest_code
@@ -89,8 +89,8 @@ def backfill(
     elif dry_run:
         output.result(steps)
         output.table(
-            [*words.tick_headings(zone), "Action"],
-            ([*words.tick_cells(step, zone), step["action"]] for step in steps),
+            [*formatting.tick_headings(zone), "Action"],
+            ([*formatting.tick_cells(step, zone), step["action"]] for step in steps),
         )
         say("", f"This backfill would {_work(plan)}.", *_conf_notes(order, plan))
     else:

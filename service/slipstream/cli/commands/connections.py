@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from slipstream.cli.support import editing, names, output, remote, transfer
+from slipstream.cli.support import completion_names, editing, import_export, output, remote
 from slipstream.cli.support.output import Json, say
 from slipstream.cli.support.remote import named_path, with_client
-from slipstream.common import documents, exports
+from slipstream.common import export_files, file_formats
 from slipstream.common.connections import FIELDS, uri_of
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.masking import MASK, structure_of
@@ -20,7 +20,7 @@ from slipstream.common.masking import MASK, structure_of
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client
 
-_conn_id = click.argument("conn_id", shell_complete=names.of_connections)
+_conn_id = click.argument("conn_id", shell_complete=completion_names.of_connections)
 _color = click.option("--color", hidden=True, expose_value=False)  # Airflow's flag; nothing here is coloured
 
 
@@ -30,14 +30,14 @@ def connections() -> None:
 
 
 @connections.command("list")
-@click.option("--conn-id", shell_complete=names.of_connections, help="Only this one.")
-@transfer.show_values
+@click.option("--conn-id", shell_complete=completion_names.of_connections, help="Only this one.")
+@import_export.show_values
 @remote.airflow_output
 @with_client
 def list_connections(client: Client, conn_id: str | None, show_values: bool, hide_sensitive: bool) -> None:
     """List the connections, with secrets masked."""
     if show_values and not hide_sensitive:
-        found = transfer.real(client, "connections", [conn_id] if conn_id else None)
+        found = import_export.real(client, "connections", [conn_id] if conn_id else None)
     elif conn_id:
         found = [client.get(named_path("connections", conn_id))]
     else:
@@ -75,7 +75,7 @@ def _record(connection: Json) -> Json:
 def get(client: Client, conn_id: str, show_values: bool) -> None:
     """Show a connection. Secrets are masked in the table, and real with --json or --output."""
     if show_values or not output.is_for_people():
-        (connection,) = transfer.real(client, "connections", [conn_id])
+        (connection,) = import_export.real(client, "connections", [conn_id])
     else:
         connection = client.get(named_path("connections", conn_id))
     output.result(connection)
@@ -95,7 +95,7 @@ def get(client: Client, conn_id: str, show_values: bool) -> None:
 @click.option("--conn-schema", "schema")
 @click.option("--conn-extra", "extra", metavar="JSON")
 @click.option("--conn-description", "description")
-@transfer.verbatim
+@import_export.verbatim
 @with_client
 def add(
     client: Client, conn_id: str, uri: str | None, as_object: str | None, verbatim: bool, **fields: str | None
@@ -105,16 +105,18 @@ def add(
         raise click.UsageError("give either --conn-uri or --conn-json")
     if not (uri or as_object or fields["conn_type"]):
         raise click.UsageError("give --conn-uri, --conn-json or --conn-type")
-    uri, as_object = (transfer.read_value() if text == transfer.STREAM else text for text in (uri, as_object))
+    uri, as_object = (
+        import_export.read_value() if text == import_export.STREAM else text for text in (uri, as_object)
+    )
     try:
-        whole = documents.read_json(as_object) if as_object else {"uri": uri}
+        whole = file_formats.read_json(as_object) if as_object else {"uri": uri}
         if not isinstance(whole, dict):
             raise ValueError("--conn-json must be an object")
         given = {field: value for field, value in fields.items() if value is not None}
-        connection = exports.connection_of(conn_id, whole | given)
+        connection = export_files.connection_of(conn_id, whole | given)
     except (ValueError, RecursionError) as error:
         raise SlipstreamError(f"connection {conn_id!r}: {error}") from None
-    body = transfer.marked({"connection_id": conn_id, **connection}, verbatim=verbatim)
+    body = import_export.marked({"connection_id": conn_id, **connection}, verbatim=verbatim)
     output.result(client.send("POST", "/connections", body))
     say(f"Added the {connection['conn_type']} connection {conn_id}.")
 
@@ -170,23 +172,23 @@ def test(client: Client, conn_id: str) -> None:
 
 
 @connections.command("import")
-@transfer.file_argument
+@import_export.file_argument
 @click.option("--overwrite", is_flag=True, help="Replace those that exist. By default they are skipped.")
-@transfer.verbatim
+@import_export.verbatim
 @with_client
 def import_connections(client: Client, file: str, overwrite: bool, verbatim: bool) -> None:
     """Import all the connections of a JSON, YAML or .env file, or none. - is standard input."""
-    found = exports.connections_in(*transfer.read(file))
+    found = export_files.connections_in(*import_export.read(file))
     bodies = [
-        transfer.marked({"connection_id": conn_id, **fields}, verbatim=verbatim)
+        import_export.marked({"connection_id": conn_id, **fields}, verbatim=verbatim)
         for conn_id, fields in found.items()
     ]
-    imported = transfer.create(client, "connection", bodies, "overwrite" if overwrite else "skip")
-    transfer.report_import("connection", [*found], imported, "--overwrite")
+    imported = import_export.create(client, "connection", bodies, "overwrite" if overwrite else "skip")
+    import_export.report_import("connection", [*found], imported, "--overwrite")
 
 
 @connections.command()
-@transfer.file_argument
+@import_export.file_argument
 @click.option(
     "--file-format",
     "--format",
@@ -200,16 +202,16 @@ def import_connections(client: Client, file: str, overwrite: bool, verbatim: boo
 )
 @with_client
 def export(
-    client: Client, file: str, file_format: documents.Format | None, serialization_format: str | None
+    client: Client, file: str, file_format: file_formats.Format | None, serialization_format: str | None
 ) -> None:
     """Write the real values to a file that only you can read. - is standard output."""
-    file_format = transfer.format_for(file, file_format, may_be_env=True)
+    file_format = import_export.format_for(file, file_format, may_be_env=True)
     if serialization_format and file_format != "env":
         raise click.UsageError("--serialization-format is only for a .env file")
-    found = {each["connection_id"]: each for each in transfer.real(client, "connections")}
+    found = {each["connection_id"]: each for each in import_export.real(client, "connections")}
     as_uris = file_format == "env" and serialization_format != "json"
-    transfer.write(
-        file, exports.connections_file(found, file_format, as_uris=as_uris), "connection", len(found)
+    import_export.write(
+        file, export_files.connections_file(found, file_format, as_uris=as_uris), "connection", len(found)
     )
     if as_uris:
         output.note(

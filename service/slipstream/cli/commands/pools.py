@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli.support import names, output, remote, transfer, words
+from slipstream.cli.support import completion_names, formatting, import_export, output, remote
 from slipstream.cli.support.output import Json, say
 from slipstream.cli.support.remote import named_path, with_client
-from slipstream.common import exports
+from slipstream.common import export_files
 from slipstream.common.errors import SlipstreamError
 
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client
 
-_pool = click.argument("name", metavar="POOL", shell_complete=names.of_pools)
+_pool = click.argument("name", metavar="POOL", shell_complete=completion_names.of_pools)
 
 
 @click.group()
@@ -61,7 +61,7 @@ def get(client: Client, name: str) -> None:
     _show([pool])
 
 
-@pools.command("set", cls=transfer.TakesNegatives)
+@pools.command("set", cls=import_export.TakesNegatives)
 @_pool
 @click.argument("slots")
 @click.argument("description", required=False)
@@ -74,7 +74,7 @@ def set_pool(client: Client, name: str, slots: str, description: str | None, inc
     if not re.fullmatch(r"-1|[0-9]{1,9}", slots):
         raise click.UsageError("SLOTS must be a whole number, or -1 for no limit")
     body = {"name": name, "slots": int(slots), "include_deferred": include_deferred}
-    transfer.create(
+    import_export.create(
         client, "pool", [body if description is None else body | {"description": description}], "overwrite"
     )
     pool = client.get(named_path("pools", name))
@@ -96,7 +96,7 @@ def delete(client: Client, name: str) -> None:
 
 
 @pools.command("import")
-@transfer.file_argument
+@import_export.file_argument
 @click.option(
     "--ignore-include-deferred",
     is_flag=True,
@@ -105,23 +105,26 @@ def delete(client: Client, name: str) -> None:
 @with_client
 def import_pools(client: Client, file: str, ignore_include_deferred: bool) -> None:
     """Create or change all the pools of a JSON or YAML file, or none. - is standard input."""
-    found = exports.pools_in(*transfer.read(file))
+    found = export_files.pools_in(*import_export.read(file))
     counting = [name for name, pool in found.items() if pool.include_deferred]
     if counting and not ignore_include_deferred:
         raise SlipstreamError(
-            f"nothing was imported, as include_deferred is set for {words.shortened(', '.join(counting))}. "
+            "nothing was imported, as include_deferred is set for "
+            f"{formatting.shortened(', '.join(counting))}. "
             "Here a task that waits holds no slot, so more could wait at once than in Airflow; "
             "add --ignore-include-deferred to accept that"
         )
     bodies = [{"name": name, "slots": p.slots, "description": p.description} for name, p in found.items()]
-    transfer.report_import("pool", [*found], transfer.create(client, "pool", bodies, "overwrite"))
+    import_export.report_import("pool", [*found], import_export.create(client, "pool", bodies, "overwrite"))
 
 
 @pools.command()
-@transfer.file_argument
+@import_export.file_argument
 @with_client
 def export(client: Client, file: str) -> None:
     """Write the pools to a JSON or YAML file. - is standard output."""
-    file_format = transfer.format_for(file)
-    found = {p["name"]: exports.Pool(p["slots"], p["description"]) for p in client.get_all("/pools", "pools")}
-    transfer.write(file, exports.pools_file(found, file_format), "pool", len(found))
+    file_format = import_export.format_for(file)
+    found = {
+        p["name"]: export_files.Pool(p["slots"], p["description"]) for p in client.get_all("/pools", "pools")
+    }
+    import_export.write(file, export_files.pools_file(found, file_format), "pool", len(found))

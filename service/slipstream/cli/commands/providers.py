@@ -23,20 +23,20 @@ def add(names: tuple[str, ...], latest: bool, **_: object) -> None:
 
     For example: slipstream providers add postgres amazon cncf.kubernetes
     """
-    from slipstream.cli.support import installer
+    from slipstream.cli.support import provider_installer
 
     requests = [Request.parse(name) for name in names]
-    installer.add(requests, latest)
-    _show(installer.installed(), {request.name for request in requests})
+    provider_installer.add(requests, latest)
+    _show(provider_installer.installed(), {request.name for request in requests})
 
 
 @providers.command("list")
 @as_json
 def list_installed(**_: object) -> None:
     """List the installed providers."""
-    from slipstream.cli.support import installer
+    from slipstream.cli.support import provider_installer
 
-    versions = installer.installed()
+    versions = provider_installer.installed()
     _show(versions, versions)
     if not versions:
         output.say("No providers are installed. Add some with: slipstream providers add NAME...")
@@ -47,10 +47,10 @@ def list_installed(**_: object) -> None:
 @as_json
 def remove(names: tuple[str, ...], **_: object) -> None:
     """Uninstall providers. Their libraries stay, since DAG files may import them."""
-    from slipstream.cli.support import installer
+    from slipstream.cli.support import provider_installer
 
     removed = sorted({Request.parse(name).name for name in names})
-    installer.remove(removed)
+    provider_installer.remove(removed)
     output.result(removed)
     output.say(f"Removed {', '.join(removed)}.")
 

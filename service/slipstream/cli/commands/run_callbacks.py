@@ -8,7 +8,7 @@ from urllib.parse import quote
 import click
 
 from slipstream.cli.commands.task_log import show_lines
-from slipstream.cli.support import output, remote, words
+from slipstream.cli.support import formatting, output, remote
 from slipstream.cli.support.output import Json, say
 from slipstream.cli.support.remote import command_line, with_client
 from slipstream.common.api_paths import run_path
@@ -46,7 +46,7 @@ def _row(callback: Json) -> list[object]:
     return [
         instance_name(callback["task_id"], callback["map_index"]) if callback["task_id"] else "the run",
         *(callback[field] for field in ("try_number", "kind", "name", "state")),
-        words.duration(callback["duration"]),
+        formatting.duration(callback["duration"]),
         callback["log_id"],
         " ".join((callback["error"] or "").split()),
     ]

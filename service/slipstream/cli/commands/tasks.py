@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli.support import lookup, names, output, remote, reruns, words
+from slipstream.cli.support import completion_names, formatting, lookup, output, remote, reruns
 from slipstream.cli.support.lazy import LazyGroup, Listed
 from slipstream.cli.support.output import Json, say
 from slipstream.cli.support.remote import command_line, with_client
@@ -35,7 +35,7 @@ def list_tasks(client: Client, dag_id: str) -> None:
         output.table(
             ["Task", "Operator", "Then"],
             (
-                [t["task_id"], t["operator_name"], words.shortened(", ".join(t["downstream_task_ids"]))]
+                [t["task_id"], t["operator_name"], formatting.shortened(", ".join(t["downstream_task_ids"]))]
                 for t in found
             ),
         )
@@ -81,7 +81,9 @@ def tries(client: Client, dag_id: str, dag_run_id: str, task_id: str, map_index:
 
 @tasks.command()
 @remote.dag_argument
-@click.option("--run", "dag_run_id", metavar="RUN", shell_complete=names.of_runs, help="Only in this run.")
+@click.option(
+    "--run", "dag_run_id", metavar="RUN", shell_complete=completion_names.of_runs, help="Only in this run."
+)
 @click.option("--from", "--start-date", "-s", "start_date", metavar="DATE", help="In runs from this date on.")
 @click.option(
     "--to", "--end-date", "-e", "end_date", metavar="DATE", help="In runs up to this date, inclusive."
@@ -192,10 +194,10 @@ def _instance_row(instance: Json, zone: str) -> list[object]:
         instance_name(instance["task_id"], instance["map_index"]),
         instance["state"] or "none",
         instance["try_number"],
-        words.when(instance["start_date"], zone) if has_run else None,
-        words.duration(instance["duration"]) if has_run else None,
+        formatting.when(instance["start_date"], zone) if has_run else None,
+        formatting.duration(instance["duration"]) if has_run else None,
         *(instance[name] for name in ("worker", "hostname", "pid")),
-        words.when(instance["retry_at"], zone),
+        formatting.when(instance["retry_at"], zone),
         " ".join((instance["reason"] or "").split()),
     ]
 

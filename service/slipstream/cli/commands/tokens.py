@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.commands.users import RoleName
-from slipstream.cli.support import output, remote, words
+from slipstream.cli.support import formatting, output, remote
 from slipstream.cli.support.output import Json, note, say
 from slipstream.cli.support.remote import with_client
 from slipstream.common.api_paths import run_path
@@ -51,7 +51,9 @@ def create(client: Client, **fields: str | None) -> None:
     output.result(token)
     say(token["token"])
     end = (
-        f"expires at {words.when(token['expires_at'], 'UTC')} UTC" if token["expires_at"] else "never expires"
+        f"expires at {formatting.when(token['expires_at'], 'UTC')} UTC"
+        if token["expires_at"]
+        else "never expires"
     )
     note(
         f"Token {token['id']} acts as {token['username']} ({token['role']}) and {end}. It is shown only once."
@@ -79,7 +81,7 @@ def for_run(
     token = client.send("POST", f"{run_path(dag_id, dag_run_id)}/tokens", body)
     output.result(token)
     say(token["token"])
-    note(f"It expires at {words.when(token['expires_at'], 'UTC')} UTC.")
+    note(f"It expires at {formatting.when(token['expires_at'], 'UTC')} UTC.")
 
 
 @tokens.command("list")
@@ -98,7 +100,7 @@ def list_tokens(client: Client, username: str | None, everything: bool) -> None:
 
 
 def _row(token: Json, *, with_kind: bool) -> list[object]:
-    times = [words.when(token[field], "UTC") for field in ("created_at", "last_used_at", "expires_at")]
+    times = [formatting.when(token[field], "UTC") for field in ("created_at", "last_used_at", "expires_at")]
     kind = token["kind"] if with_kind else None
     return [token["id"], token["name"], kind, token["username"], token["role"], *times]
 

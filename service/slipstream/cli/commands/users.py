@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli.support import options, output, remote, words
+from slipstream.cli.support import formatting, options, output, remote
 from slipstream.cli.support.output import Json, say
 from slipstream.cli.support.remote import with_client
 from slipstream.common.errors import SlipstreamError
@@ -67,7 +67,13 @@ def _record(user: Json) -> Json:
 
 def _row(user: Json) -> list[str]:
     name = " ".join(filter(None, [user["first_name"], user["last_name"]]))
-    return [user["username"], user["role"], name, user["email"], words.when(user["last_login_at"], "UTC")]
+    return [
+        user["username"],
+        user["role"],
+        name,
+        user["email"],
+        formatting.when(user["last_login_at"], "UTC"),
+    ]
 
 
 @users.command()

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli.support import editing, names, output, remote, transfer, words
+from slipstream.cli.support import completion_names, editing, formatting, import_export, output, remote
 from slipstream.cli.support.output import say
 from slipstream.cli.support.remote import named_path, with_client, with_client_only
-from slipstream.common import exports
+from slipstream.common import export_files
 from slipstream.common.errors import NotFoundError, SlipstreamError
 from slipstream.common.masking import MASK, structure_of
 
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client
 
-_key = click.argument("key", shell_complete=names.of_variables)
+_key = click.argument("key", shell_complete=completion_names.of_variables)
 
 
 @click.group()
@@ -26,13 +26,13 @@ def variables() -> None:
 
 
 @variables.command("list")
-@transfer.show_values
+@import_export.show_values
 @remote.airflow_output
 @with_client
 def list_variables(client: Client, show_values: bool, hide_sensitive: bool) -> None:
     """List the variables, with secrets masked."""
     if show_values and not hide_sensitive:
-        found = transfer.real(client, "variables")
+        found = import_export.real(client, "variables")
     else:
         found = client.get_all("/variables", "variables", order_by="key")
     output.result(found)
@@ -40,7 +40,7 @@ def list_variables(client: Client, show_values: bool, hide_sensitive: bool) -> N
         {"key": each["key"]} | ({"val": MASK if hide_sensitive else each["value"]} if show_values else {})
         for each in found
     )
-    shown = str if show_values else words.shortened
+    shown = str if show_values else formatting.shortened
     output.table(
         ["Key", "Value", "Description"], ([v["key"], shown(v["value"]), v["description"]] for v in found)
     )
@@ -63,7 +63,7 @@ def get(client: Client, key: str, default: str | None, is_json: bool) -> None:
         output.exactly(f"{default}\n")
         return
     if MASK in value:
-        value = transfer.real(client, "variables", [key])[0]["value"]
+        value = import_export.real(client, "variables", [key])[0]["value"]
     if is_json:
         try:
             decoded = json.loads(value)
@@ -73,12 +73,12 @@ def get(client: Client, key: str, default: str | None, is_json: bool) -> None:
     output.exactly(f"{value}\n")
 
 
-@variables.command("set", cls=transfer.TakesNegatives)
+@variables.command("set", cls=import_export.TakesNegatives)
 @_key
 @click.argument("value", required=False)
 @click.option("--description", help="By default it stays as it is.")
 @click.option("--json", "-j", "as_json_text", is_flag=True, help="Store it as a JSON string, in quotes.")
-@transfer.verbatim
+@import_export.verbatim
 @with_client_only
 def set_variable(
     client: Client, key: str, value: str | None, description: str | None, as_json_text: bool, verbatim: bool
@@ -88,15 +88,15 @@ def set_variable(
     Without VALUE it is read from standard input, which keeps it out of the shell's history.
     """
     if value is None:
-        value = transfer.read_value()
-    variable = exports.Variable(json.dumps(value) if as_json_text else value, description)
-    transfer.create(client, "variable", [_body(key, variable, verbatim)], "overwrite")
+        value = import_export.read_value()
+    variable = export_files.Variable(json.dumps(value) if as_json_text else value, description)
+    import_export.create(client, "variable", [_body(key, variable, verbatim)], "overwrite")
     say(f"Set the variable {key}.")
 
 
-def _body(key: str, variable: exports.Variable, verbatim: bool) -> output.Json:
+def _body(key: str, variable: export_files.Variable, verbatim: bool) -> output.Json:
     described = {} if variable.description is None else {"description": variable.description}
-    return transfer.marked({"key": key, "value": variable.value, **described}, verbatim=verbatim)
+    return import_export.marked({"key": key, "value": variable.value, **described}, verbatim=verbatim)
 
 
 @variables.command()
@@ -130,7 +130,7 @@ def forget_secret(client: Client) -> None:
 
     The value is read from standard input.
     """
-    answer = client.send("POST", "/secrets/forget", {"value": transfer.read_value("pipe the value in")})
+    answer = client.send("POST", "/secrets/forget", {"value": import_export.read_value("pipe the value in")})
     if answer["result"] != "forgotten":
         raise SlipstreamError(answer["message"])
     output.result(answer)
@@ -138,7 +138,7 @@ def forget_secret(client: Client) -> None:
 
 
 @variables.command("import")
-@transfer.file_argument
+@import_export.file_argument
 @click.option(
     "--action-on-existing-key",
     "-a",
@@ -148,26 +148,26 @@ def forget_secret(client: Client) -> None:
     show_default=True,
     help="What to do about a variable that exists.",
 )
-@transfer.verbatim
+@import_export.verbatim
 @with_client
 def import_variables(client: Client, file: str, on_existence: str, verbatim: bool) -> None:
     """Import all the variables of a JSON, YAML or .env file, or none. - is standard input."""
-    found = exports.variables_in(*transfer.read(file))
-    imported = transfer.create(
+    found = export_files.variables_in(*import_export.read(file))
+    imported = import_export.create(
         client, "variable", [_body(*each, verbatim) for each in found.items()], on_existence
     )
-    transfer.report_import("variable", [*found], imported, "-a overwrite")
+    import_export.report_import("variable", [*found], imported, "-a overwrite")
 
 
 @variables.command()
-@transfer.file_argument
+@import_export.file_argument
 @click.option("--no-descriptions", is_flag=True, help="For Airflow 2, which would take them for values.")
 @with_client
 def export(client: Client, file: str, no_descriptions: bool) -> None:
     """Write the real values to a JSON or YAML file that only you can read. - is standard output."""
-    file_format = transfer.format_for(file)
+    file_format = import_export.format_for(file)
     found = {
-        each["key"]: exports.Variable(each["value"], None if no_descriptions else each["description"])
-        for each in transfer.real(client, "variables")
+        each["key"]: export_files.Variable(each["value"], None if no_descriptions else each["description"])
+        for each in import_export.real(client, "variables")
     }
-    transfer.write(file, exports.variables_file(found, file_format), "variable", len(found))
+    import_export.write(file, export_files.variables_file(found, file_format), "variable", len(found))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from slipstream.cli.support import names, options, output, remote, words
+from slipstream.cli.support import completion_names, formatting, options, output, remote
 from slipstream.cli.support.output import Json, note, say
 from slipstream.cli.support.remote import with_client
 from slipstream.common.words import counted
@@ -20,7 +20,9 @@ _secret = click.option("--secret", help="Sign with this whsec_ secret. By defaul
 
 
 def _fields(command: options.F) -> options.F:
-    dag = click.option("--dag", "dag_id", metavar="DAG", shell_complete=names.of_dags, help="Only its runs.")
+    dag = click.option(
+        "--dag", "dag_id", metavar="DAG", shell_complete=completion_names.of_dags, help="Only its runs."
+    )
     states = click.option(
         "--state",
         "states",
@@ -164,7 +166,7 @@ def deliveries(
     elif delivery_id:
         say("")
         attempts = (
-            [words.when(one["at"], "UTC"), one["duration"], _answer(one), one["response"]]
+            [formatting.when(one["at"], "UTC"), one["duration"], _answer(one), one["response"]]
             for one in delivery["attempts"]
         )
         output.table(["Attempt (UTC)", "Seconds", "Answer", "Body"], attempts)
@@ -181,7 +183,7 @@ def _row(delivery: Json) -> list[object]:
         *(delivery[name] for name in ("id", "dag_id", "dag_run_id", "run_state", "state")),
         len(attempts),
         _answer(attempts[-1]) if attempts else None,
-        words.when(delivery["next_attempt_at"], "UTC"),
+        formatting.when(delivery["next_attempt_at"], "UTC"),
     ]
 
 

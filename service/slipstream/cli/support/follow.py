@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli.support import output, words
+from slipstream.cli.support import formatting, output
 from slipstream.cli.support.output import Json, note, say
 from slipstream.cli.support.progress import Progress
 from slipstream.cli.support.remote import command_line, triggered_record
@@ -88,7 +88,7 @@ def follow(client: Client, run: Json) -> None:
     failed.sort(key=lambda instance: (instance["task_id"], instance["map_index"]) != root)
     output.result(run | {"failed_tasks": failed})
     output.records([triggered_record(run)])
-    took = f" after {words.duration(run['duration'])}" if run["duration"] is not None else ""
+    took = f" after {formatting.duration(run['duration'])}" if run["duration"] is not None else ""
     outcome = "succeeded" if run["state"] == "success" else "failed"
     reason = None if run["ending"]["task_id"] else run["reason"]  # the root task's error follows
     say(f"{run_id} of {dag_id} {outcome}{took}" + (f": {reason}" if reason else "."))

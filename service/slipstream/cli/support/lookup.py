@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli.support import names
+from slipstream.cli.support import completion_names
 from slipstream.cli.support.output import Json
 from slipstream.cli.support.remote import matching
 from slipstream.common.api_paths import dag_path, run_path
@@ -16,7 +16,7 @@ from slipstream.common.errors import NotFoundError, SlipstreamError
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client
 
-run_or_date = click.argument("run_or_date", metavar="RUN", shell_complete=names.of_runs)
+run_or_date = click.argument("run_or_date", metavar="RUN", shell_complete=completion_names.of_runs)
 
 
 def dags_matching(client: Client, pattern: str) -> list[Json]:

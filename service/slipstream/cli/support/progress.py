@@ -6,7 +6,7 @@ import time
 
 import click
 
-from slipstream.cli.support import output, words
+from slipstream.cli.support import formatting, output
 
 _BAR_WIDTH = 20
 _SECONDS_BETWEEN_LINES = 10
@@ -82,7 +82,7 @@ class Progress:
         elif self._estimates:
             self._estimator.observe(now, done)
             if left := self._estimator.seconds_for(total - done):
-                details = [*details, f"about {words.duration(max(1, round(left)))} left"]
+                details = [*details, f"about {formatting.duration(max(1, round(left)))} left"]
         line = output.inert(", ".join([f"{done:,}/{total:,} done", *details]))
         if self._on_terminal:
             bar = ("#" * (_BAR_WIDTH * done // max(total, 1))).ljust(_BAR_WIDTH, "-")

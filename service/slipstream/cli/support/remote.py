@@ -11,7 +11,7 @@ from urllib.parse import quote
 import click
 from click.core import ParameterSource
 
-from slipstream.cli.support import names, options, output
+from slipstream.cli.support import completion_names, options, output
 from slipstream.cli.support.output import Json
 from slipstream.common.errors import NotFoundError, SlipstreamError
 
@@ -69,15 +69,15 @@ def conf(field: str) -> Callable[[options.F], options.F]:
     return click.option("--conf", "-c", field, metavar="JSON", callback=read_json, help="The run's conf.")
 
 
-dag_argument = click.argument("dag_id", metavar="DAG", shell_complete=names.of_dags)
-run_argument = click.argument("dag_run_id", metavar="RUN", shell_complete=names.of_runs)
-task_argument = click.argument("task_id", metavar="TASK", shell_complete=names.of_tasks)
+dag_argument = click.argument("dag_id", metavar="DAG", shell_complete=completion_names.of_dags)
+run_argument = click.argument("dag_run_id", metavar="RUN", shell_complete=completion_names.of_runs)
+task_argument = click.argument("task_id", metavar="TASK", shell_complete=completion_names.of_tasks)
 tasks = click.option(
     "--task",
     "task_ids",
     metavar="TASK",
     multiple=True,
-    shell_complete=names.of_tasks,
+    shell_complete=completion_names.of_tasks,
     help="Only this task. Repeatable.",
 )
 airflow_output = click.option(

@@ -7,7 +7,7 @@ import time
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from slipstream.cli.support import output, words
+from slipstream.cli.support import formatting, output
 from slipstream.cli.support.output import Json, note, say
 from slipstream.cli.support.progress import Progress
 from slipstream.cli.support.remote import command_line
@@ -98,7 +98,7 @@ def _outcome(backfill: Json) -> str:
     if (unrun := counts["total"] - runs_done(backfill) - left) > 0:
         parts.append(f"{unrun:,} did not start")
     how = "was cancelled" if backfill["is_cancelled"] else "ended"
-    took = words.duration((ended - began).total_seconds())
+    took = formatting.duration((ended - began).total_seconds())
     return f"Backfill {backfill['id']} {how} after {took}: {', '.join(parts)}."
 
 
@@ -140,7 +140,7 @@ def typed_range(backfill: Json, zone: str) -> tuple[str, str]:
     """
 
     def typed(field: str, bare: datetime) -> str:
-        moment = words.local(backfill[field], zone)
+        moment = formatting.local(backfill[field], zone)
         return moment.date().isoformat() if moment.time() == bare.time() else moment.isoformat()
 
     return typed("from_date", datetime.min), typed("to_date", datetime.max)

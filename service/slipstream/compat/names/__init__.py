@@ -1,4 +1,4 @@
-"""Which names each area of the SDK has, as plain data that `compat.table` merges. An area may define:
+"""Which names each area of the SDK has, as plain data that `compat.name_table` merges. An area may define:
 
 EXPORTS     a module below `slipstream.sdk` -> its names that `slipstream` exports
 NOT_NATIVE  the same, for names that only `airflow.*` offers

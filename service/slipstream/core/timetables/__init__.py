@@ -6,10 +6,10 @@ Airflow's timetables do. `walk` steps through any timetable, including a user's,
 ticks get a run and which are dropped.
 """
 
-from slipstream.core.timetables.answers import answer
 from slipstream.core.timetables.base import Timetable
 from slipstream.core.timetables.building import build, check, neighbours
-from slipstream.core.timetables.words import describe_gap_or_overlap, in_words, summary
+from slipstream.core.timetables.descriptions import describe_gap_or_overlap, in_words, summary
+from slipstream.core.timetables.planning import answer
 
 __all__ = [
     "Timetable",

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from slipstream.cli.support import options, output, words
+from slipstream.cli.support import formatting, options, output
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.words import counted
 from slipstream.protocol.diagnostics import Kind, provider_named_in
@@ -138,7 +138,7 @@ def _print_dags(dags: list[_Json]) -> None:
             f"  Schedule  {dag['schedule']}",
         ]
         for position, run in enumerate(dag["next_runs"]):
-            starts, start, end, ds = words.tick_cells(run, zone)
+            starts, start, end, ds = formatting.tick_cells(run, zone)
             covers = f"covers {start} to {end}, " if start != end else ""
             due = " (due)" if run["is_due"] else ""
             lines.append(f"  {'' if position else 'Next runs':<9} {starts} {zone}{due}, {covers}ds {ds}")

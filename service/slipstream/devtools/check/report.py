@@ -11,7 +11,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slipstream.actions.preview import next_runs
+from slipstream.actions.next_runs import next_runs
 from slipstream.cli.support.options import Loading
 from slipstream.core.dag import dialects
 from slipstream.core.dag.dag import Dag

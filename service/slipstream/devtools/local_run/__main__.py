@@ -11,10 +11,10 @@ from typing import Any
 import click
 
 from slipstream.common.errors import SlipstreamError
+from slipstream.devtools.local_run.caller_connection import Host
 from slipstream.devtools.local_run.command import engine_options
-from slipstream.devtools.local_run.host import Host
 from slipstream.devtools.local_run.inputs import LocalRun
-from slipstream.devtools.local_run.session import run_locally
+from slipstream.devtools.local_run.temporary_home import run_locally
 from slipstream.protocol.local_runs import Refusal, Say
 
 

@@ -67,7 +67,7 @@ class Setup(NamedTuple):
     def run(self, place: Path | None, **request: Any) -> NoReturn:
         """`place` is a DAG file or folder. Exits with 0 only if the run succeeded."""
         from slipstream.devtools.local_run.inputs import LocalRun
-        from slipstream.devtools.local_run.session import run_locally
+        from slipstream.devtools.local_run.temporary_home import run_locally
         from slipstream.protocol.local_runs import Request
 
         secrets = (*_read("variable", self.variables), *_read("connection", self.connections))

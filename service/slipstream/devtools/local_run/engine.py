@@ -19,10 +19,10 @@ from slipstream.core.access import Role, User
 from slipstream.core.dag.dag import Dag
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.settings import IMPORT_PATH_VARIABLE
-from slipstream.devtools.local_run.catalogue import ACTOR, Catalogue
+from slipstream.devtools.local_run.dag_loading import ACTOR, Catalogue
 from slipstream.devtools.local_run.inputs import LocalRun
+from slipstream.devtools.local_run.observing_executor import LocalRunRunner
 from slipstream.devtools.local_run.reporter import Reporter
-from slipstream.devtools.local_run.runner import LocalRunRunner
 from slipstream.devtools.target import USUAL_FOLDER, Target
 from slipstream.protocol.events import Event
 from slipstream.protocol.jobs import PullXComs

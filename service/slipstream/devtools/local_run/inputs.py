@@ -8,7 +8,7 @@ from slipstream.cli.support.options import Loading
 from slipstream.protocol.local_runs import Request
 
 if TYPE_CHECKING:
-    from slipstream.devtools.local_run.host import Host
+    from slipstream.devtools.local_run.caller_connection import Host
 
 
 class LocalRun(NamedTuple):

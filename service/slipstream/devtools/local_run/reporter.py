@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from slipstream.cli.support import words
+from slipstream.cli.support import formatting
 from slipstream.cli.support.output import inert
 from slipstream.common.ids import log_path
 from slipstream.common.words import counted, instance_name
@@ -136,7 +136,7 @@ def summary(report: Report) -> Iterator[str]:
 def _summary(account: Account) -> Iterator[str]:
     run, failures = account.run, account.failures
     counts = Counter(instance.row.state or "not run" for instance in account.instances)
-    took = f" in {words.duration(seconds)}" if (seconds := _seconds(run)) is not None else ""
+    took = f" in {formatting.duration(seconds)}" if (seconds := _seconds(run)) is not None else ""
     tally = ", ".join(f"{count:,} {state}" for state, count in counts.items()) or "no tasks"
     yield f"{run.dag_id} {run.run_id}: {run.state}{took} ({tally})"
     if account.end_reason:

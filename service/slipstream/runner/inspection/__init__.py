@@ -8,8 +8,8 @@ from slipstream.common.words import storable
 from slipstream.core.dag.spec import DagSpec
 from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
 from slipstream.protocol.jobs import Parsed, ParseJob, Problem
-from slipstream.runner.inspection import flow, providers, start_dates, templates
-from slipstream.runner.inspection.places import Places, Subject
+from slipstream.runner.inspection import providers, start_dates, templates, trigger_rule_checks
+from slipstream.runner.inspection.source_locations import Places, Subject
 from slipstream.runner.job.workspace import PreloadedTooEarlyError, Workspace
 from slipstream.runner.parse.load import load
 from slipstream.runner.parse.problems import problem_of
@@ -18,7 +18,7 @@ from slipstream.sdk.runtime.masking import mask
 
 _INSPECTIONS = {
     "templates": templates.inspect,
-    "dependencies": flow.inspect,
+    "dependencies": trigger_rule_checks.inspect,
     "start date": start_dates.inspect,
 }
 

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 
 from slipstream.protocol.diagnostics import Diagnostic, missing_provider, provider_named_in
-from slipstream.runner.inspection.places import Places
+from slipstream.runner.inspection.source_locations import Places
 
 _MENTION = re.compile(r"airflow\.providers\.\w+(?:\.\w+)?")
 _RUNS_ELSEWHERE = re.compile(r"(?i)virtualenv|external_?python|docker|kubernetes|pyspark")

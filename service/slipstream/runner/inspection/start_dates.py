@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
-from slipstream.runner.inspection.places import Place, Places, Subject
+from slipstream.runner.inspection.source_locations import Place, Places, Subject
 from slipstream.sdk import dates
 
 _CLOCKS = frozenset({"now", "utcnow", "today", "yesterday", "tomorrow", "days_ago", "time_ns"})

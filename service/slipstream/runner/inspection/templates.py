@@ -11,7 +11,7 @@ from jinja2 import Environment, StrictUndefined, TemplateNotFound, TemplateSynta
 from slipstream.common.words import looks_like_template
 from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
 from slipstream.runner.inspection import trigger_text
-from slipstream.runner.inspection.places import Place, Subject
+from slipstream.runner.inspection.source_locations import Place, Subject
 from slipstream.runner.inspection.trigger_text import member
 from slipstream.sdk import macros
 from slipstream.sdk.authoring.checks import suggestion

@@ -34,7 +34,7 @@ from slipstream.runner.forkserver import libraries
 from slipstream.runner.forkserver.import_log import preload_list
 from slipstream.runner.job import shutdown
 from slipstream.runner.job.connection import Connection
-from slipstream.runner.job.reuse import Baseline
+from slipstream.runner.job.process_reuse import Baseline
 from slipstream.runner.job.workspace import PreloadedTooEarlyError, Workspace
 from slipstream.runner.parse.load import load
 from slipstream.runner.parse.problems import problem_of

@@ -4,7 +4,7 @@ import os
 import sys
 from importlib.machinery import ModuleSpec
 
-_WORKER_MAIN = "slipstream.runner.job.pool_worker"
+_WORKER_MAIN = "slipstream.runner.job.multiprocessing_worker"
 _WORKER_PATH = os.path.join(os.path.dirname(__file__), "worker_path")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from slipstream.common import packages
-from slipstream.compat.evidence import shown
+from slipstream.compat.dialect_inference import shown
 from slipstream.core.dag.spec import DagSpec
 from slipstream.protocol.jobs import Parsed, ParseJob, Program
 from slipstream.runner.forkserver import late_imports, libraries

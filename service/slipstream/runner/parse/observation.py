@@ -11,8 +11,8 @@ from typing import Any
 from slipstream.protocol.jobs import GetSetting, Reply
 from slipstream.runner.forkserver import libraries
 from slipstream.runner.job.workspace import Workspace
-from slipstream.runner.parse.pure import AUDIT_EVENTS
-from slipstream.runner.parse.purity import Purity
+from slipstream.runner.parse.pure_functions import AUDIT_EVENTS
+from slipstream.runner.parse.purity_profiler import Purity
 from slipstream.sdk.authoring.dag import DAG
 
 # Every first import goes through its `_find_and_load`, whether from a statement or from importlib.

@@ -7,9 +7,9 @@ and lets the interpreter adapt its bytecode and index it for a profiler. A fork 
 from importlib import import_module
 from typing import Any
 
-from slipstream.compat.evidence import shown
+from slipstream.compat.dialect_inference import shown
 from slipstream.runner.job.sources import Sources
-from slipstream.runner.parse.purity import Purity
+from slipstream.runner.parse.purity_profiler import Purity
 from slipstream.sdk import scope
 from slipstream.sdk.parsing.describe import describe
 from slipstream.sdk.runtime import channel

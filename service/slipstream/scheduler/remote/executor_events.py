@@ -8,7 +8,7 @@ import structlog
 
 from slipstream.core.slot_groups import ExecutorName
 from slipstream.executors.remote_executor import RemoteExecutor, lacking
-from slipstream.scheduler.outcomes import record_lost
+from slipstream.scheduler.attempt_endings import record_lost
 from slipstream.services.context import Context
 from slipstream.store.engine import workers
 from slipstream.store.postgres.db import retry_on_outage

@@ -15,7 +15,7 @@ from slipstream.executors.remote_executor import LaunchRequest
 from slipstream.protocol.events import SCHEDULER, about
 from slipstream.protocol.jobs import Outcome, TaskJob
 from slipstream.protocol.pods import PodConfig
-from slipstream.scheduler.outcomes import record_outcomes
+from slipstream.scheduler.attempt_endings import record_outcomes
 from slipstream.scheduler.remote.attempt_tokens import token_for
 from slipstream.scheduler.remote.executor_events import ExecutorEvents
 from slipstream.scheduler.remote.worker_leases import WorkerLeases

@@ -7,7 +7,7 @@ from datetime import datetime
 import structlog
 
 from slipstream.protocol.events import SCHEDULER, about
-from slipstream.scheduler.outcomes import record_lost
+from slipstream.scheduler.attempt_endings import record_lost
 from slipstream.services.context import Context
 from slipstream.store.engine import workers
 from slipstream.store.engine.workers import RemoteAttempt, Worker

@@ -421,7 +421,7 @@ class DAG(LoggingMixin):
         return dag_test.test(self, *args, **kwargs)
 
     def create_dagrun(self, *args: Any, **kwargs: Any) -> "DagRun":
-        from slipstream.sdk.local_run.staged import create_dagrun
+        from slipstream.sdk.local_run.create_dagrun import create_dagrun
 
         return create_dagrun(self, *args, **kwargs)
 

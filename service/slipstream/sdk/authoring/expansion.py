@@ -7,7 +7,7 @@ from slipstream.common import limits
 from slipstream.core.dag.mapping import IN_BATCHES, Combined, Length, measure, sources
 from slipstream.sdk.authoring.xcom_arg import Reference, XComArg, elements_of
 from slipstream.sdk.basics import NOTSET, Resolvable
-from slipstream.sdk.runtime import sharing
+from slipstream.sdk.runtime import shared_mutations
 from slipstream.sdk.runtime.instances import TaskInstance
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def _element(source: _Source, ti: TaskInstance, position: int) -> tuple[Any, boo
         return source.element(ti, position), True
     element = source[position]
     if ti.info.shares_process:
-        sharing.watch([element])
+        shared_mutations.watch([element])
     return (element.resolve(ti.context), True) if isinstance(element, XComArg) else (element, False)
 
 
@@ -127,7 +127,7 @@ class MappedArgument(Reference):
         if self.default is NOTSET:
             raise TypeError(f"element {ti.map_index} of expand_kwargs() lacks the argument {self.name!r}")
         if ti.info.shares_process:
-            sharing.watch([self.default])
+            shared_mutations.watch([self.default])
         return self.default.resolve(context) if isinstance(self.default, Resolvable) else self.default
 
     def __repr__(self) -> str:

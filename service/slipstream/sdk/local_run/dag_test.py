@@ -19,10 +19,10 @@ from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.basics import NOTSET
 from slipstream.sdk.dates import aware, in_utc
 from slipstream.sdk.exceptions import AirflowException
-from slipstream.sdk.local_run.hosting import LocalRunHost
+from slipstream.sdk.local_run.in_process_tasks import LocalRunHost
 from slipstream.sdk.runtime import channel
 from slipstream.sdk.runtime.instances import DagRun
-from slipstream.sdk.runtime.offline import Offline
+from slipstream.sdk.runtime.offline_channel import Offline
 from slipstream.sdk.unsupported import UnsupportedError
 
 _IN_BOTH = "run_conf", "conn_file_path", "variable_file_path", "use_executor", "mark_success_pattern"

@@ -15,7 +15,7 @@ from slipstream.sdk.models.members import Members
 from slipstream.sdk.models.queries import PastInstance, Texts, find_runs
 from slipstream.sdk.runtime import channel
 from slipstream.sdk.runtime.instances import DagRun, active_contexts
-from slipstream.sdk.runtime.offline import Offline
+from slipstream.sdk.runtime.offline_channel import Offline
 from slipstream.sdk.timetables import DagRunInfo, DataInterval, TimeRestriction
 from slipstream.sdk.unsupported import UnsupportedError
 

@@ -35,7 +35,7 @@ def connect(channel: Channel) -> None:
 def current() -> Channel:
     global _channel
     if _channel is None:  # Slipstream did not start this process
-        from slipstream.sdk.runtime.offline import Offline
+        from slipstream.sdk.runtime.offline_channel import Offline
 
         _channel = Offline()
     return _channel

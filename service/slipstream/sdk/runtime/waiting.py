@@ -11,9 +11,7 @@ from msgspec.structs import replace
 from slipstream.common.words import storable
 from slipstream.core.waits import ForTime, Wait
 from slipstream.protocol.jobs import FetchResume, FindFirstWait, Outcome
-from slipstream.sdk.exceptions import (
-    AirflowTaskTimeout,
-)
+from slipstream.sdk.exceptions import AirflowTaskTimeout
 from slipstream.sdk.runtime.channel import ask
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from slipstream.common.words import storable
 from slipstream.protocol.jobs import CallbackResult, CallbackState, Outcome
 from slipstream.store.postgres.db import Db, to_json
-from slipstream.store.reads.querying import Filter, Listing
+from slipstream.store.reads.list_queries import Filter, Listing
 
 # Each set of callbacks that is owed, with the try or the late task that it is about.
 _OWED = """

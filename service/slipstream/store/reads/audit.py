@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from slipstream.protocol.events import SCHEDULER
-from slipstream.store.reads.querying import Filter, Listing, Tally, patterns
+from slipstream.store.reads.list_queries import Filter, Listing, Tally, patterns
 
 _BY_PERSON = f"actor <> '{SCHEDULER}'"
 # Airflow's names for a task's states and for a trigger, and otherwise such as pool_deleted.

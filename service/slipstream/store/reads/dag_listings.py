@@ -9,7 +9,7 @@ import asyncpg
 from slipstream.core.states import RunState
 from slipstream.core.versions import MOVING_START
 from slipstream.store.postgres.db import Db
-from slipstream.store.reads.querying import Filter, Listing, Scope, bundled, like, patterns, ranges
+from slipstream.store.reads.list_queries import Filter, Listing, Scope, bundled, like, patterns, ranges
 
 WarningType = Literal["asset conflict", "non-existent pool", "runtime varying value"]
 VERSION = "dag_version.number AS version_number, dag_version.created_at AS version_created_at"

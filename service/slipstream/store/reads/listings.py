@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from slipstream.core.states import RunState, RunType, TaskState
 from slipstream.store.reads.dag_listings import VERSION
-from slipstream.store.reads.querying import Filter, Listing, Scope, Tally, bundled, like, patterns, ranges
+from slipstream.store.reads.list_queries import Filter, Listing, Scope, Tally, bundled, like, patterns, ranges
 
 _OF_RUN = {"dag_id": Filter(str, "run.dag_id = $"), "dag_run_id": Filter(str, "run.run_id = $")}
 _RUN_DATES = {"logical_date": "run.logical_date", "run_after": "run.run_after"}

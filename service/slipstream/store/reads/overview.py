@@ -11,7 +11,7 @@ import asyncpg
 from slipstream.core.states import FINISHED
 from slipstream.store.postgres.db import Db
 from slipstream.store.reads.dag_listings import DAGS
-from slipstream.store.reads.querying import like
+from slipstream.store.reads.list_queries import like
 
 RECENT_RUNS = 14
 _TOTAL = "count(*) OVER () AS total"

@@ -11,7 +11,7 @@ from slipstream.core.access import Role
 from slipstream.protocol.events import Change, about
 from slipstream.store.postgres.db import Connection, Db, Pool
 from slipstream.store.postgres.events import log_changes
-from slipstream.store.reads.querying import Filter, Listing, patterns
+from slipstream.store.reads.list_queries import Filter, Listing, patterns
 
 _SHOWN = "name, role, first_name, last_name, email, created_at, last_login_at"
 

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from slipstream.core.dag.assets import AssetUse
 from slipstream.store.postgres.db import Connection, Db, to_json
-from slipstream.store.reads.querying import Filter, Listing, like, patterns, ranges
+from slipstream.store.reads.list_queries import Filter, Listing, like, patterns, ranges
 from slipstream.store.tables.assets import key_is
 
 _Id = Annotated[int, Meta(ge=0, le=2**63 - 1)]

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from slipstream.core.webhooks import Attempt, DeliveryState
 from slipstream.store.postgres.db import Connection, Db, to_json
-from slipstream.store.reads.querying import Filter, Listing
+from slipstream.store.reads.list_queries import Filter, Listing
 
 ROWS_AT_ONCE = 500
 

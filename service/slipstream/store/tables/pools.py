@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Collection
 from typing import NamedTuple
 
-from slipstream.core import entries
+from slipstream.core import bulk_changes
 from slipstream.store.postgres.db import Connection, Db
 from slipstream.store.postgres.events import log_changes
-from slipstream.store.reads.querying import Filter, Listing, patterns
+from slipstream.store.reads.list_queries import Filter, Listing, patterns
 
 DEFAULT_POOL = "default_pool"
 
@@ -35,14 +35,14 @@ async def pool_names(db: Db, beginning: str, limit: int) -> list[str]:
 
 
 async def change_pools(
-    connection: Connection, actor: str, names: Collection[str], edit: entries.Edit[PoolEntry]
+    connection: Connection, actor: str, names: Collection[str], edit: bulk_changes.Edit[PoolEntry]
 ) -> dict[str, PoolEntry]:
     async with connection.transaction():
         await connection.execute("LOCK pool IN SHARE ROW EXCLUSIVE MODE")  # writers take turns; readers go on
         rows = await connection.fetch("SELECT name, slots, description FROM pool WHERE name = ANY($1)", names)
         before = {name: PoolEntry(*rest) for name, *rest in rows}
         await asyncio.to_thread(edit, after := dict(before))
-        if written := entries.written(before, after):
+        if written := bulk_changes.written(before, after):
             await connection.execute(
                 """
                 INSERT INTO pool SELECT * FROM unnest($1::text[], $2::integer[], $3::text[])
@@ -52,7 +52,7 @@ async def change_pools(
                 *zip(*written.values(), strict=True),
             )
         await connection.execute("DELETE FROM pool WHERE name = ANY($1)", before.keys() - after.keys())
-        await log_changes(connection, entries.changes("pool", actor, before, after))
+        await log_changes(connection, bulk_changes.changes("pool", actor, before, after))
     return after
 
 

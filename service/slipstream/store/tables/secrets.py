@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from slipstream.store.postgres.db import Connection, Db
-from slipstream.store.reads.querying import Listing, patterns
+from slipstream.store.reads.list_queries import Listing, patterns
 
 _WRITE_LOCK = 0x511B_5EC2
 _COLUMNS = "kind, key, conn_type, description, sealed"

@@ -12,7 +12,7 @@ from slipstream.core.accounts import ADMIN, TokenKind
 from slipstream.protocol.events import SCHEDULER, Change, about
 from slipstream.store.postgres.db import Connection, Db, Pool
 from slipstream.store.postgres.events import log_changes
-from slipstream.store.reads.querying import Filter, Listing
+from slipstream.store.reads.list_queries import Filter, Listing
 from slipstream.store.tables import accounts
 
 NAMED_TOKENS_AT_MOST = 1000  # for each user

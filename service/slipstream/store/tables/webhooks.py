@@ -11,7 +11,7 @@ from slipstream.common.errors import NotFoundError
 from slipstream.core.webhooks import Endpoint, WantedState
 from slipstream.store.encryption.cipher import Cipher
 from slipstream.store.postgres.db import Connection, Db, to_json
-from slipstream.store.reads.querying import Filter, Listing
+from slipstream.store.reads.list_queries import Filter, Listing
 
 
 class Webhook(NamedTuple):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slipstream.cli.commands.dags import runs, schedule
-from slipstream.cli.support import output, remote, words
+from slipstream.cli.support import formatting, output, remote
 from slipstream.cli.support.lazy import LazyGroup, Listed
 from slipstream.cli.support.output import Json, note, say
 from slipstream.cli.support.remote import with_client
@@ -45,7 +45,7 @@ def list_dags(client: Client, columns: str | None) -> None:
 
 
 def _dag_row(dag: Json) -> list[str]:
-    upcoming = words.when(dag["next_dagrun_run_after"], dag["timezone"])
+    upcoming = formatting.when(dag["next_dagrun_run_after"], dag["timezone"])
     return [
         dag["dag_id"],
         "paused" if dag["is_paused"] else "active",
@@ -77,8 +77,8 @@ def details(client: Client, dag_id: str) -> None:
             ("Tags", [tag["name"] for tag in dag["tags"]]),
             ("Schedule", dag["timetable_description"]),
             ("Time zone", dag["timezone"]),
-            ("Starts", words.when(dag["start_date"], dag["timezone"])),
-            ("Ends", words.when(dag["end_date"], dag["timezone"])),
+            ("Starts", formatting.when(dag["start_date"], dag["timezone"])),
+            ("Ends", formatting.when(dag["end_date"], dag["timezone"])),
             ("Catchup", "on" if dag["catchup"] else "off"),
             ("Next run", upcoming),
             ("Active runs", f"{dag['active_runs_count']} of at most {dag['max_active_runs']}"),
@@ -86,7 +86,7 @@ def details(client: Client, dag_id: str) -> None:
             (
                 "Run starts",
                 (rate := dag["run_rate_limit"])
-                and f"{rate['starts']} within {words.duration(rate['seconds'])}",
+                and f"{rate['starts']} within {formatting.duration(rate['seconds'])}",
             ),
             ("Tasks at once", dag["max_active_tasks"]),
             ("Params", [*(dag["params"] or ())]),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from slipstream.cli.support import lookup, names, output, remote, words
+from slipstream.cli.support import completion_names, formatting, lookup, output, remote
 from slipstream.cli.support.output import Json, note, say
 from slipstream.cli.support.remote import with_client
 from slipstream.cli.support.triggering import follow_option, report_triggered
@@ -56,7 +56,7 @@ def trigger(client: Client, dag_id: str, follow: bool, idempotency_key: str | No
 
 
 @click.command("list-runs")
-@click.argument("dag_id", metavar="DAG", required=False, shell_complete=names.of_dags)
+@click.argument("dag_id", metavar="DAG", required=False, shell_complete=completion_names.of_dags)
 @click.option("--dag-id", "-d", "flagged_id", hidden=True)  # as Airflow 2 takes it
 @click.option("--state", type=click.Choice([*map(str, RunState)]), multiple=True, help="Repeatable.")
 @click.option("--from", "--start-date", "-s", "first", metavar="DATE", help="From this logical date on.")
@@ -118,7 +118,8 @@ def _run_record(run: Json) -> Json:
 
 def _run_row(run: Json, zone: str) -> list[str]:
     times = [
-        words.when(run[field], zone) for field in ("data_interval_start", "data_interval_end", "start_date")
+        formatting.when(run[field], zone)
+        for field in ("data_interval_start", "data_interval_end", "start_date")
     ]
     reason = " ".join((run["reason"] or "").split())
-    return [run["dag_run_id"], run["state"], *times, words.duration(run["duration"]), reason]
+    return [run["dag_run_id"], run["state"], *times, formatting.duration(run["duration"]), reason]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli.support import lookup, output, remote, words
+from slipstream.cli.support import formatting, lookup, output, remote
 from slipstream.cli.support.output import Json, note, say
 from slipstream.cli.support.remote import with_client
 from slipstream.common.api_paths import dag_path
@@ -36,14 +36,19 @@ def next_execution(client: Client, dag_id: str, count: int) -> None:
     output.result(schedule | {"dropped_ticks": drops["dropped_ticks"]})
     zone = schedule["timezone"]
     say(*(f"{label:<10}{fact}" for label, fact in _facts(schedule) if fact), "")
-    output.table(words.tick_headings(zone), (words.tick_cells(tick, zone) for tick in schedule["next_runs"]))
+    output.table(
+        formatting.tick_headings(zone), (formatting.tick_cells(tick, zone) for tick in schedule["next_runs"])
+    )
     if not schedule["next_runs"]:
         say("No run is scheduled.")
     if dropped := drops["dropped_ticks"]:
         say("", "Ticks that recently got no run:")
         output.table(
             ["First dated", "Last", "Reason"],
-            ([words.when(d["first"], zone), words.when(d["last"], zone), d["reason"]] for d in dropped),
+            (
+                [formatting.when(d["first"], zone), formatting.when(d["last"], zone), d["reason"]]
+                for d in dropped
+            ),
         )
 
 
@@ -125,7 +130,7 @@ def _unpause(client: Client, dag_id: str, *, wait_for_next_tick: bool, yes: bool
         return dag
     schedule = client.get(f"{path}/schedule", count=1)
     zone, tick = schedule["timezone"], schedule["use_job_schedule"] and schedule["next_tick"]
-    next_tick = tick and f"{words.when(tick['starts_at'], zone)} {zone}"
+    next_tick = tick and f"{formatting.when(tick['starts_at'], zone)} {zone}"
     if schedule["pause_reason"]:
         note(f"{dag_id} was paused for a reason: {schedule['pause_reason']}")
     if wait_for_next_tick and (due := _runs_due(schedule)):

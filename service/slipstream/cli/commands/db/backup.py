@@ -141,12 +141,12 @@ async def _restore(url: str, reader: "Reader", key: "Key") -> list[str]:
     import asyncio
 
     from slipstream.server import keys
-    from slipstream.store.encryption import sealed
+    from slipstream.store.encryption import encrypted_values
     from slipstream.store.maintenance.backup.archive import restore_logs
     from slipstream.store.maintenance.backup.tables import restoring
 
     async with restoring(url, reader) as (session, foreign):
-        await sealed.forget(session, lost := await keys.unreadable(session, key))
+        await encrypted_values.forget(session, lost := await keys.unreadable(session, key))
         of_files = await keys.check_files(session, key)
         log_count = 0
         with contextlib.closing(restore_logs(reader, key.home / "logs")) as restored:

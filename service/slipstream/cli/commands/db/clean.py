@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli.support import output, remote, words
+from slipstream.cli.support import formatting, output, remote
 from slipstream.cli.support.output import Json
 from slipstream.cli.support.remote import with_client
 from slipstream.common.errors import SlipstreamError
@@ -123,7 +123,7 @@ def _clean_all_batches(client: Client, order: Json) -> tuple[Json, Counter[str]]
 def _report(order: Json, counts: Counter[str], *, is_final: bool) -> None:
     if is_final or not counts.total():
         output.result({"before": order["before"], "dry_run": order["dry_run"], "counts": counts})
-    verb, when = "Would delete" if order["dry_run"] else "Deleted", words.when(order["before"], "UTC")
+    verb, when = "Would delete" if order["dry_run"] else "Deleted", formatting.when(order["before"], "UTC")
     output.say(f"{verb}, from before {when} UTC: {_in_words(counts)}.")
     if order["dry_run"] and counts["runs"]:
         output.say(

@@ -14,9 +14,9 @@ from importlib.metadata import version
 import asyncpg
 
 from slipstream.common.errors import SlipstreamError
-from slipstream.store.encryption.sealed import Sealed, all_sealed
+from slipstream.store.encryption.encrypted_values import Sealed, all_sealed
 from slipstream.store.maintenance.backup.archive import FORMAT, PIECE_BYTES, Manifest, Reader, Writer
-from slipstream.store.postgres import migrate, misplaced
+from slipstream.store.postgres import migrate, misplaced_tables
 from slipstream.store.postgres.db import OUTAGES, Database, Session
 from slipstream.store.tables import files
 
@@ -95,7 +95,7 @@ async def dump(url: str, writer: Writer) -> tuple[list[Sealed], set[str]]:
         # A migration between the snapshot and the tables' locks could make a table look empty.
         await session.execute("SELECT pg_advisory_lock_shared($1)", migrate.LOCK)
         async with session.transaction(isolation="repeatable_read", readonly=True):
-            if elsewhere := await misplaced.find(session):
+            if elsewhere := await misplaced_tables.find(session):
                 await session.execute(f"SET LOCAL search_path = {elsewhere.quoted}")
             if not (migrations := await migrate.applied_migrations(session)):
                 raise SlipstreamError("no Slipstream has used this database; check --database-url and --home")
@@ -183,7 +183,7 @@ async def _make_room(session: Session) -> None:
         raise SlipstreamError(
             "a Slipstream server is using the database. Nothing was restored. Stop it first"
         )
-    await misplaced.move(session)
+    await misplaced_tables.move(session)
     if await migrate.applied_migrations(session):
         if await session.fetchval(_IS_USED):
             raise NotEmptyError

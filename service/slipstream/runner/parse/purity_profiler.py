@@ -7,7 +7,7 @@ from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 from typing import Any
 
 from slipstream.runner.job.sources import Sources
-from slipstream.runner.parse import pure
+from slipstream.runner.parse import pure_functions
 
 _LOADS = frozenset({"LOAD_NAME", "LOAD_GLOBAL"})
 _CONTAINERS = frozenset({dict, frozenset, list, set, str, tuple})
@@ -62,9 +62,9 @@ class Purity:
         origin = self._origins.get(frame.f_globals.get("__file__")) or self._origin_of(frame)
         if event == "c_call":
             if origin is _OWN:
-                if not pure.is_pure_builtin(argument):
+                if not pure_functions.is_pure_builtin(argument):
                     self.mark_uncacheable()
-            elif type(argument.__self__) not in _CONTAINERS and pure.reads_external_state(argument):
+            elif type(argument.__self__) not in _CONTAINERS and pure_functions.reads_external_state(argument):
                 self._mark_uncacheable_unless_exempt(frame)
         elif origin is _TRUSTED:
             return
@@ -81,7 +81,7 @@ class Purity:
         if not isinstance(file, str):
             return _OTHER
         if file not in self._origins:
-            foreign = _TRUSTED if pure.is_pure_module(_module_of(frame)) else _OTHER
+            foreign = _TRUSTED if pure_functions.is_pure_module(_module_of(frame)) else _OTHER
             self._origins[file] = foreign if self._sources.name_of(file) is None else _OWN
         return self._origins[file]
 
@@ -91,30 +91,30 @@ class Purity:
     def _check_call(self, frame: FrameType) -> None:
         module = _module_of(frame)
         if frame.f_back and self._is_own(frame.f_back):
-            if not pure.is_pure_function(module, frame.f_code.co_name):
+            if not pure_functions.is_pure_function(module, frame.f_code.co_name):
                 self.mark_uncacheable()
-        elif not pure.is_transparent(module):
+        elif not pure_functions.is_transparent(module):
             self._mark_uncacheable_unless_exempt(frame)
 
     def _check_names(self, frame: FrameType) -> None:
         """The profiler misses calls of C types, of Cython functions, and those that C code makes."""
-        mentions_clock = not pure.CLOCK_METHODS.isdisjoint(frame.f_code.co_names)
+        mentions_clock = not pure_functions.CLOCK_METHODS.isdisjoint(frame.f_code.co_names)
         if mentions_clock or not all(map(self._is_harmless, _values_used(frame))):
             self.mark_uncacheable()
 
     def _is_harmless(self, value: object) -> bool:
         if isinstance(value, BuiltinFunctionType):
-            return pure.is_pure_builtin(value)
+            return pure_functions.is_pure_builtin(value)
         if isinstance(value, ModuleType):
             module = value.__name__
         else:
             module = (value if isinstance(value, type) else type(value)).__module__
         places = places_of(sys.modules.get(module))
-        return pure.may_be_named(module) or any(self._sources.name_of(place) for place in places)
+        return pure_functions.may_be_named(module) or any(self._sources.name_of(place) for place in places)
 
     def _mark_uncacheable_unless_exempt(self, frame: FrameType | None) -> None:
         while frame and not self._is_own(frame):
-            if pure.is_exempt(_module_of(frame)):
+            if pure_functions.is_exempt(_module_of(frame)):
                 return
             frame = frame.f_back
         if frame:  # otherwise the file has finished, and the call came from Slipstream itself

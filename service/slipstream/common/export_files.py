@@ -8,11 +8,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from slipstream.common import documents
+from slipstream.common import file_formats
 from slipstream.common.airflow_config import PREFIXES
 from slipstream.common.connections import FIELDS, fields_of_uri, uri_of
-from slipstream.common.documents import Format, UnquotedScalar, plain, unique
 from slipstream.common.errors import SlipstreamError
+from slipstream.common.file_formats import Format, UnquotedScalar, plain, unique
 from slipstream.common.masking import MASK, structure_of
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ def pools_in(name: str, data: bytes) -> dict[str, Pool]:
 
 def _entries(kind: str, name: str, data: bytes) -> dict[str, Any]:
     try:
-        file_format, tree = documents.read(name, data)
+        file_format, tree = file_formats.read(name, data)
         if isinstance(tree, dict) and tree.keys() == {f"{kind}s", "total_entries"}:
             tree = tree[f"{kind}s"]
         if isinstance(tree, list):
@@ -147,7 +147,7 @@ def connection_of(key: str, entry: Any) -> Fields:
     if isinstance(entry, list) and len(entry) == 1:
         entry = entry[0]
     if isinstance(entry, str):
-        entry = documents.read_json(entry) if entry.lstrip().startswith("{") else {"uri": entry}
+        entry = file_formats.read_json(entry) if entry.lstrip().startswith("{") else {"uri": entry}
     if not isinstance(entry, dict):
         raise ValueError("it must be one URI, or an object with its fields")
     if unknown := entry.keys() - {*FIELDS, "uri", "extra_dejson", *_DERIVED}:

@@ -3,15 +3,15 @@
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 
-from slipstream.compat import dropped
-from slipstream.compat.table import MODULES, ONLY_IN_AIRFLOW2, ONLY_IN_AIRFLOW3
+from slipstream.compat import removed
+from slipstream.compat.name_table import MODULES, ONLY_IN_AIRFLOW2, ONLY_IN_AIRFLOW3
 from slipstream.core.dag.dialects import Choice, Dialect
 from slipstream.sdk.parsing.describe import IMPORTS_NATIVE, IMPORTS_SDK
 
 _NATIVE_DAG = frozenset({"slipstream.DAG", "slipstream.dag", "slipstream.*"})
 # Airflow 2 still has the import paths that providers' classes had before they moved into provider packages.
 _OLD_PATHS = frozenset(
-    name for name in dropped.MODULES.keys() - MODULES if not name.startswith("airflow.providers.")
+    name for name in removed.MODULES.keys() - MODULES if not name.startswith("airflow.providers.")
 ) - {"airflow.operators.generic_transfer"}  # which Airflow 3 has too
 
 

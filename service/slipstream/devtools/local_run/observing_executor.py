@@ -7,8 +7,8 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from slipstream.devtools.local_run.catalogue import Catalogue
-from slipstream.devtools.local_run.host import Host
+from slipstream.devtools.local_run.caller_connection import Host
+from slipstream.devtools.local_run.dag_loading import Catalogue
 from slipstream.devtools.local_run.reporter import Reporter
 from slipstream.executors.base import Server, SupervisorSnapshot
 from slipstream.protocol.jobs import (

@@ -8,8 +8,8 @@ from slipstream.core.reasons import Reason
 from slipstream.services.context import Context
 from slipstream.store.engine import leadership
 from slipstream.store.reads import why
-from slipstream.why import actions as act
 from slipstream.why import dags, runs, tasks
+from slipstream.why import suggested_actions as act
 from slipstream.why.callbacks import report_callbacks
 from slipstream.why.explain_context import ExplainContext, in_thread
 from slipstream.why.explanation import Action, Explanation, Step, Subject

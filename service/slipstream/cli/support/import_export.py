@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slipstream.cli.support import options, output, words
+from slipstream.cli.support import formatting, options, output
 from slipstream.cli.support.output import Json
 from slipstream.common.errors import SlipstreamError
 from slipstream.common.words import counted
@@ -18,7 +18,7 @@ from slipstream.store.disk import write_privately
 
 if TYPE_CHECKING:
     from slipstream.cli.support.client import Client
-    from slipstream.common.documents import Format
+    from slipstream.common.file_formats import Format
 
 STREAM = "-"
 file_argument = click.argument("file", type=click.Path(dir_okay=False, allow_dash=True))
@@ -59,7 +59,7 @@ def real(client: Client, collection: str, keys: Sequence[str] | None = None) -> 
 
 def read(file: str) -> tuple[str, bytes]:
     """Returns the file's name for messages, and its content."""
-    from slipstream.common.documents import LARGEST_FILE
+    from slipstream.common.file_formats import LARGEST_FILE
 
     try:
         with click.open_file(file, "rb") as opened:
@@ -98,12 +98,12 @@ def report_import(
     output.result({"imported": imported, "skipped": skipped})
     output.say(f"Imported {counted(len(imported), noun)}.")
     if skipped:
-        kept = f"{counted(len(skipped), f'existing {noun}')} ({words.shortened(', '.join(skipped))})"
+        kept = f"{counted(len(skipped), f'existing {noun}')} ({formatting.shortened(', '.join(skipped))})"
         output.note(f"Skipped {kept}; {how_to_replace} replaces what exists.")
 
 
 def format_for(file: str, chosen: Format | None = None, *, may_be_env: bool = False) -> Format:
-    from slipstream.common.documents import format_named
+    from slipstream.common.file_formats import format_named
 
     file_format = chosen or format_named(file) or "json"
     if file_format == "env" and not may_be_env:

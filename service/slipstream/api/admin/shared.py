@@ -8,7 +8,7 @@ from slipstream.api.framework.etags import ETag
 from slipstream.api.framework.http import Model, UpdateMask
 from slipstream.common.errors import ConflictError, NotFoundError, did_you_mean
 from slipstream.core.access import User
-from slipstream.core.entries import Edit
+from slipstream.core.bulk_changes import Edit
 from slipstream.services.context import Context
 
 Body = TypeVar("Body", bound=Model)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from importlib import import_module
 
-from slipstream.compat.dropped.table import REMOVED_MODULES, REMOVED_NAMES, Rows
+from slipstream.compat.removed.name_table import REMOVED_MODULES, REMOVED_NAMES, Rows
 
 _Locations = dict[str, tuple[str, str]]  # name -> the module that has it today, and its name there
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from slipstream.compat import dropped
+from slipstream.compat import removed
 from slipstream.sdk.runtime.instances import active_dialect_defaults
 
 
@@ -14,9 +14,9 @@ def _restore_names(module: ModuleType) -> None:
     own = vars(module).get("__getattr__")
 
     def look_up(name: str) -> Any:
-        if own and name not in dropped.NAMES[module.__name__]:
+        if own and name not in removed.NAMES[module.__name__]:
             return own(name)
-        return dropped.look_up(module.__name__, name)
+        return removed.look_up(module.__name__, name)
 
     vars(module)["__getattr__"] = look_up
 
@@ -58,7 +58,7 @@ def _choose_postgres_driver_by_dialect(module: ModuleType) -> None:
 
 
 PATCHES: Mapping[str, Callable[[ModuleType], None]] = {
-    **dict.fromkeys(dropped.NAMES, _restore_names),
+    **dict.fromkeys(removed.NAMES, _restore_names),
     "airflow.providers.common.sql.hooks.sql": _restore_pandas_methods,
     "airflow.providers.postgres.hooks.postgres": _choose_postgres_driver_by_dialect,
 }

@@ -36,7 +36,7 @@ from slipstream.sdk.exceptions import AirflowException, AirflowTaskTerminated
 from slipstream.sdk.parsing.describe import describe
 from slipstream.sdk.runtime import channel, masking
 from slipstream.sdk.runtime.instances import active_contexts
-from slipstream.sdk.runtime.offline import Offline
+from slipstream.sdk.runtime.offline_channel import Offline
 from slipstream.sdk.runtime.reporting import report
 from slipstream.sdk.timetables import as_core
 

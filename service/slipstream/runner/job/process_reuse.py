@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from slipstream.runner.forkserver.import_log import raw_environment
-from slipstream.sdk.runtime import interruptions, sharing
+from slipstream.sdk.runtime import interruptions, shared_mutations
 from slipstream.sdk.templating import rendering
 
 _SIGNALS = sorted(_signal.valid_signals())
@@ -34,7 +34,11 @@ class Baseline:
         if storage := sys.modules.get("slipstream.sdk.storage"):
             storage.forget_connections()
         with suppress(OSError, AttributeError):  # the working directory is gone, or the standard streams are
-            return sharing.end_watch() and not interruptions.was_interrupted and _settings() == self._settings
+            return (
+                shared_mutations.end_watch()
+                and not interruptions.was_interrupted
+                and _settings() == self._settings
+            )
         return False
 
 

@@ -9,7 +9,7 @@ from slipstream.core.dag.graph import Graph
 from slipstream.core.states import TriggerRule
 from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity
 from slipstream.runner.inspection.graph_checks import RunSimulator
-from slipstream.runner.inspection.places import Function, Places, Subject
+from slipstream.runner.inspection.source_locations import Function, Places, Subject
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.operators.branch import BranchMixIn, ShortCircuitOperator, SkipMixin
 from slipstream.sdk.parsing.usage import callable_of

@@ -5,7 +5,7 @@ import msgspec
 from slipstream.core.dag.spec import DagSpec
 from slipstream.protocol.jobs import Problem
 from slipstream.store.encryption.cipher import Cipher
-from slipstream.store.encryption.sealed_parses import sealed_problem, sealed_version
+from slipstream.store.encryption.encrypted_parses import sealed_problem, sealed_version
 from slipstream.store.postgres import migrate
 from slipstream.store.postgres.db import Connection, to_json
 from slipstream.store.tables import files

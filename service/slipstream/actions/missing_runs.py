@@ -12,11 +12,11 @@ from slipstream.actions.backfill import first_on_grid
 from slipstream.common.dates import INSTANT
 from slipstream.core.access import Action, User, authorize
 from slipstream.core.dag.dag import Dag
-from slipstream.core.timetables.answers import CATCHUP_OFF
+from slipstream.core.timetables.planning import CATCHUP_OFF
 from slipstream.core.timetables.schedules import Between, Continuous, Never, Once, Tick
 from slipstream.services import timetables
 from slipstream.services.context import Context
-from slipstream.store.maintenance import pruned
+from slipstream.store.maintenance import pruned_ticks
 from slipstream.store.reads import grid
 from slipstream.store.reads.why import dropped_between
 
@@ -52,7 +52,7 @@ async def find_gaps(context: Context, user: User, dag: Dag, since: datetime, unt
     if isinstance(dag.schedule, Never | Once | Continuous):
         is_coming = coming and not dag.is_stale and since <= coming.start < until
         return Gaps([], [coming.start] if coming and is_coming else [], since, until)
-    firsts = await grid.first_scheduled(db, dag.dag_id), await pruned.first_scheduled(db, dag.dag_id)
+    firsts = await grid.first_scheduled(db, dag.dag_id), await pruned_ticks.first_scheduled(db, dag.dag_id)
     first_run = min(filter(None, firsts), default=None)
     first = max(since, dag.spec.start_date or first_run or (coming.start if coming else until))
     end = min(until, dag.spec.end_date + INSTANT) if dag.spec.end_date else until
@@ -60,7 +60,7 @@ async def find_gaps(context: Context, user: User, dag: Dag, since: datetime, unt
         return Gaps([], [], since, until)
     walk = await _cached_walk(context, dag, first, end)
     spans = [(row[0], row[1]) for row in await grid.scheduled_spans(db, dag.dag_id, walk.since, walk.until)]
-    gone = await pruned.pruned_between(db, dag.dag_id, walk.since, walk.until)
+    gone = await pruned_ticks.pruned_between(db, dag.dag_id, walk.since, walk.until)
     dropped = await dropped_between(db, dag.dag_id, walk.since, walk.until, TICKS_AT_MOST)
     is_blocked = dag.blocker(context.settings) is not None
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from slipstream.common.errors import NotFoundError, SlipstreamError, did_you_mean
-from slipstream.compat.evidence import shown
+from slipstream.compat.dialect_inference import shown
 from slipstream.core.dag import dialects
 from slipstream.core.dag.dag import Dag
 from slipstream.core.dag.dialects import Choice, Dialect

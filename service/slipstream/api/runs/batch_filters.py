@@ -15,7 +15,7 @@ from slipstream.api.framework.routing import ALL
 from slipstream.core.states import RunState, TaskState
 from slipstream.services.context import Context
 from slipstream.store.reads import listings
-from slipstream.store.reads.querying import Listing
+from slipstream.store.reads.list_queries import Listing
 
 if TYPE_CHECKING:
     _Ranges = Model

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from slipstream.common.words import listed
 from slipstream.core.timetables.cron import PRESETS
-from slipstream.core.timetables.cron_words import WEEKDAYS, cron_in_words, ordinal
+from slipstream.core.timetables.cron_descriptions import WEEKDAYS, cron_in_words, ordinal
 from slipstream.core.timetables.deltas import span_of
 from slipstream.core.timetables.schedules import (
     Continuous,

@@ -1,4 +1,4 @@
-"""The import hook that serves the modules listed in `compat.table`, whether or not Airflow is installed."""
+"""The import hook that serves the modules in `compat.name_table`, whether or not Airflow is installed."""
 
 import os
 import sys
@@ -9,9 +9,9 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from slipstream.compat import dropped
-from slipstream.compat.dropped.amendments import PATCHES
-from slipstream.compat.table import MIRRORS, MODULES, OFFERS, SOURCES
+from slipstream.compat import removed
+from slipstream.compat.name_table import MIRRORS, MODULES, OFFERS, SOURCES
+from slipstream.compat.removed.patches import PATCHES
 from slipstream.sdk.providers.manager import how_to_add
 from slipstream.sdk.unsupported import refusal
 
@@ -38,13 +38,13 @@ class _AirflowImporter:
             if name in PATCHES and found.origin:
                 found.loader = _PatchingLoader(name, found.origin)
             return found
-        if name in dropped.MODULES:
+        if name in removed.MODULES:
             return self._ours(name)
         # These errors have no `name=`, or `from ... import` would replace their message with its own.
         if parent in _PROVIDER_NAMESPACES:
             provider = name.removeprefix(f"{_PROVIDERS}.")
             raise ModuleNotFoundError(f"the provider {provider} is not installed; {how_to_add(provider)}")
-        if parent in MODULES or (parent in dropped.MODULES and not path):
+        if parent in MODULES or (parent in removed.MODULES and not path):
             raise ModuleNotFoundError(refusal(name))
         return found
 
@@ -75,13 +75,13 @@ def _look_up(module: ModuleType, name: str) -> Any:
     if name in OFFERS.get(path, ()):
         source, original = SOURCES[OFFERS[path][name]]
         value = getattr(import_module(source), original)
-    elif name in dropped.MODULES.get(path, ()):
-        value = dropped.look_up(path, name)
-    elif f"{path}.{name}" in MODULES or f"{path}.{name}" in dropped.MODULES:
+    elif name in removed.MODULES.get(path, ()):
+        value = removed.look_up(path, name)
+    elif f"{path}.{name}" in MODULES or f"{path}.{name}" in removed.MODULES:
         value = import_module(f"{path}.{name}")
     elif name == "__all__":
         own = getattr(mirrored, "__all__", dir(mirrored) if mirrored else ())
-        offered = OFFERS.get(path) or dropped.MODULES.get(path) or {}
+        offered = OFFERS.get(path) or removed.MODULES.get(path) or {}
         value = [each for each in (*offered, *own) if not each.startswith("_")]
     elif mirrored and not name.startswith("_") and hasattr(mirrored, name):
         value = getattr(mirrored, name)
