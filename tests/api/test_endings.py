@@ -123,7 +123,7 @@ def test_a_killed_task_and_a_marked_task_are_roots(shared, name):
     wait_until_running(shared, name, "t")
     shared.call("PATCH", run_path(name, "r") + "/taskInstances/t", {"new_state": "failed"})
     told = ended(shared, name)["ending"]
-    assert told["task_id"] == "t" and told["error"].startswith("marked failed by ")
+    assert told["task_id"] == "t" and told["error"] == "a person marked it"
     shared.call("PATCH", run_path(name, "r") + "/taskInstances/t", {"new_state": "success"})
     first, second = ends(shared, name, 2)
     assert first == told and second["task_id"] == "dies" and "SIGABRT" in second["error"]

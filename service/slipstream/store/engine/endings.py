@@ -17,13 +17,14 @@ _RUNS_AT_ONCE = 100
 async def failures_of(db: Db, runs: Collection[int]) -> defaultdict[int, list[FailedTask]]:
     """Each run's task instances that failed and were not just cut short, earliest first.
 
-    Only those that an ending could list have their error, since a map may have very many.
+    Only those that an ending could list have their error, since a map may have very many. Who marked a task
+    is left out, because a page that holds a run token can read the ending.
     """
     by_run: defaultdict[int, list[FailedTask]] = defaultdict(list)
     query = """
         SELECT run, task_id, map_index,
             CASE WHEN row_number() OVER (PARTITION BY run, task_id ORDER BY ended_at, id) <= $2
-                THEN coalesce(error, overruled) END
+                THEN coalesce(error, CASE WHEN overruled IS NOT NULL THEN 'a person marked it' END) END
         FROM task_instance WHERE run = ANY($1) AND state = 'failed' AND NOT cut_short ORDER BY ended_at, id
     """
     for run, task_id, map_index, error in await db.fetch(query, list(runs), LISTED_FAILURES) if runs else ():
