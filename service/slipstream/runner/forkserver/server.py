@@ -16,6 +16,7 @@ from slipstream.protocol import wire
 from slipstream.protocol.jobs import Job, TaskJob
 from slipstream.runner import processes
 from slipstream.runner.forkserver import libraries, memory
+from slipstream.runner.forkserver.task_warm_up import run_sample_task
 from slipstream.runner.job import shutdown
 from slipstream.runner.job.channel import RunnerChannel
 from slipstream.runner.job.child import run_job
@@ -82,6 +83,7 @@ def _warm(workspace: Workspace, message: wire.Warm) -> None:
     If that fails, the process exits and the root fork server takes its jobs, each of which then shows the
     error.
     """
+    run_sample_task()  # first, since a file or a library may put code of its own into every task
     _preload(workspace, message.preload)
     if message.program:
         workspace.import_log.start()
