@@ -15,17 +15,8 @@ from slipstream.common.ids import job_id, log_path
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.states import RunState, RunType
 from slipstream.executors.local import LocalExecutor
-from slipstream.protocol.jobs import (
-    Code,
-    FetchCode,
-    Parsed,
-    ParseJob,
-    Reply,
-    ReportPid,
-    RunInfo,
-    TaskJob,
-    TryInfo,
-)
+from slipstream.protocol.calls import FetchCode, Reply, ReportPid
+from slipstream.protocol.jobs import Code, Parsed, ParseJob, RunInfo, TaskJob, TryInfo
 
 NOON = datetime(2027, 1, 2, 12, tzinfo=UTC)
 RUN = RunInfo(

@@ -9,7 +9,8 @@ from contextlib import suppress
 import pytest
 
 from slipstream.executors.launcher import stop_tasks_in_our_container
-from slipstream.protocol.jobs import AskToDetach, CallbackJob, Reply
+from slipstream.protocol.calls import AskToDetach, Reply
+from slipstream.protocol.jobs import CallbackJob
 from tests.runner.rig import RUN, dag_file, is_alive, new_id, parent_of, until
 
 DAEMON = "tell('daemon', subprocess.Popen(['sleep', '60']).pid)\n"

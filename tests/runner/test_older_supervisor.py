@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from slipstream.protocol import wire
-from slipstream.protocol.jobs import DescribeRun, FindDag, Reply
+from slipstream.protocol.calls import DescribeRun, FindDag, Reply
 from slipstream.runner.job.connection import Connection
 
 

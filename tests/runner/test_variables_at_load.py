@@ -6,7 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from slipstream.core.timetables.schedules import Manual
-from slipstream.protocol.jobs import GetSetting, Reply, TimetableJob
+from slipstream.protocol.calls import GetSetting, Reply
+from slipstream.protocol.jobs import TimetableJob
 from tests.runner.rig import NOON, dag_file, new_id, task_job
 
 TOP = """

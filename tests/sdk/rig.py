@@ -14,20 +14,16 @@ from slipstream.compat.dialect_inference import shown
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.dag.spec import DagSpec
 from slipstream.core.states import RunState, RunType
-from slipstream.protocol.jobs import (
-    Code,
+from slipstream.protocol.calls import (
     FindPreviousRun,
     FindStates,
-    Program,
     PullXComs,
     PushXCom,
     Reply,
-    RunInfo,
     StateRow,
-    TaskJob,
-    TryInfo,
     XComValue,
 )
+from slipstream.protocol.jobs import Code, Program, RunInfo, TaskJob, TryInfo
 from slipstream.sdk.authoring.graph import in_order
 from slipstream.sdk.execution import execute
 from slipstream.sdk.parsing.collect import collect

@@ -13,7 +13,8 @@ import pytest
 from slipstream import DAG, BaseOperator, BashOperator, Context, task, task_group
 from slipstream.core.scheduling.outcomes import Attempt, result_of
 from slipstream.core.states import TaskState
-from slipstream.protocol.jobs import FindPreviousRun, TaskJob
+from slipstream.protocol.calls import FindPreviousRun
+from slipstream.protocol.jobs import TaskJob
 from slipstream.sdk.exceptions import AirflowTaskTerminated
 from slipstream.sdk.execution import execute
 from slipstream.sdk.storage import ObjectStoragePath

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slipstream.protocol.jobs import FindRuns
+from slipstream.protocol.calls import FindRuns
 
 SOURCE = """
     from airflow import DAG

@@ -7,17 +7,8 @@ import pytest
 
 from slipstream.common import values
 from slipstream.core.waits import ForTrigger
-from slipstream.protocol.jobs import (
-    AskPerson,
-    FetchResume,
-    FindDag,
-    FindStates,
-    GetSetting,
-    Reply,
-    StateRow,
-    TaskJob,
-    TryInfo,
-)
+from slipstream.protocol.calls import AskPerson, FetchResume, FindDag, FindStates, GetSetting, Reply, StateRow
+from slipstream.protocol.jobs import TaskJob, TryInfo
 from slipstream.sdk.execution import execute
 from slipstream.sdk.runtime import channel, waiting
 from tests.sdk.rig import CODE, DATE, Rig, run_info

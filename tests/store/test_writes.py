@@ -17,8 +17,9 @@ from slipstream.core.scheduling.clearing import Clearing, clear_instances, mark_
 from slipstream.core.scheduling.edits import Picked, Selection
 from slipstream.core.scheduling.engine import Move, RunWrite, Success
 from slipstream.core.states import RunState, RunType, TaskState
+from slipstream.protocol.calls import PushXCom
 from slipstream.protocol.events import AttemptResult, Change
-from slipstream.protocol.jobs import Outcome, Program, PushXCom
+from slipstream.protocol.jobs import Outcome, Program
 from slipstream.store.engine import attempts, decisions, edits, runs
 from slipstream.store.postgres import events
 from slipstream.store.postgres.db import Database, to_json

@@ -17,8 +17,9 @@ from slipstream.dag_processing.loader import parse
 from slipstream.dag_processing.publish import Finding, Publisher
 from slipstream.dag_processing.snapshots import store_snapshot
 from slipstream.dag_processing.source import DagSource, File
+from slipstream.protocol.calls import Call, GetSetting, SetVariable
 from slipstream.protocol.events import Event
-from slipstream.protocol.jobs import Call, GetSetting, Parsed, Problem, SetVariable
+from slipstream.protocol.jobs import Parsed, Problem
 from slipstream.services.clock import Clock
 from slipstream.services.context import Context
 from slipstream.services.secrets import changed_settings

@@ -4,7 +4,8 @@ from typing import NoReturn, Protocol
 
 from msgspec import Struct
 
-from slipstream.protocol.jobs import CallbackJob, Outcome, Reply, TaskJob
+from slipstream.protocol.calls import Reply
+from slipstream.protocol.jobs import CallbackJob, Outcome, TaskJob
 from slipstream.protocol.wire import AnyCall
 
 

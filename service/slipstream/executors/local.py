@@ -16,8 +16,8 @@ from slipstream.common.masking import maskable, searchable, searchable_message
 from slipstream.executors.base import Server, SupervisorSnapshot
 from slipstream.executors.launcher import ErrorLog, SupervisorError, outdated_supervisor, reach_supervisor
 from slipstream.protocol import wire
+from slipstream.protocol.calls import Call
 from slipstream.protocol.jobs import (
-    Call,
     CallbackJob,
     Message,
     Outcome,

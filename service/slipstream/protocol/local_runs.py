@@ -17,17 +17,9 @@ from slipstream.core.dag.dialects import Choice
 from slipstream.core.dag.spec import DagSpec
 from slipstream.core.timetables.schedules import Interval
 from slipstream.protocol import wire
+from slipstream.protocol.calls import SetVariable, StateRow, XComValue
 from slipstream.protocol.endings import Ending
-from slipstream.protocol.jobs import (
-    CallbackJob,
-    Message,
-    RunInfo,
-    SetVariable,
-    StateRow,
-    TaskJob,
-    TimetableJob,
-    XComValue,
-)
+from slipstream.protocol.jobs import CallbackJob, Message, RunInfo, TaskJob, TimetableJob
 
 Kind = Literal["variable", "connection"]
 

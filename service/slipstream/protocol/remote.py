@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 
 from slipstream.common.host import Host
 from slipstream.common.ids import JOB_ID_PATTERN
-from slipstream.protocol.jobs import Message, Outcome, Reply, TaskJob
+from slipstream.protocol.calls import Reply
+from slipstream.protocol.jobs import Message, Outcome, TaskJob
 from slipstream.protocol.wire import AnyCall
 
 PATH = "/worker"

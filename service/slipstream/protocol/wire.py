@@ -9,7 +9,8 @@ from typing import Generic, TypeVar
 
 from msgspec import msgpack
 
-from slipstream.protocol.jobs import Call, Job, Message, Program, Reply, Result
+from slipstream.protocol.calls import Call, Reply
+from slipstream.protocol.jobs import Job, Message, Program, Result
 
 RUNNER_FOLDER = "runner"  # below the home, and private to its user
 SOCKET_NAME = "socket"

@@ -17,8 +17,8 @@ from slipstream.core.dag.spec import DagSpec
 from slipstream.core.scheduling.clearing import Clearing
 from slipstream.core.scheduling.edits import Selection
 from slipstream.core.scheduling.outcomes import retry_delay
-from slipstream.protocol import jobs
-from slipstream.protocol.jobs import DagDetails, DagFacts, InstanceDetails, Reply
+from slipstream.protocol import calls
+from slipstream.protocol.calls import DagDetails, DagFacts, InstanceDetails, Reply
 from slipstream.protocol.wire import AnyCall, RememberSecrets
 from slipstream.services.context import Context
 from slipstream.store.engine import attempts, callback_results, edits, history, run_outputs, runs
@@ -32,75 +32,75 @@ async def answer(context: Context, job_id: str, call: AnyCall) -> Reply:
     """Answers one call, or raises a SlipstreamError to refuse it."""
     pool = context.database.work
     match call:
-        case jobs.ReportCallbacks():
+        case calls.ReportCallbacks():
             await callback_results.record(pool, job_id, call.results)
             return Reply()
-        case jobs.ReportPid():
+        case calls.ReportPid():
             await attempts.note_pid(pool, job_id, call.pid)
             return Reply()
-        case jobs.AskToDetach():
+        case calls.AskToDetach():
             live = (await attempts.find_live(pool, [job_id])).get(job_id)
             return Reply(refused=live.overruled if live else "the attempt has been given up")
-        case jobs.PushXCom():
+        case calls.PushXCom():
             stored = await xcoms.push_xcom(pool, job_id, call)
             return Reply(refused=None if stored else "only a task's current attempt may push an XCom")
-        case jobs.PullXComs():
+        case calls.PullXComs():
             return Reply(xcoms=await xcoms.pull_xcoms(pool, call, _PULLED_AT_ONCE))
-        case jobs.PullItem():
+        case calls.PullItem():
             if (item := await xcoms.pull_item(pool, job_id, call)) is None:
                 raise SlipstreamError(f"the output of {call.task_id} has no element {call.position}")
             return Reply(text=item)
-        case jobs.FetchResume():
+        case calls.FetchResume():
             sealed = await xcoms.read_resume(pool, job_id)
             return Reply(text=sealed and context.secrets.unseal(sealed))
-        case jobs.FindFirstWait():
+        case calls.FindFirstWait():
             began = await history.first_wait(pool, job_id, call.from_try)
             return Reply(text=began.isoformat() if began else None)
-        case jobs.FetchCode():
+        case calls.FetchCode():
             return Reply(content=await files.read_file(pool, context.cipher, call.digest))
-        case jobs.FindPreviousRun():
+        case calls.FindPreviousRun():
             return Reply(run=await history.previous_run(pool, call.dag_id, call.before, call.state))
-        case jobs.FindRuns():
+        case calls.FindRuns():
             found = await history.find_runs(pool, call)
             if len(found) > history.ROWS_AT_MOST:
                 raise SlipstreamError(f"over {history.ROWS_AT_MOST:,} runs match; narrow the search")
             return Reply(runs=tuple(found))
-        case jobs.FindStates():
+        case calls.FindStates():
             return Reply(states=tuple(await history.find_states(pool, call.query)))
-        case jobs.WasTaskRunning():
+        case calls.WasTaskRunning():
             return Reply(found=await run_outputs.was_task_running(pool, call))
-        case jobs.FindDag():
+        case calls.FindDag():
             return Reply(dag=await _dag_facts(context, call.dag_id))
-        case jobs.DescribeRun():
+        case calls.DescribeRun():
             if not (details := await history.describe_run(pool, call)):
                 raise NotFoundError(f"{call.dag_id} has no run {call.run_id!r}")
             return Reply(run_details=details)
-        case jobs.DescribeInstance():
+        case calls.DescribeInstance():
             return Reply(instance_details=await _instance_details(context, call))
-        case jobs.EditInstances():
+        case calls.EditInstances():
             await _edit_instances(context, call)
             return Reply()
-        case jobs.MarkRun():
+        case calls.MarkRun():
             await run_endings.mark_run(context, _TASK, call.dag_id, call.run_id, call.state)
             return Reply()
-        case jobs.TriggerRun():
+        case calls.TriggerRun():
             return await _trigger_run(context, job_id, call)
-        case jobs.AskPerson():
+        case calls.AskPerson():
             mask, params = context.secrets.mask, context.secrets.mask_json(call.params)
             shown = replace(
                 call, subject=mask(call.subject), body=call.body and mask(call.body), params=params
             )
             return Reply(answer=await questions.ask(pool, job_id, shown))
-        case jobs.FindAssets():
+        case calls.FindAssets():
             return Reply(assets=await assets.find_assets(pool, call))
-        case jobs.FindAssetEvents():
+        case calls.FindAssetEvents():
             return Reply(events=await assets.find_events(pool, call))
-        case jobs.AddAssetEvent():
+        case calls.AddAssetEvent():
             await assets.add_event(pool, call.update)
             return Reply()
-        case jobs.FindVariableKeys():
+        case calls.FindVariableKeys():
             return Reply(keys=tuple(await secrets.variable_keys(pool, call.prefix)))
-        case jobs.GetSetting() | jobs.SetVariable():
+        case calls.GetSetting() | calls.SetVariable():
             return await context.secrets.answer(call)
         case RememberSecrets():
             await context.secrets.remember(call.secrets)
@@ -125,7 +125,7 @@ async def _dag_facts(context: Context, dag_id: str) -> DagFacts | None:
     return None
 
 
-async def _instance_details(context: Context, call: jobs.DescribeInstance) -> InstanceDetails:
+async def _instance_details(context: Context, call: calls.DescribeInstance) -> InstanceDetails:
     pool = context.database.work
     if not (row := await history.instance_with_try(pool, call)):
         raise NotFoundError(f"the run {call.run_id!r} of {call.dag_id} has no instance of {call.task_id!r}")
@@ -140,7 +140,7 @@ async def _instance_details(context: Context, call: jobs.DescribeInstance) -> In
     )
 
 
-async def _edit_instances(context: Context, call: jobs.EditInstances) -> None:
+async def _edit_instances(context: Context, call: calls.EditInstances) -> None:
     for run_id, instances in call.runs.items():
         indexes: dict[str, set[int]] = {}
         for task_id, map_index in instances:
@@ -164,7 +164,7 @@ def _groups_by_task(spec: DagSpec) -> dict[str, tuple[str, ...]]:
     return {task.task_id: lineage(task.group) for task in spec.tasks}
 
 
-async def _trigger_run(context: Context, job_id: str, call: jobs.TriggerRun) -> Reply:
+async def _trigger_run(context: Context, job_id: str, call: calls.TriggerRun) -> Reply:
     conf.check_note("note", call.note)
     await asyncio.to_thread(conf.check_text, "conf", call.conf)
     pool, dag = context.database.work, await runnable_dag(context, call.dag_id)

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from slipstream.common.errors import SlipstreamError
 from slipstream.core.scheduling.engine import is_fast_path_success
 from slipstream.core.waits import ForFile
-from slipstream.protocol.jobs import Outcome, Reply, ReportCallbacks
+from slipstream.protocol.calls import Reply, ReportCallbacks
+from slipstream.protocol.jobs import Outcome
 from slipstream.protocol.wire import AnyCall
 from slipstream.scheduler import calls
 from slipstream.scheduler.attempt_endings import record_outcomes

@@ -7,7 +7,7 @@ from typing import Any
 
 from slipstream.common import connections
 from slipstream.common.airflow_config import CONNECTION_PREFIX
-from slipstream.protocol.jobs import GetSetting
+from slipstream.protocol.calls import GetSetting
 from slipstream.sdk.basics import LoggingMixin
 from slipstream.sdk.exceptions import AirflowException, AirflowNotFoundException
 from slipstream.sdk.helpers import import_string

@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any
 
 from slipstream.common.airflow_config import VARIABLE_PREFIX, secrets_of_variable
-from slipstream.protocol.jobs import FindVariableKeys, GetSetting, SetVariable
+from slipstream.protocol.calls import FindVariableKeys, GetSetting, SetVariable
 from slipstream.sdk.basics import NOTSET, LoggingMixin
 from slipstream.sdk.exceptions import AirflowRuntimeError
 from slipstream.sdk.runtime.channel import ask

@@ -9,7 +9,8 @@ from typing import Protocol
 from slipstream.common.ids import job_id
 from slipstream.core.settings import Settings
 from slipstream.executors.base import Executor
-from slipstream.protocol.jobs import Call, QueryJob, QueryResult
+from slipstream.protocol.calls import Call
+from slipstream.protocol.jobs import QueryJob, QueryResult
 from slipstream.services.secrets import Secrets
 from slipstream.store.encryption.cipher import Cipher
 from slipstream.store.postgres.db import Database

@@ -18,8 +18,8 @@ from slipstream.common.errors import ConflictError, InvalidError, SlipstreamErro
 from slipstream.common.masking import Masker, is_number, maskable
 from slipstream.common.words import storable
 from slipstream.core import bulk_changes
+from slipstream.protocol.calls import GetSetting, Reply, SetVariable
 from slipstream.protocol.events import SCHEDULER, SETTING_TYPES, Change, Event, about
-from slipstream.protocol.jobs import GetSetting, Reply, SetVariable
 from slipstream.store.encryption.cipher import Cipher
 from slipstream.store.postgres.db import Connection, Database, Db, Pool, retry_on_outage
 from slipstream.store.postgres.events import Feed, log_changes

@@ -20,7 +20,8 @@ from msgspec.structs import replace
 from slipstream.common.host import this_host
 from slipstream.executors.local import LocalExecutor
 from slipstream.protocol import remote
-from slipstream.protocol.jobs import Outcome, Reply, TaskJob
+from slipstream.protocol.calls import Reply
+from slipstream.protocol.jobs import Outcome, TaskJob
 from slipstream.protocol.wire import AnyCall
 from slipstream.worker.logs import LogCopy
 from slipstream.worker.server_client import TooLargeError, Uplink

@@ -8,7 +8,7 @@ import pytest
 import trustme
 from aiosmtpd.smtp import AuthResult
 
-from slipstream.protocol.jobs import GetSetting, Reply
+from slipstream.protocol.calls import GetSetting, Reply
 from slipstream.sdk.alerts.email import build_mime_message, get_email_address_list, send_email
 from slipstream.sdk.exceptions import AirflowException
 from tests.support.mailbox import mail_server

@@ -7,7 +7,7 @@ import pytest
 
 from slipstream.core.dag.assets import AssetEvent, AssetUpdate, Joined, uri_keys
 from slipstream.core.states import RunType
-from slipstream.protocol.jobs import FindAssetEvents, FindAssets, Reply
+from slipstream.protocol.calls import FindAssetEvents, FindAssets, Reply
 from slipstream.sdk.assets.definitions import Asset, Dataset
 from tests.sdk.rig import DATE
 

@@ -7,7 +7,8 @@ from slipstream import DAG, BaseOperator, BashOperator, get_current_context, tas
 from slipstream.common import values
 from slipstream.common.limits import MAP_LENGTH
 from slipstream.core.dag.mapping import Combined, Expansion, measure, sources
-from slipstream.protocol.jobs import PullItem, PullXComs, Reply, TaskJob, XComValue
+from slipstream.protocol.calls import PullItem, PullXComs, Reply, XComValue
+from slipstream.protocol.jobs import TaskJob
 from slipstream.sdk.execution import execute
 from slipstream.sdk.runtime import channel
 from tests.sdk.rig import CODE, edges, run_info, spec_of, try_info

@@ -4,7 +4,7 @@ from textwrap import dedent
 import pytest
 
 from slipstream.core.waits import ForFile, ForStates, ForTime
-from slipstream.protocol.jobs import DagFacts
+from slipstream.protocol.calls import DagFacts
 from tests.sdk import waiting_rig
 from tests.sdk.rig import DATE
 from tests.sdk.waiting_rig import NOW, returned, row

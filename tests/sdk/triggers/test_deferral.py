@@ -5,7 +5,7 @@ from textwrap import dedent, indent
 import pytest
 
 from slipstream.core.waits import ForAnswer, ForTime, ForTrigger
-from slipstream.protocol.jobs import Answer, AskPerson
+from slipstream.protocol.calls import Answer, AskPerson
 from tests.sdk import waiting_rig
 from tests.sdk.waiting_rig import NOW, returned
 

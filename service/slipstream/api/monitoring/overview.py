@@ -16,7 +16,7 @@ from slipstream.api.monitoring.monitor import STALE_AFTER
 from slipstream.api.runs.schemas import Times, show_end, times_of
 from slipstream.core.access import Action
 from slipstream.core.states import RunState
-from slipstream.protocol.jobs import AskPerson
+from slipstream.protocol.calls import AskPerson
 from slipstream.services.context import Context
 from slipstream.store.engine import leadership
 from slipstream.store.reads import overview

@@ -18,8 +18,8 @@ from slipstream.api.framework.routing import Routes
 from slipstream.api.runs.schemas import InstanceResponse, show_instances
 from slipstream.common.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from slipstream.core.access import Action, User
+from slipstream.protocol.calls import Answer, AskPerson
 from slipstream.protocol.events import Change
-from slipstream.protocol.jobs import Answer, AskPerson
 from slipstream.services.context import Context
 from slipstream.store.engine import edits
 from slipstream.store.postgres.events import log_changes

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from slipstream.common.airflow_config import PREFIXES
 from slipstream.devtools.check.runner import NO_DATABASE
+from slipstream.protocol.calls import GetSetting
 from slipstream.protocol.diagnostics import Diagnostic, Kind, Severity, missing_provider, provider_named_in
-from slipstream.protocol.jobs import GetSetting, Problem
+from slipstream.protocol.jobs import Problem
 
 # Advice for an import error, keyed by a pattern in its cause. The first pattern that matches is used.
 _FIXES = {

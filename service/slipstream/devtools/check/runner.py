@@ -13,18 +13,8 @@ from slipstream.core.timetables.schedules import Plan, Question
 from slipstream.dag_processing.loader import FROM_DISK, PARSES_AT_ONCE, new_query_id
 from slipstream.executors.launcher import wait_for_supervisor_exit
 from slipstream.executors.local import LocalExecutor
-from slipstream.protocol.jobs import (
-    Code,
-    GetSetting,
-    Outcome,
-    ParseJob,
-    Problem,
-    Program,
-    QueryResult,
-    Reply,
-    SetVariable,
-    TimetableJob,
-)
+from slipstream.protocol.calls import GetSetting, Reply, SetVariable
+from slipstream.protocol.jobs import Code, Outcome, ParseJob, Problem, Program, QueryResult, TimetableJob
 from slipstream.protocol.wire import AnyCall
 from slipstream.services.timetables import ANSWER_SECONDS
 

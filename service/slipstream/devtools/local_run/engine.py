@@ -24,8 +24,8 @@ from slipstream.devtools.local_run.inputs import LocalRun
 from slipstream.devtools.local_run.observing_executor import LocalRunRunner
 from slipstream.devtools.local_run.reporter import Reporter
 from slipstream.devtools.target import USUAL_FOLDER, Target
+from slipstream.protocol.calls import PullXComs
 from slipstream.protocol.events import Event
-from slipstream.protocol.jobs import PullXComs
 from slipstream.protocol.local_runs import Kind, Report, Request
 from slipstream.scheduler.service import Mode
 from slipstream.server import keys

@@ -11,19 +11,8 @@ from slipstream.devtools.local_run.caller_connection import Host
 from slipstream.devtools.local_run.dag_loading import Catalogue
 from slipstream.devtools.local_run.reporter import Reporter
 from slipstream.executors.base import Server, SupervisorSnapshot
-from slipstream.protocol.jobs import (
-    Call,
-    CallbackJob,
-    FindDag,
-    Outcome,
-    QueryJob,
-    QueryResult,
-    Reply,
-    SetVariable,
-    TaskJob,
-    TimetableJob,
-    TriggerRun,
-)
+from slipstream.protocol.calls import Call, FindDag, Reply, SetVariable, TriggerRun
+from slipstream.protocol.jobs import CallbackJob, Outcome, QueryJob, QueryResult, TaskJob, TimetableJob
 from slipstream.protocol.local_runs import Request
 from slipstream.protocol.wire import AnyCall
 from slipstream.services.context import Runner

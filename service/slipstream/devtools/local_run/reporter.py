@@ -17,8 +17,9 @@ from slipstream.core.dag.dag import Dag
 from slipstream.core.states import ENDED, TaskState
 from slipstream.core.waits import ForAnswer, ForStates
 from slipstream.devtools.local_run.inputs import LocalRun
+from slipstream.protocol.calls import StateRow
 from slipstream.protocol.events import Event
-from slipstream.protocol.jobs import CallbackJob, Outcome, RunInfo, StateRow, TaskJob
+from slipstream.protocol.jobs import CallbackJob, Outcome, RunInfo, TaskJob
 from slipstream.protocol.local_runs import Account, Instance, Report
 
 _STAMP = len("2027-01-02T03:04:05.678Z ")

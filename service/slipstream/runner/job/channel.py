@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from slipstream.protocol.jobs import Call, CallbackResult, GetSetting, Reply, ReportCallbacks
+from slipstream.protocol.calls import Call, GetSetting, Reply, ReportCallbacks
+from slipstream.protocol.jobs import CallbackResult
 from slipstream.protocol.wire import Deadline, Hide
 from slipstream.runner.job.connection import Connection
 from slipstream.runner.job.sources import Sources

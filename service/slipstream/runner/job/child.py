@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from slipstream.common.words import storable
 from slipstream.protocol import wire
+from slipstream.protocol.calls import AskToDetach
 from slipstream.protocol.jobs import (
-    AskToDetach,
     CallbackJob,
     ConnectionJob,
     Job,

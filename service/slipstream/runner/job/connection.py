@@ -7,7 +7,8 @@ from contextlib import closing, suppress
 from typing import NoReturn
 
 from slipstream.protocol import wire
-from slipstream.protocol.jobs import ALWAYS_KNOWN_CALLS, Call, Message, Reply
+from slipstream.protocol.calls import ALWAYS_KNOWN_CALLS, Call, Reply
+from slipstream.protocol.jobs import Message
 from slipstream.runner import processes
 from slipstream.sdk.runtime import masking
 

@@ -12,7 +12,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from slipstream.protocol.jobs import Program, RunInfo, WasTaskRunning
+from slipstream.protocol.calls import WasTaskRunning
+from slipstream.protocol.jobs import Program, RunInfo
 from slipstream.runner.job.channel import RunnerChannel
 from slipstream.runner.job.sources import Sources
 

@@ -15,7 +15,7 @@ import slipstream
 from slipstream.common.files import read_if_there, write_whole
 from slipstream.core.dag.snapshots import Snapshot
 from slipstream.core.settings import PLUGINS
-from slipstream.protocol.jobs import Call, FetchCode, Reply
+from slipstream.protocol.calls import Call, FetchCode, Reply
 
 PACKAGE = os.path.dirname(slipstream.__file__) + "/"
 

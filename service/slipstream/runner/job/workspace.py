@@ -6,7 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from slipstream.common import packages
-from slipstream.protocol.jobs import Code, GetSetting, Program, Reply, RunInfo
+from slipstream.protocol.calls import GetSetting, Reply
+from slipstream.protocol.jobs import Code, Program, RunInfo
 from slipstream.protocol.wire import Outdated
 from slipstream.runner.forkserver.import_log import ImportLog
 from slipstream.runner.forkserver.preloading import Preloaded

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from slipstream.protocol.jobs import GetSetting, Reply
+from slipstream.protocol.calls import GetSetting, Reply
 from slipstream.runner.forkserver import libraries
 from slipstream.runner.job.workspace import Workspace
 from slipstream.runner.parse.pure_functions import AUDIT_EVENTS

@@ -10,16 +10,8 @@ from msgspec.structs import replace
 from slipstream.common.ids import log_path
 from slipstream.common.masking import MaskedStream
 from slipstream.common.words import instance_name
-from slipstream.protocol.jobs import (
-    AskToDetach,
-    CallbackJob,
-    Outcome,
-    Reply,
-    ReportCallbacks,
-    ReportPid,
-    Result,
-    TaskJob,
-)
+from slipstream.protocol.calls import AskToDetach, Reply, ReportCallbacks, ReportPid
+from slipstream.protocol.jobs import CallbackJob, Outcome, Result, TaskJob
 from slipstream.protocol.wire import Detached, FromProcess, Report
 from slipstream.runner import processes
 from slipstream.runner.supervisor.callbacks import CallbackResults

@@ -14,7 +14,8 @@ from slipstream.common import packages
 from slipstream.common.airflow_config import numbers_in_variables
 from slipstream.common.masking import MaskedStream, Masker, is_number
 from slipstream.core.settings import START_METHOD_VARIABLE, start_method
-from slipstream.protocol.jobs import Call, FetchCode, GetSetting, Program
+from slipstream.protocol.calls import Call, FetchCode, GetSetting
+from slipstream.protocol.jobs import Program
 from slipstream.protocol.wire import (
     CannotPreload,
     Exited,

@@ -11,21 +11,8 @@ from functools import partial
 from typing import Protocol, get_args
 
 from slipstream.common.masking import MaskedStream, Masker, is_number, searchable, searchable_message
-from slipstream.protocol.jobs import (
-    AddAssetEvent,
-    AskPerson,
-    Call,
-    ConnectionJob,
-    Job,
-    Outcome,
-    ParseJob,
-    PushXCom,
-    Reply,
-    Result,
-    SetVariable,
-    TaskJob,
-    TriggerRun,
-)
+from slipstream.protocol.calls import AddAssetEvent, AskPerson, Call, PushXCom, Reply, SetVariable, TriggerRun
+from slipstream.protocol.jobs import ConnectionJob, Job, Outcome, ParseJob, Result, TaskJob
 from slipstream.protocol.wire import (
     THREAD_SECONDS,
     Deadline,

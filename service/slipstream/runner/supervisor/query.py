@@ -7,7 +7,8 @@ import time
 from msgspec.structs import replace
 
 from slipstream.common.masking import MaskedStream
-from slipstream.protocol.jobs import Call, Parsed, ParseJob, Problem, QueryJob, Result, WatchJob, file_of
+from slipstream.protocol.calls import Call
+from slipstream.protocol.jobs import Parsed, ParseJob, Problem, QueryJob, Result, WatchJob, file_of
 from slipstream.protocol.wire import FromProcess, Report
 from slipstream.runner.supervisor.fork_servers import ForkServerPool
 from slipstream.runner.supervisor.jobs import RunningJob, Supervisor

@@ -12,7 +12,8 @@ from msgspec import DecodeError
 from msgspec.structs import replace
 
 from slipstream.protocol import wire
-from slipstream.protocol.jobs import Call, CallbackJob, Job, Outcome, Result, TaskJob
+from slipstream.protocol.calls import Call
+from slipstream.protocol.jobs import CallbackJob, Job, Outcome, Result, TaskJob
 from slipstream.runner.supervisor.attempt import Attempt
 from slipstream.runner.supervisor.exit_status import OomKills
 from slipstream.runner.supervisor.fork_servers import ForkServerPool

@@ -22,8 +22,9 @@ from slipstream.common.masking import searchable, searchable_message
 from slipstream.core.slot_groups import ExecutorName
 from slipstream.executors.base import Server
 from slipstream.protocol import remote
+from slipstream.protocol.calls import Reply
 from slipstream.protocol.events import SCHEDULER, Event, RunEdited, about
-from slipstream.protocol.jobs import Code, Reply, TaskJob, TryInfo
+from slipstream.protocol.jobs import Code, TaskJob, TryInfo
 from slipstream.services.context import Context
 from slipstream.store.engine import runs, workers
 from slipstream.store.postgres.db import retry_on_outage

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from slipstream.common import values
 from slipstream.core.dag import assets
-from slipstream.protocol.jobs import FindAssetEvents, FindAssets
+from slipstream.protocol.calls import FindAssetEvents, FindAssets
 from slipstream.sdk import scope
 from slipstream.sdk.assets.definitions import Asset, AssetAlias, KeyedAsset, assets_among
 from slipstream.sdk.assets.scheduling import awaited

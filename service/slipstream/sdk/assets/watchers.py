@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 from slipstream.common import values
 from slipstream.core.dag.assets import AssetUpdate
-from slipstream.protocol.jobs import AddAssetEvent, WatchJob
+from slipstream.protocol.calls import AddAssetEvent
+from slipstream.protocol.jobs import WatchJob
 from slipstream.sdk.assets.definitions import Asset
 from slipstream.sdk.assets.scheduling import awaited
 from slipstream.sdk.exceptions import AirflowException

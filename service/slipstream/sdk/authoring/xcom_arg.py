@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from slipstream.core.dag.mapping import Combined, Length, measure
-from slipstream.protocol.jobs import PullItem
+from slipstream.protocol.calls import PullItem
 from slipstream.sdk.authoring.setup_teardown import SetupTeardownMixin
 from slipstream.sdk.basics import NOTSET, XCOM_RETURN_KEY, Resolvable
 from slipstream.sdk.exceptions import XComNotFound

@@ -6,7 +6,8 @@ from typing import Any
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.states import RunState, RunType, TaskState
 from slipstream.core.timetables.schedules import Interval
-from slipstream.protocol.jobs import RunInfo, TryInfo, XComValue
+from slipstream.protocol.calls import XComValue
+from slipstream.protocol.jobs import RunInfo, TryInfo
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.dates import to_pendulum

@@ -20,16 +20,8 @@ from msgspec.structs import replace
 
 from slipstream.core.timetables import answer
 from slipstream.protocol import local_runs, wire
-from slipstream.protocol.jobs import (
-    Call,
-    CallbackJob,
-    Problem,
-    PullXComs,
-    Reply,
-    Result,
-    TaskJob,
-    TimetableJob,
-)
+from slipstream.protocol.calls import Call, PullXComs, Reply
+from slipstream.protocol.jobs import CallbackJob, Problem, Result, TaskJob, TimetableJob
 from slipstream.sdk import execution
 from slipstream.sdk.authoring.dag import DAG
 from slipstream.sdk.exceptions import AirflowException, AirflowTaskTerminated

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from slipstream.core.states import FAILURES, RunState, TaskState
-from slipstream.protocol.jobs import FindDag, FindRuns
+from slipstream.protocol.calls import FindDag, FindRuns
 from slipstream.sdk.dates import aware, to_pendulum
 from slipstream.sdk.models import edits, marking, queries
 from slipstream.sdk.models.dag_model import DagModel

@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Self
 
-from slipstream.protocol.jobs import DagDetails, FindDag
+from slipstream.protocol.calls import DagDetails, FindDag
 from slipstream.sdk.models import queries
 from slipstream.sdk.models.orm import Table
 from slipstream.sdk.runtime.channel import ask

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from slipstream.core.states import ENDED, RunState, TaskState
-from slipstream.protocol.jobs import Call, EditInstances, MarkRun
+from slipstream.protocol.calls import Call, EditInstances, MarkRun
 from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.runtime.instances import DagRun, TaskInstance, active_contexts, after_callbacks
 from slipstream.sdk.unsupported import UnsupportedError

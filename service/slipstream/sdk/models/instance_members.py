@@ -10,7 +10,7 @@ from slipstream.core.dag.dialects import Dialect
 from slipstream.core.dag.spec import TaskSpec
 from slipstream.core.settings import TEST_MODE_VARIABLE
 from slipstream.core.states import RunState, TaskState
-from slipstream.protocol.jobs import DescribeInstance, FindRuns, InstanceDetails
+from slipstream.protocol.calls import DescribeInstance, FindRuns, InstanceDetails
 from slipstream.sdk.dates import to_pendulum
 from slipstream.sdk.exceptions import TaskNotFound
 from slipstream.sdk.models import edits, queries, run_members

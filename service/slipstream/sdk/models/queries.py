@@ -7,7 +7,8 @@ from typing import Any, cast
 
 from slipstream.core.states import RunType, TaskState
 from slipstream.core.waits import StateQuery
-from slipstream.protocol.jobs import DagDetails, FindDag, FindRuns, FindStates, RunInfo, StateRow, TryInfo
+from slipstream.protocol.calls import DagDetails, FindDag, FindRuns, FindStates, StateRow
+from slipstream.protocol.jobs import RunInfo, TryInfo
 from slipstream.sdk.dates import aware, in_utc
 from slipstream.sdk.exceptions import DagNotFound, DagRunNotFound
 from slipstream.sdk.runtime.channel import ask

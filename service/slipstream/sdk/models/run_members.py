@@ -6,7 +6,7 @@ from typing import Any
 
 from slipstream.common.conf import TRUST_VARIABLE
 from slipstream.core.states import ENDED, RunState, RunType
-from slipstream.protocol.jobs import DescribeRun, RunDetails
+from slipstream.protocol.calls import DescribeRun, RunDetails
 from slipstream.sdk.models import edits, queries
 from slipstream.sdk.models.dag_model import DagModel
 from slipstream.sdk.models.members import Members

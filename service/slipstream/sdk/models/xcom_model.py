@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from slipstream.common import values
-from slipstream.protocol.jobs import PullXComs
+from slipstream.protocol.calls import PullXComs
 from slipstream.sdk.basics import XCOM_RETURN_KEY
 from slipstream.sdk.models.orm import Table
 from slipstream.sdk.models.queries import Texts, as_filter, find_runs

@@ -10,7 +10,7 @@ from msgspec import convert, to_builtins
 
 from slipstream.common.words import storable
 from slipstream.core.waits import ForAnswer, Wait
-from slipstream.protocol.jobs import Answer, AskPerson
+from slipstream.protocol.calls import Answer, AskPerson
 from slipstream.sdk.authoring.operator import BaseOperator
 from slipstream.sdk.exceptions import (
     AirflowOptionalProviderFeatureException,

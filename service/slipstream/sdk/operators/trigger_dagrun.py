@@ -11,7 +11,8 @@ from typing import Any
 from slipstream.common.conf import TOO_DEEP
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.states import RunState
-from slipstream.protocol.jobs import DagFacts, FindDag, RunInfo, TriggerRun
+from slipstream.protocol.calls import DagFacts, FindDag, TriggerRun
+from slipstream.protocol.jobs import RunInfo
 from slipstream.sdk.basics import NOTSET, ArgNotSet
 from slipstream.sdk.dates import aware, in_utc
 from slipstream.sdk.exceptions import (

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from slipstream.protocol.jobs import Call, CallbackResult, Reply
+from slipstream.protocol.calls import Call, Reply
+from slipstream.protocol.jobs import CallbackResult
 from slipstream.sdk.exceptions import AirflowException
 
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from slipstream.common import limits, values
 from slipstream.core.dag.dialects import DIALECT_DEFAULTS, DialectDefaults
 from slipstream.core.states import RunState, RunType, TaskState
-from slipstream.protocol.jobs import FindPreviousRun, FindRuns, PushXCom, RunInfo, TryInfo
+from slipstream.protocol.calls import FindPreviousRun, FindRuns, PushXCom
+from slipstream.protocol.jobs import RunInfo, TryInfo
 from slipstream.sdk.basics import LoggingMixin
 from slipstream.sdk.exceptions import AirflowException
 from slipstream.sdk.models import members

@@ -5,9 +5,8 @@ It keeps variables in memory, and remembers the runs that `dag.test()` has made.
 
 from collections.abc import Collection, Sequence
 
-from slipstream.protocol.jobs import (
+from slipstream.protocol.calls import (
     Call,
-    CallbackResult,
     FindStates,
     FindVariableKeys,
     GetSetting,
@@ -17,6 +16,7 @@ from slipstream.protocol.jobs import (
     StateRow,
     XComValue,
 )
+from slipstream.protocol.jobs import CallbackResult
 from slipstream.protocol.local_runs import Kind, Report
 
 

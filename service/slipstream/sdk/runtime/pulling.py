@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from slipstream.protocol.jobs import PullXComs, XComValue
+from slipstream.protocol.calls import PullXComs, XComValue
 from slipstream.sdk.basics import NOTSET, XCOM_RETURN_KEY, ArgNotSet
 from slipstream.sdk.runtime.channel import ask
 

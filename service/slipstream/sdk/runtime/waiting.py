@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from slipstream.common.words import storable
 from slipstream.core.waits import ForTime, Wait
-from slipstream.protocol.jobs import FetchResume, FindFirstWait, Outcome
+from slipstream.protocol.calls import FetchResume, FindFirstWait
+from slipstream.protocol.jobs import Outcome
 from slipstream.sdk.exceptions import AirflowTaskTimeout
 from slipstream.sdk.runtime.channel import ask
 

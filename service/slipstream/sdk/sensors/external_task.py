@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slipstream.core.dag.dialects import Dialect
 from slipstream.core.waits import Wait
-from slipstream.protocol.jobs import FindDag
+from slipstream.protocol.calls import FindDag
 from slipstream.sdk.authoring import checks
 from slipstream.sdk.dates import to_pendulum
 from slipstream.sdk.exceptions import (

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from slipstream.core.states import TaskState
 from slipstream.core.waits import ForStates, StateQuery, Wait
-from slipstream.protocol.jobs import DagFacts, FindDag, FindStates, StateRow
+from slipstream.protocol.calls import DagFacts, FindDag, FindStates, StateRow
 from slipstream.sdk.dates import aware, in_utc
 from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.runtime.waiting import now

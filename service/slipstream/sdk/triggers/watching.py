@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from slipstream.core.states import TaskState
 from slipstream.core.waits import StateQuery
-from slipstream.protocol.jobs import FindStates, Outcome
+from slipstream.protocol.calls import FindStates
+from slipstream.protocol.jobs import Outcome
 from slipstream.sdk.runtime.channel import ask
 from slipstream.sdk.runtime.instances import TaskInstance
 from slipstream.sdk.runtime.reporting import report, say

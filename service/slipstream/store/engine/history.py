@@ -10,8 +10,9 @@ from slipstream.core.scheduling.depends_on_past import Past, ignores_first
 from slipstream.core.scheduling.run import Run
 from slipstream.core.states import RunState, TaskState
 from slipstream.core.waits import StateQuery
+from slipstream.protocol.calls import DescribeInstance, DescribeRun, FindRuns, RunDetails, StateRow
 from slipstream.protocol.events import SCHEDULER
-from slipstream.protocol.jobs import DescribeInstance, DescribeRun, FindRuns, RunDetails, RunInfo, StateRow
+from slipstream.protocol.jobs import RunInfo
 from slipstream.store.engine.runs import CANCEL_REASON, run_info
 from slipstream.store.postgres.db import Db, to_json
 

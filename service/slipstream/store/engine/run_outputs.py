@@ -1,6 +1,6 @@
 """Whether a file of the DAG folder may have been written by a task, going by the time when it changed."""
 
-from slipstream.protocol.jobs import WasTaskRunning
+from slipstream.protocol.calls import WasTaskRunning
 from slipstream.store.postgres.db import Db
 
 # The kernel gives files the time of its last clock tick, which may lie a few milliseconds back.

@@ -1,8 +1,8 @@
 """The queries that a local run (`slipstream run`) makes on its own temporary database."""
 
+from slipstream.protocol.calls import StateRow
 from slipstream.protocol.endings import stored_ending
 from slipstream.protocol.events import SCHEDULER, Change
-from slipstream.protocol.jobs import StateRow
 from slipstream.protocol.local_runs import Account, Instance
 from slipstream.store.engine.runs import run_info
 from slipstream.store.postgres.db import Db

@@ -12,7 +12,7 @@ from slipstream.core.reasons import Reason
 from slipstream.core.slot_groups import ExecutorName, SlotGroup
 from slipstream.core.states import RunState
 from slipstream.core.timetables.schedules import Dropped
-from slipstream.protocol.jobs import AskPerson
+from slipstream.protocol.calls import AskPerson
 from slipstream.store.postgres.db import Connection, Db, Pool, to_json
 
 

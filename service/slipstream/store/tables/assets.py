@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from slipstream.core.dag.assets import AssetEvent, AssetFacts, AssetUpdate
+from slipstream.protocol.calls import FindAssetEvents, FindAssets
 from slipstream.protocol.events import SCHEDULER
-from slipstream.protocol.jobs import FindAssetEvents, FindAssets
 from slipstream.store.postgres.db import Connection, Db, to_json
 
 _PAST_LAST_ID = 2**63 - 1

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from slipstream.protocol.jobs import Answer, AskPerson
+from slipstream.protocol.calls import Answer, AskPerson
 from slipstream.store.postgres.db import Db, to_json
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from slipstream.core.dag.spec import TaskSpec
-from slipstream.protocol.jobs import PullItem, PullXComs, PushXCom, XComValue
+from slipstream.protocol.calls import PullItem, PullXComs, PushXCom, XComValue
 from slipstream.store.postgres.db import Db
 
 _RETURNED = """
