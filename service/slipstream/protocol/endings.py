@@ -32,7 +32,7 @@ def without_failures(cause: EndCause) -> Ending:
     return Ending(cause=cause, task_id=None, map_index=None, error=None, failed_tasks=[], failed_task_count=0)
 
 
-def plain_ending(state: str | None) -> Ending | None:
+def default_ending(state: str | None) -> Ending | None:
     """The ending of a run in this state for which none is stored, as none is for an ordinary success."""
     if state not in ENDED:
         return None
@@ -41,7 +41,7 @@ def plain_ending(state: str | None) -> Ending | None:
 
 def stored_ending(state: str, text: str | None) -> Ending | None:
     """Reads a run's `state` and `ending` columns."""
-    return msgspec.json.decode(text, type=Ending) if text else plain_ending(state)
+    return msgspec.json.decode(text, type=Ending) if text else default_ending(state)
 
 
 def masked(ending: Ending, mask: Callable[[str], str]) -> Ending:

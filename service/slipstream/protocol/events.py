@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from slipstream.core.states import TaskState
 from slipstream.core.waits import Wait
-from slipstream.protocol.endings import Ending, plain_ending
+from slipstream.protocol.endings import Ending, default_ending
 
 PUBLIC_TYPES = ("run", "task", "dag", "alert")
 SETTING_TYPES = ("variable", "connection")
@@ -135,7 +135,7 @@ def decode_event(fields: dict[str, Any]) -> Event:
     """`fields` are a row of the log: its id and time, and the fields of a `Change`."""
     detail = decode_detail(fields.pop("detail"))
     fields |= {"subject": detail.subject, "queued_callback": detail.callback}
-    fields["ending"] = (detail.ending or plain_ending(fields["state"])) if fields["type"] == "run" else None
+    fields["ending"] = (detail.ending or default_ending(fields["state"])) if fields["type"] == "run" else None
     if detail.attempt:
         state = TaskState(fields["state"]) if fields["state"] else None
         result = AttemptResult(state, detail.retry_at, detail.skips, detail.length, detail.wait)

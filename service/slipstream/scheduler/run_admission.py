@@ -12,7 +12,13 @@ import structlog
 from slipstream.actions import backfill as backfilling
 from slipstream.actions.backfill_control import continue_cancelling
 from slipstream.core.dag.dag import Dag
-from slipstream.core.scheduling.admission import Candidate, admit, backfill_blocker, free_places, is_plain
+from slipstream.core.scheduling.admission import (
+    Candidate,
+    admit,
+    backfill_blocker,
+    free_places,
+    has_no_key_or_priority,
+)
 from slipstream.core.scheduling.engine import Decision, Engine
 from slipstream.core.scheduling.run import Run
 from slipstream.core.states import RunState
@@ -111,7 +117,7 @@ class RunAdmission:
             return
         while self._failing:
             await self._pause_if_failing(self.dags[self._failing.pop()])
-        wanted = [(dag.dag_id, dag.is_paused, self._plain_runs_wanted(dag)) for dag in to_check]
+        wanted = [(dag.dag_id, dag.is_paused, self._runs_to_read(dag)) for dag in to_check]
         heads = await run_queues.heads(self._session, wanted, now)
         starting, rooms = [], {}
         for dag in to_check:
@@ -156,9 +162,11 @@ class RunAdmission:
             self._engine.requeue(run)
         return starting
 
-    def _plain_runs_wanted(self, dag: Dag) -> int:
+    def _runs_to_read(self, dag: Dag) -> int:
         """Enough to fill the free places, and to tell whether the schedule has room for another run."""
-        return _startable_count(_plain(self._active(dag.dag_id, None)), dag.spec.max_active_runs)
+        return _startable_count(
+            _without_key_or_priority(self._active(dag.dag_id, None)), dag.spec.max_active_runs
+        )
 
     async def _admit_regular(
         self, dag: Dag, head: run_queues.Head, allowed: int, now: datetime
@@ -182,7 +190,9 @@ class RunAdmission:
         if len(admitted) >= RUNS_PER_TURN:
             self.request_check(dag_id)
         has_more = len(head.due) >= RUNS_PER_TURN
-        return admitted, 0 if has_more else free_places(limit, len(_plain(active)) + len(head.due))
+        return admitted, 0 if has_more else free_places(
+            limit, len(_without_key_or_priority(active)) + len(head.due)
+        )
 
     async def _admit_backfill(self, backfill: Backfill, allowed: int) -> list[Candidate]:
         active = self._active(backfill.dag_id, backfill.id)
@@ -216,8 +226,8 @@ class RunAdmission:
             log.warning("paused a DAG", dag=dag.dag_id, because=reason)
 
 
-def _plain(active: Iterable[Run]) -> list[Run]:
-    return [run for run in active if is_plain(run.concurrency_key, run.priority)]
+def _without_key_or_priority(active: Iterable[Run]) -> list[Run]:
+    return [run for run in active if has_no_key_or_priority(run.concurrency_key, run.priority)]
 
 
 def _startable_count(active: Collection[Run], limit: int) -> int:

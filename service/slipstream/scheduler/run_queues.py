@@ -1,6 +1,6 @@
 """Keeps a `RunQueue` in memory for each DAG that has queued runs with a concurrency key or a priority.
 
-The queue is read once, and then follows the event log. Plain runs stay in the database, however many there
+The queue is read once, and then follows the event log. Other runs stay in the database, however many there
 are: only the earliest are added. So a DAG that uses neither keys nor priorities has no queue here.
 """
 

@@ -27,7 +27,7 @@ log = structlog.get_logger()
 REQUESTS_AT_ONCE = 16  # to one receiver
 EVENTS_AT_ONCE = 2_000
 BYTES_AT_ONCE = 1 << 20  # roughly, of the payloads that are read and stored together
-PLAIN_PAYLOAD_BYTES = 2_000  # for a run with no conf and no results
+EMPTY_PAYLOAD_BYTES = 2_000  # for a run with no conf and no results
 # Retention keeps the events after a webhook's position, so that moves on even if no event is for it.
 MOVE_ON_SECONDS = 60
 
@@ -116,7 +116,7 @@ class _Webhooks:
             for webhook in self._takers(event):
                 tasks = None if webhook.result is None else tuple(webhook.result)
                 batch.append((webhook, Wanted(event.id, tasks, event)))
-                size += PLAIN_PAYLOAD_BYTES + sizes.get(event.run or 0, 0)
+                size += EMPTY_PAYLOAD_BYTES + sizes.get(event.run or 0, 0)
             if size >= BYTES_AT_ONCE:
                 await self._queue_batch(batch, event.id)
                 batch, size = [], 0

@@ -8,7 +8,7 @@ from slipstream.core import timetables
 from slipstream.core.dag import assets
 from slipstream.core.dag.dag import Dag
 from slipstream.core.reasons import Reason
-from slipstream.core.scheduling.admission import free_places, is_plain
+from slipstream.core.scheduling.admission import free_places, has_no_key_or_priority
 from slipstream.core.states import RunState
 from slipstream.core.timetables.schedules import Between, Continuous, Dropped, Never, Once, Tick
 from slipstream.services.timetables import ask
@@ -62,8 +62,10 @@ def _fix_file(error: why.FileError) -> Action:
 
 
 def _room(dag: Dag, active: Sequence[why.RunFacts]) -> int:
-    plain = (run.backfill is None and is_plain(run.concurrency_key, run.priority) for run in active)
-    return free_places(dag.spec.max_active_runs, sum(plain))
+    counted = (
+        run.backfill is None and has_no_key_or_priority(run.concurrency_key, run.priority) for run in active
+    )
+    return free_places(dag.spec.max_active_runs, sum(counted))
 
 
 async def report_paused(ctx: ExplainContext, dag: Dag) -> None:

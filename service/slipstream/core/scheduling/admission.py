@@ -35,8 +35,8 @@ class Candidate(Struct, frozen=True, gc=False):
         return (-self.priority, self.date, self.key) < (-other.priority, other.date, other.key)
 
 
-def is_plain(concurrency_key: str | None, priority: int) -> bool:
-    """Only plain runs count when a schedule or an asset asks for room to create a run.
+def has_no_key_or_priority(concurrency_key: str | None, priority: int) -> bool:
+    """Only such runs count when a schedule or an asset asks for room to create a run.
 
     Otherwise a long queue of callers' runs would keep scheduled runs from ever getting into the queue.
     """

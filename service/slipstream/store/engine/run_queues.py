@@ -12,7 +12,7 @@ from slipstream.store.postgres.db import Db
 
 _COLUMNS = "id, date, concurrency_key, priority, greatest(date, run_after)"
 _QUEUED = "state = 'queued' AND backfill IS NULL"
-_PLAIN = f"{_QUEUED} AND concurrency_key IS NULL AND priority = 0"
+_NO_KEY_OR_PRIORITY = f"{_QUEUED} AND concurrency_key IS NULL AND priority = 0"
 _IN_TURNS = f"{_QUEUED} AND (concurrency_key IS NOT NULL OR priority <> 0)"
 
 HEADS = f"""
@@ -20,8 +20,8 @@ HEADS = f"""
     FROM unnest($1::text[], $2::boolean[], $3::integer[]) wanted(dag_id, paused, most),
     LATERAL (
         (
-            SELECT {_COLUMNS} FROM run WHERE run.dag_id = wanted.dag_id AND {_PLAIN} AND NOT paused
-                AND date <= $4 AND run_after <= $4
+            SELECT {_COLUMNS} FROM run WHERE run.dag_id = wanted.dag_id AND {_NO_KEY_OR_PRIORITY}
+                AND NOT paused AND date <= $4 AND run_after <= $4
             ORDER BY date, id LIMIT most
         ) UNION ALL (
             SELECT {_COLUMNS} FROM run WHERE run.dag_id = wanted.dag_id AND {_QUEUED} AND paused
@@ -60,7 +60,7 @@ def _queued(row: asyncpg.Record | list[Any]) -> Queued:
 class Head(Struct):
     """The front of a DAG's queue."""
 
-    due: list[Candidate] = []  # the earliest plain runs
+    due: list[Candidate] = []  # the earliest of those with no concurrency key or priority
     next_due: datetime | None = None  # of the runs that are dated in the future
     has_turns: bool = False  # some queued run has a concurrency key or a priority
 
@@ -89,7 +89,7 @@ async def in_turns_among(db: Db, keys: Collection[int]) -> list[Queued]:
 
 
 async def earliest(db: Db, dag_id: str, now: datetime, most: int) -> list[Candidate]:
-    """The first due runs by date, plain or not."""
+    """The first due runs by date, whatever their keys and priorities."""
     return [_queued(row).candidate for row in await db.fetch(EARLIEST, dag_id, now, most)]
 
 
