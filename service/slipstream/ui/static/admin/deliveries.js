@@ -3,7 +3,7 @@
 import { call } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { counted, span } from "../lib/format.js";
-import { ofType, watch } from "../lib/live.js";
+import { watch } from "../lib/live.js";
 import { linkOf, queried } from "../lib/router.js";
 import {
   button,
@@ -125,7 +125,13 @@ export const Deliveries = component(
   (/** @type {import("../lib/dom.js").Self<{webhook_id: number}>} */ self) => {
     const { webhook_id } = self.props;
     const filters = () => ({ webhook_id, state: queried("state") || null, order_by: "-id", ...paging() });
-    const deliveries = watch(self, ALL, filters, ofType("webhook"));
+    // A deleted webhook has no deliveries to read, and the page around this view then removes it.
+    const deliveries = watch(
+      self,
+      ALL,
+      filters,
+      (change) => change.type === "webhook" && change.state !== "deleted",
+    );
     keepFresh(self, deliveries);
 
     const redeliverFailed = () =>
