@@ -12,6 +12,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -240,7 +241,7 @@ class Server:
         """Write a file in one step, as editors do."""
         path = self.dags / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(".draft")
+        draft = path.with_name(f".draft-{uuid.uuid4().hex}")  # several threads may write at once
         draft.write_bytes(source if isinstance(source, bytes) else textwrap.dedent(source).encode())
         draft.replace(path)
 
